@@ -9,6 +9,7 @@ mod encodings;
 mod error;
 mod plan;
 mod profile;
+pub mod readers;
 mod rows;
 mod threads;
 

@@ -1,0 +1,56 @@
+//! What to read from a file, and how.
+
+use crate::error::{MahoutError, Result, invalid};
+
+/// What becomes of a missing feature. A missing label is always refused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum NullHandling {
+    /// An error names its row and column.
+    #[default]
+    Reject,
+    /// It reads as 0.
+    FillZero,
+}
+
+impl std::str::FromStr for NullHandling {
+    type Err = MahoutError;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "reject" => Ok(Self::Reject),
+            "fill_zero" => Ok(Self::FillZero),
+            _ => Err(invalid!("unknown null_handling '{name}': use 'reject' or 'fill_zero'")),
+        }
+    }
+}
+
+/// What to read from a file, and how.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ReadOptions {
+    /// The columns, or an archive's arrays, that make a row, in this order. `None` takes the one
+    /// list column if there is one, else every numeric column but the label and a pandas index.
+    pub columns: Option<Vec<String>>,
+    /// The column or array that holds the labels.
+    pub label: Option<String>,
+    /// What becomes of a missing feature.
+    pub null_handling: NullHandling,
+    /// What parts the cells of a text file. `None` is a comma, or a tab for `.tsv`.
+    pub delimiter: Option<char>,
+    /// The decimal mark of a text file.
+    pub decimal: char,
+    /// Lines to pass over at the top of a text file.
+    pub skip_rows: usize,
+}
+
+impl Default for ReadOptions {
+    fn default() -> Self {
+        Self {
+            columns: None,
+            label: None,
+            null_handling: NullHandling::Reject,
+            delimiter: None,
+            decimal: '.',
+            skip_rows: 0,
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! An opened file and its readers: the face that every format shares.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::fault::Decoded;
+use super::labels::{LabelType, Labels};
+use crate::dtype::DType;
+use crate::error::{Result, invalid};
+use crate::rows::Rows;
+
+/// The size of a chunk, unless one row is larger.
+const CHUNK_BYTES: usize = 4 << 20;
+
+/// What a format tells about a file that it has opened.
+pub(super) struct Opened {
+    pub rows: usize,
+    pub width: usize,
+    pub dtype: DType,
+    pub columns: Vec<String>,
+    pub one_dimensional: bool,
+    pub label_type: Option<LabelType>,
+    pub blocks: Vec<Range<usize>>,
+    pub max_readers: usize,
+    pub start: Box<dyn Fn(Range<usize>) -> Decoded<Box<dyn Decoder>> + Send + Sync>,
+}
+
+/// Decodes consecutive rows.
+pub(super) trait Decoder: Send {
+    /// Packs `rows`, which follow those of the last call, into `features`, and returns their labels.
+    fn fill(&mut self, rows: Range<usize>, features: &mut [u8]) -> Decoded<Option<Labels>>;
+}
+
+/// An opened file, whose shape is known. Clones are cheap and share it.
+#[derive(Clone)]
+pub struct FileSource {
+    name: Arc<str>,
+    file: Arc<Opened>,
+}
+
+#[allow(clippy::len_without_is_empty, reason = "a file without rows is refused")]
+impl FileSource {
+    pub(super) fn new(name: String, open: impl FnOnce() -> Decoded<Opened>) -> Result<Self> {
+        Ok(Self { name: name.into(), file: Arc::new(open().map_err(|fault| fault.error)?) })
+    }
+
+    /// The exact number of rows, at least 1.
+    pub fn len(&self) -> usize {
+        self.file.rows
+    }
+
+    /// Values in each row, at least 1.
+    pub fn width(&self) -> usize {
+        self.file.width
+    }
+
+    /// The stored type, or for columns of several types the narrowest that holds them all.
+    pub fn dtype(&self) -> DType {
+        self.file.dtype
+    }
+
+    /// Bytes in one decoded row.
+    pub fn row_bytes(&self) -> usize {
+        self.width() * self.dtype().size()
+    }
+
+    /// The names of the chosen columns or arrays; none for a format without names.
+    pub fn columns(&self) -> &[String] {
+        &self.file.columns
+    }
+
+    /// Whether the file holds a 1-D array. It reads as `len()` rows of one value, which is right
+    /// for basis indices; to every other encoding it is one sample of `len()` values.
+    pub fn is_one_dimensional(&self) -> bool {
+        self.file.one_dimensional
+    }
+
+    /// What the labels are, if [`label`](super::ReadOptions::label) was given.
+    pub fn label_type(&self) -> Option<&LabelType> {
+        self.file.label_type.as_ref()
+    }
+
+    /// Non-empty ranges that cover the rows in order, and decode independently and in any order.
+    ///
+    /// Most are a few MiB. Where a format cannot be entered midway (a deflated array, a row group
+    /// of a wide table) a block is as long as it must be, so never hold a block whole.
+    pub fn blocks(&self) -> &[Range<usize>] {
+        &self.file.blocks
+    }
+
+    /// How many readers should be alive at once for memory to stay bounded, at least 1. It is low
+    /// where each reader holds much; such a reader spreads its own work over the worker threads.
+    pub fn max_readers(&self) -> usize {
+        self.file.max_readers
+    }
+
+    /// A reader of any range of rows. Starting within a block costs at most decoding that block.
+    pub fn reader(&self, rows: Range<usize>) -> Result<Reader> {
+        if rows.start > rows.end || rows.end > self.len() {
+            return Err(invalid!("{}: rows {rows:?} are not among its {} rows", self.name, self.len()));
+        }
+        Ok(Reader { source: self.clone(), rows, decoder: None, buffer: Vec::new() })
+    }
+}
+
+impl std::fmt::Debug for FileSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "FileSource({:?}, {} x {} {})", self.name, self.len(), self.width(), self.dtype().name())
+    }
+}
+
+/// Some consecutive rows.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Chunk<'a> {
+    /// The number of the first row in the source.
+    pub first_row: usize,
+    /// The features, which messages number from `first_row`.
+    pub rows: Rows<'a>,
+    /// The same features as packed, row-major bytes.
+    pub bytes: &'a [u8],
+    /// Their labels, if the source has any.
+    pub labels: Option<Labels>,
+}
+
+/// Decodes a range of rows, chunk by chunk. The rows before a bad one all come before its error.
+pub struct Reader {
+    source: FileSource,
+    rows: Range<usize>,
+    decoder: Option<Box<dyn Decoder>>,
+    buffer: Vec<u8>,
+}
+
+impl Reader {
+    /// The rows still to come.
+    pub fn remaining(&self) -> Range<usize> {
+        self.rows.clone()
+    }
+
+    /// The next few MiB of rows, in a buffer that the next call reuses; `None` at the end.
+    pub fn next_chunk(&mut self) -> Result<Option<Chunk<'_>>> {
+        let row_bytes = self.source.row_bytes();
+        let mut buffer = std::mem::take(&mut self.buffer);
+        buffer.resize((CHUNK_BYTES / row_bytes).max(1).min(self.rows.len()) * row_bytes, 0);
+        let decoded = self.decode(&mut buffer);
+        self.buffer = buffer;
+        decoded?.map(|(rows, labels)| self.chunk(&self.buffer, rows, labels)).transpose()
+    }
+
+    /// Decodes straight into the start of `buffer`, which needs no alignment, as many rows as fit
+    /// and remain; `None` at the end. Fewer come only when the next call will report a bad row.
+    pub fn read_into<'a>(&mut self, buffer: &'a mut [u8]) -> Result<Option<Chunk<'a>>> {
+        self.decode(buffer)?.map(|(rows, labels)| self.chunk(buffer, rows, labels)).transpose()
+    }
+
+    fn chunk<'a>(&self, buffer: &'a [u8], rows: Range<usize>, labels: Option<Labels>) -> Result<Chunk<'a>> {
+        let bytes = &buffer[..rows.len() * self.source.row_bytes()];
+        let view = Rows::from_bytes(bytes, self.source.dtype(), rows.len(), self.source.width())?;
+        Ok(Chunk { first_row: rows.start, rows: view.numbered_from(rows.start), bytes, labels })
+    }
+
+    fn decode(&mut self, buffer: &mut [u8]) -> Result<Option<(Range<usize>, Option<Labels>)>> {
+        if self.rows.is_empty() {
+            return Ok(None);
+        }
+        let row_bytes = self.source.row_bytes();
+        let count = (buffer.len() / row_bytes).min(self.rows.len());
+        if count == 0 {
+            return Err(invalid!("a buffer of {} bytes cannot hold a row of {row_bytes}", buffer.len()));
+        }
+        let rows = self.rows.start..self.rows.start + count;
+        let labels = self.fill(rows.clone(), &mut buffer[..count * row_bytes]).map_err(|fault| fault.error)?;
+        self.rows.start = rows.end;
+        Ok(Some((rows, labels)))
+    }
+
+    fn fill(&mut self, rows: Range<usize>, features: &mut [u8]) -> Decoded<Option<Labels>> {
+        let mut decoder = self.decoder.take().map_or_else(|| (self.source.file.start)(self.rows.clone()), Ok)?;
+        let labels = decoder.fill(rows, features)?;
+        self.decoder = Some(decoder);
+        Ok(labels)
+    }
+}
