@@ -1,0 +1,115 @@
+//! Host memory for states. A page fault costs more than the arithmetic that fills the page, so
+//! large buffers are used again.
+
+use std::collections::VecDeque;
+
+use memmap2::{MmapOptions, MmapRaw};
+use parking_lot::Mutex;
+
+use super::free_memory::free_bytes;
+use crate::error::{MahoutError, Result};
+use crate::threads::PerProcess;
+
+/// Below this size the heap is quicker, and recycles by itself.
+const SMALLEST_MAPPING: usize = 64 << 10;
+/// Below this size, asking how much memory is free costs more than filling the buffer.
+const SMALLEST_CHECKED: usize = 4 << 20;
+const HUGE_PAGE: usize = 2 << 20;
+const MOST_CACHED_BYTES: usize = 1 << 30;
+const MOST_CACHED_MAPPINGS: usize = 64;
+const ALIGNMENT: usize = 64;
+
+/// Initialised bytes, zero or left by an earlier user, aligned to 64.
+pub(crate) struct Buffer {
+    start: *mut u8,
+    owner: Owner,
+}
+
+enum Owner {
+    Heap(#[expect(dead_code, reason = "held to be dropped")] Vec<u8>),
+    Mapping(MmapRaw),
+}
+
+// SAFETY: a buffer owns its bytes and only hands out their address.
+unsafe impl Send for Buffer {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    pub fn new(bytes: usize) -> Result<Self> {
+        if bytes >= SMALLEST_MAPPING {
+            let mapping = take_cached(bytes).map_or_else(|| map(bytes), Ok)?;
+            return Ok(Self { start: mapping.as_mut_ptr(), owner: Owner::Mapping(mapping) });
+        }
+        let mut heap = Vec::<u8>::new();
+        heap.try_reserve_exact(bytes + ALIGNMENT).map_err(|_| out_of_memory(bytes))?;
+        heap.resize(bytes + ALIGNMENT, 0);
+        let start = heap.as_mut_ptr().map_addr(|address| address.next_multiple_of(ALIGNMENT));
+        Ok(Self { start, owner: Owner::Heap(heap) })
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.start
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if let Owner::Mapping(mapping) = std::mem::replace(&mut self.owner, Owner::Heap(Vec::new()))
+            && mapping.len() <= MOST_CACHED_BYTES
+        {
+            let mut cache = cache().lock();
+            cache.push_front(mapping);
+            while cache.len() > MOST_CACHED_MAPPINGS
+                || cache.iter().map(MmapRaw::len).sum::<usize>() > MOST_CACHED_BYTES
+            {
+                cache.pop_back();
+            }
+        }
+    }
+}
+
+/// Gives the memory of dropped buffers back to the system.
+pub(crate) fn empty_cache() {
+    cache().lock().clear();
+}
+
+/// Newest first.
+fn cache() -> &'static Mutex<VecDeque<MmapRaw>> {
+    static CACHE: PerProcess<Mutex<VecDeque<MmapRaw>>> = PerProcess::new();
+    CACHE.get_or_init(Mutex::default)
+}
+
+fn take_cached(bytes: usize) -> Option<MmapRaw> {
+    let mut cache = cache().lock();
+    let index = cache.iter().position(|mapping| (bytes..bytes.saturating_mul(2)).contains(&mapping.len()))?;
+    cache.remove(index)
+}
+
+fn map(bytes: usize) -> Result<MmapRaw> {
+    let attempt = || {
+        // The system promises more than it has, and kills the process that takes it at its word.
+        if bytes >= SMALLEST_CHECKED && bytes as u64 > free_bytes() {
+            return None;
+        }
+        let len = if bytes < HUGE_PAGE { bytes } else { bytes.checked_next_multiple_of(HUGE_PAGE)? };
+        let mapping = MmapOptions::new().len(len).map_anon().ok()?;
+        // Only a hint: small pages serve where it is refused.
+        #[cfg(target_os = "linux")]
+        let _ = mapping.advise(memmap2::Advice::HugePage);
+        Some(mapping.into())
+    };
+    let retry = || {
+        empty_cache();
+        attempt()
+    };
+    attempt().or_else(retry).ok_or_else(|| out_of_memory(bytes))
+}
+
+fn out_of_memory(bytes: usize) -> MahoutError {
+    let free = free_bytes();
+    let limit = if bytes as u64 > free { "" } else { ", but a limit on this process refuses them" };
+    MahoutError::MemoryAllocation(format!(
+        "out of host memory: {bytes} bytes are needed and {free} bytes are free{limit}: use fewer rows or fewer qubits"
+    ))
+}
