@@ -19,31 +19,18 @@ const MAX_REPEATS: usize = 1000;
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Encoding {
-    /// The row, padded with zeros and normalised.
     Amplitude,
-    /// `RY(2 x_k)` on qubit k.
     Angle,
-    /// The basis state with the given index.
     Basis,
-    /// `H`, then `P(x_k)`, on qubit k.
     Phase,
-    /// `H`, a phase for each qubit and each pair, then `H`.
     Iqp,
-    /// `H`, `P(x_k)`, then `H`, on qubit k.
     IqpZ,
-    /// PennyLane's `AngleEmbedding`.
     AngleEmbedding { rotation: Rotation },
-    /// PennyLane's `AmplitudeEmbedding`.
     AmplitudeEmbedding { pad_with: Option<Complex64>, normalize: bool },
-    /// PennyLane's `BasisEmbedding`: rows of bits, or of one index.
     BasisEmbedding,
-    /// PennyLane's `IQPEmbedding`.
     IQPEmbedding { n_repeats: usize, pattern: Entanglement },
-    /// Qiskit's `z_feature_map`.
     ZFeatureMap { reps: usize, alpha: f64 },
-    /// Qiskit's `zz_feature_map`.
     ZZFeatureMap { reps: usize, entanglement: Entanglement, alpha: f64 },
-    /// Qiskit's `raw_feature_vector`.
     RawFeatureVector,
 }
 
@@ -94,20 +81,29 @@ impl Encoding {
 
     /// The name that messages use.
     pub fn name(&self) -> &'static str {
+        self.words().0
+    }
+
+    /// One line on what it does.
+    pub fn description(&self) -> &'static str {
+        self.words().1
+    }
+
+    fn words(&self) -> (&'static str, &'static str) {
         match self {
-            Self::Amplitude => "amplitude",
-            Self::Angle => "angle",
-            Self::Basis => "basis",
-            Self::Phase => "phase",
-            Self::Iqp => "iqp",
-            Self::IqpZ => "iqp-z",
-            Self::AngleEmbedding { .. } => "AngleEmbedding",
-            Self::AmplitudeEmbedding { .. } => "AmplitudeEmbedding",
-            Self::BasisEmbedding => "BasisEmbedding",
-            Self::IQPEmbedding { .. } => "IQPEmbedding",
-            Self::ZFeatureMap { .. } => "ZFeatureMap",
-            Self::ZZFeatureMap { .. } => "ZZFeatureMap",
-            Self::RawFeatureVector => "RawFeatureVector",
+            Self::Amplitude => ("amplitude", "Amplitude encoding: the row, padded with zeros, over its L2 norm"),
+            Self::Angle => ("angle", "Angle encoding: a rotation RY(2x) of each qubit"),
+            Self::Basis => ("basis", "Basis encoding: the computational basis state with the given index"),
+            Self::Phase => ("phase", "Phase encoding: H, then a phase P(x), on each qubit"),
+            Self::Iqp => ("iqp", "IQP encoding: H, a phase for each qubit and each pair, then H"),
+            Self::IqpZ => ("iqp-z", "IQP encoding without pairs: H, P(x), then H, on each qubit"),
+            Self::AngleEmbedding { .. } => ("AngleEmbedding", "PennyLane's AngleEmbedding"),
+            Self::AmplitudeEmbedding { .. } => ("AmplitudeEmbedding", "PennyLane's AmplitudeEmbedding"),
+            Self::BasisEmbedding => ("BasisEmbedding", "PennyLane's BasisEmbedding"),
+            Self::IQPEmbedding { .. } => ("IQPEmbedding", "PennyLane's IQPEmbedding"),
+            Self::ZFeatureMap { .. } => ("ZFeatureMap", "Qiskit's z_feature_map"),
+            Self::ZZFeatureMap { .. } => ("ZZFeatureMap", "Qiskit's zz_feature_map"),
+            Self::RawFeatureVector => ("RawFeatureVector", "Qiskit's raw_feature_vector"),
         }
     }
 
@@ -157,6 +153,11 @@ impl Encoding {
             family = Family::Product(Product::Index);
         }
         Ok(Plan { name: self.name(), num_qubits, width, big_endian, family })
+    }
+
+    /// Whether a 1-D array holds one value for each row. Otherwise it is one row.
+    pub fn takes_column(&self) -> bool {
+        *self == Self::Basis
     }
 
     /// The widest row that `num_qubits` take.

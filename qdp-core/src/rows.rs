@@ -113,6 +113,33 @@ impl<'a> Rows<'a> {
         Ok(Self { start, place, dtype, rows, columns, width, first_row: 0, owner: PhantomData })
     }
 
+    /// As [`Self::from_raw`], for any number of axes. A single number is one row, and so is a 1-D
+    /// array unless `as_column` makes a row of each value.
+    ///
+    /// # Safety
+    /// As for [`Self::from_raw`].
+    #[doc(hidden)]
+    pub unsafe fn from_array(
+        start: *const u8,
+        place: Place,
+        dtype: DType,
+        shape: &[usize],
+        strides: Option<&[isize]>,
+        as_column: bool,
+    ) -> Result<Self> {
+        // SAFETY: an added axis of length 1 reaches no other values.
+        unsafe {
+            match (shape, strides) {
+                ([], _) => Self::from_raw(start, place, dtype, &[1], None),
+                (&[len], None) if !as_column => Self::from_raw(start, place, dtype, &[1, len], None),
+                (&[len], Some(&[stride])) if !as_column => {
+                    Self::from_raw(start, place, dtype, &[1, len], Some(&[0, stride]))
+                }
+                _ => Self::from_raw(start, place, dtype, shape, strides),
+            }
+        }
+    }
+
     /// The number of rows.
     pub fn len(&self) -> usize {
         self.rows.len

@@ -1,1 +1,15 @@
-//! The native module.
+//! The native module under `qumat_qdp`. The Python package adapts arguments; this passes them on.
+
+mod array;
+mod engine;
+mod errors;
+mod tensor;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    engine::register(module)?;
+    module.add_class::<tensor::QuantumTensor>()
+}

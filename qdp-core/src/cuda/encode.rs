@@ -1,0 +1,96 @@
+//! The one path on a GPU: check, upload if on the host, launch, read one status word.
+
+use super::driver::Stream;
+use super::pinned::PinnedBuffer;
+use super::status::Status;
+use super::{Gpu, upload};
+use crate::dtype::Precision;
+use crate::engine::EncodeOptions;
+use crate::error::{MahoutError, Result, invalid};
+use crate::plan::Plan;
+use crate::rows::{Place, Rows};
+use crate::state::StatesMut;
+
+/// Host input up to this size is checked on the host, which is quicker than waiting for the GPU.
+const SMALL_INPUT_BYTES: usize = 64 << 10;
+/// Each block of a kernel reads its row, so small input is read in place only for this much output.
+const MOST_OUTPUT_FOR_MAPPED_INPUT: usize = 64 << 20;
+
+impl Gpu {
+    /// Queues the encoding of `rows`, which are packed in `pinned` if that is given. Returns whether
+    /// it waited for the work to end.
+    pub fn encode(
+        &'static self,
+        plan: &Plan,
+        rows: &Rows,
+        pinned: Option<PinnedBuffer>,
+        states: &StatesMut,
+        EncodeOptions { stream, check }: EncodeOptions,
+    ) -> Result<bool> {
+        let _entered = self.context.enter()?;
+        let on_host = rows.place() == Place::Host;
+        if (on_host || check) && stream.capture()?.is_some() {
+            return Err(invalid!("a CUDA graph capture needs data that is on the GPU, and check=False"));
+        }
+        let small = on_host && rows.len() * rows.row_bytes() <= SMALL_INPUT_BYTES;
+        if check && small {
+            plan.check_values(rows)?;
+        }
+        let status = (check && !small).then(|| Status::new(self, stream)).transpose()?;
+        let launch = |chunk: &Rows| {
+            let first = chunk.first_row - rows.first_row;
+            let status = status.as_ref().map(|status| status.argument(first)).unwrap_or_default();
+            self.launch_encode(plan, chunk, states.row_address(first), states.precision, status, stream)
+        };
+        let queued = if !on_host {
+            launch(rows)
+        } else if small && states.bytes() <= MOST_OUTPUT_FOR_MAPPED_INPUT {
+            upload::map(self, rows, pinned, stream, launch)
+        } else {
+            self.uploader.upload(self, rows, pinned, stream, launch)
+        };
+        let Some(status) = status else { return queued.map(|()| false) };
+        // Also after a failure, since kernels that were queued before it may write to the status.
+        let bad_row = status.wait(stream);
+        match queued.and(bad_row)? {
+            Some(row) => Err(self.explain(plan, &rows.slice(row..row + 1))?),
+            None => Ok(true),
+        }
+    }
+
+    fn explain(&self, plan: &Plan, bad_row: &Rows) -> Result<MahoutError> {
+        if bad_row.place() == Place::Host {
+            return Ok(plan.explain(bad_row));
+        }
+        let span = bad_row.span();
+        // SAFETY: the span lies between values of one array.
+        let copy = unsafe { self.download(span.start as u64, span.len()) }?;
+        let mut on_host = bad_row.clone();
+        (on_host.start, on_host.place) = (copy.as_ptr().wrapping_add(bad_row.start.addr() - span.start), Place::Host);
+        Ok(plan.explain(&on_host))
+    }
+
+    fn launch_encode(
+        &self,
+        _: &Plan,
+        _: &Rows,
+        _: u64,
+        _: Precision,
+        _: qdp_kernels::args::Status,
+        _: Stream,
+    ) -> Result<()> {
+        Err(MahoutError::KernelLaunch("this build of QDP has no CUDA kernels".into()))
+    }
+
+    pub fn convert(&self, _: &Rows, _: &StatesMut, _: Stream) -> Result<()> {
+        Err(MahoutError::KernelLaunch("this build of QDP has no CUDA kernels".into()))
+    }
+
+    pub fn backward(&self, _: &Plan, _: &Rows, _: &crate::gradient::Gradient, _: Stream) -> Result<()> {
+        Err(MahoutError::KernelLaunch("this build of QDP has no CUDA kernels".into()))
+    }
+
+    pub fn backward_workspace_bytes(&self, _: &Plan, _: usize, _: Precision) -> usize {
+        0
+    }
+}

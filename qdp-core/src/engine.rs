@@ -1,0 +1,204 @@
+//! The one path from rows to states.
+
+use crate::cuda::{Completion, PinnedBuffer, Stream};
+use crate::device::{Backend, Device};
+use crate::dtype::{DType, Precision};
+use crate::encodings::Encoding;
+use crate::error::{MahoutError, Result, invalid};
+use crate::plan::{Plan, state_bytes};
+use crate::rows::{Place, Rows};
+use crate::staging::StagingBuffer;
+use crate::state::{StateVector, StatesMut};
+use crate::{cpu, profile};
+
+/// Encodes rows on one device in one precision. It may be shared between threads.
+///
+/// ```
+/// use qdp_core::{Precision, QdpEngine};
+///
+/// let engine = QdpEngine::new_cpu(Precision::Float64);
+/// let state = engine.encode(&[0.0, -5.0], 1, "amplitude")?;
+/// assert_eq!(state.to_vec_f64()?, [0.0, 0.0, -1.0, 0.0]);
+/// # Ok::<(), qdp_core::MahoutError>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct QdpEngine {
+    device: Device,
+    precision: Precision,
+}
+
+/// How a call runs. The default checks values, on the default stream.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct EncodeOptions {
+    /// The stream on which GPU input is read and the states are written.
+    pub stream: Stream,
+    /// Whether a bad row is an error. If not, it becomes NaN and the call does not wait for the GPU.
+    pub check: bool,
+}
+
+impl EncodeOptions {
+    /// Options with these values.
+    pub fn new(stream: Stream, check: bool) -> Self {
+        Self { stream, check }
+    }
+}
+
+impl Default for EncodeOptions {
+    fn default() -> Self {
+        Self::new(Stream::default(), true)
+    }
+}
+
+impl QdpEngine {
+    /// An engine for complex64 states on a GPU.
+    pub fn new(device_id: usize) -> Result<Self> {
+        Self::new_with_precision(device_id, Precision::Float32)
+    }
+
+    /// An engine on a GPU.
+    pub fn new_with_precision(device_id: usize, precision: Precision) -> Result<Self> {
+        Ok(Self::on_device(Device::cuda(device_id)?, precision))
+    }
+
+    /// An engine on the CPU.
+    pub fn new_cpu(precision: Precision) -> Self {
+        Self::on_device(Device::cpu(), precision)
+    }
+
+    /// An engine on `device`.
+    pub fn on_device(device: Device, precision: Precision) -> Self {
+        Self { device, precision }
+    }
+
+    /// The precision of the states.
+    pub fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    /// The device that makes and holds the states.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Encodes `rows` into a new batch. On a GPU the work may still be queued: see [`StateVector::wait`].
+    pub fn encode_rows(&self, plan: &Plan, rows: &Rows, options: EncodeOptions) -> Result<StateVector> {
+        self.check_input(plan, rows)?;
+        let shape = (rows.len(), plan.num_qubits, self.precision);
+        StateVector::filled_by(&self.device, shape, options.stream, |states| {
+            self.run(plan, rows, None, states, options)
+        })
+    }
+
+    /// Encodes `rows` into a caller's buffer, whose content is unspecified after a bad row is refused.
+    pub fn encode_into(&self, plan: &Plan, rows: &Rows, states: StatesMut, options: EncodeOptions) -> Result<()> {
+        self.check_input(plan, rows)?;
+        self.check_output(plan, rows.len(), &states)?;
+        let (input, output) = (rows.span(), states.span());
+        if rows.place() == states.place && input.start < output.end && output.start < input.end {
+            return Err(invalid!("out overlaps the data in memory: give it a buffer of its own"));
+        }
+        self.run(plan, rows, None, states, options).map(drop)
+    }
+
+    /// Encodes the rows of `dtype` that are packed at the start of `staged`, one for each of `states`.
+    /// They are not checked, so this never waits for a GPU: check them with `Plan::check_values`.
+    pub(crate) fn encode_staged(
+        &self,
+        plan: &Plan,
+        staged: StagingBuffer,
+        dtype: DType,
+        states: StatesMut,
+        stream: Stream,
+    ) -> Result<()> {
+        let bytes = &staged.bytes()[..states.num_samples * plan.width * dtype.size()];
+        // SAFETY: the shape covers `bytes`. Moving `staged` does not move them, and without a check
+        // `run` does not read them on the host after it releases a pinned buffer.
+        let rows =
+            unsafe { Rows::from_raw(bytes.as_ptr(), Place::Host, dtype, &[states.num_samples, plan.width], None) }?;
+        self.check_input(plan, &rows)?;
+        self.check_output(plan, rows.len(), &states)?;
+        let options = EncodeOptions::new(stream, false);
+        match staged {
+            StagingBuffer::Pinned(pinned) => self.run(plan, &rows, Some(pinned), states, options),
+            StagingBuffer::Plain(..) => self.run(plan, &rows, None, states, options),
+        }
+        .map(drop)
+    }
+
+    /// The point that `stream` has now come to, until which GPU input and `out` must be kept.
+    /// There is none on the CPU, or during a graph capture.
+    #[doc(hidden)]
+    pub fn completion(&self, stream: Stream) -> Result<Option<Completion>> {
+        match self.device.0 {
+            Backend::Cpu => Ok(None),
+            Backend::Cuda(gpu) => gpu.completion(stream),
+        }
+    }
+
+    /// Returns whether the work has ended.
+    fn run(
+        &self,
+        plan: &Plan,
+        rows: &Rows,
+        pinned: Option<PinnedBuffer>,
+        mut states: StatesMut,
+        options: EncodeOptions,
+    ) -> Result<bool> {
+        profile::range("encode", || {
+            let bad_row = match (self.device.0, self.precision) {
+                (Backend::Cuda(gpu), _) => return gpu.encode(plan, rows, pinned, &states, options),
+                (Backend::Cpu, Precision::Float32) => cpu::encode::<f32>(plan, rows, states.host_amplitudes())?,
+                (Backend::Cpu, Precision::Float64) => cpu::encode::<f64>(plan, rows, states.host_amplitudes())?,
+            };
+            match bad_row {
+                Some(row) if options.check => Err(plan.explain(&rows.slice(row..row + 1))),
+                _ => Ok(true),
+            }
+        })
+    }
+
+    pub(crate) fn check_input(&self, plan: &Plan, rows: &Rows) -> Result<()> {
+        plan.check_layout(rows)?;
+        let (theirs, ours) = (rows.place(), self.device.place());
+        if theirs != Place::Host && theirs != ours {
+            return Err(invalid!("the data is on {theirs} but the engine's device is {ours}: move one to the other"));
+        }
+        let part = rows.dtype().size() / rows.dtype().parts();
+        let strides = rows.columns.iter().chain([&rows.rows]).map(|axis| axis.stride.unsigned_abs());
+        if theirs != Place::Host && !strides.chain([rows.start.addr()]).all(|offset| offset.is_multiple_of(part)) {
+            return Err(invalid!("{} values on a GPU must be aligned to {part} bytes", rows.dtype().name()));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_output(&self, plan: &Plan, num_rows: usize, states: &StatesMut) -> Result<()> {
+        if states.place != self.device.place() {
+            return Err(invalid!("out is on {} but the engine's device is {}", states.place, self.device.place()));
+        }
+        if states.precision != self.precision {
+            let (expected, got) = (self.precision.complex_dtype().name(), states.precision.complex_dtype().name());
+            return Err(invalid!("out must have the engine's dtype {expected}, got {got}"));
+        }
+        let (expected, got) = ((num_rows, 1u64 << plan.num_qubits), (states.num_samples, 1u64 << states.num_qubits));
+        if expected != got {
+            return Err(invalid!("out must have the shape {expected:?}, got {got:?}"));
+        }
+        Ok(())
+    }
+}
+
+/// Bytes that a batch takes on its device: the states, and rows of the greatest width that the
+/// encoding accepts, as reals of the same precision.
+pub fn estimate_memory(
+    encoding: &Encoding,
+    num_qubits: usize,
+    batch_size: usize,
+    precision: Precision,
+) -> Result<usize> {
+    let row_bytes = encoding.full_width(num_qubits)? * precision.real_dtype().size();
+    let states = state_bytes(batch_size, num_qubits, precision)?;
+    batch_size.checked_mul(row_bytes).and_then(|rows| rows.checked_add(states)).ok_or_else(|| {
+        MahoutError::MemoryAllocation(format!("{batch_size} rows need more bytes than any memory has free"))
+    })
+}

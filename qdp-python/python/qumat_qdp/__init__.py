@@ -1,0 +1,42 @@
+"""QDP turns arrays, tensors and files into batches of quantum state vectors, on a GPU or a CPU."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
+
+if TYPE_CHECKING:
+    from qumat_qdp._engine import QdpEngine as QdpEngine
+    from qumat_qdp._engine import estimate_memory as estimate_memory
+    from qumat_qdp._engine import is_cuda_available as is_cuda_available
+    from qumat_qdp._metrics import fidelity as fidelity
+    from qumat_qdp._metrics import trace_distance as trace_distance
+    from qumat_qdp._native import QuantumTensor as QuantumTensor
+
+# Names load on first use, so that importing the package needs neither torch nor the native module.
+_HOMES = {
+    "QdpEngine": "_engine",
+    "QuantumTensor": "_native",
+    "estimate_memory": "_engine",
+    "fidelity": "_metrics",
+    "is_cuda_available": "_engine",
+    "trace_distance": "_metrics",
+}
+_SUBMODULES = ("feature_maps", "torch", "torch_ref")
+
+__all__ = ["InvalidInputError", "OutOfMemoryError", "QdpError"]
+__all__.extend(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    home = "_native" if name == "__version__" else _HOMES.get(name)
+    if home is None:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,46 @@
+"""What `encoding_method` may be, and its native form."""
+
+import functools
+from typing import TYPE_CHECKING, TypeAlias
+
+from qumat_qdp._errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from qumat_qdp import _native
+
+
+class FeatureMap:
+    """The base of the classes in `qumat_qdp.feature_maps`."""
+
+    @property
+    def _spec(self) -> str:
+        """The JSON object that the core's `Encoding` is parsed from."""
+        raise NotImplementedError
+
+
+EncodingMethod: TypeAlias = str | FeatureMap
+
+
+def spec_of(encoding_method: EncodingMethod) -> str:
+    """Return the text that stands for an encoding: its name, or a feature map's JSON."""
+    if isinstance(encoding_method, str):
+        return encoding_method
+    if isinstance(encoding_method, FeatureMap):
+        return encoding_method._spec
+    if isinstance(encoding_method, type) and issubclass(encoding_method, FeatureMap):
+        raise InvalidInputError(f"encoding_method is a class: give an instance, as in {encoding_method.__name__}()")
+    raise InvalidInputError(
+        f"encoding_method must be a name or a map from qumat_qdp.feature_maps, got {encoding_method!r}"
+    )
+
+
+def native_encoding(encoding_method: EncodingMethod) -> "_native.Encoding":
+    """Return the core's form of an encoding, or refuse an unknown one."""
+    return _parse(spec_of(encoding_method))
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(spec: str) -> "_native.Encoding":
+    from qumat_qdp import _native
+
+    return _native.Encoding(spec)

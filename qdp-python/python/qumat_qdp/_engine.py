@@ -1,0 +1,170 @@
+"""The engine: arrays and tensors in, batches of states out."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+from qumat_qdp import _native
+from qumat_qdp._arrays import borrow, borrow_out
+from qumat_qdp._encodings import EncodingMethod, native_encoding
+from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError, qubit_count, whole_number
+from qumat_qdp._native import QuantumTensor
+from qumat_qdp._streams import keep_until_run, release_all_finished, release_finished, stream_handle, torch_stream
+
+_T = TypeVar("_T")
+
+
+class QdpEngine:
+    """Encodes rows of numbers as state vectors, on one device and in one precision.
+
+    An engine may be shared between threads, and pickles as its arguments.
+
+    Args:
+        device_id: The GPU's ordinal.
+        precision: "float32" for complex64 states, or "float64" for complex128.
+        backend: "cuda", "cpu", or "auto" for CUDA where a GPU works and else the CPU.
+    """
+
+    def __init__(self, device_id: int = 0, precision: str = "float32", backend: str = "auto") -> None:
+        self._device_id = whole_number("device_id", device_id, 0)
+        self._requested_backend = str(backend).lower()
+        if self._requested_backend not in ("auto", "cuda", "cpu"):
+            raise InvalidInputError(f"unsupported backend {backend!r}: use 'auto', 'cuda' or 'cpu'")
+        on_gpu = self._open_gpu(str(precision))
+        self._on_gpu = on_gpu is not None
+        self._native = on_gpu or _native.Engine(None, str(precision))
+
+    def _open_gpu(self, precision: str) -> _native.Engine | None:
+        if self._requested_backend != "auto":
+            return _native.Engine(self._device_id, precision) if self._requested_backend == "cuda" else None
+        reason, gpu_is_there = _native.why_no_gpu() or (None, True)
+        if reason is None:
+            try:
+                return _native.Engine(self._device_id, precision)
+            except InvalidInputError:
+                raise
+            except QdpError as error:
+                reason = str(error)
+        if gpu_is_there:
+            warnings.warn(f"QDP is using the CPU, as the GPU is unusable: {reason}", RuntimeWarning, stacklevel=3)
+        return None
+
+    @property
+    def backend(self) -> str:
+        """The backend in use: "cuda" or "cpu"."""
+        return "cuda" if self._on_gpu else "cpu"
+
+    @property
+    def precision(self) -> str:
+        """The precision of the states' parts: "float32" or "float64"."""
+        return self._native.precision
+
+    @property
+    def device_id(self) -> int:
+        """The GPU's ordinal."""
+        return self._device_id
+
+    @overload
+    def encode(
+        self,
+        data: Any,
+        num_qubits: int,
+        encoding_method: EncodingMethod = ...,
+        *,
+        out: None = ...,
+        stream: Any = ...,
+        check: bool = ...,
+    ) -> QuantumTensor: ...
+
+    @overload
+    def encode(
+        self,
+        data: Any,
+        num_qubits: int,
+        encoding_method: EncodingMethod = ...,
+        *,
+        out: _T,
+        stream: Any = ...,
+        check: bool = ...,
+    ) -> _T: ...
+
+    def encode(
+        self,
+        data: Any,
+        num_qubits: int,
+        encoding_method: EncodingMethod = "amplitude",
+        *,
+        out: Any = None,
+        stream: Any = None,
+        check: bool = True,
+    ) -> Any:
+        """Encode each row of `data` as a state of `num_qubits` qubits.
+
+        Args:
+            data: Nested lists, or an array or tensor on the host or this engine's GPU. A 1-D input is one
+                sample, except for "basis", where it is one index per row. Axes after the first are flattened.
+            num_qubits: From 1 to 30.
+            encoding_method: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", or a feature map.
+            out: A contiguous buffer on this engine's device to fill. Its content is unspecified after an error.
+            stream: The CUDA stream to work on, as a torch or CuPy stream or a handle. The default is torch's
+                current stream where torch is using CUDA. The CPU backend has no use for it.
+            check: Whether a bad row raises. If False it becomes NaN, and the call does not wait for the GPU.
+
+        Returns:
+            States with the shape (rows, 2**num_qubits): `out` if it was given, else a `QuantumTensor`.
+        """
+        num_qubits, encoding, check = qubit_count(num_qubits), native_encoding(encoding_method), bool(check)
+        handle = self._stream_handle(stream)
+        release_finished()
+        rows, keep_rows = borrow(data, handle, encoding.takes_column)
+        if out is None:
+            states = self._making_room(self._native.encode, rows, num_qubits, encoding, handle, check)
+            target, keep_target = None, False
+        else:
+            states, (target, keep_target) = out, borrow_out(out, handle)
+            self._making_room(self._native.encode_into, rows, num_qubits, encoding, target, handle, check)
+        # A checked call has already waited for the work on its GPU input.
+        if (keep_rows or keep_target) and not (keep_rows and check):
+            keep_until_run(self._native, handle, (rows, target))
+        return states
+
+    def empty_cache(self) -> None:
+        """Return the GPU and host memory that QDP keeps for reuse to the system."""
+        self._native.empty_cache()
+        release_all_finished()
+
+    def _stream_handle(self, stream: Any = None) -> int:
+        return stream_handle(stream, self._device_id) if self._on_gpu else 0
+
+    def _making_room(self, work: Callable[..., _T], *arguments: Any) -> _T:
+        """Call `work`, and once more if torch's cache may have held the GPU memory that it lacked."""
+        try:
+            return work(*arguments)
+        except OutOfMemoryError:
+            if not self._on_gpu or torch_stream(self._device_id) is None:
+                raise
+        release_all_finished()
+        sys.modules["torch"].cuda.empty_cache()
+        return work(*arguments)
+
+    def __reduce__(self) -> tuple[type["QdpEngine"], tuple[int, str, str]]:
+        return type(self), (self._device_id, self.precision, self._requested_backend)
+
+    def __repr__(self) -> str:
+        return f"QdpEngine(device_id={self._device_id}, precision={self.precision!r}, backend={self.backend!r})"
+
+
+def is_cuda_available() -> bool:
+    """Return whether an engine can run on a GPU in this process."""
+    return _native.why_no_gpu() is None
+
+
+def estimate_memory(
+    encoding_method: EncodingMethod, num_qubits: int, batch_size: int, precision: str = "float32"
+) -> int:
+    """Return the bytes that a batch takes on its device: the states, and the widest rows that they take."""
+    batch_size = whole_number("batch_size", batch_size, 1)
+    return _native.estimate_memory(
+        native_encoding(encoding_method), qubit_count(num_qubits), batch_size, str(precision)
+    )

@@ -1,0 +1,190 @@
+//! The engine and its encodings.
+
+use pyo3::prelude::*;
+use qdp_core::metrics::{Metric, row_wise};
+use qdp_core::{Device, EncodeOptions, Gradient, NoGpu, QdpEngine, StatesMut, Stream};
+
+use crate::array::Array;
+use crate::errors::Result;
+use crate::tensor::QuantumTensor;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Encoding>()?;
+    module.add_class::<Engine>()?;
+    module.add_class::<Completion>()?;
+    module.add_function(wrap_pyfunction!(why_no_gpu, module)?)?;
+    module.add_function(wrap_pyfunction!(driver_version, module)?)?;
+    module.add_function(wrap_pyfunction!(estimate_memory, module)?)?;
+    module.add_function(wrap_pyfunction!(compare_states, module)?)
+}
+
+pub fn stream_from(handle: usize) -> Result<Stream> {
+    // SAFETY: a handle cannot be checked; as in DLPack, whoever passes one vouches for it.
+    Ok(unsafe { Stream::from_raw(std::ptr::with_exposed_provenance_mut(handle)) }?)
+}
+
+#[pyclass(frozen)]
+pub struct Encoding(pub qdp_core::Encoding);
+
+#[pymethods]
+impl Encoding {
+    /// Takes a native encoding's name, or a feature map as a JSON object.
+    #[new]
+    fn new(spec: &str) -> Result<Self> {
+        Ok(Self(if spec.starts_with('{') { qdp_core::Encoding::from_json(spec) } else { spec.parse() }?))
+    }
+
+    #[getter]
+    fn name(&self) -> &'static str {
+        self.0.name()
+    }
+
+    #[getter]
+    fn takes_column(&self) -> bool {
+        self.0.takes_column()
+    }
+
+    fn full_width(&self, num_qubits: usize) -> Result<usize> {
+        Ok(self.0.full_width(num_qubits)?)
+    }
+
+    fn fewest_qubits(&self, width: usize) -> Option<usize> {
+        self.0.fewest_qubits(width)
+    }
+
+    fn check_width(&self, num_qubits: usize, width: usize) -> Result<()> {
+        Ok(self.0.plan(num_qubits, width).map(drop)?)
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Engine(pub QdpEngine);
+
+#[pymethods]
+impl Engine {
+    /// `device_id` is None for the CPU.
+    #[new]
+    fn new(py: Python<'_>, device_id: Option<usize>, precision: &str) -> Result<Self> {
+        let precision = precision.parse()?;
+        let device = py.detach(|| device_id.map_or(Ok(Device::cpu()), Device::cuda))?;
+        Ok(Self(QdpEngine::on_device(device, precision)))
+    }
+
+    #[getter]
+    fn precision(&self) -> String {
+        self.0.precision().real_dtype().name()
+    }
+
+    #[getter]
+    fn device_name(&self) -> Result<String> {
+        Ok(self.0.device().name()?)
+    }
+
+    fn encode(
+        &self,
+        py: Python<'_>,
+        data: Array,
+        num_qubits: usize,
+        encoding: &Encoding,
+        stream: usize,
+        check: bool,
+    ) -> Result<QuantumTensor> {
+        let rows = data.rows(encoding.0.takes_column())?;
+        let (plan, options) =
+            (encoding.0.plan(num_qubits, rows.width())?, EncodeOptions::new(stream_from(stream)?, check));
+        Ok(QuantumTensor(py.detach(|| self.0.encode_rows(&plan, &rows, options))?))
+    }
+
+    #[allow(clippy::too_many_arguments)]
+    fn encode_into(
+        &self,
+        py: Python<'_>,
+        data: Array,
+        num_qubits: usize,
+        encoding: &Encoding,
+        out: Array,
+        stream: usize,
+        check: bool,
+    ) -> Result<()> {
+        let rows = data.rows(encoding.0.takes_column())?;
+        let (plan, options) =
+            (encoding.0.plan(num_qubits, rows.width())?, EncodeOptions::new(stream_from(stream)?, check));
+        // SAFETY: the exporter allows writing, and the caller handed the buffer over to be filled.
+        let states = unsafe { StatesMut::from_view(&out.writable_rows()?) }?;
+        Ok(py.detach(|| self.0.encode_into(&plan, &rows, states, options))?)
+    }
+
+    fn backward_workspace_bytes(
+        &self,
+        num_rows: usize,
+        width: usize,
+        num_qubits: usize,
+        encoding: &Encoding,
+    ) -> Result<usize> {
+        Ok(self.0.backward_workspace_bytes(&encoding.0.plan(num_qubits, width)?, num_rows))
+    }
+
+    #[allow(clippy::too_many_arguments)]
+    fn backward(
+        &self,
+        py: Python<'_>,
+        data: Array,
+        num_qubits: usize,
+        encoding: &Encoding,
+        grad_states: Array,
+        grad_data: Array,
+        workspace: Option<Array>,
+        stream: usize,
+    ) -> Result<()> {
+        let (rows, stream) = (data.rows(false)?, stream_from(stream)?);
+        let plan = encoding.0.plan(num_qubits, rows.width())?;
+        let workspace = workspace.as_ref().map(Array::writable_rows).transpose()?;
+        let gradient = Gradient { of_states: grad_states.rows(false)?, of_rows: grad_data.writable_rows()?, workspace };
+        // SAFETY: the exporters allow writing, and the caller made both buffers for this call.
+        Ok(py.detach(|| unsafe { self.0.backward(&plan, &rows, &gradient, stream) })?)
+    }
+
+    fn completion(&self, stream: usize) -> Result<Option<Completion>> {
+        Ok(self.0.completion(stream_from(stream)?)?.map(Completion))
+    }
+
+    fn empty_cache(&self, py: Python<'_>) {
+        py.detach(|| self.0.device().empty_cache());
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Completion(qdp_core::Completion);
+
+#[pymethods]
+impl Completion {
+    fn is_reached(&self) -> bool {
+        self.0.is_reached()
+    }
+}
+
+/// None if a GPU can be used; else the reason, and whether a GPU is there all the same.
+#[pyfunction]
+fn why_no_gpu(py: Python<'_>) -> Option<(String, bool)> {
+    py.detach(Device::cuda_count).err().map(|why| match why {
+        NoGpu::Absent(reason) => (reason, false),
+        NoGpu::Unusable(reason) => (reason, true),
+    })
+}
+
+#[pyfunction]
+fn driver_version(py: Python<'_>) -> Option<String> {
+    py.detach(Device::cuda_driver_version)
+}
+
+#[pyfunction]
+fn estimate_memory(encoding: &Encoding, num_qubits: usize, batch_size: usize, precision: &str) -> Result<usize> {
+    Ok(qdp_core::estimate_memory(&encoding.0, num_qubits, batch_size, precision.parse()?)?)
+}
+
+#[pyfunction]
+fn compare_states(py: Python<'_>, a: Array, b: Array, as_distance: bool) -> Result<Vec<f64>> {
+    let metric = if as_distance { Metric::TraceDistance } else { Metric::Fidelity };
+    let (a, b) = (a.rows(false)?, b.rows(false)?);
+    Ok(py.detach(|| row_wise(metric, &a, &b))?)
+}
