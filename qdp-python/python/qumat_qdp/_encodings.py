@@ -12,10 +12,8 @@ if TYPE_CHECKING:
 class FeatureMap:
     """The base of the classes in `qumat_qdp.feature_maps`."""
 
-    @property
-    def _spec(self) -> str:
-        """The JSON object that the core's `Encoding` is parsed from."""
-        raise NotImplementedError
+    # The JSON object that the core's `Encoding` is parsed from. torch.compile guards on a plain attribute.
+    _spec: str
 
 
 EncodingMethod: TypeAlias = str | FeatureMap
