@@ -1,49 +1,42 @@
-//! The CPU backend.
+//! The CPU backend. A row's bits depend only on its values, the plan, the precision and the instruction set.
 
+mod basis;
+mod batch;
+mod dense;
+mod diagonal;
 mod free_memory;
+mod hadamard;
+mod layers;
 mod memory;
+mod product;
+mod qubits;
+#[cfg(test)]
 mod reference;
+mod simd;
+#[cfg(test)]
+mod tests;
+mod turns;
+mod workers;
 
-use num_complex::{Complex, Complex64};
-use num_traits::{AsPrimitive, Float};
+use num_complex::Complex;
 
-use crate::error::Result;
-use crate::plan::Plan;
+use self::batch::{Batch, joined};
+use self::workers::Workers;
+use crate::error::{Result, invalid};
+use crate::plan::{Family, Plan, Product};
 use crate::rows::Rows;
 
-pub(crate) use memory::{Buffer, empty_cache};
+pub(crate) use self::memory::{Buffer, empty_cache};
+pub(crate) use self::simd::Real;
 
-/// The type of an amplitude's two parts.
-pub(crate) trait Real: Float + AsPrimitive<f64> + bytemuck::Pod + Send + Sync {
-    fn of(value: f64) -> Self;
-}
-
-impl Real for f32 {
-    fn of(value: f64) -> Self {
-        value as f32
-    }
-}
-
-impl Real for f64 {
-    fn of(value: f64) -> Self {
-        value
-    }
-}
+/// An output of this many bytes would not stay in the cache for its reader anyway.
+const LEAST_STREAMED_BYTES: usize = 16 << 20;
 
 /// Writes the state of each host row, or NaN for a bad row, and gives the first bad row's index.
 pub(crate) fn encode<T: Real>(plan: &Plan, rows: &Rows, states: &mut [Complex<T>]) -> Result<Option<usize>> {
-    let mut first_bad = None;
-    for (row, state) in states.chunks_mut(1 << plan.num_qubits).enumerate() {
-        let Some(values) = good_row(plan, rows, row) else {
-            first_bad.get_or_insert(row);
-            state.fill(Complex::new(T::nan(), T::nan()));
-            continue;
-        };
-        for (amplitude, exact) in state.iter_mut().zip(reference::state(plan, &values)) {
-            *amplitude = Complex::new(T::of(exact.re), T::of(exact.im));
-        }
-    }
-    Ok(first_bad)
+    assert_eq!(states.len(), rows.len() << plan.num_qubits);
+    let (values, streaming) = (&joined(rows)?, size_of_val(states) >= LEAST_STREAMED_BYTES);
+    Workers::run(cost(plan, rows), streaming, |workers| encode_batch(Batch { plan, workers, values }, states))
 }
 
 /// Writes `Re Σ conj(G) ∂ψ/∂x` for each real number `x` of each host row, or NaN for a bad row.
@@ -53,19 +46,37 @@ pub(crate) fn backward<T: Real>(
     grad_states: &[Complex<T>],
     grad_rows: &mut [T],
 ) -> Result<()> {
-    let grads = grad_states.chunks(1 << plan.num_qubits).zip(grad_rows.chunks_mut(plan.width * rows.dtype().parts()));
-    for (row, (grad_state, grad_row)) in grads.enumerate() {
-        grad_row.fill(T::nan());
-        if let Some(values) = good_row(plan, rows, row) {
-            let grad_state: Vec<_> = grad_state.iter().map(|g| Complex64::new(g.re.as_(), g.im.as_())).collect();
-            let exact = reference::gradient(plan, &values, &grad_state);
-            let parts = exact.iter().flat_map(|z| [z.re, z.im].into_iter().take(rows.dtype().parts()));
-            grad_row.iter_mut().zip(parts).for_each(|(grad, exact)| *grad = T::of(exact));
-        }
+    assert_eq!(grad_states.len(), rows.len() << plan.num_qubits);
+    assert_eq!(grad_rows.len(), rows.len() * plan.width * rows.dtype().parts());
+    let (values, cost) = (&joined(rows)?, cost(plan, rows).saturating_mul(3));
+    Workers::run(cost, false, |workers| backward_batch(Batch { plan, workers, values }, grad_states, grad_rows))?
+}
+
+fn encode_batch<T: Real>(batch: Batch, states: &mut [Complex<T>]) -> Option<usize> {
+    match &batch.plan.family {
+        Family::Dense(dense) => dense::encode(batch, dense, states),
+        Family::Product(Product::Rotations(gate)) => product::encode(batch, gate, states),
+        Family::Product(product) => basis::encode(batch, product, states),
+        Family::Layers(layers) => layers::encode(batch, layers, states),
+    }
+}
+
+fn backward_batch<T: Real>(batch: Batch, grad_states: &[Complex<T>], grad_rows: &mut [T]) -> Result<()> {
+    match &batch.plan.family {
+        Family::Dense(dense) => dense::backward(batch, dense, grad_states, grad_rows),
+        Family::Product(Product::Rotations(gate)) => product::backward(batch, gate, grad_states, grad_rows),
+        Family::Product(_) => return Err(invalid!("{} has no gradient: its input is discrete", batch.plan.name)),
+        Family::Layers(layers) => layers::backward(batch, layers, grad_states, grad_rows)?,
     }
     Ok(())
 }
 
-fn good_row(plan: &Plan, rows: &Rows, row: usize) -> Option<Vec<Complex64>> {
-    plan.check_values(&rows.slice(row..row + 1)).ok().map(|()| reference::values(rows, row))
+/// A rough time to encode the rows, in units of writing one amplitude.
+fn cost(plan: &Plan, rows: &Rows) -> usize {
+    let per_amplitude = match &plan.family {
+        Family::Dense(_) => 2,
+        Family::Product(_) => 1,
+        Family::Layers(layers) => 8 * layers.repeats,
+    };
+    rows.len().saturating_mul(per_amplitude * ((1 << plan.num_qubits) + 128))
 }
