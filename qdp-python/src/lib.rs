@@ -3,6 +3,7 @@
 mod array;
 mod engine;
 mod errors;
+mod files;
 mod tensor;
 
 use pyo3::prelude::*;
@@ -11,5 +12,6 @@ use pyo3::prelude::*;
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     engine::register(module)?;
+    files::register(module)?;
     module.add_class::<tensor::QuantumTensor>()
 }

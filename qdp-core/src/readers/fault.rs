@@ -1,16 +1,156 @@
-//! Why decoding stopped.
+//! Why decoding stopped, and how the errors and panics of format crates become ours.
 
-use crate::error::MahoutError;
+use std::cell::Cell;
+use std::io;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+
+use parquet::errors::ParquetError;
+
+use crate::error::{MahoutError, invalid};
 
 pub(super) type Decoded<T> = Result<T, Fault>;
 
 #[derive(Debug)]
-pub(super) struct Fault {
-    pub error: MahoutError,
+pub(super) enum Fault {
+    /// The file is sound, but it or the options are not acceptable.
+    Refused(String),
+    /// This row is not acceptable; the rows before it may be.
+    Row(usize, String),
+    /// The bytes do not follow their format.
+    Damaged(String),
+    /// The disk, the network or memory failed.
+    System(MahoutError),
 }
 
-impl<E: Into<MahoutError>> From<E> for Fault {
-    fn from(error: E) -> Self {
-        Self { error: error.into() }
+/// An `Err` of [`Fault::Refused`].
+macro_rules! refuse {
+    ($($message:tt)*) => { Err($crate::readers::fault::Fault::Refused(format!($($message)*))) };
+}
+
+/// Returns [`Fault::Damaged`] unless the condition holds.
+macro_rules! sound {
+    ($condition:expr, $($message:tt)*) => {
+        if !$condition {
+            return Err($crate::readers::fault::Fault::Damaged(format!($($message)*)));
+        }
+    };
+}
+pub(super) use {refuse, sound};
+
+pub(super) fn damaged(cause: impl ToString) -> Fault {
+    Fault::Damaged(cause.to_string())
+}
+
+/// A count or offset that a header gives.
+pub(super) fn size<T: TryInto<usize> + Copy + std::fmt::Display>(claimed: T) -> Decoded<usize> {
+    let size = claimed.try_into().ok().filter(|&size| size < 1 << 56);
+    size.ok_or_else(|| damaged(format!("a header gives the impossible size {claimed}")))
+}
+
+impl Fault {
+    pub fn null(row: usize, column: &str, is_label: bool) -> Self {
+        let remedy = if is_label { "every row needs a label" } else { "null_handling='fill_zero' reads nulls as 0" };
+        Self::Row(row, format!("row {row}, column {column} is null: {remedy}"))
+    }
+
+    /// Says which part of a folder is meant.
+    pub fn in_part(self, part: &str) -> Self {
+        match self {
+            _ if part.is_empty() => self,
+            Self::Refused(message) => Self::Refused(format!("{part}: {message}")),
+            Self::Row(row, message) => Self::Row(row, format!("{part}: {message}")),
+            Self::Damaged(cause) => Self::Damaged(format!("{part}: {cause}")),
+            Self::System(_) => self,
+        }
+    }
+
+    pub fn into_error(self, file: &str, format: &str) -> MahoutError {
+        match self {
+            Self::Refused(message) | Self::Row(_, message) => invalid!("{file}: {message}"),
+            Self::Damaged(cause) => {
+                invalid!("{file} is not a valid {format} file, or is truncated or corrupt: {cause}")
+            }
+            Self::System(MahoutError::Io(error)) => io::Error::new(error.kind(), format!("{file}: {error}")).into(),
+            Self::System(error) => error,
+        }
+    }
+}
+
+impl From<MahoutError> for Fault {
+    fn from(error: MahoutError) -> Self {
+        Self::System(error)
+    }
+}
+
+impl From<io::Error> for Fault {
+    /// Decompressors and parsers report bad bytes as I/O errors too.
+    fn from(error: io::Error) -> Self {
+        let from_store = error.get_ref().is_some_and(|cause| cause.is::<object_store::Error>());
+        if from_store || error.raw_os_error().is_some() { Self::System(error.into()) } else { damaged(error) }
+    }
+}
+
+impl From<ParquetError> for Fault {
+    fn from(error: ParquetError) -> Self {
+        match error {
+            ParquetError::External(cause) => cause.downcast::<io::Error>().map_or_else(damaged, |io| (*io).into()),
+            error => damaged(error),
+        }
+    }
+}
+
+impl From<zip::result::ZipError> for Fault {
+    fn from(error: zip::result::ZipError) -> Self {
+        match error {
+            zip::result::ZipError::Io(error) => error.into(),
+            error => damaged(error),
+        }
+    }
+}
+
+impl From<csv::Error> for Fault {
+    fn from(error: csv::Error) -> Self {
+        match error.into_kind() {
+            csv::ErrorKind::Io(error) => error.into(),
+            kind => damaged(format!("{kind:?}")),
+        }
+    }
+}
+
+thread_local! {
+    static GUARDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `decode`, turning a panic, which is how format crates meet some bad bytes, into a fault.
+/// The first call wraps the panic hook so that it stays silent about these panics alone.
+pub(super) fn guarded<T>(decode: impl FnOnce() -> Decoded<T>) -> Decoded<T> {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !GUARDED.get() {
+                report(panic);
+            }
+        }));
+    });
+    let outer = GUARDED.replace(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(decode));
+    GUARDED.set(outer);
+    outcome.unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(damaged(text.unwrap_or("it cannot be decoded")))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_an_error_that_keeps_its_text() {
+        let fault = guarded::<()>(|| panic!("offset {} is out of range", 9)).unwrap_err();
+        let message = fault.into_error("a.npy", "npy").to_string();
+        assert_eq!(message, "a.npy is not a valid npy file, or is truncated or corrupt: offset 9 is out of range");
     }
 }

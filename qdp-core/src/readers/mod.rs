@@ -16,22 +16,92 @@
 //! # Ok::<(), qdp_core::MahoutError>(())
 //! ```
 
+mod arrays;
+mod arrow_types;
+mod cast;
+mod column;
+mod csv;
 mod fault;
+mod ipc;
 mod labels;
+mod limits;
 mod npy;
 mod options;
+mod packer;
+mod parquet;
+mod remote;
+mod safetensors;
+mod select;
 mod source;
+mod storage;
+mod stream;
+mod table;
+mod tensor_proto;
+mod whole;
 
 use std::path::Path;
 
+use fault::{Decoded, refuse};
 pub use labels::{LabelType, Labels};
 pub use options::{NullHandling, ReadOptions};
+use source::Opened;
 pub use source::{Chunk, FileSource, Reader};
+use storage::{Blob, Found};
 
 use crate::error::Result;
+
+struct Format {
+    name: &'static str,
+    extensions: &'static [&'static str],
+    open: fn(Blob, &ReadOptions) -> Decoded<Opened>,
+}
+
+const PARQUET: Format = Format { name: "Parquet", extensions: &["parquet", "parq", "pq"], open: parquet::open };
+const FORMATS: &[Format] = &[
+    PARQUET,
+    Format { name: "Arrow IPC", extensions: &["arrow", "arrows", "feather", "ipc"], open: ipc::open },
+    Format { name: "npy", extensions: &["npy"], open: npy::open },
+    Format { name: "npz", extensions: &["npz"], open: npy::open_archive },
+    Format { name: "safetensors", extensions: &["safetensors"], open: safetensors::open },
+    Format { name: "CSV", extensions: &["csv"], open: |blob, options| csv::open(blob, ',', options) },
+    Format { name: "TSV", extensions: &["tsv"], open: |blob, options| csv::open(blob, '\t', options) },
+    Format { name: "TensorProto", extensions: &["pb"], open: tensor_proto::open },
+];
+
+impl Format {
+    fn matches(&self, path: &Path) -> bool {
+        path.extension().is_some_and(|found| self.extensions.iter().any(|known| found.eq_ignore_ascii_case(known)))
+    }
+}
 
 /// Opens a file, a folder of Parquet files, or an `s3://` or `gs://` URL. The extension tells the format.
 pub fn open(path: impl AsRef<Path>, options: &ReadOptions) -> Result<FileSource> {
     let path = path.as_ref();
-    FileSource::new(path.display().to_string(), || npy::open(path, options))
+    let format = FORMATS.iter().find(|format| format.matches(path));
+    let kind = format.unwrap_or(&PARQUET).name;
+    FileSource::new(path.display().to_string(), kind, || {
+        if !matches!(kind, "CSV" | "TSV") {
+            options.refuse_text_options()?;
+        }
+        match (storage::find(path, |part| PARQUET.matches(part)), format) {
+            (Ok(Found::Folder(parts)), _) => parquet::open_parts(parts, options),
+            (Ok(Found::File(blob)), Some(_)) if blob.len() == 0 => refuse!("the file is empty"),
+            (Ok(Found::File(blob)), Some(format)) => (format.open)(blob, options),
+            (Ok(Found::File(_)), None) => {
+                let known: Vec<_> = FORMATS.iter().flat_map(|format| format.extensions).copied().collect();
+                refuse!("unsupported file extension: use .{}, or from Python .pt or .pth", known.join(", ."))
+            }
+            (Err(fault), _) => Err(fault),
+        }
+    })
+}
+
+/// All the bytes of a file or object, for a format that Python decodes.
+#[doc(hidden)]
+pub fn fetch(path: &Path) -> Result<Vec<u8>> {
+    let fetched = storage::find(path, |_| true).and_then(|found| match found {
+        Found::File(blob) => blob.read(0, blob.len()),
+        Found::Folder(_) => refuse!("this is a folder, not a file"),
+    });
+    fetched.map_err(|fault| fault.into_error(&path.display().to_string(), "whole"))
 }

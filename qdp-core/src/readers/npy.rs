@@ -1,54 +1,81 @@
-//! NumPy's `.npy` files.
+//! NumPy's `.npy` files, and `.npz` archives of them.
 
-use std::fs::File;
-use std::io::Seek;
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
-use std::sync::Arc;
+use npyz::{Endianness, NpyHeader, Order, TypeChar};
+use zip::{CompressionMethod, ZipArchive};
 
-use super::fault::Decoded;
-use super::source::{Decoder, Opened};
-use super::{Labels, ReadOptions};
+use super::ReadOptions;
+use super::arrays::{self, Array, Item};
+use super::fault::{Decoded, damaged, refuse, size, sound};
+use super::limits::at_most;
+use super::source::Opened;
+use super::storage::Blob;
+use super::stream::{Codec, Span};
 use crate::dtype::DType;
-use crate::error::invalid;
 
-#[derive(Clone)]
-struct Packed(Arc<File>, u64, usize);
+const MAX_HEADER_BYTES: usize = 1 << 16;
+const MAX_ARRAYS: usize = 1 << 16;
 
-impl Decoder for Packed {
-    fn fill(&mut self, rows: Range<usize>, features: &mut [u8]) -> Decoded<Option<Labels>> {
-        self.0.read_exact_at(features, self.1 + (rows.start * self.2) as u64)?;
-        Ok(None)
-    }
+pub(super) fn open(blob: Blob, options: &ReadOptions) -> Decoded<Opened> {
+    arrays::open_single(array(Span::stored(blob))?, options)
 }
 
-pub(super) fn open(path: &Path, _: &ReadOptions) -> Decoded<Opened> {
-    let mut file = File::open(path)?;
-    let header = npyz::NpyHeader::from_reader(&mut file)?;
-    let (dtype, &[rows, width]) = (
-        match (header.dtype().descr().as_str(), header.order()) {
-            ("'<f4'", npyz::Order::C) => DType::Float32,
-            ("'<f8'", npyz::Order::C) => DType::Float64,
-            ("'<i8'", npyz::Order::C) => DType::Int64,
-            (other, _) => return Err(invalid!("cannot read arrays of {other}").into()),
-        },
-        header.shape(),
-    ) else {
-        return Err(invalid!("the array is not 2-D").into());
+pub(super) fn open_archive(blob: Blob, options: &ReadOptions) -> Decoded<Opened> {
+    let mut archive = ZipArchive::new(blob.reader(4096))?;
+    let mut arrays = Vec::new();
+    for index in 0..at_most(archive.len(), MAX_ARRAYS, "arrays")? {
+        let entry = archive.by_index_raw(index)?;
+        let name = entry.name()?;
+        let Some(name) = name.strip_suffix(".npy").filter(|_| !name.starts_with("__MACOSX/")) else { continue };
+        let codec = match entry.compression() {
+            _ if entry.encrypted() => return refuse!("array '{name}' is encrypted"),
+            CompressionMethod::Stored => Codec::Stored,
+            CompressionMethod::Deflated => Codec::Deflate { crc: entry.crc32() },
+            other => return refuse!("array '{name}' is compressed by {other}: save it with numpy.savez_compressed"),
+        };
+        let start = entry.data_start().ok_or_else(|| damaged("an array has no data"))?;
+        let stored = blob.slice(size(start)?, size(entry.compressed_size())?)?;
+        arrays.push((name.to_owned(), array(Span::new(stored, codec, size(entry.size())?)?)?));
+    }
+    arrays::open_archive(&arrays, options)
+}
+
+fn array(span: Span) -> Decoded<Array> {
+    let mut stream = span.stream()?;
+    let start = stream.read(0, span.len.min(12))?;
+    let offset = match start.strip_prefix(b"\x93NUMPY") {
+        Some(&[1, _, low, high, ..]) => 10 + usize::from(u16::from_le_bytes([low, high])),
+        Some(&[_, _, a, b, c, d]) => 12 + u32::from_le_bytes([a, b, c, d]) as usize,
+        _ => return Err(damaged("NumPy's magic bytes are missing")),
     };
-    let (rows, width, offset) = (rows as usize, width as usize, file.stream_position()?);
-    let packed = Packed(Arc::new(file), offset, width * dtype.size());
-    let step = ((4 << 20) / packed.2.max(1)).max(1);
-    Ok(Opened {
-        rows,
-        width,
-        dtype,
-        columns: Vec::new(),
-        one_dimensional: false,
-        label_type: None,
-        blocks: (0..rows).step_by(step).map(|start| start..rows.min(start + step)).collect(),
-        max_readers: usize::MAX,
-        start: Box::new(move |_| Ok(Box::new(packed.clone()))),
+    let header = stream.read(0, at_most(offset, MAX_HEADER_BYTES, "bytes of header")?)?;
+    // The parser's time grows exponentially with nesting, and only a structured type needs any.
+    let brackets = |of: &[u8]| header[10..].iter().filter(|byte| of.contains(byte)).count();
+    let other = |what: &str| Ok(Array::plain(span.clone(), Item::Other(what.to_owned()), Vec::new()));
+    if header.windows(10).any(|text| text == b"'descr': [") {
+        return other("records with named fields (save them with pandas as Parquet)");
+    }
+    sound!(brackets(b"{[(") <= 4, "the header is not that of an array");
+    let header = NpyHeader::from_reader(&header[..]).map_err(|error| damaged(error.to_string().replace('\n', " ")))?;
+    let npyz::DType::Plain(stored) = header.dtype() else { return other("records with named fields") };
+    let len = size(stored.size_field())?;
+    let number = |kind: &str| DType::ALL.iter().find(|dtype| dtype.name() == format!("{kind}{}", len * 8)).copied();
+    let item = match stored.type_char() {
+        TypeChar::Object => return other("pickled Python objects (convert them with astype(float) before saving)"),
+        TypeChar::Bool => Some(Item::Number(DType::Bool)),
+        TypeChar::Int => number("int").map(Item::Number),
+        TypeChar::Uint => number("uint").map(Item::Number),
+        TypeChar::Float => number("float").map(Item::Number),
+        TypeChar::Complex => number("complex").map(Item::Number),
+        TypeChar::ByteStr => Some(Item::Text { unit: 1, len }),
+        TypeChar::UnicodeStr => Some(Item::Text { unit: 4, len }),
+        _ => None,
+    };
+    Ok(Array {
+        span,
+        offset,
+        item: item.unwrap_or_else(|| Item::Other(format!("the unsupported type '{stored}'"))),
+        shape: header.shape().iter().map(|&len| size(len)).collect::<Decoded<_>>()?,
+        big_endian: stored.endianness() == Endianness::Big,
+        fortran_order: header.order() == Order::Fortran,
     })
 }

@@ -1,5 +1,6 @@
 //! What to read from a file, and how.
 
+use super::fault::{Decoded, refuse};
 use crate::error::{MahoutError, Result, invalid};
 
 /// What becomes of a missing feature. A missing label is always refused.
@@ -40,6 +41,8 @@ pub struct ReadOptions {
     pub decimal: char,
     /// Lines to pass over at the top of a text file.
     pub skip_rows: usize,
+    /// Whether a text file's first row names the columns. `None` tells from its cells.
+    pub header: Option<bool>,
 }
 
 impl Default for ReadOptions {
@@ -51,6 +54,20 @@ impl Default for ReadOptions {
             delimiter: None,
             decimal: '.',
             skip_rows: 0,
+            header: None,
         }
+    }
+}
+
+impl ReadOptions {
+    pub(super) fn fills_zero(&self) -> bool {
+        self.null_handling == NullHandling::FillZero
+    }
+
+    pub(super) fn refuse_text_options(&self) -> Decoded<()> {
+        if self.delimiter.is_some() || self.decimal != '.' || self.skip_rows != 0 || self.header.is_some() {
+            return refuse!("delimiter, decimal, skip_rows and header apply only to .csv and .tsv files");
+        }
+        Ok(())
     }
 }

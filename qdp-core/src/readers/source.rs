@@ -3,14 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::fault::Decoded;
+use super::fault::{Decoded, Fault, guarded, refuse};
 use super::labels::{LabelType, Labels};
+use super::limits::{CHUNK_BYTES, zeroed};
 use crate::dtype::DType;
-use crate::error::{Result, invalid};
+use crate::error::{MahoutError, Result, invalid};
+use crate::profile;
 use crate::rows::Rows;
-
-/// The size of a chunk, unless one row is larger.
-const CHUNK_BYTES: usize = 4 << 20;
 
 /// What a format tells about a file that it has opened.
 pub(super) struct Opened {
@@ -22,8 +21,11 @@ pub(super) struct Opened {
     pub label_type: Option<LabelType>,
     pub blocks: Vec<Range<usize>>,
     pub max_readers: usize,
-    pub start: Box<dyn Fn(Range<usize>) -> Decoded<Box<dyn Decoder>> + Send + Sync>,
+    pub start: Start,
 }
+
+/// Makes a decoder for a range of rows.
+pub(super) type Start = Box<dyn Fn(Range<usize>) -> Decoded<Box<dyn Decoder>> + Send + Sync>;
 
 /// Decodes consecutive rows.
 pub(super) trait Decoder: Send {
@@ -35,13 +37,23 @@ pub(super) trait Decoder: Send {
 #[derive(Clone)]
 pub struct FileSource {
     name: Arc<str>,
+    format: &'static str,
     file: Arc<Opened>,
 }
 
 #[allow(clippy::len_without_is_empty, reason = "a file without rows is refused")]
 impl FileSource {
-    pub(super) fn new(name: String, open: impl FnOnce() -> Decoded<Opened>) -> Result<Self> {
-        Ok(Self { name: name.into(), file: Arc::new(open().map_err(|fault| fault.error)?) })
+    pub(super) fn new(name: String, format: &'static str, open: impl FnOnce() -> Decoded<Opened>) -> Result<Self> {
+        let file = guarded(|| match profile::range("open", open)? {
+            Opened { rows: 0, .. } => refuse!("there are no rows"),
+            file => Ok(file),
+        });
+        let file = Arc::new(file.map_err(|fault| fault.into_error(&name, format))?);
+        Ok(Self { name: name.into(), format, file })
+    }
+
+    fn explain(&self, fault: Fault) -> MahoutError {
+        fault.into_error(&self.name, self.format)
     }
 
     /// The exact number of rows, at least 1.
@@ -99,7 +111,7 @@ impl FileSource {
         if rows.start > rows.end || rows.end > self.len() {
             return Err(invalid!("{}: rows {rows:?} are not among its {} rows", self.name, self.len()));
         }
-        Ok(Reader { source: self.clone(), rows, decoder: None, buffer: Vec::new() })
+        Ok(Reader { source: self.clone(), rows, decoder: None, bad_row: None, buffer: Vec::new() })
     }
 }
 
@@ -128,6 +140,8 @@ pub struct Reader {
     source: FileSource,
     rows: Range<usize>,
     decoder: Option<Box<dyn Decoder>>,
+    /// A row ahead that is known to be bad, and why.
+    bad_row: Option<(usize, Fault)>,
     buffer: Vec<u8>,
 }
 
@@ -141,7 +155,10 @@ impl Reader {
     pub fn next_chunk(&mut self) -> Result<Option<Chunk<'_>>> {
         let row_bytes = self.source.row_bytes();
         let mut buffer = std::mem::take(&mut self.buffer);
-        buffer.resize((CHUNK_BYTES / row_bytes).max(1).min(self.rows.len()) * row_bytes, 0);
+        if buffer.is_empty() {
+            let rows = (CHUNK_BYTES / row_bytes).max(1).min(self.rows.len());
+            buffer = zeroed(rows * row_bytes).map_err(|fault| self.source.explain(fault))?;
+        }
         let decoded = self.decode(&mut buffer);
         self.buffer = buffer;
         decoded?.map(|(rows, labels)| self.chunk(&self.buffer, rows, labels)).transpose()
@@ -168,16 +185,30 @@ impl Reader {
         if count == 0 {
             return Err(invalid!("a buffer of {} bytes cannot hold a row of {row_bytes}", buffer.len()));
         }
-        let rows = self.rows.start..self.rows.start + count;
-        let labels = self.fill(rows.clone(), &mut buffer[..count * row_bytes]).map_err(|fault| fault.error)?;
-        self.rows.start = rows.end;
-        Ok(Some((rows, labels)))
-    }
-
-    fn fill(&mut self, rows: Range<usize>, features: &mut [u8]) -> Decoded<Option<Labels>> {
-        let mut decoder = self.decoder.take().map_or_else(|| (self.source.file.start)(self.rows.clone()), Ok)?;
-        let labels = decoder.fill(rows, features)?;
-        self.decoder = Some(decoder);
-        Ok(labels)
+        let first = self.rows.start;
+        loop {
+            if let Some((_, fault)) = self.bad_row.take_if(|(row, _)| *row == first) {
+                return Err(self.source.explain(fault));
+            }
+            let end = self.bad_row.as_ref().map_or(self.rows.end, |(row, _)| *row);
+            let rows = first..end.min(first + count);
+            let features = &mut buffer[..rows.len() * row_bytes];
+            let filled = guarded(|| {
+                let mut decoder = self.decoder.take().map_or_else(|| (self.source.file.start)(first..end), Ok)?;
+                let labels = profile::range("read", || decoder.fill(rows.clone(), features))?;
+                // A finished decoder's memory goes back at once.
+                self.decoder = (rows.end < end).then_some(decoder);
+                Ok(labels)
+            });
+            match filled {
+                Ok(labels) => {
+                    self.rows.start = rows.end;
+                    return Ok(Some((rows, labels)));
+                }
+                // Start again and stop short of it, which also finds any bad row before it.
+                Err(fault @ Fault::Row(row, _)) if (first..end).contains(&row) => self.bad_row = Some((row, fault)),
+                Err(fault) => return Err(self.source.explain(fault)),
+            }
+        }
     }
 }

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from qumat_qdp._engine import QdpEngine as QdpEngine
     from qumat_qdp._engine import estimate_memory as estimate_memory
     from qumat_qdp._engine import is_cuda_available as is_cuda_available
+    from qumat_qdp._files import Table as Table
+    from qumat_qdp._files import read as read
     from qumat_qdp._metrics import fidelity as fidelity
     from qumat_qdp._metrics import trace_distance as trace_distance
     from qumat_qdp._native import QuantumTensor as QuantumTensor
@@ -17,9 +19,11 @@ if TYPE_CHECKING:
 _HOMES = {
     "QdpEngine": "_engine",
     "QuantumTensor": "_native",
+    "Table": "_files",
     "estimate_memory": "_engine",
     "fidelity": "_metrics",
     "is_cuda_available": "_engine",
+    "read": "_files",
     "trace_distance": "_metrics",
 }
 _SUBMODULES = ("feature_maps", "torch", "torch_ref")

@@ -1,0 +1,172 @@
+//! A chosen column or array, which is stored in one or more segments: row groups or record batches.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::cast::{common, widen};
+use super::fault::{Decoded, Fault, damaged, refuse, sound};
+use super::limits::{MAX_ROWS, at_most, width_of, zeroed};
+use crate::dtype::DType;
+
+/// One segment of a column, as its format stores it.
+pub(super) trait Stored: Send + Sync {
+    fn decoder(&self) -> Decoded<Box<dyn SegmentDecoder>>;
+}
+
+/// Decodes a segment. Rows count from its start, and each range follows the last.
+pub(super) trait SegmentDecoder: Send {
+    /// Packs the rows' values into `out`, in the segment's type.
+    fn numbers(&mut self, rows: Range<usize>, rules: &Rules<'_>, out: &mut [u8]) -> Decoded<()>;
+
+    /// Appends one string a row.
+    fn text(&mut self, rows: Range<usize>, rules: &Rules<'_>, out: &mut Vec<String>) -> Decoded<()>;
+
+    /// The number of values in the first of the rows that has any.
+    fn first_width(&mut self, _rows: Range<usize>) -> Decoded<Option<usize>> {
+        Ok(None)
+    }
+}
+
+pub(super) struct Segment {
+    pub rows: usize,
+    /// `None` for text.
+    pub dtype: Option<DType>,
+    /// The file of a folder that it lies in, or nothing.
+    pub part: Arc<str>,
+    pub stored: Box<dyn Stored>,
+}
+
+/// What a decoder must hold a segment's rows to.
+pub(super) struct Rules<'a> {
+    column: &'a Column,
+    first_row: usize,
+    pub width: usize,
+}
+
+impl Rules<'_> {
+    /// Passes if a null at this row and position in its list is to be read as 0.
+    pub fn allow_null(&self, row: usize, position: Option<usize>) -> Decoded<()> {
+        let Column { name, role, shape, .. } = self.column;
+        let position = position.filter(|_| !shape.is_empty()).map(|at| format!("[{at}]")).unwrap_or_default();
+        match role {
+            Role::Feature { fill_zero: true } => Ok(()),
+            _ => Err(Fault::null(self.first_row + row, &format!("'{name}'{position}"), *role == Role::Label)),
+        }
+    }
+
+    pub fn ragged(&self, row: usize, len: usize) -> Fault {
+        let (row, name, width) = (self.first_row + row, &self.column.name, self.width);
+        Fault::Row(
+            row,
+            format!("row {row} has {len} values in column '{name}', not {width}: rows must be equally long"),
+        )
+    }
+}
+
+pub(super) fn utf8(bytes: &[u8]) -> Decoded<String> {
+    String::from_utf8(bytes.to_vec()).map_err(|_| damaged("a label is not UTF-8 text"))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Feature { fill_zero: bool },
+    Label,
+}
+
+pub(super) struct Column {
+    pub name: String,
+    pub role: Role,
+    /// `None` for text.
+    pub dtype: Option<DType>,
+    /// The shape of one row: empty for a single value.
+    pub shape: Vec<usize>,
+    pub width: usize,
+    /// Whether decoders give every row's first value, then every row's second, and so on.
+    pub column_major: bool,
+    segments: Vec<Segment>,
+    /// Where each segment's rows end.
+    ends: Vec<usize>,
+}
+
+impl Column {
+    /// A `shape` of `None` stands for lists as long as the first one.
+    pub fn new(name: String, role: Role, shape: Option<Vec<usize>>, mut segments: Vec<Segment>) -> Decoded<Self> {
+        segments.retain(|segment| segment.rows > 0);
+        let mut ends = Vec::new();
+        for segment in &segments {
+            ends.push(at_most(segment.rows.saturating_add(*ends.last().unwrap_or(&0)), MAX_ROWS, "rows")?);
+        }
+        let Some(first) = segments.first() else { return refuse!("there are no rows") };
+        if let Some(odd) = segments.iter().find(|segment| segment.dtype.is_some() != first.dtype.is_some()) {
+            return refuse!("column '{name}' holds text in only one of {} and {}", first.part, odd.part);
+        }
+        let dtype = segments.iter().filter_map(|segment| segment.dtype).reduce(common);
+        let probe = |segment: &Segment| segment.stored.decoder()?.first_width(0..segment.rows.min(1 << 20));
+        let shape = match shape {
+            Some(shape) => shape,
+            None => vec![segments.iter().find_map(|segment| probe(segment).transpose()).transpose()?.unwrap_or(0)],
+        };
+        match width_of(&shape)? {
+            0 => refuse!("every row of '{name}' is empty or null"),
+            width => Ok(Self { name, role, dtype, shape, width, column_major: false, segments, ends }),
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.ends[self.ends.len() - 1]
+    }
+}
+
+/// Decodes rising ranges of a column's rows, across its segments.
+#[derive(Default)]
+pub(super) struct ColumnDecoder {
+    current: Option<(usize, Box<dyn SegmentDecoder>)>,
+}
+
+impl ColumnDecoder {
+    fn for_each_segment(
+        &mut self,
+        column: &Column,
+        mut rows: Range<usize>,
+        mut decode: impl FnMut(&mut dyn SegmentDecoder, &Segment, Range<usize>, &Rules<'_>) -> Decoded<()>,
+    ) -> Decoded<()> {
+        while !rows.is_empty() {
+            let index = column.ends.partition_point(|&end| end <= rows.start);
+            let (segment, end) = (&column.segments[index], column.ends[index].min(rows.end));
+            let rules = Rules { column, first_row: column.ends[index] - segment.rows, width: column.width };
+            let current = self.current.take().filter(|(current, _)| *current == index);
+            let decoder = current.map_or_else(|| segment.stored.decoder(), |(_, decoder)| Ok(decoder));
+            let decoded = decoder.and_then(|mut decoder| {
+                decode(&mut *decoder, segment, rows.start - rules.first_row..end - rules.first_row, &rules)?;
+                Ok(decoder)
+            });
+            self.current = Some((index, decoded.map_err(|fault| fault.in_part(&segment.part))?));
+            rows.start = end;
+        }
+        Ok(())
+    }
+
+    /// Packs `rows` into `out` as `dtype`, which is the column's type or a wider one.
+    pub fn numbers(&mut self, column: &Column, rows: Range<usize>, dtype: DType, mut out: &mut [u8]) -> Decoded<()> {
+        self.for_each_segment(column, rows, |decoder, segment, rows, rules| {
+            let values = rows.len() * column.width;
+            let (here, rest) = std::mem::take(&mut out).split_at_mut(values * dtype.size());
+            out = rest;
+            match segment.dtype {
+                Some(stored) if stored != dtype => {
+                    let mut narrow = zeroed(values * stored.size())?;
+                    decoder.numbers(rows, rules, &mut narrow)?;
+                    widen(&narrow, stored, here, dtype)
+                }
+                _ => decoder.numbers(rows, rules, here),
+            }
+        })
+    }
+
+    pub fn text(&mut self, column: &Column, rows: Range<usize>) -> Decoded<Vec<String>> {
+        let (mut text, count) = (Vec::new(), rows.len());
+        self.for_each_segment(column, rows, |decoder, _, rows, rules| decoder.text(rows, rules, &mut text))?;
+        sound!(text.len() == count, "{count} rows have {} labels", text.len());
+        Ok(text)
+    }
+}

@@ -1,0 +1,202 @@
+//! CSV and TSV files. Opening one reads it through, since only that tells its rows and types.
+
+mod cell;
+mod records;
+mod survey;
+mod tally;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use self::cell::{Cell, is_dressed_number};
+use self::records::{Records, Text};
+use self::survey::{Survey, survey};
+use super::cast::common;
+use super::fault::{Decoded, Fault, damaged, refuse, sound};
+use super::limits::{CHUNK_BYTES, READERS_BYTES};
+use super::select::{Candidate, Holds, select};
+use super::source::{Decoder, Opened};
+use super::storage::Blob;
+use super::{LabelType, Labels, ReadOptions};
+use crate::dtype::DType;
+
+struct Sheet {
+    text: Text,
+    names: Vec<String>,
+    features: Vec<usize>,
+    dtype: DType,
+    /// Its column, and its type unless it is text.
+    label: Option<(usize, Option<DType>)>,
+    fill_zero: bool,
+    starts: Vec<(usize, usize)>,
+}
+
+pub(super) fn open(blob: Blob, usual_delimiter: char, options: &ReadOptions) -> Decoded<Opened> {
+    let delimiter = options.delimiter.unwrap_or(usual_delimiter);
+    if !delimiter.is_ascii() || delimiter.is_ascii_alphanumeric() || "\"\r\n".contains(delimiter) {
+        return refuse!("{delimiter:?} cannot be a delimiter: use one like ',', ';' or '\\t'");
+    }
+    if !matches!(options.decimal, '.' | ',') {
+        return refuse!("decimal must be '.' or ',', not {:?}", options.decimal);
+    }
+    let text = Text::new(blob, delimiter as u8, options.decimal as u8)?;
+    let survey = survey(&text, options)?;
+    if survey.rows == 0 {
+        return refuse!("there are no rows below the header");
+    }
+    let candidates = candidates(&survey);
+    let selection = select(&candidates, options, "column").map_err(|fault| with_hint(fault, &survey))?;
+    let Survey { tallies, rows, starts, .. } = survey;
+    let names: Vec<_> = candidates.into_iter().map(|candidate| candidate.name).collect();
+    let label = selection.label.map(|at| (at, (!tallies[at].is_text_label()).then(|| tallies[at].dtype())));
+
+    let numeric = selection.features.iter().copied().chain(label.and_then(|(at, dtype)| dtype.map(|_| at)));
+    let words = numeric.filter_map(|at| tallies[at].first_word.as_ref().map(|(row, word)| (*row, at, word)));
+    if let Some((row, at, word)) = words.min() {
+        return Err(not_a_number(row, &names[at], word, text.decimal));
+    }
+    let dtype = selection.features.iter().map(|&at| tallies[at].dtype()).fold(DType::Bool, common);
+    let ends = starts.iter().skip(1).map(|&(row, _)| row).chain([rows]);
+    let blocks = starts.iter().zip(ends).map(|(&(start, _), end)| start..end).collect();
+    let fill_zero = options.fills_zero();
+    let sheet = Arc::new(Sheet { text, names, features: selection.features, dtype, label, fill_zero, starts });
+    Ok(Opened {
+        rows,
+        width: sheet.features.len(),
+        dtype,
+        columns: sheet.features.iter().map(|&at| sheet.names[at].clone()).collect(),
+        one_dimensional: false,
+        label_type: label
+            .map(|(_, dtype)| dtype.map_or(LabelType::Text, |dtype| LabelType::Numbers { dtype, shape: Vec::new() })),
+        blocks,
+        max_readers: READERS_BYTES / (3 * CHUNK_BYTES),
+        start: Box::new(move |rows| {
+            let (first, offset) = sheet.starts[sheet.starts.partition_point(|&(row, _)| row <= rows.start) - 1];
+            let mut records = sheet.text.records_from(offset)?;
+            (first..rows.start).try_for_each(|_| records.advance().map(drop))?;
+            Ok(Box::new(SheetDecoder { sheet: sheet.clone(), records }))
+        }),
+    })
+}
+
+/// A column without a name is known by its position.
+fn candidates(survey: &Survey) -> Vec<Candidate> {
+    let header = |at: usize| survey.header.as_ref().map_or("", |header| &header[at]);
+    let is_unnamed = |at: usize| header(at).is_empty() || header(at).starts_with("Unnamed: ");
+    // pandas and R leave the header blank above the index alone.
+    let columns = 0..survey.tallies.len();
+    let index = columns.clone().take_while(|&at| is_unnamed(at)).count();
+    let has_index = survey.header.is_some()
+        && columns.skip(index).all(|at| !header(at).is_empty() || survey.tallies[at].is_empty());
+    let candidate = |(at, tally): (usize, &tally::Tally)| Candidate {
+        name: match header(at) {
+            "" => at.to_string(),
+            // numpy.savetxt writes its header as a comment.
+            name if at == 0 => name.strip_prefix("# ").unwrap_or(name).to_owned(),
+            name => name.to_owned(),
+        },
+        holds: if tally.is_text() { Holds::Text } else { Holds::Number },
+        // An empty column at either edge is what a spreadsheet's margin or a closing delimiter leaves.
+        is_index: has_index && at < index || is_unnamed(at) && tally.is_empty() && is_margin(survey, at),
+    };
+    survey.tallies.iter().enumerate().map(candidate).collect()
+}
+
+fn is_margin(survey: &Survey, at: usize) -> bool {
+    let empty = |tallies: &[tally::Tally]| tallies.iter().rev().all(tally::Tally::is_empty);
+    survey.header.is_some() || empty(&survey.tallies[at..]) || empty(&survey.tallies[..at])
+}
+
+/// Adds the option that would make sense of a file in which the wanted columns were not found.
+fn with_hint(fault: Fault, survey: &Survey) -> Fault {
+    let hint = match &survey.header {
+        None => "the file has no header, so columns go by their position",
+        Some(names) if names.iter().any(|name| name.contains('\u{fffd}')) => {
+            "the header is not UTF-8: save the file as UTF-8"
+        }
+        Some(names) if names.len() == 1 => {
+            "if cells are parted by something else, pass delimiter; if this is a title, skip_rows"
+        }
+        Some(names) if names[1..].iter().any(String::is_empty) => "if the first line is a title, pass skip_rows",
+        Some(_) => return fault,
+    };
+    match fault {
+        Fault::Refused(message) => Fault::Refused(format!("{message} ({hint})")),
+        fault => fault,
+    }
+}
+
+fn not_a_number(row: usize, column: &str, word: &str, decimal: u8) -> Fault {
+    let other = if decimal == b'.' { ',' } else { '.' };
+    let remedy = if Cell::parse(word.as_bytes(), other as u8).is_number() {
+        format!("pass decimal='{other}' if that is its decimal mark, or save numbers without thousands separators")
+    } else if is_dressed_number(word) {
+        "save plain numbers, without thousands separators, currency or percent signs".to_owned()
+    } else {
+        let title = if row < 8 { ", pass skip_rows if there is a title above the header" } else { "" };
+        format!("correct it{title}, or choose the features with columns=[...]")
+    };
+    Fault::Row(
+        row,
+        format!("row {row}, column '{column}' holds '{:.60}', not a number: {remedy}", word.escape_debug().to_string()),
+    )
+}
+
+struct SheetDecoder {
+    sheet: Arc<Sheet>,
+    records: Records,
+}
+
+impl SheetDecoder {
+    fn cell(&self, at: usize) -> &[u8] {
+        self.records.cells.get(at).unwrap_or_default()
+    }
+
+    fn null(&self, row: usize, at: usize, is_label: bool) -> Fault {
+        if self.records.is_empty_row() {
+            return Fault::Row(row, format!("row {row} is empty, so every column is null: delete it"));
+        }
+        Fault::null(row, &format!("'{}'", self.sheet.names[at]), is_label)
+    }
+
+    /// The cell's value in the first bytes.
+    fn number(&self, row: usize, at: usize, dtype: DType, is_label: bool) -> Decoded<[u8; 8]> {
+        let whole =
+            |value: i64| if dtype == DType::Float64 { (value as f64).to_le_bytes() } else { value.to_le_bytes() };
+        match Cell::parse(self.cell(at), self.sheet.text.decimal) {
+            Cell::Missing if self.sheet.fill_zero && !is_label => Ok([0; 8]),
+            Cell::Missing => Err(self.null(row, at, is_label)),
+            Cell::Bool(value) => Ok(whole(value.into())),
+            Cell::Integer(value) => Ok(whole(value)),
+            Cell::Real(value) if dtype == DType::Float64 => Ok(value.to_le_bytes()),
+            _ => Err(damaged("it has changed since it was opened")),
+        }
+    }
+
+    fn text(&self, row: usize, at: usize) -> Decoded<String> {
+        match std::str::from_utf8(self.cell(at)).map(str::trim) {
+            Ok("") => Err(self.null(row, at, true)),
+            Ok(text) => Ok(text.to_owned()),
+            Err(_) => Err(Fault::Row(row, format!("the label of row {row} is not UTF-8: save the file as UTF-8"))),
+        }
+    }
+}
+
+impl Decoder for SheetDecoder {
+    fn fill(&mut self, rows: Range<usize>, features: &mut [u8]) -> Decoded<Option<Labels>> {
+        let sheet = self.sheet.clone();
+        let (size, mut numbers, mut text) = (sheet.dtype.size(), Vec::new(), Vec::new());
+        for (row, out) in rows.zip(features.chunks_exact_mut(sheet.features.len() * size)) {
+            sound!(self.records.advance()?, "it has changed since it was opened");
+            for (&at, out) in sheet.features.iter().zip(out.chunks_exact_mut(size)) {
+                out.copy_from_slice(&self.number(row, at, sheet.dtype, false)?[..size]);
+            }
+            match sheet.label {
+                Some((at, Some(dtype))) => numbers.extend(&self.number(row, at, dtype, true)?[..dtype.size()]),
+                Some((at, None)) => text.push(self.text(row, at)?),
+                None => {}
+            }
+        }
+        Ok(sheet.label.map(|(_, dtype)| if dtype.is_some() { Labels::Numbers(numbers) } else { Labels::Text(text) }))
+    }
+}

@@ -1,0 +1,72 @@
+//! What a column of a text file holds, judged from all its cells.
+
+use super::cell::{Cell, is_dressed_number};
+use crate::dtype::DType;
+
+#[derive(Clone, Default)]
+pub(super) struct Tally {
+    bools: usize,
+    integers: usize,
+    pub reals: usize,
+    words: usize,
+    /// The words that are numbers in a form that is not read.
+    dressed: usize,
+    has_different_words: bool,
+    /// Whether an integer has leading zeros, as a code does.
+    has_code: bool,
+    /// The first word and the number of its record.
+    pub first_word: Option<(usize, String)>,
+}
+
+impl Tally {
+    pub fn add(&mut self, record: usize, bytes: &[u8], decimal: u8) {
+        match Cell::parse(bytes, decimal) {
+            Cell::Missing => {}
+            Cell::Bool(_) => self.bools += 1,
+            Cell::Real(_) => self.reals += 1,
+            Cell::Integer(_) => {
+                self.integers += 1;
+                self.has_code |= matches!(bytes.trim_ascii(), [b'0', _, ..]);
+            }
+            Cell::Word => {
+                let word = String::from_utf8_lossy(bytes);
+                self.words += 1;
+                self.dressed += usize::from(is_dressed_number(&word));
+                self.has_different_words |= self.first_word.as_ref().is_some_and(|(_, first)| *first != word);
+                if self.first_word.as_ref().is_none_or(|(first, _)| record < *first) {
+                    self.first_word = Some((record, word.into_owned()));
+                }
+            }
+        }
+    }
+
+    fn numbers(&self) -> usize {
+        self.bools + self.integers + self.reals
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.numbers() + self.words == 0
+    }
+
+    /// Text may hold the odd number, as a column of titles holds 1984. A column that is one word
+    /// and some numbers is numbers with a mark for the missing ones.
+    pub fn is_text(&self) -> bool {
+        let (numbers, words) = (self.numbers() + self.dressed, self.words - self.dressed);
+        words > 0 && (numbers == 0 || self.has_different_words && words > 4 * numbers)
+    }
+
+    /// Labels may also be codes, or classes like 1, 2 and "other".
+    pub fn is_text_label(&self) -> bool {
+        self.is_text()
+            || self.reals + self.dressed == 0
+                && (self.has_code || self.words > 1 || self.words >= self.numbers().max(1))
+    }
+
+    pub fn dtype(&self) -> DType {
+        match (self.reals, self.integers, self.bools) {
+            (0, 0, 1..) => DType::Bool,
+            (0, 1.., _) => DType::Int64,
+            _ => DType::Float64,
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Which columns are the features, and which is the label.
+
+use std::collections::HashMap;
+
+use super::ReadOptions;
+use super::fault::{Decoded, refuse};
+
+/// What a column holds.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Holds {
+    /// One number a row.
+    Number,
+    /// A list of numbers a row, or an array of an archive.
+    Numbers,
+    Text,
+    /// Something unreadable, and its description.
+    Other(String),
+}
+
+pub(super) struct Candidate {
+    pub name: String,
+    pub holds: Holds,
+    /// A stored pandas index is read only when it is named.
+    pub is_index: bool,
+}
+
+/// Positions among the candidates.
+pub(super) struct Selection {
+    pub features: Vec<usize>,
+    pub label: Option<usize>,
+}
+
+/// Applies `columns` and `label`. `noun` is what the format calls a column.
+pub(super) fn select(candidates: &[Candidate], options: &ReadOptions, noun: &str) -> Decoded<Selection> {
+    let all = || list(candidates.iter().map(|candidate| &candidate.name));
+    let mut positions = HashMap::new();
+    for (position, candidate) in candidates.iter().enumerate() {
+        positions.entry(candidate.name.as_str()).and_modify(|seen| *seen = None).or_insert(Some(position));
+    }
+    let find = |name: &String, may_be_text: bool| match positions.get(name.as_str()) {
+        None => refuse!("there is no {noun} '{name}': the {noun}s are {}", all()),
+        Some(None) => refuse!("several {noun}s are called '{name}': rename them"),
+        Some(&Some(position)) => match &candidates[position].holds {
+            Holds::Text if !may_be_text => refuse!("{noun} '{name}' holds text, not numbers"),
+            Holds::Other(what) => refuse!("{noun} '{name}' holds {what}, not numbers"),
+            _ => Ok(position),
+        },
+    };
+    let label = options.label.as_ref().map(|name| find(name, true)).transpose()?;
+    let holding = |holds: Holds| -> Vec<usize> {
+        let usable = |&at: &usize| candidates[at].holds == holds && !candidates[at].is_index && Some(at) != label;
+        (0..candidates.len()).filter(usable).collect()
+    };
+    let features = match (&options.columns, holding(Holds::Numbers)) {
+        (Some(names), _) if names.is_empty() => return refuse!("columns is empty: name at least one, or leave it out"),
+        (Some(names), _) => names.iter().map(|name| find(name, false)).collect::<Decoded<_>>()?,
+        (None, lists) if lists.len() > 1 => {
+            let names = list(lists.iter().map(|&at| &candidates[at].name));
+            return refuse!("several {noun}s could be the features: choose among {names} with columns=[...]");
+        }
+        (None, lists) if lists.len() == 1 => lists,
+        (None, _) => holding(Holds::Number),
+    };
+    if features.is_empty() {
+        let reason = candidates.iter().find_map(|candidate| match &candidate.holds {
+            Holds::Other(what) => Some(format!("; '{}' holds {what}", candidate.name)),
+            _ => None,
+        });
+        return refuse!("no numeric {noun} is left for the features among {}{}", all(), reason.unwrap_or_default());
+    }
+    Ok(Selection { features, label })
+}
+
+/// Names for a message, cut short if there are many.
+pub(super) fn list<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {
+    const SHOWN: usize = 40;
+    let more = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };
+    let shown: Vec<_> = names.take(SHOWN).map(|name| format!("'{name:.80}'")).collect();
+    format!("[{}]{more}", shown.join(", "))
+}

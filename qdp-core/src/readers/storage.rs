@@ -1,0 +1,194 @@
+//! Bytes on a disk, in a store or in memory, read by position. Nothing is mapped: mapped pages
+//! count as the process's memory, and a file that shrinks under a map kills it.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::fault::{Decoded, refuse};
+use super::limits::{MAX_NESTING, at_most, zeroed};
+use super::remote::{self, Object};
+
+/// What a path names.
+pub(super) enum Found {
+    File(Blob),
+    /// The wanted files at any depth, each with its path in the folder.
+    Folder(Vec<(String, Blob)>),
+}
+
+/// Finds a file, or the files of a folder that are `wanted` and not hidden.
+pub(super) fn find(path: &Path, wanted: fn(&Path) -> bool) -> Decoded<Found> {
+    if let Some((scheme, rest)) = path.to_str().and_then(|url| url.split_once("://"))
+        && !scheme.contains('/')
+    {
+        return remote::find(scheme, rest, wanted);
+    }
+    let metadata = fs::metadata(path)?;
+    let path = std::path::absolute(path)?;
+    if !metadata.is_dir() {
+        return Ok(Found::File(Blob::local(path, &metadata)?.opened()?));
+    }
+    let (mut parts, mut folders) = (Vec::new(), vec![PathBuf::new()]);
+    while let Some(folder) = folders.pop() {
+        at_most(folder.components().count(), MAX_NESTING, "nested folders")?;
+        for entry in fs::read_dir(path.join(&folder))? {
+            let entry = entry?;
+            let name = folder.join(entry.file_name());
+            if is_hidden(&entry.file_name().to_string_lossy()) {
+                continue;
+            } else if entry.path().is_dir() {
+                folders.push(name);
+            } else if wanted(&name) {
+                parts.push((name.display().to_string(), Blob::local(entry.path(), &fs::metadata(entry.path())?)?));
+            }
+        }
+    }
+    Ok(Found::Folder(parts))
+}
+
+/// Whether this is one of the names, like `_SUCCESS`, that writers of folders keep for themselves.
+pub(super) fn is_hidden(name: &str) -> bool {
+    name.starts_with(['.', '_']) && !name.contains('=')
+}
+
+#[derive(Clone)]
+enum Backing {
+    /// A folder's parts are open only while they are read, as there may be thousands.
+    Local {
+        path: Arc<Path>,
+        version: (u64, Option<SystemTime>),
+        file: Option<Arc<File>>,
+    },
+    Remote(Arc<Object>),
+    Memory(Arc<Vec<u8>>),
+}
+
+/// A range of a file's bytes. Clones are cheap.
+#[derive(Clone)]
+pub(super) struct Blob {
+    backing: Backing,
+    start: usize,
+    len: usize,
+}
+
+impl Blob {
+    fn local(path: PathBuf, metadata: &Metadata) -> Decoded<Self> {
+        if !metadata.is_file() {
+            return refuse!("this is not a regular file");
+        }
+        let backing = Backing::Local { path: path.into(), version: version(metadata), file: None };
+        Ok(Self { backing, start: 0, len: metadata.len() as usize })
+    }
+
+    pub fn remote(object: Object) -> Self {
+        Self { len: object.len(), start: 0, backing: Backing::Remote(Arc::new(object)) }
+    }
+
+    pub fn memory(bytes: Vec<u8>) -> Self {
+        Self { len: bytes.len(), start: 0, backing: Backing::Memory(Arc::new(bytes)) }
+    }
+
+    /// The same bytes, ready to be read, provided that the file is still the one that was found.
+    pub fn opened(&self) -> Decoded<Self> {
+        let mut blob = self.clone();
+        if let Backing::Local { path, version: found, file } = &mut blob.backing {
+            let file = match file {
+                Some(file) => file,
+                None => file.insert(Arc::new(File::open(path)?)),
+            };
+            if version(&file.metadata()?) != *found {
+                return refuse!("the file has changed since it was opened");
+            }
+        }
+        Ok(blob)
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether each read costs a request.
+    pub fn is_remote(&self) -> bool {
+        matches!(self.backing, Backing::Remote(_))
+    }
+
+    pub fn slice(&self, offset: usize, len: usize) -> io::Result<Self> {
+        self.check(offset, len)?;
+        Ok(Self { backing: self.backing.clone(), start: self.start + offset, len })
+    }
+
+    fn check(&self, offset: usize, len: usize) -> io::Result<()> {
+        if offset.checked_add(len).is_none_or(|end| end > self.len) {
+            let message = format!("{len} bytes are needed at offset {offset}, but the data ends at {}", self.len);
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message));
+        }
+        Ok(())
+    }
+
+    pub fn read_at(&self, offset: usize, out: &mut [u8]) -> io::Result<()> {
+        self.check(offset, out.len())?;
+        let offset = self.start + offset;
+        match &self.backing {
+            Backing::Local { file: Some(file), .. } => file.read_exact_at(out, offset as u64),
+            Backing::Local { path, .. } => File::open(path)?.read_exact_at(out, offset as u64),
+            Backing::Remote(object) => object.read_at(offset, out),
+            Backing::Memory(bytes) => (&bytes[offset..]).read_exact(out),
+        }
+    }
+
+    /// Allocates only once the bytes are known to exist.
+    pub fn read(&self, offset: usize, len: usize) -> Decoded<Vec<u8>> {
+        self.check(offset, len)?;
+        let mut bytes = zeroed(len)?;
+        self.read_at(offset, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn array<const N: usize>(&self, offset: usize) -> io::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read_at(offset, &mut bytes).map(|()| bytes)
+    }
+
+    /// A reader that fetches `ahead` bytes at a time.
+    pub fn reader(&self, ahead: usize) -> BufReader<Cursor> {
+        BufReader::with_capacity(ahead.min(self.len), Cursor { blob: self.clone(), position: 0 })
+    }
+
+    /// A reader for going through all the bytes.
+    pub fn sequential(&self) -> BufReader<Cursor> {
+        self.reader(if self.is_remote() { remote::REQUEST_BYTES } else { 64 << 10 })
+    }
+}
+
+fn version(metadata: &Metadata) -> (u64, Option<SystemTime>) {
+    (metadata.len(), metadata.modified().ok())
+}
+
+pub(super) struct Cursor {
+    blob: Blob,
+    position: usize,
+}
+
+impl Read for Cursor {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let len = out.len().min(self.blob.len.saturating_sub(self.position));
+        self.blob.read_at(self.position.min(self.blob.len), &mut out[..len])?;
+        self.position += len;
+        Ok(len)
+    }
+}
+
+impl Seek for Cursor {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(offset) => Some(offset),
+            SeekFrom::End(offset) => (self.blob.len as u64).checked_add_signed(offset),
+            SeekFrom::Current(offset) => (self.position as u64).checked_add_signed(offset),
+        };
+        self.position = position.ok_or_else(|| io::Error::other("an offset lies outside the file"))? as usize;
+        Ok(self.position as u64)
+    }
+}

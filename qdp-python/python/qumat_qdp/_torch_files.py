@@ -1,0 +1,114 @@
+"""Files that `torch.save` wrote."""
+
+import io
+import pickle
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qumat_qdp import _native
+from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
+from qumat_qdp._files import ReadOptions, Table
+
+_MOST_EXPANDED_BYTES = 256 << 20
+
+
+def read_torch_file(path: str, options: ReadOptions) -> Table:
+    """Read a tensor, or a dict, tuple or list of them, whose items go by key or position."""
+    try:
+        return _table(_load(path), options)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{path}: {error}") from error.__cause__
+    except MemoryError as error:
+        raise OutOfMemoryError(f"{path}: {error}") from None
+
+
+def _load(path: str) -> object:
+    try:
+        import torch
+    except ImportError:
+        raise QdpError(f"{path}: reading .pt and .pth files needs torch: pip install torch") from None
+    try:
+        with io.BytesIO(_native.fetch(path)) if "://" in path else open(path, "rb") as file:
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    return torch.load(file, map_location="cpu", weights_only=True)
+            except pickle.UnpicklingError as error:
+                reason = "it is damaged, or holds pickled objects, which are never loaded: save plain tensors"
+                raise InvalidInputError(reason) from error
+            except Exception as error:  # Bad bytes raise errors of a dozen kinds.
+                raise InvalidInputError(f"not a valid torch file, or truncated or corrupt: {error}") from error
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        raise QdpError(str(error)) from None
+
+
+def _table(saved: object, options: ReadOptions) -> Table:
+    import torch
+
+    if options != ReadOptions(options.columns, options.label, options.null_handling):
+        raise InvalidInputError("delimiter, decimal, skip_rows and header apply only to .csv and .tsv files")
+    if not isinstance(saved, Mapping | tuple | list):
+        if options.columns is not None or options.label is not None:
+            raise InvalidInputError("the file is one array with no names, so columns and label do not apply")
+        return Table(_flattened(_array("the file", saved)))
+
+    items = {str(key): item for key, item in (saved.items() if isinstance(saved, Mapping) else enumerate(saved))}
+    names = options.columns
+    if names is None:
+        names = [name for name, item in items.items() if torch.is_tensor(item) and item.ndim and name != options.label]
+        if len(names) > 1:
+            raise InvalidInputError(
+                f"several arrays could be the features: choose among {names[:40]} with columns=[...]"
+            )
+    if not names:
+        raise InvalidInputError(f"no numeric array is left for the features among {list(items)[:40]}")
+
+    def named(name: str, is_label: bool = False) -> NDArray[Any]:
+        if name not in items:
+            raise InvalidInputError(f"there is no array '{name}': the arrays are {list(items)[:40]}")
+        item = items[name]
+        if is_label and isinstance(item, list | tuple):
+            if all(isinstance(label, str) for label in item):
+                return np.array(item, dtype=object)
+            if all(isinstance(label, int | float) for label in item):
+                return np.array(item)
+        return _array(f"'{name}'", item)
+
+    arrays = [named(name) for name in names]
+    labels = None if options.label is None else named(options.label, is_label=True)
+    for name, array in zip([*names, options.label], [*arrays, labels], strict=True):
+        if array is not None and len(array) != len(arrays[0]):
+            raise InvalidInputError(f"'{names[0]}' has {len(arrays[0])} rows, but '{name}' has {len(array)}")
+    if len(arrays) == 1 and labels is None:
+        return Table(_flattened(arrays[0]), None, names)
+    parts = [array.reshape(len(array), -1) for array in arrays]
+    return Table(parts[0] if len(parts) == 1 else np.hstack(parts), labels, names)
+
+
+def _flattened(array: NDArray[Any]) -> NDArray[Any]:
+    return array if array.ndim == 1 else array.reshape(len(array), -1)
+
+
+def _array(what: str, item: object) -> NDArray[Any]:
+    import torch
+
+    if not isinstance(item, torch.Tensor):
+        raise InvalidInputError(f"{what} holds {type(item).__name__}, not a tensor")
+    if item.layout != torch.strided or item.is_quantized or item.is_nested or item.is_meta:
+        raise InvalidInputError(f"{what} is not a dense tensor: save it as one")
+    if item.ndim == 0 or item.numel() == 0:
+        raise InvalidInputError(f"there are no rows in {what}, whose shape is {tuple(item.shape)}")
+    # A stride of 0 lets a few stored bytes claim any shape.
+    if item.nbytes > max(item.untyped_storage().nbytes(), _MOST_EXPANDED_BYTES):
+        raise InvalidInputError(f"{what} repeats its values over {item.nbytes} bytes: save it contiguous")
+    try:
+        if item.dtype == torch.bfloat16 or (item.is_floating_point() and item.itemsize == 1):
+            item = item.float()
+        return np.ascontiguousarray(item.numpy(force=True))
+    except (TypeError, RuntimeError):
+        raise InvalidInputError(f"{what} has the unsupported type {item.dtype}") from None

@@ -1,0 +1,99 @@
+//! Opened files.
+
+use std::path::PathBuf;
+
+use pyo3::buffer::PyBuffer;
+use pyo3::prelude::*;
+use pyo3::types::{PyByteArray, PyBytes, PyList};
+use qdp_core::readers::{self, LabelType, Labels, ReadOptions};
+
+use crate::errors::{Result, invalid};
+
+/// The options as `qumat_qdp._files` has checked them.
+#[derive(FromPyObject)]
+struct Options {
+    columns: Option<Vec<String>>,
+    label: Option<String>,
+    null_handling: String,
+    delimiter: Option<char>,
+    decimal: char,
+    skip_rows: usize,
+    header: Option<bool>,
+}
+
+#[pyclass(frozen, module = "qumat_qdp._native")]
+pub struct FileSource(pub readers::FileSource);
+
+#[pymethods]
+impl FileSource {
+    #[new]
+    fn new(py: Python<'_>, path: PathBuf, options: Options) -> Result<Self> {
+        let Options { columns, label, null_handling, delimiter, decimal, skip_rows, header } = options;
+        let null_handling = null_handling.parse()?;
+        let options = ReadOptions { columns, label, null_handling, delimiter, decimal, skip_rows, header };
+        Ok(Self(py.detach(|| readers::open(path, &options))?))
+    }
+
+    #[getter]
+    fn shape(&self) -> (usize, usize) {
+        (self.0.len(), self.0.width())
+    }
+
+    #[getter]
+    fn dtype(&self) -> String {
+        self.0.dtype().name()
+    }
+
+    #[getter]
+    fn columns(&self) -> Vec<String> {
+        self.0.columns().to_vec()
+    }
+
+    #[getter]
+    fn is_one_dimensional(&self) -> bool {
+        self.0.is_one_dimensional()
+    }
+
+    /// The type's name, which is "str" for text, and the shape of one label.
+    #[getter]
+    fn label_type(&self) -> Option<(String, Vec<usize>)> {
+        self.0.label_type().map(|label_type| match label_type {
+            LabelType::Numbers { dtype, shape } => (dtype.name(), shape.clone()),
+            LabelType::Text => ("str".to_owned(), Vec::new()),
+        })
+    }
+
+    /// Fills a fresh array of bytes with every row, and returns the labels as a bytearray or a list of strings.
+    fn read_all<'py>(&self, py: Python<'py>, features: PyBuffer<u8>) -> Result<Option<Bound<'py, PyAny>>> {
+        if features.readonly() || !features.is_c_contiguous() || features.len_bytes() == 0 {
+            return Err(invalid("rows need a writable, contiguous buffer"));
+        }
+        // SAFETY: the buffer is writable and contiguous, is held until we return, and is not yet shared.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(features.buf_ptr().cast::<u8>(), features.len_bytes()) };
+        let mut signal = Ok(());
+        let labels = py.detach(|| {
+            self.0.read_all_while(bytes, &mut || {
+                if signal.is_ok() {
+                    signal = Python::attach(|py| py.check_signals());
+                }
+                signal.is_ok()
+            })
+        });
+        signal?;
+        Ok(match labels? {
+            None => None,
+            Some(Labels::Numbers(bytes)) => Some(PyByteArray::new(py, &bytes).into_any()),
+            Some(Labels::Text(text)) => Some(PyList::new(py, text)?.into_any()),
+        })
+    }
+}
+
+#[pyfunction]
+fn fetch(py: Python<'_>, path: PathBuf) -> Result<Bound<'_, PyBytes>> {
+    Ok(PyBytes::new(py, &py.detach(|| readers::fetch(&path))?))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(fetch, module)?)?;
+    module.add_class::<FileSource>()
+}

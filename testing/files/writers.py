@@ -1,0 +1,46 @@
+"""Formats written from their specifications, so that the tests need neither safetensors nor TensorFlow."""
+
+import json
+import struct
+
+import numpy as np
+
+# The code of each type, and the field that lists its values.
+TENSOR_PROTO = {
+    "float32": (1, 5),
+    "float64": (2, 6),
+    "int32": (3, 7),
+    "uint8": (4, 7),
+    "int64": (9, 10),
+    "complex128": (18, 12),
+    "float16": (19, 13),
+}
+
+
+def save_safetensors(path, arrays):
+    header, data = {}, b""
+    for name, array in arrays.items():
+        dtype = f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [len(data), len(data) + array.nbytes]}
+        data += array.tobytes()
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+def varint(value):
+    value %= 1 << 64
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
+
+
+def field(number, data):
+    return varint(number << 3 | 2) + varint(len(data)) + data
+
+
+def save_tensor_proto(path, shape, values, listed):
+    code, number = TENSOR_PROTO[values.dtype.name]
+    data = values.tobytes()
+    if listed and number in (7, 10, 13):
+        integers = values.view(np.uint16) if number == 13 else values
+        data = b"".join(map(varint, integers.ravel().tolist()))
+    axes = b"".join(field(2, b"\x08" + varint(length)) for length in shape)
+    path.write_bytes(b"\x08" + varint(code) + field(2, axes) + field(number if listed else 4, data))
