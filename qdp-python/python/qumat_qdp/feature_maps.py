@@ -4,9 +4,9 @@ A feature map is an immutable value that stands wherever an encoding's name does
 it is used. PennyLane's wire 0 is the highest bit of an amplitude's index, and Qiskit's qubit 0 is the lowest.
 """
 
-import cmath
 import dataclasses
 import json
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -155,6 +155,10 @@ def _json(name: str, **fields: object) -> str:
     return json.dumps({"name": name, **fields})
 
 
+# What `torch.compiler.assume_constant_result` does, without importing torch: a map may then be made in compiled code.
+_json._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def _repetitions(name: str, value: object) -> int:
     return whole_number(name, value, 1, 1000)
 
@@ -162,7 +166,7 @@ def _repetitions(name: str, value: object) -> int:
 def _finite(name: str, value: Any, kind: type) -> Any:
     """Return `value` as a float if its type is real, else as a complex number."""
     number: Any = value
-    if isinstance(value, bool) or not isinstance(value, kind) or not cmath.isfinite(number):
+    if isinstance(value, bool) or not isinstance(value, kind) or not abs(number) < math.inf:
         raise InvalidInputError(f"{name} must be a finite {'real ' * (kind is numbers.Real)}number, got {value!r}")
     return float(number) if isinstance(value, numbers.Real) else complex(number)
 
