@@ -2,11 +2,12 @@
 
 use std::ops::{Add, Range};
 
+use bytemuck::cast_slice;
 use num_complex::{Complex, Complex64};
 use pulp::Simd;
 
 use super::batch::{Batch, READ, first_bad};
-use super::simd::{Pack, Real, narrow, vectorised, widen};
+use super::simd::{Pack, Real, lanes, narrow, prefetch, vectorised, widen};
 use super::workers::TASK;
 use crate::plan::{Dense, UNIT_NORM_TOLERANCE};
 
@@ -15,46 +16,36 @@ const SAFE_SQUARES: Range<f64> = 1e-280..1e280;
 /// 2^600, which brings any other row into that range, exactly.
 const RESCALE: f64 = f64::from_bits((1023 + 600) << 52);
 
+/// Real numbers that fit the nearest cache once they are converted.
+const LONGEST_SHORT_ROW: usize = 4096;
+/// Short rows whose norms are found together, so that their square roots overlap.
+const GROUP: usize = 16;
+
 pub(super) fn encode<T: Real>(batch: Batch, dense: &Dense, states: &mut [Complex<T>]) -> Option<usize> {
     let size = batch.size();
     batch.workers.split(states, size.max(TASK), first_bad, |first, task| {
         let (rows, mut bad) = (batch.rows_of(first, task.len()), None);
-        for_each_row(&batch, rows.clone(), |row| {
-            let scale = row.scale(dense).unwrap_or_else(|| {
-                bad.get_or_insert(row.index);
-                Scale::NAN
+        for_each_group(&batch, dense, rows.clone(), |group, scales| {
+            let states = task[(group.rows.start - rows.start) * size..].chunks_mut(size);
+            vectorised!(batch.workers, |simd| for (index, (&scale, state)) in scales.iter().zip(states).enumerate() {
+                group.row(simd, index).write_state(dense, scale, state);
             });
-            row.write_state(dense, scale, &mut task[(row.index - rows.start) * size..][..size]);
+            let index = scales.iter().position(|scale| scale.inverse_norm.is_nan());
+            bad = bad.or(index.map(|index| group.rows.start + index));
         });
         bad
     })
 }
 
-/// `(G - ψ Re<G, ψ>) / norm`
 pub(super) fn backward<T: Real>(batch: Batch, dense: &Dense, grad_states: &[Complex<T>], grad_rows: &mut [T]) {
-    let (size, parts) = (batch.size(), batch.parts());
-    let reals = batch.plan.width * parts;
+    let (size, reals) = (batch.size(), batch.plan.width * batch.parts());
     batch.workers.for_each(grad_rows, TASK.div_ceil(size) * reals, |first, task| {
-        for_each_row(&batch, first / reals..(first + task.len()) / reals, |row| {
-            let (grad_state, scale) =
-                (&grad_states[row.index * size..][..size], row.scale(dense).unwrap_or(Scale::NAN));
-            let along = row.overlap(dense, scale, grad_state);
-            batch.workers.for_each(&mut task[row.index * reals - first..][..reals], TASK, |first, grads| {
-                row.read(first / parts..(first + grads.len()) / parts, |column, values| {
-                    let (grads, incoming) = (&mut grads[column * parts - first..], &grad_state[column..]);
-                    vectorised!(batch.workers, |_simd| {
-                        let project =
-                            |incoming: T, value| T::of(scale.apply(incoming.into() - scale.apply(value) * along));
-                        let pairs = grads.iter_mut().zip(values);
-                        if parts == 1 {
-                            pairs.zip(incoming).for_each(|((grad, &value), g)| *grad = project(g.re, value));
-                        } else {
-                            let incoming: &[T] = bytemuck::cast_slice(incoming);
-                            pairs.zip(incoming).for_each(|((grad, &value), &g)| *grad = project(g, value));
-                        }
-                    })
-                });
-            });
+        for_each_group(&batch, dense, first / reals..(first + task.len()) / reals, |group, scales| {
+            let grads = task[group.rows.start * reals - first..].chunks_mut(reals);
+            let grads = grad_states[group.rows.start * size..].chunks(size).zip(grads);
+            vectorised!(batch.workers, |simd| for (index, (&scale, grads)) in scales.iter().zip(grads).enumerate() {
+                group.row(simd, index).write_gradient(dense, scale, grads.0, grads.1);
+            })
         });
     });
 }
@@ -80,160 +71,224 @@ impl Scale {
     }
 }
 
-struct Row<'a> {
+/// A few short rows, converted once, or one long row, which each pass converts again.
+struct Group<'a> {
     batch: &'a Batch<'a>,
-    index: usize,
-    /// A short row is converted once; a long one on each pass.
+    rows: Range<usize>,
     converted: Option<&'a [f64]>,
 }
 
-#[inline(always)]
-fn for_each_row(batch: &Batch, rows: Range<usize>, mut visit: impl FnMut(Row)) {
-    if batch.plan.width * batch.parts() <= READ {
-        batch.for_each_row(rows, |index, reals| visit(Row { batch, index, converted: Some(reals) }));
-    } else {
-        rows.for_each(|index| visit(Row { batch, index, converted: None }));
+fn for_each_group(batch: &Batch, dense: &Dense, rows: Range<usize>, mut visit: impl FnMut(&Group, &[Scale])) {
+    let (reals, mut scales) = (batch.plan.width * batch.parts(), [Scale::NAN; GROUP]);
+    let mut measure = |rows: Range<usize>, converted: Option<&[f64]>| {
+        let (scales, group) = (&mut scales[..rows.len()], Group { batch, rows, converted });
+        group.find_scales(dense, scales);
+        visit(&group, scales);
+    };
+    if reals > LONGEST_SHORT_ROW {
+        return rows.for_each(|row| measure(row..row + 1, None));
+    }
+    batch.read_long::<LONGEST_SHORT_ROW>(rows, batch.plan.width, |first, run| {
+        for (first, group) in (first..).step_by(GROUP).zip(run.chunks(GROUP * reals)) {
+            measure(first..first + group.len() / reals, Some(group));
+        }
+    });
+}
+
+impl Group<'_> {
+    #[inline(always)]
+    fn row<S: Simd>(&self, simd: S, index: usize) -> Row<'_, S> {
+        let (batch, reals) = (self.batch, self.batch.plan.width * self.batch.parts());
+        let converted = self.converted.map(|group| &group[index * reals..][..reals]);
+        Row { simd, batch, first_value: (self.rows.start + index) * batch.plan.width, converted }
+    }
+
+    fn find_scales(&self, dense: &Dense, scales: &mut [Scale]) {
+        vectorised!(self.batch.workers, |simd| for (index, scale) in scales.iter_mut().enumerate() {
+            *scale = self.row(simd, index).scale(dense);
+        })
     }
 }
 
-impl Row<'_> {
+struct Row<'a, S> {
+    simd: S,
+    batch: &'a Batch<'a>,
+    first_value: usize,
+    converted: Option<&'a [f64]>,
+}
+
+impl<S: Simd> Row<'_, S> {
     /// Calls `visit(first_column, reals)` for runs that cover those of `columns` that the row has.
-    #[inline(always)]
     fn read(&self, columns: Range<usize>, mut visit: impl FnMut(usize, &[f64])) {
-        let width = self.batch.plan.width;
-        let start = self.index * width;
-        match self.converted {
-            _ if columns.start >= width => {}
-            Some(reals) => visit(0, reals),
-            None => self.batch.read(start + columns.start..start + columns.end.min(width), 1, |first, reals| {
-                visit(first - start, reals);
-            }),
+        let values = self.first_value + columns.start..self.first_value + columns.end.min(self.batch.plan.width);
+        if !values.is_empty() {
+            self.batch.read(values, 1, |first, reals| visit(first - self.first_value, reals));
         }
     }
 
     /// Adds up `term(first_column, reals)` over the row.
     #[inline(always)]
-    fn sum(&self, term: impl Fn(usize, &[f64]) -> f64 + Sync) -> f64 {
-        self.batch.workers.reduce(self.batch.plan.width, f64::add, |columns| {
+    fn sum(&self, term: impl Fn(usize, &[f64]) -> f64 + Sync + Copy) -> f64 {
+        if let Some(reals) = self.converted {
+            return term(0, reals);
+        }
+        self.batch.workers.reduce(self.batch.plan.width, f64::add, move |columns| {
             let mut sum = 0.0;
-            self.read(columns, |column, reals| sum += term(column, reals));
+            self.read(columns, |column, reals| sum += vectorised!(@with self.simd, term(column, reals)));
             sum
         })
     }
 
-    /// `None` for a bad row.
+    /// Calls `write(first_column, reals, part)` for parts that cover `output`, which has `per_column` items for
+    /// each column. A part may reach past the row's end, and so have fewer values or none.
     #[inline(always)]
-    fn scale(&self, dense: &Dense) -> Option<Scale> {
+    fn fill<O: Send>(
+        &self,
+        output: &mut [O],
+        per_column: usize,
+        write: impl Fn(usize, &[f64], &mut [O]) + Sync + Copy,
+    ) {
+        if let Some(reals) = self.converted.filter(|_| output.len() <= TASK) {
+            return write(0, reals, output);
+        }
+        self.batch.workers.for_each(output, TASK, move |offset, mut rest| {
+            let (columns, run_len) =
+                (offset / per_column..(offset + rest.len()) / per_column, READ / self.batch.parts());
+            self.read(columns.clone(), |column, reals| {
+                let part = rest.split_off_mut(..rest.len().min(run_len * per_column)).unwrap_or_default();
+                vectorised!(@with self.simd, write(column, reals, part));
+            });
+            vectorised!(@with self.simd, write(columns.end - rest.len() / per_column, &[], rest));
+        });
+    }
+
+    /// NaN for a bad row.
+    #[inline(always)]
+    fn scale(&self, dense: &Dense) -> Scale {
         let (mut rescale, mut squares) = (1.0, self.squares(dense, 1.0));
         if !SAFE_SQUARES.contains(&squares) {
             rescale = if squares < 1.0 { RESCALE } else { 1.0 / RESCALE };
             squares = self.squares(dense, rescale);
+            if dense.requires_unit_norm || !squares.is_normal() {
+                return Scale::NAN;
+            }
         }
         let norm = squares.sqrt();
-        let unit = rescale == 1.0 && (norm - 1.0).abs() <= UNIT_NORM_TOLERANCE;
-        (squares.is_normal() && (unit || !dense.requires_unit_norm))
-            .then(|| Scale { rescale, inverse_norm: 1.0 / norm })
+        if dense.requires_unit_norm && (norm - 1.0).abs() > UNIT_NORM_TOLERANCE {
+            return Scale::NAN;
+        }
+        Scale { rescale, inverse_norm: 1.0 / norm }
     }
 
     #[inline(always)]
     fn squares(&self, dense: &Dense, rescale: f64) -> f64 {
-        let padding = match self.batch.size() - self.batch.plan.width {
-            0 => 0.0,
-            count => count as f64 * (dense.pad * rescale).norm_sqr(),
-        };
-        let square = move |value: f64, _: f64| (value * rescale) * (value * rescale);
-        padding + self.sum(|_, reals| vectorised!(self.batch.workers, |_simd| sum_pairs(reals, reals, square)))
-    }
-
-    /// `Re<G, ψ>`
-    fn overlap<T: Real>(&self, dense: &Dense, scale: Scale, grad_state: &[Complex<T>]) -> f64 {
-        let Batch { workers, plan, .. } = *self.batch;
-        let (padded, pad) = (&grad_state[plan.width..], scale.amplitude(dense.pad));
-        let padding = workers.reduce(if pad == Complex64::ZERO { 0 } else { padded.len() }, f64::add, |range| {
-            padded[range].iter().map(|&g| (widen(g).conj() * pad).re).sum()
-        });
-        let values = self.sum(|column, reals| {
-            vectorised!(workers, |_simd| match self.batch.parts() {
-                1 => sum_pairs(reals, &grad_state[column..], |value, g| scale.apply(value) * g.re.into()),
-                _ => sum_pairs(reals, bytemuck::cast_slice(&grad_state[column..]), |value, g: T| {
-                    scale.apply(value) * g.into()
-                }),
-            })
-        });
-        values + padding
+        let (simd, square) = (self.simd, move |value: f64, _: f64| (value * rescale) * (value * rescale));
+        let values = self.sum(
+            #[inline(always)]
+            move |_, reals| sum_pairs(simd, reals, reals, square),
+        );
+        match self.batch.size() - self.batch.plan.width {
+            0 => values,
+            padded => values + padded as f64 * (dense.pad * rescale).norm_sqr(),
+        }
     }
 
     #[inline(always)]
     fn write_state<T: Real>(&self, dense: &Dense, scale: Scale, state: &mut [Complex<T>]) {
-        let Batch { workers, plan, .. } = *self.batch;
-        let (pad, streaming) = (narrow(scale.amplitude(dense.pad)), workers.streaming);
-        workers.for_each(state, TASK, |first, task| {
-            let mut written = 0;
-            self.read(first..first + task.len(), |column, reals| {
-                let part = &mut task[column - first..];
-                written += vectorised!(workers, |simd| match self.batch.parts() {
-                    1 => write(
-                        simd,
-                        reals,
-                        |re| narrow(Complex64::new(scale.apply(re), scale.rescale * 0.0)),
-                        pad,
-                        part,
-                        streaming
-                    ),
-                    _ => write(simd, bytemuck::cast_slice(reals), |z| narrow(scale.amplitude(z)), pad, part, streaming),
-                });
-            });
-            if plan.width < first + task.len() {
-                let rest = &mut task[written..];
-                vectorised!(workers, |simd| {
-                    let pad = Pack::splat(simd, pad);
-                    Pack::update(simd, rest, streaming, |_, _| pad);
-                })
-            }
-        });
+        let (simd, is_real, streaming) = (self.simd, self.batch.parts() == 1, self.batch.workers.streaming);
+        let (pad, len) = (narrow(scale.amplitude(dense.pad)), Pack::<T, S>::LEN);
+        self.fill(
+            state,
+            1,
+            #[inline(always)]
+            move |column, reals, part| {
+                // Reading and writing overlap only if later input is fetched between these stores.
+                let (later, step) = self.batch.later_input(self.first_value + column);
+                let (pairs, mut done) = (reals.as_chunks().0, 0);
+                let amplitude = |column: usize| {
+                    let value = match is_real {
+                        true => reals.get(column).map(|&re| Complex64::from(re)),
+                        false => pairs.get(column).map(|&[re, im]| Complex64::new(re, im)),
+                    };
+                    value.map_or(pad, |value| narrow(scale.amplitude(value)))
+                };
+                if part.len() < len {
+                    return part.iter_mut().enumerate().for_each(|(column, target)| *target = amplitude(column));
+                }
+                if !is_real {
+                    for (reals, target) in reals.chunks_exact(2 * len).zip(part.chunks_exact_mut(len)) {
+                        prefetch(later.wrapping_add(done * step));
+                        Pack::from_parts(simd, |index| scale.apply(reals[index])).put(target, streaming);
+                        done += len;
+                    }
+                } else if !scale.inverse_norm.is_nan() {
+                    for (reals, target) in reals.chunks_exact(len).zip(part.chunks_exact_mut(len)) {
+                        prefetch(later.wrapping_add(done * step));
+                        Pack::from_reals(simd, |lane| scale.apply(reals[lane])).put(target, streaming);
+                        done += len;
+                    }
+                }
+                let columns = if is_real { reals.len() } else { pairs.len() };
+                while done < columns {
+                    Pack::from_fn(simd, |lane| amplitude(done + lane)).put(&mut part[done..], streaming);
+                    done += len;
+                }
+                for target in part[done..].chunks_exact_mut(len) {
+                    Pack::splat(simd, pad).put(target, streaming);
+                }
+            },
+        );
+    }
+
+    /// `(G - ψ Re<G, ψ>) / norm`
+    #[inline(always)]
+    fn write_gradient<T: Real>(&self, dense: &Dense, scale: Scale, grad_state: &[Complex<T>], grad_row: &mut [T]) {
+        let (simd, parts, pad) = (self.simd, self.batch.parts(), scale.amplitude(dense.pad));
+        let mut along = self.sum(
+            #[inline(always)]
+            move |column, reals| match parts {
+                1 => sum_pairs(simd, reals, &grad_state[column..], |value, g| scale.apply(value) * g.re.into()),
+                _ => sum_pairs(simd, reals, cast_slice(&grad_state[column..]), |value, g: T| {
+                    scale.apply(value) * g.into()
+                }),
+            },
+        );
+        if pad != Complex64::ZERO {
+            let padded = &grad_state[self.batch.plan.width..];
+            let overlap = |range: Range<usize>| padded[range].iter().map(|&g| (widen(g).conj() * pad).re).sum();
+            along += self.batch.workers.reduce(padded.len(), f64::add, overlap);
+        }
+        let project = move |value: f64, g: T| T::of(scale.apply(g.into() - scale.apply(value) * along));
+        self.fill(
+            grad_row,
+            parts,
+            #[inline(always)]
+            move |column, reals, grads| {
+                let (pairs, incoming) = (grads.iter_mut().zip(reals), &grad_state[column..]);
+                if parts == 1 {
+                    for ((grad, &value), g) in pairs.zip(incoming) {
+                        *grad = project(value, g.re);
+                    }
+                } else {
+                    for ((grad, &value), &g) in pairs.zip(cast_slice(incoming)) {
+                        *grad = project(value, g);
+                    }
+                }
+            },
+        );
     }
 }
 
-/// Sums `term` over two slices, in lanes whose order of addition depends only on the length.
+/// Sums `term` over two slices, in an order that depends only on the length.
 #[inline(always)]
-fn sum_pairs<V: Copy>(reals: &[f64], others: &[V], term: impl Fn(f64, V) -> f64) -> f64 {
-    const LANES: usize = 16;
-    let ((packs, rest), (other_packs, other_rest)) =
-        (reals.as_chunks::<LANES>(), others[..reals.len()].as_chunks::<LANES>());
-    let mut sums = [0.0; LANES];
-    for (pack, others) in packs.iter().zip(other_packs) {
-        for lane in 0..LANES {
-            sums[lane] += term(pack[lane], others[lane]);
+fn sum_pairs<S: Simd, V: Copy>(simd: S, reals: &[f64], others: &[V], term: impl Fn(f64, V) -> f64) -> f64 {
+    let (len, mut sums) = (S::F64_LANES, [simd.splat_f64s(0.0); 2]);
+    for (reals, others) in reals.chunks_exact(2 * len).zip(others.chunks_exact(2 * len)) {
+        for (start, sum) in [0, len].into_iter().zip(&mut sums) {
+            *sum = simd.add_f64s(*sum, lanes(|lane| term(reals[start + lane], others[start + lane])));
         }
     }
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            sums[lane] += sums[lane + half];
-        }
-    }
-    rest.iter().zip(other_rest).fold(sums[0], |sum, (&value, &other)| sum + term(value, other))
-}
-
-/// Writes the amplitudes of `values`, padded to whole packs, and says how many that makes.
-#[inline(always)]
-fn write<T: Real, S: Simd, V: Copy>(
-    simd: S,
-    values: &[V],
-    amplitude: impl Fn(V) -> Complex<T>,
-    pad: Complex<T>,
-    state: &mut [Complex<T>],
-    streaming: bool,
-) -> usize {
-    let len = Pack::<T, S>::LEN;
-    let (whole, rest) = values.split_at(values.len() / len * len);
-    for (values, target) in whole.chunks_exact(len).zip(state.chunks_exact_mut(len)) {
-        Pack::from_fn(simd, |lane| amplitude(values[lane])).put(target, streaming);
-    }
-    let padded = |lane: usize| rest.get(lane).map_or(pad, |&value| amplitude(value));
-    if state.len() < len {
-        state.iter_mut().enumerate().for_each(|(lane, target)| *target = padded(lane));
-    } else if !rest.is_empty() {
-        Pack::from_fn(simd, padded).put(&mut state[whole.len()..], streaming);
-    }
-    values.len().next_multiple_of(len).min(state.len())
+    let whole = reals.len() / (2 * len) * (2 * len);
+    let sum = if whole == 0 { 0.0 } else { simd.reduce_sum_f64s(simd.add_f64s(sums[0], sums[1])) };
+    reals[whole..].iter().zip(&others[whole..]).fold(sum, |sum, (&value, &other)| sum + term(value, other))
 }

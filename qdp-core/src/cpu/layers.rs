@@ -191,7 +191,7 @@ impl<T: Real> Span<'_, T> {
             let row = row - rows.start;
             let spectrum = |mask: usize| {
                 let Complex { re, im } = by_phase[(row << plan.num_qubits | mask) / 2];
-                scale * (re.into() + if mask % 2 == 0 { im } else { -im }.into())
+                scale * (re.into() + if mask & 1 == 0 { im } else { -im }.into())
             };
             self.circuit.diagonal.gradient(values, spectrum, &mut grads[..plan.width]);
             grad_rows[row * plan.width..][..plan.width]

@@ -95,8 +95,8 @@ fn rotate(gate: &Gate, phasors: &[Complex64], states: &mut [Qubit]) {
             *state = apply(&matrix(gate, 1.0, phasor), *state);
         }
     }
-    if gate.repeats > 1 {
-        // The rounded gate is not quite unitary, and errs the same way each time.
+    if gate.repeats > 16 {
+        // The rounded gate is not quite unitary, and errs the same way each time, which by now would show.
         for [zero, one] in states {
             let correction = 1.5 - 0.5 * (zero.norm_sqr() + one.norm_sqr());
             (*zero, *one) = (*zero * correction, *one * correction);

@@ -2,6 +2,8 @@
 //!
 //! Only code that is inlined into [`vectorised!`] may use those vectors, hence the many `#[inline(always)]`.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64 as x86;
 use std::ops::{Add, Mul, Sub};
 
 use bytemuck::{Pod, Zeroable, cast};
@@ -25,7 +27,7 @@ macro_rules! vectorised {
             }
         }
     };
-    (@with $simd:ident, $body:expr) => {
+    (@with $simd:expr, $body:expr) => {
         pulp::Simd::vectorize($simd, #[inline(always)] move || $body)
     };
 }
@@ -109,6 +111,16 @@ pub(super) fn nan<T: Real>() -> Complex<T> {
     Complex::new(T::nan(), T::nan())
 }
 
+/// A register that holds `value(0)`, `value(1)` and so on.
+#[inline(always)]
+pub(super) fn lanes<Register: Pod, V: Pod>(value: impl Fn(usize) -> V) -> Register {
+    let mut register = [Register::zeroed()];
+    for (lane, slot) in bytemuck::cast_slice_mut(&mut register).iter_mut().enumerate() {
+        *slot = value(lane);
+    }
+    register[0]
+}
+
 /// Scratch space that starts on a cache line, so that no vector straddles two.
 #[repr(align(64))]
 pub(super) struct Aligned<T, const LEN: usize>(pub [T; LEN]);
@@ -139,12 +151,42 @@ impl<T: Real, S: Simd> Pack<T, S> {
 
     #[inline(always)]
     pub fn from_fn(simd: S, value: impl Fn(usize) -> Complex<T>) -> Self {
-        let mut lanes = [T::Lanes::<S>::zeroed()];
-        let values: &mut [Complex<T>] = bytemuck::cast_slice_mut(&mut lanes);
-        for (lane, slot) in values.iter_mut().enumerate() {
-            *slot = value(lane);
-        }
-        Self { simd, lanes: lanes[0] }
+        Self { simd, lanes: lanes(value) }
+    }
+
+    /// Rounds real and imaginary parts, which come in turn.
+    #[inline(always)]
+    pub fn from_parts(simd: S, part: impl Fn(usize) -> f64 + Copy) -> Self {
+        // Here and below, the compiler does not find the wide conversions by itself.
+        let lanes = match (size_of::<T>(), size_of::<T::Lanes<S>>()) {
+            // SAFETY: only AVX-512 has lanes of this size.
+            #[cfg(target_arch = "x86_64")]
+            (4, 64) => unsafe {
+                cast([x86::_mm512_cvtpd_ps(lanes(part)), x86::_mm512_cvtpd_ps(lanes(|i| part(8 + i)))])
+            },
+            // SAFETY: as above, for AVX2.
+            #[cfg(target_arch = "x86_64")]
+            (4, 32) => unsafe {
+                cast([x86::_mm256_cvtpd_ps(lanes(part)), x86::_mm256_cvtpd_ps(lanes(|i| part(4 + i)))])
+            },
+            _ => lanes(|index| T::of(part(index))),
+        };
+        Self { simd, lanes }
+    }
+
+    /// Rounds real numbers, and gives them imaginary parts of zero.
+    #[inline(always)]
+    pub fn from_reals(simd: S, real: impl Fn(usize) -> f64) -> Self {
+        let lanes = match (size_of::<T>(), size_of::<T::Lanes<S>>()) {
+            // SAFETY: only AVX-512 has lanes of this size.
+            #[cfg(target_arch = "x86_64")]
+            (4, 64) => cast(unsafe { x86::_mm512_cvtepu32_epi64(cast(x86::_mm512_cvtpd_ps(lanes(real)))) }),
+            // SAFETY: as above, for AVX2.
+            #[cfg(target_arch = "x86_64")]
+            (4, 32) => cast(unsafe { x86::_mm256_cvtepu32_epi64(cast(x86::_mm256_cvtpd_ps(lanes(real)))) }),
+            _ => lanes(|lane| Complex::from(T::of(real(lane)))),
+        };
+        Self { simd, lanes }
     }
 
     /// Reads the start of `values`.
@@ -175,10 +217,10 @@ impl<T: Real, S: Simd> Pack<T, S> {
             _ if !streaming || !start.addr().is_multiple_of(bytes) => self.store(values),
             // SAFETY: the target is aligned and large enough, and only AVX-512 has lanes of this size.
             #[cfg(target_arch = "x86_64")]
-            64 => unsafe { std::arch::x86_64::_mm512_stream_ps(start.cast(), cast(self.lanes)) },
+            64 => unsafe { x86::_mm512_stream_ps(start.cast(), cast(self.lanes)) },
             // SAFETY: as above, for AVX2.
             #[cfg(target_arch = "x86_64")]
-            32 => unsafe { std::arch::x86_64::_mm256_stream_ps(start.cast(), cast(self.lanes)) },
+            32 => unsafe { x86::_mm256_stream_ps(start.cast(), cast(self.lanes)) },
             _ => self.store(values),
         }
     }
@@ -227,6 +269,16 @@ pub(super) fn finish_streaming() {
     // SAFETY: every x86-64 processor has this instruction.
     #[cfg(target_arch = "x86_64")]
     unsafe {
-        std::arch::x86_64::_mm_sfence()
+        x86::_mm_sfence()
+    }
+}
+
+/// Starts to bring an address, which need not be valid, into the cache.
+#[inline(always)]
+pub(super) fn prefetch(_address: *const u8) {
+    // SAFETY: every x86-64 processor has this instruction, and it never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        x86::_mm_prefetch::<{ x86::_MM_HINT_T1 }>(_address.cast())
     }
 }

@@ -131,6 +131,7 @@ fn squares_may_overflow_or_vanish() {
     for scale in [5e-324, 1e-310, 3e-200, 1e-160, 1e-141, 1e-30, 1e25, 1e139, 1e154, 3e200, 4e307] {
         assert_right(&Amplitude.plan(1, 2).unwrap(), 1, &[3.0 * scale, 4.0 * scale]);
         assert_right(&Amplitude.plan(12, 3000).unwrap(), 2, &vec![scale; 6000]);
+        assert_right(&Amplitude.plan(13, 4099).unwrap(), 1, &vec![scale; 4099]);
         assert_right(&padded(scale, -scale).plan(4, 2).unwrap(), 1, &[1.0, 0.0, 0.0, 0.0, scale, -scale]);
     }
     assert_right(&padded(1e300, 0.0).plan(1, 2).unwrap(), 1, &[3e-200, 4e-200]);
@@ -332,10 +333,10 @@ fn dense_gradients_scale_with_the_row() {
 fn buffers_are_aligned_and_distinct() {
     let buffers = [0, 1, 4096, 70_000, 70_000, 3 << 20].map(|bytes| (Buffer::new(bytes).unwrap(), bytes));
     // SAFETY: each buffer has that many bytes and no other user.
-    let contents =
+    let mut contents =
         buffers.each_ref().map(|(buffer, bytes)| unsafe { std::slice::from_raw_parts_mut(buffer.as_ptr(), *bytes) });
-    let filled: Vec<_> = (1..).zip(contents).map(|(mark, bytes)| (mark, bytes.fill(mark), bytes)).collect();
-    for (mark, (), bytes) in filled {
+    (1..).zip(&mut contents).for_each(|(mark, bytes)| bytes.fill(mark));
+    for (mark, bytes) in (1..).zip(contents) {
         assert!(bytes.as_ptr().addr().is_multiple_of(64) && bytes.iter().all(|&byte| byte == mark));
     }
 }
