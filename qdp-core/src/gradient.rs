@@ -27,7 +27,7 @@ impl QdpEngine {
     pub fn backward_workspace_bytes(&self, plan: &Plan, num_rows: usize) -> usize {
         match self.device().0 {
             Backend::Cpu => 0,
-            Backend::Cuda(gpu) => gpu.backward_workspace_bytes(plan, num_rows, self.precision()),
+            Backend::Cuda(gpu) => gpu.backward_workspace_bytes(plan, num_rows, self.precision()).unwrap_or(usize::MAX),
         }
     }
 

@@ -1,10 +1,157 @@
-//! The kernels' arguments.
+//! The kernels' arguments, as `cuda/args.cuh` lays them out. An address is a `u64`, and 0 is none.
+
+const MAX_QUBITS: usize = 30;
+
+/// Input rows. Strides are in bytes, and the axes of a row come innermost first.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Rows {
+    pub start: u64,
+    pub count: u64,
+    pub row_stride: i64,
+    pub strides: [i64; MAX_QUBITS],
+    pub lengths: [u32; MAX_QUBITS],
+    pub axes: u32,
+    pub width: u32,
+    pub dtype: u32,
+}
 
 /// Where to report the first bad row. All zeros means nowhere.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Status {
+    /// A `u64` that starts as all ones.
     pub first_bad_row: u64,
+    /// A `u32` that is set to 1.
     pub failed: u64,
+    /// Is added to the rows' numbers.
     pub first_row: u64,
 }
+
+/// What every family takes.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Batch {
+    pub rows: Rows,
+    pub status: Status,
+    /// The states to write or, for the dense and product gradients, the gradient by the states.
+    pub states: u64,
+    pub num_qubits: u32,
+    pub big_endian: u32,
+}
+
+#[repr(u32)]
+#[derive(Debug, Clone, Copy)]
+pub enum DenseStage {
+    /// Sum and scale, for rows that fit a cluster.
+    Whole,
+    Sum,
+    Scale,
+}
+
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Dense {
+    pub batch: Batch,
+    pub pad: [f64; 2],
+    /// How far from 1 a norm may be.
+    pub norm_tolerance: f64,
+    /// Where a backward kernel writes the gradient by the rows.
+    pub gradient: u64,
+    /// [`DENSE_SUMS_BYTES`] for each tile, between stages.
+    pub sums: u64,
+    pub sums_stride: u64,
+    pub tiles_per_row: u32,
+    /// The first tiles of each row that this launch covers.
+    pub launched_tiles: u32,
+    /// 2^this threads of a block share a row.
+    pub group_bits: u32,
+    pub cluster_bits: u32,
+    pub stage: DenseStage,
+}
+
+pub const DENSE_SUMS_BYTES: usize = 24;
+
+#[repr(u32)]
+#[derive(Debug, Clone, Copy, Default)]
+pub enum ProductSource {
+    #[default]
+    Rotations,
+    Bits,
+    Index,
+}
+
+pub type Matrix = [[[f64; 2]; 2]; 2];
+
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Product {
+    pub batch: Batch,
+    pub constant: Matrix,
+    pub cosine: Matrix,
+    pub sine: Matrix,
+    pub scale: f64,
+    /// Where the backward kernel writes its partial sums.
+    pub parts: u64,
+    pub repeats: u32,
+    pub source: ProductSource,
+}
+
+/// One launch of the layers family: diagonals and transforms in turn, on tiles.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Pass {
+    /// How many of the tile's lowest bits are also the lowest of the state's index.
+    pub low_bits: u32,
+    /// The bit of the index where the tile's other bits start.
+    pub high_from: u32,
+    /// A mask of the tile's bits that each transform covers.
+    pub transformed: u32,
+    /// How many bits above the tile the first transform covers too.
+    pub folded_bits: u32,
+    pub steps: u32,
+    pub starts_with_diagonal: u32,
+}
+
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Layers {
+    pub batch: Batch,
+    pub scale: f64,
+    pub shift: f64,
+    /// Each diagonal is multiplied by this, since the transforms are not normalised.
+    pub magnitude: f64,
+    /// The states to start from; none means all ones.
+    pub source: u64,
+    /// States whose conjugate a backward pass first multiplies by.
+    pub partner: u64,
+    /// Where a backward pass writes sums, in place of states.
+    pub moments: u64,
+    pub pass: Pass,
+    /// Whether the phases are `Parities`, not listed.
+    pub parities: u32,
+    pub centred: u32,
+    pub adds_to_moments: u32,
+    pub counts: [u8; MAX_QUBITS * (MAX_QUBITS - 1) / 2],
+}
+
+/// Sums `parts[row][part][term]` over the parts, into `count` sums in all.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Sum {
+    pub parts: u64,
+    pub sums: u64,
+    pub count: u64,
+    pub parts_per_row: u32,
+    pub terms: u32,
+    pub group_bits: u32,
+}
+
+// args.cuh asserts the same sizes.
+const _: () = assert!(
+    size_of::<Batch>() == 440
+        && size_of::<Dense>() == 512
+        && size_of::<Product>() == 656
+        && size_of::<Layers>() == 960
+        && size_of::<Sum>() == 40
+);

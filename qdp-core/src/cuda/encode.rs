@@ -1,10 +1,8 @@
 //! The one path on a GPU: check, upload if on the host, launch, read one status word.
 
-use super::driver::Stream;
 use super::pinned::PinnedBuffer;
 use super::status::Status;
 use super::{Gpu, upload};
-use crate::dtype::Precision;
 use crate::engine::EncodeOptions;
 use crate::error::{MahoutError, Result, invalid};
 use crate::plan::Plan;
@@ -40,7 +38,7 @@ impl Gpu {
         let launch = |chunk: &Rows| {
             let first = chunk.first_row - rows.first_row;
             let status = status.as_ref().map(|status| status.argument(first)).unwrap_or_default();
-            self.launch_encode(plan, chunk, states.row_address(first), states.precision, status, stream)
+            self.job(plan, chunk, states.precision, stream).encode(states.row_address(first), status)
         };
         let queued = if !on_host {
             launch(rows)
@@ -68,29 +66,5 @@ impl Gpu {
         let mut on_host = bad_row.clone();
         (on_host.start, on_host.place) = (copy.as_ptr().wrapping_add(bad_row.start.addr() - span.start), Place::Host);
         Ok(plan.explain(&on_host))
-    }
-
-    fn launch_encode(
-        &self,
-        _: &Plan,
-        _: &Rows,
-        _: u64,
-        _: Precision,
-        _: qdp_kernels::args::Status,
-        _: Stream,
-    ) -> Result<()> {
-        Err(MahoutError::KernelLaunch("this build of QDP has no CUDA kernels".into()))
-    }
-
-    pub fn convert(&self, _: &Rows, _: &StatesMut, _: Stream) -> Result<()> {
-        Err(MahoutError::KernelLaunch("this build of QDP has no CUDA kernels".into()))
-    }
-
-    pub fn backward(&self, _: &Plan, _: &Rows, _: &crate::gradient::Gradient, _: Stream) -> Result<()> {
-        Err(MahoutError::KernelLaunch("this build of QDP has no CUDA kernels".into()))
-    }
-
-    pub fn backward_workspace_bytes(&self, _: &Plan, _: usize, _: Precision) -> usize {
-        0
     }
 }

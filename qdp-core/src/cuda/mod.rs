@@ -1,9 +1,15 @@
 //! The CUDA backend.
 
+mod dense;
 mod driver;
 mod encode;
+mod job;
+mod kernels;
+mod layers;
 mod memory;
+mod passes;
 mod pinned;
+mod product;
 mod status;
 mod upload;
 
@@ -23,6 +29,7 @@ use crate::error::{Result, invalid};
 pub(crate) struct Gpu {
     pub ordinal: usize,
     context: Context,
+    kernels: kernels::Kernels,
     cache: memory::Cache,
     pinned: pinned::PinnedPool,
     uploader: upload::Uploader,
@@ -68,6 +75,7 @@ impl Gpu {
         let _entered = context.enter()?;
         let gpu = Box::leak(Box::new(Self {
             ordinal,
+            kernels: kernels::Kernels::load(&context)?,
             cache: memory::Cache::new()?,
             pinned: pinned::PinnedPool::default(),
             uploader: upload::Uploader::new()?,
@@ -88,11 +96,6 @@ impl Gpu {
             self.cache.shrink_to(self, 0);
             self.pinned.shrink_to(self, 0);
         }
-    }
-
-    pub fn synchronize(&self, stream: Stream) -> Result<()> {
-        let _entered = self.context.enter()?;
-        stream.synchronize()
     }
 
     /// The point that `stream` has now come to, unless its work is being captured.

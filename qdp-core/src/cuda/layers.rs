@@ -1,0 +1,199 @@
+//! Launches the layers family's kernels.
+
+use qdp_kernels::args::{self, Pass};
+
+use super::job::{Backward, Job};
+use super::kernels::{Grid, tune};
+use super::passes::Step::{self, Diagonal, Transform};
+use super::passes::plan_passes;
+use crate::dtype::Precision;
+use crate::error::Result;
+use crate::plan::{Layers, Phases};
+
+/// Beyond this, the error of the hardware's sines would add up past the promised accuracy.
+const MOST_REPEATS_FOR_FAST_SINES: usize = 3;
+/// A backward pass may always take this much workspace, however small its states are.
+const FREE_WORKSPACE_BYTES: usize = 1 << 20;
+
+/// A kernel's name, and the `Tile` that kernels.cu gives it.
+#[derive(Clone, Copy)]
+struct Kernel {
+    family: &'static str,
+    variant: &'static str,
+    window_bits: usize,
+    tile_bits: usize,
+}
+
+const SMALL: Kernel = Kernel { family: "layers", variant: "_small", window_bits: 4, tile_bits: 12 };
+const LARGE: Kernel = Kernel { variant: "_large", window_bits: 5, tile_bits: 13, ..SMALL };
+const PRECISE: Kernel = Kernel { variant: "_precise", ..SMALL };
+const DOUBLE: Kernel = Kernel { variant: "", tile_bits: 11, ..SMALL };
+
+/// A backward pass works through the rows in chunks, with this in its workspace for each row.
+struct Scratch {
+    /// How many states: one to carry the gradient between passes, and one to undo the layers of.
+    states: usize,
+    /// Moments come in this many parts, and are then totalled.
+    parts: usize,
+    moments: usize,
+    bytes_per_row: usize,
+    chunk_rows: usize,
+}
+
+impl Job<'_> {
+    pub(super) fn encode_layers(&self, layers: &Layers, batch: args::Batch) -> Result<()> {
+        // Two large tiles must fit a multiprocessor.
+        let has_room = self.kernels.shared_bytes >= 160 << 10;
+        let kernel = match self.precision {
+            Precision::Float64 => DOUBLE,
+            _ if layers.repeats > tune("T_FAST", MOST_REPEATS_FOR_FAST_SINES) => PRECISE,
+            _ if tune("T_KERNEL", 0) > 0 => [
+                SMALL,
+                LARGE,
+                Kernel { variant: "_small3", ..SMALL },
+                Kernel { variant: "_mid", tile_bits: 12, ..LARGE },
+                Kernel { variant: "_huge", tile_bits: 14, ..LARGE },
+            ][tune("T_KERNEL", 0) - 1],
+            _ if has_room && self.plan.num_qubits > LARGE.window_bits => LARGE,
+            _ => SMALL,
+        };
+        // The first transform is not run: it only makes every amplitude the same.
+        let count = 2 * layers.repeats - 1 + usize::from(layers.closing_hadamard);
+        let steps: Vec<_> = [Diagonal, Transform].into_iter().cycle().take(count).collect();
+        self.run_passes(kernel, &steps, self.arguments(layers, batch))
+    }
+
+    pub(super) fn layers_workspace_bytes(&self, layers: &Layers) -> usize {
+        let scratch = self.scratch(layers);
+        scratch.chunk_rows * scratch.bytes_per_row
+    }
+
+    pub(super) fn layers_backward(&self, layers: &Layers, backward: Backward) -> Result<()> {
+        let scratch = self.scratch(layers);
+        (0..self.rows.len()).step_by(scratch.chunk_rows).try_for_each(|first| {
+            let rows = self.rows.slice(first..self.rows.len().min(first + scratch.chunk_rows));
+            let of_states = backward.of_states + (first * self.state_bytes()) as u64;
+            let of_rows = backward.of_rows + (first * rows.width() * self.real_bytes()) as u64;
+            Job { rows, ..self.clone() }.chunk_backward(layers, &scratch, Backward { of_states, of_rows, ..backward })
+        })
+    }
+
+    /// With φ the state after a layer and λ the gradient by it, that layer adds `Im(λ conj(φ))` to the
+    /// gradient by each amplitude's phase. Both go back a layer by the same inverse.
+    fn chunk_backward(&self, layers: &Layers, scratch: &Scratch, backward: Backward) -> Result<()> {
+        let (kernel, rows) = (self.backward_kernel(), self.rows.len());
+        let after_states = |count: usize| backward.workspace + (count * rows * self.state_bytes()) as u64;
+        let (states, carried, parts) =
+            (after_states(0), after_states(scratch.states / 2), after_states(scratch.states));
+        let totals = parts + (rows * scratch.parts * scratch.moments * self.real_bytes()) as u64;
+        let pass_into = |target, source| args::Layers { source, ..self.arguments(layers, self.batch(target)) };
+
+        let mut gradient = backward.of_states;
+        if layers.repeats > 1 {
+            self.encode_layers(layers, self.batch(states))?;
+        }
+        for layer in (2..=layers.repeats).rev() {
+            let adds_to_moments = u32::from(layer < layers.repeats);
+            self.run_passes(
+                kernel,
+                &[],
+                args::Layers { partner: states, moments: parts, adds_to_moments, ..pass_into(0, gradient) },
+            )?;
+            if layer > 2 {
+                self.run_passes(kernel, &[Diagonal, Transform], pass_into(states, states))?;
+                self.run_passes(kernel, &[Diagonal, Transform], pass_into(carried, gradient))?;
+                gradient = carried;
+            }
+        }
+        // The first layer's φ is the diagonal itself.
+        let to_first_layer: &[Step] = match (layers.repeats, layers.closing_hadamard) {
+            (1, false) => &[Diagonal],
+            (1, true) => &[Transform, Diagonal],
+            _ => &[Diagonal, Transform, Diagonal],
+        };
+        let adds_to_moments = u32::from(layers.repeats > 1);
+        self.run_passes(
+            kernel,
+            to_first_layer,
+            args::Layers { moments: parts, adds_to_moments, ..pass_into(carried, gradient) },
+        )?;
+
+        let moments = if scratch.parts > 1 { totals } else { parts };
+        if scratch.parts > 1 {
+            self.sum_parts(parts, scratch.parts, scratch.moments, totals)?;
+        }
+        let args = args::Layers { moments, ..pass_into(backward.of_rows, 0) };
+        // SAFETY: each value of the rows gets a thread.
+        unsafe { self.launch("layers_chain", "", Grid::covering(rows * self.rows.width(), 256), &args) }
+    }
+
+    fn backward_kernel(&self) -> Kernel {
+        let forward = if self.precision == Precision::Float32 { SMALL } else { DOUBLE };
+        Kernel { family: "layers_backward", variant: "", ..forward }
+    }
+
+    fn scratch(&self, layers: &Layers) -> Scratch {
+        let n = self.plan.num_qubits;
+        let parts = 1 << n.saturating_sub(self.backward_kernel().tile_bits);
+        let states = match layers.repeats {
+            1 => usize::from(layers.closing_hadamard && parts > 1),
+            2 => 1,
+            _ => 2,
+        };
+        let moments = n * (n + 1) / 2 + 1;
+        let bytes_per_row = states * self.state_bytes() + (parts + 1) * moments * self.real_bytes();
+        let allowed = FREE_WORKSPACE_BYTES.max(self.rows.len() * self.state_bytes() / 2);
+        let chunks = self.rows.len().div_ceil((allowed / bytes_per_row).max(1));
+        Scratch { states, parts, moments, bytes_per_row, chunk_rows: self.rows.len().div_ceil(chunks.max(1)) }
+    }
+
+    fn state_bytes(&self) -> usize {
+        self.precision.amplitude_bytes() << self.plan.num_qubits
+    }
+
+    fn arguments(&self, layers: &Layers, batch: args::Batch) -> args::Layers {
+        let halvings = self.plan.num_qubits as f64 * if layers.closing_hadamard { 1.0 } else { 0.5 };
+        let mut args = args::Layers {
+            batch,
+            scale: 0.0,
+            shift: 0.0,
+            magnitude: (-halvings).exp2(),
+            source: 0,
+            partner: 0,
+            moments: 0,
+            pass: Pass::default(),
+            parities: 0,
+            centred: 0,
+            adds_to_moments: 0,
+            counts: [0; _],
+        };
+        if let Phases::Parities(parities) = &layers.phases {
+            (args.scale, args.shift, args.parities, args.centred) =
+                (parities.scale, parities.shift, 1, parities.centred.into());
+            args.counts[..parities.counts.len()].copy_from_slice(&parities.counts);
+        }
+        args
+    }
+
+    /// Only the first pass reads `args.source`, and only the last fills `args.moments`.
+    fn run_passes(&self, kernel: Kernel, steps: &[Step], mut args: args::Layers) -> Result<()> {
+        let passes = plan_passes(self.plan.num_qubits, kernel.tile_bits, steps, args.source == 0);
+        let moments = args.moments;
+        for (index, &pass) in passes.iter().enumerate() {
+            (args.pass, args.moments) = (pass, if index + 1 == passes.len() { moments } else { 0 });
+            // SAFETY: the grid has a block for each tile, and the shared memory that phases.cuh lays out.
+            unsafe { self.launch(kernel.family, kernel.variant, self.grid(kernel, pass), &args) }?;
+            args.source = args.batch.states;
+        }
+        Ok(())
+    }
+
+    fn grid(&self, Kernel { window_bits, tile_bits, .. }: Kernel, pass: Pass) -> Grid {
+        let (slots, threads) = (self.plan.num_qubits.max(window_bits), 1 << (tile_bits - window_bits));
+        let amplitudes = (1 << tile_bits) + threads + (((1 << pass.folded_bits) - 1) << window_bits);
+        let packs_per_row = ((slots * (slots + 3) / 2 + 1) * self.real_bytes()).div_ceil(16) | 1;
+        let rows_per_tile = 1 << tile_bits.saturating_sub(slots);
+        let shared_bytes = amplitudes * self.precision.amplitude_bytes() + rows_per_tile * packs_per_row * 16;
+        Grid { blocks: (self.rows.len() << slots).div_ceil(1 << tile_bits), threads, shared_bytes, cluster_bits: 0 }
+    }
+}

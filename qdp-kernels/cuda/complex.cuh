@@ -1,0 +1,73 @@
+// Complex numbers, and the 16-byte packs in which states are stored.
+#pragma once
+
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+#define INLINE __device__ __forceinline__
+
+template <typename Real>
+struct Complex {
+  Real re, im;
+};
+
+template <typename Real>
+INLINE Complex<Real> operator+(Complex<Real> a, Complex<Real> b) { return {a.re + b.re, a.im + b.im}; }
+
+template <typename Real>
+INLINE Complex<Real> operator*(Complex<Real> a, Real b) { return {a.re * b, a.im * b}; }
+
+template <typename Real>
+INLINE Complex<Real> operator*(Complex<Real> a, Complex<Real> b) {
+  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
+
+// a * b + c
+template <typename Real>
+INLINE Complex<Real> multiply_add(Complex<Real> a, Complex<Real> b, Complex<Real> c) {
+  return {fma(a.re, b.re, fma(-a.im, b.im, c.re)), fma(a.re, b.im, fma(a.im, b.re, c.im))};
+}
+
+template <typename Real>
+INLINE Complex<Real> conjugate(Complex<Real> a) { return {a.re, -a.im}; }
+
+template <typename Real, typename From>
+INLINE Complex<Real> rounded(Complex<From> a) { return {Real(a.re), Real(a.im)}; }
+
+// Values that one instruction moves.
+template <typename T, int COUNT = 16 / sizeof(T)>
+struct alignas(COUNT * sizeof(T) < 16 ? COUNT * sizeof(T) : 16) Pack {
+  static constexpr int SIZE = COUNT;
+  T values[COUNT];
+};
+
+template <typename T>
+INLINE T load(const T* address) { return reinterpret_cast<const Pack<T, 1>*>(address)->values[0]; }
+
+template <typename T>
+INLINE void store(T* address, T value) { *reinterpret_cast<Pack<T, 1>*>(address) = {{value}}; }
+
+// A caller's buffer may start one amplitude past a 16-byte boundary.
+template <typename T>
+INLINE void store_pack(T* address, const Pack<T>& pack, bool aligned) {
+  if (Pack<T>::SIZE == 1 || aligned) {
+    *reinterpret_cast<Pack<T>*>(address) = pack;
+  } else {
+#pragma unroll
+    for (int i = 0; i < Pack<T>::SIZE; i++) store(address + i, pack.values[i]);
+  }
+}
+
+INLINE bool is_aligned(const void* address, u32 bytes) { return reinterpret_cast<u64>(address) % bytes == 0; }
+
+INLINE u32 low_mask(u32 bits) { return (1u << bits) - 1; }
+
+INLINE double not_a_number() { return __longlong_as_double(0x7ff8000000000000); }
+
+// The block's dynamic shared memory.
+template <typename T>
+INLINE T* shared_memory() {
+  extern __shared__ Pack<char> dynamic_shared[];
+  return reinterpret_cast<T*>(dynamic_shared);
+}

@@ -1,0 +1,44 @@
+// Every kernel, by the name that qdp-core/src/cuda looks it up with.
+#include "convert.cuh"
+#include "dense.cuh"
+#include "layers.cuh"
+#include "layers_backward.cuh"
+#include "product.cuh"
+#include "product_backward.cuh"
+
+// `blocks` is how many should fit on a multiprocessor, which caps their registers.
+#define KERNEL(name, Args, threads, blocks, ...)                                                           \
+  extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ Args args) { \
+    __VA_ARGS__(args);                                                                                     \
+  }
+
+#define DENSE_KERNELS(name, blocks, ...)                           \
+  KERNEL(dense_##name, DenseArgs, 512, blocks, dense<false, __VA_ARGS__>) \
+  KERNEL(dense_backward_##name, DenseArgs, 512, 1, dense<true, __VA_ARGS__>)
+
+DENSE_KERNELS(f32_narrow_short, 2, float, float, 1, 32)
+DENSE_KERNELS(f32_narrow_long, 2, float, float, 1, 128)
+KERNEL(dense_totals, DenseArgs, 1024, 1, dense_totals_of_rows)
+
+KERNEL(layers_f32_small, LayersArgs, 256, 4, layers<Tile<float, 4, 12>, Sines::Fast>)
+KERNEL(layers_f32_large, LayersArgs, 256, 2, layers<Tile<float, 5, 13>, Sines::Fast>)
+KERNEL(layers_f32_small3, LayersArgs, 256, 3, layers<Tile<float, 4, 12>, Sines::Fast>)
+KERNEL(layers_f32_mid, LayersArgs, 128, 4, layers<Tile<float, 5, 12>, Sines::Fast>)
+KERNEL(layers_f32_huge, LayersArgs, 512, 1, layers<Tile<float, 5, 14>, Sines::Fast>)
+KERNEL(layers_f32_precise, LayersArgs, 256, 3, layers<Tile<float, 4, 12>, Sines::Precise>)
+KERNEL(layers_f64, LayersArgs, 128, 4, layers<Tile<double, 4, 11>, Sines::Precise>)
+KERNEL(layers_backward_f32, LayersArgs, 256, 3, layers_backward<Tile<float, 4, 12>, Sines::Fast>)
+KERNEL(layers_backward_f64, LayersArgs, 128, 3, layers_backward<Tile<double, 4, 11>, Sines::Precise>)
+
+#define KERNELS_OF_PRECISION(name, Real)                                                       \
+  DENSE_KERNELS(name##_wide_short, 2, Real, double, 1, 32)                                     \
+  DENSE_KERNELS(name##_wide_long, 2, Real, double, 1, 128)                                     \
+  DENSE_KERNELS(name##_complex_short, 2, Real, double, 2, 32)                                  \
+  KERNEL(product_##name, ProductArgs, PRODUCT_THREADS, 4, product<Real>)                       \
+  KERNEL(product_backward_##name, ProductArgs, PRODUCT_BACKWARD_THREADS, 2, product_backward<Real>) \
+  KERNEL(layers_chain_##name, LayersArgs, 256, 1, layers_chain_rule<Real>)                     \
+  KERNEL(sum_parts_##name, SumArgs, 256, 1, sum_parts<Real>)                                   \
+  KERNEL(convert_##name, Batch, 256, 1, convert<Real>)
+
+KERNELS_OF_PRECISION(f32, float)
+KERNELS_OF_PRECISION(f64, double)

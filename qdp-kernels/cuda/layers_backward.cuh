@@ -1,0 +1,108 @@
+// The layers family's gradient. A pass undoes layers as a forward one applies them. Where it has
+// `moments` to fill, the imaginary parts are the gradient by each amplitude's phase, and it sums them
+// over the amplitudes that have one qubit set, or two, or over all.
+#pragma once
+#include "layers.cuh"
+
+// Adds the tile's sums to moments[row][tile][term], with the terms in qubit order and the sum over all last.
+template <typename Tile>
+INLINE void write_moments(Tile& tile, const LayersArgs& args, const Placement<Tile::R, Tile::L>& place) {
+  using Real = typename Tile::Real;
+  constexpr u32 R = Tile::R, L = Tile::L, HELD = Tile::HELD, THREADS = Tile::THREADS;
+  tile.move_to(Tile::LOW);
+  // Each place comes to hold the sum over all places whose set bits include its own.
+  Real sums[HELD];
+#pragma unroll
+  for (u32 i = 0; i < HELD; i++) sums[i] = tile.values[i].im;
+#pragma unroll
+  for (u32 bit = 1; bit < HELD; bit *= 2) {
+#pragma unroll
+    for (u32 i = 0; i < HELD; i++) {
+      if (!(i & bit)) sums[i] += sums[i | bit];
+    }
+  }
+  const auto is_moment = [](u32 i) { return (i & (i - 1) & ((i & (i - 1)) - 1)) == 0; };  // At most two bits
+  const u32 thread_bits = place.row_bits - R;
+#pragma unroll 1
+  for (u32 bit = 1; bit < 1u << min(thread_bits, 5u); bit *= 2) {
+#pragma unroll
+    for (u32 i = 0; i < HELD; i++) {
+      if (!is_moment(i)) continue;
+      const Real other = from_lane_xor(sums[i], bit);
+      if (!(threadIdx.x & bit)) sums[i] += other;
+    }
+  }
+  Real* of_thread = shared_memory<Real>();
+  __syncthreads();
+#pragma unroll
+  for (u32 i = 0; i < HELD; i++) {
+    if (is_moment(i)) of_thread[i * (THREADS + 1) + threadIdx.x] = sums[i];
+  }
+  __syncthreads();
+
+  const u32 n = place.n, terms = term_index(0, n) + 1, fixed_bits = max(n, L) - L;
+  for_each_term<THREADS>(terms, [&](u32 j, u32 k, u32 first_row, u32 step) {
+    const u32 slots = k < n ? 1 << j | 1 << k : 0, threads = (slots >> R) & (THREADS - 1);
+    const u32 a = qubit_of_bit(args.batch, place.bit_of_slot(j)), b = qubit_of_bit(args.batch, place.bit_of_slot(k));
+    const u32 term = k < n ? term_index(min(a, b), max(a, b)) : terms - 1;
+    for (u32 row = first_row; row < place.rows; row += step) {
+      const Real* of_row = of_thread + (slots & (HELD - 1)) * (THREADS + 1) + (row << thread_bits);
+      Real sum = 0;
+      for (u32 thread = threads & 31; thread < 1u << thread_bits; thread += 32) {
+        if (!(threads & ~thread) && !((slots >> L) & ~place.fixed)) sum += of_row[thread];
+      }
+      Real& moment = static_cast<Real*>(args.moments)[(((place.first_row + row) << fixed_bits) + place.fixed) * terms + term];
+      moment = args.adds_to_moments ? moment + sum : sum;
+    }
+  });
+}
+
+template <typename Tile, Sines SINES>
+INLINE void layers_backward(const LayersArgs& args) {
+  using Real = typename Tile::Real;
+  const Placement<Tile::R, Tile::L> place(args, blockIdx.x);
+  Phases<Tile, SINES, true> phases(args, place);
+  Tile tile;
+  if (has_diagonal(args.pass)) {
+    phases.read_terms();
+    phases.fix(place.fixed);
+  }
+  tile.read(place, args.source);
+  if (args.partner) {
+    tile.for_each_read(place, args.partner, [](Complex<Real>& value, const Complex<Real>* partner) {
+      value = value * conjugate(load(partner));
+    });
+  }
+  run_steps(tile, phases, args.pass, 0, false);
+  if (args.moments) write_moments(tile, args, place);
+  else tile.write(place, args.batch.states);
+}
+
+// Turns each row's total moments into the gradient of its values, which goes to `batch.states`.
+template <typename Real>
+INLINE void layers_chain_rule(const LayersArgs& args) {
+  const Rows& rows = args.batch.rows;
+  const u64 index = u64(blockIdx.x) * blockDim.x + threadIdx.x, row = index / rows.width;
+  if (row >= rows.count) return;
+  const u32 n = args.batch.num_qubits, column = index % rows.width;
+  const Real* moments = static_cast<const Real*>(args.moments) + row * (term_index(0, n) + 1);
+  const auto moment = [&](u32 j, u32 k) { return double(moments[term_index(min(j, k), max(j, k))]); };
+  double gradient;
+  if (args.parities) {
+    const double centre = args.centred ? 0.5 * moments[term_index(0, n)] : 0;
+    gradient = moment(column, column) - centre;
+    for (u32 j = 0; j < n; j++) {
+      if (j == column) continue;
+      const double parity = moment(j, j) + moment(column, column) - 2 * moment(j, column) - centre;
+      gradient += args.counts[pair_index(n, j, column)] * parity * (read_real(rows, row, j) - args.shift);
+    }
+    gradient *= args.scale;
+  } else if (column < n) {
+    gradient = moment(column, column);
+  } else {
+    u32 j = 0, rest = column - n;
+    for (; rest >= n - 1 - j; j++) rest -= n - 1 - j;
+    gradient = moment(j, j + 1 + rest);
+  }
+  static_cast<Real*>(args.batch.states)[index] = Real(gradient);
+}

@@ -1,0 +1,83 @@
+// The product family's gradient: the incoming gradient contracted with every qubit but one, which is
+// replaced by its derivative. Nothing is divided, so amplitudes may be zero.
+#pragma once
+#include "qubits.cuh"
+#include "sums.cuh"
+
+constexpr u32 PRODUCT_BACKWARD_THREADS = 128;
+
+// A thread takes 16 amplitudes. Each warp, or each row within one, writes parts[row][part][column].
+template <typename Real>
+INLINE void product_backward(const ProductArgs& args) {
+  constexpr u32 HELD_BITS = 4, HELD = 1 << HELD_BITS, TILE_BITS = 7 + HELD_BITS;
+  struct Entry {
+    Qubit<Real> value, slope;
+  };
+  const Batch& batch = args.batch;
+  const u32 n = batch.num_qubits, held_bits = min(n, HELD_BITS), local_bits = min(n, TILE_BITS);
+  const u32 lane_bits = local_bits - held_bits, other_bits = n - held_bits;
+  const u64 first_row = (u64(blockIdx.x) * PRODUCT_BACKWARD_THREADS) >> other_bits;
+  const u32 rows = u32(min(batch.rows.count - first_row, u64(PRODUCT_BACKWARD_THREADS >> lane_bits)));
+  const u32 own_row = threadIdx.x >> lane_bits, row = min(own_row, rows - 1);
+  const u32 lane = threadIdx.x & low_mask(lane_bits), tile = blockIdx.x & low_mask(n - local_bits);
+
+  // The held bits are the tile's highest; `others` counts through the rest.
+  const u32 others = (tile << lane_bits) | lane;
+  const auto bit_of_other = [&](u32 other) { return other < lane_bits ? other : other + held_bits; };
+  const auto* incoming = static_cast<const Complex<Real>*>(batch.states) + ((first_row + row) << n) + (tile << local_bits) + lane;
+  Complex<Real> sums[HELD];
+#pragma unroll
+  for (u32 i = 0; i < HELD; i++) sums[i] = conjugate(load(incoming + ((i & low_mask(held_bits)) << lane_bits)));
+
+  Entry* entries = shared_memory<Entry>();
+  for (u32 entry = threadIdx.x; entry < rows * n; entry += PRODUCT_BACKWARD_THREADS) {
+    const auto qubit = rotated_qubit<true>(args, args.scale * input_of_bit(args, first_row + entry / n, entry % n));
+    entries[entry] = {rounded<Real>(qubit.value), rounded<Real>(qubit.slope)};
+  }
+  __syncthreads();
+  entries += row * n;
+
+  Complex<Real> slopes[HELD_BITS][HELD / 2] = {};
+#pragma unroll
+  for (int bit = HELD_BITS - 1; bit >= 0; bit--) {
+    if (bit >= held_bits) continue;
+    const Entry entry = entries[lane_bits + bit];
+    const auto contract = [&](const Complex<Real>* values, u32 i, const Qubit<Real>& qubit) {
+      return multiply_add(values[i], qubit.amplitude[0], values[i + (1 << bit)] * qubit.amplitude[1]);
+    };
+#pragma unroll
+    for (u32 i = 0; i < 1u << bit; i++) {
+#pragma unroll
+      for (int done = bit + 1; done < HELD_BITS; done++) slopes[done][i] = contract(slopes[done], i, entry.value);
+      slopes[bit][i] = contract(sums, i, entry.slope);
+      sums[i] = contract(sums, i, entry.value);
+    }
+  }
+
+  const u32 summed_bits = min(lane_bits, 5u);
+  const u64 part = ((first_row + row) << (other_bits - summed_bits)) + (others >> summed_bits);
+  Real* parts = static_cast<Real*>(args.parts) + part * batch.rows.width;
+  const auto emit = [&](u32 bit, Complex<Real> a, Complex<Real> b) {
+    const Real sum = lane_sum((a * b).re, summed_bits);
+    const u32 column = qubit_of_bit(batch, bit);
+    if (row == own_row && (lane & low_mask(summed_bits)) == 0 && column < batch.rows.width) parts[column] = sum;
+  };
+
+  Complex<Real> below[MAX_QUBITS - HELD_BITS], running{1, 0};
+#pragma unroll 1
+  for (u32 other = 0; other < other_bits; other++) {
+    below[other] = running;
+    running = running * load(&entries[bit_of_other(other)].value.amplitude[(others >> other) & 1]);
+  }
+#pragma unroll
+  for (u32 bit = 0; bit < HELD_BITS; bit++) {
+    if (bit < held_bits) emit(lane_bits + bit, slopes[bit][0], running);
+  }
+  running = sums[0];
+#pragma unroll 1
+  for (u32 other = other_bits; other-- > 0;) {
+    const u32 bit = bit_of_other(other), set = (others >> other) & 1;
+    emit(bit, running * below[other], load(&entries[bit].slope.amplitude[set]));
+    running = running * load(&entries[bit].value.amplitude[set]);
+  }
+}

@@ -1,0 +1,79 @@
+// Reads input rows of any type and layout, and reports bad ones.
+#pragma once
+#include <cuda_fp16.h>
+
+#include "args.cuh"
+
+struct Bool {
+  unsigned char byte;
+  INLINE explicit operator float() const { return byte != 0; }
+};
+
+struct BFloat16 {
+  unsigned short bits;
+  INLINE explicit operator float() const { return __uint_as_float(u32(bits) << 16); }
+};
+
+template <typename T>
+struct Stored {
+  template <typename Held>
+  INLINE static Held read(const char* address) {
+    const T value = *reinterpret_cast<const T*>(address);
+    if constexpr (sizeof(T) <= 2) return Held(float(value));
+    else return Held(value);
+  }
+};
+
+// Calls `use` with the `Stored` of a type, or of its parts if it is complex. With `Held` float, the
+// type must be one that float holds exactly.
+template <typename Held, typename Use>
+INLINE void with_stored_type(DType dtype, Use use) {
+  if (dtype == DType::Float32 || dtype == DType::Complex64) return use(Stored<float>{});
+  if constexpr (sizeof(Held) == 8) {
+    if (dtype >= DType::Float64) return use(Stored<double>{});
+    if (dtype == DType::Int64) return use(Stored<i64>{});
+    if (dtype == DType::UInt64) return use(Stored<u64>{});
+    if (dtype == DType::Int32) return use(Stored<int>{});
+    if (dtype == DType::UInt32) return use(Stored<u32>{});
+  }
+  if (dtype == DType::UInt8) return use(Stored<unsigned char>{});
+  if (dtype == DType::Float16) return use(Stored<__half>{});
+  if (dtype == DType::BFloat16) return use(Stored<BFloat16>{});
+  if (dtype == DType::Int8) return use(Stored<signed char>{});
+  if (dtype == DType::UInt16) return use(Stored<unsigned short>{});
+  if (dtype == DType::Int16) return use(Stored<short>{});
+  use(Stored<Bool>{});
+}
+
+INLINE bool is_complex(DType dtype) { return dtype == DType::Complex64 || dtype == DType::Complex128; }
+
+// Any value of any layout. One call reads one value, so the usual cases have quicker ways.
+__device__ __noinline__ Complex<double> read_any(const Rows& rows, u64 row, u32 column) {
+  const char* address = rows.start + i64(row) * rows.row_stride;
+#pragma unroll 1
+  for (u32 axis = 0; axis + 1 < rows.axes; axis++) {
+    address += i64(column % rows.lengths[axis]) * rows.strides[axis];
+    column /= rows.lengths[axis];
+  }
+  address += i64(column) * rows.strides[rows.axes - 1];
+  Complex<double> value{};
+  with_stored_type<double>(rows.dtype, [&](auto stored) { value.re = stored.template read<double>(address); });
+  if (rows.dtype == DType::Complex64) value.im = reinterpret_cast<const float*>(address)[1];
+  if (rows.dtype == DType::Complex128) value.im = reinterpret_cast<const double*>(address)[1];
+  return value;
+}
+
+INLINE double read_real(const Rows& rows, u64 row, u32 column) {
+  const char* address = rows.start + i64(row) * rows.row_stride + i64(column) * rows.strides[0];
+  if (rows.axes == 1 && rows.dtype == DType::Float32) return *reinterpret_cast<const float*>(address);
+  if (rows.axes == 1 && rows.dtype == DType::Float64) return *reinterpret_cast<const double*>(address);
+  return read_any(rows, row, column).re;
+}
+
+// The qubit that is this bit of an amplitude's index.
+INLINE u32 qubit_of_bit(const Batch& batch, u32 bit) { return batch.big_endian ? batch.num_qubits - 1 - bit : bit; }
+
+INLINE void report_bad_row(const Status& status, u64 row) {
+  // Only the first report crosses the bus.
+  if (status.first_bad_row && atomicMin(status.first_bad_row, status.first_row + row) == ~0ull) *status.failed = 1;
+}
