@@ -2,12 +2,22 @@
 
 use crate::error::{MahoutError, Result, invalid};
 use crate::plan::{Dense, Family, Layers, Parities, Phases, Plan, Product, UNIT_NORM_TOLERANCE, all_pairs};
-use crate::rows::Rows;
+use crate::rows::{Place, Rows};
 
 /// Real numbers read at a time; a row of any family but the dense one fits whole.
 const BLOCK: usize = 512;
 
 impl Plan {
+    /// Refuses host rows as encoding them would, but makes no states.
+    #[doc(hidden)]
+    pub fn check_rows(&self, rows: &Rows) -> Result<()> {
+        if rows.place() != Place::Host {
+            return Err(invalid!("rows on {} cannot be checked on the host", rows.place()));
+        }
+        self.check_layout(rows)?;
+        self.check_values(rows)
+    }
+
     /// Refuses rows whose shape or type this plan cannot take.
     pub(crate) fn check_layout(&self, rows: &Rows) -> Result<()> {
         if rows.is_empty() {

@@ -40,4 +40,4 @@ pub use plan::{MAX_QUBITS, Plan};
 pub use rows::{Place, Rows};
 pub use state::{GpuStateVector, StateVector, StatesMut};
 #[doc(hidden)]
-pub use {cuda::Completion, gradient::Gradient};
+pub use {cuda::Completion, gradient::Gradient, plan::Structure};

@@ -33,11 +33,41 @@ impl Plan {
         self.width
     }
 
+    /// What the overlap of two of its states depends on.
+    #[doc(hidden)]
+    pub fn structure(&self) -> Structure {
+        match &self.family {
+            Family::Dense(dense) => Structure::Dense { pad: dense.pad },
+            Family::Product(Product::Bits | Product::Index) => Structure::Basis,
+            Family::Product(Product::Rotations(_)) => Structure::Product,
+            Family::Layers(Layers { phases: Phases::Parities(parities), .. })
+                if parities.counts.iter().all(|&count| count == 0) =>
+            {
+                Structure::Product
+            }
+            Family::Layers(_) => Structure::Entangled,
+        }
+    }
+
     /// The qubit that is this bit of an amplitude's index; equally, the bit that is this qubit.
     #[inline]
     pub(crate) fn qubit_of_bit(&self, bit: usize) -> usize {
         if self.big_endian { self.num_qubits - 1 - bit } else { bit }
     }
+}
+
+/// As much of a plan as a Gram matrix needs, to make no more of the states than it must.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Structure {
+    /// The row itself, then `pad` up to the state's size, over the norm.
+    Dense { pad: Complex64 },
+    /// A basis state, which differs for rows that differ.
+    Basis,
+    /// Qubit k depends on column k alone, and every qubit in the same way.
+    Product,
+    /// Nothing short of the whole state will do.
+    Entangled,
 }
 
 /// Bytes in `num_rows` states.

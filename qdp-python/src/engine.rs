@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use qdp_core::metrics::{Metric, row_wise};
-use qdp_core::{Device, EncodeOptions, Gradient, NoGpu, QdpEngine, StatesMut, Stream};
+use qdp_core::{Device, EncodeOptions, Gradient, NoGpu, QdpEngine, StatesMut, Stream, Structure};
 
 use crate::array::Array;
 use crate::errors::Result;
@@ -54,6 +54,23 @@ impl Encoding {
 
     fn check_width(&self, num_qubits: usize, width: usize) -> Result<()> {
         Ok(self.0.plan(num_qubits, width).map(drop)?)
+    }
+
+    /// Refuses the first bad row of a host array, counting its rows from `first_row`.
+    fn check_rows(&self, py: Python<'_>, data: Array, num_qubits: usize, first_row: usize) -> Result<()> {
+        let rows = data.rows(self.0.takes_column())?.numbered_from(first_row);
+        let plan = self.0.plan(num_qubits, rows.width())?;
+        Ok(py.detach(|| plan.check_rows(&rows))?)
+    }
+
+    /// The kind of the states, and the real and imaginary parts of what pads a dense one.
+    fn structure(&self, num_qubits: usize, width: usize) -> Result<(&'static str, f64, f64)> {
+        Ok(match self.0.plan(num_qubits, width)?.structure() {
+            Structure::Dense { pad } => ("dense", pad.re, pad.im),
+            Structure::Basis => ("basis", 0.0, 0.0),
+            Structure::Product => ("product", 0.0, 0.0),
+            Structure::Entangled => ("entangled", 0.0, 0.0),
+        })
     }
 }
 

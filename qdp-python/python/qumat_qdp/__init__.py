@@ -11,17 +11,21 @@ if TYPE_CHECKING:
     from qumat_qdp._engine import is_cuda_available as is_cuda_available
     from qumat_qdp._files import Table as Table
     from qumat_qdp._files import read as read
+    from qumat_qdp._gram import gram as gram
+    from qumat_qdp._kernel import FidelityKernel as FidelityKernel
     from qumat_qdp._metrics import fidelity as fidelity
     from qumat_qdp._metrics import trace_distance as trace_distance
     from qumat_qdp._native import QuantumTensor as QuantumTensor
 
 # Names load on first use, so that importing the package needs neither torch nor the native module.
 _HOMES = {
+    "FidelityKernel": "_kernel",
     "QdpEngine": "_engine",
     "QuantumTensor": "_native",
     "Table": "_files",
     "estimate_memory": "_engine",
     "fidelity": "_metrics",
+    "gram": "_gram",
     "is_cuda_available": "_engine",
     "read": "_files",
     "trace_distance": "_metrics",

@@ -1,0 +1,70 @@
+"""Where the tiles go: into a matrix in memory, or into a .npy file."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from qumat_qdp._errors import OutOfMemoryError
+from qumat_qdp._gram.host import Host
+from qumat_qdp._gram.ranks import Ranks
+from qumat_qdp._gram.tiles import Put
+from qumat_qdp._output import replacing, start_npy
+
+Fill = Callable[[Put], None]
+
+
+def in_memory(fill: Fill, shape: tuple[int, int], dtype: str, device: Host, ranks: Ranks, tensor_device: Any) -> Any:
+    """Return the whole matrix on every rank: a tensor on `tensor_device` if there is one, else a NumPy array."""
+    stays_on_gpu = device.xp is not np and tensor_device == device.place
+
+    def put(rows: slice, columns: slice, tile: Any) -> None:
+        matrix[rows, columns] = tile if stays_on_gpu else device.to_numpy(tile)
+
+    with ranks.together():
+        xp, place = (device.xp, device.place) if stays_on_gpu else (np, "cpu")
+        try:
+            matrix = (xp.zeros if ranks.size > 1 else xp.empty)(shape, dtype=getattr(xp, dtype), device=place)
+        except getattr(xp, "OutOfMemoryError", MemoryError):
+            size = shape[0] * shape[1] * np.dtype(dtype).itemsize
+            raise OutOfMemoryError(
+                f"a {shape[0]} x {shape[1]} matrix needs {size} bytes, more than is free: give out a .npy file to write"
+            ) from None
+        fill(put)
+    ranks.add_up(matrix)
+    return matrix if tensor_device is None else sys.modules["torch"].as_tensor(matrix, device=tensor_device)
+
+
+def on_disk(
+    fill: Fill, shape: tuple[int, int], dtype: str, device: Host, ranks: Ranks, path: str | os.PathLike[str]
+) -> Any:
+    """Have every rank write its tiles into one file, and return a read-only memory map of it."""
+
+    def put(rows: slice, columns: slice, tile: Any) -> None:
+        for row, values in enumerate(np.ascontiguousarray(device.to_numpy(tile), dtype), rows.start):
+            file.seek(start + (row * shape[1] + columns.start) * values.itemsize)
+            file.write(values.data)
+
+    with contextlib.ExitStack() as publishing:
+        draft, start = "", 0
+        with ranks.together():
+            if ranks.rank == 0:
+                draft = str(publishing.enter_context(replacing(path)))
+                with open(draft, "wb") as header:
+                    start = start_npy(header, shape, dtype)
+        draft, start = ranks.gather((draft, start))[0]
+        # Write-only, so that no rank ever writes back a stale copy of another's bytes.
+        with ranks.together(), open(draft, "wb", opener=_existing) as file:
+            fill(put)
+            file.flush()
+            os.fsync(file.fileno())
+        with ranks.together():
+            publishing.close()
+    return np.load(path, mmap_mode="r")
+
+
+def _existing(path: str, flags: int) -> int:
+    return os.open(path, flags & ~(os.O_CREAT | os.O_TRUNC))

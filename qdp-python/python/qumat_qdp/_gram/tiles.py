@@ -1,0 +1,90 @@
+"""Cuts a matrix into tiles that fit in memory, and computes one rank's share of them."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from qumat_qdp._errors import OutOfMemoryError
+from qumat_qdp._gram.forms import Form
+from qumat_qdp._gram.rows import Rows
+
+Put = Callable[[slice, slice, Any], None]
+"""Takes the rows and the columns of a tile, and its values."""
+
+
+def fitting_tiles(form: Form, longest: int, max_memory: int | None) -> tuple[int, int]:
+    """Return the rows in a block, and how many blocks can be kept while the others pass by."""
+    cost = form.cost()
+
+    def needed(rows: int) -> int:
+        return rows * (2 * cost.kept_row + cost.new_row + rows * cost.entry)
+
+    budget = max(form.device.default_memory(), needed(1)) if max_memory is None else max_memory
+    if budget < needed(1):
+        raise OutOfMemoryError(f"max_memory is {budget} bytes, but one pair of rows needs {needed(1)}: raise it")
+    rows = min(form.device.tile_rows, longest)
+    while needed(rows) > budget:
+        rows //= 2
+    return rows, 1 + (budget - needed(rows)) // (rows * cost.kept_row)
+
+
+@dataclasses.dataclass
+class Tiles:
+    """The tiles that fall to `rank`. Where `y` is `x`, only those on and above the diagonal are computed."""
+
+    form: Form
+    x: Rows
+    y: Rows
+    block_rows: int
+    kept_blocks: int
+    rank: int
+    num_ranks: int
+
+    def __post_init__(self) -> None:
+        # The blocks of the shorter side are kept, as many as fit, while each block of the other passes by once.
+        self._kept, self._passing = (self.x, self.y) if len(self.x) <= len(self.y) else (self.y, self.x)
+        self._kept_spans, self._passing_spans = self._kept.spans(self.block_rows), self._passing.spans(self.block_rows)
+
+    def __len__(self) -> int:
+        kept, passing = len(self._kept_spans), len(self._passing_spans)
+        count = kept * (kept + 1) // 2 if self.x is self.y else kept * passing
+        return len(range(self.rank, count, self.num_ranks))
+
+    def compute(self, put: Put) -> Iterator[None]:
+        """Give each tile to `put`, yielding after each."""
+        numbers = range(len(self._kept_spans))
+        for first in numbers[:: self.kept_blocks]:
+            panel, blocks = numbers[first : first + self.kept_blocks], dict[int, Any]()
+            for j in range(first if self.x is self.y else 0, len(self._passing_spans)):
+                yield from self._compute_column(panel, blocks, j, put)
+
+    def _compute_column(self, panel: range, blocks: dict[int, Any], j: int, put: Put) -> Iterator[None]:
+        def kept(i: int) -> Any:
+            if i not in blocks:
+                blocks[i] = self.form.prepare(self._kept, self._kept_spans[i])
+            return blocks[i]
+
+        symmetric = self.x is self.y
+        tiles_before = j * (j + 1) // 2 if symmetric else j * len(self._kept_spans)
+        mine = [i for i in panel if (tiles_before + i) % self.num_ranks == self.rank and (i <= j or not symmetric)]
+        if not mine:
+            return
+        span = self._passing_spans[j]
+        block = kept(j) if symmetric and j in panel else self.form.prepare(self._passing, span)
+        for i in mine:
+            if self._kept is self.x:
+                self._compute_tile(self._kept_spans[i], span, kept(i), block, put)
+            else:
+                self._compute_tile(span, self._kept_spans[i], block, kept(i), put)
+            yield
+
+    def _compute_tile(self, rows: slice, columns: slice, a: Any, b: Any, put: Put) -> None:
+        device, tile = self.form.device, self.form.fidelities(a, b)
+        device.xp.clip(tile, 0, 1, out=tile)
+        if self.x is self.y and rows == columns:
+            # No matrix product promises the same bits for both orders of a pair.
+            tile = device.xp.minimum(tile, tile.T)
+            device.fill_diagonal(tile, 1)
+        elif self.x is self.y:
+            put(columns, rows, tile.T)
+        put(rows, columns, tile)

@@ -1,0 +1,71 @@
+"""The fidelity kernel as an object that scikit-learn can clone and tune, without importing it."""
+
+import dataclasses
+import math
+import numbers
+import sys
+from typing import Any, Self
+
+import numpy as np
+
+from qumat_qdp._arrays import is_torch_tensor
+from qumat_qdp._encodings import EncodingMethod, native_encoding
+from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._gram import gram
+from qumat_qdp._gram.rows import as_array, naming
+
+
+@dataclasses.dataclass(eq=False)
+class FidelityKernel:
+    """k(x, y) = |<ψ(scale x)|ψ(scale y)>|², for `SVC(kernel=...)`.
+
+    A search sets its arguments as `kernel__scale` and so on. As in scikit-learn, they are checked when they are used.
+
+    Args:
+        num_qubits: From 1 to 30.
+        encoding_method: An encoding's name, or a feature map.
+        scale: The factor of every value, which sets the kernel's bandwidth.
+        precision: As for `gram`, like `backend` and `max_memory`.
+    """
+
+    num_qubits: int
+    encoding_method: EncodingMethod = "amplitude"
+    scale: float = 1.0
+    _: dataclasses.KW_ONLY
+    precision: str = "float32"
+    backend: str = "auto"
+    max_memory: int | None = None
+
+    def __call__(self, x: Any, y: Any = None) -> Any:
+        """Return the matrix that `gram` does; for two single samples, as `pairwise_kernels` gives them, a float."""
+        if not isinstance(self.scale, numbers.Real) or not math.isfinite(self.scale):
+            raise InvalidInputError(f"scale must be a finite real number, got {self.scale!r}")
+        left = self._scaled("x", x)
+        right = left if y is None or y is x else self._scaled("y", y)
+        matrix = gram(left, right, **{name: value for name, value in self.get_params().items() if name != "scale"})
+        is_pair = y is not None and left.ndim == right.ndim == 1 and matrix.shape == (1, 1)
+        return float(matrix[0, 0]) if is_pair else matrix
+
+    def _scaled(self, name: str, data: Any) -> Any:
+        as_column = native_encoding(self.encoding_method).takes_column
+        with naming(name):
+            array = as_array(data, as_column)
+        if self.scale == 1:
+            return array
+        # In the data's own type, integers would wrap and narrow floats would round the angles.
+        if is_torch_tensor(array):
+            torch = sys.modules["torch"]
+            return array.to(torch.promote_types(array.dtype, torch.float64)) * float(self.scale)
+        return array * np.float64(self.scale)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the arguments by name."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change some arguments, and return this kernel."""
+        known = self.get_params()
+        if unknown := [name for name in params if name not in known]:
+            raise InvalidInputError(f"FidelityKernel has no parameter {unknown[0]!r}: use one of {', '.join(known)}")
+        vars(self).update(params)
+        return self

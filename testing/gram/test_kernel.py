@@ -1,0 +1,60 @@
+"""`FidelityKernel` in scikit-learn."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from sklearn.base import clone
+from sklearn.datasets import load_iris
+from sklearn.metrics import pairwise_kernels
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.svm import SVC
+
+from gram.support import assert_matrix, expected
+from qumat_qdp import FidelityKernel, InvalidInputError
+from qumat_qdp.feature_maps import ZZFeatureMap
+
+X, LABELS = load_iris(return_X_y=True)
+
+
+def test_an_svc_decides_as_with_the_circuits_matrix(backend):
+    kernel = FidelityKernel(4, ZZFeatureMap(), scale=0.1, precision="float64", backend=backend)
+    model = SVC(kernel=kernel, tol=1e-9).fit(X[::2], LABELS[::2])
+    matrix = expected(0.1 * X, 0.1 * X[::2], 4, ZZFeatureMap())
+    reference = SVC(kernel="precomputed", tol=1e-9).fit(matrix[::2], LABELS[::2])
+    for copy in (model, pickle.loads(pickle.dumps(model)), clone(model).fit(X[::2].tolist(), LABELS[::2])):
+        np.testing.assert_allclose(copy.decision_function(X), reference.decision_function(matrix), atol=1e-5)
+
+
+def test_a_search_tries_each_scale_and_map(backend):
+    kernel = FidelityKernel(4, "angle", precision="float64", backend=backend)
+    grid = {"kernel__scale": [0.1, 30.0], "kernel__encoding_method": ["angle", ZZFeatureMap(reps=1)]}
+    search = GridSearchCV(SVC(kernel=kernel), grid, cv=3, error_score="raise").fit(X, LABELS)
+    for tried, score in zip(search.cv_results_["params"], search.cv_results_["mean_test_score"], strict=True):
+        matrix = expected(tried["kernel__scale"] * X, None, 4, tried["kernel__encoding_method"])
+        assert score == pytest.approx(cross_val_score(SVC(kernel="precomputed"), matrix, LABELS, cv=3).mean())
+    assert search.best_estimator_.kernel.scale == 0.1
+    assert kernel.scale == 1
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16"])
+def test_scaling_neither_wraps_nor_rounds(backend, dtype):
+    x = np.array([[200, 3], [101, 250], [7, 90]], dtype)
+    for data, scale in [(x, 2), (x, 1.1), (torch.tensor(x, device=backend), 1.1)]:
+        matrix = FidelityKernel(2, "angle", scale, backend=backend)(data)
+        assert_matrix(matrix, expected(x.astype(float) * scale, None, 2, "angle"))
+
+
+def test_two_single_samples_give_a_number(backend):
+    matrix = pairwise_kernels(X[:3], X[70:72], metric=FidelityKernel(4, "phase", backend=backend))
+    np.testing.assert_allclose(matrix, expected(X[:3], X[70:72], 4, "phase"), atol=5e-5)
+
+
+def test_bad_parameters_are_refused():
+    with pytest.raises(InvalidInputError, match="no parameter 'gamma': use one of num_qubits, encoding_method, scale"):
+        SVC(kernel=FidelityKernel(2)).set_params(kernel__gamma=1)
+    with pytest.raises(InvalidInputError, match="scale must be a finite real number"):
+        FidelityKernel(2, scale=np.nan)(X)
+    with pytest.raises(InvalidInputError, match="x: row 0, column 1 is masked"):
+        FidelityKernel(2, scale=2)(np.ma.masked_equal([[1, 2]], 2))
