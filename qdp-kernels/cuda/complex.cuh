@@ -1,5 +1,6 @@
 // Complex numbers, and the 16-byte packs in which states are stored.
 #pragma once
+#include <type_traits>
 
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -42,11 +43,18 @@ struct alignas(COUNT * sizeof(T) < 16 ? COUNT * sizeof(T) : 16) Pack {
   T values[COUNT];
 };
 
-template <typename T>
-INLINE T load(const T* address) { return reinterpret_cast<const Pack<T, 1>*>(address)->values[0]; }
+template <typename Real>
+using Pair = std::conditional_t<sizeof(Real) == 4, float2, double2>;
 
-template <typename T>
-INLINE void store(T* address, T value) { *reinterpret_cast<Pack<T, 1>*>(address) = {{value}}; }
+// One instruction each, which the alignment of `Complex` alone would not give.
+template <typename Real>
+INLINE Complex<Real> load(const Complex<Real>* address) {
+  const Pair<Real> pair = *reinterpret_cast<const Pair<Real>*>(address);
+  return {pair.x, pair.y};
+}
+
+template <typename Real>
+INLINE void store(Complex<Real>* address, Complex<Real> value) { *reinterpret_cast<Pair<Real>*>(address) = {value.re, value.im}; }
 
 // A caller's buffer may start one amplitude past a 16-byte boundary.
 template <typename T>

@@ -3,40 +3,101 @@
 #pragma once
 #include "phases.cuh"
 
-// Runs the pass's steps from `first` on. The fields are those for the tile's own fixed bits unless `stale`.
+// What a pass starts from: all ones, their transform over the folded bits, or stored states.
+enum class Start { Ones, Fold, Stored };
+
+// The steps of one pass. Each window is known at compile time, and branches mostly join while the
+// tile is parked: otherwise the compiler spends a tenth of the kernel on moving registers.
 template <typename Tile, typename Phases>
-INLINE void run_steps(Tile& tile, const Phases& phases, const Pass& pass, u32 first, bool stale) {
-#pragma unroll 1
-  for (u32 step = first; step < pass.steps; step++) {
-    if ((step & 1) == pass.starts_with_diagonal) {
-      tile.transform(pass.transformed, step + 1 < pass.steps);
-      continue;
-    }
-    // After a fold the transform has passed a barrier, so nobody still reads the old fields.
-    if (stale && step > 0) phases.fix(phases.place.fixed), stale = false;
-    tile.move_to(Tile::LOW);
-    phases.template apply<false>(tile);
+struct Steps {
+  static constexpr u32 LOW = Tile::LOW, MIDDLE = Tile::MIDDLE, HIGH = Tile::HIGH;
+  Tile& tile;
+  const Phases& phases;
+  u32 left;
+
+  // The upper windows overlap, so the first one visited takes the bits that they share.
+  INLINE u32 bits(u32 from, u32 to) const { return phases.args.pass.transformed & low_mask(to) & ~low_mask(from); }
+
+  template <u32 WINDOW>
+  INLINE bool write() {
+    tile.template write<WINDOW>(phases.place, phases.args.batch.states);
+    return false;
   }
-}
+
+  // From a tile that was just read, runs up to the first diagonal, inclusive. Like `run_rest`, it
+  // returns true with the tile in the lowest window, or false if it has written it.
+  INLINE bool run_after_read() {
+    const bool transforms = left > 0 && !phases.args.pass.starts_with_diagonal;
+    if (transforms) {
+      left--;
+      tile.template transform<HIGH>(bits(HIGH, Tile::L));
+      if (left == 0 && !bits(0, HIGH)) return write<HIGH>();
+    }
+    tile.template park<HIGH>();
+    if (transforms && bits(MIDDLE, HIGH)) {
+      tile.template take<MIDDLE>();
+      tile.template transform<MIDDLE>(bits(MIDDLE, HIGH));
+      if (left == 0 && !bits(0, MIDDLE)) return write<MIDDLE>();
+      tile.template park<MIDDLE>();
+    }
+    tile.template take<LOW>();
+    tile.template transform<LOW>(transforms ? bits(0, MIDDLE) : 0);
+    if (left > 0) left--, phases.template apply<false>(tile);
+    return true;
+  }
+
+  // Runs the transforms and diagonals that are left. After a fold the fields are `stale`.
+  INLINE bool run_rest(bool stale) {
+    const u32 high_bits = bits(2 * MIDDLE, Tile::L);
+#pragma unroll 1
+    for (; left > 0; left -= 2) {
+      tile.template transform<LOW>(bits(0, MIDDLE));
+      tile.template park<LOW>();
+      tile.template take<MIDDLE>();
+      tile.template transform<MIDDLE>(bits(MIDDLE, 2 * MIDDLE));
+      if (left == 1 && !high_bits) return write<MIDDLE>();
+      tile.template park<MIDDLE>();
+      if (high_bits) {
+        tile.template take<HIGH>();
+        tile.template transform<HIGH>(high_bits);
+        if (left == 1) return write<HIGH>();
+        tile.template park<HIGH>();
+      }
+      if (stale) phases.fix(phases.place.fixed), stale = false;
+      tile.template take<LOW>();
+      phases.template apply<false>(tile);
+    }
+    return true;
+  }
+
+  INLINE void write_from_low() {
+    tile.template park<LOW>();
+    tile.template take<MIDDLE>();
+    write<MIDDLE>();
+  }
+};
 
 INLINE bool has_diagonal(const Pass& pass) { return pass.steps + pass.starts_with_diagonal > 1; }
 
-template <typename Tile, Sines SINES>
+template <typename Tile, Sines SINES, Start START>
 INLINE void layers(const LayersArgs& args) {
-  const Pass& pass = args.pass;
   // A later pass runs backwards, so that it starts on what the one before left in the cache.
-  const Placement<Tile::R, Tile::L> place(args, args.source ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+  const Placement<Tile::R, Tile::L> place(args, START == Start::Stored ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
   Phases<Tile, SINES, false> phases(args, place);
-  Tile tile;
-  if (has_diagonal(pass)) {
+  if (START != Start::Stored || has_diagonal(args.pass)) {
     phases.read_terms();
-    phases.tabulate_fold();
-    phases.fix(place.fixed & ~low_mask(pass.folded_bits));
+    if constexpr (START == Start::Fold) phases.tabulate_fold();
+    phases.fix(place.fixed & ~low_mask(args.pass.folded_bits));
   }
-  const bool sets = !args.source && !pass.folded_bits;
-  if (args.source) tile.read(place, args.source);
-  else if (sets) phases.template apply<true>(tile);
-  else phases.fold(tile);
-  run_steps(tile, phases, pass, sets, pass.folded_bits);
-  tile.write(place, args.batch.states);
+  Tile tile;
+  Steps<Tile, decltype(phases)> steps{tile, phases, args.pass.steps};
+  if constexpr (START == Start::Stored) {
+    tile.read(place, args.source);
+    if (!steps.run_after_read()) return;
+  } else {
+    if constexpr (START == Start::Fold) phases.fold(tile);
+    phases.template apply<START == Start::Ones>(tile);
+    steps.left--;
+  }
+  if (steps.run_rest(START == Start::Fold)) steps.write_from_low();
 }

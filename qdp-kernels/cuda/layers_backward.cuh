@@ -4,12 +4,11 @@
 #pragma once
 #include "layers.cuh"
 
-// Adds the tile's sums to moments[row][tile][term], with the terms in qubit order and the sum over all last.
+// Adds the sums of a tile in the lowest window to moments[row][tile][term], with the terms in qubit order and the sum over all last.
 template <typename Tile>
 INLINE void write_moments(Tile& tile, const LayersArgs& args, const Placement<Tile::R, Tile::L>& place) {
   using Real = typename Tile::Real;
   constexpr u32 R = Tile::R, L = Tile::L, HELD = Tile::HELD, THREADS = Tile::THREADS;
-  tile.move_to(Tile::LOW);
   // Each place comes to hold the sum over all places whose set bits include its own.
   Real sums[HELD];
 #pragma unroll
@@ -69,13 +68,14 @@ INLINE void layers_backward(const LayersArgs& args) {
   }
   tile.read(place, args.source);
   if (args.partner) {
-    tile.for_each_read(place, args.partner, [](Complex<Real>& value, const Complex<Real>* partner) {
-      value = value * conjugate(load(partner));
-    });
+    tile.template for_each_stored<Tile::HIGH>(
+        place, static_cast<const Complex<Real>*>(args.partner),
+        [](Complex<Real>& value, const Complex<Real>* partner) { value = value * conjugate(load(partner)); });
   }
-  run_steps(tile, phases, args.pass, 0, false);
+  Steps<Tile, decltype(phases)> steps{tile, phases, args.pass.steps};
+  if (!steps.run_after_read() || !steps.run_rest(false)) return;
   if (args.moments) write_moments(tile, args, place);
-  else tile.write(place, args.batch.states);
+  else steps.write_from_low();
 }
 
 // Turns each row's total moments into the gradient of its values, which goes to `batch.states`.

@@ -37,8 +37,6 @@ struct Placement {
     return (first_row << n) + ((fixed & low_mask(gap)) << low_bits) + ((fixed >> gap) << (L + gap));
   }
 
-  INLINE u32 offset(u32 index) const { return (index & low_mask(low_bits)) | ((index >> low_bits) << high_from); }
-
   // The row in the tile that this thread holds while the window is the lowest.
   INLINE u32 own_row() const { return threadIdx.x >> (row_bits - R); }
 };
@@ -54,100 +52,82 @@ struct Tile {
   static constexpr u32 SHARED_AMPLITUDES = (1 << L) + THREADS;
 
   Complex<Real> values[HELD];
-  u32 window = LOW;
 
-  // Calls visit(value, index of the thread's first, distance from it), all but one known at compile time.
-  template <u32 WINDOW, typename Visit>
-  INLINE void for_each_in(Visit visit) {
-    const u32 first = ((threadIdx.x >> WINDOW) << (WINDOW + R)) | (threadIdx.x & low_mask(WINDOW));
+  // The index in the tile of this thread's first amplitude.
+  template <u32 WINDOW>
+  INLINE static u32 first() { return ((threadIdx.x >> WINDOW) << (WINDOW + R)) | (threadIdx.x & low_mask(WINDOW)); }
+
+  template <u32 WINDOW>
+  INLINE static Complex<Real>* parked(u32 i) {
+    return shared_memory<Complex<Real>>() + (first<WINDOW>() + (first<WINDOW>() >> R)) + ((i << WINDOW) + (i << WINDOW >> R));
+  }
+
+  // One barrier is enough: a thread only overwrites the places that it last took from.
+  template <u32 WINDOW>
+  INLINE void park() const {
 #pragma unroll
-    for (u32 i = 0; i < HELD; i++) visit(values[i], first, i << WINDOW);
-  }
-
-  template <typename Visit>
-  INLINE void for_each(Visit visit) {
-    if (window == LOW) for_each_in<LOW>(visit);
-    else if (window == MIDDLE) for_each_in<MIDDLE>(visit);
-    else for_each_in<HIGH>(visit);
-  }
-
-  // One barrier is enough: a thread only overwrites the places that it last read itself.
-  INLINE void move_to(u32 target) {
-    if (target == window) return;
-    const auto place = [](u32 first, u32 distance) {
-      return shared_memory<Complex<Real>>() + (first + (first >> R)) + (distance + (distance >> R));
-    };
-    for_each([&](Complex<Real>& value, u32 first, u32 distance) { store(place(first, distance), value); });
+    for (u32 i = 0; i < HELD; i++) store(parked<WINDOW>(i), values[i]);
     __syncthreads();
-    window = target;
-    for_each([&](Complex<Real>& value, u32 first, u32 distance) { value = load(place(first, distance)); });
   }
 
-  // Applies (a, b) -> (a + b, a - b) across each bit in `bits`.
-  INLINE void transform(u32 bits, bool ends_low) {
-    const u32 order = window == LOW ? LOW | MIDDLE << 8 | HIGH << 16
-                      : ends_low    ? HIGH | MIDDLE << 8 | LOW << 16
-                                    : HIGH | LOW << 8 | MIDDLE << 16;
-#pragma unroll 1
-    for (u32 turn = 0; turn < 24; turn += 8) {
-      const u32 target = (order >> turn) & 0xff, held = (bits >> target) & (HELD - 1);
-      // The middle window overlaps the high one, so it is only worth a visit for bits of its own.
-      if (!(target == MIDDLE ? held & low_mask(HIGH - MIDDLE) : held)) continue;
-      move_to(target);
-      bits ^= held << target;
+  template <u32 WINDOW>
+  INLINE void take() {
 #pragma unroll
-      for (int bit = 1; bit < HELD; bit *= 2) {
-        if (!(held & bit)) continue;
+    for (u32 i = 0; i < HELD; i++) values[i] = load(parked<WINDOW>(i));
+  }
+
+  // Applies (a, b) -> (a + b, a - b) across each of the tile's `bits` that lies in the window.
+  template <u32 WINDOW>
+  INLINE void transform(u32 bits) {
 #pragma unroll
-        for (int i = 0; i < HELD; i++) {
-          if (i & bit) continue;
-          // Written so that it needs no third register, which each branch above would have to move back.
-          Complex<Real>&a = values[i], &b = values[i | bit];
-          b = {a.re - b.re, a.im - b.im};
-          a = {fma(Real(2), a.re, -b.re), fma(Real(2), a.im, -b.im)};
-        }
+    for (u32 bit = 1; bit < HELD; bit *= 2) {
+      if (!(bits & (bit << WINDOW))) continue;
+#pragma unroll
+      for (u32 i = 0; i < HELD; i++) {
+        if (i & bit) continue;
+        // In this form it needs no third register, which each branch above would have to move back.
+        Complex<Real>&a = values[i], &b = values[i | bit];
+        b = {a.re - b.re, a.im - b.im};
+        a = {fma(Real(2), a.re, -b.re), fma(Real(2), a.im, -b.im)};
       }
     }
   }
 
   // Calls visit(value, its address among `states`) for each amplitude that exists.
   template <u32 WINDOW, typename Pointer, typename Visit>
-  INLINE void for_each_stored_in(const Placement<R, L>& place, Pointer states, Visit visit) {
+  INLINE void for_each_stored(const Placement<R, L>& place, Pointer states, Visit visit) {
     states += place.start();
     const u32 count = place.rows << place.row_bits;
-    if constexpr (WINDOW == LOW) {
-      for_each_in<LOW>([&](Complex<Real>& value, u32 first, u32 i) {
-        if (first < count && i < 1u << place.n) visit(value, states + ((threadIdx.x << place.n) + i));
-      });
-    } else if (place.low_bits == L && count == 1 << L) {
-      for_each_in<WINDOW>([&](Complex<Real>& value, u32 first, u32 distance) { visit(value, states + first + distance); });
-    } else {
-      for_each_in<WINDOW>([&](Complex<Real>& value, u32 first, u32 distance) {
-        if (first + distance < count) visit(value, states + (place.offset(first) + place.offset(distance)));
-      });
+    if (place.low_bits == L && place.n >= R && count == 1 << L) {
+#pragma unroll
+      for (u32 i = 0; i < HELD; i++) visit(values[i], states + first<WINDOW>() + (i << WINDOW));
+      return;
+    }
+    // A row under R bits lacks some of its thread's amplitudes.
+    const u32 low_bits = place.n < R ? R : place.low_bits, high_from = place.n < R ? place.n : place.high_from;
+    const auto offset = [&](u32 index) { return (index & low_mask(low_bits)) + ((index >> low_bits) << high_from); };
+    const u32 limit = (first<WINDOW>() & (HELD - 1)) >> place.n ? 0 : count - min(count, first<WINDOW>());
+    u32 offsets[HELD] = {offset(first<WINDOW>())};
+#pragma unroll
+    for (u32 i = 0; i < HELD; i++) {
+      const u32 lowest = i & -i;
+      if (i > 0) offsets[i] = offsets[i - lowest] + offset(lowest << WINDOW);
+      if (i << WINDOW < limit) visit(values[i], states + offsets[i]);
     }
   }
 
-  // As above, in the window that `read` leaves.
-  template <typename Visit>
-  INLINE void for_each_read(const Placement<R, L>& place, const void* states, Visit visit) {
-    window = place.n < R ? LOW : HIGH;
-    if (window == LOW) for_each_stored_in<LOW>(place, static_cast<const Complex<Real>*>(states), visit);
-    else for_each_stored_in<HIGH>(place, static_cast<const Complex<Real>*>(states), visit);
-  }
-
+  // Leaves the window high.
   INLINE void read(const Placement<R, L>& place, const void* states) {
 #pragma unroll
-    for (int i = 0; i < HELD; i++) values[i] = {};
-    for_each_read(place, states, [](Complex<Real>& value, const Complex<Real>* address) { value = load(address); });
+    for (u32 i = 0; i < HELD; i++) values[i] = {};
+    for_each_stored<HIGH>(place, static_cast<const Complex<Real>*>(states),
+                          [](Complex<Real>& value, const Complex<Real>* address) { value = load(address); });
   }
 
-  INLINE void write(const Placement<R, L>& place, void* target) {
-    const auto visit = [](Complex<Real>& value, Complex<Real>* address) { store(address, value); };
-    Complex<Real>* states = static_cast<Complex<Real>*>(target);
-    if (place.n < R) return for_each_stored_in<LOW>(place, states, visit);
-    if (window == HIGH) return for_each_stored_in<HIGH>(place, states, visit);
-    move_to(MIDDLE);
-    for_each_stored_in<MIDDLE>(place, states, visit);
+  template <u32 WINDOW>
+  INLINE void write(const Placement<R, L>& place, void* states) {
+    static_assert(WINDOW != LOW);
+    for_each_stored<WINDOW>(place, static_cast<Complex<Real>*>(states),
+                            [](Complex<Real>& value, Complex<Real>* address) { store(address, value); });
   }
 };

@@ -1,7 +1,5 @@
 // Phases as wrapping integer fractions of a turn, whose sums are exact however many terms they have.
 #pragma once
-#include <type_traits>
-
 #include "complex.cuh"
 
 template <typename Real>

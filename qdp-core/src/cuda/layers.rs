@@ -18,13 +18,13 @@ const FREE_WORKSPACE_BYTES: usize = 1 << 20;
 /// A kernel's name, and the `Tile` that kernels.cu gives it.
 #[derive(Clone, Copy)]
 struct Kernel {
-    family: &'static str,
+    backward: bool,
     variant: &'static str,
     window_bits: usize,
     tile_bits: usize,
 }
 
-const SMALL: Kernel = Kernel { family: "layers", variant: "_small", window_bits: 4, tile_bits: 12 };
+const SMALL: Kernel = Kernel { backward: false, variant: "_small", window_bits: 4, tile_bits: 12 };
 const LARGE: Kernel = Kernel { variant: "_large", window_bits: 5, tile_bits: 13, ..SMALL };
 const PRECISE: Kernel = Kernel { variant: "_precise", ..SMALL };
 const DOUBLE: Kernel = Kernel { variant: "", tile_bits: 11, ..SMALL };
@@ -50,7 +50,7 @@ impl Job<'_> {
             _ if tune("T_KERNEL", 0) > 0 => [
                 SMALL,
                 LARGE,
-                Kernel { variant: "_small3", ..SMALL },
+                Kernel { variant: "_small3", ..LARGE },
                 Kernel { variant: "_mid", tile_bits: 12, ..LARGE },
                 Kernel { variant: "_huge", tile_bits: 14, ..LARGE },
             ][tune("T_KERNEL", 0) - 1],
@@ -129,7 +129,7 @@ impl Job<'_> {
 
     fn backward_kernel(&self) -> Kernel {
         let forward = if self.precision == Precision::Float32 { SMALL } else { DOUBLE };
-        Kernel { family: "layers_backward", variant: "", ..forward }
+        Kernel { backward: true, variant: "", ..forward }
     }
 
     fn scratch(&self, layers: &Layers) -> Scratch {
@@ -181,8 +181,14 @@ impl Job<'_> {
         let moments = args.moments;
         for (index, &pass) in passes.iter().enumerate() {
             (args.pass, args.moments) = (pass, if index + 1 == passes.len() { moments } else { 0 });
+            let family = match (kernel.backward, args.source, pass.folded_bits) {
+                (true, ..) => "layers_backward",
+                (false, 0, 0) => "layers_ones",
+                (false, 0, _) => "layers_fold",
+                (false, ..) => "layers_stored",
+            };
             // SAFETY: the grid has a block for each tile, and the shared memory that phases.cuh lays out.
-            unsafe { self.launch(kernel.family, kernel.variant, self.grid(kernel, pass), &args) }?;
+            unsafe { self.launch(family, kernel.variant, self.grid(kernel, pass), &args) }?;
             args.source = args.batch.states;
         }
         Ok(())
