@@ -19,6 +19,7 @@ mod entries;
 mod error;
 mod gradient;
 pub mod metrics;
+mod pipeline;
 mod plan;
 mod profile;
 pub mod readers;
@@ -36,6 +37,7 @@ pub use encoders::{
 pub use encodings::{Encoding, Entanglement, Rotation};
 pub use engine::{EncodeOptions, QdpEngine, estimate_memory};
 pub use error::{MahoutError, Result};
+pub use pipeline::{Batch, PipelineConfig, PipelineIterator, Source, compute_optimal_prefetch_depth};
 pub use plan::{MAX_QUBITS, Plan};
 pub use rows::{Place, Rows};
 pub use state::{GpuStateVector, StateVector, StatesMut};

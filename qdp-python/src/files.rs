@@ -80,12 +80,16 @@ impl FileSource {
             })
         });
         signal?;
-        Ok(match labels? {
-            None => None,
-            Some(Labels::Numbers(bytes)) => Some(PyByteArray::new(py, &bytes).into_any()),
-            Some(Labels::Text(text)) => Some(PyList::new(py, text)?.into_any()),
-        })
+        Ok(labels?.map(|labels| labels_object(py, labels)).transpose()?)
     }
+}
+
+/// Labels as `qumat_qdp._files.label_array` takes them.
+pub fn labels_object(py: Python<'_>, labels: Labels) -> PyResult<Bound<'_, PyAny>> {
+    Ok(match labels {
+        Labels::Numbers(bytes) => PyByteArray::new(py, &bytes).into_any(),
+        Labels::Text(text) => PyList::new(py, text)?.into_any(),
+    })
 }
 
 #[pyfunction]

@@ -4,6 +4,7 @@ mod array;
 mod engine;
 mod errors;
 mod files;
+mod pipeline;
 mod tensor;
 
 use pyo3::prelude::*;
@@ -13,5 +14,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     engine::register(module)?;
     files::register(module)?;
+    pipeline::register(module)?;
     module.add_class::<tensor::QuantumTensor>()
 }

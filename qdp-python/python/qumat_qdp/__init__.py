@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
 
 if TYPE_CHECKING:
+    from qumat_qdp._benchmark import LatencyResult as LatencyResult
+    from qumat_qdp._benchmark import QdpBenchmark as QdpBenchmark
+    from qumat_qdp._benchmark import ThroughputResult as ThroughputResult
     from qumat_qdp._engine import QdpEngine as QdpEngine
     from qumat_qdp._engine import estimate_memory as estimate_memory
     from qumat_qdp._engine import is_cuda_available as is_cuda_available
@@ -13,6 +16,7 @@ if TYPE_CHECKING:
     from qumat_qdp._files import read as read
     from qumat_qdp._gram import gram as gram
     from qumat_qdp._kernel import FidelityKernel as FidelityKernel
+    from qumat_qdp._loader import QuantumDataLoader as QuantumDataLoader
     from qumat_qdp._metrics import fidelity as fidelity
     from qumat_qdp._metrics import trace_distance as trace_distance
     from qumat_qdp._native import QuantumTensor as QuantumTensor
@@ -20,9 +24,13 @@ if TYPE_CHECKING:
 # Names load on first use, so that importing the package needs neither torch nor the native module.
 _HOMES = {
     "FidelityKernel": "_kernel",
+    "LatencyResult": "_benchmark",
+    "QdpBenchmark": "_benchmark",
     "QdpEngine": "_engine",
+    "QuantumDataLoader": "_loader",
     "QuantumTensor": "_native",
     "Table": "_files",
+    "ThroughputResult": "_benchmark",
     "estimate_memory": "_engine",
     "fidelity": "_metrics",
     "gram": "_gram",

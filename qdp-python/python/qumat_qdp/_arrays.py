@@ -36,6 +36,14 @@ def is_on_gpu(data: Any) -> bool:
         return False
 
 
+def refuse_grad(tensor: "torch.Tensor") -> None:
+    """Refuse a tensor whose gradient would be lost."""
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise InvalidInputError(
+            "the tensor requires grad, which this call would drop: use qumat_qdp.torch.encode, or detach it"
+        )
+
+
 def borrow(data: Any, stream: int, as_column: bool = False) -> tuple[object, bool]:
     """Return `data` as a NumPy array or a DLPack capsule that `stream` may read.
 
@@ -45,10 +53,7 @@ def borrow(data: Any, stream: int, as_column: bool = False) -> tuple[object, boo
         return host_array(data, as_column), False
     if is_torch_tensor(data):
         if data.requires_grad:
-            if sys.modules["torch"].is_grad_enabled():
-                raise InvalidInputError(
-                    "the tensor requires grad, which this call would drop: use qumat_qdp.torch.encode, or detach it"
-                )
+            refuse_grad(data)
             data = data.detach()
         # DLPack has no place for torch's lazy conjugation and negation.
         return _borrow_tensor(data.resolve_conj().resolve_neg() if data.is_conj() or data.is_neg() else data, stream)

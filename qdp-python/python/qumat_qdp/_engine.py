@@ -10,9 +10,11 @@ from qumat_qdp._arrays import borrow, borrow_out
 from qumat_qdp._encodings import EncodingMethod, native_encoding
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError, qubit_count, whole_number
 from qumat_qdp._native import QuantumTensor
+from qumat_qdp._sources import FileRows
 from qumat_qdp._streams import keep_until_run, release_all_finished, release_finished, stream_handle, torch_stream
 
 _T = TypeVar("_T")
+_PATHS = (str, bytes)
 
 
 class QdpEngine:
@@ -75,6 +77,7 @@ class QdpEngine:
         out: None = ...,
         stream: Any = ...,
         check: bool = ...,
+        **read_options: Any,
     ) -> QuantumTensor: ...
 
     @overload
@@ -87,6 +90,7 @@ class QdpEngine:
         out: _T,
         stream: Any = ...,
         check: bool = ...,
+        **read_options: Any,
     ) -> _T: ...
 
     def encode(
@@ -98,18 +102,21 @@ class QdpEngine:
         out: Any = None,
         stream: Any = None,
         check: bool = True,
+        **read_options: Any,
     ) -> Any:
         """Encode each row of `data` as a state of `num_qubits` qubits.
 
         Args:
             data: Nested lists, or an array or tensor on the host or this engine's GPU. A 1-D input is one
                 sample, except for "basis", where it is one index per row. Axes after the first are flattened.
+                Or a path or URL, whose rows are streamed: only the states are ever held whole.
             num_qubits: From 1 to 30.
             encoding_method: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", or a feature map.
             out: A contiguous buffer on this engine's device to fill. Its content is unspecified after an error.
             stream: The CUDA stream to work on, as a torch or CuPy stream or a handle. The default is torch's
                 current stream where torch is using CUDA. The CPU backend has no use for it.
             check: Whether a bad row raises. If False it becomes NaN, and the call does not wait for the GPU.
+            **read_options: For a path, the options of `read`, such as `columns`. A `label` column is left out.
 
         Returns:
             States with the shape (rows, 2**num_qubits): `out` if it was given, else a `QuantumTensor`.
@@ -117,6 +124,14 @@ class QdpEngine:
         num_qubits, encoding, check = qubit_count(num_qubits), native_encoding(encoding_method), bool(check)
         handle = self._stream_handle(stream)
         release_finished()
+        if isinstance(data, _PATHS) or hasattr(data, "__fspath__"):
+            policy = read_options.pop("null_handling", "reject")
+            file = FileRows(data, True, read_options, policy).rows(policy, encoding.takes_column)
+            if isinstance(file, _native.FileSource):
+                return self._encode_file(file, num_qubits, encoding, out, handle, check)
+            data = file.features
+        elif read_options:
+            raise TypeError(f"encode() takes no argument {min(read_options)!r} unless data is a path or URL")
         rows, keep_rows = borrow(data, handle, encoding.takes_column)
         if out is None:
             states = self._making_room(self._native.encode, rows, num_qubits, encoding, handle, check)
@@ -128,6 +143,19 @@ class QdpEngine:
         if (keep_rows or keep_target) and not (keep_rows and check):
             keep_until_run(self._native, handle, (rows, target))
         return states
+
+    def _encode_file(
+        self, file: _native.FileSource, num_qubits: int, encoding: _native.Encoding, out: Any, stream: int, check: bool
+    ) -> Any:
+        target, keep_target = (None, False) if out is None else borrow_out(out, stream)
+        try:
+            arguments = self._native, file, num_qubits, encoding, target, stream, check
+            states = self._making_room(_native.encode_file, *arguments)
+        finally:
+            # The rows before a bad one may still be on their way into `out`.
+            if keep_target:
+                keep_until_run(self._native, stream, target)
+        return states if out is None else out
 
     def empty_cache(self) -> None:
         """Return the GPU and host memory that QDP keeps for reuse to the system."""

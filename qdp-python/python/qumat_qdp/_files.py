@@ -128,13 +128,17 @@ def read(
 
         return read_torch_file(location(path), options)
 
-    source = _native.FileSource(location(path), options)
+    return read_source(_native.FileSource(location(path), options), location(path))
+
+
+def read_source(source: _native.FileSource, name: str) -> Table:
+    """Read all of an opened file, which messages call `name`."""
     rows, width = source.shape
     size = rows * width * _stored_type(source.dtype).itemsize
     try:
         data = np.empty(size, np.uint8)
     except (MemoryError, ValueError):
-        message = f"{location(path)}: {rows} rows of {width} values need {size} bytes: stream them with the loader"
+        message = f"{name}: {rows} rows of {width} values need {size} bytes: stream them with the loader"
         raise OutOfMemoryError(message) from None
     stored = source.read_all(data)
     features = _typed(data, source.dtype).reshape((rows,) if source.is_one_dimensional else (rows, width))

@@ -1,0 +1,102 @@
+//! Decodes the blocks of a file on many threads, straight into staging buffers.
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use super::piece_rows;
+use super::prefetch::{Prefetcher, Queue, lock};
+use crate::device::Device;
+use crate::error::{Result, invalid};
+use crate::plan::Plan;
+use crate::readers::{FileSource, Labels, Reader};
+use crate::staging::StagingBuffer;
+use crate::{profile, threads};
+
+/// The most that is decoded ahead of its use, however long the blocks and however many the cores.
+const MOST_BYTES_AHEAD: usize = 192 << 20;
+
+/// Consecutive rows of a file, packed.
+pub(super) struct Decoded {
+    pub buffer: StagingBuffer,
+    pub rows: Range<usize>,
+    pub labels: Option<Labels>,
+}
+
+/// Rows that one reader decodes, and the position of the first.
+struct Run {
+    position: usize,
+    rows: Range<usize>,
+}
+
+/// Starts to decode the rows at `positions`, where `blocks` gives the file's rows their order.
+/// They are staged for `device`, and checked if there is a plan to `check` them against.
+pub(super) fn decode_ahead(
+    file: &FileSource,
+    blocks: impl IntoIterator<Item = Range<usize>>,
+    positions: Range<usize>,
+    device: Device,
+    check: Option<Plan>,
+) -> Result<Prefetcher<Decoded>> {
+    let most_rows = piece_rows(file.row_bytes());
+    let runs = runs(blocks, &positions, most_rows);
+    let threads = threads::pool()?.current_num_threads().min(file.max_readers()).min(runs.len());
+    // Twice what the threads work on, so that one slow block does not hold the others up.
+    let longest = runs.iter().map(|run| run.rows.len()).max().unwrap_or(1);
+    let most_ahead = (MOST_BYTES_AHEAD / super::PIECE_BYTES * most_rows).min(MOST_BYTES_AHEAD / file.row_bytes());
+    let lookahead = longest.saturating_mul(2 * threads).min(most_ahead).max(1);
+
+    let (file, runs) = (file.clone(), Mutex::new(runs.into_iter()));
+    let decode_run = move |Run { mut position, rows }, queue: &Queue<Decoded>| {
+        let (end, mut reader) = (position + rows.len(), None);
+        // Pieces of one length, so that their buffers can be used again.
+        let piece = rows.len().div_ceil(rows.len().div_ceil(most_rows));
+        while position < end {
+            position = queue.produce(position, || {
+                let reader = match &mut reader {
+                    Some(reader) => reader,
+                    none => none.insert(file.reader(rows.clone())?),
+                };
+                let buffer = StagingBuffer::new(device, piece * file.row_bytes())?;
+                let decoded = profile::range("read", || decode(reader, buffer, check.as_ref()))?;
+                let end = position + decoded.rows.len();
+                Ok((decoded, end))
+            })?;
+        }
+        Some(())
+    };
+    Prefetcher::start(threads, positions.start, lookahead, move |queue| {
+        std::iter::from_fn(|| lock(&runs).next()).try_for_each(|run| decode_run(run, queue));
+    })
+}
+
+fn decode(reader: &mut Reader, mut buffer: StagingBuffer, check: Option<&Plan>) -> Result<Decoded> {
+    let first = reader.remaining().start;
+    let chunk = reader.read_into(buffer.bytes_mut())?.ok_or_else(|| invalid!("the file ends before row {first}"))?;
+    if let Some(plan) = check {
+        plan.check_layout(&chunk.rows)?;
+        plan.check_values(&chunk.rows)?;
+    }
+    let (rows, labels) = (first..first + chunk.rows.len(), chunk.labels);
+    Ok(Decoded { buffer, rows, labels })
+}
+
+/// The parts of `blocks` that lie at `positions`. Neighbours are joined up to `most_rows`.
+fn runs(blocks: impl IntoIterator<Item = Range<usize>>, positions: &Range<usize>, most_rows: usize) -> Vec<Run> {
+    let (mut runs, mut next) = (Vec::<Run>::new(), 0);
+    for block in blocks {
+        let start = next;
+        next += block.len();
+        let (from, to) = (start.max(positions.start), next.min(positions.end));
+        if from >= to {
+            continue;
+        }
+        let rows = block.start + (from - start)..block.start + (to - start);
+        match runs.last_mut() {
+            Some(Run { rows: last, .. }) if last.end == rows.start && last.len() + rows.len() <= most_rows => {
+                last.end = rows.end;
+            }
+            _ => runs.push(Run { position: from, rows }),
+        }
+    }
+    runs
+}

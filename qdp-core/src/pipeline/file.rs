@@ -1,0 +1,61 @@
+//! Streams a whole file into one batch of states.
+
+use std::path::Path;
+
+use super::decode::decode_ahead;
+use crate::encodings::Encoding;
+use crate::engine::{EncodeOptions, QdpEngine};
+use crate::error::{Result, invalid};
+use crate::plan::Plan;
+use crate::readers::{FileSource, ReadOptions, open};
+use crate::state::{StateVector, StatesMut};
+
+impl QdpEngine {
+    /// Encodes every row of a Parquet file or folder, which is never held whole, and waits for the result.
+    pub fn encode_from_parquet(&self, path: impl AsRef<Path>, num_qubits: usize, method: &str) -> Result<StateVector> {
+        let (encoding, file) = (method.parse::<Encoding>()?, open(path, &ReadOptions::default())?);
+        let plan = encoding.plan(num_qubits, file.width())?;
+        let states = self.encode_file(&plan, &file, EncodeOptions::default(), &mut || true)?;
+        states.wait(None)?;
+        Ok(states)
+    }
+
+    /// As [`Self::encode_rows`], for the rows of a file, which all cores decode a few MiB at a time.
+    /// `proceed` is called often, and the work stops with an error if it returns `false`.
+    pub fn encode_file(
+        &self,
+        plan: &Plan,
+        file: &FileSource,
+        options: EncodeOptions,
+        proceed: &mut dyn FnMut() -> bool,
+    ) -> Result<StateVector> {
+        let shape = (file.len(), plan.num_qubits, self.precision());
+        StateVector::filled_by(self.device(), shape, options.stream, |states| {
+            self.encode_file_into(plan, file, states, options, proceed).map(|()| false)
+        })
+    }
+
+    /// As [`Self::encode_file`], into a caller's buffer, whose content is unspecified after an error.
+    pub fn encode_file_into(
+        &self,
+        plan: &Plan,
+        file: &FileSource,
+        mut states: StatesMut,
+        options: EncodeOptions,
+        proceed: &mut dyn FnMut() -> bool,
+    ) -> Result<()> {
+        if plan.width != file.width() {
+            return Err(invalid!("this plan is for {} values per row, got {}", plan.width, file.width()));
+        }
+        self.check_output(plan, file.len(), &states)?;
+        let check = options.check.then(|| plan.clone());
+        let mut pieces = decode_ahead(file, file.blocks().iter().cloned(), 0..file.len(), *self.device(), check)?;
+        let mut row = 0;
+        while row < file.len() {
+            let piece = pieces.take(row, proceed)?;
+            self.encode_staged(plan, piece.buffer, file.dtype(), states.take_front(piece.rows.len()), options.stream)?;
+            row = piece.rows.end;
+        }
+        Ok(())
+    }
+}

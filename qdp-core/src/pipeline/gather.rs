@@ -1,0 +1,137 @@
+//! Packs each batch's rows in staging buffers and checks them, on many threads.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use super::piece_rows;
+use super::prefetch::{Prefetcher, Proceed, Queue, lock};
+use super::schedule::Schedule;
+use super::window::{Window, Windows};
+use crate::device::Device;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::plan::Plan;
+use crate::readers::Labels;
+use crate::rows::Rows;
+use crate::staging::StagingBuffer;
+use crate::{profile, threads};
+
+/// Work that is worth waking a thread for. Smaller batches are handed over several at a time.
+const PARCEL_BYTES: usize = 256 << 10;
+/// A parcel is at most this share of the queue, so that the next is ready before it is used up.
+const PARCELS_AHEAD: usize = 4;
+
+/// Checked rows of one batch: all of them, or some if the batch is large or spans two windows.
+pub(super) struct Piece {
+    pub buffer: StagingBuffer,
+    pub rows: Vec<usize>,
+    pub labels: Option<Labels>,
+}
+
+/// Consecutive pieces. Each has its own outcome, so that good batches come before an error.
+pub(super) type Parcel = Vec<Result<Piece>>;
+
+/// What rows are packed as, and for.
+#[derive(Clone)]
+pub(super) struct Packing {
+    pub plan: Plan,
+    pub dtype: DType,
+    pub device: Device,
+}
+
+impl Packing {
+    pub fn row_bytes(&self) -> usize {
+        self.plan.width * self.dtype.size()
+    }
+
+    fn pack(&self, window: &Window, positions: Range<usize>) -> Result<Piece> {
+        let mut buffer = StagingBuffer::new(self.device, positions.len() * self.row_bytes())?;
+        let (rows, labels) = window.pack(positions, buffer.bytes_mut());
+        let packed = Rows::from_bytes(buffer.bytes(), self.dtype, rows.len(), self.plan.width)?;
+        self.plan.check_layout(&packed)?;
+        self.plan.check_values(&packed).or_else(|_| {
+            // Again, row by row, for the message to give the row's number in the source.
+            let numbered = |(index, &row)| packed.slice(index..index + 1).numbered_from(row);
+            rows.iter().enumerate().map(numbered).try_for_each(|row| self.plan.check_values(&row))
+        })?;
+        Ok(Piece { buffer, rows, labels })
+    }
+}
+
+/// Starts to pack the batches of `schedule`, at most `depth` of them ahead.
+pub(super) fn gather_ahead(
+    schedule: Schedule,
+    windows: Windows,
+    packing: Packing,
+    depth: usize,
+) -> Result<Prefetcher<Parcel>> {
+    let (first, batch_size) = (schedule.span().start, schedule.batch_size);
+    let (most_rows, batch_bytes) = (piece_rows(packing.row_bytes()), batch_size.saturating_mul(packing.row_bytes()));
+    let lookahead = depth.saturating_mul(batch_size).saturating_mul(schedule.step);
+    let batches_ahead = depth.min(schedule.len());
+    let threads = (threads::pool()?.current_num_threads())
+        .min(batches_ahead.saturating_mul(batch_size.div_ceil(most_rows)))
+        .min(batches_ahead.saturating_mul(batch_bytes).div_ceil(PARCEL_BYTES));
+    let most_pieces = (PARCEL_BYTES / batch_bytes.max(1)).min(depth / PARCELS_AHEAD).max(1);
+
+    let cutter = Mutex::new(Cutter { schedule, batch: 0..0, windows, window: None, most_rows, most_pieces });
+    Prefetcher::start(threads, first, lookahead, move |queue: &Queue<Parcel>| {
+        let tasks = std::iter::from_fn(|| lock(&cutter).next_task(&mut || !queue.is_stopped()));
+        { tasks }.try_for_each(|(position, task)| {
+            let parcel = || {
+                let Task { window, pieces } = task?;
+                let end = pieces.last().map_or(position, |piece| piece.end);
+                Ok((pieces.into_iter().map(|piece| packing.pack(&window, piece)).collect(), end))
+            };
+            queue.produce(position, || profile::range("gather", parcel)).map(drop)
+        });
+    })
+}
+
+/// The positions of a parcel's pieces, and the window that they lie in.
+struct Task {
+    window: Arc<Window>,
+    pieces: Vec<Range<usize>>,
+}
+
+/// Cuts a schedule's batches into tasks.
+struct Cutter {
+    schedule: Schedule,
+    /// What is left of the batch that is being cut.
+    batch: Range<usize>,
+    windows: Windows,
+    window: Option<Arc<Window>>,
+    most_rows: usize,
+    most_pieces: usize,
+}
+
+impl Cutter {
+    /// The next task and its first position. None follows one that failed.
+    fn next_task(&mut self, proceed: Proceed) -> Option<(usize, Result<Task>)> {
+        let first = self.next_position()?;
+        let current = self.window.take().filter(|window| window.positions.contains(&first));
+        let window = match current.map_or_else(|| self.windows.load(first, proceed).map(Arc::new), Ok) {
+            Ok(window) => self.window.insert(window).clone(),
+            Err(error) => {
+                self.schedule.clear();
+                self.batch = 0..0;
+                return Some((first, Err(error)));
+            }
+        };
+        let mut pieces = Vec::new();
+        while pieces.len() < self.most_pieces
+            && let Some(start) = self.next_position().filter(|start| window.positions.contains(start))
+        {
+            self.batch.start = start + self.most_rows.min(self.batch.end.min(window.positions.end) - start);
+            pieces.push(start..self.batch.start);
+        }
+        Some((first, Ok(Task { window, pieces })))
+    }
+
+    fn next_position(&mut self) -> Option<usize> {
+        if self.batch.is_empty() {
+            self.batch = self.schedule.next()?;
+        }
+        Some(self.batch.start)
+    }
+}

@@ -1,0 +1,207 @@
+"""The loader: a source of rows in, one epoch's batches of states out."""
+
+import os
+import warnings
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+from qumat_qdp._encodings import EncodingMethod, native_encoding
+from qumat_qdp._errors import InvalidInputError, QdpError, qubit_count, whole_number
+from qumat_qdp._settings import Settings, native_failure, one_of
+from qumat_qdp._sources import ArrayRows, FileRows
+
+if TYPE_CHECKING:
+    from qumat_qdp._torch_dataset import StateDataset
+
+_PRECISIONS = {"f32": "float32", "float": "float32", "f64": "float64", "double": "float64"}
+
+
+class QuantumDataLoader:
+    """Yields batches of states, while threads prepare the rows of the batches to come.
+
+    A batch is a `QuantumTensor`, or `(states, labels)` where the source has labels. Each iteration is one epoch, in
+    which every row comes once. The methods that set something change this loader and return it, in any order; an
+    epoch that has begun is not affected.
+
+    Args:
+        device_id: The GPU's ordinal.
+        num_qubits: From 1 to 30.
+        batch_size: Rows in a full batch.
+        total_batches: Caps an epoch. None is every row, or 100 batches of synthetic ones.
+        encoding_method: An encoding's name, or a feature map.
+        seed: Decides the shuffled order and the synthetic rows. None is 0, so that ranks agree.
+    """
+
+    def __init__(
+        self,
+        device_id: int = 0,
+        num_qubits: int = 16,
+        batch_size: int = 64,
+        total_batches: int | None = None,
+        encoding_method: EncodingMethod = "amplitude",
+        seed: int | None = None,
+    ) -> None:
+        self._settings = Settings(device_id=whole_number("device_id", device_id, 0))
+        self._source: ArrayRows | FileRows | None = None
+        # A cell, which a torch dataset moves to memory that its workers share.
+        self._epoch: Any = [0]
+        self.qubits(num_qubits).batches(total_batches, batch_size).encoding(encoding_method).seed(seed)
+
+    def _set(self, **changes: Any) -> Self:
+        self._settings = replace(self._settings, **changes)
+        return self
+
+    def qubits(self, n: int) -> Self:
+        """Set the number of qubits, from 1 to 30."""
+        return self._set(num_qubits=qubit_count(n))
+
+    def encoding(self, method: EncodingMethod) -> Self:
+        """Set the encoding: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", or a feature map."""
+        if native_failure() is None:
+            native_encoding(method)
+        else:
+            from qumat_qdp._torch_states import describe
+
+            describe(method)
+        return self._set(encoding_method=method)
+
+    def batches(self, total: int | None, size: int = 64) -> Self:
+        """Set the batch size, and cap an epoch, over all ranks, at `total` batches' rows. None is every row."""
+        total = None if total is None else whole_number("total_batches", total, 1)
+        return self._set(total_batches=total, batch_size=whole_number("batch_size", size, 1))
+
+    def seed(self, s: int | None = None) -> Self:
+        """Set the seed of the shuffled order and of synthetic rows. None is 0."""
+        return self._set(seed=0 if s is None else whole_number("seed", s, 0, 2**64 - 1))
+
+    def shuffle(self, enabled: bool = True) -> Self:
+        """Draw the order from the seed and the epoch. A streamed file is shuffled by block and within a buffer."""
+        return self._set(shuffle=_flag("shuffle", enabled))
+
+    def set_epoch(self, epoch: int) -> Self:
+        """Set the number of the next epoch, which gives it another shuffled order. It does not rise by itself."""
+        self._epoch[0] = whole_number("epoch", epoch, 0)
+        return self
+
+    def drop_last(self, enabled: bool = True) -> Self:
+        """Leave out the rows that would make short batches."""
+        return self._set(drop_last=_flag("drop_last", enabled))
+
+    def shard(self, rank: int, world_size: int) -> Self:
+        """Take one of `world_size` shares of each epoch. All get as many batches, of which the last may be short."""
+        world_size = whole_number("world_size", world_size, 1)
+        return self._set(shard=(whole_number("rank", rank, 0, world_size - 1), world_size))
+
+    def prefetch(self, depth: int) -> Self:
+        """Set how many batches' rows are prepared ahead. 0 means 256 MiB of rows, but from 1 to 32 batches."""
+        return self._set(prefetch_depth=whole_number("prefetch depth", depth, 0))
+
+    def dtype(self, name: str) -> Self:
+        """Set the precision of the states: "float32" for complex64, or "float64" for complex128."""
+        return self._set(precision=one_of("dtype", _PRECISIONS.get(str(name).lower(), name), "float32", "float64"))
+
+    def device(self, name: str) -> Self:
+        """Set where the states are made: "cuda", "cpu", or "auto" for CUDA where a GPU works."""
+        return self._set(device=one_of("device", name, "auto", "cuda", "cpu"))
+
+    def backend(self, name: str) -> Self:
+        """Choose "rust", or "pytorch" for tensors from `torch_ref`, or "auto" to fall back to that if need be."""
+        return self._set(backend=one_of("backend", name, "rust", "pytorch", "auto"))
+
+    def null_handling(self, policy: str) -> Self:
+        """Set what becomes of a file's missing features: "reject" raises, and "fill_zero" reads them as 0."""
+        return self._set(null_handling=one_of("null_handling", policy, "reject", "fill_zero"))
+
+    def source_synthetic(self, total_batches: int | None = None) -> Self:
+        """Use random rows of the encoding's full width, which the seed decides. This is the default source."""
+        if total_batches is not None:
+            self.batches(total_batches, self._settings.batch_size)
+        self._source = None
+        return self
+
+    def source_array(self, x: Any, labels: Any = None) -> Self:
+        """Use the rows of an array, and a label for each if there are `labels`.
+
+        A host array is read where it lies, so do not change it during an epoch. One on a GPU is copied to the host.
+        """
+        self._source = ArrayRows.of(x, labels)
+        return self
+
+    def source_file(self, path: str | os.PathLike[str], streaming: bool = False, **read_options: Any) -> Self:
+        """Use the rows of a file, folder or URL. It is opened now, so a bad path or option raises here.
+
+        Args:
+            path: Anything that `read` takes.
+            streaming: Whether each epoch decodes the file anew in bounded memory. If not, it is read once and kept.
+            **read_options: The options of `read`, such as `label` and `columns`.
+        """
+        policy = read_options.pop("null_handling", self._settings.null_handling)
+        if native_failure() is None:
+            self._source = FileRows(path, _flag("streaming", streaming), read_options, policy)
+        else:
+            from qumat_qdp._fallback import read_plain_file
+
+            self._source = read_plain_file(path, read_options)
+        return self.null_handling(policy)
+
+    def as_torch_dataset(self) -> "StateDataset":
+        """Return an `IterableDataset` of this loader's batches, as torch tensors on the states' device.
+
+        It shards itself by `torch.distributed` rank, unless `shard` was called, and by DataLoader worker. Give it to
+        a DataLoader with `batch_size=None`.
+        """
+        from qumat_qdp._torch_dataset import StateDataset
+
+        if isinstance(self._source, FileRows):
+            # Forked workers then share the rows, and do not each read them in every epoch.
+            self._source.rows(self._settings.null_handling, self._settings.takes_column)
+        return StateDataset(self)
+
+    def __len__(self) -> int:
+        """Return the number of batches in this rank's epoch."""
+        return self._length(self._settings)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Start an epoch. Its threads end with it, or when the iterator is closed or dropped."""
+        return self._start(self._settings)
+
+    def _length(self, settings: Settings) -> int:
+        if isinstance(self._source, FileRows):
+            count = self._source.count(settings.null_handling, settings.takes_column)
+        elif self._source is not None:
+            count = len(self._source.by_rows(settings.takes_column).features)
+        else:
+            count = settings.synthetic_rows
+        return settings.share(count)[1]
+
+    def _start(self, settings: Settings) -> Generator[Any]:
+        settings, source = replace(settings, epoch=int(self._epoch[0])), self._source
+        if self._uses_torch():
+            from qumat_qdp import _fallback
+
+            array = source.loaded(settings.null_handling) if isinstance(source, FileRows) else source
+            return _fallback.start(settings, array and array.by_rows(settings.takes_column))
+
+        from qumat_qdp import _epoch
+
+        if isinstance(source, FileRows):
+            return _epoch.start(settings, source.rows(settings.null_handling, settings.takes_column))
+        return _epoch.start(settings, source and source.by_rows(settings.takes_column))
+
+    def _uses_torch(self) -> bool:
+        if self._settings.backend == "pytorch":
+            return True
+        if (failure := native_failure()) is None:
+            return False
+        reason = f"QDP's native module cannot load ({failure})"
+        if self._settings.backend == "rust":
+            raise QdpError(f"{reason}: reinstall it, or use .backend('pytorch')") from failure
+        warnings.warn(f"{reason}, so the loader is using the slower PyTorch backend", RuntimeWarning, stacklevel=4)
+        return True
+
+
+def _flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise InvalidInputError(f"{name} takes True or False, got {value!r}")
+    return bool(value)

@@ -1,0 +1,211 @@
+"""Every encoding in plain torch operations, for where the native module cannot load."""
+
+import itertools
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from qumat_qdp._encodings import EncodingMethod, spec_of
+from qumat_qdp._errors import InvalidInputError
+
+_NAMES = ("amplitude", "angle", "basis", "phase", "iqp", "iqp-z")
+
+
+@dataclass(frozen=True)
+class Form:
+    """An encoding of some number of qubits."""
+
+    name: str
+    num_qubits: int
+    values: Literal["vector", "unit vector", "angles", "basis"]
+    width: int
+    # From checked rows in float64 or complex128 to states of a complex dtype.
+    make: Callable[[Tensor, torch.dtype], Tensor]
+    takes_fewer: bool = False
+    padding: complex = 0
+
+    def check_width(self, width: int) -> None:
+        """Refuse rows of a width that this encoding cannot take."""
+        if width == self.width or (self.takes_fewer and 0 < width < self.width):
+            return
+        if self.values.endswith("vector") and width > self.width:
+            raise InvalidInputError(
+                f"{width} values per row exceeds state vector size {self.width}: "
+                f"use num_qubits={(width - 1).bit_length()}"
+            )
+        if (self.values, width) != ("basis", 1):
+            raise InvalidInputError(f"{self.name} expects {self.width} values per row, got {width}")
+
+    def states(self, x: Tensor, dtype: torch.dtype, numbers: Any = None) -> Tensor:
+        """Encode the rows of a 2-D tensor. An error calls row i `numbers[i]`."""
+        self.check_width(x.shape[1])
+        if x.is_complex() and not self.values.endswith("vector"):
+            raise InvalidInputError(f"{self.name} takes real values, got {x.dtype}")
+        x = x.to(torch.complex128 if x.is_complex() else torch.float64)
+        if self.padding and x.shape[1] < self.width:
+            x = torch.cat([x, x.new_ones(len(x), self.width - x.shape[1]) * self.padding], dim=1)
+        self._check_values(x.detach(), range(len(x)) if numbers is None else numbers)
+        return self.make(x, dtype)
+
+    def _check_values(self, x: Tensor, numbers: Any) -> None:
+        faults = {", column {column} is {value:g}: values must be finite": ~x.isfinite()}
+        if self.values == "basis":
+            size = 2**self.num_qubits if x.shape[1] == 1 else 2
+            rule = f"a basis value must be a non-negative integer below {size}, and this one is out of range"
+            faults[", column {column} is {value:.17g}: " + rule] = (x < 0) | (x >= size) | (x != x.round())
+        elif self.values != "angles":
+            faults[" has zero norm: it needs a value other than 0 to be normalised"] = ~(x != 0).any(1, keepdim=True)
+        if self.values == "unit vector":
+            norms = torch.linalg.vector_norm(x, dim=1, keepdim=True)
+            faults[" has a norm that is not 1: use normalize=True"] = (norms - 1).abs() > 1e-5 + 1e-10
+        for row, kind in torch.stack([mask.any(1) for mask in faults.values()], dim=1).nonzero()[:1].tolist():
+            message, mask = list(faults.items())[kind]
+            column = int(mask[row].nonzero()[0])
+            raise InvalidInputError(f"row {numbers[row]}" + message.format(column=column, value=x[row, column].item()))
+
+
+def describe(encoding_method: EncodingMethod) -> dict[str, Any]:
+    """Return an encoding's name and options, or refuse an unknown one."""
+    spec = spec_of(encoding_method)
+    if not isinstance(encoding_method, str):
+        return dict(json.loads(spec))
+    if spec.lower() not in _NAMES:
+        raise InvalidInputError(f"unknown encoding {spec!r}: use one of {', '.join(_NAMES)}, or a feature map")
+    return {"name": spec.lower()}
+
+
+def lower(encoding_method: EncodingMethod, n: int) -> Form:
+    """Return an encoding's form for `n` qubits."""
+    options = describe(encoding_method)
+    name = options["name"]
+
+    def product(qubit: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Form:
+        return Form(name, n, "angles", n, lambda x, dtype: _product(*qubit(x), dtype))
+
+    match name:
+        case "amplitude" | "RawFeatureVector" | "AmplitudeEmbedding":
+            padding = options.get("pad_with")
+            pads = name == "amplitude" or padding is not None
+            values: Any = "vector" if pads or options.get("normalize", True) else "unit vector"
+            return Form(name, n, values, 2**n, lambda x, dtype: _normalised(x, n, dtype), pads, complex(*padding or ()))
+        case "basis" | "BasisEmbedding":
+            return Form(name, n, "basis", 1 if name == "basis" else n, lambda x, dtype: _basis(x, n, dtype))
+        case "angle":
+            return product(lambda x: (x.cos(), x.sin()))
+        case "phase":
+            return product(lambda x: _z_map(x, 1))
+        case "iqp-z":
+            return product(lambda x: ((1 + _turn(x)) / 2, (1 - _turn(x)) / 2))
+        case "ZFeatureMap":
+            return product(lambda x: _z_map(options["alpha"] * x, options["reps"]))
+        case "AngleEmbedding":
+            axis = options["rotation"]
+            return Form(name, n, "angles", n, lambda x, dtype: _product(*_rotations(x, n, axis), dtype), True)
+        case "iqp":
+            return Form(name, n, "angles", n * (n + 1) // 2, lambda x, dtype: _iqp(x, n, dtype))
+        case "IQPEmbedding":
+            pairs = [(n - 1 - j, n - 1 - k) for j, k in _pairs(options["pattern"], n)]
+            return Form(name, n, "angles", n, lambda x, dtype: _iqp_map(x.flip(1), pairs, options["n_repeats"], dtype))
+        case _:
+            if n == 1:
+                raise InvalidInputError("ZZFeatureMap needs at least 2 qubits: use ZFeatureMap for one")
+            pairs, alpha, reps = _pairs(options["entanglement"], n), options["alpha"], options["reps"]
+            return Form(name, n, "angles", n, lambda x, dtype: _zz_map(x, pairs, alpha, reps, dtype))
+
+
+def _turn(angles: Tensor) -> Tensor:
+    return torch.complex(angles.cos(), angles.sin())
+
+
+def _normalised(x: Tensor, n: int, dtype: torch.dtype) -> Tensor:
+    parts = torch.view_as_real(x.resolve_conj()) if x.is_complex() else x[..., None]
+    # Scaling first keeps the squares from overflowing or vanishing.
+    parts = parts / parts.detach().abs().amax((1, 2), keepdim=True)
+    parts = (parts / parts.square().sum((1, 2), keepdim=True).sqrt()).to(dtype.to_real())
+    return torch.view_as_complex(pad(parts, (0, 2 - parts.shape[2], 0, 2**n - parts.shape[1])).contiguous())
+
+
+def _basis(x: Tensor, n: int, dtype: torch.dtype) -> Tensor:
+    place_values = 2 ** torch.arange(x.shape[1], device=x.device).flip(0)
+    indices = (x.long() * place_values).sum(1, keepdim=True)
+    return torch.zeros(len(x), 2**n, dtype=dtype, device=x.device).scatter_(1, indices, 1)
+
+
+def _product(zero: Tensor, one: Tensor, dtype: torch.dtype) -> Tensor:
+    """The tensor product of the vectors (zero, one) in each column, with column 0 as the lowest bit."""
+    states = torch.ones(len(zero), 1, dtype=dtype, device=zero.device)
+    for qubit in torch.stack([zero.to(dtype), one.to(dtype)], dim=2).unbind(1):
+        states = (qubit[:, :, None] * states[:, None]).flatten(1)
+    return states
+
+
+def _z_map(angles: Tensor, reps: int) -> tuple[Tensor, Tensor]:
+    zero, one = torch.ones_like(angles), torch.zeros_like(angles)
+    for _ in range(reps):
+        zero, one = (zero + one) / math.sqrt(2), (zero - one) / math.sqrt(2) * _turn(angles)
+    return zero, one
+
+
+def _rotations(x: Tensor, n: int, axis: str) -> tuple[Tensor, Tensor]:
+    half = pad(x, (0, n - x.shape[1])).flip(1) / 2
+    if axis == "Z":
+        return _turn(-half), torch.zeros_like(half)
+    return half.cos(), half.sin() * (-1j if axis == "X" else 1)
+
+
+def _hadamard(states: Tensor) -> Tensor:
+    for bit in range(states.shape[1].bit_length() - 1):
+        zero, one = states.reshape(len(states), -1, 2, 2**bit).unbind(2)
+        states = torch.stack([zero + one, zero - one], dim=2).flatten(1)
+    return states / math.sqrt(states.shape[1])
+
+
+def _iqp(x: Tensor, n: int, dtype: torch.dtype) -> Tensor:
+    turns, column = _turn(x), {pair: n + i for i, pair in enumerate(itertools.combinations(range(n), 2))}
+    diagonal = torch.ones_like(turns[:, :1])
+    for k in range(n):
+        couplings = turns[:, [column[j, k] for j in range(k)]]
+        when_set = turns[:, k, None] * _product(torch.ones_like(couplings), couplings, turns.dtype)
+        diagonal = torch.cat([diagonal, diagonal * when_set], dim=1)
+    return _hadamard((diagonal / 2 ** (n / 2)).to(dtype))
+
+
+def _pairs(pattern: Any, n: int) -> list[tuple[int, int]]:
+    if pattern == "full":
+        return list(itertools.combinations(range(n), 2))
+    if isinstance(pattern, str):
+        return [*itertools.pairwise(range(n)), *[(n - 1, 0)] * (pattern in ("circular", "sca") and n > 2)]
+    for j, k in pattern:
+        if max(j, k) >= n:
+            raise InvalidInputError(f"the pair ({j}, {k}) must name two different qubits from 0 to {n - 1}")
+    return [(j, k) for j, k in pattern]
+
+
+def _iqp_map(x: Tensor, pairs: list[tuple[int, int]], repeats: int, dtype: torch.dtype) -> Tensor:
+    return _layers(x, [(j, k, x[:, j] * x[:, k]) for j, k in pairs], 0.5, repeats, dtype)
+
+
+def _zz_map(x: Tensor, pairs: list[tuple[int, int]], alpha: float, repeats: int, dtype: torch.dtype) -> Tensor:
+    couplings = [(j, k, alpha * ((math.pi - x[:, j]) * (math.pi - x[:, k]))) for j, k in pairs]
+    return _layers(alpha * x, couplings, 0, repeats, dtype)
+
+
+def _layers(
+    angles: Tensor, couplings: list[tuple[int, int, Tensor]], centre: float, repeats: int, dtype: torch.dtype
+) -> Tensor:
+    """(D H)^repeats |0>, where D turns by angle * (b - centre) for each qubit's bit b and each pair's parity b."""
+    diagonal = _product(_turn(-centre * angles), _turn((1 - centre) * angles), torch.complex128)
+    index = torch.arange(diagonal.shape[1], device=angles.device)
+    for j, k, angle in couplings:
+        odd = ((index >> j) ^ (index >> k)) & 1 == 1
+        diagonal = diagonal * torch.where(odd, _turn((1 - centre) * angle)[:, None], _turn(-centre * angle)[:, None])
+    states = diagonal / math.sqrt(len(index))
+    for _ in range(repeats - 1):
+        states = diagonal * _hadamard(states)
+    return states.to(dtype)

@@ -1,0 +1,57 @@
+"""The encodings in plain torch operations: much slower than the engine, but they need no native module.
+
+Each function takes rows as `QdpEngine.encode` does, and returns a tensor of the shape (rows, 2**num_qubits) on
+`device`, by default that of `data`. It is complex128 for float64 and complex128 data, and otherwise complex64.
+Gradients flow through it.
+"""
+
+from typing import Any
+
+import torch
+
+from qumat_qdp._encodings import EncodingMethod
+from qumat_qdp._errors import InvalidInputError, qubit_count
+from qumat_qdp._host_arrays import host_array
+from qumat_qdp._torch_states import lower
+
+__all__ = ["amplitude_encode", "angle_encode", "basis_encode", "encode", "iqp_encode", "phase_encode"]
+
+_Device = torch.device | str | None
+
+
+def encode(
+    data: Any, num_qubits: int, encoding_method: EncodingMethod = "amplitude", *, device: _Device = None
+) -> torch.Tensor:
+    """Encode each row by an encoding's name or a feature map."""
+    form = lower(encoding_method, qubit_count(num_qubits))
+    as_column = form.name == "basis"
+    x = (data if isinstance(data, torch.Tensor) else torch.from_numpy(host_array(data, as_column).copy())).to(device)
+    if not x.numel():
+        raise InvalidInputError(f"the data is empty: its shape is {tuple(x.shape)}")
+    rows = x.flatten(1) if x.ndim > 1 else x.reshape((-1, 1) if as_column else (1, -1))
+    return form.states(rows, torch.complex128 if x.dtype in (torch.float64, torch.complex128) else torch.complex64)
+
+
+def amplitude_encode(data: Any, num_qubits: int, *, device: _Device = None) -> torch.Tensor:
+    """Each row, padded with zeros, over its norm."""
+    return encode(data, num_qubits, "amplitude", device=device)
+
+
+def angle_encode(data: Any, num_qubits: int, *, device: _Device = None) -> torch.Tensor:
+    """The product of (cos x_k, sin x_k) over the qubits."""
+    return encode(data, num_qubits, "angle", device=device)
+
+
+def basis_encode(data: Any, num_qubits: int, *, device: _Device = None) -> torch.Tensor:
+    """The basis state of each index."""
+    return encode(data, num_qubits, "basis", device=device)
+
+
+def phase_encode(data: Any, num_qubits: int, *, device: _Device = None) -> torch.Tensor:
+    """The product of (1, exp(i x_k)) / sqrt(2) over the qubits."""
+    return encode(data, num_qubits, "phase", device=device)
+
+
+def iqp_encode(data: Any, num_qubits: int, *, device: _Device = None, enable_zz: bool = True) -> torch.Tensor:
+    """H, a phase for each qubit and, if `enable_zz`, for each pair, then H."""
+    return encode(data, num_qubits, "iqp" if enable_zz else "iqp-z", device=device)

@@ -1,0 +1,130 @@
+"""The plain torch encodings, and the loader's fallback to them."""
+
+import numpy as np
+import pytest
+import torch
+
+import oracle
+from loader.support import all_states, run_program
+from qumat_qdp import InvalidInputError, QuantumDataLoader, torch_ref
+from qumat_qdp import feature_maps as maps
+
+rng = np.random.default_rng(0)
+METHODS = [
+    *oracle.NATIVE,
+    *map(maps.AngleEmbedding, "XYZ"),
+    maps.AmplitudeEmbedding(),
+    maps.BasisEmbedding(),
+    maps.RawFeatureVector(),
+    maps.IQPEmbedding(),
+    maps.IQPEmbedding(2, [(0, 1), (1, 0)]),
+    maps.ZFeatureMap(3, 0.7),
+    *(maps.ZZFeatureMap(2, pattern) for pattern in ("full", "pairwise", "sca", [(1, 0)])),
+]
+
+
+@pytest.mark.parametrize("method", METHODS, ids=str)
+@pytest.mark.parametrize("num_qubits", [2, 7])
+def test_states_match_the_oracle(backend, precision, method, num_qubits):
+    x = oracle.sample(rng, 5, num_qubits, method).astype(precision)
+    states = torch_ref.encode(x, num_qubits, method, device=backend)
+    assert states.device.type == backend
+    oracle.assert_close(states, oracle.states(x, num_qubits, method), precision)
+
+
+@pytest.mark.parametrize(
+    ("x", "method"),
+    [
+        ([3e200, 4e200], "amplitude"),
+        ([3e-320, 4e-320j], "amplitude"),
+        ([[1.0, 2.0, 3.0]], maps.AmplitudeEmbedding(pad_with=0.5j)),
+        ([[1.0, 2.0]], maps.AngleEmbedding("Y")),
+        ([[5.0], [2.0]], maps.BasisEmbedding()),
+        ([5.0, 2.0], "basis"),
+    ],
+)
+def test_short_and_extreme_rows(x, method):
+    oracle.assert_close(torch_ref.encode(x, 3, method), oracle.states(x, 3, method), "float64")
+
+
+def test_each_function_is_its_encoding():
+    for name in ("amplitude", "angle", "basis", "phase", "iqp"):
+        x = torch.tensor(oracle.sample(rng, 3, 3, name)).double()
+        oracle.assert_close(getattr(torch_ref, f"{name}_encode")(x, 3), oracle.states(x, 3, name), "float64")
+    x = torch.rand(2, 1)
+    oracle.assert_close(torch_ref.iqp_encode(x, 1, enable_zz=False), oracle.states(x, 1, "iqp-z"), "float32")
+    oracle.assert_close(torch_ref.iqp_encode(x, 1), oracle.states(x, 1, "iqp"), "float32")
+
+
+def test_gradients_flow():
+    x = torch.tensor([3.0, 4.0], requires_grad=True)
+    torch_ref.amplitude_encode(x, 1)[0, 0].real.backward()
+    torch.testing.assert_close(x.grad, torch.tensor([0.128, -0.096]))
+
+
+@pytest.mark.parametrize(
+    ("x", "method", "words"),
+    [
+        ([[1, 1], [0, 0], [np.nan, 1]], "amplitude", "row 1 has zero norm"),
+        ([[1, 1], [1, np.inf]], "angle", "row 1, column 1 is inf"),
+        ([[1, 1, 1, 1]], maps.AmplitudeEmbedding(), "normalize=True"),
+        ([1] * 5, "amplitude", "use num_qubits=3"),
+        ([1] * 3, "phase", "phase expects 2 values per row, got 3"),
+        ([1j, 1], "angle", "real"),
+        ([0, -1], "basis", "row 1, column 0 is -1"),
+        ([2.5], "basis", "row 0, column 0 is 2.5"),
+        ([4], "basis", "below 4"),
+        ([[0, 2]], maps.BasisEmbedding(), "column 1 is 2"),
+        ([], "amplitude", "empty"),
+        ([1], "amplitud", "unknown encoding"),
+    ],
+)
+def test_bad_input_is_refused(x, method, words):
+    with pytest.raises(InvalidInputError, match=words):
+        torch_ref.encode(x, 2, method)
+
+
+@pytest.mark.parametrize("method", METHODS, ids=str)
+def test_both_backends_give_the_same_epoch(backend, precision, method):
+    loader = QuantumDataLoader(num_qubits=5, batch_size=4, total_batches=5, encoding_method=method, seed=9)
+    loader.device(backend).dtype(precision).shuffle().set_epoch(1).shard(1, 2)
+    native, tensors = all_states(loader), list(loader.backend("pytorch"))
+    assert {tensor.device.type for tensor in tensors} == {backend}
+    oracle.assert_close(torch.cat(tensors), native, precision)
+
+
+def test_both_backends_shuffle_a_long_synthetic_epoch_alike():
+    loader = QuantumDataLoader(num_qubits=1, batch_size=300_000, total_batches=4, encoding_method="basis")
+    native = all_states(loader.device("cpu").shuffle())
+    np.testing.assert_array_equal(all_states(loader.backend("pytorch")), native)
+
+
+def test_auto_falls_back_when_the_native_module_cannot_load(tmp_path):
+    np.save(tmp_path / "x.npy", [[3.0, 4.0]])
+    torch.save(torch.tensor([[3.0, 4.0]]), tmp_path / "x.pt")
+    program = """
+        import sys
+        sys.modules["qumat_qdp._native"] = None
+
+        import pytest, torch
+        from qumat_qdp import InvalidInputError, QdpBenchmark, QdpError, QuantumDataLoader
+
+        loader = QuantumDataLoader(num_qubits=1).device("cpu")
+        with pytest.raises(QdpError, match="backend"):
+            iter(loader)
+        with pytest.raises(FileNotFoundError):
+            loader.source_file("absent.npy")
+        with pytest.raises(InvalidInputError, match="unknown encoding"):
+            loader.encoding("amplitud")
+        for name in ("x.npy", "x.pt"):
+            with pytest.warns(RuntimeWarning, match="native module"):
+                (states,) = loader.backend("auto").source_file(name).as_torch_dataset()
+            torch.testing.assert_close(states, torch.tensor([[0.6 + 0j, 0.8]]))
+        assert QdpBenchmark().qubits(2).batches(2).backend("pytorch").run_throughput().vectors_per_sec > 0
+    """
+    run_program(tmp_path, program)
+
+
+@pytest.mark.filterwarnings("error")
+def test_auto_is_native_where_it_can_be():
+    assert not torch.is_tensor(next(iter(QuantumDataLoader(num_qubits=1).device("cpu").backend("auto"))))
