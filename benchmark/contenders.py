@@ -91,7 +91,12 @@ def pennylane(case: Case, x: Any) -> Call:
         template(features, wires=range(case.qubits), **options)
         return qml.state()
 
-    return torch.no_grad()(lambda: circuit(x).reshape(len(x), -1))
+    def call() -> torch.Tensor:
+        # PennyLane makes its first state on torch's default device.
+        with torch.no_grad(), x.device:
+            return circuit(x).reshape(len(x), -1)
+
+    return call
 
 
 def qiskit(case: Case, x: Any) -> Call:

@@ -7,6 +7,7 @@ import math
 import os
 import platform
 import statistics
+import sys
 import time
 import zlib
 from collections.abc import Callable
@@ -34,7 +35,9 @@ _PACKAGES = ("quantum-data-plane", "numpy", "torch", "triton", "jax", "pennylane
 def machine(backend: str) -> Result:
     """Return the hardware and the versions, and the backend that "auto" stands for."""
     backend = contenders.engine(backend).backend
-    installed = {package.name.lower(): package.version for package in importlib.metadata.distributions()}
+    versions = {"python": platform.python_version()}
+    for name, path in (dict.fromkeys(_PACKAGES, sys.path) | {"qumat-qdp": [os.getenv("MAHOUT_FOLDER", "")]}).items():
+        versions[name] = next((found.version for found in importlib.metadata.distributions(name=name, path=path)), "")
     return {
         "backend": backend,
         "gpu": torch.cuda.get_device_name() if backend == "cuda" else None,
@@ -43,7 +46,7 @@ def machine(backend: str) -> Result:
         "cores": os.cpu_count(),
         "blas": [pool.get("architecture") for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"],
         "platform": platform.platform(),
-        "versions": {"python": platform.python_version()} | {name: installed.get(name) for name in _PACKAGES},
+        "versions": versions,
     }
 
 
