@@ -138,6 +138,19 @@ def test_a_bad_row_comes_after_the_good_batches_with_its_number_in_the_source(ba
         next(batches)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.complex64])
+@pytest.mark.parametrize("column", [0, 63, 99])
+def test_the_check_of_long_rows_is_exact_at_the_ends_of_the_range(dtype, column):
+    limits, x = np.finfo(dtype), np.full((3, 100), -0.0, dtype)
+    loader = QuantumDataLoader(num_qubits=7).device("cpu").source_array(x)
+    x[:, column] = limits.smallest_subnormal, limits.max, -limits.max
+    oracle.assert_close(all_states(loader), np.outer([1, 1, -1], np.eye(128)[column]), "float32")
+    for value, words in [(-0.0, "has zero norm"), (-np.inf, "is -inf"), (np.inf, "is inf"), (-np.nan, "is nan")]:
+        x[2, column] = value
+        with pytest.raises(InvalidInputError, match=f"row 2.* {words}"):
+            list(loader)
+
+
 @pytest.mark.parametrize("streaming", [False, True])
 def test_nulls_are_refused_or_filled(backend, streaming, tmp_path):
     path = tmp_path / "nulls.parquet"

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use super::piece_rows;
 use super::prefetch::{Prefetcher, Queue, lock};
+use super::{PIECE_BYTES, piece_rows, screen};
 use crate::device::Device;
 use crate::error::{Result, invalid};
 use crate::plan::Plan;
@@ -42,7 +42,7 @@ pub(super) fn decode_ahead(
     let threads = threads::pool()?.current_num_threads().min(file.max_readers()).min(runs.len());
     // Twice what the threads work on, so that one slow block does not hold the others up.
     let longest = runs.iter().map(|run| run.rows.len()).max().unwrap_or(1);
-    let most_ahead = (MOST_BYTES_AHEAD / super::PIECE_BYTES * most_rows).min(MOST_BYTES_AHEAD / file.row_bytes());
+    let most_ahead = (MOST_BYTES_AHEAD / PIECE_BYTES * most_rows).min(MOST_BYTES_AHEAD / file.row_bytes());
     let lookahead = longest.saturating_mul(2 * threads).min(most_ahead).max(1);
 
     let (file, runs) = (file.clone(), Mutex::new(runs.into_iter()));
@@ -73,8 +73,7 @@ fn decode(reader: &mut Reader, mut buffer: StagingBuffer, check: Option<&Plan>) 
     let first = reader.remaining().start;
     let chunk = reader.read_into(buffer.bytes_mut())?.ok_or_else(|| invalid!("the file ends before row {first}"))?;
     if let Some(plan) = check {
-        plan.check_layout(&chunk.rows)?;
-        plan.check_values(&chunk.rows)?;
+        screen::check(plan, chunk.rows.dtype(), chunk.bytes, |index| first + index)?;
     }
     let (rows, labels) = (first..first + chunk.rows.len(), chunk.labels);
     Ok(Decoded { buffer, rows, labels })

@@ -3,16 +3,15 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use super::piece_rows;
 use super::prefetch::{Prefetcher, Proceed, Queue, lock};
 use super::schedule::Schedule;
 use super::window::{Window, Windows};
+use super::{piece_rows, screen};
 use crate::device::Device;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::plan::Plan;
 use crate::readers::Labels;
-use crate::rows::Rows;
 use crate::staging::StagingBuffer;
 use crate::{profile, threads};
 
@@ -47,13 +46,7 @@ impl Packing {
     fn pack(&self, window: &Window, positions: Range<usize>) -> Result<Piece> {
         let mut buffer = StagingBuffer::new(self.device, positions.len() * self.row_bytes())?;
         let (rows, labels) = window.pack(positions, buffer.bytes_mut());
-        let packed = Rows::from_bytes(buffer.bytes(), self.dtype, rows.len(), self.plan.width)?;
-        self.plan.check_layout(&packed)?;
-        self.plan.check_values(&packed).or_else(|_| {
-            // Again, row by row, for the message to give the row's number in the source.
-            let numbered = |(index, &row)| packed.slice(index..index + 1).numbered_from(row);
-            rows.iter().enumerate().map(numbered).try_for_each(|row| self.plan.check_values(&row))
-        })?;
+        screen::check(&self.plan, self.dtype, buffer.bytes(), |index| rows[index])?;
         Ok(Piece { buffer, rows, labels })
     }
 }
@@ -76,8 +69,8 @@ pub(super) fn gather_ahead(
 
     let cutter = Mutex::new(Cutter { schedule, batch: 0..0, windows, window: None, most_rows, most_pieces });
     Prefetcher::start(threads, first, lookahead, move |queue: &Queue<Parcel>| {
-        let tasks = std::iter::from_fn(|| lock(&cutter).next_task(&mut || !queue.is_stopped()));
-        { tasks }.try_for_each(|(position, task)| {
+        let mut tasks = std::iter::from_fn(|| lock(&cutter).next_task(&mut || !queue.is_stopped()));
+        tasks.try_for_each(|(position, task)| {
             let parcel = || {
                 let Task { window, pieces } = task?;
                 let end = pieces.last().map_or(position, |piece| piece.end);

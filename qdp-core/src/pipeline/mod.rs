@@ -13,6 +13,7 @@ mod iterator;
 mod prefetch;
 mod random;
 mod schedule;
+mod screen;
 mod source;
 mod window;
 

@@ -1,0 +1,48 @@
+//! Checks staged rows on the host, so that nobody has to wait for a GPU's verdict.
+
+use std::ops::BitAnd;
+
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::plan::{Dense, Family, Plan};
+use crate::rows::Rows;
+
+/// Refuses the first bad row among `packed`. A message calls the row at `index` by `number(index)`.
+pub(super) fn check(plan: &Plan, dtype: DType, packed: &[u8], number: impl Fn(usize) -> usize) -> Result<()> {
+    let rows = Rows::from_bytes(packed, dtype, packed.len() / (plan.width * dtype.size()), plan.width)?;
+    plan.check_layout(&rows)?;
+    if is_plainly_good(plan, dtype, packed) || plan.check_values(&rows).is_ok() {
+        return Ok(());
+    }
+    (0..rows.len()).try_for_each(|index| plan.check_values(&rows.slice(index..index + 1).numbered_from(number(index))))
+}
+
+/// Only amplitude rows are so long that the full check would hold the pipeline up. This one passes
+/// rows of floats that are finite and not all zero, at the speed of memory.
+fn is_plainly_good(plan: &Plan, dtype: DType, packed: &[u8]) -> bool {
+    /// Without their signs, floats are in the same order as their bits, and NaNs follow infinity.
+    #[inline(always)]
+    fn all_good<T: bytemuck::Pod + Ord + BitAnd<Output = T>>(
+        packed: &[u8],
+        width: usize,
+        most: T,
+        infinity: T,
+    ) -> bool {
+        for row in bytemuck::cast_slice::<u8, T>(packed).chunks(width) {
+            let largest = row.iter().fold(T::zeroed(), |largest, &bits| largest.max(bits & most));
+            if largest == T::zeroed() || largest >= infinity {
+                return false;
+            }
+        }
+        true
+    }
+    matches!(plan.family, Family::Dense(Dense { requires_unit_norm: false, .. }))
+        && pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || match dtype {
+                DType::Float32 => all_good(packed, plan.width, i32::MAX, f32::INFINITY.to_bits().cast_signed()),
+                DType::Float64 => all_good(packed, plan.width, i64::MAX, f64::INFINITY.to_bits().cast_signed()),
+                _ => false,
+            },
+        )
+}
