@@ -37,6 +37,8 @@ mod storage;
 mod stream;
 mod table;
 mod tensor_proto;
+#[cfg(test)]
+mod tests;
 mod whole;
 
 use std::path::Path;

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use self::cell::{Cell, is_dressed_number};
 use self::records::{Records, Text};
 use self::survey::{Survey, survey};
+use self::tally::Tally;
 use super::cast::common;
 use super::fault::{Decoded, Fault, damaged, refuse, sound};
 use super::limits::{CHUNK_BYTES, READERS_BYTES};
@@ -51,9 +52,15 @@ pub(super) fn open(blob: Blob, usual_delimiter: char, options: &ReadOptions) -> 
     let label = selection.label.map(|at| (at, (!tallies[at].is_text_label()).then(|| tallies[at].dtype())));
 
     let numeric = selection.features.iter().copied().chain(label.and_then(|(at, dtype)| dtype.map(|_| at)));
-    let words = numeric.filter_map(|at| tallies[at].first_word.as_ref().map(|(row, word)| (*row, at, word)));
+    let words = numeric.filter_map(|at| tallies[at].stray().map(|(row, word)| (*row, at, word)));
     if let Some((row, at, word)) = words.min() {
         return Err(not_a_number(row, &names[at], word, text.decimal));
+    }
+    if let Some(&at) = selection.features.iter().find(|&&at| tallies[at].is_empty() && !options.fills_zero()) {
+        return refuse!(
+            "column '{}' is null in every row, from row 0: leave it out with columns=[...], or pass null_handling='fill_zero'",
+            names[at]
+        );
     }
     let dtype = selection.features.iter().map(|&at| tallies[at].dtype()).fold(DType::Bool, common);
     let ends = starts.iter().skip(1).map(|&(row, _)| row).chain([rows]);
@@ -88,7 +95,7 @@ fn candidates(survey: &Survey) -> Vec<Candidate> {
     let index = columns.clone().take_while(|&at| is_unnamed(at)).count();
     let has_index = survey.header.is_some()
         && columns.skip(index).all(|at| !header(at).is_empty() || survey.tallies[at].is_empty());
-    let candidate = |(at, tally): (usize, &tally::Tally)| Candidate {
+    let candidate = |(at, tally): (usize, &Tally)| Candidate {
         name: match header(at) {
             "" => at.to_string(),
             // numpy.savetxt writes its header as a comment.
@@ -103,7 +110,7 @@ fn candidates(survey: &Survey) -> Vec<Candidate> {
 }
 
 fn is_margin(survey: &Survey, at: usize) -> bool {
-    let empty = |tallies: &[tally::Tally]| tallies.iter().rev().all(tally::Tally::is_empty);
+    let empty = |tallies: &[Tally]| tallies.iter().rev().all(Tally::is_empty);
     survey.header.is_some() || empty(&survey.tallies[at..]) || empty(&survey.tallies[..at])
 }
 
@@ -126,6 +133,10 @@ fn with_hint(fault: Fault, survey: &Survey) -> Fault {
     }
 }
 
+fn title_hint(row: usize) -> &'static str {
+    if row < 8 { "; if the file begins with a title, pass skip_rows" } else { "" }
+}
+
 fn not_a_number(row: usize, column: &str, word: &str, decimal: u8) -> Fault {
     let other = if decimal == b'.' { ',' } else { '.' };
     let remedy = if Cell::parse(word.as_bytes(), other as u8).is_number() {
@@ -133,8 +144,7 @@ fn not_a_number(row: usize, column: &str, word: &str, decimal: u8) -> Fault {
     } else if is_dressed_number(word) {
         "save plain numbers, without thousands separators, currency or percent signs".to_owned()
     } else {
-        let title = if row < 8 { ", pass skip_rows if there is a title above the header" } else { "" };
-        format!("correct it{title}, or choose the features with columns=[...]")
+        format!("correct it, or choose the features with columns=[...]{}", title_hint(row))
     };
     Fault::Row(
         row,
@@ -154,7 +164,8 @@ impl SheetDecoder {
 
     fn null(&self, row: usize, at: usize, is_label: bool) -> Fault {
         if self.records.is_empty_row() {
-            return Fault::Row(row, format!("row {row} is empty, so every column is null: delete it"));
+            let title = title_hint(row);
+            return Fault::Row(row, format!("row {row} is empty, so every column is null: delete it{title}"));
         }
         Fault::null(row, &format!("'{}'", self.sheet.names[at]), is_label)
     }

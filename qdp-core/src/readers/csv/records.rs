@@ -23,7 +23,7 @@ pub(super) struct Text {
 
 impl Text {
     pub fn new(blob: Blob, delimiter: u8, decimal: u8) -> Decoded<Self> {
-        let start = blob.read(0, blob.len().min(512))?;
+        let start = blob.read(0, blob.len().min(8))?;
         let is_utf16 = start.starts_with(b"\xff\xfe") || start.starts_with(b"\xfe\xff");
         let mark = if start.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
         if start.starts_with(b"\xff\xfe\0\0") || !is_utf16 && start.contains(&0) {

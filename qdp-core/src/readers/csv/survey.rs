@@ -2,7 +2,7 @@
 
 use csv::ByteRecord;
 
-use super::cell::Cell;
+use super::cell::{Cell, is_dressed_number};
 use super::records::Text;
 use super::tally::Tally;
 use crate::readers::ReadOptions;
@@ -40,7 +40,7 @@ pub(super) fn survey(text: &Text, options: &ReadOptions) -> Decoded<Survey> {
     let (mut offset, mut block_bytes, mut ragged) = (second_offset, 0, None);
     let mut found = records.advance()?;
     if options.delimiter.is_none() {
-        check_delimiter(&first, if found { &records.cells } else { &first }, text.delimiter)?;
+        check_delimiter(&first, if found { &records.cells } else { &first }, text)?;
     }
     while found {
         if block_bytes >= CHUNK_BYTES && !text.is_utf16 {
@@ -82,7 +82,7 @@ pub(super) fn survey(text: &Text, options: &ReadOptions) -> Decoded<Survey> {
         if !has_header {
             tally.add(0, cell, text.decimal);
         }
-        tally.first_word.iter_mut().for_each(|(record, _)| *record = row(*record, has_header));
+        tally.renumber(|record| row(record, has_header));
     }
     // Spreadsheets leave rows of bare delimiters at the end; with `fill_zero` those are rows of nulls.
     let rows = row(if options.fills_zero() { count } else { filled }, has_header);
@@ -93,13 +93,20 @@ pub(super) fn survey(text: &Text, options: &ReadOptions) -> Decoded<Survey> {
 }
 
 /// Refuses a file whose first two lines are parted alike by a delimiter that is not the one in use.
-fn check_delimiter(first: &ByteRecord, second: &ByteRecord, in_use: u8) -> Decoded<()> {
+fn check_delimiter(first: &ByteRecord, second: &ByteRecord, text: &Text) -> Decoded<()> {
+    let Text { delimiter: in_use, decimal, .. } = *text;
     for delimiter in [b';', b'\t', b'|', b',', b' '] {
         let count = |record: &ByteRecord| -> usize {
-            record.iter().map(|cell| cell.trim_ascii().iter().filter(|&&byte| byte == delimiter).count()).sum()
+            // Blanks around the delimiter in use are only padding.
+            let cells = record.iter().map(|cell| if record.len() > 1 { cell.trim_ascii() } else { cell });
+            cells.flatten().filter(|&&byte| byte == delimiter).count()
         };
         let plausible = match delimiter {
-            b',' | b' ' => first.len() == 1 && second.len() == 1,
+            b',' | b' ' => {
+                let all_numbers =
+                    || second[0].split(|&byte| byte == delimiter).all(|cell| Cell::parse(cell, b'.').is_number());
+                first.len() == 1 && second.len() == 1 && all_numbers() && (delimiter != b',' || decimal == b'.')
+            }
             _ => delimiter != in_use,
         };
         let declared = first.as_slice().strip_prefix(b"sep=") == Some(&[delimiter]);
@@ -133,7 +140,7 @@ fn check_quotes(record: &ByteRecord, text: &Text) -> Decoded<()> {
 /// Whether the first record names the columns, judged by how it differs from those below it.
 fn is_header(names: &[String], below: &[Tally], decimal: u8, options: &ReadOptions) -> Decoded<bool> {
     let cells: Vec<_> = names.iter().map(|name| Cell::parse(name.as_bytes(), decimal)).collect();
-    let is_name = |at: usize| cells[at] == Cell::Word && !super::cell::is_dressed_number(&names[at]);
+    let is_name = |at: usize| cells[at] == Cell::Word && !is_dressed_number(&names[at]);
     let asked_for =
         |name: &String| options.label.iter().chain(options.columns.iter().flatten()).any(|asked| asked == name);
     let numbers: Vec<_> = (0..cells.len()).filter(|&at| cells[at].is_number()).collect();

@@ -14,15 +14,27 @@ pub(super) struct Tally {
     has_different_words: bool,
     /// Whether an integer has leading zeros, as a code does.
     has_code: bool,
-    /// The first word and the number of its record.
-    pub first_word: Option<(usize, String)>,
+    first_word: Option<Sighting>,
+    first_bool: Option<Sighting>,
+}
+
+/// The number of a record, and its cell.
+type Sighting = (usize, String);
+
+fn keep_first(first: &mut Option<Sighting>, record: usize, bytes: &[u8]) {
+    if first.as_ref().is_none_or(|(first, _)| record < *first) {
+        *first = Some((record, String::from_utf8_lossy(bytes).into_owned()));
+    }
 }
 
 impl Tally {
     pub fn add(&mut self, record: usize, bytes: &[u8], decimal: u8) {
         match Cell::parse(bytes, decimal) {
             Cell::Missing => {}
-            Cell::Bool(_) => self.bools += 1,
+            Cell::Bool(_) => {
+                self.bools += 1;
+                keep_first(&mut self.first_bool, record, bytes);
+            }
             Cell::Real(_) => self.reals += 1,
             Cell::Integer(_) => {
                 self.integers += 1;
@@ -33,11 +45,18 @@ impl Tally {
                 self.words += 1;
                 self.dressed += usize::from(is_dressed_number(&word));
                 self.has_different_words |= self.first_word.as_ref().is_some_and(|(_, first)| *first != word);
-                if self.first_word.as_ref().is_none_or(|(first, _)| record < *first) {
-                    self.first_word = Some((record, word.into_owned()));
-                }
+                keep_first(&mut self.first_word, record, bytes);
             }
         }
+    }
+
+    pub fn renumber(&mut self, number: impl Fn(usize) -> usize) {
+        self.first_word.iter_mut().chain(&mut self.first_bool).for_each(|(record, _)| *record = number(*record));
+    }
+
+    /// A cell that keeps the column from being read as numbers. Among other numbers, `True` is one.
+    pub fn stray(&self) -> Option<&Sighting> {
+        self.first_word.as_ref().or(self.first_bool.as_ref().filter(|_| self.integers + self.reals > 0))
     }
 
     fn numbers(&self) -> usize {
