@@ -138,7 +138,7 @@ def _choose_form(sides: list[Rows], num_qubits: int, method: EncodingMethod, eng
         return forms.Dense(*common, 2 if is_complex else 1, complex(*pad))
     if kind == "basis":
         return forms.Basis(*common)
-    # A map that has no pairs only because it has one qubit would gain some in a group of three.
+    # A map that has no pairs only because it has one qubit would gain some in a group.
     return forms.Product(*common) if kind == "product" and num_qubits > 1 else forms.States(*common, 2)
 
 

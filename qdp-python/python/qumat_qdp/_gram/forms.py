@@ -13,7 +13,7 @@ from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram.host import Host
 from qumat_qdp._gram.rows import Rows
 
-_GROUP_QUBITS = 3
+_GROUP_QUBITS = 2
 _GROUP_SIZE = 4**_GROUP_QUBITS
 
 
@@ -76,7 +76,7 @@ class Product(Form):
     """The fidelity of product states is the product of the fidelities of any groups of their qubits.
 
     That of a group is the dot product of two density matrices, so a tile takes one real matrix product a group. With
-    three qubits a group, those take about as long as multiplying their results together.
+    more qubits a group those would take longer, and with fewer there would be more results to multiply.
     """
 
     @property
@@ -85,7 +85,7 @@ class Product(Form):
 
     def cost(self) -> Cost:
         kept = self._groups * _GROUP_SIZE * self.device.real.itemsize
-        return Cost(kept, 2 * kept, 32)
+        return Cost(kept, 4 * kept, 32)
 
     def prepare(self, rows: Rows, span: slice) -> Any:
         # The qubits that fill the last group are the same in every row, so they have no effect.
@@ -108,7 +108,7 @@ class Product(Form):
 
 @dataclasses.dataclass
 class States(Form):
-    """Whole states, as a real matrix of their real parts above their imaginary parts."""
+    """Whole states, as real matrices of their real and imaginary parts."""
 
     parts: int
     """1 if the amplitudes are real, else 2."""
@@ -131,33 +131,29 @@ class States(Form):
 
     def cost(self) -> Cost:
         size = self.device.real.itemsize
-        entry = self.parts**2 * (self.device.product_bytes(self._columns) + 8) + 32
+        entry = self.device.overlap_bytes(self.parts, self._columns) + 32
         return Cost(self.parts * self._columns * size, (2 * size << self._qubits) + 32 * self.width, entry)
 
     def prepare(self, rows: Rows, span: slice) -> Any:
         return self.device.factor(self._states(rows, span)[:, : self._columns], self.parts)
 
     def fidelities(self, a: Any, b: Any) -> Any:
-        overlaps = self._product(a, b)
-        if self.parts == 1:
-            return self.device.xp.square(overlaps, out=overlaps)
-        rows, columns = overlaps.shape[0] // 2, overlaps.shape[1] // 2
-        real = overlaps[:rows, :columns] + overlaps[rows:, columns:]
-        imag = overlaps[:rows, columns:] - overlaps[rows:, :columns]
-        real *= real
-        imag *= imag
-        real += imag
-        return real
+        tile, *imag = (self.device.xp.square(part, out=part) for part in self._overlaps(a, b))
+        if imag:
+            tile += imag[0]
+        return tile
 
-    def _product(self, a: Any, b: Any) -> Any:
+    def _overlaps(self, a: Any, b: Any) -> Any:
         device = self.device
         if self._columns <= device.slab_columns:
-            return device.product(a, b)
-        total = device.xp.zeros((a.shape[-2], b.shape[-2]), dtype=device.xp.float64, device=device.place)
+            return device.overlaps(a, b)
+        totals = device.xp.zeros((self.parts, a.shape[-2], b.shape[-2]), dtype=device.xp.float64, device=device.place)
         for start in range(0, self._columns, device.slab_columns):
             slab = a[..., start : start + device.slab_columns]
-            total += device.product(slab, slab if a is b else b[..., start : start + device.slab_columns])
-        return total
+            other = slab if a is b else b[..., start : start + device.slab_columns]
+            for total, part in zip(totals, device.overlaps(slab, other), strict=True):
+                total += part
+        return totals
 
 
 @dataclasses.dataclass

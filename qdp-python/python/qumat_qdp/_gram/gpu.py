@@ -69,17 +69,22 @@ class SplitGpu(Gpu):
         halves = torch.empty((2, *planes.shape), dtype=torch.float16, device=self.place)
         torch.mul(planes, _SCALE, out=halves[0])
         torch.sub(halves[0], planes, alpha=_SCALE, out=halves[1])
-        return halves.flatten(1, 2)
+        return halves
 
-    def product(self, a: Any, b: Any) -> Any:
-        (rounded_a, excess_a), (rounded_b, excess_b) = a, b
+    def overlaps(self, a: Any, b: Any) -> list[Any]:
+        # With the imaginary parts as further rows, one real product holds those of all four pairs of parts.
+        (rounded_a, excess_a), (rounded_b, excess_b) = a.flatten(1, 2), b.flatten(1, 2)
         runs_a, runs_b = (half.unflatten(1, (-1, min(_RUN, half.shape[1]))) for half in (rounded_a, rounded_b))
         total = torch.bmm(runs_a.transpose(0, 1), runs_b.permute(1, 2, 0), out_dtype=torch.float32).sum(0)
         # These terms are 2**-11 of the first and need no runs. The product of the two excesses is below 2**-22.
         cross = torch.mm(rounded_a, excess_b.T, out_dtype=torch.float32)
         total -= cross
         total -= cross.T if a is b else torch.mm(excess_a, rounded_b.T, out_dtype=torch.float32)
-        return total.mul_(_SCALE**-2)
+        total *= _SCALE**-2
+        parts, rows, columns = a.shape[1], a.shape[2], b.shape[2]
+        if parts == 1:
+            return [total]
+        return [total[:rows, :columns] + total[rows:, columns:], total[:rows, columns:] - total[rows:, :columns]]
 
-    def product_bytes(self, columns: int) -> int:
-        return 4 * (min(columns, self.slab_columns) // _RUN + 3)
+    def overlap_bytes(self, parts: int, columns: int) -> int:
+        return 4 * parts**2 * (min(columns, self.slab_columns) // _RUN + 3)

@@ -13,7 +13,7 @@ class Host:
     """Where tiles are computed. A GPU's counterpart overrides what differs in torch."""
 
     xp: Any = np
-    tile_rows = 512
+    tile_rows = 384
     # A longer float32 sum of equal terms drifts past the error bound, so longer rows are summed slab by slab.
     slab_columns = 2048
 
@@ -40,20 +40,28 @@ class Host:
         return self.engine.encode(rows, num_qubits, method, out=out, check=check)
 
     def columns_for(self, width: int) -> int:
-        """Return the number of columns, at least `width`, that `product` works best with."""
+        """Return the number of columns, at least `width`, that `overlaps` works best with."""
         return width
 
     def factor(self, states: Any, parts: int) -> Any:
-        """Return the real parts of `states`, above the imaginary parts if `parts` is 2, in the form for `product`."""
-        return self.xp.concat((states.real, states.imag)[:parts])
+        """Return the real parts of `states`, and if `parts` is 2 their imaginary parts, in the form for `overlaps`."""
+        return self.xp.stack((states.real, states.imag)[:parts])
 
-    def product(self, a: Any, b: Any) -> Any:
-        """Return `a @ b.T` for two factors, which are the same object on the diagonal."""
-        return a @ b.T
+    def overlaps(self, a: Any, b: Any) -> list[Any]:
+        """Return the parts of the inner products of two factors, which are the same object on the diagonal."""
+        real = a[0] @ b[0].T
+        if len(a) == 1:
+            return [real]
+        # Gauss's way takes three real products, not four.
+        second, imag = a[1] @ b[1].T, (a[0] + a[1]) @ (b[0] - b[1]).T
+        imag -= real
+        imag += second
+        real += second
+        return [real, imag]
 
-    def product_bytes(self, columns: int) -> int:
-        """Return the memory that `product` takes for each entry."""
-        return self.real.itemsize
+    def overlap_bytes(self, parts: int, columns: int) -> int:
+        """Return the memory that `overlaps` takes for each pair of rows."""
+        return 3 * self.real.itemsize
 
     def fill_diagonal(self, tile: Any, value: float) -> None:
         """Set the diagonal of a square tile."""
