@@ -99,7 +99,9 @@ impl<'a> Rows<'a> {
             packed = isize::try_from(len).ok().and_then(|len| packed.checked_mul(len)).ok_or_else(too_large)?;
             match columns.last_mut() {
                 _ if len == 1 => {}
-                Some(last) if last.stride.checked_mul(last.len as isize) == Some(stride) => last.len *= len,
+                Some(last) if last.stride.checked_mul(last.len as isize) == Some(stride) => {
+                    last.len = last.len.saturating_mul(len)
+                }
                 _ => columns.push(Axis { len, stride }),
             }
         }
@@ -109,6 +111,11 @@ impl<'a> Rows<'a> {
         isize::try_from(num_rows).ok().and_then(|rows| packed.checked_mul(rows)).ok_or_else(too_large)?;
         let stride = strides.filter(|_| num_rows > 1).map_or(packed, |strides| strides[0]);
         let rows = Axis { len: num_rows, stride };
+        // Offsets within the view are later computed without a check.
+        let extend = |reach: isize, axis: &Axis| {
+            reach.checked_add_unsigned(axis.stride.unsigned_abs().checked_mul(axis.len.saturating_sub(1))?)
+        };
+        columns.iter().chain([&rows]).try_fold(0, extend).ok_or_else(too_large)?;
         let width = packed as usize / dtype.size();
         Ok(Self { start, place, dtype, rows, columns, width, first_row: 0, owner: PhantomData })
     }

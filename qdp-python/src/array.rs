@@ -50,7 +50,8 @@ impl<'py> FromPyObject<'_, 'py> for Array {
             let managed = unsafe { managed.as_ref() };
             (NonNull::from(&managed.dl_tensor), managed.flags & (FLAG_READ_ONLY | FLAG_IS_COPIED) == 0)
         } else {
-            let managed = capsule.pointer_checked(Some(LEGACY_CAPSULE))?.cast::<DLManagedTensor>();
+            let unknown = |_| invalid("the capsule holds no DLPack tensor, or another library has already taken it");
+            let managed = capsule.pointer_checked(Some(LEGACY_CAPSULE)).map_err(unknown)?.cast::<DLManagedTensor>();
             // SAFETY: a capsule of this name holds this struct.
             (NonNull::from(unsafe { &managed.as_ref().dl_tensor }), true)
         };

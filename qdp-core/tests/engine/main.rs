@@ -20,6 +20,12 @@ macro_rules! on_each_device {
     )*};
 }
 
+mod dlpack;
+mod entries;
 mod kernels;
+mod metrics;
 mod oracle;
+mod pointers;
+mod sizes;
+mod states;
 mod support;

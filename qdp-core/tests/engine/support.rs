@@ -11,6 +11,7 @@ use qdp_core::{DType, Device, Encoding, MahoutError, Place, Precision, Result, R
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+pub const METHODS: [&str; 6] = ["amplitude", "angle", "basis", "phase", "iqp", "iqp-z"];
 pub const PRECISIONS: [Precision; 2] = [Precision::Float32, Precision::Float64];
 
 pub fn gpu() -> Option<Device> {
@@ -203,4 +204,25 @@ pub fn assert_states(states: &StateVector, expected: &[Complex64], case: &str) {
 pub fn assert_invalid<T: Debug>(result: Result<T>, words: &str) {
     let refused = matches!(&result, Err(MahoutError::InvalidInput(message)) if message.contains(words));
     assert!(refused, "expected InvalidInput with {words:?}, got {result:?}");
+}
+
+/// Float64 rows for a native encoding that float32 holds exactly, and their states.
+pub struct Batch {
+    pub values: Vec<f64>,
+    pub width: usize,
+    pub states: Vec<Complex64>,
+}
+
+impl Batch {
+    pub fn new(method: &str, n: usize, rows: usize) -> Self {
+        let encoding: Encoding = method.parse().unwrap();
+        let width = encoding.full_width(n).unwrap();
+        let values = sample(&encoding, n, rows * width, DType::Float32);
+        let states = crate::oracle::states(&encoding, n, &values, width);
+        Self { values: values.iter().map(|value| value.re).collect(), width, states }
+    }
+
+    pub fn narrow(&self) -> Vec<f32> {
+        self.values.iter().map(|&value| value as f32).collect()
+    }
 }

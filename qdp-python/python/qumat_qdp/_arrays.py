@@ -67,8 +67,10 @@ def borrow(data: Any, stream: int, as_column: bool = False) -> tuple[object, boo
 def borrow_out(out: Any, stream: int) -> tuple[object, bool]:
     """As `borrow`, for a buffer to fill, which must never be a copy."""
     if isinstance(out, np.ndarray):
-        if out.dtype not in (np.complex64, np.complex128) or not out.ndim:
+        if out.dtype not in (np.complex64, np.complex128):
             raise InvalidInputError(f"out must be an array of complex64 or complex128, got {out.dtype}")
+        if not out.ndim:
+            raise InvalidInputError("out must have the shape (rows, 2**num_qubits), got ()")
         return out, False
     if is_torch_tensor(out):
         if out.requires_grad or out.is_conj() or out.is_neg():

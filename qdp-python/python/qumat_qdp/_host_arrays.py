@@ -3,6 +3,7 @@
 import decimal
 import numbers
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,13 +35,13 @@ def _convert(data: Any) -> NDArray[Any]:
     try:
         return np.asarray(data)
     except (TypeError, ValueError, RuntimeError) as error:
-        if isinstance(data, list | tuple):
+        if _is_sequence(type(data)):
             _refuse_ragged(data)
         raise InvalidInputError(f"data of type {type(data).__name__} is not an array of numbers: {error}") from error
 
 
 def _readable_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    if (native := dtype.newbyteorder("=")) in _READ_IN_PLACE:
+    if not dtype.isnative and (native := dtype.newbyteorder("=")) in _READ_IN_PLACE:
         return native
     # Long doubles, and the narrow types that JAX adds to NumPy.
     if dtype.kind == "c":
@@ -65,11 +66,15 @@ def _from_objects(objects: NDArray[Any], as_column: bool) -> NDArray[Any]:
             raise InvalidInputError(f"{_position(index, objects, as_column)} is {fault}: values must be numbers")
     try:
         return objects.astype(complex if any(np.iscomplexobj(value) for value in objects.flat) else float)
-    except OverflowError as error:
+    except (OverflowError, ValueError) as error:
         raise InvalidInputError(f"values must be finite in float64: {error}") from error
 
 
-def _refuse_ragged(rows: list[Any] | tuple[Any, ...]) -> None:
+def _is_sequence(kind: type) -> bool:
+    return issubclass(kind, Sequence) and not issubclass(kind, str | bytes | memoryview)
+
+
+def _refuse_ragged(rows: Sequence[Any]) -> None:
     lengths = [len(row) if hasattr(row, "__len__") and getattr(row, "ndim", 1) else 1 for row in rows]
     for number, length in enumerate(lengths):
         if length != lengths[0]:
@@ -85,14 +90,14 @@ def _refuse_masked(data: Any, as_column: bool) -> None:
 
 
 def _holds_masked(data: Any) -> bool:
-    if isinstance(data, list | tuple):
-        nested = any(issubclass(kind, list | tuple | np.ma.MaskedArray) for kind in set(map(type, data)))
+    if _is_sequence(type(data)):
+        nested = any(_is_sequence(kind) or issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, data)))
         return nested and any(map(_holds_masked, data))
     return isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data)
 
 
 def _mask_of(data: Any) -> Any:
-    return [_mask_of(item) for item in data] if isinstance(data, list | tuple) else np.ma.getmaskarray(data)
+    return [_mask_of(item) for item in data] if _is_sequence(type(data)) else np.ma.getmaskarray(data)
 
 
 def _position(index: int, array: NDArray[Any], as_column: bool) -> str:

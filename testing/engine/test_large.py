@@ -1,0 +1,91 @@
+"""The largest states, outputs past 2**32 amplitudes, and a full GPU."""
+
+import gc
+import math
+
+import pytest
+import torch
+
+from engine import reference
+from engine.support import FAMILIES, METHODS, assert_close, assert_encodes, sample
+from qumat_qdp import InvalidInputError, OutOfMemoryError, QdpEngine
+
+pytestmark = [pytest.mark.gpu, pytest.mark.large]
+GIB = 2**30
+
+
+def emptied():
+    """An engine on a GPU that holds nothing of earlier tests, even if they failed."""
+    if torch.cuda.memory_allocated() > GIB:
+        gc.collect()
+    engine = QdpEngine(backend="cuda")
+    engine.empty_cache()
+    torch.cuda.empty_cache()
+    return engine
+
+
+@pytest.fixture(scope="module", autouse=True)
+def leave_the_gpu_empty():
+    yield
+    emptied()
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("n", range(21, 31))
+def test_every_amplitude_of_a_large_state(n, method):
+    emptied()
+    width = 2**n - 3 if method == "amplitude" and n % 2 else None
+    x = sample(
+        method,
+        n,
+        3 if n < 28 else 1,
+        "cuda",
+        width=width,
+        dtype=torch.float32 if n % 4 > 1 and method != "basis" else torch.float64,
+    )
+    expected = reference.states(x, n, method)
+    for precision in ("float32", "float64"):
+        assert_close(
+            QdpEngine(precision=precision, backend="cuda").encode(x, n, method), expected, precision, precision
+        )
+
+
+@pytest.mark.parametrize("method", FAMILIES)
+@pytest.mark.parametrize("n", [1, 16, 26])
+def test_an_output_past_32_bits(n, method):
+    engine = emptied()
+    # Rows repeat with an odd period, so an index that wraps at a power of two lands on another row.
+    period = sample(method, n, 3 if n > 16 else 127, "cuda", dtype=torch.int32 if method == "basis" else torch.float16)
+    x = period.repeat(2**32 // 2**n // len(period) + 2, 1)
+    expected = reference.states(period, n, method).repeat(max(1, 2**27 // 2**n // len(period)), 1)
+    states = engine.encode(x, n, method).to_torch()
+    for first in range(0, len(x), len(expected)):
+        block = states[first : first + len(expected)]
+        assert_close(block, expected[: len(block)], "float32", f"counting from row {first} of {len(x)}")
+    x[-1, -1] = -1 if method == "basis" else math.nan
+    with pytest.raises(InvalidInputError, match=f"^row {len(x) - 1}, column {x.shape[1] - 1} is"):
+        engine.encode(x, n, method, out=states)
+
+
+def test_running_out_of_memory_beside_torch_and_recovering():
+    engine, x = emptied(), sample("angle", 20, 512, "cuda")
+    taken = torch.empty(torch.cuda.mem_get_info()[0] - 2 * GIB, dtype=torch.uint8, device="cuda")
+    with pytest.raises(OutOfMemoryError, match=rf"{4 * GIB} bytes are needed and \d+ bytes are free"):
+        engine.encode(x, 20, "angle")
+    assert_encodes(engine, x[:3], x[:3], 20, "angle", "on a nearly full GPU")
+    del taken
+    assert torch.cuda.mem_get_info()[0] < 4 * GIB, "torch's cache should still hold the memory"
+    assert_encodes(engine, x, x, 20, "angle", "with memory from torch's cache")
+
+
+@pytest.mark.parametrize("method", FAMILIES)
+def test_a_call_takes_little_but_its_output_and_empty_cache_returns_that(method):
+    engine, x = emptied(), sample(method, 20, 64, "cuda", dtype=torch.float32)
+    engine.encode(x[:1], 20, method)
+    engine.empty_cache()
+    free = torch.cuda.mem_get_info()[0]
+    states = engine.encode(x, 20, method)
+    assert 512 <= (free - torch.cuda.mem_get_info()[0]) / 2**20 <= 512 + 64
+    del states
+    engine.empty_cache()
+    assert (free - torch.cuda.mem_get_info()[0]) / 2**20 < 16
