@@ -1,0 +1,145 @@
+"""The commands and their help. Each imports what it needs only when it runs, so that help comes at once."""
+
+import importlib.metadata
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import qumat_qdp
+from qumat_qdp._cli.options import DeviceOptions, EncodingOptions, FileOptions, Qubits, parse_size, with_groups
+from qumat_qdp._encodings import native_encoding
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_FORMATS = "CSV, TSV, Parquet, Arrow, npy, npz, safetensors, TensorProto or torch file, or an s3:// or gs:// URL"
+# A URL is no Path, which would fold its two slashes into one.
+Input = Annotated[str, typer.Argument(metavar="INPUT", help=f"A {_FORMATS}.")]
+Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE.npy", help="It appears whole or not at all.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print("qdp", qumat_qdp.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    """Turn files of numbers into quantum states and kernel matrices, on a GPU or a CPU."""
+
+
+@app.command(epilog="Example: `qdp encode digits.csv --label digit -o states.npy`")
+@with_groups
+def encode(
+    *,
+    path: Input,
+    output: Output,
+    qubits: Qubits = None,
+    encoding: EncodingOptions,
+    file: FileOptions,
+    device: DeviceOptions,
+) -> None:
+    """Encode each row of a file as a state vector.
+
+    The output is a complex array with a row for each state. Both files are streamed, so they may be larger than memory.
+    """
+    from qumat_qdp._cli.jobs import encode_file
+
+    _report(output, encode_file(path, output, qubits, encoding.method(), file.for_read(), device))
+
+
+@app.command(epilog="Example: `qdp gram iris.csv -e ZZFeatureMap --scale 0.1 -o k.npy --plot k.png`")
+@with_groups
+def gram(
+    *,
+    path: Input,
+    other: Annotated[str | None, typer.Argument(metavar="[OTHER]", help="The file to compare INPUT with.")] = None,
+    output: Output,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw a heat map: png, pdf or svg.")] = None,
+    scale: Annotated[float, typer.Option(help="The factor of every value, which sets the bandwidth.")] = 1.0,
+    max_memory: Annotated[
+        int | None,
+        typer.Option(parser=parse_size, metavar="SIZE", help="The memory to work in, such as 500MB or 2GiB."),
+    ] = None,
+    qubits: Qubits = None,
+    encoding: EncodingOptions,
+    file: FileOptions,
+    device: DeviceOptions,
+) -> None:
+    """Compute the fidelity of each pair of rows: a quantum kernel matrix.
+
+    The matrix is written tile by tile, so it may be larger than memory. Under torchrun the ranks share the tiles.
+    """
+    from qumat_qdp._cli.jobs import gram_files
+
+    paths = [path] if other is None else [path, other]
+    method, options = encoding.method(), file.for_read()
+    if summary := gram_files(paths, output, plot, qubits, method, options, device, scale, max_memory):
+        _report(output, summary)
+
+
+@app.command(epilog="Example: `qdp bench -q 16 -e angle`")
+@with_groups
+def bench(
+    *,
+    qubits: Annotated[int, typer.Option("--qubits", "-q", min=1, max=30, help="Qubits in a state.")] = 16,
+    batches: Annotated[int, typer.Option(min=1, help="Batches to time.")] = 100,
+    batch_size: Annotated[int, typer.Option(min=1, help="Rows in a batch.")] = 64,
+    warmup: Annotated[int, typer.Option(min=0, help="Batches to run first, untimed.")] = 5,
+    encoding: EncodingOptions,
+    device: DeviceOptions,
+) -> None:
+    """Time the loader on this machine, from random host rows to finished states."""
+    method, engine = encoding.method(), qumat_qdp.QdpEngine(0, device.precision, device.backend)
+    benchmark = qumat_qdp.QdpBenchmark().qubits(qubits).encoding(method).batches(batches, batch_size).warmup(warmup)
+    benchmark.dtype(engine.precision).device(engine.backend)
+    _table(
+        encoding=f"{native_encoding(method).name}, {qubits} qubits, {engine.precision}",
+        batches=f"{batches} of {batch_size} rows",
+        device=engine._native.device_name,
+        throughput=f"{benchmark.run_throughput().vectors_per_sec:,.0f} states/s",
+        latency=f"{benchmark.run_latency().latency_ms_per_vector * batch_size:.3g} ms a batch",
+    )
+
+
+@app.command()
+def info() -> None:
+    """Show the backend, the device and the driver, and why no GPU is in use if none is."""
+    from qumat_qdp import _native
+
+    try:
+        engine, why_not = qumat_qdp.QdpEngine(backend="cuda"), {}
+    except qumat_qdp.QdpError as error:
+        engine, why_not = qumat_qdp.QdpEngine(backend="cpu"), {"no GPU": (_native.why_no_gpu() or [str(error)])[0]}
+    try:
+        torch = importlib.metadata.version("torch")
+    except importlib.metadata.PackageNotFoundError:
+        torch = "not installed; gram needs it to use a GPU"
+    _table(
+        version=qumat_qdp.__version__,
+        backend=engine.backend,
+        device=engine._native.device_name,
+        driver=_native.driver_version() or "none",
+        **why_not,
+        torch=torch,
+    )
+
+
+def _table(**rows: object) -> None:
+    for name, value in rows.items():
+        print(f"{name + ':':12}{value}")
+
+
+def _report(output: Path, summary: str) -> None:
+    # The work is done, so a name that the terminal cannot show is no reason to fail.
+    encoding = sys.stdout.encoding or "utf-8"
+    print(f"{output}: {summary}".encode(encoding, "backslashreplace").decode(encoding))

@@ -1,0 +1,141 @@
+"""The groups of options that commands share."""
+
+import csv
+import dataclasses
+import enum
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from qumat_qdp import feature_maps
+from qumat_qdp._encodings import EncodingMethod, native_encoding
+from qumat_qdp._errors import InvalidInputError
+
+Precision = enum.StrEnum("Precision", ["float32", "float64"])
+Backend = enum.StrEnum("Backend", ["auto", "cuda", "cpu"])
+Nulls = enum.StrEnum("Nulls", ["reject", "fill_zero"])
+
+_MAPS = ", ".join(feature_maps.__all__)
+_SIZE_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+
+
+def _options_of(panel: str) -> Callable[..., Any]:
+    return lambda text, *flags, **settings: typer.Option(*flags, help=text, rich_help_panel=panel, **settings)
+
+
+_encoding, _map, _file, _device = map(_options_of, ("Encoding", "Feature maps", "Input files", "Device"))
+
+
+@dataclasses.dataclass
+class EncodingOptions:
+    """An encoding's name, and a flag for each argument of the feature maps."""
+
+    encoding: Annotated[
+        str,
+        _encoding(f"amplitude, angle, basis, phase, iqp, iqp-z, or a map: {_MAPS}.", "--encoding", "-e", metavar="NAME"),
+    ] = "amplitude"
+    reps: Annotated[int | None, _map("ZFeatureMap, ZZFeatureMap: repetitions.", show_default="2")] = None
+    alpha: Annotated[float | None, _map("ZFeatureMap, ZZFeatureMap: the angles' factor.", show_default="2")] = None
+    entanglement: Annotated[
+        str | None,
+        _map("ZZFeatureMap: full, linear, circular and so on, or pairs like 0-1,1-2.", show_default="full"),
+    ] = None
+    n_repeats: Annotated[int | None, _map("IQPEmbedding: repetitions.", show_default="1")] = None
+    pattern: Annotated[str | None, _map("IQPEmbedding: pairs like 0-1,1-2.", show_default="all pairs")] = None
+    rotation: Annotated[str | None, _map("AngleEmbedding: X, Y or Z.", show_default="X")] = None
+    pad_with: Annotated[float | None, _map("AmplitudeEmbedding: the number that fills short rows.")] = None
+    normalize: Annotated[bool | None, _map("AmplitudeEmbedding: take rows of any norm.", "--normalize")] = None
+
+    def method(self) -> EncodingMethod:
+        """Return the name or the feature map, or refuse a flag that it has no use for."""
+        given = {name: value for name, value in vars(self).items() if name != "encoding" and value is not None}
+        maps = {name.lower(): getattr(feature_maps, name) for name in feature_maps.__all__}
+        kind = maps.get(re.sub("[-_]", "", self.encoding.lower()))
+        try:
+            name = kind.__name__ if kind else native_encoding(self.encoding).name
+        except InvalidInputError as error:
+            raise InvalidInputError(f"{error}: {_MAPS}") from None
+        if unused := given.keys() - (inspect.signature(kind).parameters.keys() if kind else set()):
+            raise InvalidInputError(f"{name} has no option --{min(unused).replace('_', '-')}")
+        for flag in given.keys() & {"entanglement", "pattern"}:
+            given[flag] = _pairs_or_name(flag, given[flag])
+        if "rotation" in given:
+            given["rotation"] = given["rotation"].upper()
+        return kind(**given) if kind else name
+
+
+def _pairs_or_name(flag: str, text: str) -> str | list[tuple[int, int]]:
+    if flag == "entanglement" and text.isidentifier():
+        return text.lower()
+    try:
+        return [(int(j), int(k)) for j, k in (pair.split("-") for pair in text.split(",") if pair)]
+    except ValueError:
+        raise InvalidInputError(f"--{flag} takes pairs of qubits like 0-1,1-2, got {text!r}") from None
+
+
+@dataclasses.dataclass
+class FileOptions:
+    """The options of `read`."""
+
+    columns: Annotated[
+        list[str] | None,
+        _file("The columns or arrays that make a row, as a,b,c.", metavar="NAMES", show_default="all numeric ones"),
+    ] = None
+    label: Annotated[str | None, _file("The column of labels, which is left out of the rows.", metavar="NAME")] = None
+    null_handling: Annotated[Nulls, _file("What becomes of a missing value.")] = Nulls.reject
+    delimiter: Annotated[str | None, _file("CSV: what parts the cells.", show_default="comma; tab for .tsv")] = None
+    decimal: Annotated[str, _file("CSV: the decimal mark.")] = "."
+    skip_rows: Annotated[int, _file("CSV: lines to pass over at the top.", min=0)] = 0
+    header: Annotated[bool | None, _file("CSV: whether the first row names the columns. Its cells usually tell.")] = (
+        None
+    )
+
+    def for_read(self) -> dict[str, Any]:
+        """Return the keyword arguments of `read`."""
+        try:
+            names = self.columns and [name for row in csv.reader(self.columns, skipinitialspace=True) for name in row]
+        except csv.Error as error:
+            raise InvalidInputError(f"--columns takes names like a,b,c: {error}") from None
+        return {**vars(self), "columns": names, "null_handling": str(self.null_handling)}
+
+
+@dataclasses.dataclass
+class DeviceOptions:
+    """Where, and how exactly, to compute."""
+
+    precision: Annotated[Precision, _device("Of the real numbers in the output.")] = Precision.float32
+    backend: Annotated[Backend, _device("auto is CUDA where a GPU works, and else the CPU.")] = Backend.auto
+
+
+Qubits = Annotated[
+    int | None, _encoding("Qubits in a state.", "--qubits", "-q", min=1, max=30, show_default="the fewest that fit")
+]
+
+
+def parse_size(text: str) -> int:
+    """Return the bytes in a size such as 500MB, 2GiB or 1000000."""
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(i?)b?", text.lower())
+    if not match:
+        raise typer.BadParameter(f"{text!r} is not a size like 500MB or 2GiB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** _SIZE_UNITS[match[2]])
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of each dataclass among a command's parameters, as it has no groups of its own."""
+    parameters = inspect.signature(command).parameters
+    groups: dict[str, Any] = {n: p.annotation for n, p in parameters.items() if dataclasses.is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    flat = [p.replace(kind=p.KEYWORD_ONLY) for n, one in parameters.items() for p in fields.get(n, {n: one}).values()]
+
+    @functools.wraps(command)
+    def grouping(**values: Any) -> None:
+        made = {name: group(**{field: values.pop(field) for field in fields[name]}) for name, group in groups.items()}
+        command(**values, **made)
+
+    grouping.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    grouping.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return grouping

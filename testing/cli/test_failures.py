@@ -1,0 +1,127 @@
+"""A run that fails says why in one line, leaves no partial file and harms no existing one."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from qumat_qdp._cli import jobs
+
+
+def contents(folder="."):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+@pytest.mark.parametrize("command", ["encode", "gram"])
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("missing.csv", "missing.csv"),
+        ("x.txt", "x.txt"),
+        ("late.npy", "late.npy: row 90, column 1 is nan"),
+        ("late.npy -e angle", "late.npy: row 90, column 1 is nan"),
+        ("x.npy -q 1", "x.npy: 3 values per row exceeds state vector size 2: use --qubits 2"),
+        ("x.npy -q 31", "--qubits"),
+        ("x.npy -e zz", "unknown encoding 'zz'"),
+        ("x.npy -e RawFeatureVector", "With 2, RawFeatureVector expects 4 values per row, got 3"),
+        ("x.npy -e AmplitudeEmbedding --normalize", "--pad-with"),
+        ("x.npy -e angle --reps 2", "angle has no option --reps"),
+        ("x.npy -e ZFeatureMap --entanglement full", "ZFeatureMap has no option --entanglement"),
+        ("x.npy -e IQPEmbedding --pattern 0,1", "--pattern takes pairs of qubits"),
+        ("x.npy -e ZZFeatureMap --reps 0", "reps must be an integer from 1 to 1000"),
+        ("index.npy -e basis", "index.npy: row 1, column 0 is -1"),
+        ("semicolons.csv", "--delimiter ';'"),
+        ("nulls.csv", "--null-handling 'fill_zero'"),
+        ("nulls.csv --label nope", "nope"),
+        ("x.npy --precision half", "--precision"),
+        ("x.npy --nope", "--nope"),
+        ("", "INPUT"),
+        ("x.npy -o ./x.npy", "x.npy is an input"),
+        ("x.npy -o nulls.csv", "must end in .npy"),
+        ("x.npy -o missing/s.npy", "missing/s.npy: No such file or directory"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(qdp, command, arguments, message, monkeypatch):
+    monkeypatch.setattr(jobs, "_BATCH_BYTES", 256)
+    late = np.ones((100, 3))
+    np.save("x.npy", late)
+    late[90, 1] = np.nan
+    np.save("late.npy", late)
+    np.save("index.npy", [3, -1])
+    texts = {"out.npy": "before", "x.txt": "1", "semicolons.csv": "a;b\n1;2\n", "nulls.csv": "a,b\n1,\n2,3\n"}
+    for name, text in texts.items():
+        Path(name).write_text(text)
+    before = contents()
+    status, out, err = qdp(f"{command} -o out.npy {arguments}")
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert err.startswith("qdp: ")
+    assert message in err
+    assert contents() == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("zero.csv", "zero.csv: row 1 has zero norm"),
+        ("wide.csv", "x.csv has 2 values per row but wide.csv has 3"),
+        ("swapped.csv", "the column 'a' is at another place in swapped.csv: give --columns"),
+        ("--plot k.bmp", "--plot takes a name that ends in .png"),
+        ("--plot missing/k.png", "missing/k.png: No such file or directory"),
+        ("--max-memory lots", "'lots' is not a size"),
+        ("--scale nan", "--scale must be finite"),
+    ],
+)
+def test_gram_refuses_before_it_writes(qdp, arguments, message):
+    texts = {"x": "a,b\n1,2\n", "zero": "a,b\n1,2\n0,0\n", "wide": "a,b,c\n1,2,3\n", "swapped": "b,a\n2,1\n"}
+    for name, text in texts.items():
+        Path(f"{name}.csv").write_text(text)
+    before = contents()
+    status, _, err = qdp(f"gram x.csv -o k.npy --plot k.png {arguments}")
+    assert (status, err.count("\n")) == (2, 1)
+    assert message in err
+    assert contents() == before
+
+
+@pytest.mark.parametrize("reserves_room", [True, False])
+@pytest.mark.parametrize("command", ["encode -q 10", "gram"])
+def test_a_write_that_fails_is_one_line(qdp, command, reserves_room, monkeypatch):
+    np.save("x.npy", np.ones((2100, 2)))
+    Path("out.npy").write_text("before")
+    if not reserves_room:
+        monkeypatch.delattr(os, "posix_fallocate", raising=False)
+    before, limits = contents(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    # Writes past this limit fail as they do on a full disk. It is high, as it also binds pytest's own log.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (16 << 20, limits[1]))
+    try:
+        status, _, err = qdp(f"{command} x.npy -o out.npy")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (status, err.count("\n")) == (1, 1)
+    assert err.startswith("qdp: out.npy: File too large")
+    assert contents() == before
+
+
+@pytest.mark.parametrize(("command", "stop"), [("encode", signal.SIGTERM), ("gram --plot k.png", signal.SIGINT)])
+def test_a_signal_midway_leaves_nothing_behind(tmp_path, command, stop):
+    np.save(tmp_path / "x.npy", np.ones((2000, 14)))
+    (tmp_path / "out.npy").write_text("before")
+    before = contents(tmp_path)
+    slow = f"{command} x.npy -o out.npy -e ZZFeatureMap --reps 100 --backend cpu"
+    with subprocess.Popen(
+        [sys.executable, "-m", "qumat_qdp", *slow.split()],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        # A test run in the background would otherwise pass on its deafness to SIGINT.
+        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
+    ) as process:
+        while process.poll() is None and not any(draft.stat().st_size for draft in tmp_path.glob(".*")):
+            time.sleep(0.01)
+        process.send_signal(stop)
+        assert (process.stderr.read(), process.wait()) == (b"", 128 + stop)
+    assert contents(tmp_path) == before
