@@ -1,0 +1,45 @@
+"""States and gradients against the torch twin at each size, as the kernels change strategy with qubits and rows."""
+
+import numpy as np
+import pytest
+import torch
+
+import oracle
+from gradients import twin
+from gradients.cases import CASES, in_precision, random_grad
+from qumat_qdp.torch import encode
+
+QUBITS = {"cpu": [1, 2, 3, 5, 8, 12], "cuda": [*range(1, 19), 20, 22]}
+MOST_AMPLITUDES = {"cpu": 2**16, "cuda": 2**25}
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_the_twin_matches_the_oracle(backend, case):
+    x, method = case.sample(3, 5, backend), case.method_for(5)
+    oracle.assert_close(twin.states(x, 5, method), oracle.states(x, 5, method), "float64")
+
+
+@pytest.mark.parametrize(
+    ("backend", "case", "n"),
+    [
+        pytest.param(backend, case, n, marks=[pytest.mark.gpu] * (backend == "cuda"))
+        for backend, sizes in QUBITS.items()
+        for case in CASES
+        for n in sizes
+        if n >= case.fewest_qubits
+    ],
+    ids=str,
+)
+def test_states_and_gradients(backend, case, n):
+    # The twin works out a few rows, and each batch repeats them in a random order.
+    distinct = 16 if n <= 9 else 3 if n <= 18 else 2
+    method, x, grad_states = case.method_for(n), case.sample(distinct, n, backend), random_grad(distinct, n, backend)
+    expected, expected_grad = twin.states_and_gradient(x, n, method, grad_states)
+    for rows in 1, 3, min(1000, (MOST_AMPLITUDES[backend] >> n) - 1):
+        order = torch.from_numpy(np.random.default_rng(rows).permutation(rows) % distinct).to(backend)
+        for precision, bound in oracle.TOLERANCE.items():
+            batch = in_precision(x[order], precision).requires_grad_()
+            states = encode(batch, n, method)
+            twin.assert_rows_within(states, expected[order], bound)
+            states.backward(in_precision(grad_states[order], precision))
+            twin.assert_gradient_close(batch.grad, expected_grad[order], precision)
