@@ -41,9 +41,9 @@ fn setting(name: &str) -> Option<String> {
 }
 
 fn find_nvcc() -> String {
-    // maturin names the interpreter in PYO3_PYTHON, and `make` keeps its environment in .venv.
+    // maturin names the interpreter in PYO3_PYTHON, and `make` keeps its build tools in .venv/tools.
     let in_python = || {
-        let pythons = env::var("PYO3_PYTHON").into_iter().chain(["../.venv/bin/python".into(), "python3".into()]);
+        let pythons = env::var("PYO3_PYTHON").into_iter().chain(["../.venv/tools/bin/python".into(), "python3".into()]);
         pythons
             .filter_map(|python| stdout_of(Command::new(python).args(["-c", FIND_NVCC])).ok())
             .find(|path| !path.is_empty())
