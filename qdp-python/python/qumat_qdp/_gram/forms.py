@@ -85,7 +85,7 @@ class Product(Form):
 
     def cost(self) -> Cost:
         kept = self._groups * _GROUP_SIZE * self.device.real.itemsize
-        return Cost(kept, 4 * kept, 32)
+        return Cost(kept, 4 * kept, 32 + self._groups * self.device.real.itemsize)
 
     def prepare(self, rows: Rows, span: slice) -> Any:
         # The qubits that fill the last group are the same in every row, so they have no effect.
@@ -100,9 +100,9 @@ class Product(Form):
         return density.reshape(self._groups, -1, _GROUP_SIZE)
 
     def fidelities(self, a: Any, b: Any) -> Any:
-        tile = a[0] @ b[0].T
-        for group in range(1, len(a)):
-            tile *= a[group] @ b[group].T
+        tile, step = self.device.empty((a.shape[1], b.shape[1]), self.device.real), self.device.strip_rows
+        for start in range(0, len(tile), step):
+            tile[start : start + step] = (a[:, start : start + step] @ b.mT).prod(0)
         return tile
 
 

@@ -14,6 +14,9 @@ class Host:
 
     xp: Any = np
     tile_rows = 384
+    # BLAS leaves a thin product of so few rows to one thread. Its threads gain nothing there, and on a busy machine
+    # thousands of waits for them take ten times as long as the work.
+    strip_rows = 32
     # A longer float32 sum of equal terms drifts past the error bound, so longer rows are summed slab by slab.
     slab_columns = 2048
 
