@@ -107,6 +107,13 @@ def test_the_heat_map_shows_the_matrix(qdp):
     assert ones / (ones + zeros) == pytest.approx((30**2 + 10**2) / 40**2, abs=0.02)
 
 
+@pytest.mark.parametrize(("name", "start"), [("k.PDF", b"%PDF"), ("k.svg", b"<?xml")])
+def test_the_heat_map_s_name_chooses_its_format(qdp, name, start):
+    np.save("x.npy", X)
+    assert qdp(f"gram x.npy -o k.npy --plot {name}").status == 0
+    assert Path(name).read_bytes().startswith(start)
+
+
 @pytest.mark.parametrize("command", ["encode", "gram"])
 def test_progress_goes_only_to_a_terminal(qdp, command, monkeypatch):
     np.save("x.npy", X)
@@ -139,3 +146,12 @@ def test_help_names_the_commands_and_their_options(qdp):
         run = qdp(f"{command} -h")
         assert run.status == 0
         assert word in run.out
+
+
+def test_columns_of_other_names_are_compared_with_a_warning(qdp):
+    Path("x.csv").write_text("a,b\n3,4\n")
+    Path("y.csv").write_text("a,id\n4,3\n")
+    run = qdp("gram x.csv y.csv -o k.npy")
+    assert run.out == "k.npy: 1 x 1 float32, amplitude of 2 values on 1 qubit\n"
+    assert run.err == "qdp: warning: the column 'b' of x.csv is compared with 'id' of y.csv\n"
+    assert_matrix(np.load("k.npy"), np.array([[0.96**2]]))

@@ -1,12 +1,16 @@
 """A run that fails says why in one line, leaves no partial file and harms no existing one."""
 
+import errno
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -39,6 +43,8 @@ def contents(folder="."):
         ("semicolons.csv", "--delimiter ';'"),
         ("nulls.csv", "--null-handling 'fill_zero'"),
         ("nulls.csv --label nope", "nope"),
+        ("nulls.csv --columns gr\udcf6", "--columns is not valid text"),
+        ("title.csv", "--skip-rows"),
         ("x.npy --precision half", "--precision"),
         ("x.npy --nope", "--nope"),
         ("", "INPUT"),
@@ -55,7 +61,7 @@ def test_bad_input_is_one_line_and_status_2(qdp, command, arguments, message, mo
     np.save("late.npy", late)
     np.save("index.npy", [3, -1])
     texts = {"out.npy": "before", "x.txt": "1", "semicolons.csv": "a;b\n1;2\n", "nulls.csv": "a,b\n1,\n2,3\n"}
-    for name, text in texts.items():
+    for name, text in (texts | {"title.csv": "My data\na,b\n1,2\n"}).items():
         Path(name).write_text(text)
     before = contents()
     status, out, err = qdp(f"{command} -o out.npy {arguments}")
@@ -125,3 +131,40 @@ def test_a_signal_midway_leaves_nothing_behind(tmp_path, command, stop):
         process.send_signal(stop)
         assert (process.stderr.read(), process.wait()) == (b"", 128 + stop)
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("command", ["encode -q 30", "gram"])
+def test_an_output_larger_than_the_disk_takes_no_room(qdp, command, monkeypatch):
+    np.save("x.npy", np.ones((100, 2)))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**6, free=1000))
+    monkeypatch.setattr(os, "posix_fallocate", lambda *_: pytest.fail("room was reserved"), raising=False)
+    status, _, err = qdp(f"{command} x.npy -o out.npy")
+    size = 128 + 100 * (400 if command == "gram" else 2**33)
+    assert (status, err) == (1, f"qdp: out.npy: the file needs {size:,} bytes, but its disk has 1,000 free\n")
+    assert os.listdir() == ["x.npy"]
+
+
+def test_a_file_system_need_not_reserve_room(qdp, monkeypatch):
+    np.save("x.npy", np.eye(2))
+    monkeypatch.setattr(os, "posix_fallocate", mock.Mock(side_effect=OSError(errno.EOPNOTSUPP, "no")), raising=False)
+    assert qdp("gram x.npy -o k.npy").status == 0
+    np.testing.assert_array_equal(np.load("k.npy"), np.eye(2))
+
+
+def test_a_picture_that_cannot_be_written_harms_no_earlier_matrix(qdp, monkeypatch):
+    np.save("x.npy", np.eye(2))
+    for name in ("k.npy", "k.png"):
+        Path(name).write_text("before")
+    before = contents()
+    monkeypatch.setattr(jobs, "draw", mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    assert qdp("gram x.npy -o k.npy --plot k.png") == (1, "", "qdp: k.png: No space left on device\n")
+    assert contents() == before
+
+
+@pytest.mark.parametrize("command", ["encode", "gram"])
+@pytest.mark.parametrize("path", ["label=cat/x.csv", "num_qubits=2 pad_with.csv"])
+def test_the_user_s_own_words_are_not_taken_for_arguments(qdp, command, path):
+    os.mkdir("label=cat")
+    Path(path).write_text("a,max_memory\n1,\n2,3\n")
+    err = qdp(f"{command} -o out.npy", path).err
+    assert all(words in err for words in (f"{path}: ", "'max_memory'", "--null-handling 'fill_zero'")), err

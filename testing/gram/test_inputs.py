@@ -30,7 +30,7 @@ FORMS = {
 def test_host_input_gives_numpy(gram, method, tmp_path):
     np.save(tmp_path / "x.npy", X)
     wanted = expected(X, None, 4, method)
-    for name, x in {**FORMS, "path": tmp_path / "x.npy"}.items():
+    for name, x in {**FORMS, "path": tmp_path / "x.npy", "bytes": bytes(tmp_path / "x.npy")}.items():
         matrix = gram(x, num_qubits=4, encoding_method=method)
         assert type(matrix) is np.ndarray, name
         assert_matrix(matrix, wanted)
@@ -47,6 +47,12 @@ def test_a_tensor_gives_a_tensor_on_its_device(gram, precision, method, place):
             matrix = gram(*sides, num_qubits=4, encoding_method=method, precision=precision, max_memory=20_000)
             assert matrix.device == x.device
             assert_matrix(matrix, wanted, precision)
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_complex_half_precision(gram):
+    x = X + 1j * X[::-1]
+    assert_matrix(gram(torch.tensor(x).chalf(), num_qubits=2), expected(x, None, 2, "amplitude"))
 
 
 def test_states_can_be_compared(gram, engine):

@@ -13,7 +13,7 @@ from sklearn.svm import SVC
 
 from gram.support import assert_matrix, expected
 from qumat_qdp import FidelityKernel, InvalidInputError
-from qumat_qdp.feature_maps import ZZFeatureMap
+from qumat_qdp.feature_maps import IQPEmbedding, ZZFeatureMap
 
 X, LABELS = load_iris(return_X_y=True)
 
@@ -36,6 +36,18 @@ def test_a_search_tries_each_scale_and_map(backend):
         assert score == pytest.approx(cross_val_score(SVC(kernel="precomputed"), matrix, LABELS, cv=3).mean())
     assert search.best_estimator_.kernel.scale == 0.1
     assert kernel.scale == 1
+
+
+def test_a_feature_map_s_arguments_are_parameters_too():
+    model = SVC(kernel=FidelityKernel(4, ZZFeatureMap(alpha=1)))
+    assert model.get_params()["kernel__encoding_method__reps"] == 2
+    assert clone(model).set_params(kernel__encoding_method__reps=3).kernel.encoding_method == ZZFeatureMap(3, alpha=1)
+    assert model.kernel.encoding_method == ZZFeatureMap(alpha=1)
+    model.set_params(kernel__encoding_method__n_repeats=2, kernel__encoding_method=IQPEmbedding())
+    assert_matrix(model.kernel(X[:5]), expected(X[:5], None, 4, IQPEmbedding(2)))
+    with pytest.raises(InvalidInputError, match="no parameter 'encoding_method__reps'"):
+        model.set_params(kernel__scale=2, kernel__encoding_method__reps=1)
+    assert model.kernel.scale == 1
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16"])

@@ -95,9 +95,19 @@ def test_a_replaced_file_keeps_its_link_and_its_permissions(tmp_path):
     assert (tmp_path / "real.npy").stat().st_mode & 0o777 == 0o600
 
 
+def test_neither_an_input_nor_a_file_of_another_format_is_replaced(tmp_path):
+    np.save(path := tmp_path / "x.npy", [[3, 4]])
+    with pytest.raises(InvalidInputError, match=r"x\.npy is an input"):
+        qumat_qdp.gram([[1, 0]], bytes(path), num_qubits=1, out=path)
+    with pytest.raises(InvalidInputError, match=r"must end in \.npy"):
+        qumat_qdp.gram(path, num_qubits=1, out=tmp_path / "k.csv")
+    assert (os.listdir(tmp_path), np.load(path).tolist()) == (["x.npy"], [[3, 4]])
+
+
 def test_only_a_file_is_replaced(tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    for path in (tmp_path, tmp_path / "pipe"):
+    os.mkdir(tmp_path / "folder.npy")
+    os.mkfifo(tmp_path / "pipe.npy")
+    for path in (tmp_path / "folder.npy", tmp_path / "pipe.npy"):
         with pytest.raises(InvalidInputError, match="is a folder or a device"):
             qumat_qdp.gram([[1]], num_qubits=1, out=path)
     with pytest.raises(FileNotFoundError, match=r"missing/k\.npy"):

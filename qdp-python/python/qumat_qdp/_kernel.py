@@ -9,17 +9,20 @@ from typing import Any, Self
 import numpy as np
 
 from qumat_qdp._arrays import is_torch_tensor
-from qumat_qdp._encodings import EncodingMethod, native_encoding
+from qumat_qdp._encodings import EncodingMethod, FeatureMap, native_encoding
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram import gram
 from qumat_qdp._gram.rows import as_array, naming
+
+_OF_THE_MAP = "encoding_method__"
 
 
 @dataclasses.dataclass(eq=False)
 class FidelityKernel:
     """k(x, y) = |<ψ(scale x)|ψ(scale y)>|², for `SVC(kernel=...)`.
 
-    A search sets its arguments as `kernel__scale` and so on. As in scikit-learn, they are checked when they are used.
+    A search sets its arguments as `kernel__scale` and so on, and a feature map's as `kernel__encoding_method__reps`.
+    As in scikit-learn, its own are checked when they are used.
 
     Args:
         num_qubits: From 1 to 30.
@@ -42,7 +45,7 @@ class FidelityKernel:
             raise InvalidInputError(f"scale must be a finite real number, got {self.scale!r}")
         left = self._scaled("x", x)
         right = left if y is None or y is x else self._scaled("y", y)
-        matrix = gram(left, right, **{name: value for name, value in self.get_params().items() if name != "scale"})
+        matrix = gram(left, right, **{name: value for name, value in self.get_params(False).items() if name != "scale"})
         is_pair = y is not None and left.ndim == right.ndim == 1 and matrix.shape == (1, 1)
         return float(matrix[0, 0]) if is_pair else matrix
 
@@ -59,13 +62,22 @@ class FidelityKernel:
         return array * np.float64(self.scale)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the arguments by name."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        """Return the arguments by name, and if `deep` those of a feature map too."""
+        inner = _arguments(self.encoding_method) if deep and isinstance(self.encoding_method, FeatureMap) else {}
+        return _arguments(self) | {_OF_THE_MAP + name: value for name, value in inner.items()}
 
     def set_params(self, **params: Any) -> Self:
         """Change some arguments, and return this kernel."""
-        known = self.get_params()
+        changed = dataclasses.replace(self, **{name: params[name] for name in params.keys() & _arguments(self)})
+        known = changed.get_params()
         if unknown := [name for name in params if name not in known]:
             raise InvalidInputError(f"FidelityKernel has no parameter {unknown[0]!r}: use one of {', '.join(known)}")
-        vars(self).update(params)
+        if inner := {name.removeprefix(_OF_THE_MAP): params[name] for name in params if name.startswith(_OF_THE_MAP)}:
+            feature_map: Any = changed.encoding_method
+            changed.encoding_method = dataclasses.replace(feature_map, **inner)
+        vars(self).update(vars(changed))
         return self
+
+
+def _arguments(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

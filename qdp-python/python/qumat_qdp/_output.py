@@ -1,12 +1,13 @@
 """Writes files that appear whole or not at all."""
 
 import contextlib
+import errno
 import io
 import math
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,6 +15,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from qumat_qdp._errors import InvalidInputError
+
+
+def check_npy_path(path: str | os.PathLike[str], inputs: Iterable[object]) -> None:
+    """Refuse to write a .npy file over one of another format, or over those of the `inputs` that are paths."""
+    name = os.fspath(path)
+    if Path(name).suffix.lower() != ".npy":
+        raise InvalidInputError(f"the output is a NumPy file, so its name must end in .npy, got {name}")
+    files = [file for file in inputs if isinstance(file, str | bytes | os.PathLike) and os.path.exists(file)]
+    if os.path.exists(name) and any(os.path.samefile(name, file) for file in files):
+        raise InvalidInputError(f"{name} is an input: give the output another name")
 
 
 @contextlib.contextmanager
@@ -25,7 +36,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise InvalidInputError(f"{os.fspath(path)} is a folder or a device: give the name of a file to write")
     if target.exists() and not os.access(target, os.W_OK):
         raise InvalidInputError(f"{os.fspath(path)} is write-protected: give another name")
-    draft = target.with_name(f".qdp-{secrets.token_hex(6)}.part")
+    draft = target.with_name(f".qdp-{secrets.token_hex(6)}.part{Path(path).suffix}")
     try:
         draft.touch(exist_ok=False)
         yield draft
@@ -53,10 +64,19 @@ def start_npy(file: BinaryIO, shape: tuple[int, ...], dtype: DTypeLike) -> int:
     fields: dict[str, Any] = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(header, fields)
     start = file.write(header.getvalue())
-    size = start + math.prod(shape) * dtype.itemsize
+    _reserve(file, start + math.prod(shape) * dtype.itemsize)
+    return start
+
+
+def _reserve(file: BinaryIO, size: int) -> None:
+    # A reservation that is too large takes all the room before it fails, and so makes other programs' writes fail.
+    disk = shutil.disk_usage(file.name)
+    if disk.total and disk.free < size:
+        raise OSError(errno.ENOSPC, f"the file needs {size:,} bytes, but its disk has {disk.free:,} free")
     try:
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(file.fileno(), 0, size)
     except OSError as error:
-        raise OSError(error.errno, f"{error.strerror} ({size:,} bytes are needed)") from None
-    return start
+        # Not every file system can reserve room.
+        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+            raise

@@ -21,7 +21,9 @@ app = typer.Typer(
 _FORMATS = "CSV, TSV, Parquet, Arrow, npy, npz, safetensors, TensorProto or torch file, or an s3:// or gs:// URL"
 # A URL is no Path, which would fold its two slashes into one.
 Input = Annotated[str, typer.Argument(metavar="INPUT", help=f"A {_FORMATS}.")]
-Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE.npy", help="It appears whole or not at all.")]
+Output = Annotated[
+    Path, typer.Option("--output", "-o", metavar="FILE.npy", help="Where to write. It appears whole or not at all.")
+]
 
 
 def _show_version(wanted: bool) -> None:
@@ -62,7 +64,7 @@ def encode(
 def gram(
     *,
     path: Input,
-    other: Annotated[str | None, typer.Argument(metavar="[OTHER]", help="The file to compare INPUT with.")] = None,
+    other: Annotated[str | None, typer.Argument(metavar="OTHER", help="The file to compare INPUT with.")] = None,
     output: Output,
     plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw a heat map: png, pdf or svg.")] = None,
     scale: Annotated[float, typer.Option(help="The factor of every value, which sets the bandwidth.")] = 1.0,

@@ -30,13 +30,23 @@ def _options_of(panel: str) -> Callable[..., Any]:
 _encoding, _map, _file, _device = map(_options_of, ("Encoding", "Feature maps", "Input files", "Device"))
 
 
+class _Group:
+    def __post_init__(self) -> None:
+        # Unlike a path, a name must be text. Python keeps the bytes that are none as surrogates.
+        for name, value in vars(self).items():
+            if re.search("[\ud800-\udfff]", "".join(value) if isinstance(value, list) else str(value)):
+                raise InvalidInputError(f"--{name} is not valid text in this terminal's encoding: {value!r}")
+
+
 @dataclasses.dataclass
-class EncodingOptions:
+class EncodingOptions(_Group):
     """An encoding's name, and a flag for each argument of the feature maps."""
 
     encoding: Annotated[
         str,
-        _encoding(f"amplitude, angle, basis, phase, iqp, iqp-z, or a map: {_MAPS}.", "--encoding", "-e", metavar="NAME"),
+        _encoding(
+            f"amplitude, angle, basis, phase, iqp, iqp-z, or a map: {_MAPS}.", "--encoding", "-e", metavar="NAME"
+        ),
     ] = "amplitude"
     reps: Annotated[int | None, _map("ZFeatureMap, ZZFeatureMap: repetitions.", show_default="2")] = None
     alpha: Annotated[float | None, _map("ZFeatureMap, ZZFeatureMap: the angles' factor.", show_default="2")] = None
@@ -78,7 +88,7 @@ def _pairs_or_name(flag: str, text: str) -> str | list[tuple[int, int]]:
 
 
 @dataclasses.dataclass
-class FileOptions:
+class FileOptions(_Group):
     """The options of `read`."""
 
     columns: Annotated[

@@ -22,8 +22,8 @@ def check_can_draw(path: Path) -> None:
         raise InvalidInputError("--plot needs matplotlib: pip install matplotlib")
 
 
-def draw(matrix: NDArray[Any], path: Path, suffix: str, title: str, inputs: list[str]) -> None:
-    """Save a heat map in the format of `suffix`. Of a large matrix it shows evenly spaced rows and columns."""
+def draw(matrix: NDArray[Any], path: Path, title: str, inputs: list[str]) -> None:
+    """Save a heat map in the format of the path's suffix. Of a large matrix it shows evenly spaced rows and columns."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
@@ -38,4 +38,4 @@ def draw(matrix: NDArray[Any], path: Path, suffix: str, title: str, inputs: list
         name = Path(os.fsencode(source).decode(errors="replace")).name
         axis.set_label_text(f"row of {name}", parse_math=False)
         axis.set_major_locator(MaxNLocator("auto", integer=True))
-    figure.savefig(path, format=suffix[1:].lower())
+    figure.savefig(path)

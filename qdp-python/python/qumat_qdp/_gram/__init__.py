@@ -15,6 +15,7 @@ from qumat_qdp._gram.host import Host
 from qumat_qdp._gram.ranks import Ranks
 from qumat_qdp._gram.rows import Rows, naming
 from qumat_qdp._gram.tiles import Put, Tiles, fitting_tiles
+from qumat_qdp._output import check_npy_path
 
 
 def gram(
@@ -57,6 +58,8 @@ def gram(
         max_memory = None if max_memory is None else whole_number("max_memory, in bytes,", max_memory, 1)
         if not isinstance(out, str | os.PathLike | None):
             raise InvalidInputError(f"out must be the path of a .npy file to write, got a {type(out).__name__}")
+        if out is not None:
+            check_npy_path(out, (x, y))
         left = Rows("x", x, encoding.takes_column)
         right = left if y is None or y is x else Rows("y", y, encoding.takes_column)
         sides = [left] if right is left else [left, right]

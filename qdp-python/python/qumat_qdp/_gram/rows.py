@@ -18,7 +18,7 @@ from qumat_qdp._host_arrays import host_array
 
 def as_array(data: Any, as_column: bool) -> Any:
     """Return a torch tensor as a tensor, and any other data as a NumPy array of numbers."""
-    if isinstance(data, str | os.PathLike):
+    if isinstance(data, str | bytes | os.PathLike):
         data = qumat_qdp.read(data).features
     if not is_torch_tensor(data):
         data = to_host(data)
@@ -38,6 +38,8 @@ def as_array(data: Any, as_column: bool) -> Any:
 def _to_numpy(array: Any) -> NDArray[Any]:
     if is_torch_tensor(array):
         # NumPy lacks some of torch's narrow floats.
+        if array.is_complex() and array.itemsize < 8:
+            array = array.cfloat()
         array = (array.float() if array.is_floating_point() and array.itemsize < 4 else array).numpy(force=True)
     return host_array(array)
 
