@@ -33,7 +33,9 @@ def main() -> None:
 
     kernel = FidelityKernel(options.qubits, ZZFeatureMap(reps=2), backend=options.backend)
     searches = {
-        "quantum (ZZ map)": GridSearchCV(SVC(C=10, kernel=kernel), {"kernel__scale": np.geomspace(0.002, 0.2, 5)}, cv=3),
+        "quantum (ZZ map)": GridSearchCV(
+            SVC(C=10, kernel=kernel), {"kernel__scale": np.geomspace(0.002, 0.2, 5)}, cv=3
+        ),
         "classical (RBF)": GridSearchCV(SVC(C=10, kernel="rbf"), {"gamma": np.geomspace(0.01, 1, 5)}, cv=3),
     }
     for name, search in searches.items():

@@ -1,6 +1,6 @@
 """Trains a variational circuit to classify handwritten digits, on states that the loader makes.
 
-Each 8 x 8 image is amplitude-encoded in 6 qubits. Layers of RY and CZ gates follow, and then 4 qubits are measured:
+Each 8 x 8 image is amplitude-encoded in 6 qubits. Layers of RY and CNOT gates follow, and then 4 qubits are measured:
 the likeliest of the outcomes 0 to 9 is the digit.
 """
 
@@ -17,21 +17,24 @@ QUBITS, MEASURED, CLASSES, TEST_ROWS = 6, 4, 10, 450
 
 
 class Circuit(torch.nn.Module):
-    """Layers of an RY on each qubit and a CZ on each pair of neighbours in a ring."""
+    """Layers of an RY on each qubit and a CNOT from each qubit to the next in a ring."""
 
     def __init__(self, layers: int) -> None:
         super().__init__()
         self.angles = torch.nn.Parameter(0.3 * torch.randn(layers, QUBITS))
-        bits = torch.arange(2**QUBITS)[:, None] >> torch.arange(QUBITS) & 1
-        self.register_buffer("cz_signs", (-1.0) ** (bits * bits.roll(1, 1)).sum(1))
+        # CNOTs only reorder the amplitudes.
+        targets = torch.arange(2**QUBITS)
+        for control in range(QUBITS):
+            targets ^= (targets >> control & 1) << (control + 1) % QUBITS
+        self.register_buffer("cnot_order", targets.argsort())
 
     def forward(self, states: torch.Tensor) -> torch.Tensor:
-        """Return the logarithm of each class's probability."""
+        """Return each class's probability."""
         cos, sin = (self.angles / 2).cos(), (self.angles / 2).sin()
-        for rotations in torch.stack([cos, -sin, sin, cos], -1).unflatten(-1, (2, 2)):
-            states = states @ functools.reduce(torch.kron, rotations).T.to(states.dtype) * self.cz_signs
-        outcomes = (states * states.conj()).real.unflatten(1, (2**MEASURED, -1)).sum(2)
-        return (outcomes[:, :CLASSES] + 1e-9).log()
+        rotations = torch.stack([cos, sin, -sin, cos], -1).unflatten(-1, (2, 2))
+        layers = torch.vmap(lambda gates: functools.reduce(torch.kron, gates))(rotations)[..., self.cnot_order]
+        states = states @ functools.reduce(torch.matmul, layers).to(states.dtype)
+        return (states * states.conj()).real.unflatten(1, (2**MEASURED, -1)).sum(2)[:, :CLASSES]
 
 
 def main() -> None:
@@ -58,8 +61,8 @@ def main() -> None:
     for epoch in range(options.epochs):
         losses = []
         for states, labels in train.set_epoch(epoch).as_torch_dataset():
-            # The factor sharpens the probabilities, as taking the likeliest outcome of many shots does.
-            loss = torch.nn.functional.cross_entropy(3 * circuit(states), labels.long())
+            # Only the likeliest outcome counts, so the scaled probabilities serve as logits.
+            loss = torch.nn.functional.cross_entropy(30 * circuit(states), labels.long())
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()

@@ -1,8 +1,6 @@
 """Gradients through QDP and StatePrep against PennyLane's backprop through its own embedding."""
 
 import dataclasses
-import runpy
-from pathlib import Path
 
 import pytest
 import torch
@@ -43,10 +41,3 @@ def test_backprop(backend, precision, method, width):
     theirs = circuit(getattr(qml, type(method).__name__), x, **dataclasses.asdict(method))
     grads = [torch.autograd.grad(result, x, loss_weights)[0] for result in (ours, theirs)]
     twin.assert_gradient_close(*grads, precision)
-
-
-def test_the_hybrid_network_learns():
-    example = runpy.run_path(Path(__file__).parents[2] / "examples" / "hybrid_network.py")
-    before, after = (example["train"](epochs) for epochs in (0, 4))
-    assert after["accuracy"] > 0.8 > before["accuracy"]
-    assert not torch.equal(before["model"].features[0].weight, after["model"].features[0].weight)

@@ -1,0 +1,59 @@
+"""The examples, run as scripts. The classifiers learn the digits far better than chance."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib.image
+import pytest
+import torch
+
+import oracle
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Loads an example, to be run in an empty folder with the arguments of this command line."""
+    monkeypatch.chdir(tmp_path)
+
+    def names_of(line):
+        monkeypatch.setattr(sys, "argv", line.split())
+        return runpy.run_path(str(EXAMPLES / sys.argv[0]))
+
+    return names_of
+
+
+def figures(label, printed):
+    return [float(figure) for figure in re.findall(rf"{label} (\S+)", printed)]
+
+
+def test_encode_digits(load, backend, precision, capsys):
+    example = load(f"encode_digits.py --backend {backend} --precision {precision}")
+    encoded, printed = example["main"](), capsys.readouterr().out
+    assert tuple(encoded) == oracle.NATIVE
+    for name, (x, n) in example["inputs"]().items():
+        assert (len(encoded[name]), encoded[name].device.type) == (1797, backend)
+        oracle.assert_close(encoded[name], oracle.states(x, n, name), precision)
+    assert printed.count(f" on {backend}") == len(figures("worst error", printed)) == 6
+
+
+def test_quantum_kernel_svm(load, backend, capsys):
+    load(f"quantum_kernel_svm.py --backend {backend}")["main"]()
+    quantum, classical = figures("accuracy", capsys.readouterr().out)
+    assert min(quantum, classical) > 0.9
+    assert matplotlib.image.imread("kernel.png").std() > 0.1
+
+
+def test_variational_classifier(load, backend, capsys):
+    load(f"variational_classifier.py --backend {backend} --epochs 3")["main"]()
+    assert figures("accuracy", capsys.readouterr().out)[-1] > 0.7
+
+
+def test_hybrid_network(load):
+    pytest.importorskip("pennylane")
+    before, after = map(load("hybrid_network.py")["train"], (0, 4))
+    assert after["accuracy"] > 0.8 > before["accuracy"]
+    assert not torch.equal(before["model"].features[0].weight, after["model"].features[0].weight)
