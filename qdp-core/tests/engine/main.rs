@@ -29,3 +29,4 @@ mod pointers;
 mod sizes;
 mod states;
 mod support;
+mod surface;
