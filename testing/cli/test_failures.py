@@ -118,7 +118,7 @@ def test_a_signal_midway_leaves_nothing_behind(tmp_path, command, stop):
     np.save(tmp_path / "x.npy", np.ones((2000, 14)))
     (tmp_path / "out.npy").write_text("before")
     before = contents(tmp_path)
-    slow = f"{command} x.npy -o out.npy -e ZZFeatureMap --reps 100 --backend cpu"
+    slow = f"{command} x.npy -o out.npy -e ZZFeatureMap --reps 300 --backend cpu"
     with subprocess.Popen(
         [sys.executable, "-m", "qumat_qdp", *slow.split()],
         cwd=tmp_path,

@@ -51,6 +51,19 @@ def test_a_graph_replays_forward_and_backward_with_new_rows(method, n):
     assert_matches(results, x, n, method, grad_states)
 
 
+@pytest.mark.filterwarnings("ignore:.*complex operators", "ignore::DeprecationWarning:torch")
+def test_the_compiler_s_own_graphs():
+    method, grad_states = ZZFeatureMap(), random_grad(3, 4, "cuda")
+    compiled = torch.compile(lambda x: encode(x, 4, method, check=False), fullgraph=True, mode="reduce-overhead")
+    # It warms up, records, and then replays.
+    for _ in range(3):
+        torch.compiler.cudagraph_mark_step_begin()
+        x = random_rows(3, 4, method).requires_grad_()
+        states = compiled(x)
+        results = states.detach().clone(), torch.autograd.grad(states, x, grad_states)[0].clone()
+        assert_matches(results, x, 4, method, grad_states)
+
+
 def test_the_first_call_of_a_process_may_be_captured():
     program = """
 import torch

@@ -13,6 +13,14 @@ QUBITS = {"cpu": [1, 2, 3, 5, 8, 12], "cuda": [*range(1, 19), 20, 22]}
 MOST_AMPLITUDES = {"cpu": 2**16, "cuda": 2**25}
 
 
+@pytest.fixture(autouse=True)
+def _give_back_gpu_memory():
+    """The twin takes gigabytes at the largest sizes, which tests in other processes may need."""
+    yield
+    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > 2**30:
+        torch.cuda.empty_cache()
+
+
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_the_twin_matches_the_oracle(backend, case):
     x, method = case.sample(3, 5, backend), case.method_for(5)
