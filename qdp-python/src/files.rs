@@ -8,6 +8,7 @@ use pyo3::types::{PyByteArray, PyBytes, PyList};
 use qdp_core::readers::{self, LabelType, Labels, ReadOptions};
 
 use crate::errors::{Result, invalid};
+use crate::signals::interruptible;
 
 /// The options as `qumat_qdp._files` has checked them.
 #[derive(FromPyObject)]
@@ -31,7 +32,7 @@ impl FileSource {
         let Options { columns, label, null_handling, delimiter, decimal, skip_rows, header } = options;
         let null_handling = null_handling.parse()?;
         let options = ReadOptions { columns, label, null_handling, delimiter, decimal, skip_rows, header };
-        Ok(Self(py.detach(|| readers::open(path, &options))?))
+        Ok(Self(interruptible(py, |proceed| readers::open_while(&path, &options, proceed))?))
     }
 
     #[getter]
@@ -70,17 +71,8 @@ impl FileSource {
         }
         // SAFETY: the buffer is writable and contiguous, is held until we return, and is not yet shared.
         let bytes = unsafe { std::slice::from_raw_parts_mut(features.buf_ptr().cast::<u8>(), features.len_bytes()) };
-        let mut signal = Ok(());
-        let labels = py.detach(|| {
-            self.0.read_all_while(bytes, &mut || {
-                if signal.is_ok() {
-                    signal = Python::attach(|py| py.check_signals());
-                }
-                signal.is_ok()
-            })
-        });
-        signal?;
-        Ok(labels?.map(|labels| labels_object(py, labels)).transpose()?)
+        let labels = interruptible(py, |proceed| self.0.read_all(bytes, proceed))?;
+        Ok(labels.map(|labels| labels_object(py, labels)).transpose()?)
     }
 }
 
@@ -94,7 +86,7 @@ pub fn labels_object(py: Python<'_>, labels: Labels) -> PyResult<Bound<'_, PyAny
 
 #[pyfunction]
 fn fetch(py: Python<'_>, path: PathBuf) -> Result<Bound<'_, PyBytes>> {
-    Ok(PyBytes::new(py, &py.detach(|| readers::fetch(&path))?))
+    Ok(PyBytes::new(py, &interruptible(py, |proceed| readers::fetch(&path, proceed))?))
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

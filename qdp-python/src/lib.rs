@@ -5,6 +5,7 @@ mod engine;
 mod errors;
 mod files;
 mod pipeline;
+mod signals;
 mod tensor;
 
 use pyo3::prelude::*;

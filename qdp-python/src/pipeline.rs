@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
@@ -15,6 +15,7 @@ use crate::array::Array;
 use crate::engine::{Encoding, Engine, stream_from};
 use crate::errors::Result;
 use crate::files::{FileSource, labels_object};
+use crate::signals::interruptible;
 use crate::tensor::QuantumTensor;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -26,27 +27,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 #[pyfunction]
 fn wait_until_written(py: Python<'_>, states: &QuantumTensor) -> Result<()> {
     Ok(py.detach(|| states.0.wait(None))?)
-}
-
-/// Runs `work` without the GIL. The function that it is given runs Python's signal handlers now and
-/// then, and returns `false` once one has raised, as Ctrl-C's does.
-fn interruptible<T: Send>(
-    py: Python<'_>,
-    work: impl Send + FnOnce(&mut dyn FnMut() -> bool) -> qdp_core::Result<T>,
-) -> Result<T> {
-    const INTERVAL: Duration = Duration::from_millis(50);
-    let (mut signal, mut checked) = (Ok(()), Instant::now());
-    let outcome = py.detach(|| {
-        work(&mut || {
-            if signal.is_ok() && checked.elapsed() > INTERVAL {
-                signal = Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()));
-                checked = Instant::now();
-            }
-            signal.is_ok()
-        })
-    });
-    signal?;
-    Ok(outcome?)
 }
 
 /// Returns the states, unless they are written to `out`.

@@ -25,6 +25,7 @@ def read_text(tmp_path):
     [
         (CLEAN, {}),
         (CLEAN.strip(), {}),
+        (CLEAN.replace("-", "\N{MINUS SIGN}"), {}),
         (CLEAN.replace("\n", "\r"), {}),
         (CLEAN.replace("\n", "\r\n").encode("utf-8-sig"), {}),
         (CLEAN.encode("utf-16"), {}),
@@ -75,6 +76,8 @@ def test_the_same_table_however_it_is_saved(read_text, text, options):
         ("\ta\tb\n0\t1\t2\n", r"delimiter='\\t'"),
         ("Made by me\nOn a Monday\n" + CLEAN, "skip_rows"),
         ("Title,\n,\n1,2\n", "skip_rows"),
+        ("Title,\n400,410\n1.5,2.5\n", "skip_rows"),
+        ("a,b\n1,(2)\n", r"holds '\(2\)'.*brackets"),
         ("a,note\n1,\n2,\n", "'note' is null in every row.*columns="),
         ("a,b\n", "no rows"),
         ("a,b\nx,y\n", "no numeric column"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -132,6 +133,24 @@ def test_an_absurd_header_is_refused_by_its_cause(tmp_path, name):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(InvalidInputError, match=message):
         read(tmp_path / name)
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize(
+    ("encoding", "which"), [("DELTA_LENGTH_BYTE_ARRAY", 0), ("DELTA_BYTE_ARRAY", 0), ("DELTA_BYTE_ARRAY", 1)]
+)
+def test_a_delta_page_cannot_claim_more_lengths_than_it_has_values(tmp_path, version, encoding, which):
+    path, names = tmp_path / "a.parquet", [f"name {row**3}" for row in range(300)]
+    options = {"use_dictionary": False, "compression": "none", "data_page_version": version}
+    pq.write_table(pa.table({"x": range(300), "y": names}), path, column_encoding={"y": encoding}, **options)
+    assert read(path, label="y").labels.tolist() == names
+    # Each list of lengths begins: blocks of 128, in 4 parts, 300 in all.
+    data, header = bytearray(path.read_bytes()), varint(128) + varint(4)
+    at = [found.start() for found in re.finditer(re.escape(header + varint(300)), data)][which] + len(header)
+    data[at : at + 6] = varint(2**41)
+    path.write_bytes(data)
+    with pytest.raises(InvalidInputError, match=f"lists {2**41} lengths"):
+        read(path, label="y")
 
 
 def test_a_small_archive_cannot_claim_a_huge_array(tmp_path):

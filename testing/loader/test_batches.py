@@ -165,6 +165,22 @@ def test_nulls_are_refused_or_filled(backend, streaming, tmp_path):
     oracle.assert_close(all_states(loader)[9:10], [1, 0], "float32")
 
 
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_ragged_rows_that_make_up_for_each_other_do_not_shift_the_rows_between(version, shift, tmp_path):
+    rows = [[row, 1, 1] for row in range(300)]
+    rows[0], rows[-1] = [1] * (3 + shift), [1] * (3 - shift)
+    rows.insert(0, [1, 1, 1])
+    table, path = pa.table({"x": rows, "y": [row[0] for row in rows]}), tmp_path / "x.parquet"
+    pq.write_table(table, path, data_page_size=1, write_batch_size=30, data_page_version=version)
+    loader = QuantumDataLoader(num_qubits=2).device("cpu").source_file(path, streaming=True, label="y")
+    for rank in range(1, 19):
+        ((states, labels),) = loader.shard(rank, 20)
+        oracle.assert_close(states, oracle.states([[row, 1, 1] for row in labels], 2, "amplitude"), "float32")
+    with pytest.raises(InvalidInputError, match=f"row 300 has {3 - shift} values"):
+        list(loader.shard(19, 20))
+
+
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_a_file_cut_short_does_not_end_the_epoch_in_silence(backend, shuffle, tmp_path):
     np.save(path := tmp_path / "x.npy", rng.random((3000, 512)))

@@ -47,6 +47,14 @@ def test_set_epoch_reaches_persistent_workers():
         assert row_numbers(data) == row_numbers(numbered(20, 4).shuffle().set_epoch(epoch))
 
 
+def test_set_epoch_works_after_a_dataset_was_made_in_inference_mode():
+    loader = numbered(20, 4).shuffle()
+    with torch.inference_mode():
+        dataset = loader.as_torch_dataset()
+    dataset.set_epoch(3)
+    assert row_numbers(dataset) == row_numbers(numbered(20, 4).shuffle().set_epoch(3))
+
+
 @pytest.mark.gpu
 def test_a_forked_worker_refuses_cuda_and_suggests_spawn():
     loader = numbered(10, 4, "cuda")

@@ -14,7 +14,7 @@ from qumat_qdp import QdpError, QuantumDataLoader
 
 PRELUDE = """
         import os, signal, sys, threading, time, numpy as np, psutil
-        from qumat_qdp import QdpEngine, QuantumDataLoader
+        from qumat_qdp import QdpEngine, QuantumDataLoader, read
 
         device, process = sys.argv[1], psutil.Process()
         synthetic = QuantumDataLoader(num_qubits=12, total_batches=10**9).device(device)
@@ -59,18 +59,30 @@ def test_leaving_an_epoch_ends_its_threads_and_returns_its_memory(run):
     """)
 
 
-def test_100_000_batches_keep_memory_and_threads_flat(run):
-    run("""
-        x = np.random.default_rng(0).random((4000, 4))
+@pytest.mark.parametrize("source", ["source_array(x, y)", "source_file('rows.npz', streaming=True, label='y')"])
+def test_100_000_batches_keep_memory_and_threads_flat(run, source):
+    run(f"""
+        x, y = np.random.default_rng(0).random((4000, 4)), np.arange(4000)
+        np.savez("rows.npz", x=x, y=y)
         loader = QuantumDataLoader(num_qubits=4, batch_size=4, encoding_method="angle").device(device).shuffle()
-        loader.source_array(x, np.arange(4000))
+        loader.{source}
+
+        def free_on_gpu():
+            if device == "cpu":
+                return 0
+            import torch
+
+            return torch.cuda.mem_get_info()[0]
 
         def soak(epochs):
             assert sum(1 for epoch in epochs for _ in loader.set_epoch(epoch)) == 1000 * len(epochs)
-            return threads(), process.memory_info().rss, process.num_fds()
+            gpu = -free_on_gpu()
+            return dict(gpu=gpu, host=process.memory_info().rss, threads=threads(), files=process.num_fds())
 
+        free_on_gpu()
         before, after = soak(range(10)), soak(range(100))
-        assert after[::2] == before[::2] and after[1] < before[1] + (4 << 20), (before, after)
+        slack = dict(gpu=8 << 20, host=8 << 20, threads=0, files=0)
+        assert all(after[name] <= before[name] + slack[name] for name in slack), (before, after)
     """)
 
 
@@ -91,7 +103,7 @@ def test_a_file_far_larger_than_the_buffers_streams_in_flat_memory(run):
 
 @pytest.fixture
 def store(rows_file, monkeypatch):
-    """An S3 server on loopback. In the second half of the rows, `stalls.npy` never answers and `fails.npy` refuses."""
+    """An S3 server on loopback. Halfway through any object it falls silent if the key has "stalls", or refuses."""
     content, finished = rows_file.read_bytes(), threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
@@ -134,12 +146,45 @@ def test_ctrl_c_interrupts_a_wait_for_rows(run):
         url, engine = "s3://bucket/stalls.npy", QdpEngine(backend=device)
         first = next(iter(streamed)).to_numpy()
         loader = QuantumDataLoader(num_qubits=10).device(device).source_file(url, streaming=True)
-        for work in (lambda: list(loader), lambda: engine.encode(url, 10)):
+        # Parquet's footer is at its end, so that file stalls as it is opened.
+        for work in (
+            lambda: list(loader),
+            lambda: engine.encode(url, 10),
+            lambda: read(url),
+            lambda: read("s3://bucket/stalls.parquet"),
+        ):
+            start = time.monotonic()
             with pytest.raises(KeyboardInterrupt):
                 threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
                 work()
+            # The client would give up a request after 30 s.
+            assert time.monotonic() - start < 10
         assert np.array_equal(next(iter(streamed)).to_numpy(), first)
     """)
+
+
+def test_ctrl_c_interrupts_a_local_read_which_can_then_be_repeated(rows_file, tmp_path):
+    program = """
+        import pytest
+
+        def interrupted_seconds(work):
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            start = time.process_time()
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 0.01)
+                work()
+            return time.process_time() - start
+
+        with open("rows.csv", "w") as file:
+            file.write("1.5,2.5,3.5,4.5\\n" * 6_000_000)
+        loader, start = QuantumDataLoader(num_qubits=2).device(device), time.process_time()
+        loader.source_file("rows.csv")
+        opening = time.process_time() - start
+        assert interrupted_seconds(lambda: read("rows.csv")) < opening / 2
+        interrupted_seconds(lambda: iter(loader))
+        np.testing.assert_allclose(next(iter(loader)).to_numpy()[0], np.array([3, 5, 7, 9]) / 164**0.5, atol=1e-6)
+    """
+    run_program(tmp_path, PRELUDE + program, "cpu", rows_file)
 
 
 @pytest.mark.usefixtures("store")

@@ -6,11 +6,11 @@ use std::sync::Mutex;
 use super::prefetch::{Prefetcher, Queue, lock};
 use super::{PIECE_BYTES, piece_rows, screen};
 use crate::device::Device;
-use crate::error::{Result, invalid};
+use crate::error::Result;
 use crate::plan::Plan;
-use crate::readers::{FileSource, Labels, Reader};
+use crate::readers::{Chunk, FileSource, Labels};
 use crate::staging::StagingBuffer;
-use crate::{profile, threads};
+use crate::threads;
 
 /// The most that is decoded ahead of its use, however long the blocks and however many the cores.
 const MOST_BYTES_AHEAD: usize = 192 << 20;
@@ -47,19 +47,19 @@ pub(super) fn decode_ahead(
 
     let (file, runs) = (file.clone(), Mutex::new(runs.into_iter()));
     let decode_run = move |Run { mut position, rows }, queue: &Queue<Decoded>| {
-        let (end, mut reader) = (position + rows.len(), None);
+        let (end, mut reader) = (position + rows.len(), file.reader(rows.clone()));
         // Pieces of one length, so that their buffers can be used again.
         let piece = rows.len().div_ceil(rows.len().div_ceil(most_rows));
         while position < end {
             position = queue.produce(position, || {
-                let reader = match &mut reader {
-                    Some(reader) => reader,
-                    none => none.insert(file.reader(rows.clone())?),
-                };
-                let buffer = StagingBuffer::new(device, piece * file.row_bytes())?;
-                let decoded = profile::range("read", || decode(reader, buffer, check.as_ref()))?;
-                let end = position + decoded.rows.len();
-                Ok((decoded, end))
+                let mut buffer = StagingBuffer::new(device, piece * file.row_bytes())?;
+                let Chunk { rows, labels } = reader.read_into(buffer.bytes_mut())?;
+                if let Some(plan) = &check {
+                    let packed = &buffer.bytes()[..rows.len() * file.row_bytes()];
+                    screen::check(plan, file.dtype(), packed, |index| rows.start + index)?;
+                }
+                let end = position + rows.len();
+                Ok((Decoded { buffer, rows, labels }, end))
             })?;
         }
         Some(())
@@ -67,16 +67,6 @@ pub(super) fn decode_ahead(
     Prefetcher::start(threads, positions.start, lookahead, move |queue| {
         std::iter::from_fn(|| lock(&runs).next()).try_for_each(|run| decode_run(run, queue));
     })
-}
-
-fn decode(reader: &mut Reader, mut buffer: StagingBuffer, check: Option<&Plan>) -> Result<Decoded> {
-    let first = reader.remaining().start;
-    let chunk = reader.read_into(buffer.bytes_mut())?.ok_or_else(|| invalid!("the file ends before row {first}"))?;
-    if let Some(plan) = check {
-        screen::check(plan, chunk.rows.dtype(), chunk.bytes, |index| first + index)?;
-    }
-    let (rows, labels) = (first..first + chunk.rows.len(), chunk.labels);
-    Ok(Decoded { buffer, rows, labels })
 }
 
 /// The parts of `blocks` that lie at `positions`. Neighbours are joined up to `most_rows`.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use super::prefetch::{Prefetcher, Proceed, Queue, lock};
+use super::prefetch::{Prefetcher, Queue, lock};
 use super::schedule::Schedule;
 use super::window::{Window, Windows};
 use super::{piece_rows, screen};
@@ -12,6 +12,7 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::plan::Plan;
 use crate::readers::Labels;
+use crate::readers::interrupt::Proceed;
 use crate::staging::StagingBuffer;
 use crate::{profile, threads};
 

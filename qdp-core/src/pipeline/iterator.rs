@@ -3,16 +3,17 @@
 use std::ops::Range;
 
 use super::gather::{Packing, Parcel, Piece, gather_ahead};
-use super::prefetch::{Prefetcher, Proceed};
+use super::prefetch::Prefetcher;
 use super::random::{Shuffler, Synthetic};
 use super::schedule::Schedule;
 use super::source::{Origin, Source};
-use super::window::{Store, Windows, append_labels};
+use super::window::{Store, Windows};
 use super::{PipelineConfig, compute_optimal_prefetch_depth};
 use crate::cuda::Stream;
 use crate::engine::QdpEngine;
 use crate::error::{Result, invalid};
 use crate::readers::Labels;
+use crate::readers::interrupt::Proceed;
 use crate::state::{StateVector, StatesMut};
 
 const SYNTHETIC_BATCHES: usize = 100;
@@ -135,9 +136,7 @@ impl PipelineIterator {
             let (Packing { plan, dtype, .. }, count) = (&self.packing, piece.rows.len());
             self.engine.encode_staged(plan, piece.buffer, *dtype, states.take_front(count), stream)?;
             rows.extend(piece.rows);
-            if let Some(more) = &piece.labels {
-                append_labels(&mut labels, more, 0..count, count);
-            }
+            Labels::append(&mut labels, piece.labels);
         }
         Ok((rows, labels))
     }

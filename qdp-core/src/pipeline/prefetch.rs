@@ -4,20 +4,16 @@
 //! which a forked child would inherit without the threads.
 
 use std::collections::BTreeMap;
-use std::io::{Error, ErrorKind};
+use std::io::Error;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crate::error::Result;
+use crate::readers::interrupt::{PATIENCE, Proceed, interrupted};
 
-/// How often a waiting consumer asks whether to go on.
-const PATIENCE: Duration = Duration::from_millis(20);
 /// A thread that is stuck for this long, as in a read from a dead server, is left to end by itself.
 const LONGEST_TEARDOWN: Duration = Duration::from_secs(1);
-
-/// Asked now and then during long work, which stops with an error once it answers `false`.
-pub(super) type Proceed<'a> = &'a mut dyn FnMut() -> bool;
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -155,7 +151,7 @@ impl<T> Prefetcher<T> {
                 None => {}
             }
         }
-        Err(Error::new(ErrorKind::Interrupted, "the work was interrupted").into())
+        Err(interrupted().into())
     }
 
     /// Whether this process is a forked child, which has none of the threads.

@@ -7,11 +7,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::decode::{Decoded, decode_ahead};
-use super::prefetch::{Prefetcher, Proceed};
+use super::prefetch::Prefetcher;
 use super::random::{Shuffler, Synthetic};
 use super::source::OwnedRows;
 use crate::device::Device;
 use crate::error::Result;
+use crate::readers::interrupt::Proceed;
 use crate::readers::{FileSource, Labels};
 
 /// These two are part of the order that a seed gives.
@@ -69,7 +70,7 @@ impl Store {
                 let index = position - start;
                 target.copy_from_slice(&piece.buffer.bytes()[index * target.len()..][..target.len()]);
                 if let Some(all) = &piece.labels {
-                    append_labels(labels, all, index..index + 1, piece.rows.len());
+                    push_label(labels, all, index, piece.rows.len());
                 }
                 return piece.rows.start + index;
             }
@@ -78,15 +79,15 @@ impl Store {
     }
 }
 
-/// Appends the labels of `rows`, which are among the `num_rows` rows that `source` labels.
-pub(super) fn append_labels(target: &mut Option<Labels>, source: &Labels, rows: Range<usize>, num_rows: usize) {
+/// Appends the label of `row`, which is among the `num_rows` rows that `source` labels.
+fn push_label(target: &mut Option<Labels>, source: &Labels, row: usize, num_rows: usize) {
     let empty =
         || if matches!(source, Labels::Text(_)) { Labels::Text(Vec::new()) } else { Labels::Numbers(Vec::new()) };
     match (target.get_or_insert_with(empty), source) {
-        (Labels::Text(target), Labels::Text(source)) => target.extend_from_slice(&source[rows]),
+        (Labels::Text(target), Labels::Text(source)) => target.push(source[row].clone()),
         (Labels::Numbers(target), Labels::Numbers(source)) => {
             let size = source.len() / num_rows;
-            target.extend_from_slice(&source[rows.start * size..rows.end * size]);
+            target.extend_from_slice(&source[row * size..][..size]);
         }
         _ => unreachable!("a file's labels are of one type"),
     }

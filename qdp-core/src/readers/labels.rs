@@ -24,3 +24,14 @@ pub enum Labels {
     /// One string a row.
     Text(Vec<String>),
 }
+
+impl Labels {
+    /// Puts `more` after `all`. Both come from one source, so they are of one kind.
+    pub(crate) fn append(all: &mut Option<Self>, more: Option<Self>) {
+        match (all, more) {
+            (Some(Self::Numbers(all)), Some(Self::Numbers(more))) => all.extend(more),
+            (Some(Self::Text(all)), Some(Self::Text(more))) => all.extend(more),
+            (all, more) => *all = more,
+        }
+    }
+}

@@ -1,18 +1,14 @@
 //! Files and objects as rows of numbers.
 //!
-//! [`open`] learns a file's shape without keeping any rows. A [`Reader`] then decodes any range of
-//! rows in chunks, into a buffer of its own or the caller's, and many readers may work at once.
+//! [`open`] learns a file's shape without keeping any rows. [`FileSource::read_all`] then decodes it
+//! whole, and [`Source::from_file`](crate::Source::from_file) streams it.
 //!
 //! ```no_run
 //! use qdp_core::readers::{ReadOptions, open};
 //!
-//! let source = open("train.parquet", &ReadOptions::default())?;
-//! for block in source.blocks() {
-//!     let mut reader = source.reader(block.clone())?;
-//!     while let Some(chunk) = reader.next_chunk()? {
-//!         println!("{} rows from row {}", chunk.rows.len(), chunk.first_row);
-//!     }
-//! }
+//! let file = open("train.parquet", &ReadOptions::default())?;
+//! let mut features = vec![0; file.len() * file.row_bytes()];
+//! file.read_all(&mut features, &mut || true)?;
 //! # Ok::<(), qdp_core::MahoutError>(())
 //! ```
 
@@ -22,6 +18,7 @@ mod cast;
 mod column;
 mod csv;
 mod fault;
+pub(crate) mod interrupt;
 mod ipc;
 mod labels;
 mod limits;
@@ -44,10 +41,12 @@ mod whole;
 use std::path::Path;
 
 use fault::{Decoded, refuse};
+use interrupt::Interrupt;
 pub use labels::{LabelType, Labels};
 pub use options::{NullHandling, ReadOptions};
+pub(crate) use source::Chunk;
+pub use source::FileSource;
 use source::Opened;
-pub use source::{Chunk, FileSource, Reader};
 use storage::{Blob, Found};
 
 use crate::error::Result;
@@ -78,14 +77,24 @@ impl Format {
 
 /// Opens a file, a folder of Parquet files, or an `s3://` or `gs://` URL. The extension tells the format.
 pub fn open(path: impl AsRef<Path>, options: &ReadOptions) -> Result<FileSource> {
-    let path = path.as_ref();
+    open_watched(path.as_ref(), options, &Interrupt::default())
+}
+
+/// As [`open`], but calls `proceed` often, and stops with an error if that returns `false`.
+#[doc(hidden)]
+pub fn open_while(path: &Path, options: &ReadOptions, proceed: &mut dyn FnMut() -> bool) -> Result<FileSource> {
+    let interrupt = Interrupt::default();
+    interrupt.watch(proceed, || open_watched(path, options, &interrupt))
+}
+
+fn open_watched(path: &Path, options: &ReadOptions, interrupt: &Interrupt) -> Result<FileSource> {
     let format = FORMATS.iter().find(|format| format.matches(path));
     let kind = format.unwrap_or(&PARQUET).name;
-    FileSource::new(path.display().to_string(), kind, || {
+    FileSource::new(path.display().to_string(), kind, interrupt.clone(), || {
         if !matches!(kind, "CSV" | "TSV") {
             options.refuse_text_options()?;
         }
-        match (storage::find(path, |part| PARQUET.matches(part)), format) {
+        match (storage::find(path, |part| PARQUET.matches(part), interrupt), format) {
             (Ok(Found::Folder(parts)), _) => parquet::open_parts(parts, options),
             (Ok(Found::File(blob)), Some(_)) if blob.len() == 0 => refuse!("the file is empty"),
             (Ok(Found::File(blob)), Some(format)) => (format.open)(blob, options),
@@ -100,10 +109,13 @@ pub fn open(path: impl AsRef<Path>, options: &ReadOptions) -> Result<FileSource>
 
 /// All the bytes of a file or object, for a format that Python decodes.
 #[doc(hidden)]
-pub fn fetch(path: &Path) -> Result<Vec<u8>> {
-    let fetched = storage::find(path, |_| true).and_then(|found| match found {
-        Found::File(blob) => blob.read(0, blob.len()),
-        Found::Folder(_) => refuse!("this is a folder, not a file"),
-    });
-    fetched.map_err(|fault| fault.into_error(&path.display().to_string(), "whole"))
+pub fn fetch(path: &Path, proceed: &mut dyn FnMut() -> bool) -> Result<Vec<u8>> {
+    let interrupt = Interrupt::default();
+    interrupt.watch(proceed, || {
+        let fetched = storage::find(path, |_| true, &interrupt).and_then(|found| match found {
+            Found::File(blob) => blob.read(0, blob.len()),
+            Found::Folder(_) => refuse!("this is a folder, not a file"),
+        });
+        fetched.map_err(|fault| fault.into_error(&path.display().to_string(), "whole"))
+    })
 }

@@ -106,7 +106,7 @@ impl Packer {
         let (layout, slab, slab_rows) = (&*self.layout, self.slab.as_deref().unwrap_or_default(), self.slab_rows.len());
         let (row_bytes, size) = (layout.row_bytes, layout.dtype.size());
         // A tile's rows stay in the cache while every column adds its part to them.
-        let tile_rows = ((64 << 10) / row_bytes).max(32);
+        let tile_rows = ((64 << 10) / row_bytes).max(64);
         let fill = |(index, tile): (usize, &mut [u8])| {
             let (first, mut offset) = (first + index * tile_rows, 0);
             for column in &layout.columns {

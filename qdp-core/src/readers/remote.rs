@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
 use super::fault::{Decoded, Fault, refuse};
+use super::interrupt::{Interrupt, PATIENCE};
 use super::storage::{Blob, Found, is_hidden};
 use crate::threads::PerProcess;
 
@@ -40,6 +41,7 @@ fn connect_gcs(bucket: &str) -> object_store::Result<Client> {
 struct Bucket {
     name: String,
     connect: Connect,
+    interrupt: Interrupt,
     /// With the process that made it: a forked child must not use its parent's connections.
     client: Mutex<(u32, Client)>,
 }
@@ -62,8 +64,14 @@ impl Bucket {
         let response = request(client.1.clone());
         drop(client);
         let (sender, receiver) = mpsc::channel();
-        runtime.spawn(async move { sender.send(response.await).ok() });
-        Ok(receiver.recv().map_err(|_| failure("the request was abandoned"))??)
+        let task = runtime.spawn(async move { sender.send(response.await).ok() });
+        loop {
+            self.interrupt.check().inspect_err(|_| task.abort())?;
+            match receiver.recv_timeout(PATIENCE) {
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+                answer => return Ok(answer.map_err(|_| failure("the request was abandoned"))??),
+            }
+        }
     }
 }
 
@@ -108,7 +116,12 @@ impl Object {
 }
 
 /// Finds the object at `bucket/key`, or else the wanted objects under it.
-pub(super) fn find(scheme: &str, location: &str, wanted: fn(&std::path::Path) -> bool) -> Decoded<Found> {
+pub(super) fn find(
+    scheme: &str,
+    location: &str,
+    wanted: fn(&std::path::Path) -> bool,
+    interrupt: &Interrupt,
+) -> Decoded<Found> {
     let connect: Connect = match scheme.to_ascii_lowercase().as_str() {
         "s3" => connect_s3,
         "gs" => connect_gcs,
@@ -120,7 +133,7 @@ pub(super) fn find(scheme: &str, location: &str, wanted: fn(&std::path::Path) ->
     }
     let root = Path::parse(key).map_err(|error| Fault::Refused(error.to_string()))?;
     let client = Mutex::new((std::process::id(), connect(name).map_err(io::Error::from)?));
-    let bucket = Arc::new(Bucket { name: name.to_owned(), connect, client });
+    let bucket = Arc::new(Bucket { name: name.to_owned(), connect, interrupt: interrupt.clone(), client });
     let blob = |meta| Blob::remote(Object { bucket: bucket.clone(), meta });
 
     let mut missing = None;

@@ -4,12 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::fault::{Decoded, Fault, guarded, refuse};
+use super::interrupt::Interrupt;
 use super::labels::{LabelType, Labels};
-use super::limits::{CHUNK_BYTES, zeroed};
 use crate::dtype::DType;
-use crate::error::{MahoutError, Result, invalid};
+use crate::error::{MahoutError, Result};
 use crate::profile;
-use crate::rows::Rows;
 
 /// What a format tells about a file that it has opened.
 pub(super) struct Opened {
@@ -39,17 +38,23 @@ pub struct FileSource {
     name: Arc<str>,
     format: &'static str,
     file: Arc<Opened>,
+    pub(super) interrupt: Interrupt,
 }
 
 #[allow(clippy::len_without_is_empty, reason = "a file without rows is refused")]
 impl FileSource {
-    pub(super) fn new(name: String, format: &'static str, open: impl FnOnce() -> Decoded<Opened>) -> Result<Self> {
+    pub(super) fn new(
+        name: String,
+        format: &'static str,
+        interrupt: Interrupt,
+        open: impl FnOnce() -> Decoded<Opened>,
+    ) -> Result<Self> {
         let file = guarded(|| match profile::range("open", open)? {
             Opened { rows: 0, .. } => refuse!("there are no rows"),
             file => Ok(file),
         });
         let file = Arc::new(file.map_err(|fault| fault.into_error(&name, format))?);
-        Ok(Self { name: name.into(), format, file })
+        Ok(Self { name: name.into(), format, file, interrupt })
     }
 
     fn explain(&self, fault: Fault) -> MahoutError {
@@ -96,22 +101,20 @@ impl FileSource {
     ///
     /// Most are a few MiB. Where a format cannot be entered midway (a deflated array, a row group
     /// of a wide table) a block is as long as it must be, so never hold a block whole.
-    pub fn blocks(&self) -> &[Range<usize>] {
+    pub(crate) fn blocks(&self) -> &[Range<usize>] {
         &self.file.blocks
     }
 
     /// How many readers should be alive at once for memory to stay bounded, at least 1. It is low
     /// where each reader holds much; such a reader spreads its own work over the worker threads.
-    pub fn max_readers(&self) -> usize {
+    pub(crate) fn max_readers(&self) -> usize {
         self.file.max_readers
     }
 
     /// A reader of any range of rows. Starting within a block costs at most decoding that block.
-    pub fn reader(&self, rows: Range<usize>) -> Result<Reader> {
-        if rows.start > rows.end || rows.end > self.len() {
-            return Err(invalid!("{}: rows {rows:?} are not among its {} rows", self.name, self.len()));
-        }
-        Ok(Reader { source: self.clone(), rows, decoder: None, bad_row: None, buffer: Vec::new() })
+    pub(crate) fn reader(&self, rows: Range<usize>) -> Reader {
+        debug_assert!(rows.end <= self.len());
+        Reader { source: self.clone(), rows, decoder: None, bad_row: None }
     }
 }
 
@@ -121,28 +124,19 @@ impl std::fmt::Debug for FileSource {
     }
 }
 
-/// Some consecutive rows.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Chunk<'a> {
-    /// The number of the first row in the source.
-    pub first_row: usize,
-    /// The features, which messages number from `first_row`.
-    pub rows: Rows<'a>,
-    /// The same features as packed, row-major bytes.
-    pub bytes: &'a [u8],
-    /// Their labels, if the source has any.
+/// Consecutive rows that have been decoded.
+pub(crate) struct Chunk {
+    pub rows: Range<usize>,
     pub labels: Option<Labels>,
 }
 
 /// Decodes a range of rows, chunk by chunk. The rows before a bad one all come before its error.
-pub struct Reader {
+pub(crate) struct Reader {
     source: FileSource,
     rows: Range<usize>,
     decoder: Option<Box<dyn Decoder>>,
     /// A row ahead that is known to be bad, and why.
     bad_row: Option<(usize, Fault)>,
-    buffer: Vec<u8>,
 }
 
 impl Reader {
@@ -151,40 +145,12 @@ impl Reader {
         self.rows.clone()
     }
 
-    /// The next few MiB of rows, in a buffer that the next call reuses; `None` at the end.
-    pub fn next_chunk(&mut self) -> Result<Option<Chunk<'_>>> {
-        let row_bytes = self.source.row_bytes();
-        let mut buffer = std::mem::take(&mut self.buffer);
-        if buffer.is_empty() {
-            let rows = (CHUNK_BYTES / row_bytes).max(1).min(self.rows.len());
-            buffer = zeroed(rows * row_bytes).map_err(|fault| self.source.explain(fault))?;
-        }
-        let decoded = self.decode(&mut buffer);
-        self.buffer = buffer;
-        decoded?.map(|(rows, labels)| self.chunk(&self.buffer, rows, labels)).transpose()
-    }
-
     /// Decodes straight into the start of `buffer`, which needs no alignment, as many rows as fit
-    /// and remain; `None` at the end. Fewer come only when the next call will report a bad row.
-    pub fn read_into<'a>(&mut self, buffer: &'a mut [u8]) -> Result<Option<Chunk<'a>>> {
-        self.decode(buffer)?.map(|(rows, labels)| self.chunk(buffer, rows, labels)).transpose()
-    }
-
-    fn chunk<'a>(&self, buffer: &'a [u8], rows: Range<usize>, labels: Option<Labels>) -> Result<Chunk<'a>> {
-        let bytes = &buffer[..rows.len() * self.source.row_bytes()];
-        let view = Rows::from_bytes(bytes, self.source.dtype(), rows.len(), self.source.width())?;
-        Ok(Chunk { first_row: rows.start, rows: view.numbered_from(rows.start), bytes, labels })
-    }
-
-    fn decode(&mut self, buffer: &mut [u8]) -> Result<Option<(Range<usize>, Option<Labels>)>> {
-        if self.rows.is_empty() {
-            return Ok(None);
-        }
+    /// and remain. Fewer come only when the next call will report a bad row.
+    pub fn read_into(&mut self, buffer: &mut [u8]) -> Result<Chunk> {
         let row_bytes = self.source.row_bytes();
         let count = (buffer.len() / row_bytes).min(self.rows.len());
-        if count == 0 {
-            return Err(invalid!("a buffer of {} bytes cannot hold a row of {row_bytes}", buffer.len()));
-        }
+        assert!(count > 0, "a row must remain, and fit the buffer");
         let first = self.rows.start;
         loop {
             if let Some((_, fault)) = self.bad_row.take_if(|(row, _)| *row == first) {
@@ -203,7 +169,7 @@ impl Reader {
             match filled {
                 Ok(labels) => {
                     self.rows.start = rows.end;
-                    return Ok(Some((rows, labels)));
+                    return Ok(Chunk { rows, labels });
                 }
                 // Start again and stop short of it, which also finds any bad row before it.
                 Err(fault @ Fault::Row(row, _)) if (first..end).contains(&row) => self.bad_row = Some((row, fault)),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::fault::{Decoded, refuse};
+use super::interrupt::Interrupt;
 use super::limits::{MAX_NESTING, at_most, zeroed};
 use super::remote::{self, Object};
 
@@ -20,16 +21,16 @@ pub(super) enum Found {
 }
 
 /// Finds a file, or the files of a folder that are `wanted` and not hidden.
-pub(super) fn find(path: &Path, wanted: fn(&Path) -> bool) -> Decoded<Found> {
+pub(super) fn find(path: &Path, wanted: fn(&Path) -> bool, interrupt: &Interrupt) -> Decoded<Found> {
     if let Some((scheme, rest)) = path.to_str().and_then(|url| url.split_once("://"))
         && !scheme.contains('/')
     {
-        return remote::find(scheme, rest, wanted);
+        return remote::find(scheme, rest, wanted, interrupt);
     }
     let metadata = fs::metadata(path)?;
     let path = std::path::absolute(path)?;
     if !metadata.is_dir() {
-        return Ok(Found::File(Blob::local(path, &metadata)?.opened()?));
+        return Ok(Found::File(Blob::local(path, &metadata, interrupt)?.opened()?));
     }
     let (mut parts, mut folders) = (Vec::new(), vec![PathBuf::new()]);
     while let Some(folder) = folders.pop() {
@@ -42,7 +43,8 @@ pub(super) fn find(path: &Path, wanted: fn(&Path) -> bool) -> Decoded<Found> {
             } else if entry.path().is_dir() {
                 folders.push(name);
             } else if wanted(&name) {
-                parts.push((name.display().to_string(), Blob::local(entry.path(), &fs::metadata(entry.path())?)?));
+                let blob = Blob::local(entry.path(), &fs::metadata(entry.path())?, interrupt)?;
+                parts.push((name.display().to_string(), blob));
             }
         }
     }
@@ -61,6 +63,7 @@ enum Backing {
         path: Arc<Path>,
         version: (u64, Option<SystemTime>),
         file: Option<Arc<File>>,
+        interrupt: Interrupt,
     },
     Remote(Arc<Object>),
     Memory(Arc<Vec<u8>>),
@@ -75,11 +78,12 @@ pub(super) struct Blob {
 }
 
 impl Blob {
-    fn local(path: PathBuf, metadata: &Metadata) -> Decoded<Self> {
+    fn local(path: PathBuf, metadata: &Metadata, interrupt: &Interrupt) -> Decoded<Self> {
         if !metadata.is_file() {
             return refuse!("this is not a regular file");
         }
-        let backing = Backing::Local { path: path.into(), version: version(metadata), file: None };
+        let (path, version, interrupt) = (path.into(), version(metadata), interrupt.clone());
+        let backing = Backing::Local { path, version, file: None, interrupt };
         Ok(Self { backing, start: 0, len: metadata.len() as usize })
     }
 
@@ -94,7 +98,7 @@ impl Blob {
     /// The same bytes, ready to be read, provided that the file is still the one that was found.
     pub fn opened(&self) -> Decoded<Self> {
         let mut blob = self.clone();
-        if let Backing::Local { path, version: found, file } = &mut blob.backing {
+        if let Backing::Local { path, version: found, file, .. } = &mut blob.backing {
             let file = match file {
                 Some(file) => file,
                 None => file.insert(Arc::new(File::open(path)?)),
@@ -132,8 +136,13 @@ impl Blob {
         self.check(offset, out.len())?;
         let offset = self.start + offset;
         match &self.backing {
-            Backing::Local { file: Some(file), .. } => file.read_exact_at(out, offset as u64),
-            Backing::Local { path, .. } => File::open(path)?.read_exact_at(out, offset as u64),
+            Backing::Local { path, file, interrupt, .. } => {
+                interrupt.check()?;
+                match file {
+                    Some(file) => file.read_exact_at(out, offset as u64),
+                    None => File::open(path)?.read_exact_at(out, offset as u64),
+                }
+            }
             Backing::Remote(object) => object.read_at(offset, out),
             Backing::Memory(bytes) => (&bytes[offset..]).read_exact(out),
         }

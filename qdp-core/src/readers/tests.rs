@@ -1,4 +1,4 @@
-//! What only the Rust interface shows: ranges, buffers and the order of errors. Formats are tested from Python.
+//! What only a reader shows: ranges, buffers and the order of errors. Formats are tested from Python.
 
 use std::fs;
 use std::ops::Range;
@@ -63,17 +63,18 @@ fn write_split_pages(path: &Path, rows: usize, width: usize, page_values: usize)
 
 /// The int64 values of `rows`, read two rows at a time into an unaligned buffer, and the error that ended them.
 fn read_in_pairs(source: &FileSource, rows: Range<usize>) -> (Vec<i64>, Option<String>) {
-    let (mut reader, mut values) = (source.reader(rows.clone()).unwrap(), Vec::new());
+    let (mut reader, mut values) = (source.reader(rows.clone()), Vec::new());
     let mut buffer = vec![0; 2 * source.row_bytes() + 4];
-    loop {
-        match reader.read_into(&mut buffer[1..]) {
-            Ok(Some(chunk)) => {
-                assert_eq!(chunk.first_row, rows.start + values.len() / source.width());
-                values.extend(chunk.bytes.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes)));
-            }
-            end => return (values, end.err().map(|error| error.to_string())),
-        }
+    while !reader.remaining().is_empty() {
+        let chunk = match reader.read_into(&mut buffer[1..]) {
+            Ok(chunk) => chunk,
+            Err(error) => return (values, Some(error.to_string())),
+        };
+        assert_eq!(chunk.rows.start, rows.start + values.len() / source.width());
+        let packed = &buffer[1..][..chunk.rows.len() * source.row_bytes()];
+        values.extend(packed.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes)));
     }
+    (values, None)
 }
 
 fn assert_every_range_counts(source: &FileSource) {
@@ -108,7 +109,6 @@ fn any_range_of_a_fortran_array_or_a_text_file_reads_alone() {
         let source = open(folder.path().join(name), &ReadOptions::default()).unwrap();
         assert_eq!(source.blocks(), std::slice::from_ref(&(0..4)));
         assert_every_range_counts(&source);
-        assert!(source.reader(2..5).is_err());
     }
 }
 

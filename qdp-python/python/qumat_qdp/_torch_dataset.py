@@ -23,7 +23,10 @@ class StateDataset(IterableDataset[Any]):
         # What a spawned worker goes by, as it is in no process group.
         self._parent_shard: tuple[int, int] | None = None
         # A persistent worker has a copy of the loader, which `set_epoch` would not reach otherwise.
-        loader._epoch = torch.as_tensor(loader._epoch, device="cpu").share_memory_()  # type: ignore[no-untyped-call]
+        # A tensor that is made in inference mode could not be changed outside it.
+        with torch.inference_mode(False):
+            shared = torch.as_tensor(loader._epoch, device="cpu")
+            loader._epoch = shared.share_memory_()  # type: ignore[no-untyped-call]
 
     def set_epoch(self, epoch: int) -> None:
         """Set the number of the next epoch, as the loader's `set_epoch` does."""

@@ -27,6 +27,8 @@ impl Cell {
         match real {
             Some(real) if real.is_nan() => Self::Missing,
             Some(real) => Self::Real(real),
+            // Some languages' spreadsheets write the typographic minus.
+            None if text.starts_with('−') => Self::parse(text.replacen('−', "-", 1).as_bytes(), decimal),
             None if text.is_empty() || MISSING.iter().any(|word| text.eq_ignore_ascii_case(word)) => Self::Missing,
             None if text.eq_ignore_ascii_case("true") => Self::Bool(true),
             None if text.eq_ignore_ascii_case("false") => Self::Bool(false),

@@ -1,4 +1,5 @@
-//! CSV and TSV files. Opening one reads it through, since only that tells its rows and types.
+//! CSV and TSV files. The csv crate splits them into cells, and the rest judges which of those are
+//! numbers. Opening a file reads it through, since only that tells its rows and types.
 
 mod cell;
 mod records;
@@ -44,6 +45,14 @@ pub(super) fn open(blob: Blob, usual_delimiter: char, options: &ReadOptions) -> 
     let survey = survey(&text, options)?;
     if survey.rows == 0 {
         return refuse!("there are no rows below the header");
+    }
+    // Below a title, a row of bare delimiters or a header of numbers would pass for data.
+    if let Some([title, rest @ ..]) = survey.header.as_deref()
+        && options.header.is_none()
+        && rest.iter().all(String::is_empty)
+        && survey.tallies[1..].iter().any(|tally| !tally.is_empty())
+    {
+        return refuse!("the first line has only '{title:.60}': if it is a title, pass skip_rows, or else header=True");
     }
     let candidates = candidates(&survey);
     let selection = select(&candidates, options, "column").map_err(|fault| with_hint(fault, &survey))?;
@@ -142,7 +151,7 @@ fn not_a_number(row: usize, column: &str, word: &str, decimal: u8) -> Fault {
     let remedy = if Cell::parse(word.as_bytes(), other as u8).is_number() {
         format!("pass decimal='{other}' if that is its decimal mark, or save numbers without thousands separators")
     } else if is_dressed_number(word) {
-        "save plain numbers, without thousands separators, currency or percent signs".to_owned()
+        "save plain numbers, with any sign in front and no brackets, units or thousands separators".to_owned()
     } else {
         format!("correct it, or choose the features with columns=[...]{}", title_hint(row))
     };

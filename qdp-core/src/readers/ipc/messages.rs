@@ -139,13 +139,17 @@ fn metadata(blob: &Blob, offset: usize, len: usize) -> Decoded<Vec<u8>> {
 
 /// The metadata of the message at `offset`, and where its body starts.
 fn frame(blob: &Blob, offset: usize) -> Decoded<(Vec<u8>, usize)> {
-    let (len, start) = match i32::from_le_bytes(blob.array(offset)?) {
-        -1 => (i32::from_le_bytes(blob.array(offset + 4)?), offset + 8),
-        len => (len, offset + 4),
+    // One read usually brings it all, where a store would take a request for each part.
+    let head = blob.read(offset, blob.len().saturating_sub(offset).min(1024))?;
+    let (len, start) = match *head.as_chunks().0 {
+        [[0xff, 0xff, 0xff, 0xff], len, ..] => (len, 8),
+        [len, ..] => (len, 4),
+        [] => return Err(damaged(format!("the data ends at offset {offset}, where a message should start"))),
     };
-    let metadata = metadata(blob, start, size(len)?)?;
-    let body = start + metadata.len();
-    Ok((metadata, body))
+    let len = size(i32::from_le_bytes(len))?;
+    let metadata =
+        head.get(start..start + len).map_or_else(|| metadata(blob, offset + start, len), |all| Ok(all.to_vec()))?;
+    Ok((metadata, offset + start + len))
 }
 
 impl Position {

@@ -1,7 +1,8 @@
 //! Arrow IPC files (Feather) and streams.
 //!
 //! The arrow-ipc crate parses the metadata. The values are read here, a range of rows at a time,
-//! because the crate decodes only whole record batches and a whole file is often one.
+//! because the crate decodes only whole record batches, of which a file often has just one, and it
+//! allocates whatever size a compressed buffer claims, which aborts the process on a damaged file.
 
 mod array;
 mod messages;

@@ -95,18 +95,28 @@ struct LeafDecoder<T: DataType> {
 }
 
 impl<T: DataType> LeafDecoder<T> {
-    fn read_batch(&mut self, rows: Range<usize>, width: usize) -> Decoded<()> {
-        let Self { chunk, reader, values, defined, repeated, .. } = self;
-        let reader = match reader {
-            Some(reader) => reader,
-            None => {
-                // Where the first page begins within a row, the crate counts the rest of it as one.
-                let (pages, first) = chunk.pages_for(rows.start, width)?;
-                let reader = reader.insert(ColumnReaderImpl::new(chunk.descriptor.clone(), Box::new(pages)));
-                sound!(reader.skip_records(rows.start - first)? == rows.start - first, "a column has too few rows");
-                reader
+    /// A reader that stands at `row`, and has come there from the page in which `from` starts.
+    fn reader_at(&self, row: usize, from: usize, width: usize) -> Decoded<ColumnReaderImpl<T>> {
+        let (pages, first_value) = self.chunk.pages_for(from, width)?;
+        let mut reader = ColumnReaderImpl::new(self.chunk.descriptor.clone(), Box::new(pages));
+        // Where the first page begins within a row, the crate counts the rest of it as one.
+        let mut ahead = row - first_value / width;
+        if first_value > 0 && ahead > 0 && width > 1 {
+            let (.., levels) = reader.read_records(1, Some(&mut Vec::new()), Some(&mut Vec::new()), &mut Vec::new())?;
+            if levels != width - first_value % width {
+                // Ragged rows that make up for each other have shifted the count: only the chunk's start is sure.
+                return self.reader_at(row, 0, width);
             }
-        };
+            ahead -= 1;
+        }
+        sound!(reader.skip_records(ahead)? == ahead, "a column has too few rows");
+        Ok(reader)
+    }
+
+    fn read_batch(&mut self, rows: Range<usize>, width: usize) -> Decoded<()> {
+        let resumed = self.reader.take().map_or_else(|| self.reader_at(rows.start, rows.start, width), Ok)?;
+        let Self { chunk, reader, values, defined, repeated, .. } = self;
+        let reader = reader.insert(resumed);
         values.clear();
         defined.clear();
         repeated.clear();

@@ -1,11 +1,13 @@
 //! Parquet files, and folders of them.
 //!
 //! The parquet crate decodes pages and values. Its Arrow layer is left out: that can enter a list
-//! column only at the start of a row group, and a whole file is often one row group.
+//! column only at the start of a row group, and a whole file is often one row group, which all cores must share.
 
+mod delta;
 mod footer;
 mod leaf;
 mod pages;
+mod thrift;
 
 use std::sync::Arc;
 

@@ -12,8 +12,9 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::footer::page_size;
-use crate::readers::fault::{Decoded, Fault, size, sound};
+use super::delta;
+use super::thrift::Thrift;
+use crate::readers::fault::{Decoded, Fault, damaged, size, sound};
 use crate::readers::storage::{Blob, Cursor};
 
 const MAX_PAGE_BYTES: usize = 1 << 30;
@@ -80,7 +81,7 @@ impl ColumnChunk {
         Ok((values, (self.uncompressed_bytes as f64 * values as f64 / self.values as f64) as usize))
     }
 
-    /// The pages from the one that holds the start of `row` or lies before it, and the row in which they begin.
+    /// The pages from the one that holds the start of `row` or lies before it, and the number of their first value.
     pub fn pages_for(&self, row: usize, width: usize) -> Decoded<(Pages, usize)> {
         let mut start = PageStart { offset: 0, first_value: 0 };
         if row > 0 && self.is_regular(width) && !self.is_remote() {
@@ -90,7 +91,8 @@ impl ColumnChunk {
         let bytes = self.bytes()?;
         let dictionary = (start.offset > 0).then(|| self.page_reader(&bytes, 0)).transpose()?;
         let data = self.page_reader(&bytes, start.offset)?;
-        Ok((Pages { data, dictionary, values_left: self.values - start.first_value }, start.first_value / width))
+        let (descriptor, values_left) = (self.descriptor.clone(), self.values - start.first_value);
+        Ok((Pages { data, dictionary, descriptor, values_left }, start.first_value))
     }
 
     fn starts(&self) -> Decoded<&[PageStart]> {
@@ -166,6 +168,19 @@ impl Shared {
     }
 }
 
+/// The decompressed size that a page's header gives, which is allocated before anything is checked.
+fn page_size(header: &[u8]) -> Decoded<usize> {
+    const UNCOMPRESSED_PAGE_SIZE: i64 = 2;
+    let (mut header, mut id) = (Thrift(header), 0);
+    while let Some(kind) = header.field(&mut id)? {
+        if id == UNCOMPRESSED_PAGE_SIZE {
+            return size(header.integer()?);
+        }
+        header.skip(kind, 0)?;
+    }
+    Err(damaged("a page has no size"))
+}
+
 impl Length for ChunkBytes {
     fn len(&self) -> u64 {
         self.0.lock().len as u64
@@ -213,6 +228,7 @@ impl Read for Header {
 pub(super) struct Pages {
     data: SerializedPageReader<ChunkBytes>,
     dictionary: Option<SerializedPageReader<ChunkBytes>>,
+    descriptor: ColumnDescPtr,
     values_left: usize,
 }
 
@@ -223,6 +239,9 @@ impl Pages {
         let most = if page.is_dictionary_page() { page.buffer().len().max(2) } else { self.values_left };
         if values > most.min(MAX_PAGE_VALUES) {
             return Err(ParquetError::General(format!("a page claims {values} values")));
+        }
+        if let Err(Fault::Damaged(cause)) = delta::check_counts(&page, &self.descriptor) {
+            return Err(ParquetError::General(cause));
         }
         self.values_left -= if page.is_dictionary_page() { 0 } else { values };
         Ok(Some(page))
