@@ -53,6 +53,7 @@ def main(seed, count, *paths):
                 pass
             except BaseException as error:
                 print(f"{path.name}, copy {index}: {error!r}")
+    signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 if __name__ == "__main__":

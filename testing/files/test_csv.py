@@ -65,6 +65,11 @@ def test_the_same_table_however_it_is_saved(read_text, text, options):
         ("a,b\n1,2\n" + "?,3\n" * 9, r"row 1, column 'a' holds '\?'"),
         ("1.5,oops\n" + "2,3\n" * 3, "word 'oops'.*header=True"),
         ("0,1\n5,7\n", "header=True"),
+        ("name,2019,2020\nx,1.5,2.5\ny,3.5,4.5\n", "even steps.*header=True"),
+        ("400,410,420\n.1,.2,.3\n.4,.5,.6\n", "even steps.*header=True"),
+        ('id,x\n1,"[0.1, 0.2]"\n2,"[0.3, 0.4]"\n', "column 'x'.*one plain number in a cell"),
+        ("id,x\n1,(1+2j)\n2,(3-1e-05j)\n", "column 'x'.*one plain number in a cell"),
+        ("id,x\n1,tensor(0.5)\n2,np.float64(0.7)\n", "column 'x'.*one plain number in a cell"),
         (CLEAN + "5\n", "row 2 has 1 cells"),
         (CLEAN + "5,6,7\n", "row 2 has 3 cells"),
         (CLEAN + "5,\n", "row 2, column 'b' is null"),
@@ -96,6 +101,7 @@ def test_the_first_row_is_data_unless_it_is_a_header(read_text):
     assert read_text("400,410,y\n1.5,20,a\n-3,0.004,b\n", label="y").features.tolist() == ROWS
     assert read_text("400,410\n1.5,20\n-3,0.004\n", header=True).features.tolist() == ROWS
     assert read_text("0,1\n5,7\n", header=False).features.tolist() == [[0, 1], [5, 7]]
+    assert read_text("1,2,3\n4,5,6\n7,8,9\n").features.tolist() == [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
     assert read_text("0\n5\n").features.tolist() == [[0], [5]]
     for index in [True, False]:
         assert read_text(pd.DataFrame(ROWS).to_csv(index=index)).features.tolist() == ROWS
@@ -110,7 +116,8 @@ def test_missing_cells_may_be_zero(read_text):
 
 
 @pytest.mark.parametrize(
-    "labels", [[3, -1, 3], [0.5, 2.0, 1.0], [True, False, True], ["NA", "rosé", "1"], ["007", "1", "2"]]
+    "labels",
+    [[3, -1, 3], [0.5, 2.0], [True, False], ["NA", "rosé", "1"], ["007", "1", "2"], ["<5", "5-10", ">10", "5-10"]],
 )
 def test_labels_keep_their_kind(read_text, labels):
     found = read_text("x,y\n" + "".join(f"1,{label}\n" for label in labels), label="y").labels.tolist()

@@ -41,9 +41,25 @@ impl Cell {
     }
 }
 
-/// Whether a word is a number dressed for people, like `1,5`, `1 234.5`, `12%` or `($3)`. A column
-/// of those must not be passed over as text, unlike one of dates, times or addresses.
+/// Whether a word is numbers in a form that is not read. A column of those must not be passed
+/// over as text, unlike one of dates, times or addresses.
 pub(super) fn is_dressed_number(word: &str) -> bool {
+    is_dressed_for_people(word) || is_printed_by_python(word)
+}
+
+/// Like `[0.1, 0.2]`, `(1+2j)` or `tensor(0.5)`, which is how pandas saves such cells.
+fn is_printed_by_python(word: &str) -> bool {
+    // Brackets that do not match, as in `(0, 5]`, are an interval, which is a class.
+    let within = |(open, close): (char, char)| word.trim().strip_suffix(close)?.split_once(open);
+    let Some((kind, inner)) = [('(', ')'), ('[', ']')].into_iter().find_map(within) else { return false };
+    let is_several = kind.is_empty() && inner.contains(['.', ',', ' ', 'j']);
+    (is_several || matches!(kind, "tensor" | "array") || kind.starts_with("np."))
+        && inner.bytes().any(|byte| byte.is_ascii_digit())
+        && inner.bytes().all(|byte| byte.is_ascii_digit() || byte.is_ascii_whitespace() || b".,+-ej[]".contains(&byte))
+}
+
+/// Like `1,5`, `1 234.5`, `12%` or `($3)`.
+fn is_dressed_for_people(word: &str) -> bool {
     let bare = word.trim_matches(|c: char| c.is_whitespace() || "+-−–()%$€£¥₹<>=~'\"\u{fffd}".contains(c));
     let (digits, exponent) = bare.split_once(['e', 'E']).unwrap_or((bare, "0"));
     let groups: Vec<_> = digits.split(['.', ',', '\'', '’', '_', ' ', '\u{a0}', '\u{202f}', '\u{fffd}']).collect();
@@ -67,7 +83,19 @@ mod tests {
         for word in ["1,5", "1.234,5", "1,234,567.8", "1 234", "12%", "($3.50)", "−2", "1,5E-3", "<0.1", "3,5 €"] {
             assert!(is_dressed_number(word), "{word}");
         }
-        for word in ["2024-01-31", "31.01.2024", "1/2/24", "12:30", "10.0.0.1", "wine-5", "-", "3e", "555 1234 99"] {
+        for word in [
+            "2024-01-31",
+            "31.01.2024",
+            "1/2/24",
+            "12:30",
+            "10.0.0.1",
+            "wine-5",
+            "-",
+            "3e",
+            "555 1234 99",
+            "(0, 5]",
+            "f(2)",
+        ] {
             assert!(!is_dressed_number(word), "{word}");
         }
     }

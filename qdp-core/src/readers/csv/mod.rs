@@ -151,7 +151,9 @@ fn not_a_number(row: usize, column: &str, word: &str, decimal: u8) -> Fault {
     let remedy = if Cell::parse(word.as_bytes(), other as u8).is_number() {
         format!("pass decimal='{other}' if that is its decimal mark, or save numbers without thousands separators")
     } else if is_dressed_number(word) {
-        "save plain numbers, with any sign in front and no brackets, units or thousands separators".to_owned()
+        "save one plain number in a cell, with no brackets, units or thousands separators and any sign in front, \
+         or choose the features with columns=[...]"
+            .to_owned()
     } else {
         format!("correct it, or choose the features with columns=[...]{}", title_hint(row))
     };

@@ -159,6 +159,21 @@ fn is_header(names: &[String], below: &[Tally], decimal: u8, options: &ReadOptio
         None if counts && (numbers.len() > 1 || cells.len() == 1 && over_reals) && !below[numbers[0]].is_empty() => {
             refuse!("the first row counts from 0, as pandas' default column names do: {remedy}")
         }
+        None if is_scale(&numbers, &cells, below) => {
+            refuse!("the first row rises in even steps, as a header of years or wavelengths does: {remedy}")
+        }
         None => Ok(false),
     }
+}
+
+/// Whether the first record's `numbers` are whole and rise evenly, above columns of fractions.
+fn is_scale(numbers: &[usize], first: &[Cell], below: &[Tally]) -> bool {
+    let step = |pair: &[usize]| match (first[pair[0]], first[pair[1]]) {
+        (Cell::Integer(a), Cell::Integer(b)) => b.checked_sub(a).filter(|&step| step > 0),
+        _ => None,
+    };
+    let mut steps = numbers.windows(2).map(step);
+    // Any two numbers are an even step apart, so that tells nothing unless it is 1.
+    steps.next().flatten().is_some_and(|size| (numbers.len() > 2 || size == 1) && steps.all(|step| step == Some(size)))
+        && numbers.iter().all(|&at| below[at].reals > below[at].integers.max(1))
 }

@@ -6,7 +6,7 @@ use crate::dtype::DType;
 #[derive(Clone, Default)]
 pub(super) struct Tally {
     bools: usize,
-    integers: usize,
+    pub integers: usize,
     pub reals: usize,
     words: usize,
     /// The words that are numbers in a form that is not read.
@@ -74,9 +74,10 @@ impl Tally {
         words > 0 && (numbers == 0 || self.has_different_words && words > 4 * numbers)
     }
 
-    /// Labels may also be codes, or classes like 1, 2 and "other".
+    /// Labels may also be codes, or classes like 1, 2 and "other", or bands like "<5" and "5-10".
     pub fn is_text_label(&self) -> bool {
         self.is_text()
+            || self.numbers() == 0 && self.words - self.dressed > 1
             || self.reals + self.dressed == 0
                 && (self.has_code || self.words > 1 || self.words >= self.numbers().max(1))
     }
