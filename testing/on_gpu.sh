@@ -14,7 +14,6 @@ rust() {
     for tests in dist/test-*; do "$tests" --quiet || return; done
 }
 
-# The large tests fill the GPU, and others count its free memory, so those run alone.
 python() {
     python3 -m pytest --quiet -rs --numprocesses 8 -m "not alone" && python3 -m pytest --quiet -rs -m alone
 }

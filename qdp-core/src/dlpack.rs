@@ -123,15 +123,20 @@ impl DLTensor {
         if !(0..=MOST_AXES).contains(&self.ndim) || (self.ndim > 0 && self.shape.is_null()) {
             return Err(malformed("it needs a shape of 0 to 64 axes"));
         }
-        // SAFETY: in a valid tensor each of the two arrays is null or has `ndim` entries.
         let read = |entries: *mut i64| {
+            // SAFETY: in a valid tensor each of the two arrays is null or has `ndim` entries.
             (!entries.is_null()).then(|| unsafe { std::slice::from_raw_parts(entries, self.ndim as usize) })
         };
         let shape = read(self.shape).unwrap_or_default().iter().map(|&len| usize::try_from(len).ok());
         let shape: Vec<_> = shape.collect::<Option<_>>().ok_or_else(|| malformed("an axis has a negative length"))?;
-        // The stride of an axis that is never stepped along may hold anything.
-        let in_bytes = |(&stride, &len): (&i64, &usize)| {
-            if len > 1 { isize::try_from(stride).ok()?.checked_mul(dtype.size() as isize) } else { Some(0) }
+        let in_bytes = |(&stride, &len): (&i64, &usize)| match len {
+            // The stride of an axis that is never stepped along may hold anything.
+            0 | 1 => Some(0),
+            // CuPy divides a negative stride in bytes as an unsigned number, which this undoes.
+            _ if stride > 0 && place != Place::Host => {
+                usize::try_from(stride).ok()?.checked_mul(dtype.size()).map(usize::cast_signed)
+            }
+            _ => isize::try_from(stride).ok()?.checked_mul(dtype.size() as isize),
         };
         let strides =
             read(self.strides).map(|strides| strides.iter().zip(&shape).map(in_bytes).collect::<Option<Vec<_>>>());

@@ -67,7 +67,7 @@ struct LayersArgs {
   const void* partner;
   void* moments;
   Pass pass;
-  u32 parities, centred, adds_to_moments;
+  u32 run_bits, parities, centred, adds_to_moments;
   unsigned char counts[MAX_QUBITS * (MAX_QUBITS - 1) / 2];
 };
 
@@ -79,4 +79,4 @@ struct SumArgs {
 };
 
 static_assert(sizeof(Batch) == 440 && sizeof(DenseArgs) == 512 && sizeof(ProductArgs) == 656 &&
-              sizeof(LayersArgs) == 960 && sizeof(SumArgs) == 40);
+              sizeof(LayersArgs) == 968 && sizeof(SumArgs) == 40);

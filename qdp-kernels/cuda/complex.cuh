@@ -56,15 +56,21 @@ INLINE Complex<Real> load(const Complex<Real>* address) {
 template <typename Real>
 INLINE void store(Complex<Real>* address, Complex<Real> value) { *reinterpret_cast<Pair<Real>*>(address) = {value.re, value.im}; }
 
+// States are stored as streaming data, so that they do not push rows that are yet to be read out of the cache.
+template <typename Real>
+INLINE void store_state(Complex<Real>* address, Complex<Real> value) {
+  __stcs(reinterpret_cast<Pair<Real>*>(address), Pair<Real>{value.re, value.im});
+}
+
 // A caller's buffer may start one amplitude past a 16-byte boundary.
-template <typename T>
-INLINE void store_pack(T* address, const Pack<T>& pack, bool aligned) {
-  if (Pack<T>::SIZE == 1 || aligned) {
-    *reinterpret_cast<Pack<T>*>(address) = pack;
-  } else {
-#pragma unroll
-    for (int i = 0; i < Pack<T>::SIZE; i++) store(address + i, pack.values[i]);
+template <typename Real>
+INLINE void store_pack(Complex<Real>* address, const Pack<Complex<Real>>& pack, bool aligned) {
+  if constexpr (sizeof(Real) == 4) {
+    const Complex<float> a = pack.values[0], b = pack.values[1];
+    if (aligned) return __stcs(reinterpret_cast<float4*>(address), float4{a.re, a.im, b.re, b.im});
+    store_state(address + 1, b);
   }
+  store_state(address, pack.values[0]);
 }
 
 INLINE bool is_aligned(const void* address, u32 bytes) { return reinterpret_cast<u64>(address) % bytes == 0; }

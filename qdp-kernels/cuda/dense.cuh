@@ -1,7 +1,7 @@
 // The dense family: a padded row over its norm, and the gradient of that.
 //
 // A row is read once and held in registers while a group of threads, a block or a cluster sums its
-// squares. A longer row takes three launches: sum each tile, total each row, scale each tile.
+// squares. A longer row is read twice: sum each tile, total each row, scale each tile.
 #pragma once
 #include "rows.cuh"
 #include "sums.cuh"
@@ -35,23 +35,25 @@ struct RowSums {
   }
 };
 
+// Each tile has two places for sums between launches: its own, and that of the span of tiles that it starts.
 template <typename Sums>
-INLINE Sums& sums_of_tile(const DenseArgs& args, u64 row, u32 tile) {
-  return *reinterpret_cast<Sums*>(args.sums + (row * args.tiles_per_row + tile) * args.sums_stride);
+INLINE Sums& sums_of_tile(const DenseArgs& args, u64 row, u32 tile, bool of_span = false) {
+  return reinterpret_cast<Sums*>(args.sums + (row * args.tiles_per_row + tile) * args.sums_stride)[of_span];
 }
 
-// Replaces the sums of each row's launched tiles by their total, for all of its tiles.
+// Replaces the sums of each row's launched tiles by their total, for all of its tiles. A block takes a span
+// of tiles, one a thread; so a row of several spans needs a launch in the Sum stage first.
 INLINE void dense_totals_of_rows(const DenseArgs& args) {
   using Sums = RowSums<true, true>;
+  const u32 spans = (args.tiles_per_row - 1) / blockDim.x + 1, row = blockIdx.x / spans;
+  const u32 tile = blockIdx.x % spans * blockDim.x + threadIdx.x;
+  const bool adds_spans = spans > 1 && args.stage != DenseStage::Sum;
   Sums total{0, 0, -1};
-#pragma unroll 4
-  for (u32 tile = threadIdx.x; tile < args.launched_tiles; tile += blockDim.x) {
-    total = total + sums_of_tile<Sums>(args, blockIdx.x, tile);
-  }
+  if (adds_spans && threadIdx.x < spans) total = sums_of_tile<Sums>(args, row, threadIdx.x * blockDim.x, true);
+  if (!adds_spans && tile < args.launched_tiles) total = sums_of_tile<Sums>(args, row, tile);
   total = group_sum(total, args.group_bits);
-  for (u32 tile = threadIdx.x; tile < args.tiles_per_row; tile += blockDim.x) {
-    sums_of_tile<Sums>(args, blockIdx.x, tile) = total;
-  }
+  if (args.stage != DenseStage::Sum && tile < args.tiles_per_row) sums_of_tile<Sums>(args, row, tile) = total;
+  if (args.stage == DenseStage::Sum && threadIdx.x == 0) sums_of_tile<Sums>(args, row, tile, true) = total;
 }
 
 // A thread's share of a row: PACKS runs of RUN columns that start `step` apart, each of PARTS reals.

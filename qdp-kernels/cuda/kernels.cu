@@ -21,18 +21,18 @@ DENSE_KERNELS(f32_narrow_long, 2, float, float, 1, 128)
 KERNEL(dense_totals, DenseArgs, 1024, 1, dense_totals_of_rows)
 
 #define LAYERS_KERNELS(name, threads, blocks, ...)                                          \
-  KERNEL(layers_ones_##name, LayersArgs, threads, blocks, layers<__VA_ARGS__, Start::Ones>) \
-  KERNEL(layers_fold_##name, LayersArgs, threads, blocks, layers<__VA_ARGS__, Start::Fold>) \
-  KERNEL(layers_stored_##name, LayersArgs, threads, blocks, layers<__VA_ARGS__, Start::Stored>)
+  KERNEL(layers_ones_##name, LayersArgs, threads, blocks, layers_from_ones<__VA_ARGS__, false>) \
+  KERNEL(layers_fold_##name, LayersArgs, threads, blocks, layers_from_ones<__VA_ARGS__, true>) \
+  KERNEL(layers_stored_##name, LayersArgs, threads, blocks, layers_from_stored<__VA_ARGS__>)
 
 LAYERS_KERNELS(f32_small, 256, 4, Tile<float, 4, 12>, Sines::Fast)
+LAYERS_KERNELS(f32_medium, 128, 5, Tile<float, 5, 12>, Sines::Fast)
 LAYERS_KERNELS(f32_large, 256, 2, Tile<float, 5, 13>, Sines::Fast)
-LAYERS_KERNELS(f32_small3, 256, 3, Tile<float, 5, 13>, Sines::Fast)
-LAYERS_KERNELS(f32_mid, 128, 5, Tile<float, 5, 12>, Sines::Fast)
-LAYERS_KERNELS(f32_huge, 512, 1, Tile<float, 5, 14>, Sines::Fast)
 LAYERS_KERNELS(f32_precise, 256, 3, Tile<float, 4, 12>, Sines::Precise)
 LAYERS_KERNELS(f64, 128, 4, Tile<double, 4, 11>, Sines::Precise)
-KERNEL(layers_backward_f32, LayersArgs, 256, 3, layers_backward<Tile<float, 4, 12>, Sines::Fast>)
+KERNEL(layers_backward_f32_small, LayersArgs, 256, 3, layers_backward<Tile<float, 4, 12>, Sines::Fast>)
+KERNEL(layers_backward_f32_medium, LayersArgs, 128, 4, layers_backward<Tile<float, 5, 12>, Sines::Fast>)
+KERNEL(layers_backward_f32_large, LayersArgs, 256, 2, layers_backward<Tile<float, 5, 13>, Sines::Fast>)
 KERNEL(layers_backward_f64, LayersArgs, 128, 3, layers_backward<Tile<double, 4, 11>, Sines::Precise>)
 
 #define KERNELS_OF_PRECISION(name, Real)                                                       \

@@ -3,9 +3,6 @@
 #pragma once
 #include "phases.cuh"
 
-// What a pass starts from: all ones, their transform over the folded bits, or stored states.
-enum class Start { Ones, Fold, Stored };
-
 // The steps of one pass. Each window is known at compile time, and branches mostly join while the
 // tile is parked: otherwise the compiler spends a tenth of the kernel on moving registers.
 template <typename Tile, typename Phases>
@@ -46,8 +43,8 @@ struct Steps {
     return true;
   }
 
-  // Runs the transforms and diagonals that are left. After a fold the fields are `stale`.
-  INLINE bool run_rest(bool stale) {
+  // Runs the transforms and diagonals that are left.
+  INLINE bool run_rest() {
     const u32 high_bits = bits(2 * MIDDLE, Tile::L);
 #pragma unroll 1
     for (; left > 0; left -= 2) {
@@ -63,7 +60,6 @@ struct Steps {
         if (left == 1) return write<HIGH>();
         tile.template park<HIGH>();
       }
-      if (stale) phases.fix(phases.place.fixed), stale = false;
       tile.template take<LOW>();
       phases.template apply<false>(tile);
     }
@@ -79,25 +75,37 @@ struct Steps {
 
 INLINE bool has_diagonal(const Pass& pass) { return pass.steps + pass.starts_with_diagonal > 1; }
 
-template <typename Tile, Sines SINES, Start START>
-INLINE void layers(const LayersArgs& args) {
-  // A later pass runs backwards, so that it starts on what the one before left in the cache.
-  const Placement<Tile::R, Tile::L> place(args, START == Start::Stored ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+// A pass that makes its states. A block makes several tiles of a long row, which share the row's terms.
+template <typename Tile, Sines SINES, bool FOLDS>
+INLINE void layers_from_ones(const LayersArgs& args) {
+  prefetch_rows_ahead(args.batch, Tile::L + args.run_bits);
+  Placement<Tile::R, Tile::L> place(args, blockIdx.x << args.run_bits);
   Phases<Tile, SINES, false> phases(args, place);
-  if (START != Start::Stored || has_diagonal(args.pass)) {
+  phases.read_terms();
+  if constexpr (FOLDS) phases.tabulate_fold();
+  phases.fix();
+#pragma unroll 1
+  do {
+    Tile tile;
+    if constexpr (FOLDS) phases.fold(tile);
+    phases.template apply<!FOLDS>(tile, FOLDS ? args.pass.folded_bits : 0);
+    if (args.run_bits) __syncthreads();  // Others may still be taking the last tile.
+    Steps<Tile, decltype(phases)> steps{tile, phases, args.pass.steps - 1};
+    if (steps.run_rest()) steps.write_from_low();
+  } while (++place.fixed & low_mask(args.run_bits));
+}
+
+template <typename Tile, Sines SINES>
+INLINE void layers_from_stored(const LayersArgs& args) {
+  // It runs backwards, so that it starts on what the pass before left in the cache.
+  const Placement<Tile::R, Tile::L> place(args, gridDim.x - 1 - blockIdx.x);
+  Phases<Tile, SINES, false> phases(args, place);
+  if (has_diagonal(args.pass)) {
     phases.read_terms();
-    if constexpr (START == Start::Fold) phases.tabulate_fold();
-    phases.fix(place.fixed & ~low_mask(args.pass.folded_bits));
+    phases.fix();
   }
   Tile tile;
+  tile.read(place, args.source);
   Steps<Tile, decltype(phases)> steps{tile, phases, args.pass.steps};
-  if constexpr (START == Start::Stored) {
-    tile.read(place, args.source);
-    if (!steps.run_after_read()) return;
-  } else {
-    if constexpr (START == Start::Fold) phases.fold(tile);
-    phases.template apply<START == Start::Ones>(tile);
-    steps.left--;
-  }
-  if (steps.run_rest(START == Start::Fold)) steps.write_from_low();
+  if (steps.run_after_read() && steps.run_rest()) steps.write_from_low();
 }

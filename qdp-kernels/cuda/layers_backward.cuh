@@ -62,18 +62,20 @@ INLINE void layers_backward(const LayersArgs& args) {
   const Placement<Tile::R, Tile::L> place(args, blockIdx.x);
   Phases<Tile, SINES, true> phases(args, place);
   Tile tile;
-  if (has_diagonal(args.pass)) {
-    phases.read_terms();
-    phases.fix(place.fixed);
-  }
+  // The tile is on its way while the terms are made.
   tile.read(place, args.source);
+  if (has_diagonal(args.pass)) {
+    prefetch_rows_ahead(args.batch, Tile::L);
+    phases.read_terms();
+    phases.fix();
+  }
   if (args.partner) {
     tile.template for_each_stored<Tile::HIGH>(
         place, static_cast<const Complex<Real>*>(args.partner),
         [](Complex<Real>& value, const Complex<Real>* partner) { value = value * conjugate(load(partner)); });
   }
   Steps<Tile, decltype(phases)> steps{tile, phases, args.pass.steps};
-  if (!steps.run_after_read() || !steps.run_rest(false)) return;
+  if (!steps.run_after_read() || !steps.run_rest()) return;
   if (args.moments) write_moments(tile, args, place);
   else steps.write_from_low();
 }

@@ -1,5 +1,8 @@
 // The diagonal of the layers family: a phase that is quadratic in the bits of the index.
 //
+// The phase is the sum of t_kk m_k and of ±t_jk m_j m_k. For listed phases m is a bit's value, 0 or 1. For
+// parities it is -1 or 1, pairs take the minus sign, and unless they are centred every t is added once more.
+//
 // A block turns its rows into terms once, in shared memory. Bits that are fixed in the tile go into
 // a field for each slot and a constant, and each thread adds its own bits to those. From there an
 // amplitude costs two integer additions and a sine.
@@ -40,10 +43,8 @@ struct TermSource {
     else first_column = second_column = n + pair;
   }
 
-  INLINE double angle(const LayersArgs& args, u64 row) const {
-    const double first = read_real(args.batch.rows, row, first_column);
+  INLINE double angle(const LayersArgs& args, double first, double second) const {
     if (!args.parities) return first;
-    const double second = read_real(args.batch.rows, row, second_column);
     return 0.5 * (args.scale * (first_column == second_column ? first : (first - args.shift) * (second - args.shift)));
   }
 };
@@ -52,7 +53,8 @@ __device__ __noinline__ bool is_bad_row(const LayersArgs& args, u64 row) {
   for (u32 k = 0; k < args.batch.num_qubits; k++) {
     for (u32 j = 0; j <= k; j++) {
       const TermSource source(args, j, k);
-      if (source.count && !isfinite(source.angle(args, row))) return true;
+      const auto value = [&](u32 column) { return read_real(args.batch.rows, row, column); };
+      if (source.count && !isfinite(source.angle(args, value(source.first_column), value(source.second_column)))) return true;
     }
   }
   return false;
@@ -76,9 +78,16 @@ struct Phases {
     const u32 packs = (term_index(0, slots()) + slots() + PACKED) / PACKED | 1;
     return reinterpret_cast<Turn*>(fold_table() + (low_mask(args.pass.folded_bits) << R)) + row * packs * PACKED;
   }
-  // The constant follows the last field.
-  INLINE Turn* fields_of(u32 row) const { return terms_of(row) + term_index(0, slots()); }
-  // What a pair's term is multiplied by where both bits are set: b xor c = b + c - 2 b c.
+  // The constant follows the last field. A long row has a set of both for each of some neighbouring tiles.
+  INLINE Turn* fields_of(u32 row, u32 tile = 0) const {
+    return terms_of(row) + term_index(0, slots()) + (tile & low_mask(neighbour_bits())) * (slots() + 1);
+  }
+  INLINE u32 neighbour_bits() const { return max(args.run_bits, args.pass.folded_bits); }
+  // The m of the lowest bit of `bits`, and how much setting a bit raises it.
+  INLINE Turn value(u32 bits) const { return bits & 1 ? 1 : -Turn(args.parities); }
+  INLINE Turn rise() const { return 1 + args.parities; }
+  INLINE Turn pair_sign() const { return args.parities ? Turn(-1) : 1; }
+  // What setting both bits of a pair adds beyond setting each, in units of its term.
   INLINE Turn coupling() const { return args.parities ? Turn(-4) : 1; }
 
   INLINE Phases(const LayersArgs& args, const Placement<R, L>& place) : args(args), place(place), magnitude(Real(args.magnitude)) {}
@@ -89,14 +98,21 @@ struct Phases {
     for_each_term<Tile::THREADS>(term_index(0, slots()), [&](u32 j, u32 k, u32 first_row, u32 step) {
       const auto qubit = [&](u32 slot) { return k < place.n ? qubit_of_bit(args.batch, place.bit_of_slot(slot)) : 0; };
       const TermSource source(args, qubit(j), qubit(k));
+      const u32 end = k < place.n && source.count ? place.rows : 0;
 #pragma unroll 1
-      for (u32 row = first_row; row < place.rows; row += step) {
-        const double angle = k < place.n && source.count ? source.angle(args, place.first_row + row) : 0;
-        bad |= !isfinite(angle);
-        const Turn term = to_turns<Real>(CONJUGATE ? -angle : angle) * source.count;
-        terms_of(row)[term_index(j, k)] = term;
-        if (j == k) fields_of(row)[k] = term;
-        if (k == 0) fields_of(row)[slots()] = 0;
+      for (u32 row = first_row; row < place.rows;) {
+        ColumnRun firsts(args.batch.rows, place.first_row, row, step, end, source.first_column), seconds = firsts;
+        if (args.parities) seconds = {args.batch.rows, place.first_row, row, step, end, source.second_column};
+#pragma unroll
+        for (u32 i = 0; i < ColumnRun::LENGTH; i++, row += step) {
+          if (row >= place.rows) break;
+          const double angle = end ? source.angle(args, firsts.next(), seconds.next()) : 0;
+          bad |= !isfinite(angle);
+          const Turn term = to_turns<Real>(CONJUGATE ? -angle : angle) * source.count;
+          terms_of(row)[term_index(j, k)] = term;
+          if (j == k) fields_of(row)[k] = term;
+          if (k == 0) fields_of(row)[slots()] = 0;
+        }
       }
     });
     const u64 row = place.first_row + place.own_row();
@@ -106,47 +122,50 @@ struct Phases {
     }
   }
 
-  // Makes the fields and constants for these values of the slots from L on.
-  INLINE void fix(u32 fixed) const {
-    if (!args.parities && place.n <= L) return;
-    const u32 lane_bits = 32 - __clz(slots() - 1), set = fixed << L;
+  // Makes the fields and constants of each row, or of each neighbouring tile.
+  INLINE void fix() const {
+    const bool adds_terms = args.parities && !args.centred;
+    if (!adds_terms && place.n <= L) return;
+    const u32 lane_bits = 32 - __clz(slots() - 1), sets = place.rows << neighbour_bits();
 #pragma unroll 1
-    for (u32 entry = threadIdx.x; (entry & ~31u) < place.rows << lane_bits; entry += Tile::THREADS) {
-      const u32 row = entry >> lane_bits, k = entry & low_mask(lane_bits);
-      const bool exists = row < place.rows && k < slots();
+    for (u32 entry = threadIdx.x; (entry & ~31u) < sets << lane_bits; entry += Tile::THREADS) {
+      const u32 set = entry >> lane_bits, row = set >> neighbour_bits(), k = entry & low_mask(lane_bits);
+      const u32 fixed = place.fixed ^ ((place.fixed ^ set) & low_mask(neighbour_bits()));
+      const bool exists = set < sets && k < slots();
       Turn constant = 0;
       if (exists) {
         const Turn* terms = terms_of(row);
-        Turn all = 0, up_to = 0, with_set = 0, with_set_below = 0;
+        Turn field = terms[term_index(k, k)];
 #pragma unroll 4
-        for (u32 j = 0; j < slots(); j++) {
-          const Turn term = terms[j < k ? term_index(j, k) : term_index(k, j)];
-          all += term;
-          if (j != k && (set >> j) & 1) with_set += term;
-          if (j == k) up_to = all, with_set_below = with_set;
+        for (u32 j = L; j < place.n; j++) {
+          const Turn term = terms[j < k ? term_index(j, k) : term_index(k, j)], m = value(fixed >> (j - L));
+          if (j == k) constant = m * field;
+          else field += pair_sign() * m * term;
         }
-        const Turn linear = args.parities ? 2 * all : terms[term_index(k, k)];
-        fields_of(row)[k] = linear + coupling() * with_set;
-        if ((set >> k) & 1) constant = linear + coupling() * with_set_below;
-        if (args.centred) constant -= up_to;
+        fields_of(row, fixed)[k] = field;
+        if (adds_terms) {
+#pragma unroll 4
+          for (u32 j = 0; j <= k; j++) constant += terms[term_index(j, k)];
+        }
       }
       constant = lane_sum(constant, lane_bits);
-      if (exists && k == 0) fields_of(row)[slots()] = constant;
+      if (exists && k == 0) fields_of(row, fixed)[slots()] = constant;
     }
     __syncthreads();
   }
 
   // Multiplies the tile, whose window must be the lowest, by the diagonal; or sets it to the diagonal.
+  // The `cleared` lowest of the fixed bits count as clear.
   template <bool SETS>
-  INLINE void apply(Tile& tile) const {
+  INLINE void apply(Tile& tile, u32 cleared = 0) const {
     const u32 row = min(place.own_row(), place.rows - 1);
     const auto* packs = reinterpret_cast<const Pack<Turn>*>(terms_of(row));
     const auto term = [&](u32 j, u32 k) {
       const Pack<Turn> pack = packs[term_index(j, k) / PACKED];
       return pack.values[term_index(j, k) % PACKED];
     };
-    const Turn* fields = fields_of(row);
-    const auto is_set = [](u32 slot) { return Turn((threadIdx.x >> (slot - R)) & 1); };
+    const Turn* fields = fields_of(row, place.fixed >> cleared << cleared);
+    const auto own = [&](u32 slot) { return value(threadIdx.x >> (slot - R)); };
 
     Turn phase = fields[slots()], pairs = 0, steps[R] = {};
 #pragma unroll
@@ -155,20 +174,33 @@ struct Phases {
       Turn below = 0;
 #pragma unroll
       for (u32 j = 0; j < L; j++) {
-        if (j < R) steps[j] += is_set(k) * term(j, k);
-        else if (j < k) below += is_set(j) * term(j, k);
+        if (j < R) steps[j] += own(k) * term(j, k);
+        else if (j < k) below += own(j) * term(j, k);
       }
-      pairs += is_set(k) * below;
-      phase += is_set(k) * fields[k];
+      pairs += own(k) * below;
+      phase += own(k) * fields[k];
     }
     Turn couplings[R][R];
 #pragma unroll
     for (u32 k = 0; k < R; k++) {
-      steps[k] = fields[k] + coupling() * steps[k];
+      steps[k] = fields[k] + pair_sign() * steps[k];
 #pragma unroll
       for (u32 j = 0; j < R; j++) couplings[j][k] = j < k ? coupling() * term(j, k) : 0;
     }
-    spread<SETS, R, 0>(tile, phase + coupling() * pairs, steps, couplings);
+    if (args.parities) {
+      // The window's bits count even where they are clear.
+#pragma unroll
+      for (u32 k = 0; k < R; k++) {
+        phase -= steps[k];
+#pragma unroll
+        for (u32 j = 0; j < R; j++) {
+          if (j != k) steps[k] += term(min(j, k), max(j, k));
+          if (j < k) pairs += term(j, k);
+        }
+        steps[k] *= 2;
+      }
+    }
+    spread<SETS, R, 0>(tile, phase + pair_sign() * pairs, steps, couplings);
   }
 
   // Visits the amplitudes from FIRST whose lowest BITS bits are free. Setting bit k adds steps[k].
@@ -205,16 +237,17 @@ struct Phases {
     }
   }
 
-  // Sets the tile to that sum. The fields must be those for h = 0, whose diagonal is applied next.
+  // Sets the tile to that sum. The diagonal for h = 0 must be applied next.
   INLINE void fold(Tile& tile) const {
     constexpr Turn HALF = Turn(1) << (8 * sizeof(Turn) - 1);
+    const Turn* fields = fields_of(0, place.fixed & ~low_mask(args.pass.folded_bits));
     Turn steps[MOST_FOLDED_BITS] = {};
 #pragma unroll
     for (u32 f = 0; f < MOST_FOLDED_BITS; f++) {
       if (f >= args.pass.folded_bits) break;
 #pragma unroll
-      for (u32 j = R; j < L; j++) steps[f] += ((threadIdx.x >> (j - R)) & 1) * terms_of(0)[term_index(j, L + f)];
-      steps[f] = fields_of(0)[L + f] + coupling() * steps[f] + ((place.fixed >> f) & 1) * HALF;
+      for (u32 j = 0; j < L; j++) steps[f] += value(threadIdx.x << R >> j) * terms_of(0)[term_index(j, L + f)];
+      steps[f] = rise() * (fields[L + f] + pair_sign() * steps[f]) + ((place.fixed >> f) & 1) * HALF;
     }
 #pragma unroll
     for (int i = 0; i < HELD; i++) tile.values[i] = {1, 0};

@@ -17,19 +17,27 @@ INLINE void product(const ProductArgs& args) {
   const u64 first_row = (u64(blockIdx.x) << TILE_BITS) >> n;
   const u32 rows = u32(min(batch.rows.count - first_row, 1ull << (TILE_BITS - local_bits)));
   Qubit<Real>* qubits = shared_memory<Qubit<Real>>();
+  prefetch_rows_ahead(batch, TILE_BITS);
 
-  const auto checked_qubit = [&](u64 row, u32 bit) {
-    const Qubit<double> qubit = qubit_from(args, input_of_bit(args, row, bit), bit);
+  const auto checked_qubit = [&](u64 row, u32 bit, double input) {
+    const Qubit<double> qubit = qubit_from(args, input, bit);
     if (isnan(qubit.amplitude[0].re)) report_bad_row(batch.status, row);
     return qubit;
   };
   if (n <= TILE_BITS) {
-    for (u32 entry = thread; entry < rows * n; entry += PRODUCT_THREADS) {
-      qubits[entry] = rounded<Real>(checked_qubit(first_row + entry / n, entry % n));
+    const u32 step = PRODUCT_THREADS / n, bit = thread % n, column = column_of_bit(args, bit);
+#pragma unroll 1
+    for (u32 row = thread < step * n ? thread / n : rows; row < rows;) {
+      ColumnRun inputs(batch.rows, first_row, row, step, column < batch.rows.width ? rows : 0, column);
+#pragma unroll 1
+      for (u32 i = 0; i < ColumnRun::LENGTH && row < rows; i++, row += step) {
+        qubits[row * n + bit] = rounded<Real>(checked_qubit(first_row + row, bit, inputs.next()));
+      }
     }
   } else if (thread < 32) {
     // The bits that are fixed in this tile become one factor of bit 0, rounded once.
-    Qubit<double> qubit = checked_qubit(first_row, min(thread, n - 1));
+    const u32 bit = min(thread, n - 1);
+    Qubit<double> qubit = checked_qubit(first_row, bit, input_of_bit(args, first_row, bit));
     Complex<double> fixed{1, 0};
     if (thread >= TILE_BITS && thread < n) {
       fixed = (blockIdx.x >> (thread - TILE_BITS)) & 1 ? qubit.amplitude[1] : qubit.amplitude[0];

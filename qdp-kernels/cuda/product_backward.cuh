@@ -29,6 +29,7 @@ INLINE void product_backward(const ProductArgs& args) {
 #pragma unroll
   for (u32 i = 0; i < HELD; i++) sums[i] = conjugate(load(incoming + ((i & low_mask(held_bits)) << lane_bits)));
 
+  prefetch_rows_ahead(batch, TILE_BITS);
   Entry* entries = shared_memory<Entry>();
   for (u32 entry = threadIdx.x; entry < rows * n; entry += PRODUCT_BACKWARD_THREADS) {
     const auto qubit = rotated_qubit<true>(args, args.scale * input_of_bit(args, first_row + entry / n, entry % n));
@@ -45,10 +46,14 @@ INLINE void product_backward(const ProductArgs& args) {
     const auto contract = [&](const Complex<Real>* values, u32 i, const Qubit<Real>& qubit) {
       return multiply_add(values[i], qubit.amplitude[0], values[i + (1 << bit)] * qubit.amplitude[1]);
     };
+    // Bounds that do not depend on `bit` let these loops unroll, which keeps the arrays in registers.
 #pragma unroll
-    for (u32 i = 0; i < 1u << bit; i++) {
+    for (u32 i = 0; i < HELD / 2; i++) {
+      if (i >= 1u << bit) continue;
 #pragma unroll
-      for (int done = bit + 1; done < HELD_BITS; done++) slopes[done][i] = contract(slopes[done], i, entry.value);
+      for (int done = 0; done < HELD_BITS; done++) {
+        if (done > bit) slopes[done][i] = contract(slopes[done], i, entry.value);
+      }
       slopes[bit][i] = contract(sums, i, entry.slope);
       sums[i] = contract(sums, i, entry.value);
     }
@@ -57,27 +62,44 @@ INLINE void product_backward(const ProductArgs& args) {
   const u32 summed_bits = min(lane_bits, 5u);
   const u64 part = ((first_row + row) << (other_bits - summed_bits)) + (others >> summed_bits);
   Real* parts = static_cast<Real*>(args.parts) + part * batch.rows.width;
+  const auto write = [&](u32 bit, Real sum) {
+    const u32 column = qubit_of_bit(batch, bit);
+    if (row == own_row && column < batch.rows.width) parts[column] = sum;
+  };
   const auto emit = [&](u32 bit, Complex<Real> a, Complex<Real> b) {
     const Real sum = lane_sum((a * b).re, summed_bits);
-    const u32 column = qubit_of_bit(batch, bit);
-    if (row == own_row && (lane & low_mask(summed_bits)) == 0 && column < batch.rows.width) parts[column] = sum;
+    if ((lane & low_mask(summed_bits)) == 0) write(bit, sum);
+  };
+  const auto factor = [&](u32 other, bool as_slope) {
+    const Entry& entry = entries[bit_of_other(other)];
+    return load(&(as_slope ? entry.slope : entry.value).amplitude[(others >> other) & 1]);
   };
 
-  Complex<Real> below[MAX_QUBITS - HELD_BITS], running{1, 0};
-#pragma unroll 1
-  for (u32 other = 0; other < other_bits; other++) {
+  // Of the bits that a warp's lanes share, each is the slope in the lane of its number, and none in lane 0.
+  const u32 warp_lane = threadIdx.x % 32;
+  Complex<Real> common{1, 0};
+#pragma unroll 2
+  for (u32 other = summed_bits; other < other_bits; other++) common = common * factor(other, other == warp_lane);
+
+  Complex<Real> below[5], running{__shfl_sync(~0u, common.re, 0), __shfl_sync(~0u, common.im, 0)};
+#pragma unroll
+  for (u32 other = 0; other < 5; other++) {
     below[other] = running;
-    running = running * load(&entries[bit_of_other(other)].value.amplitude[(others >> other) & 1]);
+    if (other < summed_bits) running = running * factor(other, false);
   }
 #pragma unroll
   for (u32 bit = 0; bit < HELD_BITS; bit++) {
     if (bit < held_bits) emit(lane_bits + bit, slopes[bit][0], running);
   }
   running = sums[0];
-#pragma unroll 1
-  for (u32 other = other_bits; other-- > 0;) {
-    const u32 bit = bit_of_other(other), set = (others >> other) & 1;
-    emit(bit, running * below[other], load(&entries[bit].slope.amplitude[set]));
-    running = running * load(&entries[bit].value.amplitude[set]);
+#pragma unroll
+  for (int other = 4; other >= 0; other--) {
+    if (other >= summed_bits) continue;
+    emit(other, running * below[other], factor(other, true));
+    running = running * factor(other, false);
+  }
+  if (other_bits > summed_bits) {
+    const Complex<Real> total{lane_sum(running.re, 5), lane_sum(running.im, 5)};
+    if (warp_lane >= summed_bits && warp_lane < other_bits) write(bit_of_other(warp_lane), (total * common).re);
   }
 }

@@ -41,9 +41,13 @@ INLINE QubitAndSlope rotated_qubit(const ProductArgs& args, double angle) {
   return {value, slope};
 }
 
-// The input that decides this bit of a row's state.
+// The column that decides this bit of a state. One past the rows' width counts as zeros.
+INLINE u32 column_of_bit(const ProductArgs& args, u32 bit) {
+  return args.source == ProductSource::Index ? 0 : qubit_of_bit(args.batch, bit);
+}
+
 INLINE double input_of_bit(const ProductArgs& args, u64 row, u32 bit) {
-  const u32 column = args.source == ProductSource::Index ? 0 : qubit_of_bit(args.batch, bit);
+  const u32 column = column_of_bit(args, bit);
   return column < args.batch.rows.width ? read_real(args.batch.rows, row, column) : 0;
 }
 

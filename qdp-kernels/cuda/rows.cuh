@@ -70,6 +70,62 @@ INLINE double read_real(const Rows& rows, u64 row, u32 column) {
   return read_any(rows, row, column).re;
 }
 
+// One column of the rows `first`, `first + step`, ... below `end`. A load takes long while memory is busy
+// with writes, so several are in flight at once.
+struct ColumnRun {
+  static constexpr u32 LENGTH = 4;
+  double values[LENGTH];
+
+  INLINE ColumnRun(const Rows& rows, u64 first_row, u32 first, u32 step, u32 end, u32 column) {
+    const char* start = rows.start + i64(first_row + first) * rows.row_stride + i64(column) * rows.strides[0];
+    const auto read_as = [&](auto type) {
+      decltype(type) found[LENGTH] = {};
+#pragma unroll
+      for (u32 i = 0; i < LENGTH; i++) {
+        if (first + i * step < end) found[i] = *reinterpret_cast<const decltype(type)*>(start + i * step * rows.row_stride);
+      }
+#pragma unroll
+      for (u32 i = 0; i < LENGTH; i++) values[i] = double(found[i]);
+    };
+    if (rows.axes == 1 && rows.dtype == DType::Float32) read_as(0.f);
+    else if (rows.axes == 1 && rows.dtype == DType::Float64) read_as(0.);
+    else if (rows.axes == 1 && rows.dtype == DType::Int64) read_as(0ll);
+    else {
+#pragma unroll
+      for (u32 i = 0; i < LENGTH; i++) values[i] = first + i * step < end ? read_any(rows, first_row + first + i * step, column).re : 0;
+    }
+  }
+
+  // Registers cannot be indexed, so the values move up instead.
+  INLINE double next() {
+    const double value = values[0];
+#pragma unroll
+    for (u32 i = 1; i < LENGTH; i++) values[i - 1] = values[i];
+    return value;
+  }
+};
+
+// Brings the rows of later blocks into the L2 cache, given that a block covers 2^block_bits amplitudes.
+// Memory is slow to turn from writing to reading, so a few blocks fetch for many in one burst.
+INLINE void prefetch_rows_ahead(const Batch& batch, u32 block_bits) {
+  constexpr u32 BLOCKS_AHEAD = 256, FETCHER_BITS = 6;
+  constexpr int BURST_BITS = 22;
+  const Rows& rows = batch.rows;
+  if (u64(rows.row_stride - 1) >= 16 * rows.width) return;
+  const u32 n = batch.num_qubits, stride = u32(rows.row_stride);
+  const u32 period_bits = u32(min(max(BURST_BITS + int(n - block_bits) - (32 - __clz(stride)), int(FETCHER_BITS)), 20));
+  const u32 fetcher = blockIdx.x & low_mask(period_bits);
+  if (fetcher >> FETCHER_BITS) return;
+  const auto offset_of_share = [&](u32 share) {
+    const u64 block = blockIdx.x - fetcher + BLOCKS_AHEAD + (share << (period_bits - FETCHER_BITS));
+    return min((block << block_bits >> n) + (block_bits < n), rows.count - 1) * stride;
+  };
+#pragma unroll 1
+  for (u64 offset = offset_of_share(fetcher) + threadIdx.x * 64; offset < offset_of_share(fetcher + 1); offset += blockDim.x * 64) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(rows.start + offset));
+  }
+}
+
 // The qubit that is this bit of an amplitude's index.
 INLINE u32 qubit_of_bit(const Batch& batch, u32 bit) { return batch.big_endian ? batch.num_qubits - 1 - bit : bit; }
 

@@ -12,8 +12,10 @@ INLINE u64 from_lane_xor(u64 value, u32 mask) { return __shfl_xor_sync(~0u, valu
 // Gives each lane the sum over its aligned group of 2^bits lanes. The whole warp must call.
 template <typename T>
 INLINE T lane_sum(T value, u32 bits) {
-#pragma unroll 1
-  for (u32 bit = 0; bit < bits; bit++) value = value + from_lane_xor(value, 1u << bit);
+#pragma unroll
+  for (u32 bit = 0; bit < 5; bit++) {
+    if (bit < bits) value = value + from_lane_xor(value, 1u << bit);
+  }
   return value;
 }
 

@@ -128,6 +128,6 @@ struct Tile {
   INLINE void write(const Placement<R, L>& place, void* states) {
     static_assert(WINDOW != LOW);
     for_each_stored<WINDOW>(place, static_cast<Complex<Real>*>(states),
-                            [](Complex<Real>& value, Complex<Real>* address) { store(address, value); });
+                            [](Complex<Real>& value, Complex<Real>* address) { store_state(address, value); });
   }
 };

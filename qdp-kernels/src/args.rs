@@ -70,7 +70,7 @@ pub struct Dense {
     pub stage: DenseStage,
 }
 
-pub const DENSE_SUMS_BYTES: usize = 24;
+pub const DENSE_SUMS_BYTES: usize = 48;
 
 #[repr(u32)]
 #[derive(Debug, Clone, Copy, Default)]
@@ -128,6 +128,8 @@ pub struct Layers {
     /// Where a backward pass writes sums, in place of states.
     pub moments: u64,
     pub pass: Pass,
+    /// A block that starts from all ones makes 2^this tiles of one row.
+    pub run_bits: u32,
     /// Whether the phases are `Parities`, not listed.
     pub parities: u32,
     pub centred: u32,
@@ -152,6 +154,6 @@ const _: () = assert!(
     size_of::<Batch>() == 440
         && size_of::<Dense>() == 512
         && size_of::<Product>() == 656
-        && size_of::<Layers>() == 960
+        && size_of::<Layers>() == 968
         && size_of::<Sum>() == 40
 );

@@ -10,7 +10,7 @@ from engine import reference
 from engine.support import FAMILIES, METHODS, assert_close, assert_encodes, sample
 from qumat_qdp import InvalidInputError, OutOfMemoryError, QdpEngine
 
-pytestmark = [pytest.mark.gpu, pytest.mark.large]
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 GIB = 2**30
 
 

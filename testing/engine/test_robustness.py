@@ -146,6 +146,7 @@ EXPORTS = {
 }
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("export", EXPORTS)
 def test_exports_do_not_leak(backend, export):
     engine = QdpEngine(backend=backend)
@@ -153,6 +154,7 @@ def test_exports_do_not_leak(backend, export):
     assert growth(engine, lambda: EXPORTS[export](engine.encode([0, 1], 17, "basis")), 300).max() < 100
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(("backend", "on_side"), per_backend(cpu=[False], cuda=[False, True]))
 def test_imports_do_not_leak(backend, on_side):
     engine, stream = QdpEngine(backend=backend), torch.cuda.Stream() if on_side else None
@@ -164,6 +166,7 @@ def test_imports_do_not_leak(backend, on_side):
     assert growth(engine, step, 10_000).max() < 100
 
 
+@pytest.mark.alone
 def test_refusals_do_not_leak(backend):
     engine = QdpEngine(backend=backend)
 

@@ -3,7 +3,7 @@
 use qdp_kernels::args::{self, DENSE_SUMS_BYTES, DenseStage};
 
 use super::job::{Backward, Job};
-use super::kernels::{Grid, tune};
+use super::kernels::Grid;
 use crate::dtype::{DType, Precision};
 use crate::error::Result;
 use crate::plan::{Dense, UNIT_NORM_TOLERANCE};
@@ -11,6 +11,8 @@ use crate::plan::{Dense, UNIT_NORM_TOLERANCE};
 const THREADS: usize = 256;
 const MOST_THREADS: usize = 512;
 const MOST_CLUSTER_BLOCKS: usize = 8;
+/// Short shares are a little quicker, until a row needs more than one block of them.
+const FEWEST_THREADS_FOR_LONG: usize = 128;
 
 /// How a row is shared among threads. It depends on neither the batch nor the layout, so nor do the bits.
 struct Sharing {
@@ -51,11 +53,11 @@ impl Job<'_> {
         } else {
             (("_wide_short", 4), Some(("_wide_long", 16)))
         };
-        let (variant, held) = long.filter(|(_, held)| size / held >= tune("T_LONG", 32)).unwrap_or(short);
+        let (variant, held) = long.filter(|(_, held)| size / held >= FEWEST_THREADS_FOR_LONG).unwrap_or(short);
         let threads = (size / held).max(1);
         let most_blocks = if self.kernels.has_clusters { MOST_CLUSTER_BLOCKS } else { 1 };
         let at_once = threads <= MOST_THREADS * most_blocks;
-        let group = if at_once { threads.min(tune("T_GROUP", THREADS)).max(threads / most_blocks) } else { THREADS };
+        let group = if at_once { threads.min(THREADS).max(threads / most_blocks) } else { THREADS };
         Sharing { variant, group, tiles: threads / group, at_once }
     }
 
@@ -83,10 +85,7 @@ impl Job<'_> {
         };
         let run = |args: args::Dense| {
             let threads = self.rows.len() * args.launched_tiles as usize * group;
-            let grid = Grid {
-                cluster_bits: args.cluster_bits,
-                ..Grid::covering(threads, group.max(tune("T_GROUP", THREADS).min(THREADS)))
-            };
+            let grid = Grid { cluster_bits: args.cluster_bits, ..Grid::covering(threads, group.max(THREADS)) };
             // SAFETY: each launched tile gets a group of threads, of the size that the variant needs.
             unsafe { self.launch(kernel, variant, grid, &args) }
         };
@@ -98,10 +97,14 @@ impl Job<'_> {
         let summed = if dense.pad.l1_norm() == 0.0 { self.rows.width().div_ceil(tile_width) } else { tiles };
         let summing = args::Dense { stage: DenseStage::Sum, launched_tiles: summed as u32, ..args };
         run(summing)?;
-        let threads = tiles.clamp(32, 1024);
-        let (grid, group_bits) = (Grid::covering(self.rows.len() * threads, threads), threads.ilog2());
-        // SAFETY: each row gets a block, and `sums` has a place for each tile.
-        unsafe { self.kernels.launch("dense_totals", grid, &args::Dense { group_bits, ..summing }, self.stream) }?;
+        // A span is at least the square root of the tiles, so that one block can total the spans.
+        let span = if tiles <= 1024 { tiles.max(32) } else { 1 << tiles.ilog2().div_ceil(2) };
+        let grid = Grid::covering(self.rows.len() * tiles.max(span), span);
+        for stage in [DenseStage::Sum, DenseStage::Scale].into_iter().skip(usize::from(tiles <= span)) {
+            let args = args::Dense { stage, group_bits: span.ilog2(), ..summing };
+            // SAFETY: each tile gets a thread, and has its place in `sums`.
+            unsafe { self.kernels.launch("dense_totals", grid, &args, self.stream) }?;
+        }
         run(args::Dense { stage: DenseStage::Scale, ..args })
     }
 }

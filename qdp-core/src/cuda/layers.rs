@@ -12,6 +12,7 @@ use crate::plan::{Layers, Phases};
 
 /// Beyond this, the error of the hardware's sines would add up past the promised accuracy.
 const MOST_REPEATS_FOR_FAST_SINES: usize = 3;
+const MOST_RUN_BITS: u32 = 3;
 /// A backward pass may always take this much workspace, however small its states are.
 const FREE_WORKSPACE_BYTES: usize = 1 << 20;
 
@@ -22,12 +23,15 @@ struct Kernel {
     variant: &'static str,
     window_bits: usize,
     tile_bits: usize,
+    /// Tiles are joined into runs only while this many blocks are left.
+    fewest_blocks: usize,
 }
 
-const SMALL: Kernel = Kernel { backward: false, variant: "_small", window_bits: 4, tile_bits: 12 };
-const LARGE: Kernel = Kernel { variant: "_large", window_bits: 5, tile_bits: 13, ..SMALL };
+const SMALL: Kernel = Kernel { backward: false, variant: "_small", window_bits: 4, tile_bits: 12, fewest_blocks: 4096 };
+const MEDIUM: Kernel = Kernel { variant: "_medium", window_bits: 5, ..SMALL };
+const LARGE: Kernel = Kernel { variant: "_large", tile_bits: 13, fewest_blocks: 1024, ..MEDIUM };
 const PRECISE: Kernel = Kernel { variant: "_precise", ..SMALL };
-const DOUBLE: Kernel = Kernel { variant: "", tile_bits: 11, ..SMALL };
+const DOUBLE: Kernel = Kernel { variant: "", tile_bits: 11, fewest_blocks: 1024, ..SMALL };
 
 /// A backward pass works through the rows in chunks, with this in its workspace for each row.
 struct Scratch {
@@ -42,23 +46,17 @@ struct Scratch {
 
 impl Job<'_> {
     pub(super) fn encode_layers(&self, layers: &Layers, batch: args::Batch) -> Result<()> {
-        // Two large tiles must fit a multiprocessor.
-        let has_room = self.kernels.shared_bytes >= 160 << 10;
-        let kernel = match self.precision {
-            Precision::Float64 => DOUBLE,
-            _ if layers.repeats > tune("T_FAST", MOST_REPEATS_FOR_FAST_SINES) => PRECISE,
-            _ if tune("T_KERNEL", 0) > 0 => [
-                SMALL,
-                LARGE,
-                Kernel { variant: "_small3", ..LARGE },
-                Kernel { variant: "_mid", tile_bits: 12, ..LARGE },
-                Kernel { variant: "_huge", tile_bits: 14, ..LARGE },
-            ][tune("T_KERNEL", 0) - 1],
-            _ if has_room && self.plan.num_qubits > LARGE.window_bits => LARGE,
-            _ => SMALL,
-        };
         // The first transform is not run: it only makes every amplitude the same.
         let count = 2 * layers.repeats - 1 + usize::from(layers.closing_hadamard);
+        // Large tiles pay where they fold fewer bits or take fewer passes, and two fit a multiprocessor.
+        let large_pays = count > 1 && self.kernels.shared_bytes >= 160 << 10;
+        let kernel = match self.plan.num_qubits {
+            _ if self.precision == Precision::Float64 => DOUBLE,
+            _ if layers.repeats > MOST_REPEATS_FOR_FAST_SINES => PRECISE,
+            ..=5 => SMALL,
+            15..=17 | 22.. if large_pays => LARGE,
+            _ => MEDIUM,
+        };
         let steps: Vec<_> = [Diagonal, Transform].into_iter().cycle().take(count).collect();
         self.run_passes(kernel, &steps, self.arguments(layers, batch))
     }
@@ -128,8 +126,13 @@ impl Job<'_> {
     }
 
     fn backward_kernel(&self) -> Kernel {
-        let forward = if self.precision == Precision::Float32 { SMALL } else { DOUBLE };
-        Kernel { backward: true, variant: "", ..forward }
+        let forward = match (self.precision, self.plan.num_qubits) {
+            (Precision::Float64, _) => DOUBLE,
+            _ if tune("T_BACK", 0) > 0 => [SMALL, MEDIUM, LARGE][tune("T_BACK", 0) - 1],
+            (_, ..=5) => SMALL,
+            _ => MEDIUM,
+        };
+        Kernel { backward: true, ..forward }
     }
 
     fn scratch(&self, layers: &Layers) -> Scratch {
@@ -142,7 +145,7 @@ impl Job<'_> {
         };
         let moments = n * (n + 1) / 2 + 1;
         let bytes_per_row = states * self.state_bytes() + (parts + 1) * moments * self.real_bytes();
-        let allowed = FREE_WORKSPACE_BYTES.max(self.rows.len() * self.state_bytes() / 2);
+        let allowed = FREE_WORKSPACE_BYTES.max(self.rows.len() * self.state_bytes() / 8 * 5);
         let chunks = self.rows.len().div_ceil((allowed / bytes_per_row).max(1));
         Scratch { states, parts, moments, bytes_per_row, chunk_rows: self.rows.len().div_ceil(chunks.max(1)) }
     }
@@ -162,6 +165,7 @@ impl Job<'_> {
             partner: 0,
             moments: 0,
             pass: Pass::default(),
+            run_bits: 0,
             parities: 0,
             centred: 0,
             adds_to_moments: 0,
@@ -187,19 +191,29 @@ impl Job<'_> {
                 (false, 0, _) => "layers_fold",
                 (false, ..) => "layers_stored",
             };
-            // SAFETY: the grid has a block for each tile, and the shared memory that phases.cuh lays out.
-            unsafe { self.launch(family, kernel.variant, self.grid(kernel, pass), &args) }?;
+            args.run_bits = if args.source == 0 { self.run_bits(kernel) } else { 0 };
+            // SAFETY: the grid has a block for each run of tiles, and the shared memory that phases.cuh lays out.
+            unsafe { self.launch(family, kernel.variant, self.grid(kernel, &args), &args) }?;
             args.source = args.batch.states;
         }
         Ok(())
     }
 
-    fn grid(&self, Kernel { window_bits, tile_bits, .. }: Kernel, pass: Pass) -> Grid {
+    /// Runs are as long as leaves blocks enough to keep the GPU evenly busy to the end.
+    fn run_bits(&self, kernel: Kernel) -> u32 {
+        let in_a_row = self.plan.num_qubits.saturating_sub(kernel.tile_bits);
+        let affordable = ((self.rows.len() << in_a_row) / kernel.fewest_blocks).max(1).ilog2();
+        (in_a_row as u32).min(affordable).min(MOST_RUN_BITS)
+    }
+
+    fn grid(&self, Kernel { window_bits, tile_bits, .. }: Kernel, args: &args::Layers) -> Grid {
         let (slots, threads) = (self.plan.num_qubits.max(window_bits), 1 << (tile_bits - window_bits));
-        let amplitudes = (1 << tile_bits) + threads + (((1 << pass.folded_bits) - 1) << window_bits);
-        let packs_per_row = ((slots * (slots + 3) / 2 + 1) * self.real_bytes()).div_ceil(16) | 1;
+        let amplitudes = (1 << tile_bits) + threads + (((1 << args.pass.folded_bits) - 1) << window_bits);
+        let fields = (slots + 1) << args.run_bits.max(args.pass.folded_bits);
+        let packs_per_row = ((slots * (slots + 1) / 2 + fields) * self.real_bytes()).div_ceil(16) | 1;
         let rows_per_tile = 1 << tile_bits.saturating_sub(slots);
         let shared_bytes = amplitudes * self.precision.amplitude_bytes() + rows_per_tile * packs_per_row * 16;
-        Grid { blocks: (self.rows.len() << slots).div_ceil(1 << tile_bits), threads, shared_bytes, cluster_bits: 0 }
+        let blocks = (self.rows.len() << slots).div_ceil(1 << tile_bits) >> args.run_bits;
+        Grid { blocks, threads, shared_bytes, cluster_bits: 0 }
     }
 }

@@ -5,8 +5,6 @@
 
 use qdp_kernels::args::Pass;
 
-use super::kernels::tune;
-
 /// A tile that spans high bits still keeps runs of this many low ones, so that its accesses coalesce.
 const FEWEST_LOW_BITS: usize = 3;
 /// Folding doubles its arithmetic with each bit; up to here that costs less than another pass.
@@ -28,12 +26,12 @@ pub(super) fn plan_passes(num_qubits: usize, tile_bits: usize, steps: &[Step], f
         ..Pass::default()
     };
     let contiguous = tiling(0, tile_bits, (1 << num_qubits.min(tile_bits)) - 1);
-    let (beyond, most_per_pass) = (num_qubits.saturating_sub(tile_bits), tile_bits - tune("T_LOW", FEWEST_LOW_BITS));
+    let (beyond, most_per_pass) = (num_qubits.saturating_sub(tile_bits), tile_bits - FEWEST_LOW_BITS);
     let transforms = steps.iter().filter(|&&step| step == Step::Transform).count();
     // Fold where that saves a pass. Later transforms must share the tilings of an unfinished first one.
     let mut folded = match beyond % most_per_pass {
         _ if !from_ones || transforms == 0 => 0,
-        bits if bits <= tune("T_FOLD", MOST_FOLDED_BITS) && (bits == beyond || transforms == 1) => bits,
+        bits if bits <= MOST_FOLDED_BITS && (bits == beyond || transforms == 1) => bits,
         _ => 0,
     };
     let starts_with_diagonal = u32::from(steps.first() == Some(&Step::Diagonal));
