@@ -13,8 +13,8 @@ from qumat_qdp._gram.host import Host
 
 # Amplitudes are at most 1. Scaled, they are within float16's range, and those that matter are not subnormal.
 _SCALE = 2.0**14
-# Tensor cores truncate as they add, by up to 2**-26 of the sum for each term, so they get this many at a time.
-_RUN = 1024
+# Tensor cores truncate as they add, by up to 2**-25 of the sum for each term, so they get this many at a time.
+_RUN = 512
 
 
 def open_gpu(engine: QdpEngine, wants_tensor_cores: bool) -> "Gpu":
