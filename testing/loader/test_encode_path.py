@@ -56,6 +56,13 @@ def test_the_first_bad_row_is_named_or_unchecked_becomes_nan(backend, many_chunk
     oracle.assert_close(states[4901:], oracle.states(x[4901:], 9, "amplitude"), "float32")
 
 
+def test_the_first_bad_row_is_named_where_one_reader_has_the_file(backend, many_chunks, tmp_path):
+    x = many_chunks[:1000].copy()
+    x[700, 3], x[990] = np.nan, 0
+    with pytest.raises(InvalidInputError, match="row 700, column 3 is nan"):
+        QdpEngine(backend=backend).encode(save(tmp_path / "x.npy", x), 9)
+
+
 def test_out_is_filled_on_the_given_stream(backend, many_chunks, tmp_path):
     path, engine = save(tmp_path / "x.npy", many_chunks), QdpEngine(backend=backend)
     out = torch.empty(len(many_chunks), 512, dtype=torch.complex64, device=backend)

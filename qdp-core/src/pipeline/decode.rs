@@ -13,7 +13,7 @@ use crate::staging::StagingBuffer;
 use crate::threads;
 
 /// The most that is decoded ahead of its use, however long the blocks and however many the cores.
-const MOST_BYTES_AHEAD: usize = 192 << 20;
+pub(super) const MOST_BYTES_AHEAD: usize = 192 << 20;
 
 /// Consecutive rows of a file, packed.
 pub(super) struct Decoded {
@@ -36,13 +36,15 @@ pub(super) fn decode_ahead(
     positions: Range<usize>,
     device: Device,
     check: Option<Plan>,
+    bytes_ahead: usize,
 ) -> Result<Prefetcher<Decoded>> {
     let most_rows = piece_rows(file.row_bytes());
     let runs = runs(blocks, &positions, most_rows);
-    let threads = threads::pool()?.current_num_threads().min(file.max_readers()).min(runs.len());
+    let cores = threads::pool()?.current_num_threads();
+    let threads = cores.min(file.max_readers()).min(runs.len());
     // Twice what the threads work on, so that one slow block does not hold the others up.
     let longest = runs.iter().map(|run| run.rows.len()).max().unwrap_or(1);
-    let most_ahead = (MOST_BYTES_AHEAD / PIECE_BYTES * most_rows).min(MOST_BYTES_AHEAD / file.row_bytes());
+    let most_ahead = (bytes_ahead / PIECE_BYTES * most_rows).min(bytes_ahead / file.row_bytes());
     let lookahead = longest.saturating_mul(2 * threads).min(most_ahead).max(1);
 
     let (file, runs) = (file.clone(), Mutex::new(runs.into_iter()));
@@ -56,7 +58,9 @@ pub(super) fn decode_ahead(
                 let Chunk { rows, labels } = reader.read_into(buffer.bytes_mut())?;
                 if let Some(plan) = &check {
                     let packed = &buffer.bytes()[..rows.len() * file.row_bytes()];
-                    screen::check(plan, file.dtype(), packed, |index| rows.start + index)?;
+                    // A few readers, as of a wide table, would spend most of their time on this.
+                    let check = if 2 * threads <= cores { screen::check_on_all_cores } else { screen::check };
+                    check(plan, file.dtype(), packed, |index| rows.start + index)?;
                 }
                 let end = position + rows.len();
                 Ok((Decoded { buffer, rows, labels }, end))

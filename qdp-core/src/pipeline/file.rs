@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::decode::decode_ahead;
+use super::decode::{MOST_BYTES_AHEAD, decode_ahead};
 use crate::encodings::Encoding;
 use crate::engine::{EncodeOptions, QdpEngine};
 use crate::error::{Result, invalid};
@@ -49,7 +49,8 @@ impl QdpEngine {
         }
         self.check_output(plan, file.len(), &states)?;
         let check = options.check.then(|| plan.clone());
-        let mut pieces = decode_ahead(file, file.blocks().iter().cloned(), 0..file.len(), *self.device(), check)?;
+        let blocks = file.blocks().iter().cloned();
+        let mut pieces = decode_ahead(file, blocks, 0..file.len(), *self.device(), check, MOST_BYTES_AHEAD)?;
         let mut row = 0;
         while row < file.len() {
             let piece = pieces.take(row, proceed)?;

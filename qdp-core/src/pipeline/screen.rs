@@ -2,10 +2,13 @@
 
 use std::ops::BitAnd;
 
+use rayon::prelude::*;
+
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::plan::{Dense, Family, Plan};
 use crate::rows::Rows;
+use crate::threads;
 
 /// Refuses the first bad row among `packed`. A message calls the row at `index` by `number(index)`.
 pub(super) fn check(plan: &Plan, dtype: DType, packed: &[u8], number: impl Fn(usize) -> usize) -> Result<()> {
@@ -15,6 +18,25 @@ pub(super) fn check(plan: &Plan, dtype: DType, packed: &[u8], number: impl Fn(us
         return Ok(());
     }
     (0..rows.len()).try_for_each(|index| plan.check_values(&rows.slice(index..index + 1).numbered_from(number(index))))
+}
+
+/// As [`check`], on the worker threads if there is enough to share.
+pub(super) fn check_on_all_cores(
+    plan: &Plan,
+    dtype: DType,
+    packed: &[u8],
+    number: impl Fn(usize) -> usize + Sync,
+) -> Result<()> {
+    const SHARE_BYTES: usize = 256 << 10;
+    let row_bytes = plan.width * dtype.size();
+    let rows = SHARE_BYTES.div_ceil(row_bytes);
+    if packed.len() <= rows * row_bytes {
+        return check(plan, dtype, packed, number);
+    }
+    let refusal = |(share, packed)| check(plan, dtype, packed, |index| number(share * rows + index)).err();
+    threads::pool()?
+        .install(|| packed.par_chunks(rows * row_bytes).enumerate().find_map_first(refusal))
+        .map_or(Ok(()), Err)
 }
 
 /// Only amplitude rows are so long that the full check would hold the pipeline up. This one passes

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::decode::{Decoded, decode_ahead};
+use super::decode::{Decoded, MOST_BYTES_AHEAD, decode_ahead};
 use super::prefetch::Prefetcher;
 use super::random::{Shuffler, Synthetic};
 use super::source::OwnedRows;
@@ -121,7 +121,9 @@ impl Windows {
                 blocks = order.into_iter().map(|index| blocks[index].clone()).collect();
             }
         }
-        let feed = Some((decode_ahead(file, blocks, span.clone(), Device::cpu(), None)?, span.start));
+        // Shuffling holds up to two windows besides.
+        let ahead = if shuffler.is_some() { MOST_BYTES_AHEAD / 2 } else { MOST_BYTES_AHEAD };
+        let feed = Some((decode_ahead(file, blocks, span.clone(), Device::cpu(), None, ahead)?, span.start));
         let shuffle = shuffler.map(|shuffler| (shuffler, length));
         Ok(Self { source_rows: file.len(), shuffle, store: Store::Decoded(Vec::new()), feed })
     }

@@ -68,7 +68,8 @@ def _hash(key: Any, counter: Any) -> NDArray[np.uint64]:
     x: NDArray[Any] = (np.array(counter, np.uint64, ndmin=1) + 1) * 0x9E3779B97F4A7C15 + np.array(key, np.uint64)
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
     x = (x ^ (x >> 27)) * 0x94D049BB133111EB
-    return x ^ (x >> 31)
+    mixed: NDArray[np.uint64] = x ^ (x >> 31)
+    return mixed
 
 
 def _synthetic(form: Form, seed: int, rows: NDArray[np.int64]) -> NDArray[Any]:

@@ -19,7 +19,7 @@ use self::leaf::Leaf;
 use self::pages::ColumnChunk;
 use super::column::{Column, Role, Segment};
 use super::fault::{Decoded, damaged, guarded, refuse, size, sound};
-use super::limits::{CHUNK_BYTES, READERS_BYTES};
+use super::limits::READERS_BYTES;
 use super::remote::REQUEST_BYTES;
 use super::select::{list, select};
 use super::source::Opened;
@@ -125,8 +125,9 @@ fn assemble(parts: Vec<Option<Part>>) -> Decoded<Opened> {
         // Whole pages, and enough of them to be worth decoding each column's dictionary for.
         (table.features.slab_rows().min(1 << 17) / page_rows).max(1) * page_rows
     } else {
-        // A page that lies across two blocks is decoded for both.
-        (4 * page_rows).max(2 * CHUNK_BYTES / table.features.row_bytes)
+        // A page that lies across two blocks is decoded for both. Whole chunks fill their buffers.
+        let chunk_rows = table.chunk_rows();
+        (4 * page_rows).max(2 * chunk_rows).next_multiple_of(chunk_rows)
     };
     table.features.reopen = true;
     let steps = chunks().map(|chunk| (chunk.rows, if chunk.is_regular(width) { step } else { usize::MAX }));
