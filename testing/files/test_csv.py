@@ -84,6 +84,7 @@ def test_the_same_table_however_it_is_saved(read_text, text, options):
         ("Title,\n400,410\n1.5,2.5\n", "skip_rows"),
         ("a,b\n1,(2)\n", r"holds '\(2\)'.*brackets"),
         ("a,note\n1,\n2,\n", "'note' is null in every row.*columns="),
+        ("name,a,b\nx,1.5,2\ny,3,4\nTotal:,4.5,6\n,,\n", "row 2 is the total"),
         ("a,b\n", "no rows"),
         ("a,b\nx,y\n", "no numeric column"),
         (CLEAN.encode("utf-16-le"), "UTF-8"),
@@ -105,6 +106,11 @@ def test_the_first_row_is_data_unless_it_is_a_header(read_text):
     assert read_text("0\n5\n").features.tolist() == [[0], [5]]
     for index in [True, False]:
         assert read_text(pd.DataFrame(ROWS).to_csv(index=index)).features.tolist() == ROWS
+
+
+def test_a_last_row_is_data_unless_it_is_both_called_a_total_and_one(read_text):
+    assert read_text("name,a\nx,1\ny,2\ntotal,4\n").features.tolist() == [[1], [2], [4]]
+    assert read_text("name,a\nx,1\ny,2\nsummer,3\n").features.tolist() == [[1], [2], [3]]
 
 
 def test_integers_stay_exact(read_text):

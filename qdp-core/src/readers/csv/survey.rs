@@ -38,7 +38,7 @@ pub(super) fn survey(text: &Text, options: &ReadOptions) -> Decoded<Survey> {
     // Until the header is known, records count from 0 at the first one.
     let (mut count, mut filled, mut starts) = (1, 1, Vec::new());
     let (mut offset, mut block_bytes, mut ragged) = (second_offset, 0, None);
-    let mut found = records.advance()?;
+    let (mut last, mut found) = (ByteRecord::new(), records.advance()?);
     if options.delimiter.is_none() {
         check_delimiter(&first, if found { &records.cells } else { &first }, text)?;
     }
@@ -57,6 +57,7 @@ pub(super) fn survey(text: &Text, options: &ReadOptions) -> Decoded<Survey> {
             }
             check_quotes(&records.cells, text)?;
             filled = count + 1;
+            std::mem::swap(&mut last, &mut records.cells);
         }
         block_bytes += (records.offset() - offset).max(8 * first.len());
         (count, offset, found) = (count + 1, records.offset(), records.advance()?);
@@ -83,6 +84,9 @@ pub(super) fn survey(text: &Text, options: &ReadOptions) -> Decoded<Survey> {
             tally.add(0, cell, text.decimal);
         }
         tally.renumber(|record| row(record, has_header));
+    }
+    if is_total(&last, &tallies, text.decimal) {
+        return refuse!("row {} is the total of the rows above it: delete it", row(filled - 1, has_header));
     }
     // Spreadsheets leave rows of bare delimiters at the end; with `fill_zero` those are rows of nulls.
     let rows = row(if options.fills_zero() { count } else { filled }, has_header);
@@ -135,6 +139,24 @@ fn check_quotes(record: &ByteRecord, text: &Text) -> Decoded<()> {
         Some(cell) => refuse!("a quote is left open before {:?}", String::from_utf8_lossy(&cell[..cell.len().min(40)])),
         None => Ok(()),
     }
+}
+
+/// Whether the last record calls itself a total, and one of its numbers is the sum of those above.
+fn is_total(last: &ByteRecord, tallies: &[Tally], decimal: u8) -> bool {
+    let says_so = |cell: &[u8]| {
+        let word = String::from_utf8_lossy(cell).trim().to_lowercase();
+        matches!(word.trim_end_matches([':', 's']), "total" | "grand total" | "sum")
+    };
+    let adds_up = |(cell, tally): (&[u8], &Tally)| {
+        let value = match Cell::parse(cell, decimal) {
+            Cell::Integer(value) => value as f64,
+            Cell::Real(value) => value,
+            _ => return false,
+        };
+        // The tally includes this cell, and spreadsheets save numbers as they are shown, rounded.
+        tally.integers + tally.reals > 2 && (tally.sum - 2.0 * value).abs() < 1e-3 * value.abs()
+    };
+    last.iter().any(says_so) && last.iter().zip(tallies).any(adds_up)
 }
 
 /// Whether the first record names the columns, judged by how it differs from those below it.

@@ -8,6 +8,8 @@ pub(super) struct Tally {
     bools: usize,
     pub integers: usize,
     pub reals: usize,
+    /// Of the integers and the reals.
+    pub sum: f64,
     words: usize,
     /// The words that are numbers in a form that is not read.
     dressed: usize,
@@ -35,8 +37,12 @@ impl Tally {
                 self.bools += 1;
                 keep_first(&mut self.first_bool, record, bytes);
             }
-            Cell::Real(_) => self.reals += 1,
-            Cell::Integer(_) => {
+            Cell::Real(value) => {
+                self.reals += 1;
+                self.sum += value;
+            }
+            Cell::Integer(value) => {
+                self.sum += value as f64;
                 self.integers += 1;
                 self.has_code |= matches!(bytes.trim_ascii(), [b'0', _, ..]);
             }
