@@ -35,12 +35,15 @@ pub struct EncodeOptions {
     pub stream: Stream,
     /// Whether a bad row is an error. If not, it becomes NaN and the call does not wait for the GPU.
     pub check: bool,
+    /// Whether a checked call on GPU input returns only once the states are written, as it does by
+    /// default. If not, it may return as soon as the rows are known to be good.
+    pub waits_for_states: bool,
 }
 
 impl EncodeOptions {
     /// Options with these values.
     pub fn new(stream: Stream, check: bool) -> Self {
-        Self { stream, check }
+        Self { stream, check, waits_for_states: true }
     }
 }
 

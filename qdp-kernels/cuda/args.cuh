@@ -67,8 +67,14 @@ struct LayersArgs {
   const void* partner;
   void* moments;
   Pass pass;
-  u32 run_bits, parities, centred, adds_to_moments;
+  u32 run_bits, parities, centred, adds_to_moments, ends_in_moments;
   unsigned char counts[MAX_QUBITS * (MAX_QUBITS - 1) / 2];
+};
+
+struct ScreenArgs {
+  Batch batch;
+  double bound;
+  u32 whole;
 };
 
 struct SumArgs {
@@ -79,4 +85,4 @@ struct SumArgs {
 };
 
 static_assert(sizeof(Batch) == 440 && sizeof(DenseArgs) == 512 && sizeof(ProductArgs) == 656 &&
-              sizeof(LayersArgs) == 968 && sizeof(SumArgs) == 40);
+              sizeof(LayersArgs) == 968 && sizeof(ScreenArgs) == 456 && sizeof(SumArgs) == 40);

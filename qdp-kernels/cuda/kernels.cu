@@ -5,12 +5,15 @@
 #include "layers_backward.cuh"
 #include "product.cuh"
 #include "product_backward.cuh"
+#include "screen.cuh"
 
 // `blocks` is how many should fit on a multiprocessor, which caps their registers.
 #define KERNEL(name, Args, threads, blocks, ...)                                                           \
   extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ Args args) { \
     __VA_ARGS__(args);                                                                                     \
   }
+
+KERNEL(screen, ScreenArgs, 256, 4, screen_rows)
 
 #define DENSE_KERNELS(name, blocks, ...)                           \
   KERNEL(dense_##name, DenseArgs, 512, blocks, dense<false, __VA_ARGS__>) \

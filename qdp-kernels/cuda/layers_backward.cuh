@@ -1,18 +1,17 @@
-// The layers family's gradient. A pass undoes layers as a forward one applies them. Where it has
-// `moments` to fill, the imaginary parts are the gradient by each amplitude's phase, and it sums them
-// over the amplitudes that have one qubit set, or two, or over all.
+// The layers family's gradient. A pass undoes layers as a forward one applies them. Once a diagonal is
+// undone, the gradient by each amplitude's phase is Im(gradient conj(state before that diagonal)). Its
+// moments are its sums over the amplitudes that have one qubit set, or two, or over all.
 #pragma once
 #include "layers.cuh"
 
-// Adds the sums of a tile in the lowest window to moments[row][tile][term], with the terms in qubit order and the sum over all last.
+// Writes or adds the moments of `sums`, which lie as a tile does in the lowest window, to moments[row][tile][term].
+// The terms are in qubit order, and the sum over all is last.
 template <typename Tile>
-INLINE void write_moments(Tile& tile, const LayersArgs& args, const Placement<Tile::R, Tile::L>& place) {
+INLINE void write_moments(typename Tile::Real (&sums)[Tile::HELD], const LayersArgs& args,
+                          const Placement<Tile::R, Tile::L>& place, bool adds) {
   using Real = typename Tile::Real;
   constexpr u32 R = Tile::R, L = Tile::L, HELD = Tile::HELD, THREADS = Tile::THREADS;
   // Each place comes to hold the sum over all places whose set bits include its own.
-  Real sums[HELD];
-#pragma unroll
-  for (u32 i = 0; i < HELD; i++) sums[i] = tile.values[i].im;
 #pragma unroll
   for (u32 bit = 1; bit < HELD; bit *= 2) {
 #pragma unroll
@@ -51,7 +50,7 @@ INLINE void write_moments(Tile& tile, const LayersArgs& args, const Placement<Ti
         if (!(threads & ~thread) && !((slots >> L) & ~place.fixed)) sum += of_row[thread];
       }
       Real& moment = static_cast<Real*>(args.moments)[(((place.first_row + row) << fixed_bits) + place.fixed) * terms + term];
-      moment = args.adds_to_moments ? moment + sum : sum;
+      moment = adds ? moment + sum : sum;
     }
   });
 }
@@ -64,20 +63,29 @@ INLINE void layers_backward(const LayersArgs& args) {
   Tile tile;
   // The tile is on its way while the terms are made.
   tile.read(place, args.source);
+  if (args.partner) tile.prefetch_low(place, args.partner);
   if (has_diagonal(args.pass)) {
     prefetch_rows_ahead(args.batch, Tile::L);
     phases.read_terms();
     phases.fix();
   }
-  if (args.partner) {
-    tile.template for_each_stored<Tile::HIGH>(
-        place, static_cast<const Complex<Real>*>(args.partner),
-        [](Complex<Real>& value, const Complex<Real>* partner) { value = value * conjugate(load(partner)); });
-  }
   Steps<Tile, decltype(phases)> steps{tile, phases, args.pass.steps};
-  if (!steps.run_after_read() || !steps.run_rest()) return;
-  if (args.moments) write_moments(tile, args, place);
-  else steps.write_from_low();
+  if (!steps.run_after_read()) return;
+  if (args.partner) {
+    Real sums[Tile::HELD] = {};
+    tile.template for_each_stored<Tile::LOW>(
+        place, static_cast<const Complex<Real>*>(args.partner),
+        [&](u32 i, const Complex<Real>* partner) { sums[i] = (tile.values[i] * conjugate(load(partner))).im; });
+    write_moments<Tile>(sums, args, place, args.adds_to_moments);
+    __syncthreads();  // The sums lie where the tile is parked next.
+  }
+  if (!steps.run_rest()) return;
+  if (!args.ends_in_moments) return steps.write_from_low();
+  // The state before the first diagonal is the same real number throughout.
+  Real sums[Tile::HELD];
+#pragma unroll
+  for (u32 i = 0; i < Tile::HELD; i++) sums[i] = tile.values[i].im;
+  write_moments<Tile>(sums, args, place, args.adds_to_moments || args.partner);
 }
 
 // Turns each row's total moments into the gradient of its values, which goes to `batch.states`.

@@ -120,9 +120,10 @@ INLINE void prefetch_rows_ahead(const Batch& batch, u32 block_bits) {
     const u64 block = blockIdx.x - fetcher + BLOCKS_AHEAD + (share << (period_bits - FETCHER_BITS));
     return min((block << block_bits >> n) + (block_bits < n), rows.count - 1) * stride;
   };
+  const u64 end = offset_of_share(fetcher + 1);
 #pragma unroll 1
-  for (u64 offset = offset_of_share(fetcher) + threadIdx.x * 64; offset < offset_of_share(fetcher + 1); offset += blockDim.x * 64) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(rows.start + offset));
+  for (u64 offset = offset_of_share(fetcher) + threadIdx.x * PREFETCH_BYTES; offset < end; offset += blockDim.x * PREFETCH_BYTES) {
+    prefetch(rows.start + offset);
   }
 }
 

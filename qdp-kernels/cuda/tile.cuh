@@ -93,14 +93,14 @@ struct Tile {
     }
   }
 
-  // Calls visit(value, its address among `states`) for each amplitude that exists.
+  // Calls visit(its place in `values`, its address among `states`) for each amplitude that exists.
   template <u32 WINDOW, typename Pointer, typename Visit>
   INLINE void for_each_stored(const Placement<R, L>& place, Pointer states, Visit visit) {
     states += place.start();
     const u32 count = place.rows << place.row_bits;
     if (place.low_bits == L && place.n >= R && count == 1 << L) {
 #pragma unroll
-      for (u32 i = 0; i < HELD; i++) visit(values[i], states + first<WINDOW>() + (i << WINDOW));
+      for (u32 i = 0; i < HELD; i++) visit(i, states + first<WINDOW>() + (i << WINDOW));
       return;
     }
     // A row under R bits lacks some of its thread's amplitudes.
@@ -112,8 +112,15 @@ struct Tile {
     for (u32 i = 0; i < HELD; i++) {
       const u32 lowest = i & -i;
       if (i > 0) offsets[i] = offsets[i - lowest] + offset(lowest << WINDOW);
-      if (i << WINDOW < limit) visit(values[i], states + offsets[i]);
+      if (i << WINDOW < limit && (WINDOW != LOW || i >> place.n == 0)) visit(i, states + offsets[i]);
     }
+  }
+
+  // Brings the amplitudes of this thread's lowest window into the L2 cache.
+  INLINE void prefetch_low(const Placement<R, L>& place, const void* states) {
+    for_each_stored<LOW>(place, static_cast<const Complex<Real>*>(states), [](u32 i, const Complex<Real>* address) {
+      if (i * sizeof(*address) % PREFETCH_BYTES == 0) prefetch(address);
+    });
   }
 
   // Leaves the window high.
@@ -121,13 +128,13 @@ struct Tile {
 #pragma unroll
     for (u32 i = 0; i < HELD; i++) values[i] = {};
     for_each_stored<HIGH>(place, static_cast<const Complex<Real>*>(states),
-                          [](Complex<Real>& value, const Complex<Real>* address) { value = load(address); });
+                          [&](u32 i, const Complex<Real>* address) { values[i] = load(address); });
   }
 
   template <u32 WINDOW>
   INLINE void write(const Placement<R, L>& place, void* states) {
     static_assert(WINDOW != LOW);
     for_each_stored<WINDOW>(place, static_cast<Complex<Real>*>(states),
-                            [](Complex<Real>& value, Complex<Real>* address) { store_state(address, value); });
+                            [&](u32 i, Complex<Real>* address) { store_state(address, values[i]); });
   }
 };

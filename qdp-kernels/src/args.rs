@@ -123,9 +123,8 @@ pub struct Layers {
     pub magnitude: f64,
     /// The states to start from; none means all ones.
     pub source: u64,
-    /// States whose conjugate a backward pass first multiplies by.
+    /// The states before the diagonal that a backward pass undoes first, if it is to take their moments.
     pub partner: u64,
-    /// Where a backward pass writes sums, in place of states.
     pub moments: u64,
     pub pass: Pass,
     /// A block that starts from all ones makes 2^this tiles of one row.
@@ -134,7 +133,19 @@ pub struct Layers {
     pub parities: u32,
     pub centred: u32,
     pub adds_to_moments: u32,
+    /// Whether a backward pass writes moments in place of states.
+    pub ends_in_moments: u32,
     pub counts: [u8; MAX_QUBITS * (MAX_QUBITS - 1) / 2],
+}
+
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Screen {
+    pub batch: Batch,
+    /// Values pass if their size is below this.
+    pub bound: f64,
+    /// Whether they must also be whole numbers, from 0.
+    pub whole: u32,
 }
 
 /// Sums `parts[row][part][term]` over the parts, into `count` sums in all.
@@ -155,5 +166,6 @@ const _: () = assert!(
         && size_of::<Dense>() == 512
         && size_of::<Product>() == 656
         && size_of::<Layers>() == 968
+        && size_of::<Screen>() == 456
         && size_of::<Sum>() == 40
 );

@@ -23,6 +23,18 @@ pub fn stream_from(handle: usize) -> Result<Stream> {
     Ok(unsafe { Stream::from_raw(std::ptr::with_exposed_provenance_mut(handle)) }?)
 }
 
+/// The stream's handle, whether to check the rows, and whether a checked call waits for its states.
+#[derive(FromPyObject)]
+struct Options(usize, bool, bool);
+
+impl Options {
+    fn parsed(self) -> Result<EncodeOptions> {
+        let mut options = EncodeOptions::new(stream_from(self.0)?, self.1);
+        options.waits_for_states = self.2;
+        Ok(options)
+    }
+}
+
 #[pyclass(frozen)]
 pub struct Encoding(pub qdp_core::Encoding);
 
@@ -103,16 +115,13 @@ impl Engine {
         data: Array,
         num_qubits: usize,
         encoding: &Encoding,
-        stream: usize,
-        check: bool,
+        options: Options,
     ) -> Result<QuantumTensor> {
         let rows = data.rows(encoding.0.takes_column())?;
-        let (plan, options) =
-            (encoding.0.plan(num_qubits, rows.width())?, EncodeOptions::new(stream_from(stream)?, check));
+        let (plan, options) = (encoding.0.plan(num_qubits, rows.width())?, options.parsed()?);
         Ok(QuantumTensor(py.detach(|| self.0.encode_rows(&plan, &rows, options))?))
     }
 
-    #[allow(clippy::too_many_arguments)]
     fn encode_into(
         &self,
         py: Python<'_>,
@@ -120,12 +129,10 @@ impl Engine {
         num_qubits: usize,
         encoding: &Encoding,
         out: Array,
-        stream: usize,
-        check: bool,
+        options: Options,
     ) -> Result<()> {
         let rows = data.rows(encoding.0.takes_column())?;
-        let (plan, options) =
-            (encoding.0.plan(num_qubits, rows.width())?, EncodeOptions::new(stream_from(stream)?, check));
+        let (plan, options) = (encoding.0.plan(num_qubits, rows.width())?, options.parsed()?);
         // SAFETY: the exporter allows writing, and the caller handed the buffer over to be filled.
         let states = unsafe { StatesMut::from_view(&out.writable_rows()?) }?;
         Ok(py.detach(|| self.0.encode_into(&plan, &rows, states, options))?)

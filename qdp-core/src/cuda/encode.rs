@@ -1,5 +1,6 @@
 //! The one path on a GPU: check, upload if on the host, launch, read one status word.
 
+use super::driver::Stream;
 use super::pinned::PinnedBuffer;
 use super::status::Status;
 use super::{Gpu, upload};
@@ -11,8 +12,11 @@ use crate::state::StatesMut;
 
 /// Host input up to this size is checked on the host, which is quicker than waiting for the GPU.
 const SMALL_INPUT_BYTES: usize = 64 << 10;
-/// Each block of a kernel reads its row, so small input is read in place only for this much output.
+/// Each block of a kernel reads its row over the bus, so small input is read in place only for this much output...
 const MOST_OUTPUT_FOR_MAPPED_INPUT: usize = 64 << 20;
+/// ...and only if not many blocks queue for the same cache line.
+const MOST_OUTPUT_PER_MAPPED_LINE: usize = 2 << 20;
+const LINE_BYTES: usize = 128;
 
 impl Gpu {
     /// Queues the encoding of `rows`, which are packed in `pinned` if that is given. Returns whether
@@ -23,14 +27,18 @@ impl Gpu {
         rows: &Rows,
         pinned: Option<PinnedBuffer>,
         states: &StatesMut,
-        EncodeOptions { stream, check }: EncodeOptions,
+        EncodeOptions { stream, check, waits_for_states }: EncodeOptions,
     ) -> Result<bool> {
         let _entered = self.context.enter()?;
         let on_host = rows.place() == Place::Host;
         if (on_host || check) && stream.capture()?.is_some() {
             return Err(invalid!("a CUDA graph capture needs data that is on the GPU, and check=False"));
         }
-        let small = on_host && rows.len() * rows.row_bytes() <= SMALL_INPUT_BYTES;
+        if check && !waits_for_states && !on_host && self.encode_screened(plan, rows, states, stream)? {
+            return Ok(false);
+        }
+        let input_bytes = rows.len() * rows.row_bytes();
+        let small = on_host && input_bytes <= SMALL_INPUT_BYTES;
         if check && small {
             plan.check_values(rows)?;
         }
@@ -42,7 +50,10 @@ impl Gpu {
         };
         let queued = if !on_host {
             launch(rows)
-        } else if small && states.bytes() <= MOST_OUTPUT_FOR_MAPPED_INPUT {
+        } else if small
+            && states.bytes()
+                <= MOST_OUTPUT_FOR_MAPPED_INPUT.min(input_bytes.div_ceil(LINE_BYTES) * MOST_OUTPUT_PER_MAPPED_LINE)
+        {
             upload::map(self, rows, pinned, stream, launch)
         } else {
             self.uploader.upload(self, rows, pinned, stream, launch)
@@ -54,6 +65,15 @@ impl Gpu {
             Some(row) => Err(self.explain(plan, &rows.slice(row..row + 1))?),
             None => Ok(true),
         }
+    }
+
+    /// Returns whether the rows are plainly good, and their encoding has been queued.
+    fn encode_screened(&'static self, plan: &Plan, rows: &Rows, states: &StatesMut, stream: Stream) -> Result<bool> {
+        let job = self.job(plan, rows, states.precision, stream);
+        let Some(screen) = job.screen() else { return Ok(false) };
+        let status = Status::new(self, stream)?;
+        job.apply_screen(screen, status.argument(0))?;
+        Ok(status.wait_behind(stream, || job.encode(states.row_address(0), Default::default()))?.is_none())
     }
 
     fn explain(&self, plan: &Plan, bad_row: &Rows) -> Result<MahoutError> {

@@ -47,18 +47,26 @@ struct Scratch {
 impl Job<'_> {
     pub(super) fn encode_layers(&self, layers: &Layers, batch: args::Batch) -> Result<()> {
         // The first transform is not run: it only makes every amplitude the same.
-        let count = 2 * layers.repeats - 1 + usize::from(layers.closing_hadamard);
-        // Large tiles pay where they fold fewer bits or take fewer passes, and two fit a multiprocessor.
-        let large_pays = count > 1 && self.kernels.shared_bytes >= 160 << 10;
+        self.run_from_ones(layers, 2 * layers.repeats - 1 + usize::from(layers.closing_hadamard), batch)
+    }
+
+    /// Runs `count` steps, starting with a diagonal.
+    fn run_from_ones(&self, layers: &Layers, count: usize, batch: args::Batch) -> Result<()> {
         let kernel = match self.plan.num_qubits {
             _ if self.precision == Precision::Float64 => DOUBLE,
             _ if layers.repeats > MOST_REPEATS_FOR_FAST_SINES => PRECISE,
             ..=5 => SMALL,
-            15..=17 | 22.. if large_pays => LARGE,
+            // Here large tiles fold fewer bits, or take fewer passes.
+            15..=17 | 22.. if count > 1 && self.fits_large_tiles() => LARGE,
             _ => MEDIUM,
         };
         let steps: Vec<_> = [Diagonal, Transform].into_iter().cycle().take(count).collect();
         self.run_passes(kernel, &steps, self.arguments(layers, batch))
+    }
+
+    /// Whether two fit a multiprocessor.
+    fn fits_large_tiles(&self) -> bool {
+        self.kernels.shared_bytes >= 160 << 10
     }
 
     pub(super) fn layers_workspace_bytes(&self, layers: &Layers) -> usize {
@@ -76,8 +84,8 @@ impl Job<'_> {
         })
     }
 
-    /// With φ the state after a layer and λ the gradient by it, that layer adds `Im(λ conj(φ))` to the
-    /// gradient by each amplitude's phase. Both go back a layer by the same inverse.
+    /// With ψ the state before a diagonal and μ the gradient by it, that layer adds `Im(μ conj(ψ))` to the
+    /// gradient by each amplitude's phase. Both go back a layer by the same inverses.
     fn chunk_backward(&self, layers: &Layers, scratch: &Scratch, backward: Backward) -> Result<()> {
         let (kernel, rows) = (self.backward_kernel(), self.rows.len());
         let after_states = |count: usize| backward.workspace + (count * rows * self.state_bytes()) as u64;
@@ -86,35 +94,25 @@ impl Job<'_> {
         let totals = parts + (rows * scratch.parts * scratch.moments * self.real_bytes()) as u64;
         let pass_into = |target, source| args::Layers { source, ..self.arguments(layers, self.batch(target)) };
 
-        let mut gradient = backward.of_states;
         if layers.repeats > 1 {
-            self.encode_layers(layers, self.batch(states))?;
+            self.run_from_ones(layers, 2 * layers.repeats - 2, self.batch(states))?;
         }
-        for layer in (2..=layers.repeats).rev() {
-            let adds_to_moments = u32::from(layer < layers.repeats);
-            self.run_passes(
-                kernel,
-                &[],
-                args::Layers { partner: states, moments: parts, adds_to_moments, ..pass_into(0, gradient) },
-            )?;
-            if layer > 2 {
-                self.run_passes(kernel, &[Diagonal, Transform], pass_into(states, states))?;
-                self.run_passes(kernel, &[Diagonal, Transform], pass_into(carried, gradient))?;
-                gradient = carried;
-            }
+        let mut undo = args::Layers {
+            partner: if layers.repeats > 1 { states } else { 0 },
+            moments: parts,
+            ..pass_into(carried, backward.of_states)
+        };
+        for _ in 2..layers.repeats {
+            self.run_passes(kernel, &[Diagonal, Transform], undo)?;
+            self.run_passes(kernel, &[Transform, Diagonal], pass_into(states, states))?;
+            (undo.source, undo.adds_to_moments) = (carried, 1);
         }
-        // The first layer's φ is the diagonal itself.
         let to_first_layer: &[Step] = match (layers.repeats, layers.closing_hadamard) {
             (1, false) => &[Diagonal],
             (1, true) => &[Transform, Diagonal],
             _ => &[Diagonal, Transform, Diagonal],
         };
-        let adds_to_moments = u32::from(layers.repeats > 1);
-        self.run_passes(
-            kernel,
-            to_first_layer,
-            args::Layers { moments: parts, adds_to_moments, ..pass_into(carried, gradient) },
-        )?;
+        self.run_passes(kernel, to_first_layer, args::Layers { ends_in_moments: 1, ..undo })?;
 
         let moments = if scratch.parts > 1 { totals } else { parts };
         if scratch.parts > 1 {
@@ -129,7 +127,8 @@ impl Job<'_> {
         let forward = match (self.precision, self.plan.num_qubits) {
             (Precision::Float64, _) => DOUBLE,
             _ if tune("T_BACK", 0) > 0 => [SMALL, MEDIUM, LARGE][tune("T_BACK", 0) - 1],
-            (_, ..=5) => SMALL,
+            (_, ..=8) => SMALL,
+            (_, 13..) if self.fits_large_tiles() => LARGE,
             _ => MEDIUM,
         };
         Kernel { backward: true, ..forward }
@@ -169,6 +168,7 @@ impl Job<'_> {
             parities: 0,
             centred: 0,
             adds_to_moments: 0,
+            ends_in_moments: 0,
             counts: [0; _],
         };
         if let Phases::Parities(parities) = &layers.phases {
@@ -179,12 +179,12 @@ impl Job<'_> {
         args
     }
 
-    /// Only the first pass reads `args.source`, and only the last fills `args.moments`.
+    /// Only the first pass reads `args.source` and `args.partner`, and only the last may end in moments.
     fn run_passes(&self, kernel: Kernel, steps: &[Step], mut args: args::Layers) -> Result<()> {
         let passes = plan_passes(self.plan.num_qubits, kernel.tile_bits, steps, args.source == 0);
-        let moments = args.moments;
+        let ends_in_moments = args.ends_in_moments;
         for (index, &pass) in passes.iter().enumerate() {
-            (args.pass, args.moments) = (pass, if index + 1 == passes.len() { moments } else { 0 });
+            (args.pass, args.ends_in_moments) = (pass, if index + 1 == passes.len() { ends_in_moments } else { 0 });
             let family = match (kernel.backward, args.source, pass.folded_bits) {
                 (true, ..) => "layers_backward",
                 (false, 0, 0) => "layers_ones",
@@ -194,7 +194,8 @@ impl Job<'_> {
             args.run_bits = if args.source == 0 { self.run_bits(kernel) } else { 0 };
             // SAFETY: the grid has a block for each run of tiles, and the shared memory that phases.cuh lays out.
             unsafe { self.launch(family, kernel.variant, self.grid(kernel, &args), &args) }?;
-            args.source = args.batch.states;
+            args.adds_to_moments |= u32::from(args.partner != 0);
+            (args.source, args.partner) = (args.batch.states, 0);
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ mod memory;
 mod passes;
 mod pinned;
 mod product;
+mod screen;
 mod status;
 mod upload;
 

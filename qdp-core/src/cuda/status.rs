@@ -6,7 +6,7 @@ use cudarc::driver::{result, sys};
 use qdp_kernels::args;
 
 use super::Gpu;
-use super::driver::Stream;
+use super::driver::{Event, Stream};
 use super::memory::DeviceBuffer;
 use super::pinned::PinnedBuffer;
 use crate::error::Result;
@@ -16,6 +16,7 @@ use crate::error::Result;
 pub(super) struct Status {
     failed: PinnedBuffer,
     first_bad_row: Arc<DeviceBuffer>,
+    reported: Event,
 }
 
 impl Status {
@@ -28,7 +29,7 @@ impl Status {
         let first_bad_row = DeviceBuffer::new(gpu, size_of::<u64>(), stream)?;
         // SAFETY: the buffer holds that many bytes.
         unsafe { result::memset_d8_async(first_bad_row.address(), u8::MAX, size_of::<u64>(), stream.raw()) }?;
-        Ok(Self { failed, first_bad_row })
+        Ok(Self { failed, first_bad_row, reported: Event::new()? })
     }
 
     /// The kernel argument, for a launch whose rows start at `first_row` of the call's.
@@ -39,7 +40,17 @@ impl Status {
 
     /// Waits for `stream`, and gives the first row that its kernels reported.
     pub fn wait(self, stream: Stream) -> Result<Option<usize>> {
-        if let Err(error) = stream.synchronize() {
+        self.read_after(stream.synchronize())
+    }
+
+    /// As [`Self::wait`], but first lets `queue_more` queue work that is not waited for.
+    pub fn wait_behind(self, stream: Stream, queue_more: impl FnOnce() -> Result<()>) -> Result<Option<usize>> {
+        let waited = self.reported.record(stream).and_then(|()| queue_more().and(self.reported.synchronize()));
+        self.read_after(waited)
+    }
+
+    fn read_after(self, waited: Result<()>) -> Result<Option<usize>> {
+        if let Err(error) = waited {
             // A kernel may yet write to the flag, so its memory must not be reused.
             std::mem::forget(self);
             return Err(error);

@@ -8,9 +8,9 @@ use qdp_core::{
 use rand::RngExt;
 
 use crate::oracle;
-use crate::support::{Memory, PRECISIONS, assert_invalid, assert_parts, bytes_of, rng, sample};
+use crate::support::{Memory, PRECISIONS, assert_invalid, assert_parts, assert_states, bytes_of, rng, sample};
 
-on_each_device!(dense, products, indices, iqp, layered_maps, every_dtype, bad_rows);
+on_each_device!(dense, products, indices, iqp, layered_maps, every_dtype, bad_rows, screened_rows);
 on_each_device!(dense_backward, product_backward, iqp_backward, layered_backward);
 
 const SIZES: std::ops::RangeInclusive<usize> = 1..=18;
@@ -246,6 +246,20 @@ fn bad_rows(device: Device) {
             assert_invalid(refusal, &format!("row 1, column {} is nan", width - 1));
         }
     }
+}
+
+/// So many states that a GPU screens their rows first.
+fn screened_rows(device: Device) {
+    let case = Case { shape: [33, 1], layout: Layout::OneIn, ..Case::new(Encoding::Basis, 18) };
+    let (plan, mut values) = (case.encoding.plan(case.n, 1).unwrap(), case.values());
+    let mut options = EncodeOptions::default();
+    options.waits_for_states = false;
+    let encode =
+        |input: &Memory| QdpEngine::on_device(device, PRECISIONS[0]).encode_rows(&plan, &case.view(input), options);
+    let input = case.lay_out(device, &values);
+    assert_states(&encode(&input).unwrap(), &oracle::states(&case.encoding, case.n, &values, 1), "screened");
+    values[32] = 0.5.into();
+    assert_invalid(encode(&case.lay_out(device, &values)), "row 32, column 0 is 0.5");
 }
 
 fn dense_backward(device: Device) {

@@ -133,13 +133,14 @@ class QdpEngine:
         elif read_options:
             raise TypeError(f"encode() takes no argument {min(read_options)!r} unless data is a path or URL")
         rows, keep_rows = borrow(data, handle, encoding.takes_column)
+        target, keep_target = (None, False) if out is None else borrow_out(out, handle)
+        # Where the arrays' library does not order its work after ours, a checked call waits for the states.
+        options = handle, check, keep_rows or keep_target
         if out is None:
-            states = self._making_room(self._native.encode, rows, num_qubits, encoding, handle, check)
-            target, keep_target = None, False
+            states = self._making_room(self._native.encode, rows, num_qubits, encoding, options)
         else:
-            states, (target, keep_target) = out, borrow_out(out, handle)
-            self._making_room(self._native.encode_into, rows, num_qubits, encoding, target, handle, check)
-        # A checked call has already waited for the work on its GPU input.
+            states = out
+            self._making_room(self._native.encode_into, rows, num_qubits, encoding, target, options)
         if (keep_rows or keep_target) and not (keep_rows and check):
             keep_until_run(self._native, handle, (rows, target))
         return states

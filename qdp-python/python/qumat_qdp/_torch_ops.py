@@ -49,7 +49,7 @@ def _encode_kernel(x: Tensor, num_qubits: int, spec: str, precision: str, check:
     engine, stream = _engine_and_stream(x, precision)
     states = x.new_empty((rows, 1 << num_qubits), dtype=_STATE_DTYPES[precision])
     if rows:
-        engine.encode_into(_capsule(x), num_qubits, encoding, to_dlpack(states), stream, check)
+        engine.encode_into(_capsule(x), num_qubits, encoding, to_dlpack(states), (stream, check, False))
     return states
 
 

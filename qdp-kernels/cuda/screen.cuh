@@ -1,0 +1,16 @@
+// Looks for values that may make a row bad, so that a call can have its verdict before its states.
+#pragma once
+#include "rows.cuh"
+
+// Reports row 0 if any value is outside the range. A thread takes one column of a few rows.
+INLINE void screen_rows(const ScreenArgs& args) {
+  const Rows& rows = args.batch.rows;
+  const u64 index = u64(blockIdx.x) * blockDim.x + threadIdx.x, first = index / rows.width * ColumnRun::LENGTH;
+  if (first >= rows.count) return;
+  // Rows past the end read as 0, which is in every range.
+  ColumnRun run(rows, first, 0, 1, u32(min(rows.count - first, u64(ColumnRun::LENGTH))), index % rows.width);
+  bool good = true;
+#pragma unroll
+  for (const double value : run.values) good &= args.whole ? value >= 0 && value < args.bound && value == rint(value) : fabs(value) < args.bound;
+  if (!good) report_bad_row(args.batch.status, 0);
+}

@@ -1,0 +1,56 @@
+"""Large checked calls on GPU input get their verdict from a screen of the rows, ahead of the states."""
+
+import math
+
+import pytest
+import torch
+
+from engine import reference
+from engine.support import assert_close, assert_same_bits, sample
+from qumat_qdp import InvalidInputError, QdpEngine
+from qumat_qdp.feature_maps import BasisEmbedding, IQPEmbedding, ZFeatureMap, ZZFeatureMap
+
+pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("backend", ["cuda"])]
+N, ROWS = 12, 2051
+
+
+@pytest.mark.parametrize(
+    ("method", "width", "bad_values"),
+    [
+        ("angle", N, [math.nan, -math.inf]),
+        ("iqp", N * (N + 1) // 2, [math.nan, math.inf]),
+        ("basis", 1, [-1, 0.5, 2**N, math.nan]),
+        (BasisEmbedding(), N, [2, -1, 0.5]),
+        (ZFeatureMap(), N, [1e308]),
+        (ZFeatureMap(alpha=1e300), N, [1e10]),
+        (ZZFeatureMap(), N, [1e308, math.nan]),
+        (ZZFeatureMap(alpha=1e300), N, [1e10]),
+    ],
+    ids=str,
+)
+def test_no_bad_value_passes(engine, method, width, bad_values):
+    for value in bad_values:
+        for row, column in ((0, 0), (1026, width // 2), (ROWS - 1, width - 1)):
+            x = torch.ones(ROWS, width, dtype=torch.float64, device="cuda")
+            x[row, column] = value
+            for data in (x, x.T.contiguous().T):
+                with pytest.raises(InvalidInputError, match=f"^row {row}, column {column} is"):
+                    engine.encode(data, N, method)
+
+
+@pytest.mark.parametrize("method", ["angle", IQPEmbedding()], ids=str)
+def test_a_good_value_outside_the_screen_is_encoded(engine, method):
+    x = sample("angle", N, ROWS, "cuda")
+    x[7, 3] = 1e200
+    assert_same_bits(engine.encode(x, N, method).to_torch()[:9], engine.encode(x[:9], N, method))
+
+
+def test_states_are_waited_for_though_the_call_is_not(backend):
+    engine, x = QdpEngine(backend=backend), sample("iqp", 24, 8, "cuda")
+    expected, side = reference.states(x[-1:], 24, "iqp"), torch.cuda.Stream()
+    engine.encode(torch.zeros_like(x), 24, "iqp")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        first = engine.encode(x.flip(0), 24, "iqp")
+    # The last pass runs backwards, so it writes the first row last.
+    assert_close(first.to_torch()[:1].clone(), expected, "float32")
