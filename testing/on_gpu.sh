@@ -18,12 +18,13 @@ python() {
     python3 -m pytest --quiet -rs --numprocesses 8 -m "not alone" && python3 -m pytest --quiet -rs -m alone
 }
 
+# racecheck loses track of launches that come from several threads.
 sanitizer() {
     local runs=() failed=0
     for portable in 0 1; do
         for tool in memcheck racecheck initcheck; do
             QDP_PORTABLE_KERNELS=$portable compute-sanitizer --tool $tool --error-exitcode 1 \
-                dist/test-engine --quiet kernels:: --skip ::cpu > "$site/$tool-portable-$portable.log" 2>&1 &
+                dist/test-engine --quiet --test-threads 1 kernels:: --skip ::cpu > "$site/$tool-portable-$portable.log" 2>&1 &
             runs+=($!)
         done
     done

@@ -60,12 +60,10 @@ impl Kernels {
         };
         let mut has_clusters = !portable && context.attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)? != 0;
         // SAFETY: the bytes are a fatbin from nvcc. The module is never unloaded.
-        let tuned = std::env::var("T_FATBIN").ok().map(|path| std::fs::read(path).unwrap().leak() as &[u8]);
-        let module = unsafe { result::module::load_data(tuned.unwrap_or(qdp_kernels::FATBIN).as_ptr().cast()) }
-            .map_err(|error| {
-                let cause = MahoutError::from(error);
-                MahoutError::Cuda(format!("the kernels, which need sm_75 or later, do not load on this GPU: {cause}"))
-            })?;
+        let module = unsafe { result::module::load_data(qdp_kernels::FATBIN.as_ptr().cast()) }.map_err(|error| {
+            let cause = MahoutError::from(error);
+            MahoutError::Cuda(format!("the kernels, which need sm_75 or later, do not load on this GPU: {cause}"))
+        })?;
         let mut functions = HashMap::new();
         // SAFETY: each call gets live handles, and room for what it writes.
         unsafe {
@@ -120,8 +118,4 @@ impl Kernels {
         let launched = unsafe { sys::cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), null_mut()) };
         launched.result().map_err(|error| failed(&MahoutError::from(error)))
     }
-}
-
-pub(super) fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
 }

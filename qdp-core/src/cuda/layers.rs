@@ -3,7 +3,7 @@
 use qdp_kernels::args::{self, Pass};
 
 use super::job::{Backward, Job};
-use super::kernels::{Grid, tune};
+use super::kernels::Grid;
 use super::passes::Step::{self, Diagonal, Transform};
 use super::passes::plan_passes;
 use crate::dtype::Precision;
@@ -126,7 +126,6 @@ impl Job<'_> {
     fn backward_kernel(&self) -> Kernel {
         let forward = match (self.precision, self.plan.num_qubits) {
             (Precision::Float64, _) => DOUBLE,
-            _ if tune("T_BACK", 0) > 0 => [SMALL, MEDIUM, LARGE][tune("T_BACK", 0) - 1],
             (_, ..=8) => SMALL,
             (_, 13..) if self.fits_large_tiles() => LARGE,
             _ => MEDIUM,
