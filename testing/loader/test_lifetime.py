@@ -59,6 +59,7 @@ def test_leaving_an_epoch_ends_its_threads_and_returns_its_memory(run):
     """)
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("source", ["source_array(x, y)", "source_file('rows.npz', streaming=True, label='y')"])
 def test_100_000_batches_keep_memory_and_threads_flat(run, source):
     run(f"""
