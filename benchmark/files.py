@@ -31,12 +31,21 @@ def write_files(folder: Path, rows: int, width: int, row_group: int) -> None:
     np.save(folder / "rows.npy", x)
     table = pa.table({"x": pa.FixedSizeListArray.from_arrays(x.ravel(), width)})
     pq.write_table(table, folder / "rows.parquet", row_group_size=row_group)
+    pq.write_table(table, folder / "one-group.parquet", row_group_size=rows)
+    columns = pa.table({f"x{index}": column for index, column in enumerate(x.T.copy())})
+    pq.write_table(columns, folder / "columns.parquet", row_group_size=rows)
 
 
 def parquet_chunks(path: Path) -> Iterable[np.ndarray]:
     import pyarrow.parquet as pq
 
     return (chunk.flatten().to_numpy().reshape(len(chunk), -1) for chunk in pq.read_table(path)["x"].chunks)
+
+
+def parquet_columns(path: Path) -> Iterable[np.ndarray]:
+    import pyarrow.parquet as pq
+
+    return [pq.read_table(path).to_pandas().to_numpy()]
 
 
 def time_encoding(folder: Path, engine: QdpEngine, num_qubits: int, repeats: int) -> None:
@@ -60,9 +69,11 @@ def time_encoding(folder: Path, engine: QdpEngine, num_qubits: int, repeats: int
             times.append(1000 * (time.perf_counter() - start))
         return states, times[0], statistics.median(times[1:])
 
-    print(f"{'ms':<10}{'QDP':>10}{'first call':>12}{'peer':>10}{'ratio':>8}")
+    print(f"{'ms':<18}{'QDP':>10}{'first call':>12}{'peer':>10}{'ratio':>8}")
     for path, peer, load in [
         (folder / "rows.parquet", "pyarrow", parquet_chunks),
+        (folder / "one-group.parquet", "pyarrow", parquet_chunks),
+        (folder / "columns.parquet", "pyarrow", parquet_columns),
         (folder / "rows.npy", "np.load", lambda path: [np.load(path)]),
     ]:
         expected, _, theirs = timed(lambda path=path, load=load: with_torch(load(path)))
@@ -70,7 +81,7 @@ def time_encoding(folder: Path, engine: QdpEngine, num_qubits: int, repeats: int
         error = torch.linalg.vector_norm(states - expected, dim=1).max().item()
         if not error < 2e-6:
             raise SystemExit(f"{path.name}: QDP's states differ from torch's by {error:.2g}")
-        print(f"{path.suffix[1:]:<10}{ours:>10.0f}{first:>12.0f}{theirs:>10.0f}{theirs / ours:>7.1f}x  {peer} + torch")
+        print(f"{path.name:<18}{ours:>10.0f}{first:>12.0f}{theirs:>10.0f}{theirs / ours:>7.1f}x  {peer} + torch")
 
 
 def stream(path: Path, backend: str, num_qubits: int, shuffle: bool) -> tuple[int, float, int, int]:
