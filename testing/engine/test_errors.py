@@ -11,8 +11,9 @@ import pyarrow as pa
 import pytest
 import torch
 
+import qumat_qdp.torch
 from engine.support import assert_close, host_and_device
-from qumat_qdp import InvalidInputError, OutOfMemoryError, QdpEngine, QdpError
+from qumat_qdp import InvalidInputError, OutOfMemoryError, QdpEngine, QdpError, estimate_memory, read
 
 
 def assert_refused(engine, words, *arguments):
@@ -81,6 +82,24 @@ def test_bad_indices(engine, index, dtype, words):
 
 
 MASKED = np.ma.array([[3, 4], [3, 4]], mask=[[0, 0], [0, 1]])
+CODED = pa.chunked_array([pa.DictionaryArray.from_arrays([1, None], [3, 4])])
+SPARSE = pd.arrays.SparseArray([3, math.nan], dtype=pd.SparseDtype(int, math.nan))
+
+
+class Variable:
+    """Converts to a masked array, as a variable of a netCDF file does."""
+
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values
+
+
+def holding_itself():
+    rows = []
+    rows += [rows, rows]
+    return rows
 
 
 @pytest.mark.parametrize(
@@ -91,6 +110,17 @@ MASKED = np.ma.array([[3, 4], [3, 4]], mask=[[0, 0], [0, 1]])
         (collections.deque(MASKED), "row 1, column 1 is masked"),
         (pd.Series(list(MASKED)), "row 1, column 1 is masked"),
         ([[3, 4], [np.ma.masked, 4]], "row 1, column 0 is masked"),
+        (Variable(MASKED), "row 1, column 1 is masked"),
+        (list(map(Variable, MASKED)), "row 1, column 1 is masked"),
+        (np.ma.array([(3, 4)], "f4,f4", mask=[(0, 1)]), "not numeric"),
+        (pd.DataFrame({"a": pd.Categorical([3, None]), "b": [1, 2]}), "row 1, column 0 is nan"),
+        (pd.DataFrame({"a": pd.Categorical([True, None]), "b": [True, True]}), "row 1, column 0 is nan"),
+        (pd.DataFrame({"a": SPARSE, "b": [1, 2]}), "row 1, column 0 is nan"),
+        (CODED, "row 0, column 1 is nan"),
+        ([[3, 4], CODED], "row 1, column 1 is nan"),
+        (pa.table({"a": [1, 2], "b": CODED}), "row 1, column 1 is nan"),
+        (holding_itself(), "nested more than 64 deep"),
+        (np.full((1,) * 40, None), "null"),
         ([[3, 4], [3, None]], "row 1, column 1 is null"),
         (pd.DataFrame({"a": pd.array([1, None], "Int64"), "b": [1, 2]}), "row 1, column 0 is null"),
         (pd.DataFrame({"a": [1, 2], "b": [1, None]}), "row 1, column 1 is nan"),
@@ -115,6 +145,41 @@ MASKED = np.ma.array([[3, 4], [3, 4]], mask=[[0, 0], [0, 1]])
 )
 def test_what_is_not_numbers(backend, data, words):
     assert_refused(QdpEngine(backend=backend), words, data, 1)
+
+
+def test_coded_columns_without_nulls_are_numbers(engine):
+    frame = pd.DataFrame({"a": pd.Categorical([3, 12]), "b": pd.arrays.SparseArray([4, 5])}, index=[7, 7])
+    table = pa.table([pa.array([3, 12]).dictionary_encode(), pa.array([4, 5])], names=["a", "a"])
+    for data in (frame, frame.set_axis(["a", "a"], axis=1), table):
+        assert_close(engine.encode(data, 1), [[0.6, 0.8], [12 / 13, 5 / 13]], engine.precision)
+
+
+@pytest.mark.parametrize("offset", [0, 2])
+def test_a_tensor_whose_storage_was_freed(engine, offset):
+    x = torch.ones(4, device=engine.backend)[offset : offset + 2]
+    out = torch.empty(4, dtype=engine.encode(x, 1).to_torch().dtype, device=engine.backend)[offset : offset + 2]
+    for tensor in (x, out):
+        tensor.untyped_storage().resize_(0)
+    assert_refused(engine, "holds no data", x, 1)
+    with pytest.raises(InvalidInputError, match="holds no data"):
+        engine.encode([3, 4], 1, out=out)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda text: QdpEngine(backend="cpu").encode([3, 4], 1, text),
+        lambda text: qumat_qdp.torch.encode(torch.ones(2), 1, text),
+        lambda text: QdpEngine(precision=text),
+        lambda text: estimate_memory("angle", 1, 1, text),
+        lambda text: read("rows.csv", label=text),
+        lambda text: read("rows.csv", columns=["a", text]),
+        lambda text: read(f"{text}.csv"),
+    ],
+)
+def test_text_that_is_not_unicode(call):
+    with pytest.raises(InvalidInputError, match=re.escape(r"'a\ud800")):
+        call("a\ud800")
 
 
 def test_a_masked_index_is_named_by_its_row(engine):

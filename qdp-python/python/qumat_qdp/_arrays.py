@@ -100,12 +100,15 @@ def to_torch(states: "QuantumTensor") -> "torch.Tensor":
 
     device_type, device_id = states.__dlpack_device__()
     stream = (torch_stream(device_id) or _DL_LEGACY_STREAM) if device_type in _DL_CUDA else None
-    return torch.from_dlpack(states.__dlpack__(stream=stream))
+    return torch.utils.dlpack.from_dlpack(states.__dlpack__(stream=stream))
 
 
 def _borrow_tensor(tensor: Any, stream: int) -> tuple[object, bool]:
     torch = sys.modules["torch"]
     try:
+        # torch adds the offset to a null address too, which the core then cannot tell from a real one.
+        if tensor.storage_offset() and tensor.numel() and not tensor.untyped_storage().data_ptr():
+            raise BufferError("it has a shape but holds no data")
         if not tensor.is_cuda or stream == torch_stream(tensor.get_device()):
             # On its current stream torch orders writes, reads and reuse by itself.
             return torch.to_dlpack(tensor), False

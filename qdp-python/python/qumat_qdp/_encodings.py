@@ -3,7 +3,7 @@
 import functools
 from typing import TYPE_CHECKING, TypeAlias
 
-from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._errors import InvalidInputError, valid_text
 
 if TYPE_CHECKING:
     from qumat_qdp import _native
@@ -22,7 +22,7 @@ EncodingMethod: TypeAlias = str | FeatureMap
 def spec_of(encoding_method: EncodingMethod) -> str:
     """Return the text that stands for an encoding: its name, or a feature map's JSON."""
     if isinstance(encoding_method, str):
-        return encoding_method
+        return valid_text("encoding_method", encoding_method)
     if isinstance(encoding_method, FeatureMap):
         return encoding_method._spec
     if isinstance(encoding_method, type) and issubclass(encoding_method, FeatureMap):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 from qumat_qdp import _native
 from qumat_qdp._arrays import borrow, borrow_out
 from qumat_qdp._encodings import EncodingMethod, native_encoding
-from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError, qubit_count, whole_number
+from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError, qubit_count, valid_text, whole_number
 from qumat_qdp._native import QuantumTensor
 from qumat_qdp._sources import FileRows
 from qumat_qdp._streams import keep_until_run, release_all_finished, release_finished, stream_handle, torch_stream
@@ -33,9 +33,10 @@ class QdpEngine:
         self._requested_backend = str(backend).lower()
         if self._requested_backend not in ("auto", "cuda", "cpu"):
             raise InvalidInputError(f"unsupported backend {backend!r}: use 'auto', 'cuda' or 'cpu'")
-        on_gpu = self._open_gpu(str(precision))
+        precision = valid_text("precision", str(precision))
+        on_gpu = self._open_gpu(precision)
         self._on_gpu = on_gpu is not None
-        self._native = on_gpu or _native.Engine(None, str(precision))
+        self._native = on_gpu or _native.Engine(None, precision)
 
     def _open_gpu(self, precision: str) -> _native.Engine | None:
         if self._requested_backend != "auto":
@@ -193,7 +194,5 @@ def estimate_memory(
     encoding_method: EncodingMethod, num_qubits: int, batch_size: int, precision: str = "float32"
 ) -> int:
     """Return the bytes that a batch takes on its device: the states, and the widest rows that they take."""
-    batch_size = whole_number("batch_size", batch_size, 1)
-    return _native.estimate_memory(
-        native_encoding(encoding_method), qubit_count(num_qubits), batch_size, str(precision)
-    )
+    batch_size, precision = whole_number("batch_size", batch_size, 1), valid_text("precision", str(precision))
+    return _native.estimate_memory(native_encoding(encoding_method), qubit_count(num_qubits), batch_size, precision)

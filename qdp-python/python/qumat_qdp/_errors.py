@@ -1,4 +1,4 @@
-"""The package's exceptions, and the check of a whole-number argument."""
+"""The package's exceptions, and the checks of number and text arguments."""
 
 import operator
 import sys
@@ -34,6 +34,14 @@ def whole_number(name: str, value: Any, least: int, most: int = sys.maxsize) -> 
         bounds = f"of at least {least}" if most == sys.maxsize and not too_large else f"from {least} to {most}"
         raise InvalidInputError(f"{name} must be an integer {bounds}, got {value!r}")
     return number
+
+
+def valid_text(name: str, value: str) -> str:
+    """Return `value`, or refuse it by the argument's `name` if it has no UTF-8 form."""
+    # Python leaves such surrogates where it meets bytes that it cannot decode, as in a command's arguments.
+    if not value.isascii() and any("\ud800" <= character <= "\udfff" for character in value):
+        raise InvalidInputError(f"{name} must be valid Unicode text, got {value!r}")
+    return value
 
 
 def qubit_count(value: Any) -> int:

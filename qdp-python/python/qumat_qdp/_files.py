@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qumat_qdp import _native
-from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, whole_number
+from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, valid_text, whole_number
 
 PathLike = str | bytes | os.PathLike[str]
 
@@ -62,7 +62,7 @@ class ReadOptions:
 def _name(option: str, name: object) -> str:
     if isinstance(name, bool) or not isinstance(name, str | numbers.Integral):
         raise InvalidInputError(f"{option} takes names, got {name!r}")
-    return str(name)
+    return valid_text(option, str(name))
 
 
 def _character(option: str, value: object) -> str:
@@ -74,7 +74,7 @@ def _character(option: str, value: object) -> str:
 def location(path: PathLike) -> str:
     """Return a path or URL as the native module takes it."""
     try:
-        text = os.path.expanduser(os.fsdecode(path))
+        text = os.path.expanduser(os.fsdecode(os.fsencode(path)))
     except (TypeError, ValueError):
         text = "\0"
     if "\0" in text:

@@ -13,6 +13,7 @@ from qumat_qdp._errors import InvalidInputError
 
 _READ_IN_PLACE = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD"))
 _NUMBERS = (numbers.Number, decimal.Decimal, np.bool_)
+_MOST_AXES = 64  # NumPy's limit.
 
 
 def host_array(data: Any, as_column: bool = False) -> NDArray[Any]:
@@ -21,8 +22,7 @@ def host_array(data: Any, as_column: bool = False) -> NDArray[Any]:
     `as_column` says that a 1-D array has a row for each value, which messages need to know.
     """
     if type(data) is not np.ndarray:
-        _refuse_masked(data, as_column)
-        data = _convert(data)
+        data = _as_array(data, as_column)
     if data.dtype.kind == "O":
         data = _from_objects(data, as_column)
     if data.dtype not in _READ_IN_PLACE:
@@ -33,11 +33,12 @@ def host_array(data: Any, as_column: bool = False) -> NDArray[Any]:
 
 def _convert(data: Any) -> NDArray[Any]:
     try:
-        return np.asarray(data)
+        array: NDArray[Any] = np.asanyarray(data)
     except (TypeError, ValueError, RuntimeError) as error:
         if _is_sequence(type(data)):
             _refuse_ragged(data)
         raise InvalidInputError(f"data of type {type(data).__name__} is not an array of numbers: {error}") from error
+    return array
 
 
 def _readable_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -55,17 +56,16 @@ def _readable_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def _from_objects(objects: NDArray[Any], as_column: bool) -> NDArray[Any]:
     # A column of arrays, or a frame of mixed types, becomes numeric when it is read afresh.
     nested = objects.tolist()
-    _refuse_masked(nested, as_column)
-    array = _convert(nested)
+    array = _as_array(nested, as_column)
     if array.dtype.kind in "biufc":
         return array
     objects = np.asarray(nested, dtype=object)
-    for index, value in enumerate(objects.flat):
+    for index, value in enumerate(objects.ravel()):
         if not isinstance(value, _NUMBERS):
             fault = "null" if value is None or type(value).__name__ == "NAType" else f"a {type(value).__name__}"
             raise InvalidInputError(f"{_position(index, objects, as_column)} is {fault}: values must be numbers")
     try:
-        return objects.astype(complex if any(np.iscomplexobj(value) for value in objects.flat) else float)
+        return objects.astype(complex if any(np.iscomplexobj(value) for value in objects.ravel()) else float)
     except (OverflowError, ValueError) as error:
         raise InvalidInputError(f"values must be finite in float64: {error}") from error
 
@@ -75,25 +75,55 @@ def _is_sequence(kind: type) -> bool:
 
 
 def _refuse_ragged(rows: Sequence[Any]) -> None:
-    lengths = [len(row) if hasattr(row, "__len__") and getattr(row, "ndim", 1) else 1 for row in rows]
+    lengths = [len(row) if hasattr(row, "__len__") and getattr(row, "ndim", None) != 0 else 1 for row in rows]
     for number, length in enumerate(lengths):
         if length != lengths[0]:
             raise InvalidInputError(f"row {number} has {length} values but row 0 has {lengths[0]}: rows are ragged")
 
 
-def _refuse_masked(data: Any, as_column: bool) -> None:
-    # np.asarray would drop the mask, and so encode whatever lies under it.
-    if "numpy.ma" not in sys.modules or not _holds_masked(data):
-        return
-    mask = _convert(_mask_of(data))
-    raise InvalidInputError(f"{_position(int(mask.argmax()), mask, as_column)} is masked: fill or drop null values")
+def _as_array(data: Any, as_column: bool) -> NDArray[Any]:
+    """As `np.asarray`, which by itself would drop a mask and so encode whatever lies under it."""
+    masked: list[NDArray[Any]] = []
+    parts = _convert_parts(data, masked, 0)
+    if masked:
+        mask = _convert(_mask_of(parts))
+        raise InvalidInputError(f"{_position(int(mask.argmax()), mask, as_column)} is masked: fill or drop null values")
+    return np.asarray(_convert(parts))
 
 
-def _holds_masked(data: Any) -> bool:
+def _convert_parts(data: Any, masked: list[NDArray[Any]], depth: int) -> Any:
+    """Return `data` with each other library's array in it converted, and add those with masked values to `masked`."""
     if _is_sequence(type(data)):
-        nested = any(_is_sequence(kind) or issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, data)))
-        return nested and any(map(_holds_masked, data))
-    return isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data)
+        if depth == _MOST_AXES:
+            raise InvalidInputError(f"the data is nested more than {_MOST_AXES} deep")
+        nested = any(map(_may_hide_nulls, set(map(type, data))))
+        return [_convert_parts(item, masked, depth + 1) for item in data] if nested else data
+    if not _may_hide_nulls(type(data)):
+        return data
+    array = _convert(_decoded(data))
+    if type(array) is not np.ndarray and array.dtype.names is None and np.ma.is_masked(array):
+        masked.append(array)
+    return array
+
+
+def _may_hide_nulls(kind: type) -> bool:
+    return _is_sequence(kind) or (
+        hasattr(kind, "__array__") and kind is not np.ndarray and not issubclass(kind, np.generic)
+    )
+
+
+def _decoded(data: Any) -> Any:
+    """Return `data` without categorical and sparse columns, whose nulls pandas and Arrow may convert to numbers."""
+    pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
+    if arrow and isinstance(data, arrow.ChunkedArray) and arrow.types.is_dictionary(data.type):
+        return data.cast(data.type.value_type)
+    if arrow and isinstance(data, arrow.Table) and any(map(arrow.types.is_dictionary, data.schema.types)):
+        return arrow.table(list(map(_decoded, data.columns)), names=data.column_names)
+    if pandas and isinstance(data, pandas.DataFrame):
+        coded = pandas.CategoricalDtype, pandas.SparseDtype
+        if any(isinstance(dtype, coded) for dtype in data.dtypes):
+            return pandas.DataFrame(dict(enumerate(np.asarray(column) for _, column in data.items())))
+    return data
 
 
 def _mask_of(data: Any) -> Any:
