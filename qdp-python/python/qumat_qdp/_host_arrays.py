@@ -13,6 +13,7 @@ from qumat_qdp._errors import InvalidInputError
 
 _READ_IN_PLACE = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD"))
 _NUMBERS = (numbers.Number, decimal.Decimal, np.bool_)
+_PLAIN = frozenset((bool, int, float))
 _MOST_AXES = 64  # NumPy's limit.
 
 
@@ -96,7 +97,7 @@ def _convert_parts(data: Any, masked: list[NDArray[Any]], depth: int) -> Any:
     if _is_sequence(type(data)):
         if depth == _MOST_AXES:
             raise InvalidInputError(f"the data is nested more than {_MOST_AXES} deep")
-        nested = any(map(_may_hide_nulls, set(map(type, data))))
+        nested = any(map(_may_hide_nulls, set(map(type, data)) - _PLAIN))
         return [_convert_parts(item, masked, depth + 1) for item in data] if nested else data
     if not _may_hide_nulls(type(data)):
         return data
