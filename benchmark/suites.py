@@ -70,7 +70,9 @@ def gradients(options: Namespace) -> Iterator[Table]:
 def peers(options: Namespace) -> Iterator[Table]:
     """Every peer, the sizes of most interest first, as a peer stops when its time is spent."""
     mib = options.mib or 512
-    yield Table("peers", f"{mib:g} MiB of complex64", _grid(options, mib, (16, 12, 8, 20, 4, 24)), targets.peers, GPU_PEERS)
+    yield Table(
+        "peers", f"{mib:g} MiB of complex64", _grid(options, mib, (16, 12, 8, 20, 4, 24)), targets.peers, GPU_PEERS
+    )
 
 
 def cpu(options: Namespace) -> Iterator[Table]:

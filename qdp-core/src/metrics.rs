@@ -84,11 +84,12 @@ fn of_row(metric: Metric, a: &Rows, b: &Rows, row: usize) -> Result<f64> {
     if !(squares_a.is_normal() && squares_b.is_normal()) {
         return Err(invalid!("row {row} is not a state: its norm is zero or not finite"));
     }
-    let projection = Complex64::new(re, im) / squares_a;
+    let overlap = Complex64::new(re, im);
     Ok(match metric {
-        Metric::Fidelity => projection.norm_sqr() * squares_a / squares_b,
+        Metric::Fidelity => (overlap / (squares_a.sqrt() * squares_b.sqrt())).norm_sqr(),
         // The part of b that is orthogonal to a: 1 - fidelity would cancel for close states.
         Metric::TraceDistance => {
+            let projection = overlap / squares_a;
             let [residual] = sum_over_amplitudes(a, b, row, |a, b| [(b - projection * a).norm_sqr()]);
             (residual / squares_b).sqrt()
         }

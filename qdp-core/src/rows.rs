@@ -213,6 +213,14 @@ impl<'a> Rows<'a> {
         self.has_packed_rows() && self.rows.stride == self.row_bytes() as isize
     }
 
+    /// The address of a value in the first row.
+    pub(crate) fn address_of_column(&self, column: usize) -> usize {
+        let step = |(address, rest): (usize, usize), axis: &Axis| {
+            (address.wrapping_add_signed((rest % axis.len) as isize * axis.stride), rest / axis.len)
+        };
+        self.columns.iter().fold((self.start.addr(), column), step).0
+    }
+
     fn row_start(&self, row: usize) -> *const u8 {
         self.start.wrapping_offset((row as isize).wrapping_mul(self.rows.stride))
     }

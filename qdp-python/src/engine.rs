@@ -23,16 +23,11 @@ pub fn stream_from(handle: usize) -> Result<Stream> {
     Ok(unsafe { Stream::from_raw(std::ptr::with_exposed_provenance_mut(handle)) }?)
 }
 
-/// The stream's handle, whether to check the rows, and whether a checked call waits for its states.
-#[derive(FromPyObject)]
-struct Options(usize, bool, bool);
-
-impl Options {
-    fn parsed(self) -> Result<EncodeOptions> {
-        let mut options = EncodeOptions::new(stream_from(self.0)?, self.1);
-        options.waits_for_states = self.2;
-        Ok(options)
-    }
+/// The Python package waits for the states itself, where it must.
+fn options_from(stream: usize, check: bool) -> Result<EncodeOptions> {
+    let mut options = EncodeOptions::new(stream_from(stream)?, check);
+    options.waits_for_states = false;
+    Ok(options)
 }
 
 #[pyclass(frozen)]
@@ -115,13 +110,15 @@ impl Engine {
         data: Array,
         num_qubits: usize,
         encoding: &Encoding,
-        options: Options,
+        stream: usize,
+        check: bool,
     ) -> Result<QuantumTensor> {
         let rows = data.rows(encoding.0.takes_column())?;
-        let (plan, options) = (encoding.0.plan(num_qubits, rows.width())?, options.parsed()?);
+        let (plan, options) = (encoding.0.plan(num_qubits, rows.width())?, options_from(stream, check)?);
         Ok(QuantumTensor(py.detach(|| self.0.encode_rows(&plan, &rows, options))?))
     }
 
+    #[allow(clippy::too_many_arguments)]
     fn encode_into(
         &self,
         py: Python<'_>,
@@ -129,10 +126,11 @@ impl Engine {
         num_qubits: usize,
         encoding: &Encoding,
         out: Array,
-        options: Options,
+        stream: usize,
+        check: bool,
     ) -> Result<()> {
         let rows = data.rows(encoding.0.takes_column())?;
-        let (plan, options) = (encoding.0.plan(num_qubits, rows.width())?, options.parsed()?);
+        let (plan, options) = (encoding.0.plan(num_qubits, rows.width())?, options_from(stream, check)?);
         // SAFETY: the exporter allows writing, and the caller handed the buffer over to be filled.
         let states = unsafe { StatesMut::from_view(&out.writable_rows()?) }?;
         Ok(py.detach(|| self.0.encode_into(&plan, &rows, states, options))?)
@@ -184,6 +182,10 @@ pub struct Completion(qdp_core::Completion);
 impl Completion {
     fn is_reached(&self) -> bool {
         self.0.is_reached()
+    }
+
+    fn wait(&self, py: Python<'_>) -> Result<()> {
+        Ok(py.detach(|| self.0.wait())?)
     }
 }
 

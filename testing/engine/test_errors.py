@@ -215,3 +215,9 @@ def test_an_output_that_cannot_fit_is_refused_before_any_work(engine, rows, n):
         with pytest.raises(OutOfMemoryError, match=f" {needed} bytes.* free"):
             engine.encode(repeated, n)
     assert_close(engine.encode([3, 4], 1), [[0.6, 0.8]], engine.precision, "after the error")
+
+
+def test_a_bad_row_is_explained_though_its_values_lie_far_apart(backend):
+    x = torch.ones(3, 2, 20_000, device=backend).permute(2, 1, 0)
+    x[19_998, 1, 1] = math.inf
+    assert_refused(QdpEngine(backend=backend), "row 19998, column 4 is inf", x, 3)

@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 
+import qumat_qdp
 from engine import reference
 from engine.support import FAMILIES, METHODS, assert_close, assert_encodes, sample
 from qumat_qdp import InvalidInputError, OutOfMemoryError, QdpEngine
@@ -50,6 +51,17 @@ def test_every_amplitude_of_a_large_state(n, method):
         )
 
 
+@pytest.mark.parametrize("n", [29, 30])
+def test_a_large_complex_state_and_its_gradient(n):
+    emptied()
+    x = torch.tensor([3j, 0, 4], device="cuda", requires_grad=True)
+    states = qumat_qdp.torch.encode(x, n)
+    assert_close(states.detach()[:, :4], [[0.6j, 0, 0.8, 0]], "float32")
+    assert not states[0, 3:].any()
+    states[0, 0].imag.backward()
+    torch.testing.assert_close(x.grad.cpu(), torch.tensor([0.128j, 0, -0.096]))
+
+
 @pytest.mark.parametrize("method", FAMILIES)
 @pytest.mark.parametrize("n", [1, 16, 26])
 def test_an_output_past_32_bits(n, method):
@@ -75,7 +87,9 @@ def test_running_out_of_memory_beside_torch_and_recovering():
     assert_encodes(engine, x[:3], x[:3], 20, "angle", "on a nearly full GPU")
     del taken
     assert torch.cuda.mem_get_info()[0] < 4 * GIB, "torch's cache should still hold the memory"
-    assert_encodes(engine, x, x, 20, "angle", "with memory from torch's cache")
+    # The reference comes second, as torch cannot give up a segment of which it uses a part.
+    states = engine.encode(x, 20, "angle")
+    assert_close(states, reference.states(x, 20, "angle"), "float32", "with memory from torch's cache")
 
 
 @pytest.mark.parametrize("method", FAMILIES)

@@ -49,3 +49,10 @@ def test_close_states_have_an_accurate_distance():
 def test_what_is_no_pair_of_states_is_refused(metric, b, words):
     with pytest.raises(InvalidInputError, match=words):
         metric(np.eye(2), b)
+
+
+@pytest.mark.parametrize("scale", [1e100, 1e-100])
+def test_norms_may_differ_greatly(scale):
+    a, b = [scale, 0], [[1 / scale, 0], [1 / scale, 1 / scale]]
+    np.testing.assert_allclose(fidelity(a, b), [1, 0.5], atol=1e-15)
+    np.testing.assert_allclose(trace_distance(a, b), [0, 0.5**0.5], atol=1e-15)

@@ -177,3 +177,18 @@ def test_an_unchecked_call_does_not_wait(engine, method):
         assert not delayed.query(), f"the call at {n} qubits from a {type(data).__name__} waited"
     for states, (n, _, expected) in zip(results, calls, strict=True):
         assert_close(states, expected, "float32", f"{n} qubits")
+
+
+@pytest.mark.parametrize("source", ["list", "file", "cupy"])
+def test_a_checked_call_finishes_an_array_that_its_library_would_not_wait_for(engine, source, tmp_path):
+    import cupy
+
+    np.save(tmp_path / "rows.npy", [[3.0, 4.0]])
+    data = {"list": [3, 4], "file": tmp_path / "rows.npy", "cupy": cupy.asarray([3.0, 4.0])}[source]
+    out, side = cupy.asarray(np.zeros((1, 2), np.complex64)), torch.cuda.Stream()
+    engine.encode([0, 1], 1, out=out)
+    torch.cuda.synchronize()
+    delay(side)
+    with cupy.cuda.Stream(non_blocking=True):
+        engine.encode(data, 1, out=out, stream=side)
+        assert_close(torch.from_numpy(out.get()), [[0.6, 0.8]], "float32")

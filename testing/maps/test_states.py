@@ -163,3 +163,10 @@ def test_a_bad_row_is_named_or_becomes_nan(engine, bad, n, method, words, rows):
     states = engine.encode(x, n, method, check=False).to_numpy()
     assert np.isnan(states[-2]).all()
     oracle.assert_close(states[[-3, -1]], oracle.states(x[[-3, -1]], n, method), engine.precision)
+
+
+@pytest.mark.parametrize("method", [IQPEmbedding(20), ZZFeatureMap(20), ZFeatureMap(1000)], ids=str)
+@pytest.mark.parametrize("n", [2, 3, 7])
+def test_the_bound_holds_up_to_the_most_repetitions_that_it_is_promised_for(engine, rng, method, n):
+    x = oracle.sample(rng, 100, n, method)
+    assert_matches(engine, np.concatenate([x, x / 1000]), n, method)

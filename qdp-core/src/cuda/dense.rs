@@ -11,6 +11,8 @@ use crate::plan::{Dense, UNIT_NORM_TOLERANCE};
 const THREADS: usize = 256;
 const MOST_THREADS: usize = 512;
 const MOST_CLUSTER_BLOCKS: usize = 8;
+/// What two launches of 1,024 threads a block can total.
+const MOST_TILES: usize = 1 << 20;
 /// Short shares are a little quicker, until a row needs more than one block of them.
 const FEWEST_THREADS_FOR_LONG: usize = 128;
 
@@ -57,7 +59,8 @@ impl Job<'_> {
         let threads = (size / held).max(1);
         let most_blocks = if self.kernels.has_clusters { MOST_CLUSTER_BLOCKS } else { 1 };
         let at_once = threads <= MOST_THREADS * most_blocks;
-        let group = if at_once { threads.min(THREADS).max(threads / most_blocks) } else { THREADS };
+        let group =
+            if at_once { threads.min(THREADS).max(threads / most_blocks) } else { THREADS.max(threads / MOST_TILES) };
         Sharing { variant, group, tiles: threads / group, at_once }
     }
 

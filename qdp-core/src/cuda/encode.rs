@@ -17,6 +17,8 @@ const MOST_OUTPUT_FOR_MAPPED_INPUT: usize = 64 << 20;
 /// ...and only if not many blocks queue for the same cache line.
 const MOST_OUTPUT_PER_MAPPED_LINE: usize = 2 << 20;
 const LINE_BYTES: usize = 128;
+/// Downloading this much takes about as long as starting a download.
+const BYTES_AS_SLOW_AS_A_COPY: usize = 32 << 10;
 
 impl Gpu {
     /// Queues the encoding of `rows`, which are packed in `pinned` if that is given. Returns whether
@@ -80,7 +82,18 @@ impl Gpu {
         if bad_row.place() == Place::Host {
             return Ok(plan.explain(bad_row));
         }
-        let span = bad_row.span();
+        let (span, dtype, width) = (bad_row.span(), bad_row.dtype(), bad_row.width());
+        if span.len() / width > BYTES_AS_SLOW_AS_A_COPY {
+            // A row of a column-major array spans nearly all of it.
+            let mut packed = Vec::new();
+            for column in 0..width {
+                // SAFETY: a value of the row lies at the address.
+                let value = unsafe { self.download(bad_row.address_of_column(column) as u64, dtype.size()) }?;
+                // SAFETY: the copy holds that value.
+                packed.extend_from_slice(unsafe { std::slice::from_raw_parts(value.as_ptr(), dtype.size()) });
+            }
+            return Ok(plan.explain(&Rows::from_bytes(&packed, dtype, 1, width)?.numbered_from(bad_row.first_row)));
+        }
         // SAFETY: the span lies between values of one array.
         let copy = unsafe { self.download(span.start as u64, span.len()) }?;
         let mut on_host = bad_row.clone();

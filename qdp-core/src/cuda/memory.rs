@@ -77,7 +77,8 @@ impl Cache {
             && let Ok(_entered) = gpu.context.enter()
         {
             for block in surplus {
-                // SAFETY: nobody holds the block, and the driver first waits for work that is queued.
+                // SAFETY: nobody holds the block. The driver unmaps memory that is not from a pool only after
+                // queued work has run, which torch's allocator relies on too.
                 unsafe { sys::cuMemFree_v2(block.address) };
             }
         }

@@ -45,6 +45,12 @@ impl Completion {
     pub fn is_reached(&self) -> bool {
         self.0.context.enter().is_ok_and(|_entered| self.1.is_reached())
     }
+
+    /// Blocks until it has.
+    pub fn wait(&self) -> Result<()> {
+        let _entered = self.0.context.enter()?;
+        self.1.synchronize()
+    }
 }
 
 /// How many GPUs can be used, or why none can. This makes no context.

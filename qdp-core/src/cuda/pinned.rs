@@ -80,11 +80,13 @@ impl PinnedBuffer {
             Some(block) => block,
             None => {
                 let last_use = Event::new()?;
-                // SAFETY: the driver hands out zeroed pages, so every byte is initialised.
+                // SAFETY: the memory is initialised below.
                 let start = unsafe { result::malloc_host(bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP) }.map_err(|error| {
                     let cause = MahoutError::from(error);
                     MahoutError::MemoryAllocation(format!("cannot pin {bytes} bytes of host memory: {cause}"))
                 })?;
+                // SAFETY: that many bytes were just allocated.
+                unsafe { start.cast::<u8>().write_bytes(0, bytes) };
                 Block { start: start.cast(), bytes, last_use, busy: AtomicBool::new(false) }
             }
         };

@@ -44,6 +44,12 @@ def refuse_grad(tensor: "torch.Tensor") -> None:
         )
 
 
+def refuse_hollow(tensor: "torch.Tensor") -> None:
+    """Refuse a view whose storage is gone. torch adds the offset to its null address, which then looks real."""
+    if tensor.storage_offset() and tensor.numel() and not tensor.untyped_storage().data_ptr():
+        raise InvalidInputError("the tensor has a shape but holds no data")
+
+
 def borrow(data: Any, stream: int, as_column: bool = False) -> tuple[object, bool]:
     """Return `data` as a NumPy array or a DLPack capsule that `stream` may read.
 
@@ -106,9 +112,7 @@ def to_torch(states: "QuantumTensor") -> "torch.Tensor":
 def _borrow_tensor(tensor: Any, stream: int) -> tuple[object, bool]:
     torch = sys.modules["torch"]
     try:
-        # torch adds the offset to a null address too, which the core then cannot tell from a real one.
-        if tensor.storage_offset() and tensor.numel() and not tensor.untyped_storage().data_ptr():
-            raise BufferError("it has a shape but holds no data")
+        refuse_hollow(tensor)
         if not tensor.is_cuda or stream == torch_stream(tensor.get_device()):
             # On its current stream torch orders writes, reads and reuse by itself.
             return torch.to_dlpack(tensor), False

@@ -135,15 +135,13 @@ class QdpEngine:
             raise TypeError(f"encode() takes no argument {min(read_options)!r} unless data is a path or URL")
         rows, keep_rows = borrow(data, handle, encoding.takes_column)
         target, keep_target = (None, False) if out is None else borrow_out(out, handle)
-        # Where the arrays' library does not order its work after ours, a checked call waits for the states.
-        options = handle, check, keep_rows or keep_target
         if out is None:
-            states = self._making_room(self._native.encode, rows, num_qubits, encoding, options)
+            states = self._making_room(self._native.encode, rows, num_qubits, encoding, handle, check)
         else:
             states = out
-            self._making_room(self._native.encode_into, rows, num_qubits, encoding, target, options)
-        if (keep_rows or keep_target) and not (keep_rows and check):
-            keep_until_run(self._native, handle, (rows, target))
+            self._making_room(self._native.encode_into, rows, num_qubits, encoding, target, handle, check)
+        if keep_rows or keep_target:
+            keep_until_run(self._native, handle, (rows, target), wait=check)
         return states
 
     def _encode_file(
@@ -156,7 +154,7 @@ class QdpEngine:
         finally:
             # The rows before a bad one may still be on their way into `out`.
             if keep_target:
-                keep_until_run(self._native, stream, target)
+                keep_until_run(self._native, stream, target, wait=check)
         return states if out is None else out
 
     def empty_cache(self) -> None:

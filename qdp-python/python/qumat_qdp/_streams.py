@@ -38,9 +38,16 @@ def stream_handle(stream: Any, device_id: int) -> int:
     return whole_number("stream, unless it is a torch or CuPy stream,", stream, 0)
 
 
-def keep_until_run(engine: "_native.Engine", stream: int, arrays: object) -> None:
-    """Hold `arrays` until the work now queued on `stream` has run, so that their owner does not reuse them."""
-    if (completion := engine.completion(stream)) is not None:
+def keep_until_run(engine: "_native.Engine", stream: int, arrays: object, wait: bool) -> None:
+    """Hold `arrays` until the work now queued on `stream` has run, so that their owner does not reuse them.
+
+    With `wait` the call lasts as long, so that the caller may go on to use them on any stream.
+    """
+    if (completion := engine.completion(stream)) is None:
+        return
+    if wait:
+        completion.wait()
+    else:
         _in_flight.append((completion, arrays))
 
 

@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from qumat_qdp import _native
+from qumat_qdp._arrays import refuse_hollow
 from qumat_qdp._encodings import native_encoding
 from qumat_qdp._errors import InvalidInputError, QdpError
 from qumat_qdp._streams import torch_stream
@@ -49,7 +50,7 @@ def _encode_kernel(x: Tensor, num_qubits: int, spec: str, precision: str, check:
     engine, stream = _engine_and_stream(x, precision)
     states = x.new_empty((rows, 1 << num_qubits), dtype=_STATE_DTYPES[precision])
     if rows:
-        engine.encode_into(_capsule(x), num_qubits, encoding, to_dlpack(states), (stream, check, False))
+        engine.encode_into(_capsule(x), num_qubits, encoding, to_dlpack(states), stream, check)
     return states
 
 
@@ -86,6 +87,7 @@ _engine = functools.cache(_native.Engine)
 
 
 def _capsule(tensor: Tensor) -> object:
+    refuse_hollow(tensor)
     # DLPack has no place for lazy conjugation and negation, and compiled code may skip the dispatcher's resolution.
     return to_dlpack(tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor)
 
