@@ -20,9 +20,9 @@ test: setup $(VENV)/has-test  ## Run the Rust and Python tests
 	cargo test $(CARGO_FLAGS)
 	$(BIN)/python -m pytest
 
-lint: setup $(VENV)/has-test $(VENV)/has-lint
+lint: setup $(VENV)/has-test $(VENV)/has-lint  ## Run the linters and mypy
 	cargo fmt --all --check
-	cargo clippy $(CARGO_FLAGS) --all-targets --all-features -- -D warnings
+	QDP_CUDA_ARCHS=90 cargo clippy $(CARGO_FLAGS) --all-targets --all-features -- -D warnings
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

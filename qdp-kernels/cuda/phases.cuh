@@ -73,10 +73,10 @@ struct Phases {
   // Shared memory holds the tile, a table of 2^R factors for each value of the folded bits, and the rows.
   INLINE u32 slots() const { return max(place.n, u32(R)); }
   INLINE Complex<Real>* fold_table() const { return shared_memory<Complex<Real>>() + Tile::SHARED_AMPLITUDES; }
+  // An odd number of packs keeps rows in different banks.
+  INLINE u32 turns_per_row() const { return ((term_index(0, slots()) + slots() + PACKED) / PACKED | 1) * PACKED; }
   INLINE Turn* terms_of(u32 row) const {
-    // An odd number of packs keeps rows in different banks.
-    const u32 packs = (term_index(0, slots()) + slots() + PACKED) / PACKED | 1;
-    return reinterpret_cast<Turn*>(fold_table() + (low_mask(args.pass.folded_bits) << R)) + row * packs * PACKED;
+    return reinterpret_cast<Turn*>(fold_table() + (low_mask(args.pass.folded_bits) << R)) + row * turns_per_row();
   }
   // The constant follows the last field. A long row has a set of both for each of some neighbouring tiles.
   INLINE Turn* fields_of(u32 row, u32 tile = 0) const {
@@ -98,20 +98,23 @@ struct Phases {
     for_each_term<Tile::THREADS>(term_index(0, slots()), [&](u32 j, u32 k, u32 first_row, u32 step) {
       const auto qubit = [&](u32 slot) { return k < place.n ? qubit_of_bit(args.batch, place.bit_of_slot(slot)) : 0; };
       const TermSource source(args, qubit(j), qubit(k));
-      const u32 end = k < place.n && source.count ? place.rows : 0;
+      const u32 count = k < place.n ? source.count : 0, jump = step * turns_per_row();
+      Column firsts(args.batch.rows, place.first_row + first_row, step, source.first_column);
+      Column seconds(args.batch.rows, place.first_row + first_row, step, source.second_column);
+      // Until `fix` says more, a field is its slot's own term. The first pair clears the constant.
+      Turn *term = terms_of(first_row) + term_index(j, k), *field = fields_of(first_row) + (j == k ? k : slots());
 #pragma unroll 1
       for (u32 row = first_row; row < place.rows;) {
-        ColumnRun firsts(args.batch.rows, place.first_row, row, step, end, source.first_column), seconds = firsts;
-        if (args.parities) seconds = {args.batch.rows, place.first_row, row, step, end, source.second_column};
+        firsts.read_run(count ? place.rows - row : 0);
+        if (args.parities) seconds.read_run(count ? place.rows - row : 0);
 #pragma unroll
-        for (u32 i = 0; i < ColumnRun::LENGTH; i++, row += step) {
+        for (u32 i = 0; i < Column::RUN; i++, row += step, term += jump, field += jump) {
           if (row >= place.rows) break;
-          const double angle = end ? source.angle(args, firsts.next(), seconds.next()) : 0;
-          bad |= !isfinite(angle);
-          const Turn term = to_turns<Real>(CONJUGATE ? -angle : angle) * source.count;
-          terms_of(row)[term_index(j, k)] = term;
-          if (j == k) fields_of(row)[k] = term;
-          if (k == 0) fields_of(row)[slots()] = 0;
+          const double angle = source.angle(args, firsts.values[i], seconds.values[i]);
+          bad |= count && !isfinite(angle);
+          const Turn turns = to_turns<Real>(CONJUGATE ? -angle : angle) * count;
+          *term = turns;
+          if (j == k || k == 1) *field = j == k ? turns : 0;
         }
       }
     });

@@ -25,12 +25,13 @@ INLINE void product(const ProductArgs& args) {
     return qubit;
   };
   if (n <= TILE_BITS) {
-    const u32 step = PRODUCT_THREADS / n, bit = thread % n, column = column_of_bit(args, bit);
+    const u32 step = PRODUCT_THREADS / n, bit = thread % n;
+    Column inputs(batch.rows, first_row + thread / n, step, column_of_bit(args, bit));
 #pragma unroll 1
     for (u32 row = thread < step * n ? thread / n : rows; row < rows;) {
-      ColumnRun inputs(batch.rows, first_row, row, step, column < batch.rows.width ? rows : 0, column);
+      inputs.read_run(inputs.column < batch.rows.width ? rows - row : 0);
 #pragma unroll 1
-      for (u32 i = 0; i < ColumnRun::LENGTH && row < rows; i++, row += step) {
+      for (u32 i = 0; i < Column::RUN && row < rows; i++, row += step) {
         qubits[row * n + bit] = rounded<Real>(checked_qubit(first_row + row, bit, inputs.next()));
       }
     }

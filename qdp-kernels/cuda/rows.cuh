@@ -70,29 +70,38 @@ INLINE double read_real(const Rows& rows, u64 row, u32 column) {
   return read_any(rows, row, column).re;
 }
 
-// One column of the rows `first`, `first + step`, ... below `end`. A load takes long while memory is busy
-// with writes, so several are in flight at once.
-struct ColumnRun {
-  static constexpr u32 LENGTH = 4;
-  double values[LENGTH];
+// Walks down one column, `step` rows at a time. A load takes long while memory is busy with writes, so a
+// run of them is in flight at once.
+struct Column {
+  static constexpr u32 RUN = 4;
+  const Rows& rows;
+  u64 row;
+  u32 step, column;
+  const char* address;
+  i64 jump;
+  double values[RUN] = {};
 
-  INLINE ColumnRun(const Rows& rows, u64 first_row, u32 first, u32 step, u32 end, u32 column) {
-    const char* start = rows.start + i64(first_row + first) * rows.row_stride + i64(column) * rows.strides[0];
+  INLINE Column(const Rows& rows, u64 row, u32 step, u32 column)
+      : rows(rows), row(row), step(step), column(column),
+        address(rows.start + i64(row) * rows.row_stride + i64(column) * rows.strides[0]), jump(step * rows.row_stride) {}
+
+  // Values that are `reach` rows on, or more, read as 0.
+  INLINE void read_run(u32 reach) {
     const auto read_as = [&](auto type) {
-      decltype(type) found[LENGTH] = {};
+      decltype(type) found[RUN] = {};
 #pragma unroll
-      for (u32 i = 0; i < LENGTH; i++) {
-        if (first + i * step < end) found[i] = *reinterpret_cast<const decltype(type)*>(start + i * step * rows.row_stride);
+      for (u32 i = 0; i < RUN; i++, address += jump) {
+        if (i * step < reach) found[i] = *reinterpret_cast<const decltype(type)*>(address);
       }
 #pragma unroll
-      for (u32 i = 0; i < LENGTH; i++) values[i] = double(found[i]);
+      for (u32 i = 0; i < RUN; i++) values[i] = double(found[i]);
     };
     if (rows.axes == 1 && rows.dtype == DType::Float32) read_as(0.f);
     else if (rows.axes == 1 && rows.dtype == DType::Float64) read_as(0.);
     else if (rows.axes == 1 && rows.dtype == DType::Int64) read_as(0ll);
     else {
 #pragma unroll
-      for (u32 i = 0; i < LENGTH; i++) values[i] = first + i * step < end ? read_any(rows, first_row + first + i * step, column).re : 0;
+      for (u32 i = 0; i < RUN; i++, row += step) values[i] = i * step < reach ? read_any(rows, row, column).re : 0;
     }
   }
 
@@ -100,7 +109,7 @@ struct ColumnRun {
   INLINE double next() {
     const double value = values[0];
 #pragma unroll
-    for (u32 i = 1; i < LENGTH; i++) values[i - 1] = values[i];
+    for (u32 i = 1; i < RUN; i++) values[i - 1] = values[i];
     return value;
   }
 };

@@ -5,12 +5,13 @@
 // Reports row 0 if any value is outside the range. A thread takes one column of a few rows.
 INLINE void screen_rows(const ScreenArgs& args) {
   const Rows& rows = args.batch.rows;
-  const u64 index = u64(blockIdx.x) * blockDim.x + threadIdx.x, first = index / rows.width * ColumnRun::LENGTH;
+  const u64 index = u64(blockIdx.x) * blockDim.x + threadIdx.x, first = index / rows.width * Column::RUN;
   if (first >= rows.count) return;
   // Rows past the end read as 0, which is in every range.
-  ColumnRun run(rows, first, 0, 1, u32(min(rows.count - first, u64(ColumnRun::LENGTH))), index % rows.width);
+  Column column(rows, first, 1, index % rows.width);
+  column.read_run(u32(min(rows.count - first, u64(Column::RUN))));
   bool good = true;
 #pragma unroll
-  for (const double value : run.values) good &= args.whole ? value >= 0 && value < args.bound && value == rint(value) : fabs(value) < args.bound;
+  for (const double value : column.values) good &= args.whole ? value >= 0 && value < args.bound && value == rint(value) : fabs(value) < args.bound;
   if (!good) report_bad_row(args.batch.status, 0);
 }
