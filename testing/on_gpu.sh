@@ -15,7 +15,9 @@ rust() {
 }
 
 python() {
-    python3 -m pytest --quiet -rs --numprocesses 8 -m "not alone" && python3 -m pytest --quiet -rs -m alone
+    local failed=0
+    python3 -m pytest --quiet -ra --numprocesses 8 -m "not alone" || failed=1
+    python3 -m pytest --quiet -ra -m alone && return $failed
 }
 
 # racecheck loses track of launches that come from several threads.
