@@ -55,7 +55,7 @@ def _dots(cells: list[dict[str, Any]]) -> Figure:
                 marks[name] = axes.scatter(*np.transpose(points), size, color=colour, marker=marker, zorder=layer)
         axes.set(title=f"{n} qubits", xscale="log", xlabel="ms a call (less is better)")
         axes.set(yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.5, -0.5))
-        axes.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+        axes.xaxis.set(major_formatter="{x:,.9g}", minor_formatter=NullFormatter())
         axes.grid(color="0.9")
     figure.legend(marks.values(), marks, loc="outside lower center", ncols=len(marks), frameon=False)
     return figure

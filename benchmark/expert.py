@@ -42,7 +42,9 @@ class Expert:
         """Return the constants of this encoding, which are made once and not timed."""
         if self.encoding == "basis":
             return {"index": np.arange(2 * 2**self.n, dtype=np.int32)}
-        if self.encoding == "amplitude" or self.encoding in _QUBITS:
+        if self.encoding == "amplitude":
+            return {"one": np.array([1, 0], np.float32)}
+        if self.encoding in _QUBITS:
             return {}
         tables = self.phase_tables(_coefficients(self.encoding, self.n))
         for index, bits in enumerate(self.groups):
@@ -55,7 +57,7 @@ class Expert:
         """Return the states of the rows `x`."""
         xp, encoding = self.xp, self.encoding
         if encoding == "amplitude":
-            return self.normalised(x)
+            return self.normalised(x, tables)
         if encoding == "basis":
             return self.one_hot(x, tables)
         if encoding in _QUBITS:
@@ -124,7 +126,7 @@ class EagerTorch(Expert):
     def polar(self, scale: float, theta: Array) -> Array:
         return torch.polar(theta.new_full((), scale), theta)
 
-    def normalised(self, x: Array) -> Array:
+    def normalised(self, x: Array, tables: Tables) -> Array:
         return x * torch.linalg.vector_norm(x, dim=1, keepdim=True).reciprocal().to(torch.complex64)
 
     def one_hot(self, x: Array, tables: Tables) -> Array:
@@ -149,8 +151,8 @@ class RealPairs(Expert):
     def polar(self, scale: float, theta: Array) -> Array:
         return self._join(scale * self.xp.cos(theta), scale * self.xp.sin(theta))
 
-    def normalised(self, x: Array) -> Array:
-        return self._join(x * (x * x).sum(1)[:, None] ** -0.5, self.xp.zeros_like(x))
+    def normalised(self, x: Array, tables: Tables) -> Array:
+        return ((x * (x * x).sum(1)[:, None] ** -0.5)[..., None] * tables["one"]).reshape(len(x), -1)
 
     def one_hot(self, x: Array, tables: Tables) -> Array:
         return self.xp.where(tables["index"] == 2 * x, 1.0, 0.0)
@@ -182,7 +184,7 @@ class TunedNumPy(Expert):
     def from_reals(self, reals: Array) -> Array:
         return reals.view(np.complex64)
 
-    def normalised(self, x: Array) -> Array:
+    def normalised(self, x: Array, tables: Tables) -> Array:
         return np.multiply(x, np.vecdot(x, x)[:, None] ** -0.5, out=np.empty(x.shape, np.complex64))
 
     def one_hot(self, x: Array, tables: Tables) -> Array:

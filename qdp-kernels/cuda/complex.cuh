@@ -53,24 +53,28 @@ INLINE Complex<Real> load(const Complex<Real>* address) {
   return {pair.x, pair.y};
 }
 
-template <typename Real>
-INLINE void store(Complex<Real>* address, Complex<Real> value) { *reinterpret_cast<Pair<Real>*>(address) = {value.re, value.im}; }
+// Streaming stores do not push prefetched rows out of the cache. Where nothing is prefetched they are a little slower.
+enum class Caching { Normal, Streaming };
 
-// States are stored as streaming data, so that they do not push rows that are yet to be read out of the cache.
-template <typename Real>
-INLINE void store_state(Complex<Real>* address, Complex<Real> value) {
-  __stcs(reinterpret_cast<Pair<Real>*>(address), Pair<Real>{value.re, value.im});
+template <Caching CACHING, typename Vector>
+INLINE void store_vector(void* address, Vector value) {
+  if constexpr (CACHING == Caching::Streaming) __stcs(static_cast<Vector*>(address), value);
+  else *static_cast<Vector*>(address) = value;
 }
 
+template <Caching CACHING = Caching::Normal, typename Real>
+INLINE void store(Complex<Real>* address, Complex<Real> value) { store_vector<CACHING>(address, Pair<Real>{value.re, value.im}); }
+
 // A caller's buffer may start one amplitude past a 16-byte boundary.
-template <typename Real>
+template <Caching CACHING, typename Real>
 INLINE void store_pack(Complex<Real>* address, const Pack<Complex<Real>>& pack, bool aligned) {
+  const Complex<Real> a = pack.values[0];
   if constexpr (sizeof(Real) == 4) {
-    const Complex<float> a = pack.values[0], b = pack.values[1];
-    if (aligned) return __stcs(reinterpret_cast<float4*>(address), float4{a.re, a.im, b.re, b.im});
-    store_state(address + 1, b);
+    const Complex<float> b = pack.values[1];
+    if (aligned) return store_vector<CACHING>(address, float4{a.re, a.im, b.re, b.im});
+    store<CACHING>(address + 1, b);
   }
-  store_state(address, pack.values[0]);
+  store<CACHING>(address, a);
 }
 
 constexpr u32 PREFETCH_BYTES = 64;

@@ -35,6 +35,13 @@ struct RowSums {
   }
 };
 
+// Of the prescaled row, or NaN if the row is bad.
+template <typename Sums>
+INLINE double inverse_norm(const Sums& sums, const DenseArgs& args) {
+  const double inverse = rsqrt(sums.squares), norm = sums.level == 0 ? sums.squares * inverse : 0;
+  return sums.squares > 0 && isfinite(sums.squares) && fabs(norm - 1) <= args.norm_tolerance ? inverse : not_a_number();
+}
+
 // Each tile has two places for sums between launches: its own, and that of the span of tiles that it starts.
 template <typename Sums>
 INLINE Sums& sums_of_tile(const DenseArgs& args, u64 row, u32 tile, bool of_span = false) {
@@ -52,8 +59,12 @@ INLINE void dense_totals_of_rows(const DenseArgs& args) {
   if (adds_spans && threadIdx.x < spans) total = sums_of_tile<Sums>(args, row, threadIdx.x * blockDim.x, true);
   if (!adds_spans && tile < args.launched_tiles) total = sums_of_tile<Sums>(args, row, tile);
   total = group_sum(total, args.group_bits);
-  if (args.stage != DenseStage::Sum && tile < args.tiles_per_row) sums_of_tile<Sums>(args, row, tile) = total;
-  if (args.stage == DenseStage::Sum && threadIdx.x == 0) sums_of_tile<Sums>(args, row, tile, true) = total;
+  if (args.stage == DenseStage::Sum) {
+    if (threadIdx.x == 0) sums_of_tile<Sums>(args, row, tile, true) = total;
+    return;
+  }
+  if (tile < args.tiles_per_row) sums_of_tile<Sums>(args, row, tile) = total;
+  if (tile == 0 && isnan(inverse_norm(total, args))) report_bad_row(args.batch.status, row);
 }
 
 // A thread's share of a row: PACKS runs of RUN columns that start `step` apart, each of PARTS reals.
@@ -166,12 +177,8 @@ INLINE void dense(const DenseArgs& args) {
     }
   }
 
-  double inverse = rsqrt(sums.squares);
-  const double norm = sums.level == 0 ? sums.squares * inverse : 0;
-  if (!(sums.squares > 0 && isfinite(sums.squares) && fabs(norm - 1) <= args.norm_tolerance)) {
-    inverse = not_a_number();
-    if (share.first == 0 && row == own_row) report_bad_row(batch.status, row);
-  }
+  const double inverse = inverse_norm(sums, args);
+  if (isnan(inverse) && args.stage == DenseStage::Whole && share.first == 0 && row == own_row) report_bad_row(batch.status, row);
   // The inverse of a float32 norm may lie outside float32.
   const double prescale = sizeof(Held) == 8 ? sums.prescale() : inverse > 0x1p100 ? 0x1p64 : inverse < 0x1p-100 ? 0x1p-64 : 1;
   const Held first_factor = Held(prescale), second_factor = Held(sizeof(Held) == 8 ? inverse : inverse / prescale);
@@ -199,7 +206,7 @@ INLINE void dense(const DenseArgs& args) {
           amplitudes.values[i] = {scaled(0), PARTS == 2 ? scaled(PARTS - 1) : zero};
         }
         const u32 column = share.first + pack * share.step;
-        if (column < size) store_pack(states + column, amplitudes, aligned);
+        if (column < size) store_pack<Caching::Normal>(states + column, amplitudes, aligned);
       }
     }
   }

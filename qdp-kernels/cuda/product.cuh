@@ -58,7 +58,7 @@ INLINE void product(const ProductArgs& args) {
       const Qubit<Real> lowest = of_row[0];
       amplitudes = {{factor * lowest.amplitude[0], factor * lowest.amplitude[1]}};
     }
-    store_pack(tile + (pack << RUN_BITS), amplitudes, aligned);
+    store_pack<Caching::Streaming>(tile + (pack << RUN_BITS), amplitudes, aligned);
   };
   const auto product_of_bits = [&](const Qubit<Real>* of_row, u32 bits) {
     Complex<Real> factor{1, 0};

@@ -135,6 +135,6 @@ struct Tile {
   INLINE void write(const Placement<R, L>& place, void* states) {
     static_assert(WINDOW != LOW);
     for_each_stored<WINDOW>(place, static_cast<Complex<Real>*>(states),
-                            [&](u32 i, Complex<Real>* address) { store_state(address, values[i]); });
+                            [&](u32 i, Complex<Real>* address) { store<Caching::Streaming>(address, values[i]); });
   }
 };

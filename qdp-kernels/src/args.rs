@@ -41,7 +41,7 @@ pub struct Batch {
 }
 
 #[repr(u32)]
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DenseStage {
     /// Sum and scale, for rows that fit a cluster.
     Whole,

@@ -28,10 +28,15 @@ struct Sharing {
 }
 
 impl Job<'_> {
-    pub(super) fn encode_dense(&self, dense: &Dense, batch: args::Batch) -> Result<()> {
+    /// Whether a row is too long to be read once. Its `Sum` and `Scale` stages may then be queued apart.
+    pub(super) fn has_dense_stages(&self, dense: &Dense) -> bool {
+        !self.sharing(dense).at_once
+    }
+
+    pub(super) fn encode_dense(&self, dense: &Dense, batch: args::Batch, stage: DenseStage) -> Result<()> {
         // Until a tile is scaled, its first bytes hold its sums.
         let tile_bytes = (self.precision.amplitude_bytes() << self.plan.num_qubits) / self.sharing(dense).tiles;
-        self.launch_dense("dense", dense, batch, 0, (batch.states, tile_bytes))
+        self.launch_dense("dense", dense, batch, 0, (batch.states, tile_bytes), stage)
     }
 
     pub(super) fn dense_workspace_bytes(&self, dense: &Dense) -> usize {
@@ -41,7 +46,14 @@ impl Job<'_> {
 
     pub(super) fn dense_backward(&self, dense: &Dense, backward: Backward) -> Result<()> {
         let batch = self.batch(backward.of_states);
-        self.launch_dense("dense_backward", dense, batch, backward.of_rows, (backward.workspace, DENSE_SUMS_BYTES))
+        self.launch_dense(
+            "dense_backward",
+            dense,
+            batch,
+            backward.of_rows,
+            (backward.workspace, DENSE_SUMS_BYTES),
+            DenseStage::Whole,
+        )
     }
 
     fn sharing(&self, dense: &Dense) -> Sharing {
@@ -71,6 +83,7 @@ impl Job<'_> {
         batch: args::Batch,
         gradient: u64,
         (sums, sums_stride): (u64, usize),
+        stage: DenseStage,
     ) -> Result<()> {
         let Sharing { variant, group, tiles, at_once } = self.sharing(dense);
         let args = args::Dense {
@@ -84,7 +97,7 @@ impl Job<'_> {
             launched_tiles: tiles as u32,
             group_bits: group.ilog2(),
             cluster_bits: if at_once { tiles.ilog2() } else { 0 },
-            stage: DenseStage::Whole,
+            stage,
         };
         let run = |args: args::Dense| {
             let threads = self.rows.len() * args.launched_tiles as usize * group;
@@ -92,7 +105,7 @@ impl Job<'_> {
             // SAFETY: each launched tile gets a group of threads, of the size that the variant needs.
             unsafe { self.launch(kernel, variant, grid, &args) }
         };
-        if at_once {
+        if at_once || stage == DenseStage::Scale {
             return run(args);
         }
         // Padding with zeros adds nothing to a sum.
@@ -108,6 +121,6 @@ impl Job<'_> {
             // SAFETY: each tile gets a thread, and has its place in `sums`.
             unsafe { self.kernels.launch("dense_totals", grid, &args, self.stream) }?;
         }
-        run(args::Dense { stage: DenseStage::Scale, ..args })
+        if stage == DenseStage::Sum { Ok(()) } else { run(args::Dense { stage: DenseStage::Scale, ..args }) }
     }
 }

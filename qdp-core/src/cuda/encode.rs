@@ -73,9 +73,9 @@ impl Gpu {
     fn encode_screened(&'static self, plan: &Plan, rows: &Rows, states: &StatesMut, stream: Stream) -> Result<bool> {
         let job = self.job(plan, rows, states.precision, stream);
         let Some(screen) = job.screen() else { return Ok(false) };
-        let status = Status::new(self, stream)?;
-        job.apply_screen(screen, status.argument(0))?;
-        Ok(status.wait_behind(stream, || job.encode(states.row_address(0), Default::default()))?.is_none())
+        let (status, states) = (Status::new(self, stream)?, states.row_address(0));
+        job.apply_screen(screen, states, status.argument(0))?;
+        Ok(status.wait_behind(stream, || job.encode_after_screen(screen, states))?.is_none())
     }
 
     fn explain(&self, plan: &Plan, bad_row: &Rows) -> Result<MahoutError> {

@@ -35,7 +35,7 @@ impl Job<'_> {
     pub fn encode(&self, states: u64, status: args::Status) -> Result<()> {
         let batch = args::Batch { status, ..self.batch(states) };
         match &self.plan.family {
-            Family::Dense(dense) => self.encode_dense(dense, batch),
+            Family::Dense(dense) => self.encode_dense(dense, batch, args::DenseStage::Whole),
             Family::Product(product) => self.encode_product(product, batch),
             Family::Layers(layers) => self.encode_layers(layers, batch),
         }
