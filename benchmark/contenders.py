@@ -53,8 +53,10 @@ def eager_torch(case: Case, x: Any) -> Call:
 
 def compiled_torch(case: Case, x: Any) -> Call:
     """Expert code under torch.compile, which makes no kernels for complex tensors."""
+    from torch._inductor.test_operators import realize
+
     torch.compiler.reset()
-    expert = RealPairs(case, torch, _stored_by_inductor)
+    expert = RealPairs(case, torch, realize)
     encode, tables = torch.compile(expert.encode, fullgraph=True, dynamic=False), _torch_tables(expert, case)
     return lambda: encode(x, tables).view(torch.complex64)
 
@@ -145,11 +147,6 @@ def _mahout_engine() -> Any:
 
 def _torch_tables(expert: Expert, case: Case) -> dict[str, torch.Tensor]:
     return {name: torch.from_numpy(table).to(case.backend) for name, table in expert.tables().items()}
-
-
-def _stored_by_inductor(array: torch.Tensor) -> torch.Tensor:
-    # Strides can only be given to memory that exists.
-    return array.as_strided(array.shape, array.stride())
 
 
 CONTENDERS = {
