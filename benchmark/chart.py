@@ -41,7 +41,7 @@ def _dots(cells: list[dict[str, Any]]) -> Figure:
     """A panel for each qubit count, with a line for each encoding and a mark for each contender."""
     sizes = sorted({cell["case"]["qubits"] for cell in cells})
     labels = list(dict.fromkeys(_label(cell) for cell in cells))
-    figure = Figure((max(8, 2 + 2.6 * len(sizes)), 2 + 0.32 * len(labels)), layout="constrained")
+    figure = Figure((max(10, 2 + 2.6 * len(sizes)), 2 + 0.32 * len(labels)), layout="constrained")
     marks = {}
     for axes, n in zip(figure.subplots(1, len(sizes), sharex=True, sharey=True, squeeze=False)[0], sizes, strict=True):
         for name, (colour, marker) in _STYLES.items():

@@ -13,7 +13,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a CUDA device")
-    config.addinivalue_line("markers", "alone: fills the GPU or counts its free memory, so no other test may run")
+    config.addinivalue_line("markers", "alone: needs the GPU to itself, as when it counts free memory")
 
 
 def pytest_runtest_setup(item):

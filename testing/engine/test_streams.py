@@ -162,6 +162,8 @@ def test_host_input_may_be_overwritten_as_soon_as_the_call_returns(engine, pinne
     assert_close(states, expected, "float32")
 
 
+# Its deadline can pass by itself while other processes hold up the driver.
+@pytest.mark.alone
 @pytest.mark.parametrize("method", FAMILIES)
 def test_an_unchecked_call_does_not_wait(engine, method):
     calls = [(n, *warmed_up(engine, 40, n, method)) for n in (4, 12, 18)]
