@@ -30,12 +30,12 @@ struct Steps {
       tile.template transform<HIGH>(bits(HIGH, Tile::L));
       if (left == 0 && !bits(0, HIGH)) return write<HIGH>();
     }
-    tile.template park<HIGH>();
+    tile.template park<HIGH>(MIDDLE);
     if (transforms && bits(MIDDLE, HIGH)) {
       tile.template take<MIDDLE>();
       tile.template transform<MIDDLE>(bits(MIDDLE, HIGH));
       if (left == 0 && !bits(0, MIDDLE)) return write<MIDDLE>();
-      tile.template park<MIDDLE>();
+      tile.template park<MIDDLE>(LOW);
     }
     tile.template take<LOW>();
     tile.template transform<LOW>(transforms ? bits(0, MIDDLE) : 0);
@@ -49,16 +49,17 @@ struct Steps {
 #pragma unroll 1
     for (; left > 0; left -= 2) {
       tile.template transform<LOW>(bits(0, MIDDLE));
-      tile.template park<LOW>();
+      tile.template park<LOW>(MIDDLE);
       tile.template take<MIDDLE>();
       tile.template transform<MIDDLE>(bits(MIDDLE, 2 * MIDDLE));
       if (left == 1 && !high_bits) return write<MIDDLE>();
-      tile.template park<MIDDLE>();
+      tile.template park<MIDDLE>(high_bits ? HIGH : LOW);
       if (high_bits) {
         tile.template take<HIGH>();
+        if (left == 1 && phases.args.run_bits) __syncthreads();  // The next tile is parked over this one.
         tile.template transform<HIGH>(high_bits);
         if (left == 1) return write<HIGH>();
-        tile.template park<HIGH>();
+        tile.template park<HIGH>(LOW);
       }
       tile.template take<LOW>();
       phases.template apply<false>(tile);
@@ -67,7 +68,7 @@ struct Steps {
   }
 
   INLINE void write_from_low() {
-    tile.template park<LOW>();
+    tile.template park<LOW>(MIDDLE);
     tile.template take<MIDDLE>();
     write<MIDDLE>();
   }
@@ -81,7 +82,8 @@ INLINE void layers_from_ones(const LayersArgs& args) {
   prefetch_rows_ahead(args.batch, Tile::L + args.run_bits);
   Placement<Tile::R, Tile::L> place(args, blockIdx.x << args.run_bits);
   Phases<Tile, SINES, false> phases(args, place);
-  phases.read_terms();
+  if (!FOLDS && args.parities && place.n <= Tile::R) phases.read_own_parities();
+  else phases.read_terms();
   if constexpr (FOLDS) phases.tabulate_fold();
   phases.fix();
 #pragma unroll 1
@@ -89,7 +91,7 @@ INLINE void layers_from_ones(const LayersArgs& args) {
     Tile tile;
     if constexpr (FOLDS) phases.fold(tile);
     phases.template apply<!FOLDS>(tile, FOLDS ? args.pass.folded_bits : 0);
-    if (args.run_bits) __syncthreads();  // Others may still be taking the last tile.
+    __syncwarp();  // Other lanes may still be taking the last tile.
     Steps<Tile, decltype(phases)> steps{tile, phases, args.pass.steps - 1};
     if (steps.run_rest()) steps.write_from_low();
   } while (++place.fixed & low_mask(args.run_bits));
@@ -97,8 +99,10 @@ INLINE void layers_from_ones(const LayersArgs& args) {
 
 template <typename Tile, Sines SINES>
 INLINE void layers_from_stored(const LayersArgs& args) {
+  constexpr u32 BLOCKS_AHEAD = 64;
   // It runs backwards, so that it starts on what the pass before left in the cache.
-  const Placement<Tile::R, Tile::L> place(args, gridDim.x - 1 - blockIdx.x);
+  const u32 block = gridDim.x - 1 - blockIdx.x;
+  const Placement<Tile::R, Tile::L> place(args, block);
   Phases<Tile, SINES, false> phases(args, place);
   if (has_diagonal(args.pass)) {
     phases.read_terms();
@@ -106,6 +110,7 @@ INLINE void layers_from_stored(const LayersArgs& args) {
   }
   Tile tile;
   tile.read(place, args.source);
+  if (block >= BLOCKS_AHEAD) tile.prefetch_low({args, block - BLOCKS_AHEAD}, args.source);
   Steps<Tile, decltype(phases)> steps{tile, phases, args.pass.steps};
   if (steps.run_after_read() && steps.run_rest()) steps.write_from_low();
 }

@@ -90,9 +90,10 @@ struct Phases {
   // What setting both bits of a pair adds beyond setting each, in units of its term.
   INLINE Turn coupling() const { return args.parities ? Turn(-4) : 1; }
 
-  INLINE Phases(const LayersArgs& args, const Placement<R, L>& place) : args(args), place(place), magnitude(Real(args.magnitude)) {}
+  INLINE Phases(const LayersArgs& args, const Placement<R, L>& place)
+      : args(args), place(place), magnitude(Real(args.magnitude)) {}
 
-  // The whole block must call this, and then `fix`.
+  // The whole block must call this or `read_own_parities`, and then `fix`.
   INLINE void read_terms() {
     bool bad = false;
     for_each_term<Tile::THREADS>(term_index(0, slots()), [&](u32 j, u32 k, u32 first_row, u32 step) {
@@ -110,14 +111,48 @@ struct Phases {
 #pragma unroll
         for (u32 i = 0; i < Column::RUN; i++, row += step, term += jump, field += jump) {
           if (row >= place.rows) break;
-          const double angle = source.angle(args, firsts.values[i], seconds.values[i]);
-          bad |= count && !isfinite(angle);
-          const Turn turns = to_turns<Real>(CONJUGATE ? -angle : angle) * count;
+          const Turn turns = term_of(source.angle(args, firsts.values[i], seconds.values[i]), count, bad);
           *term = turns;
           if (j == k || k == 1) *field = j == k ? turns : 0;
         }
       }
     });
+    finish_terms(bad);
+  }
+
+  // Parities of at most R qubits have nearly as many terms as amplitudes. But each thread holds one such row,
+  // so it can make them all from a few values in its registers.
+  INLINE void read_own_parities() {
+    const u64 row = place.first_row + min(threadIdx.x, place.rows - 1);
+    const auto qubit = [&](u32 slot) { return qubit_of_bit(args.batch, slot); };
+    Turn *terms = terms_of(threadIdx.x), *fields = fields_of(threadIdx.x);
+    double values[R];
+    bool bad = false;
+#pragma unroll
+    for (u32 k = 0; k < R; k++) {
+      if (k < place.n) values[k] = read_real(args.batch.rows, row, qubit(k));
+#pragma unroll
+      for (u32 j = 0; j <= k; j++) {
+        Turn turns = 0;
+        if (k < place.n) {
+          const TermSource source(args, qubit(j), qubit(k));
+          turns = term_of(source.angle(args, values[j], values[k]), source.count, bad);
+        }
+        terms[term_index(j, k)] = turns;
+        if (j == k) fields[k] = turns;
+      }
+    }
+    fields[R] = 0;
+    finish_terms(bad);
+  }
+
+  INLINE static Turn term_of(double angle, u32 count, bool& bad) {
+    bad |= count && !isfinite(angle);
+    return to_turns<Real>(CONJUGATE ? -angle : angle) * count;
+  }
+
+  // Waits for all terms. If any was `bad`, finds and reports its row, whose state becomes NaN.
+  INLINE void finish_terms(bool bad) {
     const u64 row = place.first_row + place.own_row();
     if (__syncthreads_or(bad) && place.own_row() < place.rows && (place.rows == 1 || is_bad_row(args, row))) {
       magnitude = Real(not_a_number());

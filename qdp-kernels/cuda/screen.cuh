@@ -4,6 +4,7 @@
 
 // Reports row 0 if any value is outside the range. A thread takes one column of a few rows.
 INLINE void screen_rows(const ScreenArgs& args) {
+  static_assert(Column::RUN == 4, "SCREEN_ROWS_PER_THREAD in src/args.rs sizes the grid");
   const Rows& rows = args.batch.rows;
   const u64 index = u64(blockIdx.x) * blockDim.x + threadIdx.x, first = index / rows.width * Column::RUN;
   if (first >= rows.count) return;
@@ -12,6 +13,8 @@ INLINE void screen_rows(const ScreenArgs& args) {
   column.read_run(u32(min(rows.count - first, u64(Column::RUN))));
   bool good = true;
 #pragma unroll
-  for (const double value : column.values) good &= args.whole ? value >= 0 && value < args.bound && value == rint(value) : fabs(value) < args.bound;
+  for (const double value : column.values) {
+    good &= fabs(value) < args.bound && (!args.whole || (value >= 0 && value == rint(value)));
+  }
   if (!good) report_bad_row(args.batch.status, 0);
 }

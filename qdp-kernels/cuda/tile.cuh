@@ -8,10 +8,13 @@
 // Where a block's tile lies. Its `low_bits` lowest bits are those of the state's index, and the others
 // start at the index's bit `high_from`. A tile larger than a state holds several.
 //
-// Slots number the bits of a state: the tile's first, then those that are fixed in it.
+// Slots number the bits of a state: the tile's first, then those that are fixed in it. Where the tile
+// has a gap, the bits that one block folds or runs through come from the gap's top, downwards. That
+// leaves its lowest bits to blocks that run side by side, whose short pieces then reach memory together.
 template <int R, int L>
 struct Placement {
   u32 n, low_bits, high_from;
+  u32 from_top;  // How many fixed slots come from the gap's top.
   u32 row_bits;  // The tile's bits that lie within one row. A row under R bits still takes a whole thread.
   u32 fixed;     // The values of the slots from L on.
   u64 first_row;
@@ -20,6 +23,7 @@ struct Placement {
   INLINE Placement(const LayersArgs& args, u32 block)
       : n(args.batch.num_qubits), low_bits(args.pass.low_bits), high_from(args.pass.high_from) {
     const u32 fixed_bits = max(n, u32(L)) - L;
+    from_top = low_bits < L ? max(args.run_bits, args.pass.folded_bits) : 0;
     row_bits = max(n - fixed_bits, u32(R));
     fixed = block & low_mask(fixed_bits);
     first_row = u64(block >> fixed_bits) << (L - row_bits);
@@ -28,13 +32,14 @@ struct Placement {
 
   INLINE u32 bit_of_slot(u32 slot) const {
     if (slot < L) return slot < low_bits ? slot : slot - low_bits + high_from;
-    return slot - L < high_from - low_bits ? slot - L + low_bits : slot;
+    if (slot - L < from_top) return high_from - 1 - (slot - L);
+    return slot - L < high_from - low_bits ? slot - L - from_top + low_bits : slot;
   }
 
   // Of the tile's first amplitude in the batch.
   INLINE u64 start() const {
-    const u32 gap = high_from - low_bits;
-    return (first_row << n) + ((fixed & low_mask(gap)) << low_bits) + ((fixed >> gap) << (L + gap));
+    const u32 gap = high_from - low_bits, top = __brev(fixed & low_mask(from_top)) >> (32 - high_from);
+    return (first_row << n) + top + ((fixed & low_mask(gap)) >> from_top << low_bits) + ((fixed >> gap) << (L + gap));
   }
 
   // The row in the tile that this thread holds while the window is the lowest.
@@ -47,7 +52,7 @@ struct Tile {
   static constexpr int R = WINDOW_BITS, L = TILE_BITS, HELD = 1 << R, THREADS = 1 << (L - R);
   // Windows, by their lowest bit. In the upper two, neighbouring threads hold neighbouring amplitudes.
   static constexpr u32 LOW = 0, MIDDLE = R, HIGH = L - R;
-  static_assert(MIDDLE < HIGH && HIGH <= 2 * R);
+  static_assert(MIDDLE < HIGH && HIGH <= 2 * R && HELD <= 32);
   // One amplitude of padding after every 2^R keeps all windows free of bank conflicts.
   static constexpr u32 SHARED_AMPLITUDES = (1 << L) + THREADS;
 
@@ -62,12 +67,14 @@ struct Tile {
     return shared_memory<Complex<Real>>() + (first<WINDOW>() + (first<WINDOW>() >> R)) + ((i << WINDOW) + (i << WINDOW >> R));
   }
 
-  // One barrier is enough: a thread only overwrites the places that it last took from.
+  // Leaves the tile in shared memory, to be taken in the window `next`. One barrier is enough: a thread only
+  // overwrites the places that it last took from. In the lower two windows a warp holds the same amplitudes.
   template <u32 WINDOW>
-  INLINE void park() const {
+  INLINE void park(u32 next) const {
 #pragma unroll
     for (u32 i = 0; i < HELD; i++) store(parked<WINDOW>(i), values[i]);
-    __syncthreads();
+    if (WINDOW == HIGH || next == HIGH) __syncthreads();
+    else __syncwarp();
   }
 
   template <u32 WINDOW>
@@ -101,6 +108,14 @@ struct Tile {
     if (place.low_bits == L && place.n >= R && count == 1 << L) {
 #pragma unroll
       for (u32 i = 0; i < HELD; i++) visit(i, states + first<WINDOW>() + (i << WINDOW));
+      return;
+    }
+    // Writes with a gap are one stride apart. Reading this way would take more registers.
+    if (WINDOW == HIGH && std::is_same_v<Pointer, Complex<Real>*> && place.low_bits <= HIGH) {
+      states += (threadIdx.x & low_mask(place.low_bits)) + (threadIdx.x >> place.low_bits << place.high_from);
+      const u32 stride = 1 << (HIGH - place.low_bits + place.high_from);
+#pragma unroll
+      for (u32 i = 0; i < HELD; i++, states += stride) visit(i, states);
       return;
     }
     // A row under R bits lacks some of its thread's amplitudes.

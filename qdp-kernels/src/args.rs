@@ -107,7 +107,8 @@ pub struct Pass {
     pub high_from: u32,
     /// A mask of the tile's bits that each transform covers.
     pub transformed: u32,
-    /// How many bits above the tile the first transform covers too.
+    /// How many bits outside the tile the first transform covers too: those above a contiguous tile, or else
+    /// those just under `high_from`.
     pub folded_bits: u32,
     pub steps: u32,
     pub starts_with_diagonal: u32,
@@ -147,6 +148,8 @@ pub struct Screen {
     /// Whether they must also be whole numbers, from 0.
     pub whole: u32,
 }
+
+pub const SCREEN_ROWS_PER_THREAD: usize = 4;
 
 /// Sums `parts[row][part][term]` over the parts, into `count` sums in all.
 #[repr(C)]

@@ -8,8 +8,11 @@ import torch
 
 import qumat_qdp
 from engine import reference
-from engine.support import FAMILIES, METHODS, assert_close, assert_encodes, sample
+from engine.support import FAMILIES, METHODS, assert_close, assert_encodes, assert_same_bits, sample
+from gradients import twin
+from gradients.cases import random_grad
 from qumat_qdp import InvalidInputError, OutOfMemoryError, QdpEngine
+from qumat_qdp.feature_maps import IQPEmbedding, ZZFeatureMap
 
 pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 GIB = 2**30
@@ -49,6 +52,36 @@ def test_every_amplitude_of_a_large_state(n, method):
         assert_close(
             QdpEngine(precision=precision, backend="cuda").encode(x, n, method), expected, precision, precision
         )
+
+
+@pytest.mark.parametrize("method", [IQPEmbedding(2), ZZFeatureMap(3, "sca"), ZZFeatureMap(4, "linear")], ids=str)
+@pytest.mark.parametrize("n", [19, 21, 23, 24, 26, 28])
+def test_a_large_state_of_several_layers(n, method):
+    emptied()
+    x = sample("angle", n, 1, "cuda")
+    expected = twin.states(x, n, method)
+    for precision in ("float32", "float64"):
+        assert_close(QdpEngine(precision=precision, backend="cuda").encode(x, n, method), expected, precision)
+
+
+@pytest.mark.parametrize("method", ["iqp", ZZFeatureMap()], ids=str)
+@pytest.mark.parametrize("n", range(21, 27))
+def test_a_large_state_has_the_same_bits_alone_as_in_a_batch(n, method):
+    engine, x = emptied(), sample(method, n, 2 ** (27 - n) + 1, "cuda")
+    assert_same_bits(engine.encode(x[-1:], n, method), engine.encode(x, n, method).to_torch()[-1:])
+
+
+@pytest.mark.parametrize("n", [23, 25])
+def test_the_gradient_of_a_large_state_of_two_layers(n):
+    emptied()
+    x, method, grad_states = (
+        sample("angle", n, 1, "cuda").float(),
+        ZZFeatureMap(2, "circular"),
+        random_grad(1, n, "cuda"),
+    )
+    _, expected = twin.states_and_gradient(x, n, method, grad_states)
+    qumat_qdp.torch.encode(x.requires_grad_(), n, method).backward(grad_states)
+    twin.assert_gradient_close(x.grad, expected, "float32")
 
 
 @pytest.mark.parametrize("n", [29, 30])

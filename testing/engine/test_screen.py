@@ -38,6 +38,21 @@ def test_no_bad_value_passes(engine, method, width, bad_values):
                     engine.encode(data, N, method)
 
 
+@pytest.mark.parametrize(("method", "n"), [("angle", 5), ("basis", 3), ("iqp", 8), (IQPEmbedding(), 5)], ids=str)
+def test_much_input_is_checked_on_both_sides_of_where_its_screen_starts(engine, method, n):
+    screened, unscreened = (64 << 20) // (8 << n), (256 << 20) // (8 << n) + 3
+    x = sample(method, n, unscreened + screened, "cuda").double()
+    assert_same_bits(engine.encode(x, n, method), engine.encode(x, n, method, check=False))
+    # Each new bad row comes before the others, and then stands alone.
+    for keeps_others in (True, False):
+        bad = x.clone()
+        for row in (len(x) - 1, unscreened, unscreened - 1, 0):
+            bad = bad if keeps_others else x.clone()
+            bad[row] = math.nan
+            with pytest.raises(InvalidInputError, match=f"^row {row}, column 0 is"):
+                engine.encode(bad, n, method)
+
+
 @pytest.mark.parametrize("method", ["angle", IQPEmbedding()], ids=str)
 def test_a_good_value_outside_the_screen_is_encoded(engine, method):
     x = sample("angle", N, ROWS, "cuda")

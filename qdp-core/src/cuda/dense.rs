@@ -35,7 +35,7 @@ impl Job<'_> {
 
     pub(super) fn encode_dense(&self, dense: &Dense, batch: args::Batch, stage: DenseStage) -> Result<()> {
         // Until a tile is scaled, its first bytes hold its sums.
-        let tile_bytes = (self.precision.amplitude_bytes() << self.plan.num_qubits) / self.sharing(dense).tiles;
+        let tile_bytes = self.state_bytes() / self.sharing(dense).tiles;
         self.launch_dense("dense", dense, batch, 0, (batch.states, tile_bytes), stage)
     }
 

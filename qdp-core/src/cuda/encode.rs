@@ -1,6 +1,7 @@
 //! The one path on a GPU: check, upload if on the host, launch, read one status word.
 
 use super::driver::Stream;
+use super::job::Job;
 use super::pinned::PinnedBuffer;
 use super::status::Status;
 use super::{Gpu, upload};
@@ -73,9 +74,14 @@ impl Gpu {
     fn encode_screened(&'static self, plan: &Plan, rows: &Rows, states: &StatesMut, stream: Stream) -> Result<bool> {
         let job = self.job(plan, rows, states.precision, stream);
         let Some(screen) = job.screen() else { return Ok(false) };
-        let (status, states) = (Status::new(self, stream)?, states.row_address(0));
-        job.apply_screen(screen, states, status.argument(0))?;
-        Ok(status.wait_behind(stream, || job.encode_after_screen(screen, states))?.is_none())
+        let (status, first) = (Status::new(self, stream)?, job.first_screened_row(screen));
+        let [head, tail] = [0..first, first..rows.len()].map(|part| Job { rows: rows.slice(part), ..job.clone() });
+        let of_head = if first > 0 { head.encode(states.row_address(0), status.argument(0)) } else { Ok(()) };
+        let reporting =
+            of_head.and_then(|()| tail.apply_screen(screen, states.row_address(first), status.argument(first)));
+        // Also after a failure, as in `encode`.
+        let rest = || reporting.and_then(|()| tail.encode_after_screen(screen, states.row_address(first)));
+        Ok(status.wait_behind(stream, rest)?.is_none())
     }
 
     fn explain(&self, plan: &Plan, bad_row: &Rows) -> Result<MahoutError> {

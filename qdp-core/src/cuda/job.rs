@@ -76,6 +76,10 @@ impl Job<'_> {
         args::Batch { rows, status: args::Status::default(), states, num_qubits, big_endian }
     }
 
+    pub fn state_bytes(&self) -> usize {
+        self.precision.amplitude_bytes() << self.plan.num_qubits
+    }
+
     pub fn real_bytes(&self) -> usize {
         self.precision.real_dtype().size()
     }

@@ -5,7 +5,7 @@ use qdp_kernels::args::{self, Pass};
 use super::job::{Backward, Job};
 use super::kernels::Grid;
 use super::passes::Step::{self, Diagonal, Transform};
-use super::passes::plan_passes;
+use super::passes::{has_gap, plan_passes};
 use crate::dtype::Precision;
 use crate::error::Result;
 use crate::plan::{Layers, Phases};
@@ -30,6 +30,8 @@ struct Kernel {
 const SMALL: Kernel = Kernel { backward: false, variant: "_small", window_bits: 4, tile_bits: 12, fewest_blocks: 4096 };
 const MEDIUM: Kernel = Kernel { variant: "_medium", window_bits: 5, ..SMALL };
 const LARGE: Kernel = Kernel { variant: "_large", tile_bits: 13, fewest_blocks: 1024, ..MEDIUM };
+/// Only for stored states.
+const HUGE: Kernel = Kernel { variant: "_huge", tile_bits: 14, ..LARGE };
 const PRECISE: Kernel = Kernel { variant: "_precise", ..SMALL };
 const DOUBLE: Kernel = Kernel { variant: "", tile_bits: 11, fewest_blocks: 1024, ..SMALL };
 
@@ -52,19 +54,24 @@ impl Job<'_> {
 
     /// Runs `count` steps, starting with a diagonal.
     fn run_from_ones(&self, layers: &Layers, count: usize, batch: args::Batch) -> Result<()> {
-        let kernel = match self.plan.num_qubits {
-            _ if self.precision == Precision::Float64 => DOUBLE,
-            _ if layers.repeats > MOST_REPEATS_FOR_FAST_SINES => PRECISE,
-            ..=5 => SMALL,
-            // Here large tiles fold fewer bits, or take fewer passes.
-            15..=17 | 22.. if count > 1 && self.fits_large_tiles() => LARGE,
-            _ => MEDIUM,
+        // Larger tiles fold fewer bits, or take fewer passes. Smaller ones are quicker in a first pass with a gap.
+        let (opening, kernel) = match self.plan.num_qubits {
+            _ if self.precision == Precision::Float64 => (DOUBLE, DOUBLE),
+            _ if layers.repeats > MOST_REPEATS_FOR_FAST_SINES => (PRECISE, PRECISE),
+            ..=4 => (SMALL, SMALL),
+            5 if matches!(layers.phases, Phases::Listed) => (SMALL, SMALL),
+            _ if count == 1 || !self.fits_large_tiles() => (MEDIUM, MEDIUM),
+            22 => (MEDIUM, LARGE),
+            23 if count == 2 => (MEDIUM, HUGE),
+            24.. if count == 2 => (LARGE, HUGE),
+            15..=17 | 23.. => (LARGE, LARGE),
+            _ => (MEDIUM, MEDIUM),
         };
         let steps: Vec<_> = [Diagonal, Transform].into_iter().cycle().take(count).collect();
-        self.run_passes(kernel, &steps, self.arguments(layers, batch))
+        self.run_passes(Some(opening), kernel, &steps, self.arguments(layers, batch))
     }
 
-    /// Whether two fit a multiprocessor.
+    /// Whether two fit a multiprocessor, or one huge tile.
     fn fits_large_tiles(&self) -> bool {
         self.kernels.shared_bytes >= 160 << 10
     }
@@ -103,8 +110,8 @@ impl Job<'_> {
             ..pass_into(carried, backward.of_states)
         };
         for _ in 2..layers.repeats {
-            self.run_passes(kernel, &[Diagonal, Transform], undo)?;
-            self.run_passes(kernel, &[Transform, Diagonal], pass_into(states, states))?;
+            self.run_passes(None, kernel, &[Diagonal, Transform], undo)?;
+            self.run_passes(None, kernel, &[Transform, Diagonal], pass_into(states, states))?;
             (undo.source, undo.adds_to_moments) = (carried, 1);
         }
         let to_first_layer: &[Step] = match (layers.repeats, layers.closing_hadamard) {
@@ -112,7 +119,7 @@ impl Job<'_> {
             (1, true) => &[Transform, Diagonal],
             _ => &[Diagonal, Transform, Diagonal],
         };
-        self.run_passes(kernel, to_first_layer, args::Layers { ends_in_moments: 1, ..undo })?;
+        self.run_passes(None, kernel, to_first_layer, args::Layers { ends_in_moments: 1, ..undo })?;
 
         let moments = if scratch.parts > 1 { totals } else { parts };
         if scratch.parts > 1 {
@@ -148,10 +155,6 @@ impl Job<'_> {
         Scratch { states, parts, moments, bytes_per_row, chunk_rows: self.rows.len().div_ceil(chunks.max(1)) }
     }
 
-    fn state_bytes(&self) -> usize {
-        self.precision.amplitude_bytes() << self.plan.num_qubits
-    }
-
     fn arguments(&self, layers: &Layers, batch: args::Batch) -> args::Layers {
         let halvings = self.plan.num_qubits as f64 * if layers.closing_hadamard { 1.0 } else { 0.5 };
         let mut args = args::Layers {
@@ -179,11 +182,19 @@ impl Job<'_> {
     }
 
     /// Only the first pass reads `args.source` and `args.partner`, and only the last may end in moments.
-    fn run_passes(&self, kernel: Kernel, steps: &[Step], mut args: args::Layers) -> Result<()> {
-        let passes = plan_passes(self.plan.num_qubits, kernel.tile_bits, steps, args.source == 0);
+    /// Without a source, `opening` is the kernel for a first pass whose tiles have a gap.
+    fn run_passes(
+        &self,
+        opening: Option<Kernel>,
+        kernel: Kernel,
+        steps: &[Step],
+        mut args: args::Layers,
+    ) -> Result<()> {
+        let passes = plan_passes(self.plan.num_qubits, kernel.tile_bits, steps, opening.map(|first| first.tile_bits));
         let ends_in_moments = args.ends_in_moments;
         for (index, &pass) in passes.iter().enumerate() {
             (args.pass, args.ends_in_moments) = (pass, if index + 1 == passes.len() { ends_in_moments } else { 0 });
+            let kernel = opening.filter(|_| index == 0 && has_gap(&pass)).unwrap_or(kernel);
             let family = match (kernel.backward, args.source, pass.folded_bits) {
                 (true, ..) => "layers_backward",
                 (false, 0, 0) => "layers_ones",

@@ -3,6 +3,8 @@
 //! A pass transforms only the bits that its tiles span. The bits of one transform commute, so the
 //! pass that ends a transform also applies the next diagonal and begins the next transform.
 
+use std::ops::Range;
+
 use qdp_kernels::args::Pass;
 
 /// A tile that spans high bits still keeps runs of this many low ones, so that its accesses coalesce.
@@ -16,39 +18,44 @@ pub(super) enum Step {
     Transform,
 }
 
-/// The passes for `steps`, which alternate. `from_ones` says that the state starts as all ones, so
-/// that a block can make any amplitude itself, which lets the first transform fold.
-pub(super) fn plan_passes(num_qubits: usize, tile_bits: usize, steps: &[Step], from_ones: bool) -> Vec<Pass> {
-    let tiling = |bits: usize, from: usize, transformed: usize| Pass {
-        low_bits: (tile_bits - bits) as u32,
-        high_from: from as u32,
-        transformed: transformed as u32,
+/// The passes for `steps`, which alternate.
+///
+/// `from_ones` says that the state starts as all ones, so that a block can make any amplitude itself, which lets
+/// the first transform fold. If that does not save all further passes, the first one spans the highest bits, in
+/// tiles of the bits given. It only writes, and short runs cost far less to write than to read and write.
+pub(super) fn plan_passes(num_qubits: usize, tile_bits: usize, steps: &[Step], from_ones: Option<usize>) -> Vec<Pass> {
+    let spanning = |bits: Range<usize>, tile_bits: usize| Pass {
+        low_bits: (tile_bits - bits.len()) as u32,
+        high_from: bits.start as u32,
+        transformed: (1 << tile_bits) - (1 << (tile_bits - bits.len())),
         ..Pass::default()
     };
-    let contiguous = tiling(0, tile_bits, (1 << num_qubits.min(tile_bits)) - 1);
+    let contiguous =
+        Pass { transformed: (1 << num_qubits.min(tile_bits)) - 1, ..spanning(tile_bits..tile_bits, tile_bits) };
     let (beyond, most_per_pass) = (num_qubits.saturating_sub(tile_bits), tile_bits - FEWEST_LOW_BITS);
-    let transforms = steps.iter().filter(|&&step| step == Step::Transform).count();
-    // Fold where that saves a pass. Later transforms must share the tilings of an unfinished first one.
-    let mut folded = match beyond % most_per_pass {
-        _ if !from_ones || transforms == 0 => 0,
-        bits if bits <= MOST_FOLDED_BITS && (bits == beyond || transforms == 1) => bits,
-        _ => 0,
+    // The first pass, and how many bits beyond a contiguous tile it leaves.
+    let (first, mut rest) = match from_ones.filter(|_| steps.contains(&Step::Transform)) {
+        None => (contiguous, beyond),
+        Some(_) if beyond <= MOST_FOLDED_BITS => (Pass { folded_bits: beyond as u32, ..contiguous }, 0),
+        Some(first_tile_bits) => {
+            let left = beyond.saturating_sub(first_tile_bits - FEWEST_LOW_BITS);
+            // Fold where that saves a pass.
+            let folded = Some(left % most_per_pass).filter(|&bits| bits <= MOST_FOLDED_BITS).unwrap_or(0);
+            let first = spanning(tile_bits + left..num_qubits, first_tile_bits);
+            (Pass { folded_bits: folded as u32, ..first }, left - folded)
+        }
     };
-    let starts_with_diagonal = u32::from(steps.first() == Some(&Step::Diagonal));
-    let mut current = Pass { folded_bits: folded as u32, starts_with_diagonal, ..contiguous };
+    let mut current = Pass { starts_with_diagonal: u32::from(steps.first() == Some(&Step::Diagonal)), ..first };
     let mut passes = Vec::new();
     for &step in steps {
         current.steps += 1;
         if step == Step::Diagonal {
             continue;
         }
-        let from = tile_bits + std::mem::take(&mut folded);
-        let rest = num_qubits.saturating_sub(from);
-        let groups = rest.div_ceil(most_per_pass);
-        let strided = (0..groups).map(|group| {
-            let (start, end) = (rest * group / groups, rest * (group + 1) / groups);
-            tiling(end - start, from + start, (1 << tile_bits) - (1 << (tile_bits - (end - start))))
-        });
+        let bits = std::mem::replace(&mut rest, beyond);
+        let groups = bits.div_ceil(most_per_pass);
+        let edge = |group: usize| tile_bits + bits * group / groups;
+        let strided = (0..groups).map(|group| spanning(edge(group)..edge(group + 1), tile_bits));
         let done = (current.low_bits, current.high_from);
         for next in strided.chain([contiguous]).filter(|pass| (pass.low_bits, pass.high_from) != done) {
             passes.push(std::mem::replace(&mut current, Pass { steps: 1, ..next }));
@@ -58,21 +65,27 @@ pub(super) fn plan_passes(num_qubits: usize, tile_bits: usize, steps: &[Step], f
     passes
 }
 
+/// Whether the pass's tiles leave out some of the index's lower bits.
+pub(super) fn has_gap(pass: &Pass) -> bool {
+    pass.low_bits < pass.high_from
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     /// Replays the passes and gives, for each gap between diagonals, how often each bit was transformed.
-    fn transforms_between_diagonals(num_qubits: usize, tile_bits: usize, passes: &[Pass]) -> Vec<Vec<usize>> {
+    fn transforms_between_diagonals(num_qubits: usize, passes: &[Pass]) -> Vec<Vec<usize>> {
         let mut gaps = vec![vec![0; num_qubits]];
         for pass in passes {
-            let mut folded = tile_bits..tile_bits + pass.folded_bits as usize;
+            let folded_from = (pass.high_from - if has_gap(pass) { pass.folded_bits } else { 0 }) as usize;
+            let mut folded = folded_from..folded_from + pass.folded_bits as usize;
             for step in 0..pass.steps {
                 if step % 2 != pass.starts_with_diagonal {
                     gaps.push(vec![0; num_qubits]);
                     continue;
                 }
-                let slots = (0..tile_bits as u32).filter(|slot| pass.transformed >> slot & 1 == 1);
+                let slots = (0..u32::BITS).filter(|slot| pass.transformed >> slot & 1 == 1);
                 let bits =
                     slots.map(|slot| if slot < pass.low_bits { slot } else { slot - pass.low_bits + pass.high_from });
                 bits.map(|bit| bit as usize).chain(&mut folded).for_each(|bit| gaps.last_mut().unwrap()[bit] += 1);
@@ -83,14 +96,21 @@ mod tests {
 
     #[test]
     fn each_transform_covers_each_bit_once() {
-        for (num_qubits, tile_bits) in (1..=30).flat_map(|n| [11, 12, 13].map(|bits| (n, bits))) {
-            for (len, first, from_ones) in (1..8).flat_map(|len| [(len, 0, true), (len, 0, false), (len, 1, false)]) {
+        for (num_qubits, tile_bits) in (1..=30).flat_map(|n| [11, 12, 13, 14].map(|bits| (n, bits))) {
+            let starts = [
+                (0, Some(tile_bits)),
+                (0, Some(tile_bits.min(12))),
+                (0, Some(tile_bits.min(13))),
+                (0, None),
+                (1, None),
+            ];
+            for (len, (first, from_ones)) in (1..8).flat_map(|len| starts.map(|start| (len, start))) {
                 let steps: Vec<_> =
                     (first..first + len).map(|index| [Step::Diagonal, Step::Transform][index % 2]).collect();
                 let expected: Vec<_> =
                     steps.split(|&step| step == Step::Diagonal).map(|gap| vec![gap.len(); num_qubits]).collect();
                 let passes = plan_passes(num_qubits, tile_bits, &steps, from_ones);
-                assert_eq!(transforms_between_diagonals(num_qubits, tile_bits, &passes), expected, "{passes:?}");
+                assert_eq!(transforms_between_diagonals(num_qubits, &passes), expected, "{passes:?}");
             }
         }
     }

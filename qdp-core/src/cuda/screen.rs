@@ -1,6 +1,6 @@
 //! Tells that rows are good before their states are made, so that a checked call need not wait for those.
 
-use qdp_kernels::args::{self, DenseStage};
+use qdp_kernels::args::{self, DenseStage, SCREEN_ROWS_PER_THREAD};
 
 use super::job::Job;
 use super::kernels::Grid;
@@ -9,11 +9,13 @@ use crate::plan::{Dense, Family, Layers, Phases, Product};
 
 /// No angle overflows if its factors, of which it has at most three, are below this.
 const HARMLESS: f64 = 1e100;
-/// A range costs a launch and a second reading of the rows, so it pays only for this much output...
+/// A range costs a launch and a second reading of rows. It pays for output that takes as long to make as a call
+/// takes to return...
 const FEWEST_STATE_BYTES: usize = 64 << 20;
-/// ...and this many bytes of it for each byte of input.
-const LEAST_EXPANSION: usize = 12;
-const ROWS_PER_THREAD: usize = 4;
+/// ...and that has this many bytes for each byte of input.
+const LEAST_EXPANSION: usize = 5;
+/// Reading this much input twice costs no more than splitting the rows in two launches.
+const CHEAP_INPUT_BYTES: usize = 12 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) enum Screen {
@@ -26,9 +28,8 @@ pub(super) enum Screen {
 impl Job<'_> {
     /// The screen for these rows, if they have one that pays.
     pub(super) fn screen(&self) -> Option<Screen> {
-        let state_bytes = self.precision.amplitude_bytes() << self.plan.num_qubits;
-        let pays = self.rows.len() * state_bytes >= FEWEST_STATE_BYTES
-            && state_bytes >= LEAST_EXPANSION * self.rows.row_bytes();
+        let pays = self.rows.len() * self.state_bytes() >= FEWEST_STATE_BYTES
+            && self.state_bytes() >= LEAST_EXPANSION * self.rows.row_bytes();
         let integers = |bound: u32| pays.then_some(Screen::Range { bound: bound.into(), whole: true });
         let reals =
             |scale: f64| (pays && scale.abs() < HARMLESS).then_some(Screen::Range { bound: HARMLESS, whole: false });
@@ -42,6 +43,17 @@ impl Job<'_> {
         }
     }
 
+    /// The first row that `screen` is for. Of much input only the end is read twice, and the rows before it are
+    /// checked as they are encoded.
+    pub(super) fn first_screened_row(&self, screen: Screen) -> usize {
+        match screen {
+            Screen::Range { .. } if self.rows.len() * self.rows.row_bytes() > CHEAP_INPUT_BYTES => {
+                self.rows.len() - FEWEST_STATE_BYTES.div_ceil(self.state_bytes())
+            }
+            _ => 0,
+        }
+    }
+
     /// Queues work that reports to `status` unless every row passes the screen.
     pub(super) fn apply_screen(&self, screen: Screen, states: u64, status: args::Status) -> Result<()> {
         let batch = args::Batch { status, ..self.batch(states) };
@@ -49,7 +61,7 @@ impl Job<'_> {
             Screen::Norms(dense) => self.encode_dense(&dense, batch, DenseStage::Sum),
             Screen::Range { bound, whole } => {
                 let args = args::Screen { batch, bound, whole: whole.into() };
-                let grid = Grid::covering(self.rows.len().div_ceil(ROWS_PER_THREAD) * self.rows.width(), 256);
+                let grid = Grid::covering(self.rows.len().div_ceil(SCREEN_ROWS_PER_THREAD) * self.rows.width(), 256);
                 // SAFETY: each column of a few rows gets a thread, which writes only to the status.
                 unsafe { self.kernels.launch("screen", grid, &args, self.stream) }
             }

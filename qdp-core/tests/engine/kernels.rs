@@ -216,6 +216,8 @@ fn indices(device: Device) {
 
 fn iqp(device: Device) {
     SIZES.for_each(|n| Case::new(Encoding::Iqp, n).forward(device));
+    // The least size that a GPU gives its largest tiles.
+    Case { shape: [1, 23 * 24 / 2], ..Case::new(Encoding::Iqp, 23) }.forward(device);
 }
 
 fn layered_maps(device: Device) {
