@@ -167,6 +167,23 @@ def test_a_bad_row_is_named_or_becomes_nan(engine, bad, n, method, words, rows):
 
 @pytest.mark.parametrize("method", [IQPEmbedding(20), ZZFeatureMap(20), ZFeatureMap(1000)], ids=str)
 @pytest.mark.parametrize("n", [2, 3, 7])
-def test_the_bound_holds_up_to_the_most_repetitions_that_it_is_promised_for(engine, rng, method, n):
+def test_the_bound_holds_over_many_repetitions(engine, rng, method, n):
     x = oracle.sample(rng, 100, n, method)
     assert_matches(engine, np.concatenate([x, x / 1000]), n, method)
+
+
+@pytest.mark.parametrize("repeats", [8, 16])
+@pytest.mark.parametrize(("n", "rows"), [(2, 20_000), (13, 8)])
+def test_the_bound_holds_where_each_layer_repeats_the_same_few_roundings(engine, rng, repeats, n, rows):
+    x = np.zeros((rows, n))
+    x[:, 0], x[::2, -1] = rng.uniform(-np.pi, np.pi, rows), rng.uniform(-np.pi, np.pi, rows // 2)
+    assert_matches(engine, x, n, IQPEmbedding(repeats, [(0, n - 1)]))
+
+
+@pytest.mark.parametrize("repeats", [2, 9])
+def test_all_of_a_long_bad_row_becomes_nan(engine, rng, repeats):
+    x = rng.uniform(-3, 3, (3, 14))
+    x[1, 5] = np.nan
+    states = engine.encode(x, 14, ZZFeatureMap(repeats), check=False).to_numpy()
+    assert np.isnan(states[1]).all()
+    assert np.isfinite(states[::2]).all()

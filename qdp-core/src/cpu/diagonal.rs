@@ -7,6 +7,7 @@ use super::batch::Batch;
 use super::hadamard::{BLOCK, BLOCK_BITS};
 use super::simd::{Aligned, Real, WIDEST_PACK, nan, vectorised};
 use super::turns::{to_phasors, to_turns};
+use super::workers::Workers;
 use crate::plan::{MAX_QUBITS, Phases, Plan, all_pairs};
 
 /// A phase gate on two qubits, or on one if both are the same.
@@ -24,10 +25,20 @@ pub(super) struct Diagonal<'a> {
 }
 
 /// `constant + Σ weights[slot(j, k)] b_j b_k` over the bits `j <= k`, in turns.
-struct Form {
+pub(super) struct Form {
     constant: u64,
     weights: [u64; slot(0, MAX_QUBITS)],
 }
+
+/// A block's entries are those of its state's first block, times one factor for each half of their index.
+pub(super) struct Factors<T> {
+    pub of_low: Aligned<Complex<T>, SIDE>,
+    pub of_high: Aligned<Complex<T>, SIDE>,
+}
+
+const SIDE_BITS: usize = BLOCK_BITS / 2;
+pub(super) const SIDE: usize = 1 << SIDE_BITS;
+const _: () = assert!(SIDE * SIDE == BLOCK);
 
 const fn slot(low: usize, high: usize) -> usize {
     high * (high + 1) / 2 + low
@@ -51,21 +62,25 @@ impl<'a> Diagonal<'a> {
         Self { phases, terms, num_qubits: plan.num_qubits }
     }
 
-    /// Writes the entries for the batch's amplitudes from `first` on, which are whole rows or one block of a row.
-    /// Those of a bad row are NaN. Gives the first such row.
-    pub fn fill<T: Real>(&self, batch: &Batch, first: usize, entries: &mut [Complex<T>]) -> Option<usize> {
+    /// Writes the entries for the batch's amplitudes from `first` on, which are whole rows or the first block of a
+    /// row. Those of a bad row are NaN. Gives the first such row, and leaves the last row's phases in `form`.
+    pub fn fill<T: Real>(
+        &self,
+        batch: &Batch,
+        first: usize,
+        entries: &mut [Complex<T>],
+        form: &mut Form,
+    ) -> Option<usize> {
         let mut angles = Aligned::<u64, { BLOCK + WIDEST_PACK }>::zeroed();
-        let mut form = Form { constant: 0, weights: [0; _] };
         let (rows, bits, mut bad) = (batch.rows_of(first, entries.len()), self.num_qubits.min(BLOCK_BITS), Vec::new());
         batch.read(rows.clone(), batch.plan.width, |first_row, run| {
-            let (form, angles, bad) = (&mut form, &mut angles.0, &mut bad);
+            let (form, angles, bad) = (&mut *form, &mut angles.0, &mut bad);
             vectorised!(batch.workers, |simd| for (row, values) in
                 (first_row - rows.start..).zip(run.chunks(batch.plan.width))
             {
                 if !self.set_form(values, form) {
                     bad.push(row);
                 }
-                form.fix_bits(bits..self.num_qubits, first);
                 form.tabulate(simd, bits, &mut angles[row << bits..]);
             })
         });
@@ -133,18 +148,52 @@ impl<'a> Diagonal<'a> {
 }
 
 impl Form {
+    pub const ZERO: Self = Self { constant: 0, weights: [0; _] };
+
+    /// What the bits of `index` above a block add to the constant, and to the weight of each bit within it.
+    fn shifts(&self, index: usize) -> (u64, [u64; BLOCK_BITS]) {
+        let set = || (BLOCK_BITS..MAX_QUBITS).filter(|bit| index >> bit & 1 == 1);
+        let (mut constant, mut steps) = (0u64, [0u64; BLOCK_BITS]);
+        for high in set() {
+            let weights = &self.weights[slot(0, high)..=slot(high, high)];
+            steps.iter_mut().zip(weights).for_each(|(step, &weight)| *step = step.wrapping_add(weight));
+            constant = set().filter_map(|low| weights.get(low)).fold(constant, |sum, &weight| sum.wrapping_add(weight));
+        }
+        (constant, steps)
+    }
+
+    /// The entries of the block that starts at `index`. Not inlined, to keep its scratch off the caller's stack.
+    #[inline(never)]
+    pub fn entries<T: Real>(&self, workers: Workers, index: usize) -> Box<Aligned<Complex<T>, BLOCK>> {
+        let (constant, steps) = self.shifts(index);
+        let mut form = Self { constant: self.constant.wrapping_add(constant), weights: self.weights };
+        steps.into_iter().enumerate().for_each(|(bit, step)| form.add(slot(bit, bit), step));
+        let (mut angles, mut entries) = (Aligned::<u64, BLOCK>::zeroed(), Aligned::boxed());
+        let (form, table) = (&form, &mut angles.0);
+        vectorised!(workers, |simd| form.tabulate(simd, BLOCK_BITS, table));
+        to_phasors(workers, &angles.0, &mut entries.0);
+        entries
+    }
+
+    /// The factors of the block that starts at `index`, which take far fewer sines than its entries.
+    pub fn factors<T: Real>(&self, workers: Workers, index: usize) -> Factors<T> {
+        let ((constant, steps), mut angles) = (self.shifts(index), [[0u64; SIDE]; 2]);
+        angles[1][0] = constant;
+        let mut factors = Factors { of_low: Aligned::zeroed(), of_high: Aligned::zeroed() };
+        let halves = angles.iter_mut().zip(steps.chunks(SIDE_BITS)).zip([&mut factors.of_low, &mut factors.of_high]);
+        for ((angles, steps), factors) in halves {
+            for (bit, &step) in steps.iter().enumerate() {
+                let (without, with) = angles.split_at_mut(1 << bit);
+                with.iter_mut().zip(without).for_each(|(with, without)| *with = without.wrapping_add(step));
+            }
+            to_phasors(workers, angles, &mut factors.0);
+        }
+        factors
+    }
+
     #[inline(always)]
     fn add(&mut self, slot: usize, weight: u64) {
         self.weights[slot] = self.weights[slot].wrapping_add(weight);
-    }
-
-    /// Gives the highest bits the values that they have in `index`, leaving a form in the others.
-    #[inline(always)]
-    fn fix_bits(&mut self, bits: std::ops::Range<usize>, index: usize) {
-        for high in bits.rev().filter(|bit| index >> bit & 1 == 1) {
-            self.constant = self.constant.wrapping_add(self.weights[slot(high, high)]);
-            (0..high).for_each(|low| self.add(slot(low, low), self.weights[slot(low, high)]));
-        }
     }
 
     /// Writes the form's value for each index of `bits` bits, and at least a whole vector of them.

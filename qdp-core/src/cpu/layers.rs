@@ -4,15 +4,19 @@ use std::f64::consts::FRAC_1_SQRT_2;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use num_complex::Complex;
+use pulp::Simd;
 
 use super::batch::{Batch, READ};
-use super::diagonal::Diagonal;
+use super::diagonal::{Diagonal, Factors, Form, SIDE};
 use super::hadamard::{BLOCK, transform};
 use super::memory::Buffer;
 use super::simd::{Aligned, Pack, Real, vectorised};
 use super::workers::TASK;
 use crate::error::Result;
 use crate::plan::Layers;
+
+/// Beyond this, rounding each entry three times would add up past the promised accuracy.
+const MOST_REPEATS_FOR_FACTORS: usize = 8;
 
 pub(super) fn encode<T: Real>(batch: Batch, layers: &Layers, states: &mut [Complex<T>]) -> Option<usize> {
     let circuit = Circuit::new(&batch, layers);
@@ -67,25 +71,31 @@ impl<'a> Circuit<'a> {
         if len < TASK / 2 {
             batch.workers = batch.workers.alone();
         }
-        if len <= BLOCK {
-            self.with_entries(&batch, first, len, |entries| {
-                work(Span { circuit: self, batch, first, entries: Some(entries) })
-            });
-        } else {
-            work(Span { circuit: self, batch, first, entries: None });
-        }
-    }
-
-    /// Lends a block that starts with `len` entries of the diagonal. Not inlined, to keep it off the stack while
-    /// a thread waits for others.
-    #[inline(never)]
-    fn with_entries<T: Real>(&self, batch: &Batch, first: usize, len: usize, work: impl FnOnce(&[Complex<T>])) {
-        let mut entries = Aligned::<Complex<T>, BLOCK>::zeroed();
-        if let Some(row) = self.diagonal.fill(batch, first, &mut entries.0[..len]) {
+        // On the heap, since a thread that waits for others takes on more work on the same stack.
+        let (mut entries, mut form) = (Aligned::<Complex<T>, BLOCK>::boxed(), Box::new(Form::ZERO));
+        if let Some(row) = self.diagonal.fill(&batch, first, &mut entries.0[..len.min(BLOCK)], &mut form) {
             self.first_bad.fetch_min(row, Ordering::Relaxed);
         }
-        work(&entries.0);
+        work(Span { circuit: self, batch, first, entries: &entries.0, form: &form });
     }
+}
+
+/// Multiplies `values`, or ones if they are `fresh`, by the `entry` for each offset.
+#[inline(always)]
+fn multiply<T: Real, S: Simd>(
+    simd: S,
+    values: &mut [Complex<T>],
+    fresh: bool,
+    streaming: bool,
+    entry: impl Fn(usize) -> Pack<T, S>,
+) {
+    Pack::update(
+        simd,
+        values,
+        streaming,
+        #[inline(always)]
+        |at, old| if fresh { entry(at) } else { entry(at) * old },
+    );
 }
 
 /// One large state, or up to a block of small ones.
@@ -93,8 +103,9 @@ struct Span<'a, T> {
     circuit: &'a Circuit<'a>,
     batch: Batch<'a>,
     first: usize,
-    /// The diagonal, if it is small enough to keep for all repetitions.
-    entries: Option<&'a [Complex<T>]>,
+    /// The diagonal's first block, and the phases from which a large state's other blocks follow.
+    entries: &'a [Complex<T>],
+    form: &'a Form,
 }
 
 impl<T: Real> Span<'_, T> {
@@ -125,26 +136,40 @@ impl<T: Real> Span<'_, T> {
     fn layer(&self, states: &mut [Complex<T>], fresh: bool, scale: f64, then_transform: bool) {
         let workers = self.batch.workers;
         let streaming = workers.streaming && fresh && !then_transform;
-        let multiply = |block: &mut [Complex<T>], entries: &[Complex<T>]| {
-            vectorised!(workers, |simd| {
-                let scale = Pack::splat(simd, Complex::from(T::of(scale)));
-                Pack::update(
-                    simd,
-                    block,
-                    streaming,
-                    #[inline(always)]
-                    |offset, old| {
-                        let entry = scale * Pack::load(simd, &entries[offset..]);
-                        if fresh { entry } else { entry * old }
-                    },
-                );
+        let (scale, factored) = (T::of(scale), self.circuit.layers.repeats <= MOST_REPEATS_FOR_FACTORS);
+        let prepare = |start, block: &mut [Complex<T>]| {
+            let factors = &(start > 0 && factored).then(|| self.form.factors(workers, start));
+            // These lack a bad row's NaN, but the transforms spread that from the first block.
+            let own = (start > 0 && !factored).then(|| self.form.entries(workers, start));
+            let entries = own.as_ref().map_or(self.entries, |own| &own.0);
+            vectorised!(workers, |simd| match factors {
+                None => {
+                    let scale = Pack::splat(simd, Complex::from(scale));
+                    multiply(
+                        simd,
+                        block,
+                        fresh,
+                        streaming,
+                        #[inline(always)]
+                        |at| scale * Pack::load(simd, &entries[at..]),
+                    );
+                }
+                Some(Factors { of_low, of_high }) => {
+                    for ((run, entries), high) in
+                        block.chunks_exact_mut(SIDE).zip(entries.chunks_exact(SIDE)).zip(&of_high.0)
+                    {
+                        let high = Pack::splat(simd, high * scale);
+                        multiply(
+                            simd,
+                            run,
+                            fresh,
+                            streaming,
+                            #[inline(always)]
+                            |at| high * Pack::load(simd, &of_low.0[at..]) * Pack::load(simd, &entries[at..]),
+                        );
+                    }
+                }
             })
-        };
-        let prepare = |offset, block: &mut [Complex<T>]| match self.entries {
-            Some(entries) => multiply(block, entries),
-            None => {
-                self.circuit.with_entries(&self.batch, self.first + offset, BLOCK, |entries| multiply(block, entries))
-            }
         };
         if then_transform {
             transform(workers, states, self.batch.plan.num_qubits, &prepare);

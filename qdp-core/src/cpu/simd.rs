@@ -130,6 +130,12 @@ impl<T: Pod, const LEN: usize> Aligned<T, LEN> {
     pub fn zeroed() -> Self {
         Self([T::zeroed(); LEN])
     }
+
+    /// Not inlined, so that the caller's frame has no room for a copy.
+    #[inline(never)]
+    pub fn boxed() -> Box<Self> {
+        Box::new(Self::zeroed())
+    }
 }
 
 /// Neighbouring amplitudes in one register.

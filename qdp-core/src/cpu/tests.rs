@@ -6,7 +6,7 @@ use pulp::Arch;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::diagonal::Diagonal;
+use super::diagonal::{Diagonal, Factors, Form, SIDE};
 use super::simd::{finish_streaming, narrow, widen};
 use super::*;
 use crate::dtype::DType;
@@ -182,19 +182,26 @@ fn thirty_equal_angles_do_not_pile_up_rounding() {
         let x = vec![angle; plan.width];
         let batch = Batch { plan, workers, values: &view(plan, 1, &x) };
         let (first, mut part) = ((1 << 30) - workers::TASK, vec![Complex::<f32>::ZERO; workers::TASK]);
-        let exact = match &plan.family {
+        let assert_near = |part: &[Complex<f32>], exact: &[Complex64]| {
+            assert!(distance(part, exact) < 5e-7 * reference::squares(exact).sqrt(), "{plan:?}");
+        };
+        match &plan.family {
             Family::Product(Product::Rotations(gate)) => {
                 product::encode_task(&batch, gate, first, &mut part);
                 let qubits = reference::rotated(plan, gate, &x);
-                (first..first + len).map(|index| reference::product_amplitude(plan, &qubits, index)).collect()
+                let exact = (first..first + len).map(|index| reference::product_amplitude(plan, &qubits, index));
+                assert_near(&part, &exact.collect::<Vec<_>>());
             }
             Family::Layers(layers) => {
-                Diagonal::new(plan, &layers.phases).fill(&batch, first, &mut part[..len]);
-                reference::diagonal(plan, &layers.phases, &x, first..first + len)
+                let (exact, mut form) = (reference::diagonal(plan, &layers.phases, &x, first..first + len), Form::ZERO);
+                Diagonal::new(plan, &layers.phases).fill(&batch, 0, &mut part[..len], &mut form);
+                assert_near(&form.entries(workers, first).0, &exact);
+                let Factors::<f32> { of_low, of_high } = form.factors(workers, first);
+                let factored = (0..len).map(|at| of_high.0[at / SIDE] * of_low.0[at % SIDE] * part[at]);
+                assert_near(&factored.collect::<Vec<_>>(), &exact);
             }
             _ => unreachable!(),
-        };
-        assert!(distance(&part, &exact) < 5e-7 * reference::squares(&exact).sqrt(), "{plan:?}");
+        }
     }
 }
 
