@@ -85,6 +85,25 @@ def test_the_gradient_of_a_large_state_of_two_layers(n):
 
 
 @pytest.mark.parametrize("n", [29, 30])
+def test_the_largest_states_of_two_layers_and_their_gradients(n):
+    # No pair joins the two halves of the qubits, so the reference needs only a small state for each.
+    emptied()
+    x, half = sample("angle", n, 1, "cuda").float().requires_grad_(), 15
+    pairs = [(0, 13), (2, 3), (5, 12)]
+    method = IQPEmbedding(2, pairs + [(first + half, second + half) for first, second in pairs])
+    exact_x = x.detach().double().requires_grad_()
+    high, low = (twin.states(part, part.shape[1], IQPEmbedding(2, pairs))[0] for part in exact_x.split(half, dim=1))
+
+    states = qumat_qdp.torch.encode(x, n, method)
+    twin.assert_rows_within(states, torch.outer(high.detach(), low.detach()).view(1, -1), 2e-6)
+    grad_states = random_grad(1, n, "cuda")
+    (high @ grad_states.view(len(high), -1).cdouble().conj_physical_() @ low).real.backward()
+    torch.cuda.empty_cache()
+    states.backward(grad_states)
+    twin.assert_gradient_close(x.grad, exact_x.grad, "float32")
+
+
+@pytest.mark.parametrize("n", [29, 30])
 def test_a_large_complex_state_and_its_gradient(n):
     emptied()
     x = torch.tensor([3j, 0, 4], device="cuda", requires_grad=True)

@@ -39,8 +39,9 @@ def test_no_bad_value_passes(engine, method, width, bad_values):
 
 
 @pytest.mark.parametrize(("method", "n"), [("angle", 5), ("basis", 3), ("iqp", 8), (IQPEmbedding(), 5)], ids=str)
-def test_much_input_is_checked_on_both_sides_of_where_its_screen_starts(engine, method, n):
-    screened, unscreened = (64 << 20) // (8 << n), (256 << 20) // (8 << n) + 3
+def test_much_input_is_checked_on_both_sides_of_where_its_screen_starts(engine, precision, method, n):
+    state_bytes = {"float32": 8, "float64": 16}[precision] << n
+    screened, unscreened = (64 << 20) // state_bytes, (256 << 20) // state_bytes + 3
     x = sample(method, n, unscreened + screened, "cuda").double()
     assert_same_bits(engine.encode(x, n, method), engine.encode(x, n, method, check=False))
     # Each new bad row comes before the others, and then stands alone.

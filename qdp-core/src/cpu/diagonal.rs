@@ -64,6 +64,8 @@ impl<'a> Diagonal<'a> {
 
     /// Writes the entries for the batch's amplitudes from `first` on, which are whole rows or the first block of a
     /// row. Those of a bad row are NaN. Gives the first such row, and leaves the last row's phases in `form`.
+    /// Not inlined, to keep its scratch off the caller's stack.
+    #[inline(never)]
     pub fn fill<T: Real>(
         &self,
         batch: &Batch,
