@@ -144,6 +144,8 @@ def test_ctrl_c_interrupts_a_wait_for_rows(run):
     run("""
         import pytest
 
+        # A test run in the background would otherwise pass on its deafness to SIGINT.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         url, engine = "s3://bucket/stalls.npy", QdpEngine(backend=device)
         first = next(iter(streamed)).to_numpy()
         loader = QuantumDataLoader(num_qubits=10).device(device).source_file(url, streaming=True)
