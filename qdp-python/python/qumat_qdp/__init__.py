@@ -6,36 +6,36 @@ from typing import TYPE_CHECKING
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
 
 if TYPE_CHECKING:
-    from qumat_qdp._benchmark import LatencyResult as LatencyResult
-    from qumat_qdp._benchmark import QdpBenchmark as QdpBenchmark
-    from qumat_qdp._benchmark import ThroughputResult as ThroughputResult
     from qumat_qdp._engine import QdpEngine as QdpEngine
     from qumat_qdp._engine import estimate_memory as estimate_memory
     from qumat_qdp._engine import is_cuda_available as is_cuda_available
-    from qumat_qdp._files import Table as Table
-    from qumat_qdp._files import read as read
+    from qumat_qdp._files.read import Table as Table
+    from qumat_qdp._files.read import read as read
     from qumat_qdp._gram import gram as gram
-    from qumat_qdp._kernel import FidelityKernel as FidelityKernel
-    from qumat_qdp._loader import QuantumDataLoader as QuantumDataLoader
+    from qumat_qdp._gram.kernel import FidelityKernel as FidelityKernel
+    from qumat_qdp._loader.benchmark import LatencyResult as LatencyResult
+    from qumat_qdp._loader.benchmark import QdpBenchmark as QdpBenchmark
+    from qumat_qdp._loader.benchmark import ThroughputResult as ThroughputResult
+    from qumat_qdp._loader.loader import QuantumDataLoader as QuantumDataLoader
     from qumat_qdp._metrics import fidelity as fidelity
     from qumat_qdp._metrics import trace_distance as trace_distance
     from qumat_qdp._native import QuantumTensor as QuantumTensor
 
 # Names load on first use, so that importing the package needs neither torch nor the native module.
 _HOMES = {
-    "FidelityKernel": "_kernel",
-    "LatencyResult": "_benchmark",
-    "QdpBenchmark": "_benchmark",
+    "FidelityKernel": "_gram.kernel",
+    "LatencyResult": "_loader.benchmark",
+    "QdpBenchmark": "_loader.benchmark",
     "QdpEngine": "_engine",
-    "QuantumDataLoader": "_loader",
+    "QuantumDataLoader": "_loader.loader",
     "QuantumTensor": "_native",
-    "Table": "_files",
-    "ThroughputResult": "_benchmark",
+    "Table": "_files.read",
+    "ThroughputResult": "_loader.benchmark",
     "estimate_memory": "_engine",
     "fidelity": "_metrics",
     "gram": "_gram",
     "is_cuda_available": "_engine",
-    "read": "_files",
+    "read": "_files.read",
     "trace_distance": "_metrics",
 }
 _SUBMODULES = ("feature_maps", "torch", "torch_ref")

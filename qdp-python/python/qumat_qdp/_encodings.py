@@ -3,7 +3,8 @@
 import functools
 from typing import TYPE_CHECKING, TypeAlias
 
-from qumat_qdp._errors import InvalidInputError, valid_text
+from qumat_qdp._arguments import valid_text
+from qumat_qdp._errors import InvalidInputError
 
 if TYPE_CHECKING:
     from qumat_qdp import _native

@@ -6,12 +6,19 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from qumat_qdp import _native
-from qumat_qdp._arrays import borrow, borrow_out
+from qumat_qdp._arguments import qubit_count, valid_text, whole_number
+from qumat_qdp._arrays.exchange import borrow, borrow_out
+from qumat_qdp._arrays.streams import (
+    keep_until_run,
+    release_all_finished,
+    release_finished,
+    stream_handle,
+    torch_stream,
+)
 from qumat_qdp._encodings import EncodingMethod, native_encoding
-from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError, qubit_count, valid_text, whole_number
+from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
+from qumat_qdp._files.sources import FileRows
 from qumat_qdp._native import QuantumTensor
-from qumat_qdp._sources import FileRows
-from qumat_qdp._streams import keep_until_run, release_all_finished, release_finished, stream_handle, torch_stream
 
 _T = TypeVar("_T")
 _PATHS = (str, bytes)

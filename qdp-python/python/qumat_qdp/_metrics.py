@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qumat_qdp import _native
-from qumat_qdp._arrays import borrow, to_host
+from qumat_qdp._arrays.exchange import borrow, to_host
 
 
 def fidelity(a: Any, b: Any) -> NDArray[np.float64]:

@@ -11,8 +11,9 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
+from qumat_qdp._arguments import whole_number
 from qumat_qdp._encodings import FeatureMap
-from qumat_qdp._errors import InvalidInputError, whole_number
+from qumat_qdp._errors import InvalidInputError
 
 __all__ = [
     "AmplitudeEmbedding",

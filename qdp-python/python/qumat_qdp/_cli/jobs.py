@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from qumat_qdp import _epoch
 from qumat_qdp._cli import fewest_qubits
 from qumat_qdp._cli.options import DeviceOptions
 from qumat_qdp._cli.plot import check_can_draw, draw
 from qumat_qdp._encodings import EncodingMethod, native_encoding
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
-from qumat_qdp._files import read
+from qumat_qdp._files.output import check_npy_path, replacing, start_npy
+from qumat_qdp._files.read import read
+from qumat_qdp._files.sources import ArrayRows, FileRows
 from qumat_qdp._gram import gram
 from qumat_qdp._gram.ranks import Ranks
-from qumat_qdp._output import check_npy_path, replacing, start_npy
-from qumat_qdp._settings import Settings
-from qumat_qdp._sources import ArrayRows, FileRows
+from qumat_qdp._loader import epoch
+from qumat_qdp._loader.settings import Settings
 
 _BATCH_BYTES = 16 << 20
 
@@ -59,7 +59,7 @@ def encode_file(
     with replacing(output) as draft, draft.open("wb") as states, _naming(path):
         start_npy(states, (rows, 1 << qubits), dtype)
         with (
-            contextlib.closing(_epoch.start(settings, source)) as batches,
+            contextlib.closing(epoch.start(settings, source)) as batches,
             tqdm(desc="encode", total=rows, unit="row", leave=False, disable=not sys.stderr.isatty()) as bar,
         ):
             for batch in batches:

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from qumat_qdp._arguments import qubit_count, whole_number
 from qumat_qdp._encodings import EncodingMethod, native_encoding, spec_of
 from qumat_qdp._engine import QdpEngine, is_cuda_available
-from qumat_qdp._errors import InvalidInputError, QdpError, qubit_count, whole_number
+from qumat_qdp._errors import InvalidInputError, QdpError
+from qumat_qdp._files.output import check_npy_path
 from qumat_qdp._gram import forms, results
 from qumat_qdp._gram.host import Host
 from qumat_qdp._gram.ranks import Ranks
 from qumat_qdp._gram.rows import Rows, naming
 from qumat_qdp._gram.tiles import Put, Tiles, fitting_tiles
-from qumat_qdp._output import check_npy_path
 
 
 def gram(

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from qumat_qdp._errors import OutOfMemoryError
+from qumat_qdp._files.output import replacing, start_npy
 from qumat_qdp._gram.host import Host
 from qumat_qdp._gram.ranks import Ranks
 from qumat_qdp._gram.tiles import Put
-from qumat_qdp._output import replacing, start_npy
 
 Fill = Callable[[Put], None]
 

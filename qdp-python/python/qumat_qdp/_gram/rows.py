@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import qumat_qdp
-from qumat_qdp._arrays import is_torch_tensor, to_host
+from qumat_qdp._arrays.exchange import is_torch_tensor, to_host
+from qumat_qdp._arrays.host import host_array
 from qumat_qdp._errors import InvalidInputError
-from qumat_qdp._host_arrays import host_array
 
 
 def as_array(data: Any, as_column: bool) -> Any:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qumat_qdp._arrays import is_torch_tensor, refuse_grad, to_host
+from qumat_qdp._arrays.exchange import is_torch_tensor, refuse_grad, to_host
+from qumat_qdp._arrays.host import host_array
 from qumat_qdp._errors import InvalidInputError
-from qumat_qdp._host_arrays import host_array
 
 if TYPE_CHECKING:
     from qumat_qdp import _native
-    from qumat_qdp._files import PathLike
+    from qumat_qdp._files.read import PathLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class FileRows:
     """A file, which is opened at once and read when its rows are first needed. It pickles as its path."""
 
     def __init__(self, path: "PathLike", streaming: bool, options: dict[str, Any], null_handling: str) -> None:
-        from qumat_qdp._files import location
+        from qumat_qdp._files.read import location
 
         where = location(path)
         self._path = where if "://" in where or not where else os.path.join(os.getcwd(), where)
@@ -67,7 +67,7 @@ class FileRows:
         self._opened(null_handling)
 
     def _opened(self, null_handling: str) -> "_native.FileSource | ArrayRows":
-        from qumat_qdp._files import is_torch_file, open_file, read
+        from qumat_qdp._files.read import is_torch_file, open_file, read
 
         if (kept := self._kept.get(null_handling)) is None:
             if is_torch_file(self._path):
@@ -80,7 +80,7 @@ class FileRows:
 
     def loaded(self, null_handling: str) -> ArrayRows:
         """Return all the rows, in memory."""
-        from qumat_qdp._files import read_source
+        from qumat_qdp._files.read import read_source
 
         if not isinstance(kept := self._opened(null_handling), ArrayRows):
             table = read_source(kept, self._path)

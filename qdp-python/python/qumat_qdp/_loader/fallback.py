@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 
 from qumat_qdp._errors import InvalidInputError, QdpError
-from qumat_qdp._settings import Settings
-from qumat_qdp._sources import ArrayRows
-from qumat_qdp._torch_states import Form, lower
+from qumat_qdp._files.sources import ArrayRows
+from qumat_qdp._loader.settings import Settings
+from qumat_qdp.torch_ref._states import Form, lower
 
 _SHUFFLE_ROWS = 1 << 20
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from qumat_qdp._arrays.host import host_array
+from qumat_qdp._arrays.streams import torch_stream
 from qumat_qdp._errors import InvalidInputError
-from qumat_qdp._host_arrays import host_array
-from qumat_qdp._streams import torch_stream
 
 if TYPE_CHECKING:
     import torch

@@ -10,9 +10,9 @@ import numpy as np
 from qumat_qdp import _native
 from qumat_qdp._encodings import native_encoding
 from qumat_qdp._engine import QdpEngine
-from qumat_qdp._files import label_array
-from qumat_qdp._settings import Settings
-from qumat_qdp._sources import ArrayRows
+from qumat_qdp._files.read import label_array
+from qumat_qdp._files.sources import ArrayRows
+from qumat_qdp._loader.settings import Settings
 
 _running: set[weakref.ref[_native.Pipeline]] = set()
 

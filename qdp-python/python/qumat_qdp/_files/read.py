@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qumat_qdp import _native
-from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, valid_text, whole_number
+from qumat_qdp._arguments import valid_text, whole_number
+from qumat_qdp._errors import InvalidInputError, OutOfMemoryError
 
 PathLike = str | bytes | os.PathLike[str]
 
@@ -124,7 +125,7 @@ def read(
     """
     options = ReadOptions(columns, label, null_handling, delimiter, decimal, skip_rows, header)
     if is_torch_file(path):
-        from qumat_qdp._torch_files import read_torch_file
+        from qumat_qdp._files.torch_files import read_torch_file
 
         return read_torch_file(location(path), options)
 

@@ -2,9 +2,10 @@
 
 import torch
 
-from qumat_qdp import _torch_ops
+from qumat_qdp._arguments import qubit_count
 from qumat_qdp._encodings import EncodingMethod, native_encoding, spec_of
-from qumat_qdp._errors import InvalidInputError, qubit_count
+from qumat_qdp._errors import InvalidInputError
+from qumat_qdp.torch import _ops
 
 __all__ = ["StateEncoder", "encode"]
 
@@ -37,7 +38,7 @@ def encode(
         raise InvalidInputError(f"x must be a torch tensor, got {type(x).__name__}: use torch.as_tensor, or QdpEngine")
     if precision is None:
         precision = "float64" if x.dtype in (torch.float64, torch.complex128) else "float32"
-    return _torch_ops.encode(x, qubit_count(num_qubits), spec_of(encoding_method), _checked(precision), bool(check))
+    return _ops.encode(x, qubit_count(num_qubits), spec_of(encoding_method), _checked(precision), bool(check))
 
 
 class StateEncoder(torch.nn.Module):

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from qumat_qdp._arrays import is_torch_tensor
+from qumat_qdp._arrays.exchange import is_torch_tensor
 from qumat_qdp._encodings import EncodingMethod, FeatureMap, native_encoding
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram import gram

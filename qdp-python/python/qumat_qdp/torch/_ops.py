@@ -13,10 +13,10 @@ from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from qumat_qdp import _native
-from qumat_qdp._arrays import refuse_hollow
+from qumat_qdp._arrays.exchange import refuse_hollow
+from qumat_qdp._arrays.streams import torch_stream
 from qumat_qdp._encodings import native_encoding
 from qumat_qdp._errors import InvalidInputError, QdpError
-from qumat_qdp._streams import torch_stream
 
 _STATE_DTYPES = {"float32": torch.complex64, "float64": torch.complex128}
 _DISCRETE = ("basis", "BasisEmbedding")

@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 
+from qumat_qdp._arguments import qubit_count
+from qumat_qdp._arrays.host import host_array
 from qumat_qdp._encodings import EncodingMethod
-from qumat_qdp._errors import InvalidInputError, qubit_count
-from qumat_qdp._host_arrays import host_array
-from qumat_qdp._torch_states import lower
+from qumat_qdp._errors import InvalidInputError
+from qumat_qdp.torch_ref._states import lower
 
 __all__ = ["amplitude_encode", "angle_encode", "basis_encode", "encode", "iqp_encode", "phase_encode"]
 

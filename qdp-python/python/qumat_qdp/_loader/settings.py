@@ -2,7 +2,6 @@
 
 import importlib
 from dataclasses import dataclass
-from typing import Any
 
 from qumat_qdp._encodings import EncodingMethod, spec_of
 from qumat_qdp._errors import InvalidInputError
@@ -53,13 +52,6 @@ class Settings:
             )
         start = rank * least + min(rank, extra)
         return range(start, start + least + (rank < extra)), num_batches
-
-
-def one_of(name: str, value: Any, *choices: str) -> str:
-    """Return `value` in lower case, or refuse it by the argument's `name`."""
-    if not isinstance(value, str) or value.lower() not in choices:
-        raise InvalidInputError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
-    return value.lower()
 
 
 def native_failure() -> ImportError | None:

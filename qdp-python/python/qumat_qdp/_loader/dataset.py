@@ -9,10 +9,10 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import IterableDataset, get_worker_info
 
-from qumat_qdp._settings import Settings
+from qumat_qdp._loader.settings import Settings
 
 if TYPE_CHECKING:
-    from qumat_qdp._loader import QuantumDataLoader
+    from qumat_qdp._loader.loader import QuantumDataLoader
 
 
 class StateDataset(IterableDataset[Any]):

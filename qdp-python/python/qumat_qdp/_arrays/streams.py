@@ -4,7 +4,8 @@ import collections
 import sys
 from typing import TYPE_CHECKING, Any
 
-from qumat_qdp._errors import InvalidInputError, whole_number
+from qumat_qdp._arguments import whole_number
+from qumat_qdp._errors import InvalidInputError
 
 if TYPE_CHECKING:
     from qumat_qdp import _native

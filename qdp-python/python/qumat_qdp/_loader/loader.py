@@ -6,15 +6,14 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
+from qumat_qdp._arguments import backend_name, flag, one_of, precision_name, qubit_count, whole_number
 from qumat_qdp._encodings import EncodingMethod, native_encoding
-from qumat_qdp._errors import InvalidInputError, QdpError, qubit_count, whole_number
-from qumat_qdp._settings import Settings, native_failure, one_of
-from qumat_qdp._sources import ArrayRows, FileRows
+from qumat_qdp._errors import QdpError
+from qumat_qdp._files.sources import ArrayRows, FileRows
+from qumat_qdp._loader.settings import Settings, native_failure
 
 if TYPE_CHECKING:
-    from qumat_qdp._torch_dataset import StateDataset
-
-_PRECISIONS = {"f32": "float32", "float": "float32", "f64": "float64", "double": "float64"}
+    from qumat_qdp._loader.dataset import StateDataset
 
 
 class QuantumDataLoader:
@@ -61,7 +60,7 @@ class QuantumDataLoader:
         if native_failure() is None:
             native_encoding(method)
         else:
-            from qumat_qdp._torch_states import describe
+            from qumat_qdp.torch_ref._states import describe
 
             describe(method)
         return self._set(encoding_method=method)
@@ -77,7 +76,7 @@ class QuantumDataLoader:
 
     def shuffle(self, enabled: bool = True) -> Self:
         """Draw the order from the seed and the epoch. A streamed file is shuffled by block and within a buffer."""
-        return self._set(shuffle=_flag("shuffle", enabled))
+        return self._set(shuffle=flag("shuffle", enabled))
 
     def set_epoch(self, epoch: int) -> Self:
         """Set the number of the next epoch, which gives it another shuffled order. It does not rise by itself."""
@@ -86,7 +85,7 @@ class QuantumDataLoader:
 
     def drop_last(self, enabled: bool = True) -> Self:
         """Leave out the rows that would make short batches."""
-        return self._set(drop_last=_flag("drop_last", enabled))
+        return self._set(drop_last=flag("drop_last", enabled))
 
     def shard(self, rank: int, world_size: int) -> Self:
         """Take one of `world_size` shares of each epoch. All get as many batches, of which the last may be short."""
@@ -99,11 +98,11 @@ class QuantumDataLoader:
 
     def dtype(self, name: str) -> Self:
         """Set the precision of the states: "float32" for complex64, or "float64" for complex128."""
-        return self._set(precision=one_of("dtype", _PRECISIONS.get(str(name).lower(), name), "float32", "float64"))
+        return self._set(precision=precision_name(name, "dtype"))
 
     def device(self, name: str) -> Self:
         """Set where the states are made: "cuda", "cpu", or "auto" for CUDA where a GPU works."""
-        return self._set(device=one_of("device", name, "auto", "cuda", "cpu"))
+        return self._set(device=backend_name(name, "device"))
 
     def backend(self, name: str) -> Self:
         """Choose "rust", or "pytorch" for tensors from `torch_ref`, or "auto" to fall back to that if need be."""
@@ -138,9 +137,9 @@ class QuantumDataLoader:
         """
         policy = read_options.pop("null_handling", self._settings.null_handling)
         if native_failure() is None:
-            self._source = FileRows(path, _flag("streaming", streaming), read_options, policy)
+            self._source = FileRows(path, flag("streaming", streaming), read_options, policy)
         else:
-            from qumat_qdp._fallback import read_plain_file
+            from qumat_qdp._loader.fallback import read_plain_file
 
             self._source = read_plain_file(path, read_options)
         return self.null_handling(policy)
@@ -151,7 +150,7 @@ class QuantumDataLoader:
         It shards itself by `torch.distributed` rank, unless `shard` was called, and by DataLoader worker. Give it to
         a DataLoader with `batch_size=None`.
         """
-        from qumat_qdp._torch_dataset import StateDataset
+        from qumat_qdp._loader.dataset import StateDataset
 
         if isinstance(self._source, FileRows):
             # Forked workers then share the rows, and do not each read them in every epoch.
@@ -178,16 +177,16 @@ class QuantumDataLoader:
     def _start(self, settings: Settings) -> Generator[Any]:
         settings, source = replace(settings, epoch=int(self._epoch[0])), self._source
         if self._uses_torch():
-            from qumat_qdp import _fallback
+            from qumat_qdp._loader import fallback
 
             array = source.loaded(settings.null_handling) if isinstance(source, FileRows) else source
-            return _fallback.start(settings, array and array.by_rows(settings.takes_column))
+            return fallback.start(settings, array and array.by_rows(settings.takes_column))
 
-        from qumat_qdp import _epoch
+        from qumat_qdp._loader import epoch
 
         if isinstance(source, FileRows):
-            return _epoch.start(settings, source.rows(settings.null_handling, settings.takes_column))
-        return _epoch.start(settings, source and source.by_rows(settings.takes_column))
+            return epoch.start(settings, source.rows(settings.null_handling, settings.takes_column))
+        return epoch.start(settings, source and source.by_rows(settings.takes_column))
 
     def _uses_torch(self) -> bool:
         if self._settings.backend == "pytorch":
@@ -199,9 +198,3 @@ class QuantumDataLoader:
             raise QdpError(f"{reason}: reinstall it, or use .backend('pytorch')") from failure
         warnings.warn(f"{reason}, so the loader is using the slower PyTorch backend", RuntimeWarning, stacklevel=4)
         return True
-
-
-def _flag(name: str, value: Any) -> bool:
-    if value not in (True, False):
-        raise InvalidInputError(f"{name} takes True or False, got {value!r}")
-    return bool(value)

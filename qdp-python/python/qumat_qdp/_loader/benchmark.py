@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from qumat_qdp._arrays import is_torch_tensor
+from qumat_qdp._arguments import whole_number
+from qumat_qdp._arrays.exchange import is_torch_tensor
 from qumat_qdp._encodings import EncodingMethod
-from qumat_qdp._errors import whole_number
-from qumat_qdp._loader import QuantumDataLoader
+from qumat_qdp._loader.loader import QuantumDataLoader
 
 
 @dataclass(frozen=True)

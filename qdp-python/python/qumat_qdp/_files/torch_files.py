@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from qumat_qdp import _native
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
-from qumat_qdp._files import ReadOptions, Table
+from qumat_qdp._files.read import ReadOptions, Table
 
 _MOST_EXPANDED_BYTES = 256 << 20
 

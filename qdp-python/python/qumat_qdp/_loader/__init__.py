@@ -1,0 +1,1 @@
+"""The loader, its torch dataset and its benchmark."""
