@@ -1,43 +1,76 @@
-//! Compiles the kernels into one fatbin with nvcc.
-//!
-//! `QDP_NVCC` names the compiler. Without it, nvcc is taken from the Python environment, where pip
-//! puts it as a build requirement, or else from the PATH. `QDP_CUDA_ARCHS` lists the architectures,
-//! as in `80,90`; `none` builds without kernels, as is the default on systems other than Linux.
+//! Compiles the kernels into one fatbin with nvcc. docs/building.md describes the settings.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// Machine code also runs on later cards of the same major version, so these cover sm_75 to sm_121.
-const ARCHITECTURES: &str = "75,80,90,100,120";
+const ALL_ARCHITECTURES: [u32; 5] = [75, 80, 90, 100, 120];
+
+/// With `_GNU_SOURCE`, glibc 2.42 declares `rsqrt` differently from nvcc's headers.
+const FLAGS: [&str; 6] =
+    ["-fatbin", "-std=c++17", "--threads=0", "--resource-usage", "-U_GNU_SOURCE", "-D_DEFAULT_SOURCE"];
 
 const FIND_NVCC: &str = "import os, sys
 paths = (os.path.join(entry, 'nvidia', 'cu13', 'bin', 'nvcc') for entry in sys.path)
 print(next(filter(os.path.isfile, paths), ''))";
 
-fn main() -> Result<(), Box<dyn Error>> {
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// What `src/lib.rs` tells about the fatbin.
+#[derive(Default)]
+struct Built {
+    cuda_version: u32,
+    oldest_architecture: u32,
+    names: Vec<String>,
+}
+
+fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=cuda");
     let folder = PathBuf::from(env::var("OUT_DIR")?);
-    let fatbin = folder.join("kernels.fatbin");
-    let default = if env::var("CARGO_CFG_TARGET_OS")? == "linux" { ARCHITECTURES } else { "none" };
-    let architectures = setting("QDP_CUDA_ARCHS").unwrap_or(default.into());
-    let version = if architectures == "none" {
-        println!("cargo::warning=building without CUDA kernels: only the CPU backend will work");
-        std::fs::write(fatbin, [])?;
-        0
-    } else {
-        compile(&architectures, &fatbin).unwrap_or_else(|error| {
-            println!("cargo::error={error}");
-            0
-        })
+    let Built { cuda_version, oldest_architecture, names } =
+        build(&folder.join("kernels.fatbin")).unwrap_or_else(|error| {
+            error.to_string().lines().for_each(|line| println!("cargo::error={line}"));
+            Built::default()
+        });
+    Ok(std::fs::write(folder.join("built.rs"), format!("({cuda_version}, {oldest_architecture}, &{names:?})"))?)
+}
+
+fn build(fatbin: &Path) -> Result<Built> {
+    let default = if env::var("CARGO_CFG_TARGET_OS")? == "linux" { "native" } else { "none" };
+    let architectures = match setting("QDP_CUDA_ARCHS").as_deref().unwrap_or(default) {
+        "none" => {
+            println!("cargo::warning=building without CUDA kernels: only the CPU backend will work");
+            std::fs::write(fatbin, [])?;
+            return Ok(Built::default());
+        }
+        "all" => ALL_ARCHITECTURES.into(),
+        "native" => native_architectures(),
+        listed => {
+            listed.split(',').map(|number| number.trim().parse()).collect::<std::result::Result<_, _>>().map_err(
+                |_| format!("QDP_CUDA_ARCHS must be native, all, none, or numbers like 80,90, but it is {listed:?}"),
+            )?
+        }
     };
-    Ok(std::fs::write(folder.join("cuda_version.rs"), version.to_string())?)
+    compile(&architectures, fatbin)
 }
 
 fn setting(name: &str) -> Option<String> {
     println!("cargo::rerun-if-env-changed={name}");
     env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The architecture that serves each card of this machine, or else the oldest, whose PTX serves any.
+fn native_architectures() -> BTreeSet<u32> {
+    let cards = stdout_of(Command::new("nvidia-smi").args(["--query-gpu=compute_cap", "--format=csv,noheader"]));
+    let serving = |card: &str| {
+        let card = card.replace('.', "").parse().ok()?;
+        ALL_ARCHITECTURES.into_iter().rfind(|&architecture| architecture <= card)
+    };
+    let found: BTreeSet<_> = cards.unwrap_or_default().lines().filter_map(serving).collect();
+    if found.is_empty() { [ALL_ARCHITECTURES[0]].into() } else { found }
 }
 
 fn find_nvcc() -> String {
@@ -51,8 +84,7 @@ fn find_nvcc() -> String {
     setting("QDP_NVCC").or_else(in_python).unwrap_or("nvcc".into())
 }
 
-/// Returns the CUDA version that a driver needs for the result.
-fn compile(architectures: &str, fatbin: &Path) -> Result<u32, Box<dyn Error>> {
+fn compile(architectures: &BTreeSet<u32>, fatbin: &Path) -> Result<Built> {
     let nvcc = find_nvcc();
     let about = stdout_of(Command::new(&nvcc).arg("--version")).map_err(|error| {
         format!(
@@ -61,17 +93,29 @@ fn compile(architectures: &str, fatbin: &Path) -> Result<u32, Box<dyn Error>> {
         )
     })?;
     let major = about.split("release ").nth(1).and_then(|release| release.split('.').next()?.parse::<u32>().ok());
+    let oldest_architecture = *architectures.first().ok_or("there is no architecture to compile for")?;
     let mut command = Command::new(&nvcc);
-    command.args(["-fatbin", "-std=c++17", "--threads=0", "cuda/kernels.cu", "-o"]).arg(fatbin);
-    // The driver compiles the first architecture's PTX for cards that have no machine code here.
-    for (index, architecture) in architectures.split(',').enumerate() {
-        let ptx = if index == 0 { format!(",compute_{architecture}") } else { String::new() };
+    command.args(FLAGS).args(["cuda/kernels.cu", "-o"]).arg(fatbin);
+    // The driver compiles the oldest architecture's PTX for cards that have no machine code here.
+    for &architecture in architectures {
+        let ptx = if architecture == oldest_architecture { format!(",compute_{architecture}") } else { String::new() };
         command.arg(format!("-gencode=arch=compute_{architecture},code=[sm_{architecture}{ptx}]"));
     }
-    if !command.status()?.success() {
-        return Err(format!("{nvcc} failed to compile the kernels").into());
+    let output = command.output()?;
+    let report = String::from_utf8_lossy(&output.stderr);
+    if report.contains("unsupported GNU version") {
+        return Err("nvcc does not support a GCC as new as this machine's: install an older one, and name it in \
+                    NVCC_CCBIN, as in NVCC_CCBIN=g++-14; or set QDP_CUDA_ARCHS=none for a build that has only \
+                    the CPU backend"
+            .into());
     }
-    Ok(1000 * major.ok_or("nvcc did not tell its release")?)
+    if !output.status.success() {
+        return Err(format!("{nvcc} failed to compile the kernels:\n{report}").into());
+    }
+    // Drivers before CUDA 12.4 cannot list a module's kernels, so the names come from nvcc's report.
+    let names = report.split("Compiling entry function '").skip(1).filter_map(|rest| rest.split('\'').next());
+    let names = names.map(String::from).collect::<BTreeSet<_>>().into_iter().collect();
+    Ok(Built { cuda_version: 1000 * major.ok_or("nvcc did not tell its release")?, oldest_architecture, names })
 }
 
 fn stdout_of(command: &mut Command) -> std::io::Result<String> {

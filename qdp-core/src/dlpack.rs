@@ -3,10 +3,10 @@
 
 use std::ffi::c_void;
 
-use crate::dtype::DType;
-use crate::error::{MahoutError, Result, invalid};
-use crate::rows::{Place, Rows};
-use crate::state::StateVector;
+use crate::array::{Place, Rows};
+use crate::base::dtype::DType;
+use crate::base::error::{MahoutError, Result, invalid};
+use crate::engine::StateVector;
 
 pub const DL_CPU: i32 = 1;
 pub const DL_CUDA: i32 = 2;

@@ -6,40 +6,31 @@
 
 #![warn(missing_docs)]
 
-mod check;
+#[cfg(not(unix))]
+compile_error!("QDP builds only on Unix systems: on Windows, build it inside WSL");
+
+// docs/architecture.md says which of these layers may use which, and testing/test_layers.py holds them to it.
+mod array;
+mod backend;
+mod base;
+mod compat;
 mod cpu;
 mod cuda;
-mod device;
 pub mod dlpack;
-mod dtype;
-mod encoders;
-mod encodings;
 mod engine;
-mod entries;
-mod error;
-mod gradient;
-pub mod metrics;
 mod pipeline;
 mod plan;
-mod profile;
 pub mod readers;
-mod rows;
-mod staging;
-mod state;
-mod threads;
 
-pub use cuda::{NoGpu, Stream};
-pub use device::Device;
-pub use dtype::{DType, Element, Precision};
-pub use encoders::{
-    AmplitudeEncoder, AngleEncoder, BasisEncoder, IqpEncoder, PhaseEncoder, QuantumEncoder, get_encoder,
+pub use array::{EncodeOptions, Place, Rows, StatesMut, Stream};
+pub use base::dtype::{DType, Element, Precision};
+pub use base::error::{MahoutError, Result};
+pub use compat::{
+    AmplitudeEncoder, AngleEncoder, BasisEncoder, GpuStateVector, IqpEncoder, PhaseEncoder, QuantumEncoder, get_encoder,
 };
-pub use encodings::{Encoding, Entanglement, Rotation};
-pub use engine::{EncodeOptions, QdpEngine, estimate_memory};
-pub use error::{MahoutError, Result};
+pub use cuda::NoGpu;
+pub use engine::{Device, QdpEngine, StateVector, estimate_memory, metrics};
 pub use pipeline::{Batch, PipelineConfig, PipelineIterator, Source, compute_optimal_prefetch_depth};
-pub use plan::{MAX_QUBITS, Plan};
-pub use rows::{Place, Rows};
-pub use state::{GpuStateVector, StateVector, StatesMut};
+pub use plan::{Encoding, Entanglement, MAX_QUBITS, Plan, Rotation};
 #[doc(hidden)]
-pub use {cuda::Completion, gradient::Gradient, plan::Structure};
+pub use {array::Gradient, array::check_room, backend::Completion, base::interrupt::run_while, plan::Structure};

@@ -51,7 +51,7 @@ struct ProductArgs {
   Batch batch;
   Complex<double> constant[2][2], cosine[2][2], sine[2][2];
   double scale;
-  void* parts;
+  void* partials;
   u32 repeats;
   ProductSource source;
 };
@@ -71,18 +71,18 @@ struct LayersArgs {
   unsigned char counts[MAX_QUBITS * (MAX_QUBITS - 1) / 2];
 };
 
-struct ScreenArgs {
+struct PrecheckArgs {
   Batch batch;
   double bound;
   u32 whole;
 };
 
 struct SumArgs {
-  const void* parts;
+  const void* partials;
   void* sums;
   u64 count;
-  u32 parts_per_row, terms, group_bits;
+  u32 partials_per_row, terms, group_bits;
 };
 
 static_assert(sizeof(Batch) == 440 && sizeof(DenseArgs) == 512 && sizeof(ProductArgs) == 656 &&
-              sizeof(LayersArgs) == 968 && sizeof(ScreenArgs) == 456 && sizeof(SumArgs) == 40);
+              sizeof(LayersArgs) == 968 && sizeof(PrecheckArgs) == 456 && sizeof(SumArgs) == 40);

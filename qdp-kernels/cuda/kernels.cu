@@ -3,9 +3,9 @@
 #include "dense.cuh"
 #include "layers.cuh"
 #include "layers_backward.cuh"
+#include "precheck.cuh"
 #include "product.cuh"
 #include "product_backward.cuh"
-#include "screen.cuh"
 
 // `blocks` is how many should fit on a multiprocessor, which caps their registers.
 #define KERNEL(name, Args, threads, blocks, ...)                                                           \
@@ -13,10 +13,10 @@
     __VA_ARGS__(args);                                                                                     \
   }
 
-KERNEL(screen, ScreenArgs, 256, 4, screen_rows)
+KERNEL(precheck, PrecheckArgs, 256, 4, precheck_rows)
 
 #define DENSE_KERNELS(name, blocks, ...)                           \
-  KERNEL(dense_##name, DenseArgs, 512, blocks, dense<false, __VA_ARGS__>) \
+  KERNEL(dense_encode_##name, DenseArgs, 512, blocks, dense<false, __VA_ARGS__>) \
   KERNEL(dense_backward_##name, DenseArgs, 512, 1, dense<true, __VA_ARGS__>)
 
 DENSE_KERNELS(f32_narrow_short, 2, float, float, 1, 32)
@@ -24,14 +24,14 @@ DENSE_KERNELS(f32_narrow_long, 2, float, float, 1, 128)
 KERNEL(dense_totals, DenseArgs, 1024, 1, dense_totals_of_rows)
 
 #define LAYERS_KERNELS(name, threads, blocks, ...)                                          \
-  KERNEL(layers_ones_##name, LayersArgs, threads, blocks, layers_from_ones<__VA_ARGS__, false>) \
-  KERNEL(layers_fold_##name, LayersArgs, threads, blocks, layers_from_ones<__VA_ARGS__, true>) \
-  KERNEL(layers_stored_##name, LayersArgs, threads, blocks, layers_from_stored<__VA_ARGS__>)
+  KERNEL(layers_encode_from_ones_##name, LayersArgs, threads, blocks, layers_encode_from_ones<__VA_ARGS__, false>) \
+  KERNEL(layers_encode_folded_##name, LayersArgs, threads, blocks, layers_encode_from_ones<__VA_ARGS__, true>) \
+  KERNEL(layers_encode_from_stored_##name, LayersArgs, threads, blocks, layers_encode_from_stored<__VA_ARGS__>)
 
 LAYERS_KERNELS(f32_small, 256, 4, Tile<float, 4, 12>, Sines::Fast)
 LAYERS_KERNELS(f32_medium, 128, 5, Tile<float, 5, 12>, Sines::Fast)
 LAYERS_KERNELS(f32_large, 256, 2, Tile<float, 5, 13>, Sines::Fast)
-KERNEL(layers_stored_f32_huge, LayersArgs, 512, 1, layers_from_stored<Tile<float, 5, 14>, Sines::Fast>)
+KERNEL(layers_encode_from_stored_f32_huge, LayersArgs, 512, 1, layers_encode_from_stored<Tile<float, 5, 14>, Sines::Fast>)
 LAYERS_KERNELS(f32_precise, 256, 3, Tile<float, 4, 12>, Sines::Precise)
 LAYERS_KERNELS(f64, 128, 4, Tile<double, 4, 11>, Sines::Precise)
 KERNEL(layers_backward_f32_small, LayersArgs, 256, 3, layers_backward<Tile<float, 4, 12>, Sines::Fast>)
@@ -43,10 +43,10 @@ KERNEL(layers_backward_f64, LayersArgs, 128, 3, layers_backward<Tile<double, 4, 
   DENSE_KERNELS(name##_wide_short, 2, Real, double, 1, 32)                                     \
   DENSE_KERNELS(name##_wide_long, 2, Real, double, 1, 128)                                     \
   DENSE_KERNELS(name##_complex_short, 2, Real, double, 2, 32)                                  \
-  KERNEL(product_##name, ProductArgs, PRODUCT_THREADS, 4, product<Real>)                       \
+  KERNEL(product_encode_##name, ProductArgs, PRODUCT_THREADS, 4, product_encode<Real>)         \
   KERNEL(product_backward_##name, ProductArgs, PRODUCT_BACKWARD_THREADS, 2, product_backward<Real>) \
-  KERNEL(layers_chain_##name, LayersArgs, 256, 1, layers_chain_rule<Real>)                     \
-  KERNEL(sum_parts_##name, SumArgs, 256, 1, sum_parts<Real>)                                   \
+  KERNEL(layers_chain_rule_##name, LayersArgs, 256, 1, layers_chain_rule<Real>)                     \
+  KERNEL(sum_partials_##name, SumArgs, 256, 1, sum_partials<Real>)                                   \
   KERNEL(convert_##name, Batch, 256, 1, convert<Real>)
 
 KERNELS_OF_PRECISION(f32, float)

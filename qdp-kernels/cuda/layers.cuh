@@ -4,7 +4,7 @@
 #include "phases.cuh"
 
 // The steps of one pass. Each window is known at compile time, and branches mostly join while the
-// tile is parked: otherwise the compiler spends a tenth of the kernel on moving registers.
+// tile is in shared memory: otherwise the compiler spends a tenth of the kernel on moving registers.
 template <typename Tile, typename Phases>
 struct Steps {
   static constexpr u32 LOW = Tile::LOW, MIDDLE = Tile::MIDDLE, HIGH = Tile::HIGH;
@@ -30,14 +30,14 @@ struct Steps {
       tile.template transform<HIGH>(bits(HIGH, Tile::L));
       if (left == 0 && !bits(0, HIGH)) return write<HIGH>();
     }
-    tile.template park<HIGH>(MIDDLE);
+    tile.template to_shared<HIGH>(MIDDLE);
     if (transforms && bits(MIDDLE, HIGH)) {
-      tile.template take<MIDDLE>();
+      tile.template from_shared<MIDDLE>();
       tile.template transform<MIDDLE>(bits(MIDDLE, HIGH));
       if (left == 0 && !bits(0, MIDDLE)) return write<MIDDLE>();
-      tile.template park<MIDDLE>(LOW);
+      tile.template to_shared<MIDDLE>(LOW);
     }
-    tile.template take<LOW>();
+    tile.template from_shared<LOW>();
     tile.template transform<LOW>(transforms ? bits(0, MIDDLE) : 0);
     if (left > 0) left--, phases.template apply<false>(tile);
     return true;
@@ -49,27 +49,27 @@ struct Steps {
 #pragma unroll 1
     for (; left > 0; left -= 2) {
       tile.template transform<LOW>(bits(0, MIDDLE));
-      tile.template park<LOW>(MIDDLE);
-      tile.template take<MIDDLE>();
+      tile.template to_shared<LOW>(MIDDLE);
+      tile.template from_shared<MIDDLE>();
       tile.template transform<MIDDLE>(bits(MIDDLE, 2 * MIDDLE));
       if (left == 1 && !high_bits) return write<MIDDLE>();
-      tile.template park<MIDDLE>(high_bits ? HIGH : LOW);
+      tile.template to_shared<MIDDLE>(high_bits ? HIGH : LOW);
       if (high_bits) {
-        tile.template take<HIGH>();
-        if (left == 1 && phases.args.run_bits) __syncthreads();  // The next tile is parked over this one.
+        tile.template from_shared<HIGH>();
+        if (left == 1 && phases.args.run_bits) __syncthreads();  // The next tile is stored over this one.
         tile.template transform<HIGH>(high_bits);
         if (left == 1) return write<HIGH>();
-        tile.template park<HIGH>(LOW);
+        tile.template to_shared<HIGH>(LOW);
       }
-      tile.template take<LOW>();
+      tile.template from_shared<LOW>();
       phases.template apply<false>(tile);
     }
     return true;
   }
 
   INLINE void write_from_low() {
-    tile.template park<LOW>(MIDDLE);
-    tile.template take<MIDDLE>();
+    tile.template to_shared<LOW>(MIDDLE);
+    tile.template from_shared<MIDDLE>();
     write<MIDDLE>();
   }
 };
@@ -78,7 +78,7 @@ INLINE bool has_diagonal(const Pass& pass) { return pass.steps + pass.starts_wit
 
 // A pass that makes its states. A block makes several tiles of a long row, which share the row's terms.
 template <typename Tile, Sines SINES, bool FOLDS>
-INLINE void layers_from_ones(const LayersArgs& args) {
+INLINE void layers_encode_from_ones(const LayersArgs& args) {
   prefetch_rows_ahead(args.batch, Tile::L + args.run_bits);
   Placement<Tile::R, Tile::L> place(args, blockIdx.x << args.run_bits);
   Phases<Tile, SINES, false> phases(args, place);
@@ -91,14 +91,14 @@ INLINE void layers_from_ones(const LayersArgs& args) {
     Tile tile;
     if constexpr (FOLDS) phases.fold(tile);
     phases.template apply<!FOLDS>(tile, FOLDS ? args.pass.folded_bits : 0);
-    __syncwarp();  // Other lanes may still be taking the last tile.
+    __syncwarp();  // Other lanes may still be reading the last tile.
     Steps<Tile, decltype(phases)> steps{tile, phases, args.pass.steps - 1};
     if (steps.run_rest()) steps.write_from_low();
   } while (++place.fixed & low_mask(args.run_bits));
 }
 
 template <typename Tile, Sines SINES>
-INLINE void layers_from_stored(const LayersArgs& args) {
+INLINE void layers_encode_from_stored(const LayersArgs& args) {
   constexpr u32 BLOCKS_AHEAD = 64;
   // It runs backwards, so that it starts on what the pass before left in the cache.
   const u32 block = gridDim.x - 1 - blockIdx.x;

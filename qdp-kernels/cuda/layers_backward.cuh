@@ -77,7 +77,7 @@ INLINE void layers_backward(const LayersArgs& args) {
         place, static_cast<const Complex<Real>*>(args.partner),
         [&](u32 i, const Complex<Real>* partner) { sums[i] = (tile.values[i] * conjugate(load(partner))).im; });
     write_moments<Tile>(sums, args, place, args.adds_to_moments);
-    __syncthreads();  // The sums lie where the tile is parked next.
+    __syncthreads();  // The sums lie where the tile is stored next.
   }
   if (!steps.run_rest()) return;
   if (!args.ends_in_moments) return steps.write_from_low();

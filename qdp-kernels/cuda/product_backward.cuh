@@ -6,12 +6,12 @@
 
 constexpr u32 PRODUCT_BACKWARD_THREADS = 128;
 
-// A thread takes 16 amplitudes. Each warp, or each row within one, writes parts[row][part][column].
+// A thread takes 16 amplitudes. Each warp, or each row within one, writes partials[row][partial][column].
 template <typename Real>
 INLINE void product_backward(const ProductArgs& args) {
   constexpr u32 HELD_BITS = 4, HELD = 1 << HELD_BITS, TILE_BITS = 7 + HELD_BITS;
   struct Entry {
-    Qubit<Real> value, slope;
+    Qubit<Real> value, derivative;
   };
   const Batch& batch = args.batch;
   const u32 n = batch.num_qubits, held_bits = min(n, HELD_BITS), local_bits = min(n, TILE_BITS);
@@ -33,12 +33,12 @@ INLINE void product_backward(const ProductArgs& args) {
   Entry* entries = shared_memory<Entry>();
   for (u32 entry = threadIdx.x; entry < rows * n; entry += PRODUCT_BACKWARD_THREADS) {
     const auto qubit = rotated_qubit<true>(args, args.scale * input_of_bit(args, first_row + entry / n, entry % n));
-    entries[entry] = {rounded<Real>(qubit.value), rounded<Real>(qubit.slope)};
+    entries[entry] = {rounded<Real>(qubit.value), rounded<Real>(qubit.derivative)};
   }
   __syncthreads();
   entries += row * n;
 
-  Complex<Real> slopes[HELD_BITS][HELD / 2] = {};
+  Complex<Real> derivatives[HELD_BITS][HELD / 2] = {};
 #pragma unroll
   for (int bit = HELD_BITS - 1; bit >= 0; bit--) {
     if (bit >= held_bits) continue;
@@ -52,30 +52,30 @@ INLINE void product_backward(const ProductArgs& args) {
       if (i >= 1u << bit) continue;
 #pragma unroll
       for (int done = 0; done < HELD_BITS; done++) {
-        if (done > bit) slopes[done][i] = contract(slopes[done], i, entry.value);
+        if (done > bit) derivatives[done][i] = contract(derivatives[done], i, entry.value);
       }
-      slopes[bit][i] = contract(sums, i, entry.slope);
+      derivatives[bit][i] = contract(sums, i, entry.derivative);
       sums[i] = contract(sums, i, entry.value);
     }
   }
 
   const u32 summed_bits = min(lane_bits, 5u);
-  const u64 part = ((first_row + row) << (other_bits - summed_bits)) + (others >> summed_bits);
-  Real* parts = static_cast<Real*>(args.parts) + part * batch.rows.width;
+  const u64 partial = ((first_row + row) << (other_bits - summed_bits)) + (others >> summed_bits);
+  Real* partials = static_cast<Real*>(args.partials) + partial * batch.rows.width;
   const auto write = [&](u32 bit, Real sum) {
     const u32 column = qubit_of_bit(batch, bit);
-    if (row == own_row && column < batch.rows.width) parts[column] = sum;
+    if (row == own_row && column < batch.rows.width) partials[column] = sum;
   };
   const auto emit = [&](u32 bit, Complex<Real> a, Complex<Real> b) {
     const Real sum = lane_sum((a * b).re, summed_bits);
     if ((lane & low_mask(summed_bits)) == 0) write(bit, sum);
   };
-  const auto factor = [&](u32 other, bool as_slope) {
+  const auto factor = [&](u32 other, bool as_derivative) {
     const Entry& entry = entries[bit_of_other(other)];
-    return load(&(as_slope ? entry.slope : entry.value).amplitude[(others >> other) & 1]);
+    return load(&(as_derivative ? entry.derivative : entry.value).amplitude[(others >> other) & 1]);
   };
 
-  // Of the bits that a warp's lanes share, each is the slope in the lane of its number, and none in lane 0.
+  // Of the bits that a warp's lanes share, each is the derivative in the lane of its number, and none in lane 0.
   const u32 warp_lane = threadIdx.x % 32;
   Complex<Real> common{1, 0};
 #pragma unroll 2
@@ -89,7 +89,7 @@ INLINE void product_backward(const ProductArgs& args) {
   }
 #pragma unroll
   for (u32 bit = 0; bit < HELD_BITS; bit++) {
-    if (bit < held_bits) emit(lane_bits + bit, slopes[bit][0], running);
+    if (bit < held_bits) emit(lane_bits + bit, derivatives[bit][0], running);
   }
   running = sums[0];
 #pragma unroll

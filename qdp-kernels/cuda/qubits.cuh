@@ -13,32 +13,32 @@ INLINE Qubit<Real> rounded(const Qubit<double>& qubit) {
 }
 
 // The value of a qubit, and its derivative by the qubit's input.
-struct QubitAndSlope {
-  Qubit<double> value, slope;
+struct QubitAndDerivative {
+  Qubit<double> value, derivative;
 };
 
-template <bool WITH_SLOPE>
-INLINE QubitAndSlope rotated_qubit(const ProductArgs& args, double angle) {
+template <bool WITH_DERIVATIVE>
+INLINE QubitAndDerivative rotated_qubit(const ProductArgs& args, double angle) {
   double sine, cosine;
   sincos(angle, &sine, &cosine);
   const auto gate = [&](int to, int from) {
     return args.constant[to][from] + args.cosine[to][from] * cosine + args.sine[to][from] * sine;
   };
-  const auto gate_slope = [&](int to, int from) {
+  const auto gate_derivative = [&](int to, int from) {
     return (args.sine[to][from] * cosine + args.cosine[to][from] * -sine) * args.scale;
   };
   const auto apply = [](auto matrix, int to, const Qubit<double>& qubit) {
     return multiply_add(matrix(to, 0), qubit.amplitude[0], matrix(to, 1) * qubit.amplitude[1]);
   };
-  Qubit<double> value{{gate(0, 0), gate(1, 0)}}, slope{{gate_slope(0, 0), gate_slope(1, 0)}};
+  Qubit<double> value{{gate(0, 0), gate(1, 0)}}, derivative{{gate_derivative(0, 0), gate_derivative(1, 0)}};
 #pragma unroll 1
   for (u32 repeat = 1; repeat < args.repeats; repeat++) {
-    if constexpr (WITH_SLOPE) {
-      slope = {{apply(gate, 0, slope) + apply(gate_slope, 0, value), apply(gate, 1, slope) + apply(gate_slope, 1, value)}};
+    if constexpr (WITH_DERIVATIVE) {
+      derivative = {{apply(gate, 0, derivative) + apply(gate_derivative, 0, value), apply(gate, 1, derivative) + apply(gate_derivative, 1, value)}};
     }
     value = {{apply(gate, 0, value), apply(gate, 1, value)}};
   }
-  return {value, slope};
+  return {value, derivative};
 }
 
 // The column that decides this bit of a state. One past the rows' width counts as zeros.

@@ -53,17 +53,17 @@ INLINE void leave_cluster(u32 bits) {
 #endif
 }
 
-// sums[row][term] = the sum of parts[row][part][term], by a group of threads for each.
+// sums[row][term] = the sum of partials[row][partial][term], by a group of threads for each.
 template <typename Real>
-INLINE void sum_parts(const SumArgs& args) {
+INLINE void sum_partials(const SumArgs& args) {
   const u64 index = (u64(blockIdx.x) * blockDim.x + threadIdx.x) >> args.group_bits;
   const u32 lane = threadIdx.x & low_mask(args.group_bits);
   double sum = 0;
   if (index < args.count) {
     const u64 row = index / args.terms, term = index % args.terms;
-    const Real* parts = static_cast<const Real*>(args.parts) + row * args.parts_per_row * args.terms + term;
+    const Real* partials = static_cast<const Real*>(args.partials) + row * args.partials_per_row * args.terms + term;
 #pragma unroll 8
-    for (u32 part = lane; part < args.parts_per_row; part += 1u << args.group_bits) sum += parts[u64(part) * args.terms];
+    for (u32 partial = lane; partial < args.partials_per_row; partial += 1u << args.group_bits) sum += partials[u64(partial) * args.terms];
   }
   sum = group_sum(sum, args.group_bits);
   if (index < args.count && lane == 0) static_cast<Real*>(args.sums)[index] = Real(sum);

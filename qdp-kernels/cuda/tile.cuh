@@ -63,24 +63,24 @@ struct Tile {
   INLINE static u32 first() { return ((threadIdx.x >> WINDOW) << (WINDOW + R)) | (threadIdx.x & low_mask(WINDOW)); }
 
   template <u32 WINDOW>
-  INLINE static Complex<Real>* parked(u32 i) {
+  INLINE static Complex<Real>* shared_slot(u32 i) {
     return shared_memory<Complex<Real>>() + (first<WINDOW>() + (first<WINDOW>() >> R)) + ((i << WINDOW) + (i << WINDOW >> R));
   }
 
-  // Leaves the tile in shared memory, to be taken in the window `next`. One barrier is enough: a thread only
-  // overwrites the places that it last took from. In the lower two windows a warp holds the same amplitudes.
+  // Leaves the tile in shared memory, to be read in the window `next`. One barrier is enough: a thread only
+  // overwrites the places that it last read. In the lower two windows a warp holds the same amplitudes.
   template <u32 WINDOW>
-  INLINE void park(u32 next) const {
+  INLINE void to_shared(u32 next) const {
 #pragma unroll
-    for (u32 i = 0; i < HELD; i++) store(parked<WINDOW>(i), values[i]);
+    for (u32 i = 0; i < HELD; i++) store(shared_slot<WINDOW>(i), values[i]);
     if (WINDOW == HIGH || next == HIGH) __syncthreads();
     else __syncwarp();
   }
 
   template <u32 WINDOW>
-  INLINE void take() {
+  INLINE void from_shared() {
 #pragma unroll
-    for (u32 i = 0; i < HELD; i++) values[i] = load(parked<WINDOW>(i));
+    for (u32 i = 0; i < HELD; i++) values[i] = load(shared_slot<WINDOW>(i));
   }
 
   // Applies (a, b) -> (a + b, a - b) across each of the tile's `bits` that lies in the window.

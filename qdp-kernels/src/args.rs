@@ -92,7 +92,7 @@ pub struct Product {
     pub sine: Matrix,
     pub scale: f64,
     /// Where the backward kernel writes its partial sums.
-    pub parts: u64,
+    pub partials: u64,
     pub repeats: u32,
     pub source: ProductSource,
 }
@@ -141,7 +141,7 @@ pub struct Layers {
 
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
-pub struct Screen {
+pub struct Precheck {
     pub batch: Batch,
     /// Values pass if their size is below this.
     pub bound: f64,
@@ -149,16 +149,16 @@ pub struct Screen {
     pub whole: u32,
 }
 
-pub const SCREEN_ROWS_PER_THREAD: usize = 4;
+pub const PRECHECK_ROWS_PER_THREAD: usize = 4;
 
-/// Sums `parts[row][part][term]` over the parts, into `count` sums in all.
+/// Sums `partials[row][partial][term]` over the partials, into `count` sums in all.
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Sum {
-    pub parts: u64,
+    pub partials: u64,
     pub sums: u64,
     pub count: u64,
-    pub parts_per_row: u32,
+    pub partials_per_row: u32,
     pub terms: u32,
     pub group_bits: u32,
 }
@@ -169,6 +169,6 @@ const _: () = assert!(
         && size_of::<Dense>() == 512
         && size_of::<Product>() == 656
         && size_of::<Layers>() == 968
-        && size_of::<Screen>() == 456
+        && size_of::<Precheck>() == 456
         && size_of::<Sum>() == 40
 );

@@ -6,6 +6,7 @@ use qdp_core::{Device, EncodeOptions, Gradient, NoGpu, QdpEngine, StatesMut, Str
 
 use crate::array::Array;
 use crate::errors::Result;
+use crate::signals::detached;
 use crate::tensor::QuantumTensor;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -13,6 +14,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Engine>()?;
     module.add_class::<Completion>()?;
     module.add_function(wrap_pyfunction!(why_no_gpu, module)?)?;
+    module.add_function(wrap_pyfunction!(check_room, module)?)?;
     module.add_function(wrap_pyfunction!(driver_version, module)?)?;
     module.add_function(wrap_pyfunction!(estimate_memory, module)?)?;
     module.add_function(wrap_pyfunction!(compare_states, module)?)
@@ -67,7 +69,7 @@ impl Encoding {
     fn check_rows(&self, py: Python<'_>, data: Array, num_qubits: usize, first_row: usize) -> Result<()> {
         let rows = data.rows(self.0.takes_column())?.numbered_from(first_row);
         let plan = self.0.plan(num_qubits, rows.width())?;
-        Ok(py.detach(|| plan.check_rows(&rows))?)
+        detached(py, || plan.check_rows(&rows))
     }
 
     /// The kind of the states, and the real and imaginary parts of what pads a dense one.
@@ -115,7 +117,7 @@ impl Engine {
     ) -> Result<QuantumTensor> {
         let rows = data.rows(encoding.0.takes_column())?;
         let (plan, options) = (encoding.0.plan(num_qubits, rows.width())?, options_from(stream, check)?);
-        Ok(QuantumTensor(py.detach(|| self.0.encode_rows(&plan, &rows, options))?))
+        Ok(QuantumTensor(detached(py, || self.0.encode_rows(&plan, &rows, options))?))
     }
 
     #[allow(clippy::too_many_arguments)]
@@ -133,7 +135,7 @@ impl Engine {
         let (plan, options) = (encoding.0.plan(num_qubits, rows.width())?, options_from(stream, check)?);
         // SAFETY: the exporter allows writing, and the caller handed the buffer over to be filled.
         let states = unsafe { StatesMut::from_view(&out.writable_rows()?) }?;
-        Ok(py.detach(|| self.0.encode_into(&plan, &rows, states, options))?)
+        detached(py, || self.0.encode_into(&plan, &rows, states, options))
     }
 
     fn backward_workspace_bytes(
@@ -163,7 +165,7 @@ impl Engine {
         let workspace = workspace.as_ref().map(Array::writable_rows).transpose()?;
         let gradient = Gradient { of_states: grad_states.rows(false)?, of_rows: grad_data.writable_rows()?, workspace };
         // SAFETY: the exporters allow writing, and the caller made both buffers for this call.
-        Ok(py.detach(|| unsafe { self.0.backward(&plan, &rows, &gradient, stream) })?)
+        detached(py, || unsafe { self.0.backward(&plan, &rows, &gradient, stream) })
     }
 
     fn completion(&self, stream: usize) -> Result<Option<Completion>> {
@@ -176,7 +178,7 @@ impl Engine {
 }
 
 #[pyclass(frozen)]
-pub struct Completion(qdp_core::Completion);
+pub struct Completion(Box<dyn qdp_core::Completion>);
 
 #[pymethods]
 impl Completion {
@@ -185,7 +187,7 @@ impl Completion {
     }
 
     fn wait(&self, py: Python<'_>) -> Result<()> {
-        Ok(py.detach(|| self.0.wait())?)
+        detached(py, || self.0.wait())
     }
 }
 
@@ -204,6 +206,11 @@ fn driver_version(py: Python<'_>) -> Option<String> {
 }
 
 #[pyfunction]
+fn check_room(bytes: usize) -> Result<()> {
+    Ok(qdp_core::check_room(bytes)?)
+}
+
+#[pyfunction]
 fn estimate_memory(encoding: &Encoding, num_qubits: usize, batch_size: usize, precision: &str) -> Result<usize> {
     Ok(qdp_core::estimate_memory(&encoding.0, num_qubits, batch_size, precision.parse()?)?)
 }
@@ -212,5 +219,5 @@ fn estimate_memory(encoding: &Encoding, num_qubits: usize, batch_size: usize, pr
 fn compare_states(py: Python<'_>, a: Array, b: Array, as_distance: bool) -> Result<Vec<f64>> {
     let metric = if as_distance { Metric::TraceDistance } else { Metric::Fidelity };
     let (a, b) = (a.rows(false)?, b.rows(false)?);
-    Ok(py.detach(|| row_wise(metric, &a, &b))?)
+    detached(py, || row_wise(metric, &a, &b))
 }

@@ -10,7 +10,7 @@ use qdp_core::readers::{self, LabelType, Labels, ReadOptions};
 use crate::errors::{Result, invalid};
 use crate::signals::interruptible;
 
-/// The options as `qumat_qdp._files` has checked them.
+/// The options as `qumat_qdp._files.read` has checked them.
 #[derive(FromPyObject)]
 struct Options {
     columns: Option<Vec<String>>,
@@ -76,7 +76,7 @@ impl FileSource {
     }
 }
 
-/// Labels as `qumat_qdp._files.label_array` takes them.
+/// Labels as `qumat_qdp._files.read.label_array` takes them.
 pub fn labels_object(py: Python<'_>, labels: Labels) -> PyResult<Bound<'_, PyAny>> {
     Ok(match labels {
         Labels::Numbers(bytes) => PyByteArray::new(py, &bytes).into_any(),

@@ -15,7 +15,7 @@ use crate::array::Array;
 use crate::engine::{Encoding, Engine, stream_from};
 use crate::errors::Result;
 use crate::files::{FileSource, labels_object};
-use crate::signals::interruptible;
+use crate::signals::{detached, interruptible};
 use crate::tensor::QuantumTensor;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -26,7 +26,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 #[pyfunction]
 fn wait_until_written(py: Python<'_>, states: &QuantumTensor) -> Result<()> {
-    Ok(py.detach(|| states.0.wait(None))?)
+    detached(py, || states.0.wait(None))
 }
 
 /// Returns the states, unless they are written to `out`.
@@ -53,7 +53,7 @@ fn encode_file(
     interruptible(py, |proceed| engine.0.encode_file_into(&plan, &file.0, states, options, proceed).map(|()| None))
 }
 
-/// The fields of `qumat_qdp._settings.Settings` that the core needs.
+/// The fields of `qumat_qdp._loader.settings.Settings` that the core needs.
 #[derive(FromPyObject)]
 struct Settings {
     num_qubits: usize,

@@ -26,3 +26,8 @@ pub fn interruptible<T: Send>(
     signal?;
     Ok(outcome?)
 }
+
+/// As [`interruptible`], for work that takes no such function.
+pub fn detached<T: Send>(py: Python<'_>, work: impl Send + FnOnce() -> qdp_core::Result<T>) -> Result<T> {
+    interruptible(py, |proceed| qdp_core::run_while(proceed, work))
+}

@@ -13,6 +13,7 @@ use qdp_core::{Place, StateVector, Stream};
 use crate::array::{LEGACY_CAPSULE, VERSIONED_CAPSULE};
 use crate::engine::stream_from;
 use crate::errors::Result;
+use crate::signals::detached;
 
 /// A batch of states with the shape (rows, 2**num_qubits), on the CPU or a GPU.
 ///
@@ -58,12 +59,12 @@ impl QuantumTensor {
     /// A torch tensor over the same memory, ready for torch's current stream.
     fn to_torch<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         let py = this.py();
-        py.import(intern!(py, "qumat_qdp._arrays"))?.call_method1(intern!(py, "to_torch"), (this,))
+        py.import(intern!(py, "qumat_qdp._arrays.exchange"))?.call_method1(intern!(py, "to_torch"), (this,))
     }
 
     /// A NumPy array: over the same memory on the CPU, and a copy from a GPU.
     fn to_numpy<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
-        let on_host = Self(py.detach(|| self.0.to_host())?);
+        let on_host = Self(detached(py, || self.0.to_host())?);
         Ok(py.import("numpy")?.call_method1("from_dlpack", (on_host,))?)
     }
 
@@ -110,11 +111,11 @@ impl QuantumTensor {
             Some(handle) => Some(stream_from(handle.unsigned_abs())?),
         };
         let states = if moves {
-            py.detach(|| self.0.to_host())?
+            detached(py, || self.0.to_host())?
         } else if copy == Some(true) {
-            let copied = py.detach(|| self.0.copy_as(self.0.precision(), reader.unwrap_or_default()))?;
+            let copied = detached(py, || self.0.copy_as(self.0.precision(), reader.unwrap_or_default()))?;
             // A consumer that does its own ordering cannot know about the copy's stream.
-            py.detach(|| copied.wait(reader))?;
+            detached(py, || copied.wait(reader))?;
             copied
         } else {
             reader.map_or(Ok(()), |reader| self.0.wait(Some(reader)))?;

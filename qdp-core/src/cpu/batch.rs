@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::simd::{Aligned, vectorised};
 use super::workers::Workers;
-use crate::error::Result;
+use crate::array::Rows;
+use crate::base::error::Result;
 use crate::plan::Plan;
-use crate::rows::Rows;
 
 /// Real numbers read at a time; a row of any family but the dense one fits whole.
 pub(super) const READ: usize = 1024;
@@ -15,7 +15,7 @@ const LONGEST_PREFETCHED_BYTES: usize = 512 << 10;
 #[derive(Clone, Copy)]
 pub(super) struct Batch<'a> {
     pub plan: &'a Plan,
-    pub workers: Workers,
+    pub workers: Workers<'a>,
     /// The values in row-major order, though perhaps [`joined`].
     pub values: &'a Rows<'a>,
 }

@@ -9,10 +9,10 @@ use pulp::Simd;
 use super::batch::{Batch, READ};
 use super::diagonal::{Diagonal, Factors, Form, SIDE};
 use super::hadamard::{BLOCK, transform};
-use super::memory::Buffer;
 use super::simd::{Aligned, Pack, Real, vectorised};
 use super::workers::TASK;
-use crate::error::Result;
+use crate::array::HostBuffer;
+use crate::base::error::Result;
 use crate::plan::Layers;
 
 /// Beyond this, rounding each entry three times would add up past the promised accuracy.
@@ -39,7 +39,7 @@ pub(super) fn backward<T: Real>(
     // Each share of the spans has its own scratch. Threads share a span that is large enough to occupy them.
     let shares = batch.workers.threads.div_ceil(size.div_ceil(TASK)).min(spans);
     let scratch_len = (2 * span_len + span_len / 2).next_multiple_of(8);
-    let buffer = Buffer::new(shares * scratch_len * size_of::<Complex<T>>())?;
+    let buffer = HostBuffer::new(shares * scratch_len * size_of::<Complex<T>>())?;
     // SAFETY: the buffer is aligned, initialised, of this size and ours alone, and any bits are a number.
     let scratch = unsafe { std::slice::from_raw_parts_mut(buffer.as_ptr().cast::<Complex<T>>(), shares * scratch_len) };
     let share_spans = spans.div_ceil(shares);
@@ -48,6 +48,9 @@ pub(super) fn backward<T: Real>(
     batch.workers.for_each(&mut shares, 1, |share, work| {
         let (grad_rows, scratch) = &mut work[0];
         for (index, grad_rows) in (share * share_spans..).zip(grad_rows.chunks_mut(span_grads)) {
+            if batch.workers.is_stopped() {
+                return;
+            }
             let (first, len) = (index * span_len, grad_rows.len() / width * size);
             circuit
                 .with_span(batch, first, len, |span| span.backward(&grad_states[first..][..len], scratch, grad_rows));

@@ -1,13 +1,12 @@
 //! The CPU backend. A row's bits depend only on its values, the plan, the precision and the instruction set.
 
+mod backend;
 mod basis;
 mod batch;
 mod dense;
 mod diagonal;
-mod free_memory;
 mod hadamard;
 mod layers;
-mod memory;
 mod product;
 mod qubits;
 #[cfg(test)]
@@ -22,30 +21,25 @@ use num_complex::Complex;
 
 use self::batch::{Batch, joined};
 use self::workers::Workers;
-use crate::error::{Result, invalid};
-use crate::plan::{Family, Plan, Product};
-use crate::rows::Rows;
+use crate::array::Rows;
+use crate::base::error::{Result, invalid};
+use crate::plan::{Plan, Product, Start};
 
-pub(crate) use self::memory::{Buffer, empty_cache};
-pub(crate) use self::simd::Real;
+pub(crate) use self::backend::Cpu;
+use self::simd::Real;
 
 /// An output of this many bytes would not stay in the cache for its reader anyway.
 const LEAST_STREAMED_BYTES: usize = 16 << 20;
 
 /// Writes the state of each host row, or NaN for a bad row, and gives the first bad row's index.
-pub(crate) fn encode<T: Real>(plan: &Plan, rows: &Rows, states: &mut [Complex<T>]) -> Result<Option<usize>> {
+fn encode<T: Real>(plan: &Plan, rows: &Rows, states: &mut [Complex<T>]) -> Result<Option<usize>> {
     assert_eq!(states.len(), rows.len() << plan.num_qubits);
     let (values, streaming) = (&joined(rows)?, size_of_val(states) >= LEAST_STREAMED_BYTES);
     Workers::run(cost(plan, rows), streaming, |workers| encode_batch(Batch { plan, workers, values }, states))
 }
 
 /// Writes `Re Σ conj(G) ∂ψ/∂x` for each real number `x` of each host row, or NaN for a bad row.
-pub(crate) fn backward<T: Real>(
-    plan: &Plan,
-    rows: &Rows,
-    grad_states: &[Complex<T>],
-    grad_rows: &mut [T],
-) -> Result<()> {
+fn backward<T: Real>(plan: &Plan, rows: &Rows, grad_states: &[Complex<T>], grad_rows: &mut [T]) -> Result<()> {
     assert_eq!(grad_states.len(), rows.len() << plan.num_qubits);
     assert_eq!(grad_rows.len(), rows.len() * plan.width * rows.dtype().parts());
     let (values, cost) = (&joined(rows)?, cost(plan, rows).saturating_mul(3));
@@ -53,30 +47,30 @@ pub(crate) fn backward<T: Real>(
 }
 
 fn encode_batch<T: Real>(batch: Batch, states: &mut [Complex<T>]) -> Option<usize> {
-    match &batch.plan.family {
-        Family::Dense(dense) => dense::encode(batch, dense, states),
-        Family::Product(Product::Rotations(gate)) => product::encode(batch, gate, states),
-        Family::Product(product) => basis::encode(batch, product, states),
-        Family::Layers(layers) => layers::encode(batch, layers, states),
+    match &batch.plan.start {
+        Start::Dense(dense) => dense::encode(batch, dense, states),
+        Start::Product(Product::Rotations(gate)) => product::encode(batch, gate, states),
+        Start::Product(product) => basis::encode(batch, product, states),
+        Start::Layers(layers) => layers::encode(batch, layers, states),
     }
 }
 
 fn backward_batch<T: Real>(batch: Batch, grad_states: &[Complex<T>], grad_rows: &mut [T]) -> Result<()> {
-    match &batch.plan.family {
-        Family::Dense(dense) => dense::backward(batch, dense, grad_states, grad_rows),
-        Family::Product(Product::Rotations(gate)) => product::backward(batch, gate, grad_states, grad_rows),
-        Family::Product(_) => return Err(invalid!("{} has no gradient: its input is discrete", batch.plan.name)),
-        Family::Layers(layers) => layers::backward(batch, layers, grad_states, grad_rows)?,
+    match &batch.plan.start {
+        Start::Dense(dense) => dense::backward(batch, dense, grad_states, grad_rows),
+        Start::Product(Product::Rotations(gate)) => product::backward(batch, gate, grad_states, grad_rows),
+        Start::Product(_) => return Err(invalid!("{} has no gradient: its input is discrete", batch.plan.name)),
+        Start::Layers(layers) => layers::backward(batch, layers, grad_states, grad_rows)?,
     }
     Ok(())
 }
 
 /// A rough time to encode the rows, in units of writing one amplitude.
 fn cost(plan: &Plan, rows: &Rows) -> usize {
-    let per_amplitude = match &plan.family {
-        Family::Dense(_) => 2,
-        Family::Product(_) => 1,
-        Family::Layers(layers) => 8 * layers.repeats,
+    let per_amplitude = match &plan.start {
+        Start::Dense(_) => 2,
+        Start::Product(_) => 1,
+        Start::Layers(layers) => 8 * layers.repeats,
     };
     rows.len().saturating_mul(per_amplitude * ((1 << plan.num_qubits) + 128))
 }

@@ -46,14 +46,15 @@ pub(super) fn backward<T: Real>(batch: Batch, gate: &Gate, grad_states: &[Comple
         let (rows, mut tables) = (first / plan.width..(first + task.len()) / plan.width, new_tables());
         Qubits::for_each_group(&batch, gate, rows, |first_row, group| {
             for (row, qubits) in (first_row..).zip(group.states().chunks(n)) {
-                let (grad_state, mut slopes) = (&grad_states[row * size..][..size], [[Complex64::ZERO; 2]; MAX_QUBITS]);
-                group.slopes(gate, (row - first_row) * n, &mut slopes[..n]);
+                let (grad_state, mut derivatives) =
+                    (&grad_states[row * size..][..size], [[Complex64::ZERO; 2]; MAX_QUBITS]);
+                group.derivatives(gate, (row - first_row) * n, &mut derivatives[..n]);
                 let part = |tables: &mut Tables<T>, range: Range<usize>| {
-                    let slopes = &slopes[..n];
+                    let derivatives = &derivatives[..n];
                     vectorised!(batch.workers, |simd| tables.gradient(
                         simd,
                         qubits,
-                        slopes,
+                        derivatives,
                         range.start,
                         &grad_state[range]
                     ))
@@ -153,7 +154,7 @@ impl<T: Real> Tables<T> {
         &mut self,
         simd: S,
         qubits: &[Qubit],
-        slopes: &[Qubit],
+        derivatives: &[Qubit],
         first: usize,
         grads: &[Complex<T>],
     ) -> ByBit {
@@ -180,16 +181,16 @@ impl<T: Real> Tables<T> {
             }
             let chosen = |bit: usize, qubits: &[Qubit]| qubits[bit][first >> bit & 1];
             let weight = outer.clone().map(|bit| chosen(bit, qubits)).product();
-            let (qubits_high, slopes_high) = (&qubits[high.clone()], &slopes[high.clone()]);
+            let (qubits_high, derivatives_high) = (&qubits[high.clone()], &derivatives[high.clone()]);
             let total =
-                contract(&mut self.over_low, qubits_high, slopes_high, weight, &mut self.high, &mut by_bit[high]);
+                contract(&mut self.over_low, qubits_high, derivatives_high, weight, &mut self.high, &mut by_bit[high]);
             for varied in outer.clone() {
-                let factors = outer.clone().map(|bit| chosen(bit, if bit == varied { slopes } else { qubits }));
+                let factors = outer.clone().map(|bit| chosen(bit, if bit == varied { derivatives } else { qubits }));
                 by_bit[varied] = (total * factors.product::<Complex64>()).re;
             }
         }
         self.tensor.iter_mut().zip(over_high).for_each(|(entry, sum)| *entry = widen(*sum).conj());
-        contract(&mut self.tensor, &qubits[low.clone()], slopes, Complex64::ONE, &mut self.high, &mut by_bit[low]);
+        contract(&mut self.tensor, &qubits[low.clone()], derivatives, Complex64::ONE, &mut self.high, &mut by_bit[low]);
         by_bit
     }
 }
@@ -200,7 +201,7 @@ impl<T: Real> Tables<T> {
 fn contract(
     tensor: &mut [Complex64],
     qubits: &[Qubit],
-    slopes: &[Qubit],
+    derivatives: &[Qubit],
     weight: Complex64,
     prefixes: &mut [Complex64],
     grads: &mut [f64],
@@ -220,7 +221,7 @@ fn contract(
             sums = [sums[0] + *lower * prefix, sums[1] + *upper * prefix];
             *lower = *lower * zero + *upper * one;
         }
-        grads[bit] = (sums[0] * slopes[bit][0] + sums[1] * slopes[bit][1]).re;
+        grads[bit] = (sums[0] * derivatives[bit][0] + sums[1] * derivatives[bit][1]).re;
     }
     tensor[0]
 }

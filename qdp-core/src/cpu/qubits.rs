@@ -49,14 +49,14 @@ impl Qubits {
     }
 
     /// Writes the derivative, by its column's value, of each qubit from `first` on.
-    pub fn slopes(&self, gate: &Gate, first: usize, slopes: &mut [Qubit]) {
-        for (slope, &phasor) in slopes.iter_mut().zip(&self.phasors[first..]) {
+    pub fn derivatives(&self, gate: &Gate, first: usize, derivatives: &mut [Qubit]) {
+        for (derivative, &phasor) in derivatives.iter_mut().zip(&self.phasors[first..]) {
             let (step, turn) = (matrix(gate, 1.0, phasor), matrix(gate, 0.0, phasor * Complex64::new(0.0, gate.scale)));
             let mut state = [step[0][0], step[1][0]];
-            *slope = [turn[0][0], turn[1][0]];
+            *derivative = [turn[0][0], turn[1][0]];
             for _ in 1..gate.repeats {
-                let (carried, new) = (apply(&step, *slope), apply(&turn, state));
-                (*slope, state) = ([carried[0] + new[0], carried[1] + new[1]], apply(&step, state));
+                let (carried, new) = (apply(&step, *derivative), apply(&turn, state));
+                (*derivative, state) = ([carried[0] + new[0], carried[1] + new[1]], apply(&step, state));
             }
         }
     }

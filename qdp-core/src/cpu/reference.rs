@@ -4,7 +4,7 @@ use std::f64::consts::FRAC_1_SQRT_2;
 
 use num_complex::Complex64;
 
-use crate::plan::{Dense, Family, Gate, Layers, Phases, Plan, Product, all_pairs};
+use crate::plan::{Dense, Gate, Layers, Phases, Plan, Product, Start, all_pairs};
 
 const ZERO: Complex64 = Complex64::ZERO;
 const ONE: Complex64 = Complex64::ONE;
@@ -13,15 +13,15 @@ const ONE: Complex64 = Complex64::ONE;
 pub fn state(plan: &Plan, x: &[f64]) -> Vec<Complex64> {
     let indices = 0..1usize << plan.num_qubits;
     let spells = |i: usize| (0..plan.num_qubits).all(|k| bit(plan, i, k) == x[k]);
-    match &plan.family {
-        Family::Dense(dense) => normalised(plan, dense, x),
-        Family::Product(Product::Rotations(gate)) => {
+    match &plan.start {
+        Start::Dense(dense) => normalised(plan, dense, x),
+        Start::Product(Product::Rotations(gate)) => {
             let qubits = rotated(plan, gate, x);
             indices.map(|i| product_amplitude(plan, &qubits, i)).collect()
         }
-        Family::Product(Product::Bits) => indices.map(|i| ONE * f64::from(spells(i))).collect(),
-        Family::Product(Product::Index) => indices.map(|i| ONE * f64::from(i as f64 == x[0])).collect(),
-        Family::Layers(layers) => layered(layers, &diagonal(plan, &layers.phases, x, indices)),
+        Start::Product(Product::Bits) => indices.map(|i| ONE * f64::from(spells(i))).collect(),
+        Start::Product(Product::Index) => indices.map(|i| ONE * f64::from(i as f64 == x[0])).collect(),
+        Start::Layers(layers) => layered(layers, &diagonal(plan, &layers.phases, x, indices)),
     }
 }
 

@@ -37,7 +37,7 @@ pub(super) use vectorised;
 pub(super) const WIDEST_PACK: usize = 8;
 
 /// The type of an amplitude's two parts.
-pub(crate) trait Real: Float + NumAssign + Pod + Into<f64> + Send + Sync {
+pub(super) trait Real: Float + NumAssign + Pod + Into<f64> + Send + Sync {
     /// The degree at which a Taylor series of up to an eighth of a turn is as exact as this type.
     const DEGREE: usize;
     /// One register of complex numbers.

@@ -9,11 +9,11 @@ use rand_chacha::ChaCha8Rng;
 use super::diagonal::{Diagonal, Factors, Form, SIDE};
 use super::simd::{finish_streaming, narrow, widen};
 use super::*;
-use crate::dtype::DType;
-use crate::encodings::Encoding::{self, *};
-use crate::encodings::{Entanglement, Rotation};
-use crate::error::MahoutError;
-use crate::rows::Place;
+use crate::array::Place;
+use crate::base::dtype::DType;
+use crate::base::error::MahoutError;
+use crate::plan::Encoding::{self, *};
+use crate::plan::{Entanglement, Rotation};
 
 fn zz(reps: usize) -> Encoding {
     ZZFeatureMap { reps, entanglement: Entanglement::Full, alpha: 2.0 }
@@ -57,12 +57,17 @@ fn view<'a>(plan: &Plan, parts: usize, x: &'a [f64]) -> Rows<'a> {
 }
 
 /// One thread on each instruction set that this processor has.
-fn each_instruction_set() -> impl Iterator<Item = Workers> {
+fn each_instruction_set() -> impl Iterator<Item = Workers<'static>> {
     #[cfg(target_arch = "x86_64")]
     let middle = pulp::x86::V3::try_new().map(Arch::V3);
     #[cfg(not(target_arch = "x86_64"))]
     let middle = None;
-    [Arch::new(), Arch::Scalar].into_iter().chain(middle).map(|arch| Workers { arch, threads: 1, streaming: false })
+    [Arch::new(), Arch::Scalar].into_iter().chain(middle).map(|arch| Workers {
+        arch,
+        threads: 1,
+        streaming: false,
+        interrupt: None,
+    })
 }
 
 /// Encodes over garbage, into a buffer that is aligned only to its element unless it is streamed to.
@@ -185,14 +190,14 @@ fn thirty_equal_angles_do_not_pile_up_rounding() {
         let assert_near = |part: &[Complex<f32>], exact: &[Complex64]| {
             assert!(distance(part, exact) < 5e-7 * reference::squares(exact).sqrt(), "{plan:?}");
         };
-        match &plan.family {
-            Family::Product(Product::Rotations(gate)) => {
+        match &plan.start {
+            Start::Product(Product::Rotations(gate)) => {
                 product::encode_task(&batch, gate, first, &mut part);
                 let qubits = reference::rotated(plan, gate, &x);
                 let exact = (first..first + len).map(|index| reference::product_amplitude(plan, &qubits, index));
                 assert_near(&part, &exact.collect::<Vec<_>>());
             }
-            Family::Layers(layers) => {
+            Start::Layers(layers) => {
                 let (exact, mut form) = (reference::diagonal(plan, &layers.phases, &x, first..first + len), Form::ZERO);
                 Diagonal::new(plan, &layers.phases).fill(&batch, 0, &mut part[..len], &mut form);
                 assert_near(&form.entries(workers, first).0, &exact);
@@ -244,7 +249,7 @@ fn assert_judged(plan: &Plan, parts: usize, good: &[f64], row: &[f64], is_bad: b
     assert_eq!(first_bad, is_bad.then_some(1), "{plan:?}");
     let is_right = |index: usize, value: f64| value.is_nan() == (is_bad && index % 2 == 1);
     assert!(cast_slice::<_, f32>(&states).iter().enumerate().all(|(i, &part)| is_right(i / size / 2, part.into())));
-    if is_bad && !matches!(plan.family, Family::Product(Product::Bits | Product::Index)) {
+    if is_bad && !matches!(plan.start, Start::Product(Product::Bits | Product::Index)) {
         let grads = gradient::<f64>(plan, &rows, &vec![Complex64::ONE; 5 * size], None);
         assert!(grads.iter().enumerate().all(|(i, &grad)| is_right(i / row.len(), grad)), "{plan:?}");
     }
@@ -287,18 +292,18 @@ fn assert_gradient(plan: &Plan, parts: usize, x: &[f64]) {
         row[column] += step;
         encoded::<f64>(plan, &view(plan, parts, &row), None).0
     };
-    let slope = |column: usize| {
+    let derivative = |column: usize| {
         let changes = moved(column, 1e-6).into_iter().zip(moved(column, -1e-6)).map(|(up, down)| (up - down) / 2e-6);
         changes.zip(&grad_states[grad_states.len() - size..]).map(|(change, g)| (g.conj() * change).re).sum::<f64>()
     };
     let columns = (0..reals).rev().step_by(reals.div_ceil(40) | 1);
-    let slopes: Vec<_> = columns.map(|column| (start + column, slope(column))).collect();
-    let largest = slopes.iter().fold(1e-2, |largest: f64, (_, slope)| largest.max(slope.abs()));
+    let derivatives: Vec<_> = columns.map(|column| (start + column, derivative(column))).collect();
+    let largest = derivatives.iter().fold(1e-2, |largest: f64, (_, derivative)| largest.max(derivative.abs()));
     for workers in each_instruction_set().map(Some) {
         let (single, double) =
             (gradient::<f32>(plan, &rows, grad_states, workers), gradient::<f64>(plan, &rows, grad_states, workers));
-        for &(index, slope) in &slopes {
-            let errors = ((single[index] - slope).abs() / largest, (double[index] - slope).abs() / largest);
+        for &(index, derivative) in &derivatives {
+            let errors = ((single[index] - derivative).abs() / largest, (double[index] - derivative).abs() / largest);
             assert!(errors.0 < 2e-5 && errors.1 < 2e-7, "value {index} is off by {errors:?}: {plan:?}");
         }
     }

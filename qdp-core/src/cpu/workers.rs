@@ -5,8 +5,9 @@ use std::ops::Range;
 use pulp::Arch;
 
 use super::simd::finish_streaming;
-use crate::error::Result;
-use crate::threads::pool;
+use crate::base::error::Result;
+use crate::base::interrupt::Interrupt;
+use crate::base::threads::pool;
 
 /// The bits of an index within one task, the least work that is worth handing to another thread.
 pub(super) const TASK_BITS: usize = 16;
@@ -14,30 +15,43 @@ pub(super) const TASK: usize = 1 << TASK_BITS;
 
 /// Waking the pool takes about as long as writing this many amplitudes.
 const LEAST_PARALLEL_COST: usize = 1 << 18;
+/// Work below this ends within a fraction of a second, even on one thread and in fresh memory.
+const LEAST_INTERRUPTIBLE_COST: usize = 1 << 25;
 
 /// What one call runs on.
 #[derive(Clone, Copy)]
-pub(super) struct Workers {
+pub(super) struct Workers<'a> {
     pub arch: Arch,
     /// More than one only inside the pool.
     pub threads: usize,
     /// Whether finished amplitudes should bypass the cache.
     pub streaming: bool,
+    /// Once this is set, what is left of the work is skipped, and its result means nothing.
+    pub interrupt: Option<&'a Interrupt>,
 }
 
-impl Workers {
+impl Workers<'_> {
     /// Runs `work`, which costs about as much as writing `cost` amplitudes, here or in the pool.
-    pub fn run<R: Send>(cost: usize, streaming: bool, work: impl FnOnce(Self) -> R + Send) -> Result<R> {
+    pub fn run<R: Send>(cost: usize, streaming: bool, work: impl FnOnce(Workers) -> R + Send) -> Result<R> {
+        let pool = (cost >= LEAST_PARALLEL_COST).then(pool).transpose()?.filter(|pool| pool.current_num_threads() > 1);
+        let interrupt = (cost >= LEAST_INTERRUPTIBLE_COST).then(Interrupt::default);
         let finish = |threads| {
-            let result = work(Self { arch: Arch::new(), threads, streaming });
+            let result = work(Workers { arch: Arch::new(), threads, streaming, interrupt: interrupt.as_ref() });
             finish_streaming();
             result
         };
-        let pool = (cost >= LEAST_PARALLEL_COST).then(pool).transpose()?.filter(|pool| pool.current_num_threads() > 1);
-        Ok(match pool {
-            Some(pool) => pool.install(|| finish(pool.current_num_threads())),
-            None => finish(1),
-        })
+        let run = || match pool {
+            Some(pool) => Ok(pool.install(|| finish(pool.current_num_threads()))),
+            None => Ok(finish(1)),
+        };
+        match &interrupt {
+            Some(interrupt) => interrupt.watch(run),
+            None => run(),
+        }
+    }
+
+    pub fn is_stopped(self) -> bool {
+        self.interrupt.is_some_and(Interrupt::is_set)
     }
 
     pub fn alone(self) -> Self {
@@ -45,13 +59,17 @@ impl Workers {
     }
 
     #[inline(always)]
-    pub fn join<A: Send>(self, left: impl FnOnce() -> A + Send, right: impl FnOnce() -> A + Send) -> (A, A) {
-        if self.threads > 1 { rayon::join(left, right) } else { (left(), right()) }
+    pub fn join<A: Send + Default>(self, left: impl FnOnce() -> A + Send, right: impl FnOnce() -> A + Send) -> (A, A) {
+        match self.threads {
+            _ if self.is_stopped() => Default::default(),
+            1 => (left(), right()),
+            _ => rayon::join(left, right),
+        }
     }
 
     /// Calls `work(offset, part)` for each part of `len` items, and merges the results pairwise in a fixed order.
     #[inline(always)]
-    pub fn split<I: Send, A: Send>(
+    pub fn split<I: Send, A: Send + Default>(
         self,
         items: &mut [I],
         len: usize,
@@ -69,11 +87,16 @@ impl Workers {
 
     /// [`Self::split`] for work that only reads, over the indices below `count`.
     #[inline(always)]
-    pub fn reduce<A: Send>(self, count: usize, merge: fn(A, A) -> A, work: impl Fn(Range<usize>) -> A + Sync) -> A {
+    pub fn reduce<A: Send + Default>(
+        self,
+        count: usize,
+        merge: fn(A, A) -> A,
+        work: impl Fn(Range<usize>) -> A + Sync,
+    ) -> A {
         self.split(&mut vec![(); count], TASK, merge, |offset, part| work(offset..offset + part.len()))
     }
 
-    fn halve<I: Send, A: Send>(
+    fn halve<I: Send, A: Send + Default>(
         self,
         offset: usize,
         items: &mut [I],

@@ -3,14 +3,12 @@
 use qdp_kernels::args::{self, DENSE_SUMS_BYTES, DenseStage};
 
 use super::job::{Backward, Job};
-use super::kernels::Grid;
-use crate::dtype::{DType, Precision};
-use crate::error::Result;
+use super::kernels::{Grid, MOST_CLUSTER_THREADS};
+use crate::base::dtype::{DType, Precision};
+use crate::base::error::Result;
 use crate::plan::{Dense, UNIT_NORM_TOLERANCE};
 
 const THREADS: usize = 256;
-const MOST_THREADS: usize = 512;
-const MOST_CLUSTER_BLOCKS: usize = 8;
 /// What two launches of 1,024 threads a block can total.
 const MOST_TILES: usize = 1 << 20;
 /// Short shares are a little quicker, until a row needs more than one block of them.
@@ -33,10 +31,10 @@ impl Job<'_> {
         !self.sharing(dense).at_once
     }
 
-    pub(super) fn encode_dense(&self, dense: &Dense, batch: args::Batch, stage: DenseStage) -> Result<()> {
+    pub(super) fn dense_encode(&self, dense: &Dense, batch: args::Batch, stage: DenseStage) -> Result<()> {
         // Until a tile is scaled, its first bytes hold its sums.
         let tile_bytes = self.state_bytes() / self.sharing(dense).tiles;
-        self.launch_dense("dense", dense, batch, 0, (batch.states, tile_bytes), stage)
+        self.launch_dense("dense_encode", dense, batch, 0, (batch.states, tile_bytes), stage)
     }
 
     pub(super) fn dense_workspace_bytes(&self, dense: &Dense) -> usize {
@@ -69,8 +67,8 @@ impl Job<'_> {
         };
         let (variant, held) = long.filter(|(_, held)| size / held >= FEWEST_THREADS_FOR_LONG).unwrap_or(short);
         let threads = (size / held).max(1);
-        let most_blocks = if self.kernels.has_clusters { MOST_CLUSTER_BLOCKS } else { 1 };
-        let at_once = threads <= MOST_THREADS * most_blocks;
+        let most_blocks = self.kernels.cluster_blocks;
+        let at_once = threads <= MOST_CLUSTER_THREADS * most_blocks;
         let group =
             if at_once { threads.min(THREADS).max(threads / most_blocks) } else { THREADS.max(threads / MOST_TILES) };
         Sharing { variant, group, tiles: threads / group, at_once }

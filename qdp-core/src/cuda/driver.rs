@@ -6,15 +6,19 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use cudarc::driver::{DriverError, result, sys};
 use sys::CUresult::{CUDA_ERROR_NO_DEVICE, CUDA_ERROR_NOT_INITIALIZED, CUDA_ERROR_NOT_READY, CUDA_ERROR_STUB_LIBRARY};
 use sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 
-use crate::error::{MahoutError, Result, invalid};
+use crate::array::Stream;
+use crate::base::error::{MahoutError, Result};
+use crate::base::interrupt;
 
-/// `cuCtxRecordEvent` came with CUDA 12.5.
-const OLDEST_DRIVER_API: i32 = 12050;
+/// The CUDA whose calls are used here. One call from 12.5 is used only where the driver has it.
+const OLDEST_DRIVER_API: i32 = 12000;
+const DRIVER_API_WITH_CONTEXT_EVENTS: i32 = 12050;
 
 const FORKED: &str = "CUDA cannot be used in a forked child of a process that has used it: start workers with \
                       the 'spawn' method, or use the CPU backend in them";
@@ -86,6 +90,23 @@ impl Driver {
     }
 }
 
+/// Whether the switch is set that lets a new card and driver test what the oldest ones run.
+pub(super) fn acts_as_oldest() -> bool {
+    std::env::var_os("QDP_PORTABLE_KERNELS").is_some_and(|value| value == "1")
+}
+
+/// Waits for `query` to succeed. The driver's own waits spin too, but cannot be interrupted.
+fn wait_until(query: impl Fn() -> sys::CUresult) -> Result<()> {
+    let start = Instant::now();
+    loop {
+        match query() {
+            CUDA_ERROR_NOT_READY if start.elapsed() < Duration::from_millis(50) => std::hint::spin_loop(),
+            CUDA_ERROR_NOT_READY => interrupt::check().map(|()| std::thread::sleep(Duration::from_micros(100)))?,
+            outcome => return Ok(outcome.result()?),
+        }
+    }
+}
+
 pub(super) fn version_name(version: i32) -> String {
     format!("{}.{}", version / 1000, version % 1000 / 10)
 }
@@ -94,6 +115,7 @@ pub(super) fn version_name(version: i32) -> String {
 pub(super) struct Context {
     raw: sys::CUcontext,
     pub device: sys::CUdevice,
+    has_context_events: bool,
     process: u32,
 }
 
@@ -107,7 +129,8 @@ impl Context {
         let device = result::device::get(ordinal as i32)?;
         // SAFETY: the driver just gave out `device`.
         let raw = unsafe { result::primary_ctx::retain(device) }?;
-        Ok(Self { raw, device, process: std::process::id() })
+        let has_context_events = Driver::get()?.version >= DRIVER_API_WITH_CONTEXT_EVENTS && !acts_as_oldest();
+        Ok(Self { raw, device, has_context_events, process: std::process::id() })
     }
 
     /// Whether this process is a forked child, in which every inherited handle must be left alone.
@@ -131,7 +154,11 @@ impl Context {
     }
 
     /// Makes `event` stand for the work now queued on every stream, whoever owns it.
+    /// An older driver cannot, so there this waits for that work instead.
     pub fn record_all_streams(&self, event: &Event) -> Result<()> {
+        if !self.has_context_events {
+            return Ok(result::ctx::synchronize()?);
+        }
         // SAFETY: both handles are alive.
         Ok(unsafe { sys::cuCtxRecordEvent(self.raw, event.raw) }.result()?)
     }
@@ -157,23 +184,7 @@ impl Drop for Entered {
     }
 }
 
-/// A CUDA stream that someone else owns. The default is the legacy default stream.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Stream(usize);
-
 impl Stream {
-    /// Borrows a `CUstream` or `cudaStream_t`.
-    ///
-    /// # Safety
-    /// The handle must name a stream of the GPU that it is used with, for as long as it is used.
-    pub unsafe fn from_raw(handle: *mut c_void) -> Result<Self> {
-        // 0, 1 and 2 name the default streams. No other handle points into the first page.
-        match handle.expose_provenance() {
-            handle @ 3..4096 => Err(invalid!("{handle} is not a CUDA stream's handle")),
-            handle => Ok(Self(handle)),
-        }
-    }
-
     /// A stream of our own, kept until the process ends, that does not wait for the default one.
     pub(super) fn create() -> Result<Self> {
         Ok(Self(result::stream::create(result::stream::StreamKind::NonBlocking)?.expose_provenance()))
@@ -190,7 +201,7 @@ impl Stream {
 
     pub(super) fn synchronize(self) -> Result<()> {
         // SAFETY: the handle is alive.
-        Ok(unsafe { result::stream::synchronize(self.raw()) }?)
+        wait_until(|| unsafe { sys::cuStreamQuery(self.raw()) })
     }
 
     /// The graph into which this stream's work is being captured, if it is.
@@ -228,7 +239,7 @@ impl Capture {
 }
 
 /// A point in the GPU's work. One that was never recorded counts as reached.
-pub struct Event {
+pub(super) struct Event {
     raw: sys::CUevent,
     process: u32,
 }
@@ -259,7 +270,7 @@ impl Event {
 
     pub(super) fn synchronize(&self) -> Result<()> {
         // SAFETY: the handle is alive.
-        Ok(unsafe { result::event::synchronize(self.raw) }?)
+        wait_until(|| unsafe { sys::cuEventQuery(self.raw) })
     }
 }
 

@@ -6,8 +6,8 @@ use super::job::{Backward, Job};
 use super::kernels::Grid;
 use super::passes::Step::{self, Diagonal, Transform};
 use super::passes::{has_gap, plan_passes};
-use crate::dtype::Precision;
-use crate::error::Result;
+use crate::base::dtype::Precision;
+use crate::base::error::Result;
 use crate::plan::{Layers, Phases};
 
 /// Beyond this, the error of the hardware's sines would add up past the promised accuracy.
@@ -39,15 +39,15 @@ const DOUBLE: Kernel = Kernel { variant: "", tile_bits: 11, fewest_blocks: 1024,
 struct Scratch {
     /// How many states: one to carry the gradient between passes, and one to undo the layers of.
     states: usize,
-    /// Moments come in this many parts, and are then totalled.
-    parts: usize,
+    /// Moments come in this many partials, and are then totalled.
+    partials: usize,
     moments: usize,
     bytes_per_row: usize,
     chunk_rows: usize,
 }
 
 impl Job<'_> {
-    pub(super) fn encode_layers(&self, layers: &Layers, batch: args::Batch) -> Result<()> {
+    pub(super) fn layers_encode(&self, layers: &Layers, batch: args::Batch) -> Result<()> {
         // The first transform is not run: it only makes every amplitude the same.
         self.run_from_ones(layers, 2 * layers.repeats - 1 + usize::from(layers.closing_hadamard), batch)
     }
@@ -96,9 +96,9 @@ impl Job<'_> {
     fn chunk_backward(&self, layers: &Layers, scratch: &Scratch, backward: Backward) -> Result<()> {
         let (kernel, rows) = (self.backward_kernel(), self.rows.len());
         let after_states = |count: usize| backward.workspace + (count * rows * self.state_bytes()) as u64;
-        let (states, carried, parts) =
+        let (states, carried, partials) =
             (after_states(0), after_states(scratch.states / 2), after_states(scratch.states));
-        let totals = parts + (rows * scratch.parts * scratch.moments * self.real_bytes()) as u64;
+        let totals = partials + (rows * scratch.partials * scratch.moments * self.real_bytes()) as u64;
         let pass_into = |target, source| args::Layers { source, ..self.arguments(layers, self.batch(target)) };
 
         if layers.repeats > 1 {
@@ -106,7 +106,7 @@ impl Job<'_> {
         }
         let mut undo = args::Layers {
             partner: if layers.repeats > 1 { states } else { 0 },
-            moments: parts,
+            moments: partials,
             ..pass_into(carried, backward.of_states)
         };
         for _ in 2..layers.repeats {
@@ -121,13 +121,13 @@ impl Job<'_> {
         };
         self.run_passes(None, kernel, to_first_layer, args::Layers { ends_in_moments: 1, ..undo })?;
 
-        let moments = if scratch.parts > 1 { totals } else { parts };
-        if scratch.parts > 1 {
-            self.sum_parts(parts, scratch.parts, scratch.moments, totals)?;
+        let moments = if scratch.partials > 1 { totals } else { partials };
+        if scratch.partials > 1 {
+            self.sum_partials(partials, scratch.partials, scratch.moments, totals)?;
         }
         let args = args::Layers { moments, ..pass_into(backward.of_rows, 0) };
         // SAFETY: each value of the rows gets a thread.
-        unsafe { self.launch("layers_chain", "", Grid::covering(rows * self.rows.width(), 256), &args) }
+        unsafe { self.launch("layers_chain_rule", "", Grid::covering(rows * self.rows.width(), 256), &args) }
     }
 
     fn backward_kernel(&self) -> Kernel {
@@ -142,17 +142,17 @@ impl Job<'_> {
 
     fn scratch(&self, layers: &Layers) -> Scratch {
         let n = self.plan.num_qubits;
-        let parts = 1 << n.saturating_sub(self.backward_kernel().tile_bits);
+        let partials = 1 << n.saturating_sub(self.backward_kernel().tile_bits);
         let states = match layers.repeats {
-            1 => usize::from(layers.closing_hadamard && parts > 1),
+            1 => usize::from(layers.closing_hadamard && partials > 1),
             2 => 1,
             _ => 2,
         };
         let moments = n * (n + 1) / 2 + 1;
-        let bytes_per_row = states * self.state_bytes() + (parts + 1) * moments * self.real_bytes();
+        let bytes_per_row = states * self.state_bytes() + (partials + 1) * moments * self.real_bytes();
         let allowed = FREE_WORKSPACE_BYTES.max(self.rows.len() * self.state_bytes() / 8 * 5);
         let chunks = self.rows.len().div_ceil((allowed / bytes_per_row).max(1));
-        Scratch { states, parts, moments, bytes_per_row, chunk_rows: self.rows.len().div_ceil(chunks.max(1)) }
+        Scratch { states, partials, moments, bytes_per_row, chunk_rows: self.rows.len().div_ceil(chunks.max(1)) }
     }
 
     fn arguments(&self, layers: &Layers, batch: args::Batch) -> args::Layers {
@@ -197,9 +197,9 @@ impl Job<'_> {
             let kernel = opening.filter(|_| index == 0 && has_gap(&pass)).unwrap_or(kernel);
             let family = match (kernel.backward, args.source, pass.folded_bits) {
                 (true, ..) => "layers_backward",
-                (false, 0, 0) => "layers_ones",
-                (false, 0, _) => "layers_fold",
-                (false, ..) => "layers_stored",
+                (false, 0, 0) => "layers_encode_from_ones",
+                (false, 0, _) => "layers_encode_folded",
+                (false, ..) => "layers_encode_from_stored",
             };
             args.run_bits = if args.source == 0 { self.run_bits(kernel) } else { 0 };
             // SAFETY: the grid has a block for each run of tiles, and the shared memory that phases.cuh lays out.

@@ -12,8 +12,12 @@ use cudarc::driver::{DriverError, result, sys};
 use parking_lot::Mutex;
 
 use super::Gpu;
-use super::driver::{Event, Stream};
-use crate::error::{MahoutError, Result};
+use super::driver::Event;
+use crate::array::HostBuffer;
+use crate::array::Stream;
+use crate::backend::Memory;
+use crate::base::error::{MahoutError, Result};
+use crate::base::interrupt;
 
 /// Sizes are rounded up to this, as the driver's are.
 const GRANULE: usize = 512;
@@ -86,7 +90,7 @@ impl Cache {
 }
 
 /// Memory on a GPU.
-pub(crate) struct DeviceBuffer {
+pub(super) struct DeviceBuffer {
     pub gpu: &'static Gpu,
     block: ManuallyDrop<Block>,
     /// Whether `Block::written` stands for work that fills this buffer.
@@ -122,9 +126,29 @@ impl DeviceBuffer {
     pub fn address(&self) -> u64 {
         self.block.address
     }
+}
 
-    /// Notes that the work now queued on `stream` fills this buffer.
-    pub fn mark_written(&self, stream: Stream) -> Result<()> {
+impl Memory for DeviceBuffer {
+    fn as_ptr(&self) -> *mut u8 {
+        self.address() as *mut u8
+    }
+
+    fn zero(&self, bytes: usize) -> Result<()> {
+        let (_entered, stream) = (self.gpu.context.enter()?, Stream::default());
+        // SAFETY: the driver refuses a range that leaves the allocation.
+        unsafe { result::memset_d8_async(self.address(), 0, bytes, stream.raw()) }?;
+        stream.synchronize()
+    }
+
+    fn download(&self, bytes: usize) -> Result<Option<HostBuffer>> {
+        assert!(bytes <= self.block.bytes);
+        // This wait can be interrupted, unlike the one for every stream.
+        self.wait_until_written(None)?;
+        // SAFETY: the buffer is that large.
+        unsafe { self.gpu.download(self.address(), bytes) }.map(Some)
+    }
+
+    fn mark_written(&self, stream: Stream) -> Result<()> {
         if !self.captured {
             let _entered = self.gpu.context.enter()?;
             self.block.written.record(stream)?;
@@ -133,8 +157,7 @@ impl DeviceBuffer {
         Ok(())
     }
 
-    /// Makes `reader`, or else the calling thread, wait until this buffer is filled.
-    pub fn wait_until_written(&self, reader: Option<Stream>) -> Result<()> {
+    fn wait_until_written(&self, reader: Option<Stream>) -> Result<()> {
         let _entered = self.gpu.context.enter()?;
         match reader {
             _ if !self.pending.load(Ordering::Acquire) => Ok(()),
@@ -158,7 +181,8 @@ impl Drop for DeviceBuffer {
         let position = if block.bytes > cache.most_bytes { 0 } else { blocks.len() };
         blocks.insert(position, Block { fenced: false, ..block });
         drop(blocks);
-        if !self.captured {
+        // Freeing waits for queued work, which an interrupted call must not do.
+        if !self.captured && interrupt::check().is_ok() {
             cache.shrink_to(self.gpu, cache.most_bytes);
         }
     }

@@ -7,8 +7,10 @@ use cudarc::driver::{result, sys};
 use parking_lot::Mutex;
 
 use super::Gpu;
-use super::driver::{Event, Stream};
-use crate::error::{MahoutError, Result};
+use super::driver::Event;
+use crate::array::Stream;
+use crate::backend::Staging;
+use crate::base::error::{MahoutError, Result};
 
 const SMALLEST: usize = 4096;
 /// Sizes are powers of two up to this, and its multiples beyond.
@@ -65,7 +67,7 @@ impl PinnedPool {
 }
 
 /// Pinned memory, which the GPU sees at the same address.
-pub(crate) struct PinnedBuffer {
+pub(super) struct PinnedBuffer {
     gpu: &'static Gpu,
     block: ManuallyDrop<Block>,
     len: usize,
@@ -101,19 +103,20 @@ impl PinnedBuffer {
     pub fn as_ptr(&self) -> *mut u8 {
         self.block.start
     }
+}
 
-    pub fn bytes(&self) -> &[u8] {
+impl Staging for PinnedBuffer {
+    fn bytes(&self) -> &[u8] {
         // SAFETY: the block holds at least `len` initialised bytes.
         unsafe { std::slice::from_raw_parts(self.block.start, self.len) }
     }
 
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
+    fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: as above; and work is only queued on a buffer that is then released.
         unsafe { std::slice::from_raw_parts_mut(self.block.start, self.len) }
     }
 
-    /// Gives the buffer back, for use once the work now queued on `stream` has read it.
-    pub(super) fn release_after(self, stream: Stream) -> Result<()> {
+    fn release_after(self: Box<Self>, stream: Stream) -> Result<()> {
         self.block.busy.store(true, Ordering::Relaxed);
         self.block.last_use.record(stream)
     }

@@ -6,10 +6,12 @@ use cudarc::driver::{result, sys};
 use qdp_kernels::args;
 
 use super::Gpu;
-use super::driver::{Event, Stream};
+use super::driver::Event;
 use super::memory::DeviceBuffer;
 use super::pinned::PinnedBuffer;
-use crate::error::Result;
+use crate::array::Stream;
+use crate::backend::Staging;
+use crate::base::error::Result;
 
 /// A flag in host memory, so that good input costs no copy, and a row number in GPU memory, where
 /// atomics are fast.

@@ -8,12 +8,13 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::Gpu;
-use super::driver::{Event, Stream};
+use super::driver::Event;
 use super::memory::DeviceBuffer;
-use super::pinned::PinnedBuffer;
-use crate::error::Result;
-use crate::rows::{Place, Rows};
-use crate::{profile, threads};
+use crate::array::Stream;
+use crate::array::{Place, Rows};
+use crate::backend::{Backend, Staged};
+use crate::base::error::Result;
+use crate::base::{profile, threads};
 
 const CHUNK_BYTES: usize = 8 << 20;
 /// What one thread copies at a time.
@@ -52,7 +53,7 @@ impl Uploader {
         &self,
         gpu: &'static Gpu,
         rows: &Rows,
-        pinned: Option<PinnedBuffer>,
+        pinned: Option<Staged>,
         stream: Stream,
         mut launch: impl FnMut(&Rows) -> Result<()>,
     ) -> Result<()> {
@@ -91,7 +92,7 @@ impl Uploader {
         }
         (0..bytes).step_by(CHUNK_BYTES).try_for_each(|offset| {
             let staged = pin(gpu, chunk, offset, CHUNK_BYTES.min(bytes - offset))?;
-            queue_copy(staged.as_ptr(), offset, staged.bytes().len())?;
+            queue_copy(staged.bytes().as_ptr(), offset, staged.bytes().len())?;
             staged.release_after(self.stream)
         })
     }
@@ -102,18 +103,18 @@ impl Uploader {
 pub(super) fn map(
     gpu: &'static Gpu,
     rows: &Rows,
-    pinned: Option<PinnedBuffer>,
+    pinned: Option<Staged>,
     stream: Stream,
     launch: impl FnOnce(&Rows) -> Result<()>,
 ) -> Result<()> {
     let pinned = pinned.map_or_else(|| pin(gpu, rows, 0, rows.len() * rows.row_bytes()), Ok)?;
-    let launched = launch(&packed_at(gpu, pinned.as_ptr(), rows)?);
+    let launched = launch(&packed_at(gpu, pinned.bytes().as_ptr(), rows)?);
     pinned.release_after(stream).and(launched)
 }
 
 /// Copies `bytes` of the packed form of `rows`, from `offset` on, into pinned memory.
-fn pin(gpu: &'static Gpu, rows: &Rows, offset: usize, bytes: usize) -> Result<PinnedBuffer> {
-    let mut pinned = PinnedBuffer::new(gpu, bytes)?;
+fn pin(gpu: &'static Gpu, rows: &Rows, offset: usize, bytes: usize) -> Result<Staged> {
+    let mut pinned = gpu.allocate_staging(bytes)?;
     let fill = |(index, piece)| rows.pack_into((offset + index * PIECE_BYTES) / rows.dtype().size(), piece);
     if bytes <= 2 * PIECE_BYTES {
         fill((0, pinned.bytes_mut()));

@@ -3,21 +3,22 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
+use super::check::{check_packed, check_packed_on_all_cores};
 use super::prefetch::{Prefetcher, Queue, lock};
-use super::{PIECE_BYTES, piece_rows, screen};
-use crate::device::Device;
-use crate::error::Result;
+use super::{PIECE_BYTES, piece_rows};
+use crate::backend::Staged;
+use crate::base::error::Result;
+use crate::base::threads;
+use crate::engine::Device;
 use crate::plan::Plan;
 use crate::readers::{Chunk, FileSource, Labels};
-use crate::staging::StagingBuffer;
-use crate::threads;
 
 /// The most that is decoded ahead of its use, however long the blocks and however many the cores.
 pub(super) const MOST_BYTES_AHEAD: usize = 192 << 20;
 
 /// Consecutive rows of a file, packed.
 pub(super) struct Decoded {
-    pub buffer: StagingBuffer,
+    pub buffer: Staged,
     pub rows: Range<usize>,
     pub labels: Option<Labels>,
 }
@@ -54,12 +55,12 @@ pub(super) fn decode_ahead(
         let piece = rows.len().div_ceil(rows.len().div_ceil(most_rows));
         while position < end {
             position = queue.produce(position, || {
-                let mut buffer = StagingBuffer::new(device, piece * file.row_bytes())?;
+                let mut buffer = device.0.allocate_staging(piece * file.row_bytes())?;
                 let Chunk { rows, labels } = reader.read_into(buffer.bytes_mut())?;
                 if let Some(plan) = &check {
                     let packed = &buffer.bytes()[..rows.len() * file.row_bytes()];
                     // A few readers, as of a wide table, would spend most of their time on this.
-                    let check = if 2 * threads <= cores { screen::check_on_all_cores } else { screen::check };
+                    let check = if 2 * threads <= cores { check_packed_on_all_cores } else { check_packed };
                     check(plan, file.dtype(), packed, |index| rows.start + index)?;
                 }
                 let end = position + rows.len();

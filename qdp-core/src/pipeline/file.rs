@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use super::decode::{MOST_BYTES_AHEAD, decode_ahead};
-use crate::encodings::Encoding;
-use crate::engine::{EncodeOptions, QdpEngine};
-use crate::error::{Result, invalid};
+use crate::array::{EncodeOptions, StatesMut};
+use crate::base::error::{Result, invalid};
+use crate::base::interrupt::run_while;
+use crate::engine::{QdpEngine, StateVector};
+use crate::plan::Encoding;
 use crate::plan::Plan;
 use crate::readers::{FileSource, ReadOptions, open};
-use crate::state::{StateVector, StatesMut};
 
 impl QdpEngine {
     /// Encodes every row of a Parquet file or folder, which is never held whole, and waits for the result.
@@ -52,11 +53,19 @@ impl QdpEngine {
         let blocks = file.blocks().iter().cloned();
         let mut pieces = decode_ahead(file, blocks, 0..file.len(), *self.device(), check, MOST_BYTES_AHEAD)?;
         let mut row = 0;
-        while row < file.len() {
-            let piece = pieces.take(row, proceed)?;
-            self.encode_staged(plan, piece.buffer, file.dtype(), states.take_front(piece.rows.len()), options.stream)?;
-            row = piece.rows.end;
-        }
-        Ok(())
+        run_while(proceed, || {
+            while row < file.len() {
+                let piece = pieces.take(row)?;
+                self.encode_staged(
+                    plan,
+                    piece.buffer,
+                    file.dtype(),
+                    states.take_front(piece.rows.len()),
+                    options.stream,
+                )?;
+                row = piece.rows.end;
+            }
+            Ok(())
+        })
     }
 }

@@ -3,18 +3,18 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use super::check::check_packed;
+use super::piece_rows;
 use super::prefetch::{Prefetcher, Queue, lock};
 use super::schedule::Schedule;
 use super::window::{Window, Windows};
-use super::{piece_rows, screen};
-use crate::device::Device;
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::backend::Staged;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
+use crate::base::{profile, threads};
+use crate::engine::Device;
 use crate::plan::Plan;
 use crate::readers::Labels;
-use crate::readers::interrupt::Proceed;
-use crate::staging::StagingBuffer;
-use crate::{profile, threads};
 
 /// Work that is worth waking a thread for. Smaller batches are handed over several at a time.
 const PARCEL_BYTES: usize = 256 << 10;
@@ -23,7 +23,7 @@ const PARCELS_AHEAD: usize = 4;
 
 /// Checked rows of one batch: all of them, or some if the batch is large or spans two windows.
 pub(super) struct Piece {
-    pub buffer: StagingBuffer,
+    pub buffer: Staged,
     pub rows: Vec<usize>,
     pub labels: Option<Labels>,
 }
@@ -45,9 +45,9 @@ impl Packing {
     }
 
     fn pack(&self, window: &Window, positions: Range<usize>) -> Result<Piece> {
-        let mut buffer = StagingBuffer::new(self.device, positions.len() * self.row_bytes())?;
+        let mut buffer = self.device.0.allocate_staging(positions.len() * self.row_bytes())?;
         let (rows, labels) = window.pack(positions, buffer.bytes_mut());
-        screen::check(&self.plan, self.dtype, buffer.bytes(), |index| rows[index])?;
+        check_packed(&self.plan, self.dtype, buffer.bytes(), |index| rows[index])?;
         Ok(Piece { buffer, rows, labels })
     }
 }
@@ -70,7 +70,7 @@ pub(super) fn gather_ahead(
 
     let cutter = Mutex::new(Cutter { schedule, batch: 0..0, windows, window: None, most_rows, most_pieces });
     Prefetcher::start(threads, first, lookahead, move |queue: &Queue<Parcel>| {
-        let mut tasks = std::iter::from_fn(|| lock(&cutter).next_task(&mut || !queue.is_stopped()));
+        let mut tasks = std::iter::from_fn(|| lock(&cutter).next_task());
         tasks.try_for_each(|(position, task)| {
             let parcel = || {
                 let Task { window, pieces } = task?;
@@ -101,10 +101,10 @@ struct Cutter {
 
 impl Cutter {
     /// The next task and its first position. None follows one that failed.
-    fn next_task(&mut self, proceed: Proceed) -> Option<(usize, Result<Task>)> {
+    fn next_task(&mut self) -> Option<(usize, Result<Task>)> {
         let first = self.next_position()?;
         let current = self.window.take().filter(|window| window.positions.contains(&first));
-        let window = match current.map_or_else(|| self.windows.load(first, proceed).map(Arc::new), Ok) {
+        let window = match current.map_or_else(|| self.windows.load(first).map(Arc::new), Ok) {
             Ok(window) => self.window.insert(window).clone(),
             Err(error) => {
                 self.schedule.clear();

@@ -9,12 +9,13 @@ use super::schedule::Schedule;
 use super::source::{Origin, Source};
 use super::window::{Store, Windows};
 use super::{PipelineConfig, compute_optimal_prefetch_depth};
-use crate::cuda::Stream;
+use crate::array::StatesMut;
+use crate::array::Stream;
+use crate::base::error::{Result, invalid};
+use crate::base::interrupt::run_while;
 use crate::engine::QdpEngine;
-use crate::error::{Result, invalid};
+use crate::engine::StateVector;
 use crate::readers::Labels;
-use crate::readers::interrupt::Proceed;
-use crate::state::{StateVector, StatesMut};
 
 const SYNTHETIC_BATCHES: usize = 100;
 
@@ -96,7 +97,7 @@ impl PipelineIterator {
     }
 
     /// Queues the encoding of the next batch on `stream`, or returns `None` after the last.
-    /// While it waits for rows it calls `proceed`, and fails if that returns `false`.
+    /// While it waits for rows or works on the CPU it calls `proceed`, and fails if that returns `false`.
     ///
     /// If there was no memory for the states, it may be called again. After any other error it
     /// goes on failing, so that an unfinished epoch never looks finished.
@@ -111,7 +112,7 @@ impl PipelineIterator {
         let states = StateVector::filled_by(&device, shape, stream, |states| {
             let failed = || invalid!("the epoch has stopped at an error: start a new one");
             let mut parcels = self.parcels.take().ok_or_else(failed)?;
-            (rows, labels) = self.fill(&mut parcels, positions, states, stream, proceed)?;
+            (rows, labels) = run_while(proceed, || self.fill(&mut parcels, positions, states, stream))?;
             self.parcels = Some(parcels);
             Ok(false)
         })?;
@@ -125,12 +126,11 @@ impl PipelineIterator {
         positions: Range<usize>,
         mut states: StatesMut,
         stream: Stream,
-        proceed: Proceed,
     ) -> Result<(Vec<usize>, Option<Labels>)> {
         let (mut rows, mut labels) = (Vec::new(), None);
         while rows.len() < positions.len() {
             let Some(piece) = self.at_hand.next().transpose()? else {
-                self.at_hand = parcels.take(positions.start + rows.len(), proceed)?.into_iter();
+                self.at_hand = parcels.take(positions.start + rows.len())?.into_iter();
                 continue;
             };
             let (Packing { plan, dtype, .. }, count) = (&self.packing, piece.rows.len());

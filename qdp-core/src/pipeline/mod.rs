@@ -5,6 +5,7 @@
 //! `gather` packs and checks rows in staging buffers. Only the caller's thread encodes, so rows are
 //! prefetched and states never are. `decode` does the like for a file's blocks.
 
+mod check;
 mod config;
 mod decode;
 mod file;
@@ -13,7 +14,6 @@ mod iterator;
 mod prefetch;
 mod random;
 mod schedule;
-mod screen;
 mod source;
 mod window;
 

@@ -9,11 +9,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crate::error::Result;
-use crate::readers::interrupt::{PATIENCE, Proceed, interrupted};
+use crate::base::error::Result;
+use crate::base::interrupt::{self, POLL_INTERVAL, run_while};
 
 /// A thread that is stuck for this long, as in a read from a dead server, is left to end by itself.
-const LONGEST_TEARDOWN: Duration = Duration::from_secs(1);
+const LONGEST_TEARDOWN: Duration = Duration::from_millis(500);
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -64,10 +64,6 @@ impl<T> Queue<T> {
         end
     }
 
-    pub fn is_stopped(&self) -> bool {
-        lock(&self.state).stopped
-    }
-
     fn has_room(&self, state: &State<T>, position: usize) -> bool {
         position < state.taken.saturating_add(self.lookahead)
     }
@@ -115,7 +111,7 @@ impl<T: Send + 'static> Prefetcher<T> {
             lock(&started.queue.state).running += 1;
             let running = Running(started.queue.clone());
             let spawned = std::thread::Builder::new().name("qdp-prefetch".into()).spawn(move || {
-                work(&running.0);
+                run_while(&mut || !lock(&running.0.state).stopped, || work(&running.0));
                 // What `work` holds is let go while this thread still counts as running.
                 drop(work);
             });
@@ -127,14 +123,15 @@ impl<T: Send + 'static> Prefetcher<T> {
 
 impl<T> Prefetcher<T> {
     /// Waits for the item that starts at `position`.
-    pub fn take(&mut self, position: usize, proceed: Proceed) -> Result<T> {
+    pub fn take(&mut self, position: usize) -> Result<T> {
         let queue = &*self.queue;
-        while proceed() {
+        loop {
+            interrupt::check()?;
             let mut state = lock(&queue.state);
             state.awaited_item = Some(position);
             let absent = |state: &mut State<T>| state.running > 0 && !state.ready.contains_key(&position);
             (state, _) =
-                queue.arrival.wait_timeout_while(state, PATIENCE, absent).unwrap_or_else(PoisonError::into_inner);
+                queue.arrival.wait_timeout_while(state, POLL_INTERVAL, absent).unwrap_or_else(PoisonError::into_inner);
             state.awaited_item = None;
             match state.ready.remove(&position) {
                 Some(made) => {
@@ -151,7 +148,6 @@ impl<T> Prefetcher<T> {
                 None => {}
             }
         }
-        Err(interrupted().into())
     }
 
     /// Whether this process is a forked child, which has none of the threads.
@@ -203,7 +199,7 @@ mod tests {
             position * position
         });
         for position in 0..2000 {
-            assert_eq!(items.take(position, &mut || true).unwrap(), position * position);
+            assert_eq!(items.take(position).unwrap(), position * position);
             assert!(furthest.load(Relaxed) <= position + 3);
         }
         drop(items);
@@ -213,7 +209,7 @@ mod tests {
     #[test]
     fn a_panic_is_an_error_and_not_an_end() {
         let mut items = counting(1, |position| if position == 2 { panic!("on purpose") } else { position });
-        let taken: Vec<_> = (0..3).map(|position| items.take(position, &mut || true).ok()).collect();
+        let taken: Vec<_> = (0..3).map(|position| items.take(position).ok()).collect();
         assert_eq!(taken, [Some(0), Some(1), None]);
     }
 
@@ -223,7 +219,7 @@ mod tests {
         let (shut, shared) = (lock(&gate), gate.clone());
         let mut items = counting(1, move |position| (drop(lock(&shared)), position).1);
         let mut answers = [true, true, false].into_iter();
-        let error = items.take(0, &mut || answers.next().unwrap()).unwrap_err();
+        let error = run_while(&mut || answers.next().unwrap(), || items.take(0)).unwrap_err();
         assert!(error.to_string().contains("interrupted"));
         drop(items);
         drop(shut);

@@ -5,10 +5,10 @@ use std::f32::consts::PI;
 
 use rayon::slice::ParallelSliceMut;
 
-use crate::dtype::DType;
-use crate::error::{MahoutError, Result};
-use crate::plan::{Family, Plan, Product};
-use crate::threads;
+use crate::base::dtype::DType;
+use crate::base::error::{MahoutError, Result};
+use crate::base::threads;
+use crate::plan::{Plan, Product, Start};
 
 /// Output number `counter` of the SplitMix64 generator that starts at `key`. No two are equal.
 fn hash(key: u64, counter: u64) -> u64 {
@@ -60,11 +60,11 @@ enum Values {
 
 impl Synthetic {
     pub fn new(seed: u64, plan: &Plan) -> Self {
-        let values = match &plan.family {
-            Family::Dense(dense) => Values::Reals { bound: 1.0, unit_norm: dense.requires_unit_norm },
-            Family::Product(Product::Index) => Values::Integers { bits: plan.num_qubits },
-            Family::Product(Product::Bits) => Values::Integers { bits: 1 },
-            _ => Values::Reals { bound: PI, unit_norm: false },
+        let values = match &plan.start {
+            Start::Dense(dense) => Values::Reals { bound: 1.0, unit_norm: dense.requires_unit_norm },
+            Start::Product(Product::Index) => Values::Integers { bits: plan.num_qubits },
+            Start::Product(Product::Bits) => Values::Integers { bits: 1 },
+            Start::Product(Product::Rotations(_)) | Start::Layers(_) => Values::Reals { bound: PI, unit_norm: false },
         };
         Self { key: hash(seed, 1), values }
     }

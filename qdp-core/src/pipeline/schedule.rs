@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::PipelineConfig;
-use crate::error::{Result, invalid};
+use crate::base::error::{Result, invalid};
 
 /// Yields the positions of each batch, in rising order.
 #[derive(Debug, Clone)]

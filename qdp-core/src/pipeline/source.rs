@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::dtype::Element;
-use crate::error::{Result, invalid};
+use crate::array::{Place, Rows};
+use crate::base::dtype::Element;
+use crate::base::error::{Result, invalid};
 use crate::readers::FileSource;
-use crate::rows::{Place, Rows};
 
 /// Rows for a [`PipelineIterator`](super::PipelineIterator). Clones are cheap and share them.
 #[derive(Clone)]

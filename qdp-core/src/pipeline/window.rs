@@ -10,9 +10,8 @@ use super::decode::{Decoded, MOST_BYTES_AHEAD, decode_ahead};
 use super::prefetch::Prefetcher;
 use super::random::{Shuffler, Synthetic};
 use super::source::OwnedRows;
-use crate::device::Device;
-use crate::error::Result;
-use crate::readers::interrupt::Proceed;
+use crate::base::error::Result;
+use crate::engine::Device;
 use crate::readers::{FileSource, Labels};
 
 /// These two are part of the order that a seed gives.
@@ -129,7 +128,7 @@ impl Windows {
     }
 
     /// The window that holds `position`, which lies past the last window.
-    pub fn load(&mut self, position: usize, proceed: Proceed) -> Result<Window> {
+    pub fn load(&mut self, position: usize) -> Result<Window> {
         let (mut positions, mut order) = (position..self.source_rows, None);
         if let Some((shuffler, length)) = self.shuffle {
             let start = position / length * length;
@@ -139,7 +138,7 @@ impl Windows {
         if let (Store::Decoded(pieces), Some((feed, reached))) = (&mut self.store, &mut self.feed) {
             pieces.retain(|(start, piece)| start + piece.rows.len() > positions.start);
             while *reached < if order.is_some() { positions.end } else { position + 1 } {
-                let (start, piece) = (*reached, feed.take(*reached, proceed)?);
+                let (start, piece) = (*reached, feed.take(*reached)?);
                 *reached += piece.rows.len();
                 pieces.push((start, Arc::new(piece)));
             }

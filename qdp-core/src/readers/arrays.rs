@@ -10,7 +10,7 @@ use super::select::{Candidate, Holds, select};
 use super::source::Opened;
 use super::stream::{Codec, Span, Stream};
 use super::table::Table;
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 
 #[derive(Clone)]
 pub(super) enum Item {

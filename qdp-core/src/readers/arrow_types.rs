@@ -5,7 +5,7 @@ use arrow_schema::{DataType, Schema};
 use super::fault::Decoded;
 use super::limits::width_of;
 use super::select::{Candidate, Holds};
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 
 /// The type of the items, if this is a list.
 pub(super) fn item_type(data_type: &DataType) -> Option<&DataType> {

@@ -3,8 +3,8 @@
 use half::{bf16, f16};
 
 use super::fault::Decoded;
-use crate::dtype::DType::{self, *};
-use crate::rows::Rows;
+use crate::array::Rows;
+use crate::base::dtype::DType::{self, *};
 
 // Files are little-endian unless they say otherwise, and their bytes are used as they lie.
 const _: () = assert!(cfg!(target_endian = "little"));

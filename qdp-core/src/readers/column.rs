@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::cast::{common, widen};
 use super::fault::{Decoded, Fault, damaged, refuse, sound};
 use super::limits::{MAX_ROWS, at_most, width_of, zeroed};
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 
 /// One segment of a column, as its format stores it.
 pub(super) trait Stored: Send + Sync {

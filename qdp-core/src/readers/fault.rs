@@ -7,7 +7,7 @@ use std::sync::Once;
 
 use parquet::errors::ParquetError;
 
-use crate::error::{MahoutError, invalid};
+use crate::base::error::{MahoutError, invalid};
 
 pub(super) type Decoded<T> = Result<T, Fault>;
 

@@ -1,6 +1,6 @@
 //! The labels of some rows.
 
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 
 /// What a source's labels are.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use std::alloc::{Layout, alloc_zeroed};
 
 use super::fault::{Decoded, Fault, refuse};
-use crate::error::MahoutError;
+use crate::base::error::MahoutError;
 
 /// The size of a chunk, and of a block where the format leaves the choice.
 pub(super) const CHUNK_BYTES: usize = 4 << 20;

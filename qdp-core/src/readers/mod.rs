@@ -18,7 +18,6 @@ mod cast;
 mod column;
 mod csv;
 mod fault;
-pub(crate) mod interrupt;
 mod ipc;
 mod labels;
 mod limits;
@@ -41,7 +40,6 @@ mod whole;
 use std::path::Path;
 
 use fault::{Decoded, refuse};
-use interrupt::Interrupt;
 pub use labels::{LabelType, Labels};
 pub use options::{NullHandling, ReadOptions};
 pub(crate) use source::Chunk;
@@ -49,7 +47,8 @@ pub use source::FileSource;
 use source::Opened;
 use storage::{Blob, Found};
 
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::interrupt::{Interrupt, run_while};
 
 struct Format {
     name: &'static str,
@@ -84,7 +83,7 @@ pub fn open(path: impl AsRef<Path>, options: &ReadOptions) -> Result<FileSource>
 #[doc(hidden)]
 pub fn open_while(path: &Path, options: &ReadOptions, proceed: &mut dyn FnMut() -> bool) -> Result<FileSource> {
     let interrupt = Interrupt::default();
-    interrupt.watch(proceed, || open_watched(path, options, &interrupt))
+    run_while(proceed, || interrupt.watch(|| open_watched(path, options, &interrupt)))
 }
 
 fn open_watched(path: &Path, options: &ReadOptions, interrupt: &Interrupt) -> Result<FileSource> {
@@ -111,11 +110,12 @@ fn open_watched(path: &Path, options: &ReadOptions, interrupt: &Interrupt) -> Re
 #[doc(hidden)]
 pub fn fetch(path: &Path, proceed: &mut dyn FnMut() -> bool) -> Result<Vec<u8>> {
     let interrupt = Interrupt::default();
-    interrupt.watch(proceed, || {
+    let read = || {
         let fetched = storage::find(path, |_| true, &interrupt).and_then(|found| match found {
             Found::File(blob) => blob.read(0, blob.len()),
             Found::Folder(_) => refuse!("this is a folder, not a file"),
         });
         fetched.map_err(|fault| fault.into_error(&path.display().to_string(), "whole"))
-    })
+    };
+    run_while(proceed, || interrupt.watch(read))
 }

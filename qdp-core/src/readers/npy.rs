@@ -10,7 +10,7 @@ use super::limits::at_most;
 use super::source::Opened;
 use super::storage::Blob;
 use super::stream::{Codec, Span};
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 
 const MAX_HEADER_BYTES: usize = 1 << 16;
 const MAX_ARRAYS: usize = 1 << 16;

@@ -1,7 +1,7 @@
 //! What to read from a file, and how.
 
 use super::fault::{Decoded, refuse};
-use crate::error::{MahoutError, Result, invalid};
+use crate::base::error::{MahoutError, Result, invalid};
 
 /// What becomes of a missing feature. A missing label is always refused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]

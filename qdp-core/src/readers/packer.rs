@@ -12,8 +12,8 @@ use rayon::prelude::*;
 use super::column::{Column, ColumnDecoder};
 use super::fault::{Decoded, Fault, guarded};
 use super::limits::{SLAB_BYTES, out_of_memory};
-use crate::dtype::DType;
-use crate::threads::pool;
+use crate::base::dtype::DType;
+use crate::base::threads::pool;
 
 /// Less work than this is not worth waking the worker threads for.
 const PARALLEL_BYTES: usize = 256 << 10;

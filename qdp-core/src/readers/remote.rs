@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
 use super::fault::{Decoded, Fault, refuse};
-use super::interrupt::{Interrupt, PATIENCE};
 use super::storage::{Blob, Found, is_hidden};
-use crate::threads::PerProcess;
+use crate::base::interrupt::{Interrupt, POLL_INTERVAL};
+use crate::base::threads::PerProcess;
 
 /// The most that one request asks for, so that a slow link stays within the client's time limit.
 pub(super) const REQUEST_BYTES: usize = 8 << 20;
@@ -67,7 +67,7 @@ impl Bucket {
         let task = runtime.spawn(async move { sender.send(response.await).ok() });
         loop {
             self.interrupt.check().inspect_err(|_| task.abort())?;
-            match receiver.recv_timeout(PATIENCE) {
+            match receiver.recv_timeout(POLL_INTERVAL) {
                 Err(mpsc::RecvTimeoutError::Timeout) => {}
                 answer => return Ok(answer.map_err(|_| failure("the request was abandoned"))??),
             }
@@ -132,6 +132,9 @@ pub(super) fn find(
         return refuse!("'{name}' is not the name of a bucket: use {scheme}://bucket/key");
     }
     let root = Path::parse(key).map_err(|error| Fault::Refused(error.to_string()))?;
+    // This fails, harmlessly, if the program has already chosen a provider of TLS.
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is much quicker to compile")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let client = Mutex::new((std::process::id(), connect(name).map_err(io::Error::from)?));
     let bucket = Arc::new(Bucket { name: name.to_owned(), connect, interrupt: interrupt.clone(), client });
     let blob = |meta| Blob::remote(Object { bucket: bucket.clone(), meta });

@@ -10,7 +10,7 @@ use super::limits::{MAX_HEADER_BYTES, at_most};
 use super::source::Opened;
 use super::storage::Blob;
 use super::stream::Span;
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 
 pub(super) fn open(blob: Blob, options: &ReadOptions) -> Decoded<Opened> {
     let header = blob.slice(8, size(u64::from_le_bytes(blob.array(0)?))?)?;

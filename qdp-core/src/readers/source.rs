@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::fault::{Decoded, Fault, guarded, refuse};
-use super::interrupt::Interrupt;
 use super::labels::{LabelType, Labels};
-use crate::dtype::DType;
-use crate::error::{MahoutError, Result};
-use crate::profile;
+use crate::base::dtype::DType;
+use crate::base::error::{MahoutError, Result};
+use crate::base::interrupt::Interrupt;
+use crate::base::profile;
 
 /// What a format tells about a file that it has opened.
 pub(super) struct Opened {

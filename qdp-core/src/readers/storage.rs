@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::fault::{Decoded, refuse};
-use super::interrupt::Interrupt;
 use super::limits::{MAX_NESTING, at_most, zeroed};
 use super::remote::{self, Object};
+use crate::base::interrupt::Interrupt;
 
 /// What a path names.
 pub(super) enum Found {

@@ -10,7 +10,7 @@ use super::limits::{at_most, zeroed};
 use super::source::Opened;
 use super::storage::Blob;
 use super::stream::Span;
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 
 /// For values that must be decoded whole: integers as varints, and a shape that repeats the last value.
 const MAX_LISTED_BYTES: usize = 256 << 20;

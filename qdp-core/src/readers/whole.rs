@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::interrupt::interrupted;
 use super::limits::CHUNK_BYTES;
 use super::{FileSource, Labels};
-use crate::error::{Result, invalid};
-use crate::threads::pool;
+use crate::base::error::{Result, invalid};
+use crate::base::interrupt::{interrupted, run_while};
+use crate::base::threads::pool;
 
 impl FileSource {
     /// Packs every row into `features`, which must be `len() * row_bytes()` long, and returns the labels.
@@ -18,7 +18,7 @@ impl FileSource {
         if self.len().checked_mul(self.row_bytes()) != Some(features.len()) {
             return Err(invalid!("{} bytes are not {} rows of {}", features.len(), self.len(), self.row_bytes()));
         }
-        self.interrupt.watch(proceed, || self.read_blocks(features))
+        run_while(proceed, || self.interrupt.watch(|| self.read_blocks(features)))
     }
 
     fn read_blocks(&self, mut features: &mut [u8]) -> Result<Option<Labels>> {

@@ -6,7 +6,7 @@ use qdp_core::{
     PhaseEncoder, Place, Precision, QdpEngine, QuantumEncoder, Rows, StatesMut, estimate_memory, get_encoder,
 };
 
-use crate::support::{Batch, METHODS, PRECISIONS, assert_invalid, assert_parts, assert_states, gpu};
+use crate::support::{Batch, METHODS, PRECISIONS, assert_invalid, assert_parts, assert_states};
 
 on_each_device!(every_entry_gives_the_circuits_states, a_slice_is_one_sample_except_for_basis);
 on_each_device!(bad_input_is_named_and_the_engine_goes_on, impossible_sizes_are_refused, threads_share_an_engine);
@@ -88,9 +88,13 @@ fn threads_share_an_engine(device: Device) {
 fn constructors_give_their_device_and_precision() {
     let engine = QdpEngine::new_cpu(Precision::Float64);
     assert_eq!((engine.precision(), engine.device().place()), (Precision::Float64, Place::Host));
-    if gpu().is_none() {
-        return assert!(matches!(QdpEngine::new(0), Err(MahoutError::Cuda(why)) if why.contains("not available")));
-    }
+    let refused = matches!(QdpEngine::new(0), Err(MahoutError::Cuda(why)) if why.contains("not available"));
+    assert_eq!(refused, Device::cuda_count().is_err());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_constructors_give_their_device_and_precision() {
     let engine = QdpEngine::new(0).unwrap();
     assert_eq!((engine.precision(), engine.device().place()), (Precision::Float32, Place::Cuda(0)));
     assert_eq!(QdpEngine::new_with_precision(0, Precision::Float64).unwrap().precision(), Precision::Float64);

@@ -10,8 +10,8 @@ use rand::RngExt;
 use crate::oracle;
 use crate::support::{Memory, PRECISIONS, assert_invalid, assert_parts, assert_states, bytes_of, rng, sample};
 
-on_each_device!(dense, products, indices, iqp, layered_maps, every_dtype, bad_rows, screened_rows);
-on_each_device!(dense_backward, product_backward, iqp_backward, layered_backward);
+on_each_device!(dense_encode, product_encode, basis_encode, iqp_encode, layers_encode, every_dtype, bad_rows, precheck);
+on_each_device!(dense_backward, product_backward, iqp_backward, layers_backward);
 
 const SIZES: std::ops::RangeInclusive<usize> = 1..=18;
 const BACKWARD_SIZES: [usize; 11] = [1, 2, 4, 6, 8, 10, 12, 13, 14, 16, 18];
@@ -106,8 +106,8 @@ impl Case {
         let (input, upstream) =
             (self.lay_out(device, &values), sample(&Encoding::Amplitude, 0, rows * size, DType::Complex64));
         let parts = if self.dtype.name().starts_with("complex") { 2 } else { 1 };
-        let slopes = [0, rows - 1]
-            .map(|row| self.slopes(&values[row * width..][..width], &upstream[row * size..][..size], parts));
+        let derivatives = [0, rows - 1]
+            .map(|row| self.derivatives(&values[row * width..][..width], &upstream[row * size..][..size], parts));
         for (precision, tolerance) in PRECISIONS.into_iter().zip([2e-4, 1e-5]) {
             println!("backward of {self:?}, {precision:?}");
             let (engine, complex) = (QdpEngine::on_device(device, precision), precision.complex_dtype());
@@ -126,20 +126,20 @@ impl Case {
             let found = of_rows.reals(precision);
             let unwritten = found.iter().position(|part| !(-1e9..1e9).contains(part));
             assert_eq!(unwritten, None, "{self:?}, {precision:?}: this part of the gradient is poison or NaN");
-            for (row, slopes) in [0, rows - 1].into_iter().zip(&slopes) {
-                for (number, Slope { direction, slope, scale }) in slopes.iter().enumerate() {
+            for (row, derivatives) in [0, rows - 1].into_iter().zip(&derivatives) {
+                for (number, Derivative { direction, derivative, scale }) in derivatives.iter().enumerate() {
                     let along: f64 = found[row * width * parts..].iter().zip(direction).map(|(g, d)| g * d).sum();
                     assert!(
-                        (along - slope).abs() <= tolerance * scale,
-                        "{self:?}, {precision:?}: row {row} has the slope {along}, not {slope}, in direction {number}"
+                        (along - derivative).abs() <= tolerance * scale,
+                        "{self:?}, {precision:?}: row {row} has the derivative {along}, not {derivative}, in direction {number}"
                     );
                 }
             }
         }
     }
 
-    /// Slopes along each real number of a small row, or along one mix of those of a large one.
-    fn slopes(&self, row: &[Complex64], upstream: &[Complex64], parts: usize) -> Vec<Slope> {
+    /// Derivatives along each real number of a small row, or along one mix of those of a large one.
+    fn derivatives(&self, row: &[Complex64], upstream: &[Complex64], parts: usize) -> Vec<Derivative> {
         const STEP: f64 = 1e-6;
         let numbers: Vec<f64> = row.iter().flat_map(|value| [value.re, value.im].into_iter().take(parts)).collect();
         let mut rng = rng(self.n);
@@ -149,24 +149,24 @@ impl Case {
             // Leaning along the row makes the derivative of its norm count.
             vec![numbers.iter().map(|number| number.signum() * rng.random_range(0.1..1.0)).collect()]
         };
-        let slope_along = |direction: Vec<f64>| {
+        let derivative_along = |direction: Vec<f64>| {
             let [ahead, behind] = [STEP, -STEP].map(|step| {
                 let shifts = direction.chunks(parts).map(|d| Complex64::new(d[0], *d.get(1).unwrap_or(&0.0)) * step);
                 let moved: Vec<_> = row.iter().zip(shifts).map(|(value, shift)| value + shift).collect();
                 oracle::state(&self.encoding, self.n, &moved)
             });
             let tangent = || ahead.iter().zip(&behind).map(|(ahead, behind)| (ahead - behind) / (2.0 * STEP));
-            let slope = tangent().zip(upstream).map(|(tangent, g)| (g.conj() * tangent).re).sum();
-            Slope { direction, slope, scale: 1.0 + tangent().map(|part| part.norm_sqr()).sum::<f64>().sqrt() }
+            let derivative = tangent().zip(upstream).map(|(tangent, g)| (g.conj() * tangent).re).sum();
+            Derivative { direction, derivative, scale: 1.0 + tangent().map(|part| part.norm_sqr()).sum::<f64>().sqrt() }
         };
-        directions.into_iter().map(slope_along).collect()
+        directions.into_iter().map(derivative_along).collect()
     }
 }
 
-struct Slope {
+struct Derivative {
     direction: Vec<f64>,
-    slope: f64,
-    /// The size that such a slope has when it is not small by chance.
+    derivative: f64,
+    /// The size that such a derivative has when it is not small by chance.
     scale: f64,
 }
 
@@ -199,28 +199,28 @@ fn layered(n: usize, reps: usize) -> Case {
     }
 }
 
-fn dense(device: Device) {
+fn dense_encode(device: Device) {
     for n in SIZES {
         Case { dtype: DType::Float32, layout: Layout::Packed, ..Case::new(Encoding::Amplitude, n) }.forward(device);
         awkward_dense(n).forward(device);
     }
 }
 
-fn products(device: Device) {
+fn product_encode(device: Device) {
     SIZES.for_each(|n| product(n).forward(device));
 }
 
-fn indices(device: Device) {
+fn basis_encode(device: Device) {
     SIZES.for_each(|n| Case::new(pick(&[Encoding::Basis, Encoding::BasisEmbedding], n), n).forward(device));
 }
 
-fn iqp(device: Device) {
+fn iqp_encode(device: Device) {
     SIZES.for_each(|n| Case::new(Encoding::Iqp, n).forward(device));
     // The least size that a GPU gives its largest tiles.
     Case { shape: [1, 23 * 24 / 2], ..Case::new(Encoding::Iqp, 23) }.forward(device);
 }
 
-fn layered_maps(device: Device) {
+fn layers_encode(device: Device) {
     for n in SIZES {
         layered(n, 1).forward(device);
         layered(n, 2 + n / 2 % 2).forward(device);
@@ -250,8 +250,8 @@ fn bad_rows(device: Device) {
     }
 }
 
-/// So many states that a GPU screens their rows first.
-fn screened_rows(device: Device) {
+/// So many states that a GPU checks their rows in a kernel of its own first.
+fn precheck(device: Device) {
     let case = Case { shape: [33, 1], layout: Layout::OneIn, ..Case::new(Encoding::Basis, 18) };
     let (plan, mut values) = (case.encoding.plan(case.n, 1).unwrap(), case.values());
     let mut options = EncodeOptions::default();
@@ -259,7 +259,7 @@ fn screened_rows(device: Device) {
     let encode =
         |input: &Memory| QdpEngine::on_device(device, PRECISIONS[0]).encode_rows(&plan, &case.view(input), options);
     let input = case.lay_out(device, &values);
-    assert_states(&encode(&input).unwrap(), &oracle::states(&case.encoding, case.n, &values, 1), "screened");
+    assert_states(&encode(&input).unwrap(), &oracle::states(&case.encoding, case.n, &values, 1), "prechecked");
     values[32] = 0.5.into();
     assert_invalid(encode(&case.lay_out(device, &values)), "row 32, column 0 is 0.5");
 }
@@ -279,6 +279,6 @@ fn iqp_backward(device: Device) {
     BACKWARD_SIZES.into_iter().for_each(|n| Case::new(Encoding::Iqp, n).backward(device));
 }
 
-fn layered_backward(device: Device) {
+fn layers_backward(device: Device) {
     BACKWARD_SIZES.into_iter().enumerate().for_each(|(turn, n)| layered(n, 1 + turn % 3).backward(device));
 }

@@ -1,5 +1,5 @@
-//! The crate's public surface, by value, on the CPU and on a GPU where there is one.
-//! `QDP_REQUIRE_GPU=1` makes a missing GPU a failure. The binary needs no files.
+//! The crate's public surface, by value. The tests that need a GPU are ignored unless `--include-ignored` is
+//! given, which makes a missing one a failure. The binary needs no files.
 
 /// Makes a `cpu` and a `gpu` test of each function that takes a device.
 macro_rules! on_each_device {
@@ -11,10 +11,9 @@ macro_rules! on_each_device {
             }
 
             #[test]
+            #[ignore = "needs a GPU"]
             fn gpu() {
-                if let Some(gpu) = crate::support::gpu() {
-                    super::$test(gpu);
-                }
+                super::$test(crate::support::gpu());
             }
         }
     )*};
@@ -22,9 +21,11 @@ macro_rules! on_each_device {
 
 mod dlpack;
 mod entries;
+mod interrupts;
 mod kernels;
 mod metrics;
 mod oracle;
+mod pipeline;
 mod pointers;
 mod sizes;
 mod states;

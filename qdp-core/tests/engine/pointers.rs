@@ -9,8 +9,9 @@ use qdp_core::{Precision, QdpEngine};
 use crate::support::{Batch, METHODS, Memory, PRECISIONS, assert_invalid, assert_states, context, gpu};
 
 #[test]
+#[ignore = "needs a GPU"]
 fn every_entry_gives_the_circuits_states() {
-    let Some(gpu) = gpu() else { return };
+    let gpu = gpu();
     let owner = context().new_stream().unwrap();
     let stream: *mut c_void = owner.cu_stream().cast();
     for (method, precision) in METHODS.into_iter().flat_map(|method| PRECISIONS.map(|precision| (method, precision))) {
@@ -46,8 +47,9 @@ fn every_entry_gives_the_circuits_states() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn input_is_read_after_the_work_on_its_stream() {
-    let Some(gpu) = gpu() else { return };
+    let gpu = gpu();
     let (engine, batch) = (QdpEngine::on_device(gpu, Precision::Float32), Batch::new("amplitude", 4, 1));
     let (source, input) = (Memory::holding(gpu.place(), &batch.narrow()), Memory::poisoned(gpu.place(), 64));
     let (owner, ballast) = (context().new_stream().unwrap(), Memory::unwritten(gpu.place(), 1 << 28));
@@ -64,8 +66,9 @@ fn input_is_read_after_the_work_on_its_stream() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn wrong_pointers_and_sizes_are_refused() {
-    let Some(gpu) = gpu() else { return };
+    let gpu = gpu();
     let (engine, host) = (QdpEngine::on_device(gpu, Precision::Float32), [3.0f32, 4.0, 0.0, 0.0]);
     let memory = Memory::holding(gpu.place(), &host);
     let pointer = memory.start.cast::<f32>();

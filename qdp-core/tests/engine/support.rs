@@ -14,13 +14,8 @@ use rand_chacha::ChaCha8Rng;
 pub const METHODS: [&str; 6] = ["amplitude", "angle", "basis", "phase", "iqp", "iqp-z"];
 pub const PRECISIONS: [Precision; 2] = [Precision::Float32, Precision::Float64];
 
-pub fn gpu() -> Option<Device> {
-    let required = std::env::var("QDP_REQUIRE_GPU").is_ok_and(|value| value == "1");
-    match Device::cuda_count() {
-        Ok(_) => Some(Device::cuda(0).unwrap()),
-        Err(why) if required => panic!("QDP_REQUIRE_GPU is set, but no GPU can be used: {why:?}"),
-        Err(_) => None,
-    }
+pub fn gpu() -> Device {
+    Device::cuda(0).unwrap()
 }
 
 /// The first GPU's context, made current on this thread.

@@ -20,7 +20,7 @@ use super::select::{Candidate, Holds, select};
 use super::source::{Decoder, Opened};
 use super::storage::Blob;
 use super::{LabelType, Labels, ReadOptions};
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 
 struct Sheet {
     text: Text,

@@ -1,7 +1,7 @@
 //! What a column of a text file holds, judged from all its cells.
 
 use super::cell::{Cell, is_dressed_number};
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 
 #[derive(Clone, Default)]
 pub(super) struct Tally {

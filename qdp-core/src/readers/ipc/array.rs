@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, FieldRef};
 
 use super::messages::{Batch, Position};
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 use crate::readers::column::{Rules, SegmentDecoder, Stored, utf8};
 use crate::readers::fault::{Decoded, damaged, size, sound};
 use crate::readers::limits::{at_most, zeroed};

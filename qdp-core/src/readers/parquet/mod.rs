@@ -26,7 +26,7 @@ use super::source::Opened;
 use super::storage::Blob;
 use super::table::Table;
 use super::{ReadOptions, arrow_types};
-use crate::threads::pool;
+use crate::base::threads::pool;
 
 /// The chosen columns of one file.
 struct Part {

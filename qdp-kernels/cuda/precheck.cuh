@@ -1,10 +1,10 @@
-// Looks for values that may make a row bad, so that a call can have its verdict before its states.
+// Looks for values that may make a row bad, so that a call can return before its states are written.
 #pragma once
 #include "rows.cuh"
 
 // Reports row 0 if any value is outside the range. A thread takes one column of a few rows.
-INLINE void screen_rows(const ScreenArgs& args) {
-  static_assert(Column::RUN == 4, "SCREEN_ROWS_PER_THREAD in src/args.rs sizes the grid");
+INLINE void precheck_rows(const PrecheckArgs& args) {
+  static_assert(Column::RUN == 4, "PRECHECK_ROWS_PER_THREAD in src/args.rs sizes the grid");
   const Rows& rows = args.batch.rows;
   const u64 index = u64(blockIdx.x) * blockDim.x + threadIdx.x, first = index / rows.width * Column::RUN;
   if (first >= rows.count) return;

@@ -1,15 +1,19 @@
 //! The one path from rows to states.
 
-use crate::cuda::{Completion, PinnedBuffer, Stream};
-use crate::device::{Backend, Device};
-use crate::dtype::{DType, Precision};
-use crate::encodings::Encoding;
-use crate::error::{MahoutError, Result, invalid};
-use crate::plan::{Plan, state_bytes};
-use crate::rows::{Place, Rows};
-use crate::staging::StagingBuffer;
-use crate::state::{StateVector, StatesMut};
-use crate::{cpu, profile};
+mod backward;
+mod device;
+pub mod metrics;
+mod state_vector;
+
+pub use device::Device;
+pub use state_vector::StateVector;
+
+use crate::array::{EncodeOptions, Place, Rows, StatesMut, Stream, state_bytes};
+use crate::backend::{Completion, Staged};
+use crate::base::dtype::{DType, Precision};
+use crate::base::error::{MahoutError, Result, invalid};
+use crate::base::profile;
+use crate::plan::{Encoding, Plan};
 
 /// Encodes rows on one device in one precision. It may be shared between threads.
 ///
@@ -25,32 +29,6 @@ use crate::{cpu, profile};
 pub struct QdpEngine {
     device: Device,
     precision: Precision,
-}
-
-/// How a call runs. The default checks values, on the default stream.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct EncodeOptions {
-    /// The stream on which GPU input is read and the states are written.
-    pub stream: Stream,
-    /// Whether a bad row is an error. If not, it becomes NaN and the call does not wait for the GPU.
-    pub check: bool,
-    /// Whether a checked call on GPU input returns only once the states are written, as it does by
-    /// default. If not, it may return as soon as the rows are known to be good.
-    pub waits_for_states: bool,
-}
-
-impl EncodeOptions {
-    /// Options with these values.
-    pub fn new(stream: Stream, check: bool) -> Self {
-        Self { stream, check, waits_for_states: true }
-    }
-}
-
-impl Default for EncodeOptions {
-    fn default() -> Self {
-        Self::new(Stream::default(), true)
-    }
 }
 
 impl QdpEngine {
@@ -109,34 +87,26 @@ impl QdpEngine {
     pub(crate) fn encode_staged(
         &self,
         plan: &Plan,
-        staged: StagingBuffer,
+        staged: Staged,
         dtype: DType,
         states: StatesMut,
         stream: Stream,
     ) -> Result<()> {
         let bytes = &staged.bytes()[..states.num_samples * plan.width * dtype.size()];
         // SAFETY: the shape covers `bytes`. Moving `staged` does not move them, and without a check
-        // `run` does not read them on the host after it releases a pinned buffer.
+        // `run` does not read them on the host after it releases them.
         let rows =
             unsafe { Rows::from_raw(bytes.as_ptr(), Place::Host, dtype, &[states.num_samples, plan.width], None) }?;
         self.check_input(plan, &rows)?;
         self.check_output(plan, rows.len(), &states)?;
-        let options = EncodeOptions::new(stream, false);
-        match staged {
-            StagingBuffer::Pinned(pinned) => self.run(plan, &rows, Some(pinned), states, options),
-            StagingBuffer::Plain(..) => self.run(plan, &rows, None, states, options),
-        }
-        .map(drop)
+        self.run(plan, &rows, Some(staged), states, EncodeOptions::new(stream, false)).map(drop)
     }
 
     /// The point that `stream` has now come to, until which GPU input and `out` must be kept.
     /// There is none on the CPU, or during a graph capture.
     #[doc(hidden)]
-    pub fn completion(&self, stream: Stream) -> Result<Option<Completion>> {
-        match self.device.0 {
-            Backend::Cpu => Ok(None),
-            Backend::Cuda(gpu) => gpu.completion(stream),
-        }
+    pub fn completion(&self, stream: Stream) -> Result<Option<Box<dyn Completion>>> {
+        self.device.0.completion(stream)
     }
 
     /// Returns whether the work has ended.
@@ -144,21 +114,11 @@ impl QdpEngine {
         &self,
         plan: &Plan,
         rows: &Rows,
-        pinned: Option<PinnedBuffer>,
-        mut states: StatesMut,
+        staged: Option<Staged>,
+        states: StatesMut,
         options: EncodeOptions,
     ) -> Result<bool> {
-        profile::range("encode", || {
-            let bad_row = match (self.device.0, self.precision) {
-                (Backend::Cuda(gpu), _) => return gpu.encode(plan, rows, pinned, &states, options),
-                (Backend::Cpu, Precision::Float32) => cpu::encode::<f32>(plan, rows, states.host_amplitudes())?,
-                (Backend::Cpu, Precision::Float64) => cpu::encode::<f64>(plan, rows, states.host_amplitudes())?,
-            };
-            match bad_row {
-                Some(row) if options.check => Err(plan.explain(&rows.slice(row..row + 1))),
-                _ => Ok(true),
-            }
-        })
+        profile::range("encode", || self.device.0.encode(plan, rows, staged, states, options))
     }
 
     pub(crate) fn check_input(&self, plan: &Plan, rows: &Rows) -> Result<()> {

@@ -5,10 +5,9 @@ use std::f64::consts::{FRAC_1_SQRT_2, PI};
 use num_complex::Complex64;
 use serde::Deserialize;
 
-use crate::error::{MahoutError, Result, invalid};
-use crate::plan::{
-    Dense, Family, Gate, Layers, MAX_QUBITS, Matrix, Parities, Phases, Plan, Product, all_pairs, pair_index,
-};
+use super::{Dense, Gate, Layers, MAX_QUBITS, Matrix, Parities, Phases, Plan, Product, Start, all_pairs, pair_index};
+use crate::array::check_num_qubits;
+use crate::base::error::{MahoutError, Result, invalid};
 
 /// The most repetitions that a feature map may have.
 const MAX_REPEATS: usize = 1000;
@@ -107,8 +106,8 @@ impl Encoding {
         }
     }
 
-    /// The table. It gives the accepted widths, whether the qubit order is big-endian, and the family.
-    fn lower(&self, n: usize) -> Result<(Widths, bool, Family)> {
+    /// The table. It gives the accepted widths, whether the qubit order is big-endian, and the start.
+    fn lower(&self, n: usize) -> Result<(Widths, bool, Start)> {
         use Widths::{BitsOrIndex, Exactly, UpTo};
         const LITTLE: bool = false;
         const BIG: bool = true;
@@ -116,17 +115,17 @@ impl Encoding {
         Ok(match self {
             Self::Amplitude => (UpTo(1 << n), LITTLE, dense(ZERO, false)?),
             Self::Angle => (Exactly(n), LITTLE, rotations(rotation(Rotation::Y), 1.0, 1)?),
-            Self::Basis => (Exactly(1), LITTLE, Family::Product(Product::Index)),
+            Self::Basis => (Exactly(1), LITTLE, Start::Product(Product::Index)),
             Self::Phase => (Exactly(n), LITTLE, rotations(PHASE_AFTER_HADAMARD, 1.0, 1)?),
             Self::Iqp => {
                 let layers = Layers { phases: Phases::Listed, repeats: 1, closing_hadamard: true };
-                (Exactly(n * (n + 1) / 2), LITTLE, Family::Layers(layers))
+                (Exactly(n * (n + 1) / 2), LITTLE, Start::Layers(layers))
             }
             Self::IqpZ => (Exactly(n), LITTLE, rotations(PHASE_BETWEEN_HADAMARDS, 1.0, 1)?),
             Self::AngleEmbedding { rotation: axis } => (UpTo(n), BIG, rotations(rotation(*axis), 0.5, 1)?),
             Self::AmplitudeEmbedding { pad_with: Some(pad), .. } => (UpTo(1 << n), BIG, dense(*pad, false)?),
             Self::AmplitudeEmbedding { pad_with: None, normalize } => (Exactly(1 << n), BIG, dense(ZERO, !normalize)?),
-            Self::BasisEmbedding => (BitsOrIndex, BIG, Family::Product(Product::Bits)),
+            Self::BasisEmbedding => (BitsOrIndex, BIG, Start::Product(Product::Bits)),
             Self::IQPEmbedding { n_repeats, pattern } => {
                 let phases = Parities { scale: 1.0, shift: 0.0, centred: true, counts: pattern.counts(n)? };
                 (Exactly(n), BIG, layers(phases, *n_repeats)?)
@@ -145,14 +144,14 @@ impl Encoding {
 
     /// Lowers this encoding for rows of `width` values, or says why they do not fit `num_qubits`.
     pub fn plan(&self, num_qubits: usize, width: usize) -> Result<Plan> {
-        let (widths, big_endian, mut family) = self.lower(num_qubits)?;
+        let (widths, big_endian, mut start) = self.lower(num_qubits)?;
         if !widths.accepts(num_qubits, width) {
-            return Err(self.width_error(&widths, &family, num_qubits, width));
+            return Err(self.width_error(&widths, &start, num_qubits, width));
         }
         if matches!(widths, Widths::BitsOrIndex) && width != num_qubits {
-            family = Family::Product(Product::Index);
+            start = Start::Product(Product::Index);
         }
-        Ok(Plan { name: self.name(), num_qubits, width, big_endian, family })
+        Ok(Plan { name: self.name(), num_qubits, width, big_endian, start })
     }
 
     /// Whether a 1-D array holds one value for each row. Otherwise it is one row.
@@ -173,8 +172,8 @@ impl Encoding {
         (1..=MAX_QUBITS).find(|&n| self.lower(n).is_ok_and(|(widths, ..)| widths.accepts(n, width)))
     }
 
-    fn width_error(&self, widths: &Widths, family: &Family, num_qubits: usize, width: usize) -> MahoutError {
-        let (name, dense) = (self.name(), matches!(family, Family::Dense(_)));
+    fn width_error(&self, widths: &Widths, start: &Start, num_qubits: usize, width: usize) -> MahoutError {
+        let (name, dense) = (self.name(), matches!(start, Start::Dense(_)));
         let cause = match *widths {
             _ if width == 0 => return invalid!("the data is empty: its rows have no values"),
             Widths::Exactly(size) | Widths::UpTo(size) if dense && width > size => {
@@ -205,13 +204,6 @@ impl std::str::FromStr for Encoding {
             invalid!("unknown encoding '{name}': use one of {known}, or a feature map")
         })
     }
-}
-
-pub(crate) fn check_num_qubits(num_qubits: usize) -> Result<()> {
-    if (1..=MAX_QUBITS).contains(&num_qubits) {
-        return Ok(());
-    }
-    Err(invalid!("num_qubits must be from 1 to {MAX_QUBITS}, got {num_qubits}"))
 }
 
 impl Widths {
@@ -246,21 +238,21 @@ impl Entanglement {
     }
 }
 
-fn dense(pad: Complex64, requires_unit_norm: bool) -> Result<Family> {
+fn dense(pad: Complex64, requires_unit_norm: bool) -> Result<Start> {
     if !pad.is_finite() {
         return Err(invalid!("pad_with must be finite, got {pad}"));
     }
-    Ok(Family::Dense(Dense { pad, requires_unit_norm }))
+    Ok(Start::Dense(Dense { pad, requires_unit_norm }))
 }
 
-fn rotations([constant, cosine, sine]: [Matrix; 3], scale: f64, repeats: usize) -> Result<Family> {
+fn rotations([constant, cosine, sine]: [Matrix; 3], scale: f64, repeats: usize) -> Result<Start> {
     check_options(scale, repeats)?;
-    Ok(Family::Product(Product::Rotations(Box::new(Gate { constant, cosine, sine, scale, repeats }))))
+    Ok(Start::Product(Product::Rotations(Box::new(Gate { constant, cosine, sine, scale, repeats }))))
 }
 
-fn layers(parities: Parities, repeats: usize) -> Result<Family> {
+fn layers(parities: Parities, repeats: usize) -> Result<Start> {
     check_options(parities.scale, repeats)?;
-    Ok(Family::Layers(Layers { phases: Phases::Parities(parities), repeats, closing_hadamard: false }))
+    Ok(Start::Layers(Layers { phases: Phases::Parities(parities), repeats, closing_hadamard: false }))
 }
 
 fn check_options(alpha: f64, repeats: usize) -> Result<()> {

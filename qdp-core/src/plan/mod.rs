@@ -1,17 +1,19 @@
 //! An encoding lowered to plain data. Both backends read this, and nothing else about an encoding.
+//!
+//! A plan says which state a row starts as. Whatever acts on that state belongs beside [`Start`], not in it.
 
+mod check;
+mod encodings;
+
+pub use encodings::{Encoding, Entanglement, Rotation};
 use num_complex::Complex64;
 
-use crate::dtype::Precision;
-use crate::error::{MahoutError, Result};
-
-/// The most qubits that a state may have.
-pub const MAX_QUBITS: usize = 30;
+pub use crate::array::MAX_QUBITS;
 
 /// How far from 1 a norm may be where a unit vector is required. This is PennyLane's tolerance.
 pub(crate) const UNIT_NORM_TOLERANCE: f64 = 1e-5 + 1e-10;
 
-/// How to turn rows of one width into states of one size. Made by [`crate::Encoding::plan`].
+/// How to turn rows of one width into states of one size. Made by [`Encoding::plan`].
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub(crate) name: &'static str,
@@ -19,7 +21,7 @@ pub struct Plan {
     pub(crate) width: usize,
     /// Whether qubit 0 is the highest bit of an amplitude's index, not the lowest.
     pub(crate) big_endian: bool,
-    pub(crate) family: Family,
+    pub(crate) start: Start,
 }
 
 impl Plan {
@@ -36,16 +38,16 @@ impl Plan {
     /// What the overlap of two of its states depends on.
     #[doc(hidden)]
     pub fn structure(&self) -> Structure {
-        match &self.family {
-            Family::Dense(dense) => Structure::Dense { pad: dense.pad },
-            Family::Product(Product::Bits | Product::Index) => Structure::Basis,
-            Family::Product(Product::Rotations(_)) => Structure::Product,
-            Family::Layers(Layers { phases: Phases::Parities(parities), .. })
+        match &self.start {
+            Start::Dense(dense) => Structure::Dense { pad: dense.pad },
+            Start::Product(Product::Bits | Product::Index) => Structure::Basis,
+            Start::Product(Product::Rotations(_)) => Structure::Product,
+            Start::Layers(Layers { phases: Phases::Parities(parities), .. })
                 if parities.counts.iter().all(|&count| count == 0) =>
             {
                 Structure::Product
             }
-            Family::Layers(_) => Structure::Entangled,
+            Start::Layers(_) => Structure::Entangled,
         }
     }
 
@@ -70,18 +72,9 @@ pub enum Structure {
     Entangled,
 }
 
-/// Bytes in `num_rows` states.
-pub(crate) fn state_bytes(num_rows: usize, num_qubits: usize, precision: Precision) -> Result<usize> {
-    let bytes = num_rows as u128 * ((precision.amplitude_bytes() as u128) << num_qubits);
-    isize::try_from(bytes).map(isize::unsigned_abs).map_err(|_| {
-        MahoutError::MemoryAllocation(format!(
-            "{num_rows} states of {num_qubits} qubits need {bytes} bytes, more than any memory has free"
-        ))
-    })
-}
-
+/// The state that a plan begins with. Each encoding belongs to one of these three families.
 #[derive(Debug, Clone)]
-pub(crate) enum Family {
+pub(crate) enum Start {
     Dense(Dense),
     Product(Product),
     Layers(Layers),

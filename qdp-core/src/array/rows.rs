@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use half::{bf16, f16};
 
-use crate::dtype::{DType, Element};
-use crate::error::{Result, invalid};
+use crate::base::dtype::{DType, Element};
+use crate::base::error::{Result, invalid};
 
 /// Where memory lies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -7,8 +7,8 @@ use memmap2::{MmapOptions, MmapRaw};
 use parking_lot::Mutex;
 
 use super::free_memory::free_bytes;
-use crate::error::{MahoutError, Result};
-use crate::threads::PerProcess;
+use crate::base::error::{MahoutError, Result};
+use crate::base::threads::PerProcess;
 
 /// Below this size the heap is quicker, and recycles by itself.
 const SMALLEST_MAPPING: usize = 64 << 10;
@@ -20,8 +20,9 @@ const MOST_CACHED_MAPPINGS: usize = 64;
 const ALIGNMENT: usize = 64;
 
 /// Initialised bytes, zero or left by an earlier user, aligned to 64.
-pub(crate) struct Buffer {
+pub(crate) struct HostBuffer {
     start: *mut u8,
+    len: usize,
     owner: Owner,
 }
 
@@ -30,30 +31,40 @@ enum Owner {
     Mapping(MmapRaw),
 }
 
-// SAFETY: a buffer owns its bytes and only hands out their address.
-unsafe impl Send for Buffer {}
+// SAFETY: a buffer owns its bytes, and lends them by Rust's rules or as an address.
+unsafe impl Send for HostBuffer {}
 // SAFETY: as above.
-unsafe impl Sync for Buffer {}
+unsafe impl Sync for HostBuffer {}
 
-impl Buffer {
+impl HostBuffer {
     pub fn new(bytes: usize) -> Result<Self> {
         if bytes >= SMALLEST_MAPPING {
             let mapping = take_cached(bytes).map_or_else(|| map(bytes), Ok)?;
-            return Ok(Self { start: mapping.as_mut_ptr(), owner: Owner::Mapping(mapping) });
+            return Ok(Self { start: mapping.as_mut_ptr(), len: bytes, owner: Owner::Mapping(mapping) });
         }
         let mut heap = Vec::<u8>::new();
         heap.try_reserve_exact(bytes + ALIGNMENT).map_err(|_| out_of_memory(bytes))?;
         heap.resize(bytes + ALIGNMENT, 0);
         let start = heap.as_mut_ptr().map_addr(|address| address.next_multiple_of(ALIGNMENT));
-        Ok(Self { start, owner: Owner::Heap(heap) })
+        Ok(Self { start, len: bytes, owner: Owner::Heap(heap) })
     }
 
     pub fn as_ptr(&self) -> *mut u8 {
         self.start
     }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the buffer owns that many initialised bytes.
+        unsafe { std::slice::from_raw_parts(self.start, self.len) }
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above, and `self` is borrowed exclusively.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
+    }
 }
 
-impl Drop for Buffer {
+impl Drop for HostBuffer {
     fn drop(&mut self) {
         if let Owner::Mapping(mapping) = std::mem::replace(&mut self.owner, Owner::Heap(Vec::new()))
             && mapping.len() <= MOST_CACHED_BYTES
@@ -70,7 +81,7 @@ impl Drop for Buffer {
 }
 
 /// Gives the memory of dropped buffers back to the system.
-pub(crate) fn empty_cache() {
+pub(crate) fn empty_host_cache() {
     cache().lock().clear();
 }
 
@@ -86,12 +97,20 @@ fn take_cached(bytes: usize) -> Option<MmapRaw> {
     cache.remove(index)
 }
 
+/// Refuses an allocation that the host has no room for. The system itself promises more memory than it has,
+/// and kills the process that takes it at its word.
+pub fn check_room(bytes: usize) -> Result<()> {
+    let fits = || bytes < SMALLEST_CHECKED || bytes as u64 <= free_bytes();
+    if fits() {
+        return Ok(());
+    }
+    empty_host_cache();
+    if fits() { Ok(()) } else { Err(out_of_memory(bytes)) }
+}
+
 fn map(bytes: usize) -> Result<MmapRaw> {
+    check_room(bytes)?;
     let attempt = || {
-        // The system promises more than it has, and kills the process that takes it at its word.
-        if bytes >= SMALLEST_CHECKED && bytes as u64 > free_bytes() {
-            return None;
-        }
         let len = if bytes < HUGE_PAGE { bytes } else { bytes.checked_next_multiple_of(HUGE_PAGE)? };
         let mapping = MmapOptions::new().len(len).map_anon().ok()?;
         // Only a hint: small pages serve where it is refused.
@@ -100,7 +119,7 @@ fn map(bytes: usize) -> Result<MmapRaw> {
         Some(mapping.into())
     };
     let retry = || {
-        empty_cache();
+        empty_host_cache();
         attempt()
     };
     attempt().or_else(retry).ok_or_else(|| out_of_memory(bytes))

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// A lazily made value that a forked child makes again, leaving its parent's untouched: the child
 /// has none of the parent's threads, and may have inherited a lock that one of them held.

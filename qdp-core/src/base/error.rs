@@ -30,7 +30,7 @@ pub type Result<T> = std::result::Result<T, MahoutError>;
 /// Formats a [`MahoutError::InvalidInput`].
 macro_rules! invalid {
     ($($message:tt)*) => {
-        $crate::error::MahoutError::InvalidInput(format!($($message)*))
+        $crate::base::error::MahoutError::InvalidInput(format!($($message)*))
     };
 }
 pub(crate) use invalid;

@@ -4,10 +4,10 @@
 use num_complex::Complex64;
 use rayon::prelude::*;
 
-use crate::dtype::Element;
-use crate::error::{Result, invalid};
-use crate::rows::{Place, Rows};
-use crate::threads;
+use crate::array::{Place, Rows};
+use crate::base::dtype::{DType, Element};
+use crate::base::error::{Result, invalid};
+use crate::base::threads;
 
 /// `|<a|b>|^2` for states given as interleaved real and imaginary parts.
 pub fn fidelity_f64(a: &[f64], b: &[f64]) -> Result<f64> {
@@ -69,7 +69,7 @@ fn of_slices<A: Element, B: Element>(metric: Metric, a: &[A], b: &[B]) -> Result
         if !parts.len().is_multiple_of(2) {
             return Err(invalid!("interleaved parts need an even length, got {}", parts.len()));
         }
-        let dtype = if size_of::<T>() == 4 { crate::DType::Complex64 } else { crate::DType::Complex128 };
+        let dtype = if size_of::<T>() == 4 { DType::Complex64 } else { DType::Complex128 };
         // SAFETY: the callers' `T` is f32 or f64, so the shape covers exactly the slice.
         unsafe { Rows::from_raw(parts.as_ptr().cast(), Place::Host, dtype, &[1, parts.len() / 2], None) }
     }

@@ -1,29 +1,24 @@
 //! Where states are made: the CPU or one GPU.
 
-use crate::cpu;
+use crate::array::Place;
+use crate::backend::Backend;
+use crate::base::error::Result;
+use crate::cpu::Cpu;
 use crate::cuda::{self, Gpu, NoGpu};
-use crate::error::Result;
-use crate::rows::Place;
 
 /// The CPU or one GPU.
 #[derive(Clone, Copy)]
-pub struct Device(pub(crate) Backend);
-
-#[derive(Clone, Copy)]
-pub(crate) enum Backend {
-    Cpu,
-    Cuda(&'static Gpu),
-}
+pub struct Device(pub(crate) &'static dyn Backend);
 
 impl Device {
     /// The CPU, with all of its cores.
     pub const fn cpu() -> Self {
-        Self(Backend::Cpu)
+        Self(&Cpu)
     }
 
     /// The GPU with this ordinal.
     pub fn cuda(device_id: usize) -> Result<Self> {
-        Ok(Self(Backend::Cuda(Gpu::open(device_id)?)))
+        Ok(Self(Gpu::open(device_id)?))
     }
 
     /// How many GPUs can be used, or why none can.
@@ -38,26 +33,17 @@ impl Device {
 
     /// Where this device's states lie.
     pub fn place(&self) -> Place {
-        match self.0 {
-            Backend::Cpu => Place::Host,
-            Backend::Cuda(gpu) => Place::Cuda(gpu.ordinal),
-        }
+        self.0.place()
     }
 
     /// "CPU", or the GPU's model.
     pub fn name(&self) -> Result<String> {
-        match self.0 {
-            Backend::Cpu => Ok("CPU".into()),
-            Backend::Cuda(gpu) => gpu.name(),
-        }
+        self.0.name()
     }
 
     /// Returns the memory that is kept for reuse to the system.
     pub fn empty_cache(&self) {
-        cpu::empty_cache();
-        if let Backend::Cuda(gpu) = self.0 {
-            gpu.empty_cache();
-        }
+        self.0.empty_cache();
     }
 }
 

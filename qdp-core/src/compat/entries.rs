@@ -2,14 +2,14 @@
 
 use std::ffi::c_void;
 
-use crate::cuda::Stream;
-use crate::device::Backend;
-use crate::dtype::Element;
-use crate::encodings::Encoding;
-use crate::engine::{EncodeOptions, QdpEngine};
-use crate::error::{Result, invalid};
-use crate::rows::Rows;
-use crate::state::StateVector;
+use crate::array::EncodeOptions;
+use crate::array::Rows;
+use crate::array::Stream;
+use crate::base::dtype::Element;
+use crate::base::error::{Result, invalid};
+use crate::engine::QdpEngine;
+use crate::engine::StateVector;
+use crate::plan::Encoding;
 
 impl QdpEngine {
     /// Encodes one sample; for `basis`, one state for each index.
@@ -57,9 +57,6 @@ impl QdpEngine {
         method: &str,
         stream: *mut c_void,
     ) -> Result<StateVector> {
-        let Backend::Cuda(gpu) = self.device().0 else {
-            return Err(invalid!("a CPU engine cannot read a device pointer"));
-        };
         if pointer.is_null() {
             return Err(invalid!("the device pointer is null"));
         }
@@ -68,7 +65,7 @@ impl QdpEngine {
         let (rows, stream) = unsafe {
             (Rows::from_raw(pointer.cast(), self.device().place(), T::DTYPE, &shape, None)?, Stream::from_raw(stream)?)
         };
-        gpu.check_pointer(pointer.cast(), num_samples * rows.row_bytes())?;
+        self.device().0.check_pointer(pointer.cast(), num_samples * rows.row_bytes())?;
         self.encode_named(&rows, num_qubits, method, stream)
     }
 

@@ -1,11 +1,13 @@
 //! Checks host rows, and words what is wrong with a bad one for both backends.
 
-use crate::error::{MahoutError, Result, invalid};
-use crate::plan::{Dense, Family, Layers, Parities, Phases, Plan, Product, UNIT_NORM_TOLERANCE, all_pairs};
-use crate::rows::{Place, Rows};
+use super::{Dense, Parities, Phases, Plan, Product, Start, UNIT_NORM_TOLERANCE, all_pairs};
+use crate::array::{Place, Rows};
+use crate::base::error::{MahoutError, Result, invalid};
+use crate::base::interrupt;
 
 /// Real numbers read at a time; a row of any family but the dense one fits whole.
 const BLOCK: usize = 512;
+const BLOCKS_PER_POLL: usize = 256;
 
 impl Plan {
     /// Refuses host rows as encoding them would, but makes no states.
@@ -26,7 +28,7 @@ impl Plan {
         if rows.width() != self.width {
             return Err(invalid!("this plan is for {} values per row, got {}", self.width, rows.width()));
         }
-        if rows.dtype().parts() == 2 && !matches!(self.family, Family::Dense(_)) {
+        if rows.dtype().parts() == 2 && !matches!(self.start, Start::Dense(_)) {
             return Err(invalid!("{} takes real values, got {}", self.name, rows.dtype().name()));
         }
         Ok(())
@@ -35,20 +37,12 @@ impl Plan {
     /// Refuses the first bad row among host rows.
     pub(crate) fn check_values(&self, rows: &Rows) -> Result<()> {
         let mut block = [0.0; BLOCK];
-        (0..rows.len()).try_for_each(|row| match &self.family {
-            Family::Dense(dense) => self.check_dense(dense, rows, row, &mut block),
-            family => {
-                let values = &mut block[..self.width];
-                rows.read(row, 0, values);
-                let number = rows.first_row + row;
-                check_finite(values, 1, number, 0)?;
-                match family {
-                    Family::Product(product) => self.check_product(product, values, number),
-                    Family::Layers(Layers { phases: Phases::Parities(parities), .. }) => {
-                        check_parities(parities, values, number)
-                    }
-                    _ => Ok(()),
-                }
+        (0..rows.len()).try_for_each(|row| {
+            let number = rows.first_row + row;
+            match &self.start {
+                Start::Dense(dense) => self.check_dense(dense, rows, row, &mut block),
+                Start::Product(product) => self.check_product(product, read_finite(rows, row, 0, &mut block)?, number),
+                Start::Layers(layers) => check_phases(&layers.phases, read_finite(rows, row, 0, &mut block)?, number),
             }
         })
     }
@@ -65,9 +59,7 @@ impl Plan {
         let mut nonzero = self.width < 1 << self.num_qubits && dense.pad.l1_norm() > 0.0;
         let mut squares = 0.0;
         for column in (0..self.width).step_by(BLOCK / parts) {
-            let values = &mut block[..BLOCK.min((self.width - column) * parts)];
-            rows.read(row, column, values);
-            check_finite(values, parts, number, column)?;
+            let values = read_finite(rows, row, column, block)?;
             nonzero = nonzero || values.iter().any(|&value| value != 0.0);
             if dense.requires_unit_norm {
                 squares += values.iter().map(|value| value * value).sum::<f64>();
@@ -104,7 +96,8 @@ impl Plan {
 
 const OVERFLOW: &str = "its angle is not finite in float64, so scale the data down";
 
-fn check_parities(parities: &Parities, values: &[f64], number: usize) -> Result<()> {
+fn check_phases(phases: &Phases, values: &[f64], number: usize) -> Result<()> {
+    let Phases::Parities(parities) = phases else { return Ok(()) };
     let Parities { scale, shift, .. } = *parities;
     let single = values.iter().position(|value| !(scale * value).is_finite());
     let paired = all_pairs(values.len())
@@ -114,13 +107,20 @@ fn check_parities(parities: &Parities, values: &[f64], number: usize) -> Result<
     single.or(paired).map_or(Ok(()), |column| Err(bad_value(number, column, values[column], OVERFLOW)))
 }
 
-fn check_finite(values: &[f64], parts: usize, number: usize, first_column: usize) -> Result<()> {
+/// Reads as much of a row, from `first_column` on, as fits the block, or refuses a value that is not finite.
+fn read_finite<'a>(rows: &Rows, row: usize, first_column: usize, block: &'a mut [f64; BLOCK]) -> Result<&'a [f64]> {
+    if (row + first_column / BLOCK).is_multiple_of(BLOCKS_PER_POLL) {
+        interrupt::check()?;
+    }
+    let parts = rows.dtype().parts();
+    let values = &mut block[..BLOCK.min((rows.width() - first_column) * parts)];
+    rows.read(row, first_column, values);
     // Without an early exit this first pass uses vector instructions.
     if values.iter().fold(true, |finite, value| finite & value.is_finite()) {
-        return Ok(());
+        return Ok(values);
     }
     let index = values.iter().take_while(|value| value.is_finite()).count();
-    Err(bad_value(number, first_column + index / parts, values[index], "values must be finite"))
+    Err(bad_value(rows.first_row + row, first_column + index / parts, values[index], "values must be finite"))
 }
 
 fn bad_value(row: usize, column: usize, value: f64, rule: &str) -> MahoutError {

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 
-use crate::error::{MahoutError, Result, invalid};
+use crate::base::error::{MahoutError, Result, invalid};
 
 /// The precision of a state's real and imaginary parts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -4,14 +4,14 @@ use std::ops::BitAnd;
 
 use rayon::prelude::*;
 
-use crate::dtype::DType;
-use crate::error::Result;
-use crate::plan::{Dense, Family, Plan};
-use crate::rows::Rows;
-use crate::threads;
+use crate::array::Rows;
+use crate::base::dtype::DType;
+use crate::base::error::Result;
+use crate::base::threads;
+use crate::plan::{Dense, Plan, Start};
 
 /// Refuses the first bad row among `packed`. A message calls the row at `index` by `number(index)`.
-pub(super) fn check(plan: &Plan, dtype: DType, packed: &[u8], number: impl Fn(usize) -> usize) -> Result<()> {
+pub(super) fn check_packed(plan: &Plan, dtype: DType, packed: &[u8], number: impl Fn(usize) -> usize) -> Result<()> {
     let rows = Rows::from_bytes(packed, dtype, packed.len() / (plan.width * dtype.size()), plan.width)?;
     plan.check_layout(&rows)?;
     if is_plainly_good(plan, dtype, packed) || plan.check_values(&rows).is_ok() {
@@ -20,8 +20,8 @@ pub(super) fn check(plan: &Plan, dtype: DType, packed: &[u8], number: impl Fn(us
     (0..rows.len()).try_for_each(|index| plan.check_values(&rows.slice(index..index + 1).numbered_from(number(index))))
 }
 
-/// As [`check`], on the worker threads if there is enough to share.
-pub(super) fn check_on_all_cores(
+/// As [`check_packed`], on the worker threads if there is enough to share.
+pub(super) fn check_packed_on_all_cores(
     plan: &Plan,
     dtype: DType,
     packed: &[u8],
@@ -31,9 +31,9 @@ pub(super) fn check_on_all_cores(
     let row_bytes = plan.width * dtype.size();
     let rows = SHARE_BYTES.div_ceil(row_bytes);
     if packed.len() <= rows * row_bytes {
-        return check(plan, dtype, packed, number);
+        return check_packed(plan, dtype, packed, number);
     }
-    let refusal = |(share, packed)| check(plan, dtype, packed, |index| number(share * rows + index)).err();
+    let refusal = |(share, packed)| check_packed(plan, dtype, packed, |index| number(share * rows + index)).err();
     threads::pool()?
         .install(|| packed.par_chunks(rows * row_bytes).enumerate().find_map_first(refusal))
         .map_or(Ok(()), Err)
@@ -58,7 +58,7 @@ fn is_plainly_good(plan: &Plan, dtype: DType, packed: &[u8]) -> bool {
         }
         true
     }
-    matches!(plan.family, Family::Dense(Dense { requires_unit_norm: false, .. }))
+    matches!(plan.start, Start::Dense(Dense { requires_unit_norm: false, .. }))
         && pulp::Arch::new().dispatch(
             #[inline(always)]
             || match dtype {

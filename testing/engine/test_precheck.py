@@ -1,4 +1,4 @@
-"""Large checked calls on GPU input get their verdict from a screen of the rows, ahead of the states."""
+"""Large checked calls on GPU input check their rows in a small kernel first, and return before the states are written."""
 
 import math
 
@@ -39,15 +39,15 @@ def test_no_bad_value_passes(engine, method, width, bad_values):
 
 
 @pytest.mark.parametrize(("method", "n"), [("angle", 5), ("basis", 3), ("iqp", 8), (IQPEmbedding(), 5)], ids=str)
-def test_much_input_is_checked_on_both_sides_of_where_its_screen_starts(engine, precision, method, n):
+def test_much_input_is_checked_on_both_sides_of_where_its_precheck_starts(engine, precision, method, n):
     state_bytes = {"float32": 8, "float64": 16}[precision] << n
-    screened, unscreened = (64 << 20) // state_bytes, (256 << 20) // state_bytes + 3
-    x = sample(method, n, unscreened + screened, "cuda").double()
+    prechecked, earlier = (64 << 20) // state_bytes, (256 << 20) // state_bytes + 3
+    x = sample(method, n, earlier + prechecked, "cuda").double()
     assert_same_bits(engine.encode(x, n, method), engine.encode(x, n, method, check=False))
     # Each new bad row comes before the others, and then stands alone.
     for keeps_others in (True, False):
         bad = x.clone()
-        for row in (len(x) - 1, unscreened, unscreened - 1, 0):
+        for row in (len(x) - 1, earlier, earlier - 1, 0):
             bad = bad if keeps_others else x.clone()
             bad[row] = math.nan
             with pytest.raises(InvalidInputError, match=f"^row {row}, column 0 is"):
@@ -55,7 +55,7 @@ def test_much_input_is_checked_on_both_sides_of_where_its_screen_starts(engine, 
 
 
 @pytest.mark.parametrize("method", ["angle", IQPEmbedding()], ids=str)
-def test_a_good_value_outside_the_screen_is_encoded(engine, method):
+def test_a_good_value_outside_the_precheck_is_encoded(engine, method):
     x = sample("angle", N, ROWS, "cuda")
     x[7, 3] = 1e200
     assert_same_bits(engine.encode(x, N, method).to_torch()[:9], engine.encode(x[:9], N, method))

@@ -1,0 +1,14 @@
+//! Arrays as plain data: views of rows and states, where they lie, and host memory to hold them.
+
+mod free_memory;
+mod host_memory;
+mod options;
+mod rows;
+mod states;
+
+pub use host_memory::check_room;
+pub(crate) use host_memory::{HostBuffer, empty_host_cache};
+pub use options::{EncodeOptions, Stream};
+pub use rows::{Place, Rows};
+pub use states::{Gradient, MAX_QUBITS, StatesMut};
+pub(crate) use states::{check_num_qubits, state_bytes};

@@ -1,0 +1,96 @@
+//! The contract that a backend fulfils. The engine reaches the CPU and a GPU through nothing else.
+//!
+//! - The engine has checked the place, type, shape and alignment of every array. Values are the backend's to check.
+//! - A row's result depends only on its values, the plan and the precision: not on its batch, nor on timing.
+//! - Work may be left queued on the stream that is given. The CPU has no streams, and ends its work before it returns.
+//! - Long work polls [`interrupt::check`](crate::base::interrupt::check), and the backend works after any error.
+
+use std::sync::Arc;
+
+use crate::array::{EncodeOptions, Gradient, HostBuffer, Place, Rows, StatesMut, Stream};
+use crate::base::dtype::Precision;
+use crate::base::error::Result;
+use crate::plan::Plan;
+
+pub(crate) trait Backend: Sync {
+    fn place(&self) -> Place;
+
+    /// "CPU", or the GPU's model.
+    fn name(&self) -> Result<String>;
+
+    /// Memory with any content, for work on `stream` to fill. What cannot fit is refused.
+    fn allocate(&'static self, bytes: usize, stream: Stream) -> Result<Arc<dyn Memory>>;
+
+    /// Host memory with any content, aligned for any dtype.
+    fn allocate_staging(&'static self, bytes: usize) -> Result<Staged>;
+
+    /// Returns the memory that is kept for reuse to the system.
+    fn empty_cache(&self);
+
+    /// Writes the state of each row. The first bad row is an error or, unchecked, each becomes NaN.
+    /// If the rows are packed in staging memory, that is handed over too. Returns whether the work has ended.
+    fn encode(
+        &'static self,
+        plan: &Plan,
+        rows: &Rows,
+        staged: Option<Staged>,
+        states: StatesMut,
+        options: EncodeOptions,
+    ) -> Result<bool>;
+
+    /// The workspace that [`Self::backward`] needs for rows of any type and layout.
+    fn backward_workspace_bytes(&self, plan: &Plan, num_rows: usize, precision: Precision) -> Result<usize>;
+
+    /// Writes the gradient by each row, or NaN for a bad row.
+    ///
+    /// # Safety
+    /// `gradient.of_rows` and the workspace must be writable, and not otherwise in use until the work has run.
+    unsafe fn backward(&self, plan: &Plan, rows: &Rows, gradient: &Gradient, stream: Stream) -> Result<()>;
+
+    /// Copies one packed row of amplitudes into as many of either precision.
+    fn convert(&self, source: &Rows, target: StatesMut, stream: Stream) -> Result<()>;
+
+    /// The point that `stream` has now come to. There is none on the CPU, or during a graph capture.
+    fn completion(&'static self, stream: Stream) -> Result<Option<Box<dyn Completion>>>;
+
+    /// Refuses a device pointer unless `bytes` bytes of this device's memory lie there.
+    fn check_pointer(&self, pointer: *const u8, bytes: usize) -> Result<()>;
+}
+
+/// Memory on a backend's device. Any thread may drop it, even while queued work still reads it.
+pub(crate) trait Memory: Send + Sync {
+    fn as_ptr(&self) -> *mut u8;
+
+    /// Sets the first `bytes` bytes of memory that is not yet shared to zero, and waits for that.
+    fn zero(&self, bytes: usize) -> Result<()>;
+
+    /// The first `bytes` bytes on the host, or none if they are there already.
+    fn download(&self, bytes: usize) -> Result<Option<HostBuffer>>;
+
+    /// Notes that the work now queued on `stream` fills this memory.
+    fn mark_written(&self, stream: Stream) -> Result<()>;
+
+    /// Makes `reader`, or else the calling thread, wait until that work has ended.
+    fn wait_until_written(&self, reader: Option<Stream>) -> Result<()>;
+}
+
+/// Recycled host memory that a device reads with no further copy on the host: pinned, for a GPU.
+pub(crate) trait Staging: Send + Sync {
+    fn bytes(&self) -> &[u8];
+
+    fn bytes_mut(&mut self) -> &mut [u8];
+
+    /// Gives the memory back, for use once the work now queued on `stream` has read it.
+    fn release_after(self: Box<Self>, stream: Stream) -> Result<()>;
+}
+
+pub(crate) type Staged = Box<dyn Staging>;
+
+/// A point in a stream's work.
+pub trait Completion: Send + Sync {
+    /// Whether the work that was queued before this point has ended.
+    fn is_reached(&self) -> bool;
+
+    /// Blocks until it has.
+    fn wait(&self) -> Result<()>;
+}

@@ -1,0 +1,7 @@
+//! What every other layer uses: errors, number types, threads, interruption and profiling.
+
+pub mod dtype;
+pub mod error;
+pub mod interrupt;
+pub mod profile;
+pub mod threads;

@@ -1,0 +1,147 @@
+//! How the CPU fulfils the backend's contract.
+
+use std::sync::Arc;
+
+use num_complex::{Complex, Complex64};
+
+use super::simd::{Real, narrow};
+use super::workers::Workers;
+use crate::array::{EncodeOptions, Gradient, HostBuffer, Place, Rows, StatesMut, Stream, empty_host_cache};
+use crate::backend::{Backend, Completion, Memory, Staged, Staging};
+use crate::base::dtype::{DType, Precision};
+use crate::base::error::{Result, invalid};
+use crate::plan::Plan;
+
+pub(crate) struct Cpu;
+
+impl Backend for Cpu {
+    fn place(&self) -> Place {
+        Place::Host
+    }
+
+    fn name(&self) -> Result<String> {
+        Ok("CPU".into())
+    }
+
+    fn allocate(&self, bytes: usize, _: Stream) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(HostBuffer::new(bytes)?))
+    }
+
+    fn allocate_staging(&self, bytes: usize) -> Result<Staged> {
+        Ok(Box::new(HostBuffer::new(bytes)?))
+    }
+
+    fn empty_cache(&self) {
+        empty_host_cache();
+    }
+
+    fn encode(
+        &self,
+        plan: &Plan,
+        rows: &Rows,
+        _held: Option<Staged>,
+        mut states: StatesMut,
+        options: EncodeOptions,
+    ) -> Result<bool> {
+        let bad_row = match states.precision {
+            Precision::Float32 => super::encode::<f32>(plan, rows, states.host_amplitudes()),
+            Precision::Float64 => super::encode::<f64>(plan, rows, states.host_amplitudes()),
+        };
+        match bad_row? {
+            Some(row) if options.check => Err(plan.explain(&rows.slice(row..row + 1))),
+            _ => Ok(true),
+        }
+    }
+
+    fn backward_workspace_bytes(&self, _: &Plan, _: usize, _: Precision) -> Result<usize> {
+        Ok(0)
+    }
+
+    unsafe fn backward(&self, plan: &Plan, rows: &Rows, gradient: &Gradient, _: Stream) -> Result<()> {
+        // SAFETY: the engine has checked the arrays, and the caller vouches that `of_rows` may be written.
+        unsafe {
+            match gradient.of_states.dtype() {
+                DType::Complex64 => backward::<f32>(plan, rows, gradient),
+                _ => backward::<f64>(plan, rows, gradient),
+            }
+        }
+    }
+
+    fn convert(&self, source: &Rows, mut target: StatesMut, _: Stream) -> Result<()> {
+        match target.precision {
+            Precision::Float32 => convert::<f32>(source, target.host_amplitudes()),
+            Precision::Float64 => convert::<f64>(source, target.host_amplitudes()),
+        }
+    }
+
+    fn completion(&self, _: Stream) -> Result<Option<Box<dyn Completion>>> {
+        Ok(None)
+    }
+
+    fn check_pointer(&self, _: *const u8, _: usize) -> Result<()> {
+        Err(invalid!("a CPU engine cannot read a device pointer"))
+    }
+}
+
+/// The arrays must be packed, aligned host arrays of `T`'s precision, and `of_rows` writable.
+unsafe fn backward<T: Real>(plan: &Plan, rows: &Rows, Gradient { of_states, of_rows, .. }: &Gradient) -> Result<()> {
+    let (amplitudes, reals) = (rows.len() << plan.num_qubits, rows.len() * plan.width * rows.dtype().parts());
+    // SAFETY: the caller vouches for both arrays.
+    let (of_states, of_rows) = unsafe {
+        (
+            std::slice::from_raw_parts(of_states.start.cast::<Complex<T>>(), amplitudes),
+            std::slice::from_raw_parts_mut(of_rows.start.cast::<T>().cast_mut(), reals),
+        )
+    };
+    super::backward(plan, rows, of_states, of_rows)
+}
+
+fn convert<T: Real>(source: &Rows, target: &mut [Complex<T>]) -> Result<()> {
+    const BLOCK: usize = 256;
+    Workers::run(target.len(), false, |workers| {
+        workers.for_each(target, BLOCK, |first, amplitudes| {
+            let exact = &mut [Complex64::ZERO; BLOCK][..amplitudes.len()];
+            source.read(0, first, bytemuck::cast_slice_mut(exact));
+            amplitudes.iter_mut().zip(exact).for_each(|(amplitude, exact)| *amplitude = narrow(*exact));
+        })
+    })
+}
+
+impl Memory for HostBuffer {
+    fn as_ptr(&self) -> *mut u8 {
+        self.as_ptr()
+    }
+
+    fn zero(&self, bytes: usize) -> Result<()> {
+        assert!(bytes <= self.bytes().len());
+        // SAFETY: the buffer is that large, and not yet shared.
+        unsafe { self.as_ptr().write_bytes(0, bytes) };
+        Ok(())
+    }
+
+    fn download(&self, _: usize) -> Result<Option<HostBuffer>> {
+        Ok(None)
+    }
+
+    fn mark_written(&self, _: Stream) -> Result<()> {
+        Ok(())
+    }
+
+    fn wait_until_written(&self, _: Option<Stream>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Staging for HostBuffer {
+    fn bytes(&self) -> &[u8] {
+        self.bytes()
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        self.bytes_mut()
+    }
+
+    fn release_after(self: Box<Self>, _: Stream) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! How a GPU fulfils the backend's contract.
+
+use std::sync::Arc;
+
+use cudarc::driver::{result, sys};
+use qdp_kernels::args;
+
+use super::Gpu;
+use super::driver::Event;
+use super::job::{Backward, suffix};
+use super::kernels::Grid;
+use super::memory::DeviceBuffer;
+use super::pinned::PinnedBuffer;
+use crate::array::{EncodeOptions, Gradient, Place, Rows, StatesMut, Stream, empty_host_cache, state_bytes};
+use crate::backend::{Backend, Completion, Memory, Staged};
+use crate::base::dtype::{DType, Precision};
+use crate::base::error::{Result, invalid};
+use crate::plan::Plan;
+
+impl Backend for Gpu {
+    fn place(&self) -> Place {
+        Place::Cuda(self.ordinal)
+    }
+
+    fn name(&self) -> Result<String> {
+        Ok(result::device::get_name(self.context.device)?)
+    }
+
+    fn allocate(&'static self, bytes: usize, stream: Stream) -> Result<Arc<dyn Memory>> {
+        Ok(DeviceBuffer::new(self, bytes, stream)?)
+    }
+
+    fn allocate_staging(&'static self, bytes: usize) -> Result<Staged> {
+        Ok(Box::new(PinnedBuffer::new(self, bytes)?))
+    }
+
+    fn empty_cache(&self) {
+        empty_host_cache();
+        if !self.context.is_inherited() {
+            self.uploader.release_memory();
+            self.cache.shrink_to(self, 0);
+            self.pinned.shrink_to(self, 0);
+        }
+    }
+
+    fn encode(
+        &'static self,
+        plan: &Plan,
+        rows: &Rows,
+        staged: Option<Staged>,
+        states: StatesMut,
+        options: EncodeOptions,
+    ) -> Result<bool> {
+        super::encode::encode(self, plan, rows, staged, &states, options)
+    }
+
+    fn backward_workspace_bytes(&self, plan: &Plan, num_rows: usize, precision: Precision) -> Result<usize> {
+        let (place, shape) = (Place::Cuda(self.ordinal), [num_rows, plan.width]);
+        // SAFETY: only the shape of this view is used. Complex rows are cut into the most tiles.
+        let rows = unsafe { Rows::from_raw(std::ptr::null(), place, DType::Complex64, &shape, None) }?;
+        state_bytes(num_rows, plan.num_qubits, precision)?;
+        Ok(self.job(plan, &rows, precision, Stream::default()).workspace_bytes())
+    }
+
+    unsafe fn backward(&self, plan: &Plan, rows: &Rows, gradient: &Gradient, stream: Stream) -> Result<()> {
+        let _entered = self.context.enter()?;
+        let address = |array: &Rows| array.start.addr() as u64;
+        let backward = Backward {
+            of_states: address(&gradient.of_states),
+            of_rows: address(&gradient.of_rows),
+            workspace: gradient.workspace.as_ref().map_or(0, address),
+        };
+        let single = gradient.of_states.dtype() == DType::Complex64;
+        self.job(plan, rows, if single { Precision::Float32 } else { Precision::Float64 }, stream).backward(backward)
+    }
+
+    fn convert(&self, source: &Rows, target: StatesMut, stream: Stream) -> Result<()> {
+        let _entered = self.context.enter()?;
+        let (start, count, dtype) = (source.start.addr() as u64, source.width() as u64, source.dtype() as u32);
+        let rows = args::Rows { start, count, dtype, ..Default::default() };
+        let batch = args::Batch { rows, states: target.row_address(0), ..Default::default() };
+        let name = ["convert", suffix(target.precision)].concat();
+        // SAFETY: each amplitude gets a thread, and both buffers are the cache's, which outlive queued work.
+        unsafe { self.kernels.launch(&name, Grid::covering(source.width(), 256), &batch, stream) }
+    }
+
+    fn completion(&'static self, stream: Stream) -> Result<Option<Box<dyn Completion>>> {
+        let _entered = self.context.enter()?;
+        if stream.capture()?.is_some() {
+            return Ok(None);
+        }
+        let event = Event::new()?;
+        event.record(stream)?;
+        Ok(Some(Box::new(Recorded(self, event))))
+    }
+
+    fn check_pointer(&self, pointer: *const u8, bytes: usize) -> Result<()> {
+        use sys::CUpointer_attribute::*;
+        let _entered = self.context.enter()?;
+        let (mut kind, mut ordinal, mut start, mut size) = (0u32, 0i32, 0u64, 0usize);
+        let mut attributes = [
+            CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+            CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+            CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        ];
+        let mut values =
+            [(&raw mut kind).cast(), (&raw mut ordinal).cast(), (&raw mut start).cast(), (&raw mut size).cast()];
+        let address = pointer.addr() as u64;
+        // SAFETY: each value has its attribute's type. An unknown address leaves them at their defaults.
+        unsafe { sys::cuPointerGetAttributes(4, attributes.as_mut_ptr(), values.as_mut_ptr(), address) }.result()?;
+        if kind != sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32 {
+            return Err(invalid!("{pointer:?} is not a pointer to device memory: give host data as a slice"));
+        }
+        if ordinal as usize != self.ordinal {
+            return Err(invalid!("{pointer:?} is on device {ordinal} but the engine is on device {}", self.ordinal));
+        }
+        let left = (start + size as u64).saturating_sub(address);
+        if bytes as u64 > left {
+            return Err(invalid!("the rows need {bytes} bytes but their allocation ends after {left}"));
+        }
+        Ok(())
+    }
+}
+
+struct Recorded(&'static Gpu, Event);
+
+impl Completion for Recorded {
+    fn is_reached(&self) -> bool {
+        self.0.context.enter().is_ok_and(|_entered| self.1.is_reached())
+    }
+
+    fn wait(&self) -> Result<()> {
+        let _entered = self.0.context.enter()?;
+        self.1.synchronize()
+    }
+}
