@@ -6,8 +6,8 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Machine code also runs on later cards of the same major version, so these cover sm_75 to sm_121.
-const ALL_ARCHITECTURES: [u32; 5] = [75, 80, 90, 100, 120];
+/// Machine code also runs on later cards of the same major version, so these cover sm_70 to sm_121.
+const ALL_ARCHITECTURES: [u32; 6] = [70, 75, 80, 90, 100, 120];
 
 /// With `_GNU_SOURCE`, glibc 2.42 declares `rsqrt` differently from nvcc's headers.
 const FLAGS: [&str; 6] =
@@ -40,21 +40,23 @@ fn main() -> Result<()> {
 
 fn build(fatbin: &Path) -> Result<Built> {
     let default = if env::var("CARGO_CFG_TARGET_OS")? == "linux" { "native" } else { "none" };
-    let architectures = match setting("QDP_CUDA_ARCHS").as_deref().unwrap_or(default) {
-        "none" => {
-            println!("cargo::warning=building without CUDA kernels: only the CPU backend will work");
-            std::fs::write(fatbin, [])?;
-            return Ok(Built::default());
-        }
-        "all" => ALL_ARCHITECTURES.into(),
-        "native" => native_architectures(),
+    let wanted = setting("QDP_CUDA_ARCHS").unwrap_or(default.into());
+    if wanted == "none" {
+        println!("cargo::warning=building without CUDA kernels: only the CPU backend will work");
+        std::fs::write(fatbin, [])?;
+        return Ok(Built::default());
+    }
+    let nvcc = find_nvcc();
+    let architectures = match wanted.as_str() {
+        "all" => supported_architectures(&nvcc)?,
+        "native" => native_architectures(&supported_architectures(&nvcc)?),
         listed => {
             listed.split(',').map(|number| number.trim().parse()).collect::<std::result::Result<_, _>>().map_err(
                 |_| format!("QDP_CUDA_ARCHS must be native, all, none, or numbers like 80,90, but it is {listed:?}"),
             )?
         }
     };
-    compile(&architectures, fatbin)
+    compile(&nvcc, &architectures, fatbin)
 }
 
 fn setting(name: &str) -> Option<String> {
@@ -62,15 +64,18 @@ fn setting(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// CUDA 13 has dropped sm_70, and sm_100 came with CUDA 12.8.
+fn supported_architectures(nvcc: &str) -> Result<BTreeSet<u32>> {
+    let listed = ask(nvcc, "--list-gpu-code")?;
+    Ok(ALL_ARCHITECTURES.into_iter().filter(|number| listed.contains(&format!("sm_{number}"))).collect())
+}
+
 /// The architecture that serves each card of this machine, or else the oldest, whose PTX serves any.
-fn native_architectures() -> BTreeSet<u32> {
+fn native_architectures(supported: &BTreeSet<u32>) -> BTreeSet<u32> {
     let cards = stdout_of(Command::new("nvidia-smi").args(["--query-gpu=compute_cap", "--format=csv,noheader"]));
-    let serving = |card: &str| {
-        let card = card.replace('.', "").parse().ok()?;
-        ALL_ARCHITECTURES.into_iter().rfind(|&architecture| architecture <= card)
-    };
+    let serving = |card: &str| supported.range(..=card.replace('.', "").parse::<u32>().ok()?).last().copied();
     let found: BTreeSet<_> = cards.unwrap_or_default().lines().filter_map(serving).collect();
-    if found.is_empty() { [ALL_ARCHITECTURES[0]].into() } else { found }
+    if found.is_empty() { supported.first().copied().into_iter().collect() } else { found }
 }
 
 fn find_nvcc() -> String {
@@ -84,17 +89,20 @@ fn find_nvcc() -> String {
     setting("QDP_NVCC").or_else(in_python).unwrap_or("nvcc".into())
 }
 
-fn compile(architectures: &BTreeSet<u32>, fatbin: &Path) -> Result<Built> {
-    let nvcc = find_nvcc();
-    let about = stdout_of(Command::new(&nvcc).arg("--version")).map_err(|error| {
+fn ask(nvcc: &str, option: &str) -> Result<String> {
+    Ok(stdout_of(Command::new(nvcc).arg(option)).map_err(|error| {
         format!(
             "cannot run {nvcc} ({error}): build with pip or `make setup`, which fetch nvcc; or set QDP_NVCC to \
-             its path; or set QDP_CUDA_ARCHS=none for a build that has only the CPU backend"
+             its absolute path; or set QDP_CUDA_ARCHS=none for a build that has only the CPU backend"
         )
-    })?;
+    })?)
+}
+
+fn compile(nvcc: &str, architectures: &BTreeSet<u32>, fatbin: &Path) -> Result<Built> {
+    let about = ask(nvcc, "--version")?;
     let major = about.split("release ").nth(1).and_then(|release| release.split('.').next()?.parse::<u32>().ok());
     let oldest_architecture = *architectures.first().ok_or("there is no architecture to compile for")?;
-    let mut command = Command::new(&nvcc);
+    let mut command = Command::new(nvcc);
     command.args(FLAGS).args(["cuda/kernels.cu", "-o"]).arg(fatbin);
     // The driver compiles the oldest architecture's PTX for cards that have no machine code here.
     for &architecture in architectures {
