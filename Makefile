@@ -5,10 +5,12 @@ BIN := $(VENV)/bin
 TOOLS := $(VENV)/tools/bin
 # One set of flags for every cargo command, so that the dependencies are compiled once.
 CARGO_FLAGS := --release --workspace
+EXPECTS_GPU := [ "$$QDP_REQUIRE_GPU" = 1 ] || $(BIN)/python -c 'import qumat_qdp; exit(not qumat_qdp.is_cuda_available())'
 
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 
 .PHONY: run setup test lint wheel gpu-kit
+.DELETE_ON_ERROR:
 
 run: setup  ## Encode scikit-learn's digits
 	$(BIN)/qdp encode examples/data/digits.csv --label digit -o states.npy
@@ -17,22 +19,40 @@ setup: $(VENV)/made  ## Build QDP into .venv, in place
 	VIRTUAL_ENV=$(abspath $(VENV)) $(TOOLS)/maturin develop --release --extras plot
 
 test: setup $(VENV)/has-test  ## Run the Rust and Python tests
-	cargo test $(CARGO_FLAGS)
-	$(BIN)/python -m pytest
+	cargo test $(CARGO_FLAGS) -- $$($(EXPECTS_GPU) && echo --include-ignored)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --maxprocesses 8 --dist worksteal -m "not alone"
+	$(BIN)/python -m pytest -m alone
 
 lint: setup $(VENV)/has-test $(VENV)/has-lint  ## Run the linters and mypy
 	cargo fmt --all --check
-	QDP_CUDA_ARCHS=90 cargo clippy $(CARGO_FLAGS) --all-targets --all-features -- -D warnings
+	QDP_CUDA_ARCHS=none cargo clippy $(CARGO_FLAGS) --all-targets --all-features -- -D warnings
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-wheel: $(VENV)/made  ## Build a wheel into dist/
-	$(TOOLS)/maturin build --release --out dist
+# zig links against an old glibc on any machine.
+wheel: $(VENV)/has-wheel THIRD-PARTY-LICENSES.txt  ## Build a wheel for other machines into dist/
+	rm -f dist/*.whl
+	QDP_CUDA_ARCHS=$${QDP_CUDA_ARCHS:-all} CARGO_ZIGBUILD_PYTHON_PATH=$(PYO3_PYTHON) \
+		$(TOOLS)/maturin build --release --zig --compatibility manylinux_2_28 --out dist
 
-gpu-kit: wheel  ## Put the Rust tests beside the wheel, for testing/on_gpu.sh
-	cargo test $(CARGO_FLAGS) --no-run 2>&1 | sed -n 's/^ *Executable.*(\(.*\))/\1/p' | \
+gpu-kit: $(VENV)/made  ## Put a wheel and the Rust tests into dist/, for testing/on_gpu.sh
+	rm -f dist/*.whl dist/test-*
+	$(TOOLS)/maturin build --release --out dist
+	cargo test $(CARGO_FLAGS) --no-run
+	cargo test $(CARGO_FLAGS) --no-run --color never 2>&1 | sed -n 's/^ *Executable.*(\(.*\))/\1/p' | \
 		while read -r test; do cp "$$test" "dist/test-$$(basename "$${test%-*}")"; done
+
+# Each linked crate's own files, whole. Licence bundlers leave out the NOTICE files that Apache-2.0 asks for.
+THIRD-PARTY-LICENSES.txt: Cargo.lock
+	cargo vendor --quiet --locked --respect-source-config --versioned-dirs target/vendor
+	cargo tree --package qdp-python --edges normal,no-proc-macro --prefix none --no-dedupe --format '{p} {l} {r}' \
+		> target/linked.txt
+	cd target/vendor && grep -v ^qdp- ../linked.txt | sort -u | while read -r name version terms; do \
+		printf '\n\n# %s\n\n' "$$name $$version: $$terms"; \
+		find "$$name-$${version#v}" -type f | grep -iE '/(licen[cs]e|notice|copying|copyright)[^/]*$$' | sort | \
+			xargs --no-run-if-empty tail --verbose --lines +1; \
+	done > ../../$@
 
 $(VENV)/made: pyproject.toml
 	$(PYTHON) -m venv $(VENV) $(VENV)/tools

@@ -11,12 +11,12 @@ python3 -m pip install --quiet --no-index --no-deps --target "$site" dist/*.whl 
 export PYTHONPATH=$site${PYTHONPATH:+:$PYTHONPATH} PATH=$site/bin:$PATH
 
 rust() {
-    for tests in dist/test-*; do "$tests" --quiet || return; done
+    for tests in dist/test-*; do "$tests" --quiet --include-ignored || return; done
 }
 
 python() {
     local failed=0
-    python3 -m pytest --quiet -ra --numprocesses 8 -m "not alone" || failed=1
+    OMP_NUM_THREADS=2 python3 -m pytest --quiet -ra --numprocesses 8 -m "not alone" || failed=1
     python3 -m pytest --quiet -ra -m alone && return $failed
 }
 
@@ -26,7 +26,8 @@ sanitizer() {
     for portable in 0 1; do
         for tool in memcheck racecheck initcheck; do
             QDP_PORTABLE_KERNELS=$portable compute-sanitizer --tool $tool --error-exitcode 1 \
-                dist/test-engine --quiet --test-threads 1 kernels:: --skip ::cpu > "$site/$tool-portable-$portable.log" 2>&1 &
+                dist/test-engine --quiet --include-ignored --test-threads 1 kernels:: --skip ::cpu \
+                > "$site/$tool-portable-$portable.log" 2>&1 &
             runs+=($!)
         done
     done
