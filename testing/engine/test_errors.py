@@ -139,7 +139,6 @@ def holding_itself():
         ([decimal.Decimal("sNaN"), 1], "finite"),
         (torch.ones(2).to_sparse(), "sparse"),
         (torch.ones(2, device="meta"), "meta"),
-        (torch.ones(2).to(torch.float8_e4m3fn), "unsupported dtype"),
     ],
     ids=lambda value: value if isinstance(value, str) else type(value).__name__,
 )

@@ -3,11 +3,12 @@
 import functools
 from typing import TYPE_CHECKING, TypeAlias
 
-from qumat_qdp._arguments import valid_text
 from qumat_qdp._errors import InvalidInputError
 
 if TYPE_CHECKING:
     from qumat_qdp import _native
+
+_NAMES = ("amplitude", "angle", "basis", "phase", "iqp", "iqp-z")
 
 
 class FeatureMap:
@@ -21,9 +22,13 @@ EncodingMethod: TypeAlias = str | FeatureMap
 
 
 def spec_of(encoding_method: EncodingMethod) -> str:
-    """Return the text that stands for an encoding: its name, or a feature map's JSON."""
+    """Return the text that stands for an encoding: its name in lower case, or a feature map's JSON."""
     if isinstance(encoding_method, str):
-        return valid_text("encoding_method", encoding_method)
+        if encoding_method.lower() in _NAMES:
+            return encoding_method.lower()
+        raise InvalidInputError(
+            f"unknown encoding {encoding_method!r}: use one of {', '.join(_NAMES)}, or a feature map"
+        )
     if isinstance(encoding_method, FeatureMap):
         return encoding_method._spec
     if isinstance(encoding_method, type) and issubclass(encoding_method, FeatureMap):
@@ -35,11 +40,12 @@ def spec_of(encoding_method: EncodingMethod) -> str:
 
 def native_encoding(encoding_method: EncodingMethod) -> "_native.Encoding":
     """Return the core's form of an encoding, or refuse an unknown one."""
-    return _parse(spec_of(encoding_method))
+    return parse_spec(spec_of(encoding_method))
 
 
 @functools.lru_cache(maxsize=256)
-def _parse(spec: str) -> "_native.Encoding":
+def parse_spec(spec: str) -> "_native.Encoding":
+    """Return the core's form of what `spec_of` gave."""
     from qumat_qdp import _native
 
     return _native.Encoding(spec)

@@ -5,9 +5,12 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from qumat_qdp._arrays.host import host_array
+from qumat_qdp._arrays.host import check_room_for_nested, host_array
+from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._arrays.streams import torch_stream
+from qumat_qdp._arrays.tensors import is_torch_tensor, readable, refuse_unreadable, without_grad
 from qumat_qdp._errors import InvalidInputError
 
 if TYPE_CHECKING:
@@ -17,12 +20,6 @@ if TYPE_CHECKING:
 
 _DL_CUDA = (2, 13)  # Plain and managed memory.
 _DL_LEGACY_STREAM = 1
-
-
-def is_torch_tensor(data: object) -> bool:
-    """Return whether `data` is a torch tensor."""
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(data, torch.Tensor)
 
 
 def is_on_gpu(data: Any) -> bool:
@@ -36,20 +33,6 @@ def is_on_gpu(data: Any) -> bool:
         return False
 
 
-def refuse_grad(tensor: "torch.Tensor") -> None:
-    """Refuse a tensor whose gradient would be lost."""
-    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
-        raise InvalidInputError(
-            "the tensor requires grad, which this call would drop: use qumat_qdp.torch.encode, or detach it"
-        )
-
-
-def refuse_hollow(tensor: "torch.Tensor") -> None:
-    """Refuse a view whose storage is gone. torch adds the offset to its null address, which then looks real."""
-    if tensor.storage_offset() and tensor.numel() and not tensor.untyped_storage().data_ptr():
-        raise InvalidInputError("the tensor has a shape but holds no data")
-
-
 def borrow(data: Any, stream: int, as_column: bool = False) -> tuple[object, bool]:
     """Return `data` as a NumPy array or a DLPack capsule that `stream` may read.
 
@@ -58,14 +41,11 @@ def borrow(data: Any, stream: int, as_column: bool = False) -> tuple[object, boo
     if type(data) is np.ndarray:
         return host_array(data, as_column), False
     if is_torch_tensor(data):
-        if data.requires_grad:
-            refuse_grad(data)
-            data = data.detach()
-        # DLPack has no place for torch's lazy conjugation and negation.
-        return _borrow_tensor(data.resolve_conj().resolve_neg() if data.is_conj() or data.is_neg() else data, stream)
+        return _borrow_tensor(readable(without_grad(data)), stream)
     if is_on_gpu(data):
-        return _capsule(data, stream or _DL_LEGACY_STREAM), True
-    if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
+        is_float8 = str(getattr(data, "dtype", "")).startswith("float8")
+        return _capsule(data.astype("float32") if is_float8 else data, stream or _DL_LEGACY_STREAM), True
+    if _has_only_dlpack(data):
         return _capsule(data, None), False
     return host_array(data, as_column), False
 
@@ -81,6 +61,7 @@ def borrow_out(out: Any, stream: int) -> tuple[object, bool]:
     if is_torch_tensor(out):
         if out.requires_grad or out.is_conj() or out.is_neg():
             raise InvalidInputError("out must not require grad, or be a conjugated or negated view")
+        refuse_unreadable(out)
         if not out.is_inference():
             # Autograd then notices if it had saved the old values.
             sys.modules["torch"].autograd.graph.increment_version(out)
@@ -91,13 +72,41 @@ def borrow_out(out: Any, stream: int) -> tuple[object, bool]:
     return _capsule(out, (stream or _DL_LEGACY_STREAM) if on_gpu else None), on_gpu
 
 
+def to_numpy(data: Any, as_column: bool = False) -> NDArray[Any]:
+    """Return any data as a NumPy array of numbers, with no copy where the host holds one already."""
+    return host_array(to_host(without_grad(data)), as_column)
+
+
 def to_host(data: Any) -> Any:
-    """Return `data`, or a host copy of it if it is on a GPU."""
+    """Return `data` in a form that `np.asarray` takes, whether or not it holds numbers."""
     if is_torch_tensor(data):
-        return data.detach().cpu()
-    if not is_on_gpu(data):
-        return data
-    return data.get() if hasattr(data, "get") else np.asarray(data)
+        tensor = readable(data.detach())
+        if not tensor.is_cpu or str(tensor.dtype) == "torch.bfloat16":
+            check_room(tensor.numel() * max(tensor.itemsize, 4))
+            tensor = tensor.cpu()
+        # NumPy has no bfloat16.
+        try:
+            return (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy()
+        except (TypeError, RuntimeError) as error:
+            raise InvalidInputError(f"a tensor of {tensor.dtype} cannot be read: {error}") from error
+    if _has_only_dlpack(data):
+        return _from_dlpack(data)
+    if is_on_gpu(data):
+        check_room(getattr(data, "nbytes", 0))
+        return data.get() if hasattr(data, "get") else np.asarray(data)
+    check_room_for_nested(data)
+    return data
+
+
+def to_tensor(data: Any, as_column: bool) -> "torch.Tensor":
+    """Return any data as a torch tensor. A tensor keeps its device and its gradient."""
+    if is_torch_tensor(data):
+        return readable(data)
+    array = to_numpy(data, as_column)
+    # torch takes neither read-only arrays nor negative strides.
+    check_room(array.nbytes)
+    tensor: torch.Tensor = sys.modules["torch"].from_numpy(array.copy())
+    return tensor
 
 
 def to_torch(states: "QuantumTensor") -> "torch.Tensor":
@@ -109,10 +118,26 @@ def to_torch(states: "QuantumTensor") -> "torch.Tensor":
     return torch.utils.dlpack.from_dlpack(states.__dlpack__(stream=stream))
 
 
+def _has_only_dlpack(data: object) -> bool:
+    return hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
+
+
+def _from_dlpack(data: Any) -> Any:
+    try:
+        with contextlib.suppress(BufferError, RuntimeError, TypeError):
+            return np.from_dlpack(data, device="cpu" if is_on_gpu(data) else None)
+        # NumPy has no bfloat16, and an older producer cannot copy to the host.
+        import torch
+
+        tensor = torch.from_dlpack(data)
+    except (BufferError, ImportError, RuntimeError, TypeError, ValueError) as error:
+        raise InvalidInputError(f"the {type(data).__name__} cannot be read through DLPack: {error}") from error
+    return to_host(tensor)
+
+
 def _borrow_tensor(tensor: Any, stream: int) -> tuple[object, bool]:
     torch = sys.modules["torch"]
     try:
-        refuse_hollow(tensor)
         if not tensor.is_cuda or stream == torch_stream(tensor.get_device()):
             # On its current stream torch orders writes, reads and reuse by itself.
             return torch.to_dlpack(tensor), False

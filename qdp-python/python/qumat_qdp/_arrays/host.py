@@ -1,6 +1,7 @@
 """Turns lists and other libraries' host data into NumPy arrays of numbers, or says why it cannot."""
 
 import decimal
+import math
 import numbers
 import sys
 from collections.abc import Sequence
@@ -9,12 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from qumat_qdp._arrays.sizes import check_room, check_room_for_copy, rows_shape
 from qumat_qdp._errors import InvalidInputError
 
 _READ_IN_PLACE = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD"))
 _NUMBERS = (numbers.Number, decimal.Decimal, np.bool_)
 _PLAIN = frozenset((bool, int, float))
 _MOST_AXES = 64  # NumPy's limit.
+_OBJECT_BYTES = 48  # A Python number, its place in a list, and its place in an array.
 
 
 def host_array(data: Any, as_column: bool = False) -> NDArray[Any]:
@@ -27,9 +30,24 @@ def host_array(data: Any, as_column: bool = False) -> NDArray[Any]:
     if data.dtype.kind == "O":
         data = _from_objects(data, as_column)
     if data.dtype not in _READ_IN_PLACE:
-        data = data.astype(_readable_dtype(data.dtype))
+        dtype = _readable_dtype(data.dtype)
+        check_room_for_copy(data, dtype.itemsize)
+        data = data.astype(dtype)
     array: NDArray[Any] = data if data.ndim else data.reshape(1)
     return array
+
+
+def check_room_for_nested(data: Any) -> None:
+    """Refuse nested sequences whose array would not fit. Each level is taken to be like its first item."""
+    if not _is_sequence(type(data)):
+        return
+    count = 1
+    for _ in range(_MOST_AXES):
+        # `len` fails for a range of more than 2**63 values.
+        count *= max(0, -((data.start - data.stop) // data.step)) if isinstance(data, range) else len(data)
+        data = data[0] if count else None
+        if not _is_sequence(type(data)):
+            return check_room(count * getattr(data, "nbytes", 8))
 
 
 def _convert(data: Any) -> NDArray[Any]:
@@ -56,6 +74,7 @@ def _readable_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def _from_objects(objects: NDArray[Any], as_column: bool) -> NDArray[Any]:
     # A column of arrays, or a frame of mixed types, becomes numeric when it is read afresh.
+    check_room_for_copy(objects, _OBJECT_BYTES)
     nested = objects.tolist()
     array = _as_array(nested, as_column)
     if array.dtype.kind in "biufc":
@@ -84,6 +103,7 @@ def _refuse_ragged(rows: Sequence[Any]) -> None:
 
 def _as_array(data: Any, as_column: bool) -> NDArray[Any]:
     """As `np.asarray`, which by itself would drop a mask and so encode whatever lies under it."""
+    check_room_for_nested(data)
     masked: list[NDArray[Any]] = []
     parts = _convert_parts(data, masked, 0)
     if masked:
@@ -94,6 +114,10 @@ def _as_array(data: Any, as_column: bool) -> NDArray[Any]:
 
 def _convert_parts(data: Any, masked: list[NDArray[Any]], depth: int) -> Any:
     """Return `data` with each other library's array in it converted, and add those with masked values to `masked`."""
+    if isinstance(data, range):
+        check_room_for_nested(data)
+        if max(map(abs, (data.start, data.stop, data.step))) < 2**52:
+            return np.arange(data.start, data.stop, data.step)
     if _is_sequence(type(data)):
         if depth == _MOST_AXES:
             raise InvalidInputError(f"the data is nested more than {_MOST_AXES} deep")
@@ -132,5 +156,4 @@ def _mask_of(data: Any) -> Any:
 
 
 def _position(index: int, array: NDArray[Any], as_column: bool) -> str:
-    width = array.size // len(array) if array.ndim > 1 or (array.ndim == 1 and as_column) else array.size
-    return "row {}, column {}".format(*divmod(index, width))
+    return "row {}, column {}".format(*divmod(index, rows_shape(array.shape, as_column)[1]))

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qumat_qdp._arrays.exchange import is_torch_tensor, refuse_grad, to_host
-from qumat_qdp._arrays.host import host_array
+from qumat_qdp._arrays.exchange import to_host, to_numpy
+from qumat_qdp._arrays.sizes import check_room, with_row_axis
 from qumat_qdp._errors import InvalidInputError
 
 if TYPE_CHECKING:
@@ -26,31 +26,20 @@ class ArrayRows:
     @classmethod
     def of(cls, x: Any, labels: Any = None) -> "ArrayRows":
         """View or copy any arrays on the host, or say why they cannot be a source."""
-        if is_torch_tensor(x):
-            refuse_grad(x)
-        features = host_array(_on_host(x))
+        features = to_numpy(x)
         if not features.size:
             raise InvalidInputError(f"the data is empty: its shape is {features.shape}")
         if labels is None:
             return cls(features)
-        labels = np.asarray(_on_host(labels))
+        labels = np.asarray(to_host(labels))
         if labels.shape[:1] != features.shape[:1]:
             raise InvalidInputError(f"there are {len(features)} rows, but the labels have the shape {labels.shape}")
-        return cls(features if features.ndim > 1 else features[:, None], labels)
+        check_room(labels[:1].nbytes)
+        return cls(with_row_axis(features, True), labels)
 
     def by_rows(self, takes_column: bool) -> "ArrayRows":
-        """Return these rows with an axis that counts them: a 1-D array is one row, unless it is a column."""
-        if self.features.ndim > 1:
-            return self
-        return ArrayRows(self.features[:, None] if takes_column else self.features[None])
-
-
-def _on_host(array: Any) -> Any:
-    array = to_host(array)
-    if is_torch_tensor(array):
-        # NumPy has no bfloat16.
-        return (array.float() if str(array.dtype) == "torch.bfloat16" else array).numpy(force=True)
-    return np.from_dlpack(array) if hasattr(array, "__dlpack__") and not hasattr(array, "__array__") else array
+        """Return these rows with an axis that counts them."""
+        return ArrayRows(with_row_axis(self.features, takes_column), self.labels)
 
 
 class FileRows:

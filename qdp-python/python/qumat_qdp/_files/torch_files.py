@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qumat_qdp import _native
+from qumat_qdp._arrays.exchange import to_numpy
+from qumat_qdp._arrays.tensors import is_torch_tensor, load_tensors, refuse_unreadable
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
 from qumat_qdp._files.read import ReadOptions, Table
 
@@ -28,14 +30,12 @@ def read_torch_file(path: str, options: ReadOptions) -> Table:
 
 def _load(path: str) -> object:
     try:
-        import torch
-    except ImportError:
-        raise QdpError(f"{path}: reading .pt and .pth files needs torch: pip install torch") from None
-    try:
         with io.BytesIO(_native.fetch(path)) if "://" in path else open(path, "rb") as file:
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    return torch.load(file, map_location="cpu", weights_only=True)
+                    return load_tensors(file)
+            except QdpError:
+                raise
             except pickle.UnpicklingError as error:
                 reason = "it is damaged, or holds pickled objects, which are never loaded: save plain tensors"
                 raise InvalidInputError(reason) from error
@@ -48,8 +48,6 @@ def _load(path: str) -> object:
 
 
 def _table(saved: object, options: ReadOptions) -> Table:
-    import torch
-
     if options != ReadOptions(options.columns, options.label, options.null_handling):
         raise InvalidInputError("delimiter, decimal, skip_rows and header apply only to .csv and .tsv files")
     if not isinstance(saved, Mapping | tuple | list):
@@ -60,7 +58,7 @@ def _table(saved: object, options: ReadOptions) -> Table:
     items = {str(key): item for key, item in (saved.items() if isinstance(saved, Mapping) else enumerate(saved))}
     names = options.columns
     if names is None:
-        names = [name for name, item in items.items() if torch.is_tensor(item) and item.ndim and name != options.label]
+        names = [name for name, item in items.items() if is_torch_tensor(item) and item.ndim and name != options.label]
         if len(names) > 1:
             raise InvalidInputError(
                 f"several arrays could be the features: choose among {names[:40]} with columns=[...]"
@@ -94,21 +92,13 @@ def _flattened(array: NDArray[Any]) -> NDArray[Any]:
     return array if array.ndim == 1 else array.reshape(len(array), -1)
 
 
-def _array(what: str, item: object) -> NDArray[Any]:
-    import torch
-
-    if not isinstance(item, torch.Tensor):
+def _array(what: str, item: Any) -> NDArray[Any]:
+    if not is_torch_tensor(item):
         raise InvalidInputError(f"{what} holds {type(item).__name__}, not a tensor")
-    if item.layout != torch.strided or item.is_quantized or item.is_nested or item.is_meta:
-        raise InvalidInputError(f"{what} is not a dense tensor: save it as one")
+    refuse_unreadable(item)
     if item.ndim == 0 or item.numel() == 0:
         raise InvalidInputError(f"there are no rows in {what}, whose shape is {tuple(item.shape)}")
     # A stride of 0 lets a few stored bytes claim any shape.
     if item.nbytes > max(item.untyped_storage().nbytes(), _MOST_EXPANDED_BYTES):
         raise InvalidInputError(f"{what} repeats its values over {item.nbytes} bytes: save it contiguous")
-    try:
-        if item.dtype == torch.bfloat16 or (item.is_floating_point() and item.itemsize == 1):
-            item = item.float()
-        return np.ascontiguousarray(item.numpy(force=True))
-    except (TypeError, RuntimeError):
-        raise InvalidInputError(f"{what} has the unsupported type {item.dtype}") from None
+    return np.ascontiguousarray(to_numpy(item.detach()))

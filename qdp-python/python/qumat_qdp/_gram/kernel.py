@@ -3,12 +3,12 @@
 import dataclasses
 import math
 import numbers
-import sys
 from typing import Any, Self
 
 import numpy as np
 
-from qumat_qdp._arrays.exchange import is_torch_tensor
+from qumat_qdp._arrays.sizes import check_room_for_copy
+from qumat_qdp._arrays.tensors import is_torch_tensor
 from qumat_qdp._encodings import EncodingMethod, FeatureMap, native_encoding
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram import gram
@@ -56,9 +56,10 @@ class FidelityKernel:
         if self.scale == 1:
             return array
         # In the data's own type, integers would wrap and narrow floats would round the angles.
+        is_complex = "complex" in str(array.dtype)
+        check_room_for_copy(array, 32 if is_complex else 16)
         if is_torch_tensor(array):
-            torch = sys.modules["torch"]
-            return array.to(torch.promote_types(array.dtype, torch.float64)) * float(self.scale)
+            return (array.cdouble() if is_complex else array.double()) * float(self.scale)
         return array * np.float64(self.scale)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from qumat_qdp._arguments import whole_number
-from qumat_qdp._arrays.exchange import is_torch_tensor
+from qumat_qdp._arrays.tensors import is_torch_tensor
 from qumat_qdp._encodings import EncodingMethod
 from qumat_qdp._loader.loader import QuantumDataLoader
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from qumat_qdp._arrays.tensors import load_tensors
 from qumat_qdp._errors import InvalidInputError, QdpError
 from qumat_qdp._files.sources import ArrayRows
 from qumat_qdp._loader.settings import Settings
@@ -97,4 +98,4 @@ def read_plain_file(path: str | os.PathLike[str], options: dict[str, Any]) -> Ar
         )
     if path.lower().endswith(".npy"):
         return ArrayRows.of(np.load(path, mmap_mode="r"))
-    return ArrayRows.of(torch.load(path, map_location="cpu", weights_only=True))
+    return ArrayRows.of(load_tensors(path))

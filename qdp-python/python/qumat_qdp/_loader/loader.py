@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from qumat_qdp._arguments import backend_name, flag, one_of, precision_name, qubit_count, whole_number
-from qumat_qdp._encodings import EncodingMethod, native_encoding
+from qumat_qdp._encodings import EncodingMethod, spec_of
 from qumat_qdp._errors import QdpError
 from qumat_qdp._files.sources import ArrayRows, FileRows
 from qumat_qdp._loader.settings import Settings, native_failure
@@ -57,12 +57,7 @@ class QuantumDataLoader:
 
     def encoding(self, method: EncodingMethod) -> Self:
         """Set the encoding: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", or a feature map."""
-        if native_failure() is None:
-            native_encoding(method)
-        else:
-            from qumat_qdp.torch_ref._states import describe
-
-            describe(method)
+        spec_of(method)
         return self._set(encoding_method=method)
 
     def batches(self, total: int | None, size: int = 64) -> Self:

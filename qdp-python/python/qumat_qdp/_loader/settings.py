@@ -31,7 +31,7 @@ class Settings:
     @property
     def takes_column(self) -> bool:
         """Whether a 1-D array holds a value for each row. Otherwise it is one row."""
-        return spec_of(self.encoding_method).lower() == "basis"
+        return spec_of(self.encoding_method) == "basis"
 
     @property
     def synthetic_rows(self) -> int:

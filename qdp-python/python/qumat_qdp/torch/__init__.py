@@ -2,7 +2,7 @@
 
 import torch
 
-from qumat_qdp._arguments import qubit_count
+from qumat_qdp._arguments import precision_name, qubit_count
 from qumat_qdp._encodings import EncodingMethod, native_encoding, spec_of
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.torch import _ops
@@ -38,7 +38,7 @@ def encode(
         raise InvalidInputError(f"x must be a torch tensor, got {type(x).__name__}: use torch.as_tensor, or QdpEngine")
     if precision is None:
         precision = "float64" if x.dtype in (torch.float64, torch.complex128) else "float32"
-    return _ops.encode(x, qubit_count(num_qubits), spec_of(encoding_method), _checked(precision), bool(check))
+    return _ops.encode(x, qubit_count(num_qubits), spec_of(encoding_method), precision_name(precision), bool(check))
 
 
 class StateEncoder(torch.nn.Module):
@@ -57,7 +57,7 @@ class StateEncoder(torch.nn.Module):
         # This refuses an unknown name, or a pair past the last qubit, before the first batch.
         native_encoding(encoding_method).full_width(self.num_qubits)
         self.encoding_method = encoding_method
-        self.precision = None if precision is None else _checked(precision)
+        self.precision = None if precision is None else precision_name(precision)
         self.check = bool(check)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -67,9 +67,3 @@ class StateEncoder(torch.nn.Module):
     def extra_repr(self) -> str:
         """Return the arguments, as printing a model shows them."""
         return f"{self.num_qubits}, {self.encoding_method!r}, precision={self.precision!r}, check={self.check}"
-
-
-def _checked(precision: str) -> str:
-    if precision not in ("float32", "float64"):
-        raise InvalidInputError(f"precision must be 'float32', 'float64' or None, got {precision!r}")
-    return precision

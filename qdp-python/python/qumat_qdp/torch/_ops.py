@@ -13,9 +13,10 @@ from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from qumat_qdp import _native
-from qumat_qdp._arrays.exchange import refuse_hollow
+from qumat_qdp._arrays.sizes import check_room, check_room_for_copy, rows_shape
 from qumat_qdp._arrays.streams import torch_stream
-from qumat_qdp._encodings import native_encoding
+from qumat_qdp._arrays.tensors import readable
+from qumat_qdp._encodings import parse_spec
 from qumat_qdp._errors import InvalidInputError, QdpError
 
 _STATE_DTYPES = {"float32": torch.complex64, "float64": torch.complex128}
@@ -44,33 +45,35 @@ def _in_torch_func() -> bool:
 
 
 def _encode_kernel(x: Tensor, num_qubits: int, spec: str, precision: str, check: bool) -> Tensor:
-    encoding = native_encoding(spec)
-    rows, width = _rows_and_width(x.shape, encoding)
+    encoding = parse_spec(spec)
+    rows, width = rows_shape(x.shape, encoding.takes_column)
     encoding.check_width(num_qubits, width)
     engine, stream = _engine_and_stream(x, precision)
-    states = x.new_empty((rows, 1 << num_qubits), dtype=_STATE_DTYPES[precision])
+    states = _new(x, (rows, 1 << num_qubits), _STATE_DTYPES[precision])
     if rows:
         engine.encode_into(_capsule(x), num_qubits, encoding, to_dlpack(states), stream, check)
     return states
 
 
 def _backward_kernel(grad_states: Tensor, x: Tensor, num_qubits: int, spec: str, precision: str) -> Tensor:
-    encoding, state_dtype = native_encoding(spec), _STATE_DTYPES[precision]
-    rows, width = _rows_and_width(x.shape, encoding)
+    encoding, state_dtype = parse_spec(spec), _STATE_DTYPES[precision]
+    rows, width = rows_shape(x.shape, encoding.takes_column)
     engine, stream = _engine_and_stream(x, precision)
-    grad = x.new_empty(x.shape, dtype=state_dtype if x.is_complex() else state_dtype.to_real())
+    grad = _new(x, x.shape, state_dtype if x.is_complex() else state_dtype.to_real())
     if rows:
         size = engine.backward_workspace_bytes(rows, width, num_qubits, encoding)
-        workspace = to_dlpack(x.new_empty(size, dtype=torch.uint8)) if size else None
+        workspace = to_dlpack(_new(x, (size,), torch.uint8)) if size else None
+        if not grad_states.is_contiguous():
+            check_room_for_copy(grad_states, grad_states.itemsize)
         packed = _capsule(grad_states.contiguous())
         engine.backward(_capsule(x), num_qubits, encoding, packed, to_dlpack(grad), workspace, stream)
     return grad.to(x.dtype)
 
 
-def _rows_and_width(shape: Sequence[int], encoding: _native.Encoding) -> tuple[int, int]:
-    if len(shape) > 1 or (shape and encoding.takes_column):
-        return shape[0], math.prod(shape[1:])
-    return 1, math.prod(shape)
+def _new(x: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    if x.is_cpu:
+        check_room(math.prod(shape) * dtype.itemsize)
+    return x.new_empty(shape, dtype=dtype)
 
 
 def _engine_and_stream(x: Tensor, precision: str) -> tuple[_native.Engine, int]:
@@ -87,13 +90,12 @@ _engine = functools.cache(_native.Engine)
 
 
 def _capsule(tensor: Tensor) -> object:
-    refuse_hollow(tensor)
-    # DLPack has no place for lazy conjugation and negation, and compiled code may skip the dispatcher's resolution.
-    return to_dlpack(tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor)
+    # Compiled code may skip the dispatcher's resolution of conjugated views, which `readable` makes up for.
+    return to_dlpack(readable(tensor))
 
 
 def _encode_shape(x: Tensor, num_qubits: int, spec: str, precision: str, check: bool) -> Tensor:
-    rows, _ = _rows_and_width(x.shape, native_encoding(spec))
+    rows, _ = rows_shape(x.shape, parse_spec(spec).takes_column)
     return x.new_empty((rows, 1 << num_qubits), dtype=_STATE_DTYPES[precision])
 
 
@@ -105,7 +107,7 @@ def _encode_batched(
     info: Any, axes: Sequence[int], x: Tensor, num_qubits: int, spec: str, *options: object
 ) -> tuple[Tensor, int]:
     x = x.movedim(axes[0], 0)
-    rows, width = _rows_and_width(x.shape[1:], native_encoding(spec))
+    rows, width = rows_shape(x.shape[1:], parse_spec(spec).takes_column)
     states = _encode_op(x.reshape(info.batch_size * rows, width), num_qubits, spec, *options)
     return states.unflatten(0, (info.batch_size, rows)), 0
 
@@ -117,7 +119,7 @@ def _backward_batched(
         tensor.expand(info.batch_size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
         for tensor, axis in zip((grad_states, x), axes, strict=False)
     )
-    rows, width = _rows_and_width(x.shape[1:], native_encoding(spec))
+    rows, width = rows_shape(x.shape[1:], parse_spec(spec).takes_column)
     flat = x.reshape(info.batch_size * rows, width)
     return _backward_op(grad_states.flatten(0, 1), flat, num_qubits, spec, precision).view(x.shape), 0
 
@@ -132,7 +134,7 @@ class _Encode(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
         x, num_qubits, spec, precision, _ = inputs
-        if ctx.needs_input_grad[0] and (name := native_encoding(spec).name) in _DISCRETE:
+        if ctx.needs_input_grad[0] and (name := parse_spec(spec).name) in _DISCRETE:
             raise InvalidInputError(f"{name} takes discrete values, so it has no gradient: detach the tensor")
         # The backward kernels work from the rows, so the states may be freed or changed in place.
         ctx.save_for_backward(x)

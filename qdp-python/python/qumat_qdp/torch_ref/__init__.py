@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from qumat_qdp._arguments import qubit_count
-from qumat_qdp._arrays.host import host_array
-from qumat_qdp._encodings import EncodingMethod
+from qumat_qdp._arrays.exchange import to_tensor
+from qumat_qdp._arrays.sizes import check_room_for_copy, rows_shape
+from qumat_qdp._encodings import EncodingMethod, spec_of
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.torch_ref._states import lower
 
@@ -21,15 +22,24 @@ _Device = torch.device | str | None
 
 
 def encode(
-    data: Any, num_qubits: int, encoding_method: EncodingMethod = "amplitude", *, device: _Device = None
+    data: Any,
+    num_qubits: int,
+    encoding_method: EncodingMethod = "amplitude",
+    *,
+    device: _Device = None,
+    enable_zz: bool = True,
 ) -> torch.Tensor:
-    """Encode each row by an encoding's name or a feature map."""
+    """Encode each row by an encoding's name or a feature map. Without `enable_zz`, "iqp" is "iqp-z"."""
+    if not enable_zz and not isinstance(encoding_method, str):
+        raise InvalidInputError("enable_zz=False applies to 'iqp': give a feature map its pairs as an argument")
+    if not enable_zz and spec_of(encoding_method) == "iqp":
+        encoding_method = "iqp-z"
     form = lower(encoding_method, qubit_count(num_qubits))
-    as_column = form.name == "basis"
-    x = (data if isinstance(data, torch.Tensor) else torch.from_numpy(host_array(data, as_column).copy())).to(device)
+    x = to_tensor(data, form.name == "basis").to(device)
     if not x.numel():
         raise InvalidInputError(f"the data is empty: its shape is {tuple(x.shape)}")
-    rows = x.flatten(1) if x.ndim > 1 else x.reshape((-1, 1) if as_column else (1, -1))
+    check_room_for_copy(x, x.itemsize)
+    rows = x.reshape(rows_shape(x.shape, form.name == "basis"))
     return form.states(rows, torch.complex128 if x.dtype in (torch.float64, torch.complex128) else torch.complex64)
 
 
@@ -55,4 +65,4 @@ def phase_encode(data: Any, num_qubits: int, *, device: _Device = None) -> torch
 
 def iqp_encode(data: Any, num_qubits: int, *, device: _Device = None, enable_zz: bool = True) -> torch.Tensor:
     """H, a phase for each qubit and, if `enable_zz`, for each pair, then H."""
-    return encode(data, num_qubits, "iqp" if enable_zz else "iqp-z", device=device)
+    return encode(data, num_qubits, "iqp", device=device, enable_zz=enable_zz)

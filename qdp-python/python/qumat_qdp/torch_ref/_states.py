@@ -1,5 +1,7 @@
 """Every encoding in plain torch operations, for where the native module cannot load."""
 
+import collections
+import functools
 import itertools
 import json
 import math
@@ -11,10 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._encodings import EncodingMethod, spec_of
 from qumat_qdp._errors import InvalidInputError
-
-_NAMES = ("amplitude", "angle", "basis", "phase", "iqp", "iqp-z")
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,12 @@ class Form:
     num_qubits: int
     values: Literal["vector", "unit vector", "angles", "basis"]
     width: int
-    # From checked rows in float64 or complex128 to states of a complex dtype.
+    # From the checked result of `prepare`, in float64 or complex128, to states of a complex dtype.
     make: Callable[[Tensor, torch.dtype], Tensor]
     takes_fewer: bool = False
     padding: complex = 0
+    # From rows to their gates' angles, where those are not the values themselves.
+    prepare: Callable[[Tensor], Tensor] = lambda x: x
 
     def check_width(self, width: int) -> None:
         """Refuse rows of a width that this encoding cannot take."""
@@ -47,19 +50,26 @@ class Form:
         self.check_width(x.shape[1])
         if x.is_complex() and not self.values.endswith("vector"):
             raise InvalidInputError(f"{self.name} takes real values, got {x.dtype}")
+        if x.is_cpu:
+            # The states, as much again for the step before them, and a few copies of the rows.
+            check_room(2 * len(x) * (dtype.itemsize << self.num_qubits) + 32 * x.numel())
         x = x.to(torch.complex128 if x.is_complex() else torch.float64)
         if self.padding and x.shape[1] < self.width:
             x = torch.cat([x, x.new_ones(len(x), self.width - x.shape[1]) * self.padding], dim=1)
-        self._check_values(x.detach(), range(len(x)) if numbers is None else numbers)
-        return self.make(x, dtype)
+        prepared = self.prepare(x)
+        self._check_values(x.detach(), prepared.detach(), range(len(x)) if numbers is None else numbers)
+        return self.make(prepared, dtype)
 
-    def _check_values(self, x: Tensor, numbers: Any) -> None:
+    def _check_values(self, x: Tensor, angles: Tensor, numbers: Any) -> None:
         faults = {", column {column} is {value:g}: values must be finite": ~x.isfinite()}
         if self.values == "basis":
             size = 2**self.num_qubits if x.shape[1] == 1 else 2
             rule = f"a basis value must be a non-negative integer below {size}, and this one is out of range"
             faults[", column {column} is {value:.17g}: " + rule] = (x < 0) | (x >= size) | (x != x.round())
-        elif self.values != "angles":
+        elif self.values == "angles":
+            overflows = ~angles.isfinite().all(1, keepdim=True)
+            faults[" gives an angle that is not finite in float64, so scale the data down"] = overflows
+        else:
             faults[" has zero norm: it needs a value other than 0 to be normalised"] = ~(x != 0).any(1, keepdim=True)
         if self.values == "unit vector":
             norms = torch.linalg.vector_norm(x, dim=1, keepdim=True)
@@ -70,23 +80,14 @@ class Form:
             raise InvalidInputError(f"row {numbers[row]}" + message.format(column=column, value=x[row, column].item()))
 
 
-def describe(encoding_method: EncodingMethod) -> dict[str, Any]:
-    """Return an encoding's name and options, or refuse an unknown one."""
-    spec = spec_of(encoding_method)
-    if not isinstance(encoding_method, str):
-        return dict(json.loads(spec))
-    if spec.lower() not in _NAMES:
-        raise InvalidInputError(f"unknown encoding {spec!r}: use one of {', '.join(_NAMES)}, or a feature map")
-    return {"name": spec.lower()}
-
-
 def lower(encoding_method: EncodingMethod, n: int) -> Form:
     """Return an encoding's form for `n` qubits."""
-    options = describe(encoding_method)
+    spec = spec_of(encoding_method)
+    options = {"name": spec} if isinstance(encoding_method, str) else json.loads(spec)
     name = options["name"]
 
-    def product(qubit: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Form:
-        return Form(name, n, "angles", n, lambda x, dtype: _product(*qubit(x), dtype))
+    def product(qubit: Callable[[Tensor], tuple[Tensor, Tensor]], scale: float = 1) -> Form:
+        return Form(name, n, "angles", n, lambda x, dtype: _product(*qubit(x), dtype), prepare=lambda x: scale * x)
 
     match name:
         case "amplitude" | "RawFeatureVector" | "AmplitudeEmbedding":
@@ -103,7 +104,7 @@ def lower(encoding_method: EncodingMethod, n: int) -> Form:
         case "iqp-z":
             return product(lambda x: ((1 + _turn(x)) / 2, (1 - _turn(x)) / 2))
         case "ZFeatureMap":
-            return product(lambda x: _z_map(options["alpha"] * x, options["reps"]))
+            return product(lambda x: _z_map(x, options["reps"]), options["alpha"])
         case "AngleEmbedding":
             axis = options["rotation"]
             return Form(name, n, "angles", n, lambda x, dtype: _product(*_rotations(x, n, axis), dtype), True)
@@ -111,12 +112,16 @@ def lower(encoding_method: EncodingMethod, n: int) -> Form:
             return Form(name, n, "angles", n * (n + 1) // 2, lambda x, dtype: _iqp(x, n, dtype))
         case "IQPEmbedding":
             pairs = [(n - 1 - j, n - 1 - k) for j, k in _pairs(options["pattern"], n)]
-            return Form(name, n, "angles", n, lambda x, dtype: _iqp_map(x.flip(1), pairs, options["n_repeats"], dtype))
+            make = functools.partial(_layers, pairs, 0.5, options["n_repeats"])
+            return Form(name, n, "angles", n, make, prepare=lambda x: _with_products(x.flip(1), pairs, 0))
         case _:
             if n == 1:
                 raise InvalidInputError("ZZFeatureMap needs at least 2 qubits: use ZFeatureMap for one")
-            pairs, alpha, reps = _pairs(options["entanglement"], n), options["alpha"], options["reps"]
-            return Form(name, n, "angles", n, lambda x, dtype: _zz_map(x, pairs, alpha, reps, dtype))
+            pairs = _pairs(options["entanglement"], n)
+            make = functools.partial(_layers, pairs, 0, options["reps"])
+            return Form(
+                name, n, "angles", n, make, prepare=lambda x: options["alpha"] * _with_products(x, pairs, math.pi)
+            )
 
 
 def _turn(angles: Tensor) -> Tensor:
@@ -181,28 +186,28 @@ def _pairs(pattern: Any, n: int) -> list[tuple[int, int]]:
         return list(itertools.combinations(range(n), 2))
     if isinstance(pattern, str):
         return [*itertools.pairwise(range(n)), *[(n - 1, 0)] * (pattern in ("circular", "sca") and n > 2)]
-    for j, k in pattern:
-        if max(j, k) >= n:
+    for (j, k), count in collections.Counter((min(pair), max(pair)) for pair in pattern).items():
+        if k >= n:
             raise InvalidInputError(f"the pair ({j}, {k}) must name two different qubits from 0 to {n - 1}")
+        if count > 255:
+            raise InvalidInputError(f"the pair ({j}, {k}) is listed more than 255 times")
     return [(j, k) for j, k in pattern]
 
 
-def _iqp_map(x: Tensor, pairs: list[tuple[int, int]], repeats: int, dtype: torch.dtype) -> Tensor:
-    return _layers(x, [(j, k, x[:, j] * x[:, k]) for j, k in pairs], 0.5, repeats, dtype)
+def _with_products(x: Tensor, pairs: list[tuple[int, int]], shift: float) -> Tensor:
+    """The rows, followed by (x_j - shift)(x_k - shift) for each pair."""
+    return torch.column_stack([x, *((x[:, j] - shift) * (x[:, k] - shift) for j, k in pairs)])
 
 
-def _zz_map(x: Tensor, pairs: list[tuple[int, int]], alpha: float, repeats: int, dtype: torch.dtype) -> Tensor:
-    couplings = [(j, k, alpha * ((math.pi - x[:, j]) * (math.pi - x[:, k]))) for j, k in pairs]
-    return _layers(alpha * x, couplings, 0, repeats, dtype)
-
-
-def _layers(
-    angles: Tensor, couplings: list[tuple[int, int, Tensor]], centre: float, repeats: int, dtype: torch.dtype
-) -> Tensor:
-    """(D H)^repeats |0>, where D turns by angle * (b - centre) for each qubit's bit b and each pair's parity b."""
-    diagonal = _product(_turn(-centre * angles), _turn((1 - centre) * angles), torch.complex128)
+def _layers(pairs: list[tuple[int, int]], centre: float, repeats: int, angles: Tensor, dtype: torch.dtype) -> Tensor:
+    """(D H)^repeats |0>, where D turns by angle * (b - centre) for each qubit's bit b and then each pair's parity b."""
+    singles, couplings = angles.split([angles.shape[1] - len(pairs), len(pairs)], dim=1)
+    if angles.is_cpu:
+        # The diagonal, the states and the steps of their transform are all complex128.
+        check_room(len(angles) * 64 << singles.shape[1])
+    diagonal = _product(_turn(-centre * singles), _turn((1 - centre) * singles), torch.complex128)
     index = torch.arange(diagonal.shape[1], device=angles.device)
-    for j, k, angle in couplings:
+    for (j, k), angle in zip(pairs, couplings.unbind(1), strict=True):
         odd = ((index >> j) ^ (index >> k)) & 1 == 1
         diagonal = diagonal * torch.where(odd, _turn((1 - centre) * angle)[:, None], _turn(-centre * angle)[:, None])
     states = diagonal / math.sqrt(len(index))

@@ -1,0 +1,78 @@
+"""The torch tensors that QDP can read, and the versions of torch that it can use. torch is imported only on request."""
+
+import sys
+from typing import IO, TYPE_CHECKING, Any
+
+from qumat_qdp._arrays.sizes import check_room_for_copy
+from qumat_qdp._errors import InvalidInputError, QdpError
+
+if TYPE_CHECKING:
+    import torch
+
+
+def is_torch_tensor(data: object) -> bool:
+    """Return whether `data` is a torch tensor."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(data, torch.Tensor)
+
+
+def needs_grad(data: Any) -> bool:
+    """Return whether `data` is a tensor whose operations autograd is recording."""
+    return is_torch_tensor(data) and data.requires_grad and sys.modules["torch"].is_grad_enabled()
+
+
+def without_grad(data: Any) -> Any:
+    """Return `data`, detached if it is a tensor, or refuse one whose gradient would be lost."""
+    if getattr(data, "requires_grad", False) is not True or not is_torch_tensor(data):
+        return data
+    if needs_grad(data):
+        raise InvalidInputError(
+            "the tensor requires grad, which this call would drop: use qumat_qdp.torch.encode, or detach it"
+        )
+    return data.detach()
+
+
+def refuse_unreadable(tensor: "torch.Tensor") -> None:
+    """Refuse a tensor that is not a strided array in memory."""
+    if tensor.layout != sys.modules["torch"].strided or tensor.is_meta or tensor.is_nested or tensor.is_quantized:
+        kind = "nested" if tensor.is_nested else tensor.layout
+        raise InvalidInputError(
+            f"a {kind} tensor of {tensor.dtype} on {tensor.device} is not a dense tensor of numbers"
+        )
+    # torch adds a view's offset to the null address of a freed storage, which then looks real.
+    if tensor.storage_offset() and tensor.numel() and not tensor.untyped_storage().data_ptr():
+        raise InvalidInputError("the tensor has a shape but holds no data")
+
+
+def readable(tensor: "torch.Tensor") -> "torch.Tensor":
+    """Return a tensor with the same values that the core can read, which is `tensor` itself if possible."""
+    refuse_unreadable(tensor)
+    dtype, torch = tensor.dtype, sys.modules["torch"]
+    if dtype is torch.complex32 or (dtype.itemsize == 1 and dtype.is_floating_point):
+        dtype = torch.complex64 if dtype.is_complex else torch.float32
+    # DLPack has no place for torch's lazy conjugation and negation.
+    elif not (tensor.is_conj() or tensor.is_neg()):
+        return tensor
+    check_room_for_copy(tensor, dtype.itemsize)
+    try:
+        return tensor.to(dtype).resolve_conj().resolve_neg()
+    except NotImplementedError:
+        raise InvalidInputError(f"the tensor has the unsupported type {tensor.dtype}") from None
+
+
+def import_torch(oldest: str, purpose: str) -> Any:
+    """Return the torch module, or say that `purpose` needs it in the version `oldest` or later."""
+    try:
+        import torch
+    except ImportError:
+        found = "torch is not installed"
+    else:
+        if torch.torch_version.TorchVersion(torch.__version__) >= oldest:
+            return torch
+        found = f"torch {torch.__version__} is installed"
+    raise QdpError(f"{purpose} needs torch {oldest} or later, but {found}: pip install 'torch>={oldest}'")
+
+
+def load_tensors(file: str | IO[bytes]) -> object:
+    """Return what `torch.save` wrote, on the CPU. Before torch 2.10 a crafted file could run code even so."""
+    return import_torch("2.10", "reading .pt and .pth files safely").load(file, map_location="cpu", weights_only=True)
