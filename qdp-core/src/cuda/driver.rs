@@ -83,7 +83,8 @@ impl Driver {
         if version < needed {
             let (has, needs) = (version_name(version), version_name(needed));
             return Err(NoGpu::Unusable(format!(
-                "the NVIDIA driver runs CUDA {has} but the kernels need {needs}: update the driver"
+                "the NVIDIA driver runs CUDA {has} but the kernels need {needs}: \
+                 update the driver, or see docs/building.md for older drivers"
             )));
         }
         Ok(Self { version, device_count })
