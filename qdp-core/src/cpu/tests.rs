@@ -9,7 +9,7 @@ use rand_chacha::ChaCha8Rng;
 use super::diagonal::{Diagonal, Factors, Form, SIDE};
 use super::simd::{finish_streaming, narrow, widen};
 use super::*;
-use crate::array::Place;
+use crate::array::{HostBuffer, Place};
 use crate::base::dtype::DType;
 use crate::base::error::MahoutError;
 use crate::plan::Encoding::{self, *};
@@ -343,7 +343,7 @@ fn dense_gradients_scale_with_the_row() {
 
 #[test]
 fn buffers_are_aligned_and_distinct() {
-    let buffers = [0, 1, 4096, 70_000, 70_000, 3 << 20].map(|bytes| (Buffer::new(bytes).unwrap(), bytes));
+    let buffers = [0, 1, 4096, 70_000, 70_000, 3 << 20].map(|bytes| (HostBuffer::new(bytes).unwrap(), bytes));
     // SAFETY: each buffer has that many bytes and no other user.
     let mut contents =
         buffers.each_ref().map(|(buffer, bytes)| unsafe { std::slice::from_raw_parts_mut(buffer.as_ptr(), *bytes) });
@@ -356,7 +356,7 @@ fn buffers_are_aligned_and_distinct() {
 #[test]
 fn a_buffer_that_cannot_fit_is_refused() {
     for bytes in [1 << 46, usize::MAX] {
-        let Err(MahoutError::MemoryAllocation(message)) = Buffer::new(bytes) else {
+        let Err(MahoutError::MemoryAllocation(message)) = HostBuffer::new(bytes) else {
             panic!("{bytes} bytes were granted")
         };
         assert!(message.contains(&format!("{bytes} bytes are needed")) && message.contains("bytes are free"));
