@@ -5,6 +5,7 @@
 //! - Work may be left queued on the stream that is given. The CPU has no streams, and ends its work before it returns.
 //! - Long work polls [`interrupt::check`](crate::base::interrupt::check), and the backend works after any error.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::array::{EncodeOptions, Gradient, HostBuffer, Place, Rows, StatesMut, Stream};
@@ -64,8 +65,11 @@ pub(crate) trait Memory: Send + Sync {
     /// Sets the first `bytes` bytes of memory that is not yet shared to zero, and waits for that.
     fn zero(&self, bytes: usize) -> Result<()>;
 
-    /// The first `bytes` bytes on the host, or none if they are there already.
-    fn download(&self, bytes: usize) -> Result<Option<HostBuffer>>;
+    /// Copies `bytes` to the start of memory that is not yet shared, and waits for that.
+    fn upload(&self, bytes: &[u8]) -> Result<()>;
+
+    /// A copy of these bytes on the host.
+    fn download(&self, bytes: Range<usize>) -> Result<HostBuffer>;
 
     /// Notes that the work now queued on `stream` fills this memory.
     fn mark_written(&self, stream: Stream) -> Result<()>;

@@ -1,6 +1,7 @@
 //! The engine and its encodings.
 
 use pyo3::prelude::*;
+use pyo3::types::PyByteArray;
 use qdp_core::metrics::{Metric, row_wise};
 use qdp_core::{Device, EncodeOptions, Gradient, NoGpu, QdpEngine, StatesMut, Stream, Structure};
 
@@ -215,9 +216,16 @@ fn estimate_memory(encoding: &Encoding, num_qubits: usize, batch_size: usize, pr
     Ok(qdp_core::estimate_memory(&encoding.0, num_qubits, batch_size, precision.parse()?)?)
 }
 
+/// A float64 for each row, as bytes.
 #[pyfunction]
-fn compare_states(py: Python<'_>, a: Array, b: Array, as_distance: bool) -> Result<Vec<f64>> {
+fn compare_states(py: Python<'_>, a: Array, b: Array, as_distance: bool) -> Result<Bound<'_, PyByteArray>> {
     let metric = if as_distance { Metric::TraceDistance } else { Metric::Fidelity };
     let (a, b) = (a.rows(false)?, b.rows(false)?);
-    detached(py, || row_wise(metric, &a, &b))
+    // The values are held twice.
+    check_room(a.len().max(b.len()).saturating_mul(2 * size_of::<f64>()))?;
+    let values = detached(py, || row_wise(metric, &a, &b))?;
+    Ok(PyByteArray::new_with(py, size_of_val(&values[..]), |bytes| {
+        bytes.as_chunks_mut().0.iter_mut().zip(&values).for_each(|(bytes, value)| *bytes = value.to_ne_bytes());
+        Ok(())
+    })?)
 }

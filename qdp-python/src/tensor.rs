@@ -5,19 +5,23 @@ use std::ptr::NonNull;
 
 use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyDict};
+use pyo3::types::{PyCapsule, PyDict, PyString, PyTuple, PyType};
 use pyo3::{ffi, intern};
 use qdp_core::dlpack::{DL_CPU, DLDevice, DLManagedTensor, DLManagedTensorVersioned, FLAG_IS_COPIED};
-use qdp_core::{Place, StateVector, Stream};
+use qdp_core::{Device, Place, StateVector, Stream};
 
-use crate::array::{LEGACY_CAPSULE, VERSIONED_CAPSULE};
+use crate::array::{Array, LEGACY_CAPSULE, VERSIONED_CAPSULE};
 use crate::engine::stream_from;
-use crate::errors::Result;
+use crate::errors::{Result, invalid};
 use crate::signals::detached;
+
+/// The version of a pickle's contents: the states as a NumPy array, and the ordinal of their GPU.
+const PICKLE_VERSION: u32 = 1;
 
 /// A batch of states with the shape (rows, 2**num_qubits), on the CPU or a GPU.
 ///
-/// Any DLPack consumer takes it with no copy, any number of times.
+/// Any DLPack consumer takes it with no copy, any number of times. Indexing and iteration give NumPy
+/// arrays, as on `to_numpy()`, but copy only the selected rows from a GPU.
 #[pyclass(frozen, weakref, module = "qumat_qdp")]
 pub struct QuantumTensor(pub StateVector);
 
@@ -51,6 +55,38 @@ impl QuantumTensor {
         self.0.num_samples()
     }
 
+    fn __getitem__<'py>(this: &Bound<'py, Self>, key: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        helper(this.py(), intern!(this.py(), "select"))?.call1((this, key))
+    }
+
+    fn __iter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        helper(this.py(), intern!(this.py(), "iterate"))?.call1((this,))
+    }
+
+    /// A copy on the host of the rows from `start` to before `stop`.
+    fn _download(&self, py: Python<'_>, start: usize, stop: usize) -> Result<Self> {
+        Ok(Self(detached(py, || self.0.download(start..stop))?))
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> Result<(Bound<'py, PyAny>, Bound<'py, PyTuple>)> {
+        let gpu = if let Place::Cuda(ordinal) = self.place() { Some(ordinal) } else { None };
+        let contents = (PICKLE_VERSION, self.to_numpy(py)?, gpu).into_pyobject(py)?;
+        Ok((py.get_type::<Self>().getattr("_unpickle")?, contents))
+    }
+
+    /// Pickles name this method. States whose GPU cannot be used here come back on the CPU.
+    #[classmethod]
+    #[pyo3(signature = (version, *contents))]
+    fn _unpickle(class: &Bound<'_, PyType>, version: u32, contents: &Bound<'_, PyTuple>) -> Result<Self> {
+        if version != PICKLE_VERSION {
+            return Err(invalid(format!("these states were pickled in version {version} of the format: update QDP")));
+        }
+        let (states, gpu): (Array, Option<usize>) = contents.extract()?;
+        let rows = states.rows(false)?;
+        let device = || gpu.and_then(|ordinal| Device::cuda(ordinal).ok()).unwrap_or_else(Device::cpu);
+        Ok(Self(detached(class.py(), || StateVector::from_host(&device(), &rows))?))
+    }
+
     fn __repr__(&self) -> String {
         let (shape, dtype, device) = (self.shape(), self.0.precision().complex_dtype().name(), self.device());
         format!("QuantumTensor(shape={shape:?}, num_qubits={}, dtype={dtype}, device='{device}')", self.num_qubits())
@@ -58,8 +94,7 @@ impl QuantumTensor {
 
     /// A torch tensor over the same memory, ready for torch's current stream.
     fn to_torch<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        let py = this.py();
-        py.import(intern!(py, "qumat_qdp._arrays.exchange"))?.call_method1(intern!(py, "to_torch"), (this,))
+        helper(this.py(), intern!(this.py(), "to_torch"))?.call1((this,))
     }
 
     /// A NumPy array: over the same memory on the CPU, and a copy from a GPU.
@@ -143,6 +178,11 @@ impl QuantumTensor {
     fn place(&self) -> Place {
         self.0.device().place()
     }
+}
+
+/// The part of a method that is written in Python.
+fn helper<'py>(py: Python<'py>, name: &Bound<'py, PyString>) -> PyResult<Bound<'py, PyAny>> {
+    py.import(intern!(py, "qumat_qdp._arrays.states"))?.getattr(name)
 }
 
 /// A consumer renames the capsule, and then owes the call of the deleter itself.

@@ -42,7 +42,7 @@ def test_the_shipped_digits_are_encoded(qdp, backend, precision):
         ("-e ZZFeatureMap", maps.ZZFeatureMap(), 3),
         ("-e zz_feature_map --reps 1 --entanglement linear --alpha 0.5", maps.ZZFeatureMap(1, "linear", 0.5), 3),
         ("-e zzfeaturemap --entanglement 0-2,1-2", maps.ZZFeatureMap(entanglement=[(0, 2), (1, 2)]), 3),
-        ("-e ZFeatureMap --reps 3", maps.ZFeatureMap(3), 3),
+        ("-e ZFeatureMap --reps 3", maps.ZFeatureMap(reps=3), 3),
         ("-e IQPEmbedding --n-repeats 2 --pattern 0-1", maps.IQPEmbedding(2, [(0, 1)]), 3),
         ("-e AngleEmbedding --rotation y -q 4", maps.AngleEmbedding("Y"), 4),
         ("-e AmplitudeEmbedding --pad-with 0.5", maps.AmplitudeEmbedding(0.5), 2),

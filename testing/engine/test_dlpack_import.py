@@ -1,5 +1,6 @@
 """Our side of DLPack as a consumer, with producers that are old, unusual or wrong."""
 
+import contextlib
 import weakref
 
 import numpy as np
@@ -43,10 +44,8 @@ def test_a_producer_needs_nothing_but_the_protocol(engine, producer):
 def test_an_import_is_let_go(backend, producer, n):
     array = VALUES.copy()
     alive = weakref.ref(array)
-    try:
+    with pytest.raises(InvalidInputError, match="iqp expects") if n == 2 else contextlib.nullcontext():
         QdpEngine(backend=backend).encode(producer(array), n, "iqp" if n == 2 else "amplitude")
-    except InvalidInputError:
-        assert n == 2
     del array
     assert alive() is None
 

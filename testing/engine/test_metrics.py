@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import qumat_qdp.torch
 from engine.support import sample
 from qumat_qdp import InvalidInputError, QdpEngine, fidelity, trace_distance
 
@@ -49,6 +50,8 @@ def test_close_states_have_an_accurate_distance():
 def test_what_is_no_pair_of_states_is_refused(metric, b, words):
     with pytest.raises(InvalidInputError, match=words):
         metric(np.eye(2), b)
+    with pytest.raises(InvalidInputError, match=words):
+        metric(torch.eye(2, requires_grad=True), b)
 
 
 @pytest.mark.parametrize("scale", [1e100, 1e-100])
@@ -56,3 +59,29 @@ def test_norms_may_differ_greatly(scale):
     a, b = [scale, 0], [[1 / scale, 0], [1 / scale, 1 / scale]]
     np.testing.assert_allclose(fidelity(a, b), [1, 0.5], atol=1e-15)
     np.testing.assert_allclose(trace_distance(a, b), [0, 0.5**0.5], atol=1e-15)
+
+
+@pytest.mark.parametrize("metric", [fidelity, trace_distance])
+def test_a_gradient_is_kept(backend, metric):
+    x = torch.tensor([[0.3, -1.0], [2.0, 0.4]], dtype=torch.float64, device=backend, requires_grad=True)
+    y = torch.tensor([0.5, 0.1], dtype=torch.float64, device=backend)
+    overlap = ((x - y) / 2).cos().square().prod(1)
+    expected = overlap if metric is fidelity else (1 - overlap).sqrt()
+    (expected_grad,) = torch.autograd.grad(expected.sum(), x)
+    other = QdpEngine(precision="float64", backend=backend).encode(y, 2, "phase")
+    for fixed in (other, other[0].tolist(), 3j * other.to_torch().cpu()):
+        for order in (1, -1):
+            values = metric(*(2 * qumat_qdp.torch.encode(x, 2, "phase"), fixed)[::order])
+            torch.testing.assert_close(values, expected)
+            torch.testing.assert_close(torch.autograd.grad(values.sum(), x)[0], expected_grad)
+    with torch.no_grad():
+        assert type(metric(x, y)) is np.ndarray
+
+
+@pytest.mark.parametrize("metric", [fidelity, trace_distance])
+def test_the_gradient_is_zero_at_equal_and_at_orthogonal_states(metric):
+    a = torch.tensor([[1, 0], [0.6, 0.8j], [0, 1]], dtype=torch.complex128, requires_grad=True)
+    values = metric(a, [[1, 0], [0.6, 0.8j], [1, 0]])
+    values.sum().backward()
+    np.testing.assert_allclose(values.detach(), [1, 1, 0] if metric is fidelity else [0, 0, 1], atol=1e-15)
+    np.testing.assert_allclose(a.grad, 0, atol=1e-12)

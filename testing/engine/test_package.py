@@ -113,3 +113,19 @@ def test_the_estimate_does_not_wrap():
     ):
         with pytest.raises(InvalidInputError):
             estimate_memory(*arguments)
+
+
+def test_a_type_checker_sees_the_version_and_a_star_import(tmp_path):
+    api = pytest.importorskip("mypy.api")
+    names = ", ".join(qumat_qdp.__all__)
+    program = f"import qumat_qdp\nfrom qumat_qdp import *\nprint({names})\nversion: str = qumat_qdp.__version__\n"
+    program += "available: bool = is_cuda_available()\n"
+    # Following torch's own types would take a minute.
+    (tmp_path / "mypy.ini").write_text(
+        f"[mypy]\nstrict = True\nfollow_imports = silent\nno_site_packages = True\ncache_dir = {tmp_path}\n"
+        f"mypy_path = {tmp_path}\n"
+    )
+    (tmp_path / "qumat_qdp").symlink_to(qumat_qdp.__path__[0])
+    assert (tmp_path / "qumat_qdp" / "py.typed").exists()
+    report, _, status = api.run(["--config-file", str(tmp_path / "mypy.ini"), "-c", program])
+    assert status == 0, report

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import oracle
 from qumat_qdp import InvalidInputError
 from qumat_qdp._encodings import spec_of
 from qumat_qdp.feature_maps import AmplitudeEmbedding, IQPEmbedding, ZZFeatureMap
@@ -51,7 +52,14 @@ def test_opcheck(backend, method, shape, dtype):
 
 def test_each_encoding_that_is_passed_in_is_followed(backend):
     compiled, x = traced(encode), torch.randn(5, 3, device=backend)
-    for method in "amplitude", "angle", ZZFeatureMap(1), ZZFeatureMap(2), ZZFeatureMap(2, alpha=0.5), IQPEmbedding():
+    for method in (
+        "amplitude",
+        "angle",
+        ZZFeatureMap(reps=1),
+        ZZFeatureMap(reps=2),
+        ZZFeatureMap(reps=2, alpha=0.5),
+        IQPEmbedding(),
+    ):
         assert_same(compiled, encode, x, 3, method)
 
 
@@ -60,6 +68,16 @@ def test_a_map_may_be_made_in_compiled_code(backend):
         return encode(x, 3, ZZFeatureMap(1, [(2, 0)], 0.5)) + encode(x, 3, AmplitudeEmbedding(pad_with=0.5))
 
     assert_same(traced(states), states, torch.randn(5, 3, device=backend))
+
+
+def test_spellings_and_warnings_break_no_graph(backend):
+    def states(x):
+        return encode(x, 3, ZZFeatureMap(3), precision="f64")
+
+    x = torch.randn(5, 3, device=backend)
+    with pytest.warns(UserWarning, match="write reps=3"):
+        compiled = traced(states)(x)
+    oracle.assert_close(compiled, oracle.states(x, 3, ZZFeatureMap(reps=3)), "float64")
 
 
 def test_one_graph_serves_every_batch_size(backend):

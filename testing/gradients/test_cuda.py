@@ -103,7 +103,7 @@ def test_work_follows_a_busy_side_stream_and_does_not_wait_for_it(method):
     assert_matches(results, source, 10, method, grad_source)
 
 
-@pytest.mark.parametrize("method", [*METHODS, ZZFeatureMap(4)], ids=str)
+@pytest.mark.parametrize("method", [*METHODS, ZZFeatureMap(reps=4)], ids=str)
 @pytest.mark.parametrize("n", [12, 16, 20])
 def test_peak_memory_is_at_most_three_times_the_states(method, n):
     x = random_rows(2 ** (24 - n), n, method).requires_grad_()

@@ -196,10 +196,13 @@ def test_bad_arguments(backend, call, words):
 
 
 def test_state_encoder_is_a_layer_without_state(backend):
-    layer, x = StateEncoder(4, ZZFeatureMap(1), precision="float64", check=False).to(backend), values(backend, 3, 4)
+    layer, x = (
+        StateEncoder(4, ZZFeatureMap(reps=1), precision="float64", check=False).to(backend),
+        values(backend, 3, 4),
+    )
     assert not layer.state_dict()
-    assert repr(layer) == f"StateEncoder(4, {ZZFeatureMap(1)}, precision='float64', check=False)"
+    assert repr(layer) == f"StateEncoder(4, {ZZFeatureMap(reps=1)}, precision='float64', check=False)"
     for same in layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)):
-        oracle.assert_close(same(x), oracle.states(x, 4, ZZFeatureMap(1)), "float64")
+        oracle.assert_close(same(x), oracle.states(x, 4, ZZFeatureMap(reps=1)), "float64")
         assert same(x).requires_grad
         assert same(x / 0).isnan().all()

@@ -21,7 +21,7 @@ def gram(request, monkeypatch):
 
 def _gpu_code_on_the_cpu(engine, wants_tensor_cores):
     if wants_tensor_cores and engine.precision == "float32":
-        return gpu.SplitGpu(engine, torch.device("cpu"))
+        return gpu.SplitGpu(engine, torch.device("cpu"), 256)
     return gpu.Gpu(qumat_qdp.QdpEngine(precision="float64", backend="cpu"), torch.device("cpu"))
 
 

@@ -105,7 +105,7 @@ def test_the_first_bad_row_is_named_with_its_side(gram, method, column, value, m
         ([X], {"encoding_method": "zz"}, "unknown encoding"),
         ([X], {"num_qubits": 31}, "num_qubits must be"),
         ([X], {"precision": "half"}, "precision"),
-        ([X], {"backend": "tpu"}, "unsupported backend"),
+        ([X], {"backend": "tpu"}, "backend must be"),
         ([X], {"max_memory": "1GB"}, "max_memory, in bytes, must be an integer"),
         ([X], {"out": np.empty((7, 7))}, "out must be the path of a .npy file"),
         ([X], {"distributed": True}, "init_process_group"),
@@ -121,7 +121,7 @@ def test_a_gpu_without_torch(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.warns(RuntimeWarning, match="using the CPU.*torch is not installed"):
         assert_matrix(qumat_qdp.gram(X, num_qubits=2), expected(X, None, 2, "amplitude"))
-    with pytest.raises(QdpError, match="install torch"):
+    with pytest.raises(QdpError, match=r"needs torch 2\.8 or later"):
         qumat_qdp.gram(X, num_qubits=2, backend="cuda")
 
 
@@ -139,3 +139,10 @@ def test_progress_is_shown_on_request(gram, capsys):
     assert capsys.readouterr() == ("", "")
     gram(X, num_qubits=2, progress=True)
     assert "0/1" in capsys.readouterr().err
+
+
+def test_a_gpu_with_an_old_torch(monkeypatch):
+    monkeypatch.setattr(_gram, "is_cuda_available", lambda: True)
+    monkeypatch.setattr(torch, "__version__", "2.7.1")
+    with pytest.raises(QdpError, match=r"needs torch 2\.8 or later, but torch 2\.7\.1 is installed"):
+        qumat_qdp.gram(X, num_qubits=2, backend="cuda")

@@ -41,7 +41,9 @@ def test_a_search_tries_each_scale_and_map(backend):
 def test_a_feature_map_s_arguments_are_parameters_too():
     model = SVC(kernel=FidelityKernel(4, ZZFeatureMap(alpha=1)))
     assert model.get_params()["kernel__encoding_method__reps"] == 2
-    assert clone(model).set_params(kernel__encoding_method__reps=3).kernel.encoding_method == ZZFeatureMap(3, alpha=1)
+    assert clone(model).set_params(kernel__encoding_method__reps=3).kernel.encoding_method == ZZFeatureMap(
+        reps=3, alpha=1
+    )
     assert model.kernel.encoding_method == ZZFeatureMap(alpha=1)
     model.set_params(kernel__encoding_method__n_repeats=2, kernel__encoding_method=IQPEmbedding())
     assert_matrix(model.kernel(X[:5]), expected(X[:5], None, 4, IQPEmbedding(2)))

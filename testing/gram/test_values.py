@@ -8,6 +8,7 @@ import oracle
 import qumat_qdp
 from gram.support import assert_exactly_symmetric, assert_matrix, expected, near_rows
 from qumat_qdp import feature_maps as maps
+from qumat_qdp._gram import gpu
 
 METHODS = [
     *oracle.NATIVE,
@@ -144,3 +145,27 @@ def test_work_follows_the_current_stream():
         torch.cuda._sleep(50_000_000)
         matrix = qumat_qdp.gram(rows.copy_(source), num_qubits=10, encoding_method=maps.IQPEmbedding()).cpu()
     assert_matrix(matrix, expected(x, None, 10, maps.IQPEmbedding()))
+
+
+@pytest.mark.parametrize("size", [5e-324, 1e-320, 1, 1.7e308])
+@pytest.mark.parametrize("phase", [1, 1j])
+def test_padding_keeps_its_weight_at_any_scale(gram, precision, size, phase):
+    x = np.array([[1, 1, 1], [1, 0, -1], [0, 0, 0], [-1, -1, 0]])
+    matrix = gram(x * size, num_qubits=3, encoding_method=maps.AmplitudeEmbedding(size * phase), precision=precision)
+    assert_matrix(matrix, expected(x, None, 3, maps.AmplitudeEmbedding(phase)), precision)
+
+
+@pytest.mark.parametrize("repeats", [100, 1000])
+def test_past_100_repetitions_the_bound_of_float32_grows_in_proportion(gram, precision, repeats):
+    x, method = np.zeros((200, 2)), maps.IQPEmbedding(repeats)
+    x[:, 0] = np.random.default_rng(0).uniform(-np.pi, np.pi, 200)
+    matrix = gram(x, x.copy(), num_qubits=2, encoding_method=method, precision=precision)
+    bound = 5e-5 * repeats / 100 if precision == "float32" else 1e-10
+    assert np.abs(matrix - expected(x, None, 2, method)).max() <= bound
+
+
+@pytest.mark.parametrize(("card", "run"), [((7, 5), 256), ((8, 0), 256), ((9, 0), 512), ((10, 0), 512), ((12, 0), 256)])
+def test_older_and_rtx_tensor_cores_sum_shorter_runs(monkeypatch, card, run):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda place: card)
+    device = gpu.open_gpu(qumat_qdp.QdpEngine(backend="cpu"), wants_tensor_cores=True)
+    assert device.columns_for(513) == 512 + run

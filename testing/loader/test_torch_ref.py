@@ -1,12 +1,14 @@
 """The plain torch encodings, and the loader's fallback to them."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
 
 import oracle
 from loader.support import all_states, run_program
-from qumat_qdp import InvalidInputError, QuantumDataLoader, torch_ref
+from qumat_qdp import InvalidInputError, QdpEngine, QuantumDataLoader, torch_ref
 from qumat_qdp import feature_maps as maps
 
 rng = np.random.default_rng(0)
@@ -128,3 +130,35 @@ def test_auto_falls_back_when_the_native_module_cannot_load(tmp_path):
 @pytest.mark.filterwarnings("error")
 def test_auto_is_native_where_it_can_be():
     assert not torch.is_tensor(next(iter(QuantumDataLoader(num_qubits=1).device("cpu").backend("auto"))))
+
+
+def test_mahout_s_switch_for_the_pairs_of_iqp():
+    x = oracle.sample(rng, 3, 3, "iqp-z")
+    oracle.assert_close(torch_ref.encode(x, 3, "IQP", enable_zz=False), oracle.states(x, 3, "iqp-z"), "float64")
+    with pytest.raises(InvalidInputError, match="enable_zz"):
+        torch_ref.encode(x, 3, maps.ZZFeatureMap(), enable_zz=False)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        *METHODS,
+        maps.ZZFeatureMap(alpha=0),
+        maps.AmplitudeEmbedding(5e-324),
+        maps.IQPEmbedding(1, [(0, 1), (1, 0)] * 128),
+    ],
+    ids=lambda method: str(method)[:70],
+)
+def test_extreme_rows_are_refused_or_encoded_as_by_the_engine(method):
+    engine = QdpEngine(precision="float64", backend="cpu")
+    width = {"basis": 1, "iqp": 3, "amplitude": 4}.get(method, 2)
+    width = 4 if method in (maps.AmplitudeEmbedding(), maps.RawFeatureVector()) else width
+    for pair in itertools.product([0, 5e-324, -1, np.pi, 1e154, 1e200, -1.7e308, np.inf], repeat=2):
+        row = np.resize(np.array(pair, float), (1, width))
+        try:
+            expected = engine.encode(row, 2, method)
+        except InvalidInputError:
+            with pytest.raises(InvalidInputError):
+                torch_ref.encode(row, 2, method)
+        else:
+            oracle.assert_close(torch_ref.encode(row, 2, method), expected, "float64")

@@ -165,7 +165,7 @@ def test_a_bad_row_is_named_or_becomes_nan(engine, bad, n, method, words, rows):
     oracle.assert_close(states[[-3, -1]], oracle.states(x[[-3, -1]], n, method), engine.precision)
 
 
-@pytest.mark.parametrize("method", [IQPEmbedding(20), ZZFeatureMap(20), ZFeatureMap(1000)], ids=str)
+@pytest.mark.parametrize("method", [IQPEmbedding(20), ZZFeatureMap(reps=20), ZFeatureMap(reps=1000)], ids=str)
 @pytest.mark.parametrize("n", [2, 3, 7])
 def test_the_bound_holds_over_many_repetitions(engine, rng, method, n):
     x = oracle.sample(rng, 100, n, method)
@@ -184,6 +184,15 @@ def test_the_bound_holds_where_each_layer_repeats_the_same_few_roundings(engine,
 def test_all_of_a_long_bad_row_becomes_nan(engine, rng, repeats):
     x = rng.uniform(-3, 3, (3, 14))
     x[1, 5] = np.nan
-    states = engine.encode(x, 14, ZZFeatureMap(repeats), check=False).to_numpy()
+    states = engine.encode(x, 14, ZZFeatureMap(reps=repeats), check=False).to_numpy()
     assert np.isnan(states[1]).all()
     assert np.isfinite(states[::2]).all()
+
+
+@pytest.mark.parametrize("repeats", [20, 100, 1000])
+def test_past_16_repetitions_the_bound_of_complex64_grows_in_proportion(engine, rng, repeats):
+    x = np.zeros((400, 2))
+    x[:, 0], x[::2, 1] = rng.uniform(-np.pi, np.pi, 400), rng.uniform(-np.pi, np.pi, 200)
+    for method in (IQPEmbedding(repeats), ZZFeatureMap(reps=repeats)):
+        errors = np.linalg.norm(engine.encode(x, 2, method).to_numpy() - oracle.states(x, 2, method), axis=1)
+        assert errors.max() <= (2e-6 * repeats / 16 if engine.precision == "float32" else 1e-12)

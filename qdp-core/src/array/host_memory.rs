@@ -42,8 +42,7 @@ impl HostBuffer {
             let mapping = take_cached(bytes).map_or_else(|| map(bytes), Ok)?;
             return Ok(Self { start: mapping.as_mut_ptr(), len: bytes, owner: Owner::Mapping(mapping) });
         }
-        let mut heap = Vec::<u8>::new();
-        heap.try_reserve_exact(bytes + ALIGNMENT).map_err(|_| out_of_memory(bytes))?;
+        let mut heap = try_vec::<u8>(bytes + ALIGNMENT)?;
         heap.resize(bytes + ALIGNMENT, 0);
         let start = heap.as_mut_ptr().map_addr(|address| address.next_multiple_of(ALIGNMENT));
         Ok(Self { start, len: bytes, owner: Owner::Heap(heap) })
@@ -106,6 +105,14 @@ pub fn check_room(bytes: usize) -> Result<()> {
     }
     empty_host_cache();
     if fits() { Ok(()) } else { Err(out_of_memory(bytes)) }
+}
+
+/// An empty vector with room for `len` items, or an error where `Vec::with_capacity` would abort.
+pub(crate) fn try_vec<T>(len: usize) -> Result<Vec<T>> {
+    let (bytes, mut items) = (len.saturating_mul(size_of::<T>()), Vec::new());
+    check_room(bytes)?;
+    items.try_reserve_exact(len).map_err(|_| out_of_memory(bytes))?;
+    Ok(items)
 }
 
 fn map(bytes: usize) -> Result<MmapRaw> {

@@ -7,7 +7,7 @@ mod rows;
 mod states;
 
 pub use host_memory::check_room;
-pub(crate) use host_memory::{HostBuffer, empty_host_cache};
+pub(crate) use host_memory::{HostBuffer, empty_host_cache, try_vec};
 pub use options::{EncodeOptions, Stream};
 pub use rows::{Place, Rows};
 pub use states::{Gradient, MAX_QUBITS, StatesMut};

@@ -119,8 +119,16 @@ impl Memory for HostBuffer {
         Ok(())
     }
 
-    fn download(&self, _: usize) -> Result<Option<HostBuffer>> {
-        Ok(None)
+    fn upload(&self, bytes: &[u8]) -> Result<()> {
+        assert!(bytes.len() <= self.bytes().len());
+        // SAFETY: the buffer is that large, and not yet shared.
+        unsafe { self.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    fn download(&self, bytes: std::ops::Range<usize>) -> Result<HostBuffer> {
+        let copy = HostBuffer::new(bytes.len())?;
+        copy.upload(&self.bytes()[bytes]).map(|()| copy)
     }
 
     fn mark_written(&self, _: Stream) -> Result<()> {

@@ -140,12 +140,19 @@ impl Memory for DeviceBuffer {
         stream.synchronize()
     }
 
-    fn download(&self, bytes: usize) -> Result<Option<HostBuffer>> {
-        assert!(bytes <= self.block.bytes);
+    fn upload(&self, bytes: &[u8]) -> Result<()> {
+        let (_entered, stream) = (self.gpu.context.enter()?, Stream::default());
+        // SAFETY: the driver refuses a range that leaves the allocation, and has read pageable memory when it returns.
+        unsafe { result::memcpy_htod_async(self.address(), bytes, stream.raw()) }?;
+        stream.synchronize()
+    }
+
+    fn download(&self, bytes: std::ops::Range<usize>) -> Result<HostBuffer> {
+        assert!(bytes.end <= self.block.bytes);
         // This wait can be interrupted, unlike the one for every stream.
         self.wait_until_written(None)?;
         // SAFETY: the buffer is that large.
-        unsafe { self.gpu.download(self.address(), bytes) }.map(Some)
+        unsafe { self.gpu.download(self.address() + bytes.start as u64, bytes.len()) }
     }
 
     fn mark_written(&self, stream: Stream) -> Result<()> {

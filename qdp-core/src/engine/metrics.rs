@@ -4,10 +4,14 @@
 use num_complex::Complex64;
 use rayon::prelude::*;
 
-use crate::array::{Place, Rows};
+use crate::array::{Place, Rows, try_vec};
 use crate::base::dtype::{DType, Element};
 use crate::base::error::{Result, invalid};
+use crate::base::interrupt::Interrupt;
 use crate::base::threads;
+
+/// Fewer amplitudes are compared within a fraction of a second.
+const LEAST_INTERRUPTIBLE: usize = 1 << 20;
 
 /// `|<a|b>|^2` for states given as interleaved real and imaginary parts.
 pub fn fidelity_f64(a: &[f64], b: &[f64]) -> Result<f64> {
@@ -59,9 +63,20 @@ pub fn row_wise(metric: Metric, a: &Rows, b: &Rows) -> Result<Vec<f64>> {
     if a.is_empty() || b.is_empty() || a.width() == 0 {
         return Err(invalid!("the states are empty"));
     }
-    let rows = (0..a.len().max(b.len())).into_par_iter();
-    let values: Vec<_> = threads::pool()?.install(|| rows.map(|row| of_row(metric, a, b, row)).collect());
-    values.into_iter().collect()
+    let (count, stop, pool) = (a.len().max(b.len()), Interrupt::default(), threads::pool()?);
+    let mut values = try_vec(count)?;
+    let mut compare = || {
+        for start in (0..count).step_by(LEAST_INTERRUPTIBLE).take_while(|_| !stop.is_set()) {
+            let rows = (start..count.min(start + LEAST_INTERRUPTIBLE)).into_par_iter();
+            pool.install(|| values.par_extend(rows.map(|row| of_row(metric, a, b, row, &stop))));
+        }
+        Ok(())
+    };
+    if count.saturating_mul(a.width()) < LEAST_INTERRUPTIBLE { compare() } else { stop.watch(compare) }?;
+    match values.iter().position(|value| value.is_nan()) {
+        Some(row) => Err(invalid!("row {row} is not a state: its norm is zero or not finite")),
+        None => Ok(values),
+    }
 }
 
 fn of_slices<A: Element, B: Element>(metric: Metric, a: &[A], b: &[B]) -> Result<f64> {
@@ -76,36 +91,38 @@ fn of_slices<A: Element, B: Element>(metric: Metric, a: &[A], b: &[B]) -> Result
     Ok(row_wise(metric, &as_state(a)?, &as_state(b)?)?[0])
 }
 
-fn of_row(metric: Metric, a: &Rows, b: &Rows, row: usize) -> Result<f64> {
-    let [squares_a, squares_b, re, im] = sum_over_amplitudes(a, b, row, |a, b| {
+/// NaN if either row is no state.
+fn of_row(metric: Metric, a: &Rows, b: &Rows, row: usize, stop: &Interrupt) -> f64 {
+    let [squares_a, squares_b, re, im] = sum_over_amplitudes(a, b, row, stop, |a, b| {
         let overlap = a.conj() * b;
         [a.norm_sqr(), b.norm_sqr(), overlap.re, overlap.im]
     });
     if !(squares_a.is_normal() && squares_b.is_normal()) {
-        return Err(invalid!("row {row} is not a state: its norm is zero or not finite"));
+        return f64::NAN;
     }
     let overlap = Complex64::new(re, im);
-    Ok(match metric {
+    match metric {
         Metric::Fidelity => (overlap / (squares_a.sqrt() * squares_b.sqrt())).norm_sqr(),
         // The part of b that is orthogonal to a: 1 - fidelity would cancel for close states.
         Metric::TraceDistance => {
             let projection = overlap / squares_a;
-            let [residual] = sum_over_amplitudes(a, b, row, |a, b| [(b - projection * a).norm_sqr()]);
+            let [residual] = sum_over_amplitudes(a, b, row, stop, |a, b| [(b - projection * a).norm_sqr()]);
             (residual / squares_b).sqrt()
         }
     }
-    .min(1.0))
+    .min(1.0)
 }
 
 fn sum_over_amplitudes<const N: usize>(
     a: &Rows,
     b: &Rows,
     row: usize,
+    stop: &Interrupt,
     terms: impl Fn(Complex64, Complex64) -> [f64; N],
 ) -> [f64; N] {
     const BLOCK: usize = 256;
     let add = |sum: [f64; N], more: [f64; N]| std::array::from_fn(|index| sum[index] + more[index]);
-    let blocks = (0..a.width()).step_by(BLOCK).map(|column| {
+    let blocks = (0..a.width()).step_by(BLOCK).take_while(|_| !stop.is_set()).map(|column| {
         let count = BLOCK.min(a.width() - column);
         let [a, b] = [a, b].map(|side| {
             let (mut values, parts) = ([0.0; 2 * BLOCK], side.dtype().parts());

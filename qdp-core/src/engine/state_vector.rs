@@ -1,12 +1,13 @@
 //! An owned batch of states.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::Arc;
 
 use num_complex::{Complex32, Complex64};
 
 use super::Device;
-use crate::array::{Rows, StatesMut, Stream, check_num_qubits, check_room, state_bytes};
+use crate::array::{Place, Rows, StatesMut, Stream, check_num_qubits, state_bytes, try_vec};
 use crate::backend::Memory;
 use crate::base::dtype::{Element, Precision};
 use crate::base::error::{Result, invalid};
@@ -31,6 +32,19 @@ impl StateVector {
     pub fn new_batch(device: &Device, num_samples: usize, qubits: usize, precision: Precision) -> Result<Self> {
         let states = Self::allocate(device, num_samples, qubits, precision, Stream::default())?;
         states.memory.zero(states.bytes())?;
+        Ok(states)
+    }
+
+    /// A copy on `device` of packed host states, bit for bit.
+    #[doc(hidden)]
+    pub fn from_host(device: &Device, rows: &Rows) -> Result<Self> {
+        let are_states = rows.place() == Place::Host && rows.is_packed() && rows.width().is_power_of_two();
+        let Some(precision) = Precision::of_amplitudes(rows.dtype()).filter(|_| are_states) else {
+            return Err(invalid!("states must be a contiguous complex array of the shape (rows, 2**num_qubits)"));
+        };
+        let states = Self::allocate(device, rows.len(), rows.width().ilog2() as usize, precision, Stream::default())?;
+        // SAFETY: the rows are one block of host memory, as large as the states.
+        states.memory.upload(unsafe { std::slice::from_raw_parts(rows.start, states.bytes()) })?;
         Ok(states)
     }
 
@@ -131,8 +145,18 @@ impl StateVector {
 
     /// These states in host memory; the same memory if they are there already.
     pub fn to_host(&self) -> Result<Self> {
-        let Some(copy) = self.memory.download(self.bytes())? else { return Ok(self.clone()) };
-        Ok(Self { memory: Arc::new(copy), device: Device::cpu(), ..*self })
+        if self.device.place() == Place::Host { Ok(self.clone()) } else { self.download(0..self.num_samples) }
+    }
+
+    /// A copy of some of the states in host memory.
+    #[doc(hidden)]
+    pub fn download(&self, rows: Range<usize>) -> Result<Self> {
+        if rows.is_empty() || rows.end > self.num_samples {
+            return Err(invalid!("{rows:?} is not a range of rows among {}", self.num_samples));
+        }
+        let row_bytes = self.bytes() / self.num_samples;
+        let memory = Arc::new(self.memory.download(rows.start * row_bytes..rows.end * row_bytes)?);
+        Ok(Self { memory, device: Device::cpu(), num_samples: rows.len(), ..*self })
     }
 
     /// Downloads the states in float32, as interleaved real and imaginary parts.
@@ -148,9 +172,10 @@ impl StateVector {
     fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         assert_eq!(T::DTYPE, self.precision.real_dtype());
         let host = self.to_host()?;
-        check_room(self.bytes())?;
+        let mut parts = try_vec(2 * self.size_elements())?;
         // SAFETY: the host buffer holds two aligned `T` for each amplitude.
-        Ok(unsafe { std::slice::from_raw_parts(host.as_ptr().cast(), 2 * self.size_elements()) }.to_vec())
+        parts.extend_from_slice(unsafe { std::slice::from_raw_parts(host.as_ptr().cast(), 2 * self.size_elements()) });
+        Ok(parts)
     }
 
     pub(crate) fn as_ptr(&self) -> *mut u8 {

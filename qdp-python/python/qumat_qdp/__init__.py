@@ -6,48 +6,55 @@ from typing import TYPE_CHECKING
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
 
 if TYPE_CHECKING:
-    from qumat_qdp._engine import QdpEngine as QdpEngine
-    from qumat_qdp._engine import estimate_memory as estimate_memory
-    from qumat_qdp._engine import is_cuda_available as is_cuda_available
-    from qumat_qdp._files.read import Table as Table
-    from qumat_qdp._files.read import read as read
-    from qumat_qdp._gram import gram as gram
-    from qumat_qdp._gram.kernel import FidelityKernel as FidelityKernel
-    from qumat_qdp._loader.benchmark import LatencyResult as LatencyResult
-    from qumat_qdp._loader.benchmark import QdpBenchmark as QdpBenchmark
-    from qumat_qdp._loader.benchmark import ThroughputResult as ThroughputResult
-    from qumat_qdp._loader.loader import QuantumDataLoader as QuantumDataLoader
-    from qumat_qdp._metrics import fidelity as fidelity
-    from qumat_qdp._metrics import trace_distance as trace_distance
-    from qumat_qdp._native import QuantumTensor as QuantumTensor
+    from qumat_qdp._engine import QdpEngine, estimate_memory, is_cuda_available
+    from qumat_qdp._files.read import Table, read
+    from qumat_qdp._gram import gram
+    from qumat_qdp._gram.kernel import FidelityKernel
+    from qumat_qdp._loader.benchmark import LatencyResult, QdpBenchmark, ThroughputResult
+    from qumat_qdp._loader.loader import QuantumDataLoader
+    from qumat_qdp._metrics import fidelity, trace_distance
+    from qumat_qdp._native import QuantumTensor
+    from qumat_qdp._native import __version__ as __version__
 
 # Names load on first use, so that importing the package needs neither torch nor the native module.
 _HOMES = {
-    "FidelityKernel": "_gram.kernel",
-    "LatencyResult": "_loader.benchmark",
-    "QdpBenchmark": "_loader.benchmark",
-    "QdpEngine": "_engine",
-    "QuantumDataLoader": "_loader.loader",
-    "QuantumTensor": "_native",
-    "Table": "_files.read",
-    "ThroughputResult": "_loader.benchmark",
-    "estimate_memory": "_engine",
-    "fidelity": "_metrics",
-    "gram": "_gram",
-    "is_cuda_available": "_engine",
-    "read": "_files.read",
-    "trace_distance": "_metrics",
+    "_engine": ("QdpEngine", "estimate_memory", "is_cuda_available"),
+    "_files.read": ("Table", "read"),
+    "_gram": ("gram",),
+    "_gram.kernel": ("FidelityKernel",),
+    "_loader.benchmark": ("LatencyResult", "QdpBenchmark", "ThroughputResult"),
+    "_loader.loader": ("QuantumDataLoader",),
+    "_metrics": ("fidelity", "trace_distance"),
+    "_native": ("QuantumTensor", "__version__"),
 }
 _SUBMODULES = ("feature_maps", "torch", "torch_ref")
 
-__all__ = ["InvalidInputError", "OutOfMemoryError", "QdpError"]
-__all__.extend(_HOMES)
+# A type checker reads only a literal list.
+__all__ = [
+    "FidelityKernel",
+    "InvalidInputError",
+    "LatencyResult",
+    "OutOfMemoryError",
+    "QdpBenchmark",
+    "QdpEngine",
+    "QdpError",
+    "QuantumDataLoader",
+    "QuantumTensor",
+    "Table",
+    "ThroughputResult",
+    "estimate_memory",
+    "fidelity",
+    "gram",
+    "is_cuda_available",
+    "read",
+    "trace_distance",
+]
 
 
 def __getattr__(name: str) -> object:
     if name in _SUBMODULES:
         return importlib.import_module(f"{__name__}.{name}")
-    home = "_native" if name == "__version__" else _HOMES.get(name)
+    home = next((home for home, names in _HOMES.items() if name in names), None)
     if home is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)

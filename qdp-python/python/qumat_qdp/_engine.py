@@ -1,12 +1,13 @@
 """The engine: arrays and tensors in, batches of states out."""
 
+import os
 import sys
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from qumat_qdp import _native
-from qumat_qdp._arguments import qubit_count, valid_text, whole_number
+from qumat_qdp._arguments import backend_name, precision_name, qubit_count, whole_number
 from qumat_qdp._arrays.exchange import borrow, borrow_out
 from qumat_qdp._arrays.streams import (
     keep_until_run,
@@ -37,10 +38,7 @@ class QdpEngine:
 
     def __init__(self, device_id: int = 0, precision: str = "float32", backend: str = "auto") -> None:
         self._device_id = whole_number("device_id", device_id, 0)
-        self._requested_backend = str(backend).lower()
-        if self._requested_backend not in ("auto", "cuda", "cpu"):
-            raise InvalidInputError(f"unsupported backend {backend!r}: use 'auto', 'cuda' or 'cpu'")
-        precision = valid_text("precision", str(precision))
+        self._requested_backend, precision = backend_name(backend), precision_name(precision)
         on_gpu = self._open_gpu(precision)
         self._on_gpu = on_gpu is not None
         self._native = on_gpu or _native.Engine(None, precision)
@@ -67,7 +65,7 @@ class QdpEngine:
 
     @property
     def precision(self) -> str:
-        """The precision of the states' parts: "float32" or "float64"."""
+        """The precision of the states: "float32" or "float64"."""
         return self._native.precision
 
     @property
@@ -135,34 +133,34 @@ class QdpEngine:
         if isinstance(data, _PATHS) or hasattr(data, "__fspath__"):
             policy = read_options.pop("null_handling", "reject")
             file = FileRows(data, True, read_options, policy).rows(policy, encoding.takes_column)
-            if isinstance(file, _native.FileSource):
-                return self._encode_file(file, num_qubits, encoding, out, handle, check)
-            data = file.features
+            data = file if isinstance(file, _native.FileSource) else file.features
         elif read_options:
             raise TypeError(f"encode() takes no argument {min(read_options)!r} unless data is a path or URL")
-        rows, keep_rows = borrow(data, handle, encoding.takes_column)
+        is_file = isinstance(data, _native.FileSource)
+        rows, keep_rows = (data, False) if is_file else borrow(data, handle, encoding.takes_column)
         target, keep_target = (None, False) if out is None else borrow_out(out, handle)
-        if out is None:
-            states = self._making_room(self._native.encode, rows, num_qubits, encoding, handle, check)
-        else:
-            states = out
-            self._making_room(self._native.encode_into, rows, num_qubits, encoding, target, handle, check)
-        if keep_rows or keep_target:
-            keep_until_run(self._native, handle, (rows, target), wait=check)
-        return states
-
-    def _encode_file(
-        self, file: _native.FileSource, num_qubits: int, encoding: _native.Encoding, out: Any, stream: int, check: bool
-    ) -> Any:
-        target, keep_target = (None, False) if out is None else borrow_out(out, stream)
+        arguments, wait = (rows, num_qubits, encoding), check
         try:
-            arguments = self._native, file, num_qubits, encoding, target, stream, check
-            states = self._making_room(_native.encode_file, *arguments)
+            if is_file:
+                states = self._making_room(_native.encode_file, self._native, *arguments, target, handle, check)
+            elif out is None:
+                states = self._making_room(self._native.encode, *arguments, handle, check)
+            else:
+                self._making_room(self._native.encode_into, *arguments, target, handle, check)
+        except BaseException as error:
+            # Ctrl-C does not wait for the work that is already queued.
+            wait = check and isinstance(error, QdpError)
+            raise
         finally:
-            # The rows before a bad one may still be on their way into `out`.
-            if keep_target:
-                keep_until_run(self._native, stream, target, wait=check)
+            if keep_rows or keep_target:
+                keep_until_run(self._native, handle, (rows, target), wait)
         return states if out is None else out
+
+    def encode_from_tensorflow(
+        self, path: str | os.PathLike[str], num_qubits: int, encoding_method: EncodingMethod = "amplitude"
+    ) -> QuantumTensor:
+        """Encode the rows of a .pb file that holds a TensorProto. This is Apache Mahout's name for `encode(path)`."""
+        return self.encode(os.fspath(path), num_qubits, encoding_method)
 
     def empty_cache(self) -> None:
         """Return the GPU and host memory that QDP keeps for reuse to the system."""
@@ -199,5 +197,5 @@ def estimate_memory(
     encoding_method: EncodingMethod, num_qubits: int, batch_size: int, precision: str = "float32"
 ) -> int:
     """Return the bytes that a batch takes on its device: the states, and the widest rows that they take."""
-    batch_size, precision = whole_number("batch_size", batch_size, 1), valid_text("precision", str(precision))
+    batch_size, precision = whole_number("batch_size", batch_size, 1), precision_name(precision)
     return _native.estimate_memory(native_encoding(encoding_method), qubit_count(num_qubits), batch_size, precision)

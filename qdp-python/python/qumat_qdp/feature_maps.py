@@ -5,13 +5,15 @@ it is used. PennyLane's wire 0 is the highest bit of an amplitude's index, and Q
 """
 
 import dataclasses
+import functools
 import json
 import math
 import numbers
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from qumat_qdp._arguments import whole_number
+from qumat_qdp._arguments import flag, whole_number
 from qumat_qdp._encodings import FeatureMap
 from qumat_qdp._errors import InvalidInputError
 
@@ -26,6 +28,7 @@ __all__ = [
 ]
 
 _ENTANGLEMENTS = ("full", "linear", "reverse_linear", "circular", "pairwise", "sca")
+_Map = TypeVar("_Map", bound=type)
 
 
 class _Value(FeatureMap):
@@ -37,6 +40,21 @@ class _Value(FeatureMap):
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return type(self), dataclasses.astuple(self)  # type: ignore[call-overload]
+
+
+def _warns_of_qiskit_s_order(kind: _Map) -> _Map:
+    """Qiskit's first two arguments are the number of qubits and `reps`, so a call that may be Qiskit's warns."""
+    initialise = vars(kind)["__init__"]
+
+    @functools.wraps(initialise)
+    def checked(self: Any, *arguments: Any, **keywords: Any) -> None:
+        initialise(self, *arguments, **keywords)
+        # A pickle gives every argument, and its second is never an integer.
+        if arguments and all(isinstance(argument, numbers.Integral) for argument in arguments[:2]):
+            _warn_of_reps(kind.__name__, self.reps)
+
+    kind.__init__ = checked  # type: ignore[misc]
+    return kind
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,10 +86,8 @@ class AmplitudeEmbedding(_Value):
     normalize: bool = False
 
     def __post_init__(self) -> None:
-        if self.normalize not in (True, False):
-            raise InvalidInputError(f"normalize must be True or False, got {self.normalize!r}")
         pad = None if self.pad_with is None else _finite("pad_with", self.pad_with, numbers.Complex)
-        parts, normalize = None if pad is None else (pad.real, pad.imag), bool(self.normalize)
+        parts, normalize = None if pad is None else (pad.real, pad.imag), flag("normalize", self.normalize)
         spec = _json("AmplitudeEmbedding", pad_with=parts, normalize=normalize)
         self._keep(pad_with=pad, normalize=normalize, _spec=spec)
 
@@ -103,12 +119,13 @@ class IQPEmbedding(_Value):
         self._keep(n_repeats=repeats, pattern=pairs, _spec=spec)
 
 
+@_warns_of_qiskit_s_order
 @dataclasses.dataclass(frozen=True)
 class ZFeatureMap(_Value):
     """Qiskit's `z_feature_map`: H and P(alpha x_k) on each qubit.
 
     Args:
-        reps: How often that layer is applied, from 1 to 1000.
+        reps: How often that layer is applied, from 1 to 1000. Give it by name: Qiskit has the qubits in this place.
         alpha: The factor of every angle.
     """
 
@@ -120,12 +137,13 @@ class ZFeatureMap(_Value):
         self._keep(reps=reps, alpha=alpha, _spec=_json("ZFeatureMap", reps=reps, alpha=alpha))
 
 
+@_warns_of_qiskit_s_order
 @dataclasses.dataclass(frozen=True)
 class ZZFeatureMap(_Value):
     """Qiskit's `zz_feature_map`: H and P(alpha x_k) on each qubit, then CX, P(alpha (π - x_j)(π - x_k)), CX per pair.
 
     Args:
-        reps: How often that layer is applied, from 1 to 1000.
+        reps: How often that layer is applied, from 1 to 1000. Give it by name: Qiskit has the qubits in this place.
         entanglement: "full", "linear", "reverse_linear", "circular", "pairwise", "sca", or a list of pairs of qubits.
             A pair that is listed twice is applied twice.
         alpha: The factor of every angle.
@@ -156,8 +174,16 @@ def _json(name: str, **fields: object) -> str:
     return json.dumps({"name": name, **fields})
 
 
+def _warn_of_reps(name: str, reps: int) -> None:
+    warnings.warn(
+        f"the first argument of {name} is reps, not the number of qubits as in Qiskit, so this map repeats its layer "
+        f"{reps} times: write reps={reps} if you mean that, and give num_qubits where the map is used",
+        stacklevel=3,
+    )
+
+
 # What `torch.compiler.assume_constant_result` does, without importing torch: a map may then be made in compiled code.
-_json._dynamo_marked_constant = True  # type: ignore[attr-defined]
+_json._dynamo_marked_constant = _warn_of_reps._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _repetitions(name: str, value: object) -> int:

@@ -16,10 +16,8 @@ from qumat_qdp._errors import InvalidInputError
 if TYPE_CHECKING:
     import torch
 
-    from qumat_qdp._native import QuantumTensor
-
-_DL_CUDA = (2, 13)  # Plain and managed memory.
-_DL_LEGACY_STREAM = 1
+DL_CUDA = (2, 13)  # Plain and managed memory.
+DL_LEGACY_STREAM = 1
 
 
 def is_on_gpu(data: Any) -> bool:
@@ -27,7 +25,7 @@ def is_on_gpu(data: Any) -> bool:
     if is_torch_tensor(data):
         return bool(data.is_cuda)
     try:
-        return data.__dlpack_device__()[0] in _DL_CUDA
+        return data.__dlpack_device__()[0] in DL_CUDA
     except (AttributeError, BufferError, TypeError, ValueError):
         # Arrow arrays and sharded JAX arrays have the method but may have no answer.
         return False
@@ -44,7 +42,7 @@ def borrow(data: Any, stream: int, as_column: bool = False) -> tuple[object, boo
         return _borrow_tensor(readable(without_grad(data)), stream)
     if is_on_gpu(data):
         is_float8 = str(getattr(data, "dtype", "")).startswith("float8")
-        return _capsule(data.astype("float32") if is_float8 else data, stream or _DL_LEGACY_STREAM), True
+        return _capsule(data.astype("float32") if is_float8 else data, stream or DL_LEGACY_STREAM), True
     if _has_only_dlpack(data):
         return _capsule(data, None), False
     return host_array(data, as_column), False
@@ -69,7 +67,7 @@ def borrow_out(out: Any, stream: int) -> tuple[object, bool]:
     if not hasattr(out, "__dlpack__") or type(out).__module__.startswith("jax"):
         raise InvalidInputError(f"out must be a writable NumPy, torch or CuPy array, got {type(out).__name__}")
     on_gpu = is_on_gpu(out)
-    return _capsule(out, (stream or _DL_LEGACY_STREAM) if on_gpu else None), on_gpu
+    return _capsule(out, (stream or DL_LEGACY_STREAM) if on_gpu else None), on_gpu
 
 
 def to_numpy(data: Any, as_column: bool = False) -> NDArray[Any]:
@@ -109,15 +107,6 @@ def to_tensor(data: Any, as_column: bool) -> "torch.Tensor":
     return tensor
 
 
-def to_torch(states: "QuantumTensor") -> "torch.Tensor":
-    """Return a torch tensor over `states`, as `torch.from_dlpack` does but in less time."""
-    import torch
-
-    device_type, device_id = states.__dlpack_device__()
-    stream = (torch_stream(device_id) or _DL_LEGACY_STREAM) if device_type in _DL_CUDA else None
-    return torch.utils.dlpack.from_dlpack(states.__dlpack__(stream=stream))
-
-
 def _has_only_dlpack(data: object) -> bool:
     return hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
 
@@ -142,7 +131,7 @@ def _borrow_tensor(tensor: Any, stream: int) -> tuple[object, bool]:
             # On its current stream torch orders writes, reads and reuse by itself.
             return torch.to_dlpack(tensor), False
         with torch.cuda.device(tensor.device):
-            return tensor.__dlpack__(stream=stream or _DL_LEGACY_STREAM), True
+            return tensor.__dlpack__(stream=stream or DL_LEGACY_STREAM), True
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InvalidInputError(
             f"a {tensor.layout} tensor of {tensor.dtype} on {tensor.device} cannot be read: {error}"

@@ -1,7 +1,6 @@
 """Turns lists and other libraries' host data into NumPy arrays of numbers, or says why it cannot."""
 
 import decimal
-import math
 import numbers
 import sys
 from collections.abc import Sequence

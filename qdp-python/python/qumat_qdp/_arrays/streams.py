@@ -46,10 +46,13 @@ def keep_until_run(engine: "_native.Engine", stream: int, arrays: object, wait: 
     """
     if (completion := engine.completion(stream)) is None:
         return
-    if wait:
-        completion.wait()
-    else:
-        _in_flight.append((completion, arrays))
+    try:
+        if wait:
+            completion.wait()
+    finally:
+        # Ctrl-C ends the wait, but not the work.
+        if not (wait and completion.is_reached()):
+            _in_flight.append((completion, arrays))
 
 
 def release_finished() -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from qumat_qdp._arguments import qubit_count, whole_number
+from qumat_qdp._arguments import backend_name, qubit_count, whole_number
+from qumat_qdp._arrays.tensors import import_torch
 from qumat_qdp._encodings import EncodingMethod, native_encoding, spec_of
 from qumat_qdp._engine import QdpEngine, is_cuda_available
 from qumat_qdp._errors import InvalidInputError, QdpError
@@ -41,7 +42,7 @@ def gram(
         num_qubits: From 1 to 30.
         encoding_method: An encoding's name, or a feature map.
         precision: The matrix's dtype, "float32" or "float64".
-        backend: "cuda", "cpu" or "auto". The GPU needs torch: without it "auto" warns and uses the CPU.
+        backend: "cuda", "cpu" or "auto". The GPU needs torch 2.8 or later: without it "auto" warns and uses the CPU.
         max_memory: The bytes to work in, beyond the input and the returned matrix. The default is 2 GiB on the
             CPU and a quarter of a GPU's memory.
         progress: Whether to show a progress bar on stderr.
@@ -67,30 +68,29 @@ def gram(
         tensor_device = _common_device(left, right)
         engine = _open_engine(precision, backend, tensor_device)
         form = _choose_form(sides, num_qubits, encoding_method, engine)
-        block_rows, kept_blocks = fitting_tiles(form, max(map(len, sides)), max_memory)
-        with form.device.working():
+        block_rows, kept_blocks = fitting_tiles(form, [len(side) for side in sides], max_memory)
+    shape, block_rows = (len(left), len(right)), min(ranks.gather(block_rows))
+    ranks.agree((shape, num_qubits, spec_of(encoding_method), engine.precision, out is None))
+    tiles = Tiles(form, left, right, block_rows, kept_blocks, ranks.rank, ranks.size)
+
+    # No row is read until the matrix has its room, so one that cannot fit is refused at once.
+    def fill(put: Put) -> None:
+        with ranks.together(), form.device.working():
             for side in sides:
                 with naming(side.name):
                     for span in side.spans(block_rows):
                         form.check(side, span)
-    if ranks.size > 1:
-        block_rows = min(ranks.gather(block_rows))
-        checksums = tuple(_checksum(side, block_rows) for side in sides)
-        if len(set(ranks.gather((checksums, num_qubits, spec_of(encoding_method), engine.precision, out is None)))) > 1:
-            raise InvalidInputError("the ranks have different rows or arguments: each must make the same call")
-    tiles = Tiles(form, left, right, block_rows, kept_blocks, ranks.rank, ranks.size)
+        if ranks.size > 1:
+            ranks.agree(tuple(_checksum(side, block_rows) for side in sides))
+        with ranks.together(), form.device.working():
+            steps: Any = tiles.compute(put)
+            if progress and ranks.rank == 0:
+                from tqdm import tqdm
 
-    def fill(put: Put) -> None:
-        steps: Any = tiles.compute(put)
-        if progress and ranks.rank == 0:
-            from tqdm import tqdm
-
-            steps = tqdm(steps, "gram", len(tiles), unit="tile", leave=False)
-        with form.device.working():
+                steps = tqdm(steps, "gram", len(tiles), unit="tile", leave=False)
             for _ in steps:
                 pass
 
-    shape = len(left), len(right)
     if out is None:
         return results.in_memory(fill, shape, engine.precision, form.device, ranks, tensor_device)
     return results.on_disk(fill, shape, engine.precision, form.device, ranks, out)
@@ -103,20 +103,19 @@ def _common_device(x: Rows, y: Rows) -> Any:
 
 
 def _open_engine(precision: str, backend: str, tensor_device: Any) -> QdpEngine:
-    requested = str(backend).lower()
-    if requested not in ("auto", "cuda") or not is_cuda_available():
+    backend = backend_name(backend)
+    if backend == "cpu" or not is_cuda_available():
         return QdpEngine(0, precision, backend)
     try:
-        import torch
-    except ImportError:
-        reason = "torch is not installed"
+        torch = import_torch("2.8", "gram on a GPU")
+        if not torch.cuda.is_available():
+            raise QdpError("gram on a GPU needs a build of torch with CUDA: install one")
+    except QdpError as error:
+        cause = f"{error}, or use backend='cpu'"
     else:
-        if torch.cuda.is_available():
-            on_gpu = tensor_device is not None and tensor_device.type == "cuda"
-            return QdpEngine(tensor_device.index if on_gpu else torch.cuda.current_device(), precision, backend)
-        reason = "this build of torch cannot use the GPU"
-    cause = f"gram multiplies on the GPU through torch, but {reason}: install torch with CUDA, or use backend='cpu'"
-    if requested == "cuda":
+        on_gpu = tensor_device is not None and tensor_device.type == "cuda"
+        return QdpEngine(tensor_device.index if on_gpu else torch.cuda.current_device(), precision, backend)
+    if backend == "cuda":
         raise QdpError(cause)
     warnings.warn(f"QDP is using the CPU. {cause}", RuntimeWarning, stacklevel=3)
     return QdpEngine(0, precision, "cpu")
@@ -146,8 +145,8 @@ def _choose_form(sides: list[Rows], num_qubits: int, method: EncodingMethod, eng
     return forms.Product(*common) if kind == "product" and num_qubits > 1 else forms.States(*common, 2)
 
 
-def _checksum(rows: Rows, block_rows: int) -> tuple[int, int]:
+def _checksum(rows: Rows, block_rows: int) -> int:
     checksum = 0
     for span in rows.spans(block_rows):
         checksum = zlib.crc32(np.ascontiguousarray(rows.on_host(span)).data, checksum)
-    return len(rows), checksum
+    return checksum

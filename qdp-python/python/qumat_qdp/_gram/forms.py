@@ -175,8 +175,10 @@ class Dense(States):
             return super()._states(rows, span, check)
         merged = np.full((span.stop - span.start, self.width + 1), self.pad if self.parts == 2 else self.pad.real)
         merged[:, :-1] = rows.on_host(span)
-        # The one pad counts for them all. Making it larger could overflow, so the rest is made smaller.
-        merged[:, :-1].view(np.float64)[...] /= math.sqrt(self._pads)
+        # One pad stands for them all. Each row is first scaled to about 1, so that weighting it cannot underflow.
+        parts = merged.view(np.float64)
+        np.ldexp(parts, -np.frexp(np.abs(parts).max(1, keepdims=True))[1], out=parts)
+        parts[:, : -self.parts] /= math.sqrt(self._pads)
         return self.device.states(merged, self._qubits, "amplitude", check)
 
     def check(self, rows: Rows, span: slice) -> None:

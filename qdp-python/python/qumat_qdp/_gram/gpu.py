@@ -13,8 +13,9 @@ from qumat_qdp._gram.host import Host
 
 # Amplitudes are at most 1. Scaled, they are within float16's range, and those that matter are not subnormal.
 _SCALE = 2.0**14
-# Tensor cores truncate as they add, by up to 2**-25 of the sum for each term, so they get this many at a time.
-_RUN = 512
+# Tensor cores truncate as they add, by up to 2**-25 of the sum for each term, so they get a run of columns at a time.
+# Those of Hopper and of Blackwell's data-centre cards, by major compute capability, keep more bits than the others.
+_RUNS, _SHORT_RUN = {9: 512, 10: 512}, 256
 
 
 def open_gpu(engine: QdpEngine, wants_tensor_cores: bool) -> "Gpu":
@@ -22,7 +23,7 @@ def open_gpu(engine: QdpEngine, wants_tensor_cores: bool) -> "Gpu":
     place = torch.device("cuda", engine.device_id)
     # With float16 accumulation on, torch has no float32 result for a float16 product.
     if wants_tensor_cores and engine.precision == "float32" and not torch.backends.cuda.matmul.allow_fp16_accumulation:
-        return SplitGpu(engine, place)
+        return SplitGpu(engine, place, _RUNS.get(torch.cuda.get_device_capability(place)[0], _SHORT_RUN))
     return Gpu(QdpEngine(engine.device_id, "float64", "cuda"), place)
 
 
@@ -60,8 +61,12 @@ class Gpu(Host):
 class SplitGpu(Gpu):
     """Multiplies on tensor cores, with each float32 value as a float16 less the float16 excess of its rounding."""
 
+    def __init__(self, engine: QdpEngine, place: torch.device, run: int) -> None:
+        super().__init__(engine, place)
+        self.run = run
+
     def columns_for(self, width: int) -> int:
-        step = _RUN if width > _RUN else 8
+        step = self.run if width > self.run else 8
         return -(-width // step) * step
 
     def factor(self, states: Any, parts: int) -> Any:
@@ -74,7 +79,7 @@ class SplitGpu(Gpu):
     def overlaps(self, a: Any, b: Any) -> list[Any]:
         # With the imaginary parts as further rows, one real product holds those of all four pairs of parts.
         (rounded_a, excess_a), (rounded_b, excess_b) = a.flatten(1, 2), b.flatten(1, 2)
-        runs_a, runs_b = (half.unflatten(1, (-1, min(_RUN, half.shape[1]))) for half in (rounded_a, rounded_b))
+        runs_a, runs_b = (half.unflatten(1, (-1, min(self.run, half.shape[1]))) for half in (rounded_a, rounded_b))
         total = torch.bmm(runs_a.transpose(0, 1), runs_b.permute(1, 2, 0), out_dtype=torch.float32).sum(0)
         # These terms are 2**-11 of the first and need no runs. The product of the two excesses is below 2**-22.
         cross = torch.mm(rounded_a, excess_b.T, out_dtype=torch.float32)
@@ -87,4 +92,4 @@ class SplitGpu(Gpu):
         return [total[:rows, :columns] + total[rows:, columns:], total[:rows, columns:] - total[rows:, :columns]]
 
     def overlap_bytes(self, parts: int, columns: int) -> int:
-        return 4 * parts**2 * (min(columns, self.slab_columns) // _RUN + 3)
+        return 4 * parts**2 * (min(columns, self.slab_columns) // self.run + 3)

@@ -33,6 +33,11 @@ class Ranks:
             self._dist.all_gather_object(values, value, self._group)
         return values
 
+    def agree(self, value: object) -> None:
+        """Refuse the call on every rank unless all have the same value."""
+        if len(set(self.gather(value))) > 1:
+            raise InvalidInputError("the ranks have different rows or arguments: each must make the same call")
+
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
         """Run a step that raises on every rank if it fails on any, so that none is left waiting."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._errors import OutOfMemoryError
 from qumat_qdp._files.output import replacing, start_npy
 from qumat_qdp._gram.host import Host
@@ -15,6 +16,7 @@ from qumat_qdp._gram.ranks import Ranks
 from qumat_qdp._gram.tiles import Put
 
 Fill = Callable[[Put], None]
+"""Checks the rows and computes this rank's tiles. If it fails on one rank, it raises on all."""
 
 
 def in_memory(fill: Fill, shape: tuple[int, int], dtype: str, device: Host, ranks: Ranks, tensor_device: Any) -> Any:
@@ -26,14 +28,16 @@ def in_memory(fill: Fill, shape: tuple[int, int], dtype: str, device: Host, rank
 
     with ranks.together():
         xp, place = (device.xp, device.place) if stays_on_gpu else (np, "cpu")
+        size = shape[0] * shape[1] * np.dtype(dtype).itemsize
         try:
+            # torch refuses what a GPU cannot hold, if it can count the bytes.
+            check_room(0 if stays_on_gpu and size <= sys.maxsize else size)
             matrix = (xp.zeros if ranks.size > 1 else xp.empty)(shape, dtype=getattr(xp, dtype), device=place)
-        except getattr(xp, "OutOfMemoryError", MemoryError):
-            size = shape[0] * shape[1] * np.dtype(dtype).itemsize
+        except (MemoryError, getattr(xp, "OutOfMemoryError", MemoryError)):
             raise OutOfMemoryError(
                 f"a {shape[0]} x {shape[1]} matrix needs {size} bytes, more than is free: give out a .npy file to write"
             ) from None
-        fill(put)
+    fill(put)
     ranks.add_up(matrix)
     return matrix if tensor_device is None else sys.modules["torch"].as_tensor(matrix, device=tensor_device)
 
@@ -57,10 +61,13 @@ def on_disk(
                     start = start_npy(header, shape, dtype)
         draft, start = ranks.gather((draft, start))[0]
         # Write-only, so that no rank ever writes back a stale copy of another's bytes.
-        with ranks.together(), open(draft, "wb", opener=_existing) as file:
+        with contextlib.ExitStack() as closing:
+            with ranks.together():
+                file = closing.enter_context(open(draft, "wb", opener=_existing))
             fill(put)
-            file.flush()
-            os.fsync(file.fileno())
+            with ranks.together(), file:
+                file.flush()
+                os.fsync(file.fileno())
         with ranks.together():
             publishing.close()
     return np.load(path, mmap_mode="r")

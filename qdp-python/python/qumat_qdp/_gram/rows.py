@@ -48,9 +48,17 @@ class Rows:
     def __len__(self) -> int:
         return len(self._array)
 
-    def spans(self, size: int) -> list[slice]:
-        """Return the blocks of at most `size` rows."""
-        return [slice(start, min(start + size, len(self))) for start in range(0, len(self), size)]
+    def count_blocks(self, size: int) -> int:
+        """Return the number of blocks of at most `size` rows."""
+        return -(-len(self) // size)
+
+    def span(self, block: int, size: int) -> slice:
+        """Return the rows of one of those blocks."""
+        return slice(block * size, min((block + 1) * size, len(self)))
+
+    def spans(self, size: int) -> Iterator[slice]:
+        """Yield the rows of each of those blocks."""
+        return (self.span(block, size) for block in range(self.count_blocks(size)))
 
     def on_host(self, span: slice) -> NDArray[Any]:
         """Return a block as a NumPy array."""

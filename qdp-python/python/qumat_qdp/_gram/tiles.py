@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._errors import OutOfMemoryError
 from qumat_qdp._gram.forms import Form
 from qumat_qdp._gram.rows import Rows
@@ -12,7 +13,7 @@ Put = Callable[[slice, slice, Any], None]
 """Takes the rows and the columns of a tile, and its values."""
 
 
-def fitting_tiles(form: Form, longest: int, max_memory: int | None) -> tuple[int, int]:
+def fitting_tiles(form: Form, lengths: list[int], max_memory: int | None) -> tuple[int, int]:
     """Return the rows in a block, and how many blocks can be kept while the others pass by."""
     cost = form.cost()
 
@@ -22,10 +23,14 @@ def fitting_tiles(form: Form, longest: int, max_memory: int | None) -> tuple[int
     budget = max(form.device.default_memory(), needed(1)) if max_memory is None else max_memory
     if budget < needed(1):
         raise OutOfMemoryError(f"max_memory is {budget} bytes, but one pair of rows needs {needed(1)}: raise it")
-    rows = min(form.device.tile_rows, longest)
+    rows = min(form.device.tile_rows, max(lengths))
     while needed(rows) > budget:
         rows //= 2
-    return rows, 1 + (budget - needed(rows)) // (rows * cost.kept_row)
+    more_blocks = min((budget - needed(rows)) // (rows * cost.kept_row), (min(lengths) - 1) // rows)
+    used = needed(rows) + more_blocks * rows * cost.kept_row
+    if form.device.place == "cpu" and used > form.device.default_memory():
+        check_room(used)
+    return rows, 1 + more_blocks
 
 
 @dataclasses.dataclass
@@ -43,39 +48,39 @@ class Tiles:
     def __post_init__(self) -> None:
         # The blocks of the shorter side are kept, as many as fit, while each block of the other passes by once.
         self._kept, self._passing = (self.x, self.y) if len(self.x) <= len(self.y) else (self.y, self.x)
-        self._kept_spans, self._passing_spans = self._kept.spans(self.block_rows), self._passing.spans(self.block_rows)
+        self._counts = self._kept.count_blocks(self.block_rows), self._passing.count_blocks(self.block_rows)
 
     def __len__(self) -> int:
-        kept, passing = len(self._kept_spans), len(self._passing_spans)
+        kept, passing = self._counts
         count = kept * (kept + 1) // 2 if self.x is self.y else kept * passing
         return len(range(self.rank, count, self.num_ranks))
 
     def compute(self, put: Put) -> Iterator[None]:
         """Give each tile to `put`, yielding after each."""
-        numbers = range(len(self._kept_spans))
+        numbers = range(self._counts[0])
         for first in numbers[:: self.kept_blocks]:
             panel, blocks = numbers[first : first + self.kept_blocks], dict[int, Any]()
-            for j in range(first if self.x is self.y else 0, len(self._passing_spans)):
+            for j in range(first if self.x is self.y else 0, self._counts[1]):
                 yield from self._compute_column(panel, blocks, j, put)
 
     def _compute_column(self, panel: range, blocks: dict[int, Any], j: int, put: Put) -> Iterator[None]:
         def kept(i: int) -> Any:
             if i not in blocks:
-                blocks[i] = self.form.prepare(self._kept, self._kept_spans[i])
+                blocks[i] = self.form.prepare(self._kept, self._kept.span(i, self.block_rows))
             return blocks[i]
 
         symmetric = self.x is self.y
-        tiles_before = j * (j + 1) // 2 if symmetric else j * len(self._kept_spans)
+        tiles_before = j * (j + 1) // 2 if symmetric else j * self._counts[0]
         mine = [i for i in panel if (tiles_before + i) % self.num_ranks == self.rank and (i <= j or not symmetric)]
         if not mine:
             return
-        span = self._passing_spans[j]
+        span = self._passing.span(j, self.block_rows)
         block = kept(j) if symmetric and j in panel else self.form.prepare(self._passing, span)
         for i in mine:
             if self._kept is self.x:
-                self._compute_tile(self._kept_spans[i], span, kept(i), block, put)
+                self._compute_tile(self._kept.span(i, self.block_rows), span, kept(i), block, put)
             else:
-                self._compute_tile(span, self._kept_spans[i], block, kept(i), put)
+                self._compute_tile(span, self._kept.span(i, self.block_rows), block, kept(i), put)
             yield
 
     def _compute_tile(self, rows: slice, columns: slice, a: Any, b: Any, put: Put) -> None:
