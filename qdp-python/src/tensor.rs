@@ -22,7 +22,7 @@ const PICKLE_VERSION: u32 = 1;
 ///
 /// Any DLPack consumer takes it with no copy, any number of times. Indexing and iteration give NumPy
 /// arrays, as on `to_numpy()`, but copy only the selected rows from a GPU.
-#[pyclass(frozen, weakref, module = "qumat_qdp")]
+#[pyclass(frozen, sequence, weakref, module = "qumat_qdp")]
 pub struct QuantumTensor(pub StateVector);
 
 #[pymethods]

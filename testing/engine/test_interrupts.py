@@ -1,5 +1,6 @@
 """Ctrl-C ends a long call within a second, and the engine works afterwards."""
 
+import gc
 import os
 import signal
 import threading
@@ -74,6 +75,7 @@ def test_encode_on_a_gpu_keeps_its_arrays_until_the_queued_work_has_run():
     del x, out
     assert_interrupted(lambda: engine.encode(arrays[0], 28, LONG, out=arrays[1], stream=stream))
     arrays.clear()
+    gc.collect()
     assert storage() is not None or stream.query()
     stream.synchronize()
     engine.empty_cache()

@@ -123,7 +123,7 @@ def test_a_type_checker_sees_the_version_and_a_star_import(tmp_path):
     # Following torch's own types would take a minute.
     (tmp_path / "mypy.ini").write_text(
         f"[mypy]\nstrict = True\nfollow_imports = silent\nno_site_packages = True\ncache_dir = {tmp_path}\n"
-        f"mypy_path = {tmp_path}\n"
+        f"mypy_path = {tmp_path}\n[mypy-numpy.*,torch.*]\nignore_missing_imports = True\n"
     )
     (tmp_path / "qumat_qdp").symlink_to(qumat_qdp.__path__[0])
     assert (tmp_path / "qumat_qdp" / "py.typed").exists()

@@ -24,7 +24,7 @@ PROGRAM = """
     from qumat_qdp._cli import main
     with warnings.catch_warnings(record=True) as caught:
         engine = qumat_qdp.QdpEngine()
-    print(qumat_qdp.is_cuda_available(), engine.backend, engine.encode([0, 2], 1)[0].real)
+    print(qumat_qdp.is_cuda_available(), engine.backend, engine.encode([0, 2], 1).to_numpy()[0].real)
     print(*(f"{warning.category.__name__}: {warning.message}" for warning in caught))
     main(["info"])
 """

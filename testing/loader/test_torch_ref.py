@@ -62,6 +62,8 @@ def test_gradients_flow():
     x = torch.tensor([3.0, 4.0], requires_grad=True)
     torch_ref.amplitude_encode(x, 1)[0, 0].real.backward()
     torch.testing.assert_close(x.grad, torch.tensor([0.128, -0.096]))
+    grad = torch.func.grad(lambda x: torch_ref.amplitude_encode(x[1:], 1)[0, 0].real)(torch.tensor([9.0, 3.0, 4.0]))
+    torch.testing.assert_close(grad[1:], x.grad)
 
 
 @pytest.mark.parametrize(

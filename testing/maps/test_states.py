@@ -21,7 +21,8 @@ MAPS = [
     AmplitudeEmbedding(normalize=True),
     BasisEmbedding(),
     RawFeatureVector(),
-    *(kind(reps) for kind in (IQPEmbedding, ZFeatureMap, ZZFeatureMap) for reps in (1, 2, 3, 4)),
+    *map(IQPEmbedding, (1, 2, 3, 4)),
+    *(kind(reps=reps) for kind in (ZFeatureMap, ZZFeatureMap) for reps in (1, 2, 3, 4)),
 ]
 
 
@@ -60,7 +61,7 @@ def test_listed_pairs(engine, rng, kind, pairs):
 
 @pytest.mark.parametrize("kind", [IQPEmbedding, ZFeatureMap, ZZFeatureMap])
 def test_many_repetitions(engine, rng, kind):
-    assert_matches(engine, rng.uniform(-3, 3, (3, 3)), 3, kind(10))
+    assert_matches(engine, rng.uniform(-3, 3, (3, 3)), 3, kind(10) if kind is IQPEmbedding else kind(reps=10))
 
 
 @pytest.mark.parametrize("method", [AngleEmbedding(), IQPEmbedding(2), ZFeatureMap(), ZZFeatureMap()], ids=str)

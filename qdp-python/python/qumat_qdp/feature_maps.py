@@ -176,8 +176,8 @@ def _json(name: str, **fields: object) -> str:
 
 def _warn_of_reps(name: str, reps: int) -> None:
     warnings.warn(
-        f"the first argument of {name} is reps, not the number of qubits as in Qiskit, so this map repeats its layer "
-        f"{reps} times: write reps={reps} if you mean that, and give num_qubits where the map is used",
+        f"the first argument of {name} is reps, not the number of qubits as in Qiskit: write reps={reps} if you mean "
+        "repetitions, and give num_qubits where the map is used",
         stacklevel=3,
     )
 

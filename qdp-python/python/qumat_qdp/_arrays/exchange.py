@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +10,8 @@ from numpy.typing import NDArray
 from qumat_qdp._arrays.host import check_room_for_nested, host_array
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._arrays.streams import torch_stream
-from qumat_qdp._arrays.tensors import is_torch_tensor, readable, refuse_unreadable, without_grad
+from qumat_qdp._arrays.tensors import is_torch_tensor, readable, refuse_hollow, refuse_unless_dense, without_grad
 from qumat_qdp._errors import InvalidInputError
-
-if TYPE_CHECKING:
-    import torch
 
 DL_CUDA = (2, 13)  # Plain and managed memory.
 DL_LEGACY_STREAM = 1
@@ -59,7 +56,7 @@ def borrow_out(out: Any, stream: int) -> tuple[object, bool]:
     if is_torch_tensor(out):
         if out.requires_grad or out.is_conj() or out.is_neg():
             raise InvalidInputError("out must not require grad, or be a conjugated or negated view")
-        refuse_unreadable(out)
+        refuse_hollow(out)
         if not out.is_inference():
             # Autograd then notices if it had saved the old values.
             sys.modules["torch"].autograd.graph.increment_version(out)
@@ -96,15 +93,15 @@ def to_host(data: Any) -> Any:
     return data
 
 
-def to_tensor(data: Any, as_column: bool) -> "torch.Tensor":
+def to_tensor(data: Any, as_column: bool) -> Any:
     """Return any data as a torch tensor. A tensor keeps its device and its gradient."""
     if is_torch_tensor(data):
-        return readable(data)
+        refuse_unless_dense(data)
+        return data
     array = to_numpy(data, as_column)
     # torch takes neither read-only arrays nor negative strides.
     check_room(array.nbytes)
-    tensor: torch.Tensor = sys.modules["torch"].from_numpy(array.copy())
-    return tensor
+    return sys.modules["torch"].from_numpy(array.copy())
 
 
 def _has_only_dlpack(data: object) -> bool:

@@ -28,7 +28,7 @@ def to_torch(states: "QuantumTensor") -> "torch.Tensor":
 
 def select(states: "QuantumTensor", key: Any) -> Any:
     """Return `states.to_numpy()[key]`, copying from a GPU only the rows that `key` selects."""
-    first, *rest = key if isinstance(key, tuple) and key else (key,)
+    first, *rest = (key or (...,)) if isinstance(key, tuple) else (key,)
     if states.device == "cpu" or first is None or first is Ellipsis or isinstance(first, bool | np.bool_):
         return states.to_numpy()[key]
     if isinstance(first, slice):

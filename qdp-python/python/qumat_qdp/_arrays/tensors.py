@@ -32,21 +32,25 @@ def without_grad(data: Any) -> Any:
     return data.detach()
 
 
-def refuse_unreadable(tensor: "torch.Tensor") -> None:
+def refuse_unless_dense(tensor: "torch.Tensor") -> None:
     """Refuse a tensor that is not a strided array in memory."""
     if tensor.layout != sys.modules["torch"].strided or tensor.is_meta or tensor.is_nested or tensor.is_quantized:
         kind = "nested" if tensor.is_nested else tensor.layout
         raise InvalidInputError(
             f"a {kind} tensor of {tensor.dtype} on {tensor.device} is not a dense tensor of numbers"
         )
-    # torch adds a view's offset to the null address of a freed storage, which then looks real.
+
+
+def refuse_hollow(tensor: "torch.Tensor") -> None:
+    """Refuse a tensor with no values to read. In a view of a freed storage, the offset makes the address look real."""
+    refuse_unless_dense(tensor)
     if tensor.storage_offset() and tensor.numel() and not tensor.untyped_storage().data_ptr():
         raise InvalidInputError("the tensor has a shape but holds no data")
 
 
 def readable(tensor: "torch.Tensor") -> "torch.Tensor":
     """Return a tensor with the same values that the core can read, which is `tensor` itself if possible."""
-    refuse_unreadable(tensor)
+    refuse_hollow(tensor)
     dtype, torch = tensor.dtype, sys.modules["torch"]
     if dtype is torch.complex32 or (dtype.itemsize == 1 and dtype.is_floating_point):
         dtype = torch.complex64 if dtype.is_complex else torch.float32

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from qumat_qdp import _native
 from qumat_qdp._arrays.exchange import to_numpy
-from qumat_qdp._arrays.tensors import is_torch_tensor, load_tensors, refuse_unreadable
+from qumat_qdp._arrays.tensors import is_torch_tensor, load_tensors, refuse_unless_dense
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
 from qumat_qdp._files.read import ReadOptions, Table
 
@@ -95,7 +95,7 @@ def _flattened(array: NDArray[Any]) -> NDArray[Any]:
 def _array(what: str, item: Any) -> NDArray[Any]:
     if not is_torch_tensor(item):
         raise InvalidInputError(f"{what} holds {type(item).__name__}, not a tensor")
-    refuse_unreadable(item)
+    refuse_unless_dense(item)
     if item.ndim == 0 or item.numel() == 0:
         raise InvalidInputError(f"there are no rows in {what}, whose shape is {tuple(item.shape)}")
     # A stride of 0 lets a few stored bytes claim any shape.

@@ -35,6 +35,8 @@ def gram(
 ) -> Any:
     """Return K[i, j] = |<ψ(x_i)|ψ(y_j)>|², within 5e-5 in float32 and 1e-10 in float64.
 
+    For `IQPEmbedding` and `ZZFeatureMap` with r > 100 repetitions, the bound in float32 is 5e-5 * r / 100.
+
     Args:
         x: Rows, as `QdpEngine.encode` takes them. A tensor that requires grad is refused.
         y: Rows of the same width. Without them `x` is compared with itself in half the time, and the matrix is

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from qumat_qdp._arrays.exchange import to_numpy
 from qumat_qdp._arrays.sizes import rows_shape, with_row_axis
-from qumat_qdp._arrays.tensors import is_torch_tensor, refuse_unreadable, without_grad
+from qumat_qdp._arrays.tensors import is_torch_tensor, refuse_unless_dense, without_grad
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._files.read import read
 
@@ -17,7 +17,7 @@ from qumat_qdp._files.read import read
 def as_array(data: Any, as_column: bool) -> Any:
     """Return a torch tensor as a tensor, and any other data as a NumPy array of numbers."""
     if is_torch_tensor(data):
-        refuse_unreadable(data)
+        refuse_unless_dense(data)
         return without_grad(data)
     return to_numpy(read(data).features if isinstance(data, str | bytes | os.PathLike) else data, as_column)
 
