@@ -1,4 +1,4 @@
-"""Large checked calls on GPU input check their rows in a small kernel first, and return before the states are written."""
+"""Large checked calls on GPU input check their rows in a small kernel, and return before the states are written."""
 
 import math
 
