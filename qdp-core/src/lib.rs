@@ -24,6 +24,8 @@ pub mod readers;
 
 pub use array::{EncodeOptions, Place, Rows, StatesMut, Stream};
 pub use base::dtype::{DType, Element, Precision};
+#[doc(hidden)]
+pub use base::error::{MESSAGE_MARK, mark_messages};
 pub use base::error::{MahoutError, Result};
 pub use compat::{
     AmplitudeEncoder, AngleEncoder, BasisEncoder, GpuStateVector, IqpEncoder, PhaseEncoder, QuantumEncoder, get_encoder,

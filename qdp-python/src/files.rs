@@ -10,7 +10,7 @@ use qdp_core::readers::{self, LabelType, Labels, ReadOptions};
 use crate::errors::{Result, invalid};
 use crate::signals::interruptible;
 
-/// The options as `qumat_qdp._files.read` has checked them.
+/// The options as `qumat_qdp._files.table.ReadOptions` has checked them.
 #[derive(FromPyObject)]
 struct Options {
     columns: Option<Vec<String>>,
@@ -55,6 +55,11 @@ impl FileSource {
         self.0.is_one_dimensional()
     }
 
+    #[getter]
+    fn label_bytes(&self) -> usize {
+        self.0.label_bytes()
+    }
+
     /// The type's name, which is "str" for text, and the shape of one label.
     #[getter]
     fn label_type(&self) -> Option<(String, Vec<usize>)> {
@@ -76,11 +81,19 @@ impl FileSource {
     }
 }
 
-/// Labels as `qumat_qdp._files.read.label_array` takes them.
+/// Labels as `qumat_qdp._files.reading.label_array` takes them.
 pub fn labels_object(py: Python<'_>, labels: Labels) -> PyResult<Bound<'_, PyAny>> {
     Ok(match labels {
-        Labels::Numbers(bytes) => PyByteArray::new(py, &bytes).into_any(),
+        Labels::Numbers(bytes) => byte_array(py, &bytes)?.into_any(),
         Labels::Text(text) => PyList::new(py, text)?.into_any(),
+    })
+}
+
+/// As `PyByteArray::new`, which panics where memory runs out.
+pub fn byte_array<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyByteArray>> {
+    PyByteArray::new_with(py, bytes.len(), |copy| {
+        copy.copy_from_slice(bytes);
+        Ok(())
     })
 }
 
@@ -89,7 +102,15 @@ fn fetch(py: Python<'_>, path: PathBuf) -> Result<Bound<'_, PyBytes>> {
     Ok(PyBytes::new(py, &interruptible(py, |proceed| readers::fetch(&path, proceed))?))
 }
 
+/// For the `qdp` command alone, which owns its process. A decoder's panic at bad bytes becomes an error
+/// with the same text, and would otherwise be printed as well.
+#[pyfunction]
+fn silence_panics() {
+    std::panic::set_hook(Box::new(|_| {}));
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(silence_panics, module)?)?;
     module.add_function(wrap_pyfunction!(fetch, module)?)?;
     module.add_class::<FileSource>()
 }

@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    qdp_core::mark_messages();
     engine::register(module)?;
     files::register(module)?;
     pipeline::register(module)?;

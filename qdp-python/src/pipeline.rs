@@ -9,17 +9,19 @@ use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use qdp_core::{Batch, EncodeOptions, PipelineConfig, PipelineIterator, Source, StatesMut};
+use qdp_core::{EncodeOptions, PipelineConfig, PipelineIterator, Source, StatesMut};
 
 use crate::array::Array;
 use crate::engine::{Encoding, Engine, stream_from};
 use crate::errors::Result;
-use crate::files::{FileSource, labels_object};
+use crate::files::{FileSource, byte_array, labels_object};
 use crate::signals::{detached, interruptible};
 use crate::tensor::QuantumTensor;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Pipeline>()?;
+    module.add_function(wrap_pyfunction!(count_batches, module)?)?;
+    module.add_function(wrap_pyfunction!(sample_shape, module)?)?;
     module.add_function(wrap_pyfunction!(encode_file, module)?)?;
     module.add_function(wrap_pyfunction!(wait_until_written, module)?)
 }
@@ -42,15 +44,15 @@ fn encode_file(
     stream: usize,
     check: bool,
 ) -> Result<Option<QuantumTensor>> {
-    let (plan, options) =
-        (encoding.0.plan(num_qubits, file.0.width())?, EncodeOptions::new(stream_from(stream)?, check));
+    let file = file.0.as_samples(encoding.0.takes_column());
+    let (plan, options) = (encoding.0.plan(num_qubits, file.width())?, EncodeOptions::new(stream_from(stream)?, check));
     let Some(out) = out else {
-        let states = interruptible(py, |proceed| engine.0.encode_file(&plan, &file.0, options, proceed))?;
+        let states = interruptible(py, |proceed| engine.0.encode_file(&plan, &file, options, proceed))?;
         return Ok(Some(QuantumTensor(states)));
     };
     // SAFETY: the exporter allows writing, and the caller handed the buffer over to be filled.
     let states = unsafe { StatesMut::from_view(&out.writable_rows()?) }?;
-    interruptible(py, |proceed| engine.0.encode_file_into(&plan, &file.0, states, options, proceed).map(|()| None))
+    interruptible(py, |proceed| engine.0.encode_file_into(&plan, &file, states, options, proceed).map(|()| None))
 }
 
 /// The fields of `qumat_qdp._loader.settings.Settings` that the core needs.
@@ -66,6 +68,41 @@ struct Settings {
     shard: Option<(usize, usize)>,
     worker: (usize, usize),
     prefetch_depth: usize,
+}
+
+impl Settings {
+    fn config(self, encoding: &Encoding) -> PipelineConfig {
+        PipelineConfig {
+            num_qubits: self.num_qubits,
+            encoding: encoding.0.clone(),
+            batch_size: self.batch_size,
+            total_batches: self.total_batches,
+            drop_last: self.drop_last,
+            shuffle: self.shuffle,
+            seed: self.seed,
+            epoch: self.epoch,
+            shard: self.shard.unwrap_or((0, 1)),
+            worker: self.worker,
+            prefetch_depth: self.prefetch_depth,
+        }
+    }
+}
+
+/// The number of samples that an encoding finds in a file or an array, and the values in each.
+#[pyfunction]
+fn sample_shape(rows: Bound<'_, PyAny>, encoding: &Encoding) -> Result<(usize, usize)> {
+    if let Ok(file) = rows.cast::<FileSource>() {
+        let file = file.get().0.as_samples(encoding.0.takes_column());
+        return Ok((file.len(), file.width()));
+    }
+    rows.extract::<Array>()?.rows(encoding.0.takes_column()).map(|rows| (rows.len(), rows.width()))
+}
+
+/// `rows` is as for a `Pipeline`.
+#[pyfunction]
+fn count_batches(rows: Option<Bound<'_, PyAny>>, encoding: &Encoding, settings: Settings) -> Result<usize> {
+    let shape = rows.map(|rows| sample_shape(rows, encoding)).transpose()?;
+    Ok(settings.config(encoding).count_batches(shape.map(|(count, _)| count))?)
 }
 
 #[pyclass(frozen, weakref, module = "qumat_qdp._native")]
@@ -96,47 +133,38 @@ impl Pipeline {
                 Err(_) => {
                     let array = Arc::new(rows.extract::<Array>()?);
                     // SAFETY: the array keeps its exporter's memory alive.
-                    unsafe { Source::from_rows(array.rows(true)?, array.clone()) }?
+                    unsafe { Source::from_rows(array.rows(encoding.0.takes_column())?, array.clone()) }?
                 }
             },
         };
-        let config = PipelineConfig {
-            num_qubits: settings.num_qubits,
-            encoding: encoding.0.clone(),
-            batch_size: settings.batch_size,
-            total_batches: settings.total_batches,
-            drop_last: settings.drop_last,
-            shuffle: settings.shuffle,
-            seed: settings.seed,
-            epoch: settings.epoch,
-            shard: settings.shard.unwrap_or((0, 1)),
-            worker: settings.worker,
-            prefetch_depth: settings.prefetch_depth,
-        };
+        let config = settings.config(encoding);
         let batches = py.detach(|| PipelineIterator::new(engine.0.clone(), source, &config))?;
         Ok(Self { batches: Mutex::new(Some(batches)), closed: AtomicBool::new(false), numbered })
     }
 
     /// The next states, paired with their labels if they have any, or None after the last.
     fn next<'py>(&self, py: Python<'py>, stream: usize) -> Result<Option<Bound<'py, PyAny>>> {
-        let (stream, is_open) = (stream_from(stream)?, || !self.closed.load(Ordering::Relaxed));
-        let batch = interruptible(py, |proceed| match &mut *self.batches.lock() {
-            Some(batches) => batches.next_batch(stream, &mut || is_open() && proceed()),
-            None => Ok(None),
-        });
-        if !is_open() {
-            // Only the interpreter's exit closes an epoch that is in use. This ends a daemon thread quietly.
-            return Err(PySystemExit::new_err(()).into());
-        }
-        let Some(Batch { states, rows, labels, .. }) = batch? else { return Ok(None) };
-        let labels = match labels {
-            _ if self.numbered => {
-                PyByteArray::new(py, &rows.into_iter().flat_map(usize::to_ne_bytes).collect::<Vec<_>>()).into_any()
-            }
-            Some(labels) => labels_object(py, labels)?,
-            None => return Ok(Some(QuantumTensor(states).into_bound_py_any(py)?)),
+        let stream = stream_from(stream)?;
+        let Some(batch) = self.advance(py, |batches, proceed| batches.next_batch(stream, proceed))? else {
+            return Ok(None);
         };
-        Ok(Some((QuantumTensor(states), labels).into_bound_py_any(py)?))
+        let states = QuantumTensor(batch.states);
+        Ok(Some(match batch.labels {
+            _ if self.numbered => (states, numbers_object(py, &batch.rows)?).into_bound_py_any(py)?,
+            Some(labels) => (states, labels_object(py, labels)?).into_bound_py_any(py)?,
+            None => states.into_bound_py_any(py)?,
+        }))
+    }
+
+    /// The next rows, not encoded: their packed values, their type, their numbers and a file's labels.
+    fn next_rows<'py>(&self, py: Python<'py>) -> Result<Option<Bound<'py, PyAny>>> {
+        let mut packed = Vec::new();
+        let next = self.advance(py, |batches, proceed| {
+            Ok(batches.next_rows(&mut packed, proceed)?.map(|tags| (batches.row_dtype().name(), tags)))
+        });
+        let Some((dtype, (rows, labels))) = next? else { return Ok(None) };
+        let labels = labels.map(|labels| labels_object(py, labels)).transpose()?;
+        Ok(Some((byte_array(py, &packed)?, dtype, numbers_object(py, &rows)?, labels).into_bound_py_any(py)?))
     }
 
     /// Ends the threads.
@@ -145,4 +173,27 @@ impl Pipeline {
         // A forked child may have inherited the lock from a thread that it does not have.
         py.detach(|| self.batches.try_lock_for(Duration::from_secs(2)).map(|mut batches| *batches = None));
     }
+}
+
+impl Pipeline {
+    fn advance<T: Send>(
+        &self,
+        py: Python<'_>,
+        step: impl Send + FnOnce(&mut PipelineIterator, &mut dyn FnMut() -> bool) -> qdp_core::Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let is_open = || !self.closed.load(Ordering::Relaxed);
+        let next = interruptible(py, |proceed| match &mut *self.batches.lock() {
+            Some(batches) => step(batches, &mut || is_open() && proceed()),
+            None => Ok(None),
+        });
+        // Only the interpreter's exit closes an epoch that is in use. This ends a daemon thread quietly.
+        if is_open() { next } else { Err(PySystemExit::new_err(()).into()) }
+    }
+}
+
+fn numbers_object<'py>(py: Python<'py>, rows: &[usize]) -> PyResult<Bound<'py, PyByteArray>> {
+    PyByteArray::new_with(py, size_of_val(rows), |bytes| {
+        bytes.as_chunks_mut().0.iter_mut().zip(rows).for_each(|(target, row)| *target = row.to_ne_bytes());
+        Ok(())
+    })
 }

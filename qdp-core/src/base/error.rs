@@ -1,4 +1,7 @@
-//! The one error type.
+//! The one error type, and how its messages name options and files.
+
+use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Everything that can go wrong. The message names the cause and, where there is one, the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -34,3 +37,28 @@ macro_rules! invalid {
     };
 }
 pub(crate) use invalid;
+
+/// No path or argument can hold a NUL, so a user's text is not taken for this.
+pub const MESSAGE_MARK: &str = "\0qdp\0";
+static MARKING: AtomicBool = AtomicBool::new(false);
+
+/// From now on, messages set off each option and file name as `MARK kind MARK text MARK`, where `MARK` is
+/// [`MESSAGE_MARK`]. The Python module asks for this, and turns them into data.
+pub fn mark_messages() {
+    MARKING.store(true, Ordering::Relaxed);
+}
+
+fn marked(kind: &str, text: impl Display) -> String {
+    let plain = text.to_string();
+    if MARKING.load(Ordering::Relaxed) { ["", kind, &plain, ""].join(MESSAGE_MARK) } else { plain }
+}
+
+/// An option in a message, as `name` or `name=value`. The `qdp` command shows it as a flag.
+pub(crate) fn option(text: impl Display) -> String {
+    marked("option", text)
+}
+
+/// The file that a message is about.
+pub(crate) fn input_name(name: &str) -> String {
+    marked("input", name)
+}

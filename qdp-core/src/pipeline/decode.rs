@@ -39,13 +39,14 @@ pub(super) fn decode_ahead(
     check: Option<Plan>,
     bytes_ahead: usize,
 ) -> Result<Prefetcher<Decoded>> {
-    let most_rows = piece_rows(file.row_bytes());
+    let labelled_bytes = file.row_bytes() + file.label_bytes();
+    let most_rows = piece_rows(labelled_bytes);
     let runs = runs(blocks, &positions, most_rows);
     let cores = threads::pool()?.current_num_threads();
     let threads = cores.min(file.max_readers()).min(runs.len());
     // Twice what the threads work on, so that one slow block does not hold the others up.
     let longest = runs.iter().map(|run| run.rows.len()).max().unwrap_or(1);
-    let most_ahead = (bytes_ahead / PIECE_BYTES * most_rows).min(bytes_ahead / file.row_bytes());
+    let most_ahead = (bytes_ahead / PIECE_BYTES * most_rows).min(bytes_ahead / labelled_bytes);
     let lookahead = longest.saturating_mul(2 * threads).min(most_ahead).max(1);
 
     let (file, runs) = (file.clone(), Mutex::new(runs.into_iter()));

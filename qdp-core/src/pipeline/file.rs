@@ -15,6 +15,7 @@ impl QdpEngine {
     /// Encodes every row of a Parquet file or folder, which is never held whole, and waits for the result.
     pub fn encode_from_parquet(&self, path: impl AsRef<Path>, num_qubits: usize, method: &str) -> Result<StateVector> {
         let (encoding, file) = (method.parse::<Encoding>()?, open(path, &ReadOptions::default())?);
+        let file = file.as_samples(encoding.takes_column());
         let plan = encoding.plan(num_qubits, file.width())?;
         let states = self.encode_file(&plan, &file, EncodeOptions::default(), &mut || true)?;
         states.wait(None)?;

@@ -32,7 +32,6 @@ pub(super) struct Piece {
 pub(super) type Parcel = Vec<Result<Piece>>;
 
 /// What rows are packed as, and for.
-#[derive(Clone)]
 pub(super) struct Packing {
     pub plan: Plan,
     pub dtype: DType,
@@ -56,7 +55,7 @@ impl Packing {
 pub(super) fn gather_ahead(
     schedule: Schedule,
     windows: Windows,
-    packing: Packing,
+    packing: Arc<Packing>,
     depth: usize,
 ) -> Result<Prefetcher<Parcel>> {
     let (first, batch_size) = (schedule.span().start, schedule.batch_size);

@@ -1,6 +1,7 @@
 //! The consumer's end of the pipeline, which encodes each batch when it is asked for.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::gather::{Packing, Parcel, Piece, gather_ahead};
 use super::prefetch::Prefetcher;
@@ -8,16 +9,20 @@ use super::random::{Shuffler, Synthetic};
 use super::schedule::Schedule;
 use super::source::{Origin, Source};
 use super::window::{Store, Windows};
-use super::{PipelineConfig, compute_optimal_prefetch_depth};
-use crate::array::StatesMut;
-use crate::array::Stream;
-use crate::base::error::{Result, invalid};
+use super::{PipelineConfig, compute_optimal_prefetch_depth, reserve};
+use crate::array::{Place, Stream, check_room};
+use crate::backend::Staged;
+use crate::base::dtype::DType;
+use crate::base::error::{MahoutError, Result, invalid};
 use crate::base::interrupt::run_while;
-use crate::engine::QdpEngine;
-use crate::engine::StateVector;
+use crate::engine::{QdpEngine, StateVector};
 use crate::readers::Labels;
 
-const SYNTHETIC_BATCHES: usize = 100;
+/// About what a batch in the queue takes besides its rows.
+const BATCH_OVERHEAD_BYTES: usize = 256;
+
+/// Some rows' numbers in the source, and their labels.
+type Tags = (Vec<usize>, Option<Labels>);
 
 /// The states of some rows.
 #[derive(Debug)]
@@ -47,7 +52,7 @@ pub struct Batch {
 /// ```
 pub struct PipelineIterator {
     engine: QdpEngine,
-    packing: Packing,
+    packing: Arc<Packing>,
     schedule: Schedule,
     /// `None` once a batch has failed, and with it the rest of the epoch.
     parcels: Option<Prefetcher<Parcel>>,
@@ -59,13 +64,12 @@ pub struct PipelineIterator {
 impl PipelineIterator {
     /// Starts to prepare the rows of an epoch.
     pub fn new(engine: QdpEngine, source: Source, config: &PipelineConfig) -> Result<Self> {
-        let PipelineConfig { num_qubits, ref encoding, batch_size, seed, .. } = *config;
+        let PipelineConfig { num_qubits, ref encoding, seed, .. } = *config;
         let shuffler = config.shuffle.then(|| Shuffler::new(seed, config.epoch));
         let (plan, dtype, schedule, windows) = match &source.0 {
             Origin::Synthetic => {
                 let plan = encoding.plan(num_qubits, encoding.full_width(num_qubits)?)?;
-                let rows = config.total_batches.unwrap_or(SYNTHETIC_BATCHES).saturating_mul(batch_size);
-                let (synthetic, rows) = (Synthetic::new(seed, &plan), rows.min(isize::MAX.unsigned_abs()));
+                let (synthetic, rows) = (Synthetic::new(seed, &plan), config.synthetic_rows());
                 let windows = Windows::in_memory(Store::Synthetic(synthetic), rows, shuffler);
                 (plan, synthetic.dtype(), Schedule::new(rows, false, config)?, windows)
             }
@@ -76,17 +80,35 @@ impl PipelineIterator {
                 (plan, rows.dtype(), Schedule::new(rows.len(), false, config)?, windows)
             }
             Origin::File(file) => {
+                let file = file.as_samples(encoding.takes_column());
                 let (plan, schedule) =
                     (encoding.plan(num_qubits, file.width())?, Schedule::new(file.len(), true, config)?);
-                let windows = Windows::streamed(file, schedule.span(), shuffler)?;
+                let windows = Windows::streamed(&file, schedule.span(), shuffler)?;
                 (plan, file.dtype(), schedule, windows)
             }
         };
-        let packing = Packing { plan, dtype, device: *engine.device() };
+        let packing = Arc::new(Packing { plan, dtype, device: *engine.device() });
         let depth = match config.prefetch_depth {
             0 => compute_optimal_prefetch_depth(packing.row_bytes(), schedule.batch_size),
             depth => depth,
         };
+        let (size, ahead, shuffled) = (schedule.batch_size, depth.min(schedule.len()), windows.shuffled_rows());
+        let label_bytes = if let Origin::File(file) = &source.0 { file.label_bytes() } else { 0 };
+        let tag_bytes = size_of::<usize>() + label_bytes;
+        let on_host = engine.device().place() == Place::Host;
+        let state_bytes = if on_host { (2 * engine.precision().real_dtype().size()) << num_qubits } else { 0 };
+        let needs = [
+            (shuffled, tag_bytes),
+            (ahead, BATCH_OVERHEAD_BYTES),
+            (ahead.saturating_mul(size), packing.row_bytes() + tag_bytes),
+            // The batch in hand, whose numbers and labels the caller may copy.
+            (size, state_bytes + 2 * tag_bytes),
+        ];
+        let bytes = needs.iter().fold(0, |sum, &(count, each)| count.saturating_mul(each).saturating_add(sum));
+        check_room(bytes).map_err(|error| {
+            let epoch = format!("a batch size of {size}, a prefetch depth of {ahead} and {shuffled} shuffled rows");
+            MahoutError::MemoryAllocation(format!("with {epoch}, the loader is {error}"))
+        })?;
         let parcels = Some(gather_ahead(schedule.clone(), windows, packing.clone(), depth)?);
         Ok(Self { engine, packing, schedule, parcels, at_hand: Default::default(), _source: source })
     }
@@ -103,41 +125,66 @@ impl PipelineIterator {
     /// goes on failing, so that an unfinished epoch never looks finished.
     pub fn next_batch(&mut self, stream: Stream, proceed: &mut dyn FnMut() -> bool) -> Result<Option<Batch>> {
         let Some(positions) = self.schedule.clone().next() else { return Ok(None) };
+        let (engine, packing, mut taken) = (self.engine.clone(), self.packing.clone(), Tags::default());
+        let Packing { plan, dtype, device } = &*packing;
+        let shape = (positions.len(), plan.num_qubits, engine.precision());
+        self.refuse_fork()?;
+        let states = StateVector::filled_by(device, shape, stream, |mut states| {
+            let encode = |piece, count| engine.encode_staged(plan, piece, *dtype, states.take_front(count), stream);
+            taken = run_while(proceed, || self.take_batch(positions, encode))?;
+            Ok(false)
+        })?;
+        Ok(Some(Batch { states, rows: taken.0, labels: taken.1 }))
+    }
+
+    /// As [`Self::next_batch`], but appends the checked rows to `packed` and does not encode them.
+    /// It returns their numbers and labels.
+    #[doc(hidden)]
+    pub fn next_rows(&mut self, packed: &mut Vec<u8>, proceed: &mut dyn FnMut() -> bool) -> Result<Option<Tags>> {
+        let Some(positions) = self.schedule.clone().next() else { return Ok(None) };
+        let row_bytes = self.packing.row_bytes();
+        self.refuse_fork()?;
+        reserve(packed, positions.len() * row_bytes)?;
+        let append = |piece: Staged, count: usize| {
+            packed.extend_from_slice(&piece.bytes()[..count * row_bytes]);
+            Ok(())
+        };
+        run_while(proceed, || self.take_batch(positions, append)).map(Some)
+    }
+
+    /// The type of the values that [`Self::next_rows`] gives.
+    #[doc(hidden)]
+    pub fn row_dtype(&self) -> DType {
+        self.packing.dtype
+    }
+
+    fn refuse_fork(&self) -> Result<()> {
         if self.parcels.as_ref().is_some_and(Prefetcher::is_inherited) {
             return Err(invalid!("an epoch cannot go on in a forked child: start a new one there"));
         }
-        let (device, shape) =
-            (self.packing.device, (positions.len(), self.packing.plan.num_qubits, self.engine.precision()));
-        let (mut rows, mut labels) = (Vec::new(), None);
-        let states = StateVector::filled_by(&device, shape, stream, |states| {
-            let failed = || invalid!("the epoch has stopped at an error: start a new one");
-            let mut parcels = self.parcels.take().ok_or_else(failed)?;
-            (rows, labels) = run_while(proceed, || self.fill(&mut parcels, positions, states, stream))?;
-            self.parcels = Some(parcels);
-            Ok(false)
-        })?;
-        self.schedule.next();
-        Ok(Some(Batch { states, rows, labels }))
+        Ok(())
     }
 
-    fn fill(
+    /// Hands each piece of the next batch, and its number of rows, to `consume`. An error ends the threads.
+    fn take_batch(
         &mut self,
-        parcels: &mut Prefetcher<Parcel>,
         positions: Range<usize>,
-        mut states: StatesMut,
-        stream: Stream,
-    ) -> Result<(Vec<usize>, Option<Labels>)> {
-        let (mut rows, mut labels) = (Vec::new(), None);
+        mut consume: impl FnMut(Staged, usize) -> Result<()>,
+    ) -> Result<Tags> {
+        let failed = || invalid!("the epoch has stopped at an error: start a new one");
+        let (mut parcels, mut rows, mut labels) = (self.parcels.take().ok_or_else(failed)?, Vec::new(), None);
+        reserve(&mut rows, positions.len())?;
         while rows.len() < positions.len() {
             let Some(piece) = self.at_hand.next().transpose()? else {
                 self.at_hand = parcels.take(positions.start + rows.len())?.into_iter();
                 continue;
             };
-            let (Packing { plan, dtype, .. }, count) = (&self.packing, piece.rows.len());
-            self.engine.encode_staged(plan, piece.buffer, *dtype, states.take_front(count), stream)?;
+            consume(piece.buffer, piece.rows.len())?;
             rows.extend(piece.rows);
             Labels::append(&mut labels, piece.labels);
         }
+        self.parcels = Some(parcels);
+        self.schedule.next();
         Ok((rows, labels))
     }
 }

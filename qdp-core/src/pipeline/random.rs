@@ -1,12 +1,13 @@
-//! Shuffled orders and synthetic rows. Both are hashes of counters, so any thread can make any part,
-//! and `qumat_qdp/_fallback.py` can make the same without this crate.
+//! Shuffled orders and synthetic rows. Both are hashes of counters, so any thread can make any part.
 
 use std::f32::consts::PI;
 
 use rayon::slice::ParallelSliceMut;
 
+use super::reserve;
 use crate::base::dtype::DType;
-use crate::base::error::{MahoutError, Result};
+use crate::base::error::Result;
+use crate::base::interrupt::Interrupt;
 use crate::base::threads;
 use crate::plan::{Plan, Product, Start};
 
@@ -30,11 +31,15 @@ impl Shuffler {
     /// `0..len` in the epoch's order number `which`.
     pub fn permutation(self, which: usize, len: usize) -> Result<Vec<usize>> {
         let (key, mut order) = (hash(self.0, which as u64), Vec::new());
-        order
-            .try_reserve_exact(len)
-            .map_err(|_| MahoutError::MemoryAllocation(format!("out of host memory for the order of {len} rows")))?;
+        reserve(&mut order, len)?;
         order.extend(0..len);
-        threads::pool()?.install(|| order.par_sort_unstable_by_key(|&index| hash(key, index as u64)));
+        // Once interrupted all keys are equal, which ends the sort within one pass.
+        let (pool, interrupt) = (threads::pool()?, Interrupt::default());
+        let rank = |&index: &usize| if interrupt.is_set() { 0 } else { hash(key, index as u64) };
+        interrupt.watch(|| {
+            pool.install(|| order.par_sort_unstable_by_key(rank));
+            Ok(())
+        })?;
         Ok(order)
     }
 }

@@ -5,6 +5,20 @@ use std::ops::Range;
 use super::PipelineConfig;
 use crate::base::error::{Result, invalid};
 
+const SYNTHETIC_BATCHES: usize = 100;
+
+impl PipelineConfig {
+    /// How many batches this rank and worker get from an array of `num_rows`, or from synthetic rows if `None`.
+    #[doc(hidden)]
+    pub fn count_batches(&self, num_rows: Option<usize>) -> Result<usize> {
+        Ok(Schedule::new(num_rows.unwrap_or(self.synthetic_rows()), false, self)?.len())
+    }
+
+    pub(super) fn synthetic_rows(&self) -> usize {
+        self.total_batches.unwrap_or(SYNTHETIC_BATCHES).saturating_mul(self.batch_size).min(isize::MAX.unsigned_abs())
+    }
+}
+
 /// Yields the positions of each batch, in rising order.
 #[derive(Debug, Clone)]
 pub(super) struct Schedule {

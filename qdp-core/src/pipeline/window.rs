@@ -127,6 +127,11 @@ impl Windows {
         Ok(Self { source_rows: file.len(), shuffle, store: Store::Decoded(Vec::new()), feed })
     }
 
+    /// How many rows are shuffled together, or 0.
+    pub fn shuffled_rows(&self) -> usize {
+        self.shuffle.map_or(0, |(_, length)| length.min(self.source_rows))
+    }
+
     /// The window that holds `position`, which lies past the last window.
     pub fn load(&mut self, position: usize) -> Result<Window> {
         let (mut positions, mut order) = (position..self.source_rows, None);

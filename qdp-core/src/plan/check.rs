@@ -2,7 +2,7 @@
 
 use super::{Dense, Parities, Phases, Plan, Product, Start, UNIT_NORM_TOLERANCE, all_pairs};
 use crate::array::{Place, Rows};
-use crate::base::error::{MahoutError, Result, invalid};
+use crate::base::error::{MahoutError, Result, invalid, option};
 use crate::base::interrupt;
 
 /// Real numbers read at a time; a row of any family but the dense one fits whole.
@@ -70,7 +70,7 @@ impl Plan {
         }
         let norm = f64::sqrt(squares);
         if dense.requires_unit_norm && (norm - 1.0).abs() > UNIT_NORM_TOLERANCE {
-            return Err(invalid!("row {number} has norm {norm:?}, not 1: use normalize=True"));
+            return Err(invalid!("row {number} has norm {norm:?}, not 1: use {}", option("normalize=True")));
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{Dense, Gate, Layers, MAX_QUBITS, Matrix, Parities, Phases, Plan, Product, Start, all_pairs, pair_index};
 use crate::array::check_num_qubits;
-use crate::base::error::{MahoutError, Result, invalid};
+use crate::base::error::{MahoutError, Result, invalid, option};
 
 /// The most repetitions that a feature map may have.
 const MAX_REPEATS: usize = 1000;
@@ -185,9 +185,12 @@ impl Encoding {
             Widths::BitsOrIndex => format!("{name} expects {num_qubits} bits or one index per row, got {width} values"),
         };
         match self.fewest_qubits(width) {
-            Some(fewest) => invalid!("{cause}: use num_qubits={fewest}"),
+            Some(fewest) => invalid!("{cause}: use {}", option(format!("num_qubits={fewest}"))),
             None if dense && width < 1 << MAX_QUBITS => {
-                invalid!("{cause}: pad the rows to a power of two, or use 'amplitude' or pad_with, which do")
+                invalid!(
+                    "{cause}: pad the rows to a power of two, or use 'amplitude' or {}, which do",
+                    option("pad_with")
+                )
             }
             None => invalid!("{cause}"),
         }

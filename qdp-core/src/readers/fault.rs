@@ -1,13 +1,11 @@
 //! Why decoding stopped, and how the errors and panics of format crates become ours.
 
-use std::cell::Cell;
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 
 use parquet::errors::ParquetError;
 
-use crate::base::error::{MahoutError, invalid};
+use crate::base::error::{MahoutError, input_name, invalid, option};
 
 pub(super) type Decoded<T> = Result<T, Fault>;
 
@@ -50,7 +48,8 @@ pub(super) fn size<T: TryInto<usize> + Copy + std::fmt::Display>(claimed: T) -> 
 
 impl Fault {
     pub fn null(row: usize, column: &str, is_label: bool) -> Self {
-        let remedy = if is_label { "every row needs a label" } else { "null_handling='fill_zero' reads nulls as 0" };
+        let fill = format!("{} reads nulls as 0", option("null_handling='fill_zero'"));
+        let remedy = if is_label { "every row needs a label" } else { &fill };
         Self::Row(row, format!("row {row}, column {column} is null: {remedy}"))
     }
 
@@ -66,10 +65,11 @@ impl Fault {
     }
 
     pub fn into_error(self, file: &str, format: &str) -> MahoutError {
+        let input = input_name(file);
         match self {
-            Self::Refused(message) | Self::Row(_, message) => invalid!("{file}: {message}"),
+            Self::Refused(message) | Self::Row(_, message) => invalid!("{input}: {message}"),
             Self::Damaged(cause) => {
-                invalid!("{file} is not a valid {format} file, or is truncated or corrupt: {cause}")
+                invalid!("{input} is not a valid {format} file, or is truncated or corrupt: {cause}")
             }
             Self::System(MahoutError::Io(error)) => io::Error::new(error.kind(), format!("{file}: {error}")).into(),
             Self::System(error) => error,
@@ -118,26 +118,9 @@ impl From<csv::Error> for Fault {
     }
 }
 
-thread_local! {
-    static GUARDED: Cell<bool> = const { Cell::new(false) };
-}
-
 /// Runs `decode`, turning a panic, which is how format crates meet some bad bytes, into a fault.
-/// The first call wraps the panic hook so that it stays silent about these panics alone.
 pub(super) fn guarded<T>(decode: impl FnOnce() -> Decoded<T>) -> Decoded<T> {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| {
-            if !GUARDED.get() {
-                report(panic);
-            }
-        }));
-    });
-    let outer = GUARDED.replace(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(decode));
-    GUARDED.set(outer);
-    outcome.unwrap_or_else(|panic| {
+    panic::catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(damaged(text.unwrap_or("it cannot be decoded")))
     })

@@ -47,6 +47,7 @@ pub use source::FileSource;
 use source::Opened;
 use storage::{Blob, Found};
 
+use crate::array::check_room;
 use crate::base::error::Result;
 use crate::base::interrupt::{Interrupt, run_while};
 
@@ -112,7 +113,11 @@ pub fn fetch(path: &Path, proceed: &mut dyn FnMut() -> bool) -> Result<Vec<u8>> 
     let interrupt = Interrupt::default();
     let read = || {
         let fetched = storage::find(path, |_| true, &interrupt).and_then(|found| match found {
-            Found::File(blob) => blob.read(0, blob.len()),
+            Found::File(blob) => {
+                // Python copies the bytes, and then decodes them.
+                check_room(blob.len().saturating_mul(2))?;
+                blob.read(0, blob.len())
+            }
             Found::Folder(_) => refuse!("this is a folder, not a file"),
         });
         fetched.map_err(|fault| fault.into_error(&path.display().to_string(), "whole"))

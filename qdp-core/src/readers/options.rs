@@ -1,7 +1,7 @@
 //! What to read from a file, and how.
 
 use super::fault::{Decoded, refuse};
-use crate::base::error::{MahoutError, Result, invalid};
+use crate::base::error::{MahoutError, Result, invalid, option};
 
 /// What becomes of a missing feature. A missing label is always refused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -66,7 +66,8 @@ impl ReadOptions {
 
     pub(super) fn refuse_text_options(&self) -> Decoded<()> {
         if self.delimiter.is_some() || self.decimal != '.' || self.skip_rows != 0 || self.header.is_some() {
-            return refuse!("delimiter, decimal, skip_rows and header apply only to .csv and .tsv files");
+            let names = ["delimiter", "decimal", "skip_rows"].map(option).join(", ");
+            return refuse!("{names} and {} apply only to .csv and .tsv files", option("header"));
         }
         Ok(())
     }

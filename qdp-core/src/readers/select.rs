@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::ReadOptions;
 use super::fault::{Decoded, refuse};
+use crate::base::error::option;
 
 /// What a column holds.
 #[derive(Debug, Clone, PartialEq)]
@@ -56,7 +57,10 @@ pub(super) fn select(candidates: &[Candidate], options: &ReadOptions, noun: &str
         (Some(names), _) => names.iter().map(|name| find(name, false)).collect::<Decoded<_>>()?,
         (None, lists) if lists.len() > 1 => {
             let names = list(lists.iter().map(|&at| &candidates[at].name));
-            return refuse!("several {noun}s could be the features: choose among {names} with columns=[...]");
+            return refuse!(
+                "several {noun}s could be the features: choose among {names} with {}",
+                option("columns=[...]")
+            );
         }
         (None, lists) if lists.len() == 1 => lists,
         (None, _) => holding(Holds::Number),

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::fault::{Decoded, Fault, guarded, refuse};
 use super::labels::{LabelType, Labels};
+use super::limits::CHUNK_BYTES;
 use crate::base::dtype::DType;
 use crate::base::error::{MahoutError, Result};
-use crate::base::interrupt::Interrupt;
+use crate::base::interrupt::{self, Interrupt};
 use crate::base::profile;
 
 /// What a format tells about a file that it has opened.
@@ -92,6 +93,38 @@ impl FileSource {
         self.file.one_dimensional
     }
 
+    /// The file as an encoding reads it: a 1-D array is one sample, unless the encoding
+    /// [`takes_column`](crate::Encoding::takes_column).
+    #[doc(hidden)]
+    pub fn as_samples(&self, takes_column: bool) -> Self {
+        if takes_column || !self.is_one_dimensional() {
+            return self.clone();
+        }
+        let column = self.file.clone();
+        let file = Opened {
+            rows: 1,
+            width: self.len(),
+            dtype: self.dtype(),
+            columns: self.columns().to_vec(),
+            one_dimensional: false,
+            label_type: None,
+            blocks: std::iter::once(0..1).collect(),
+            max_readers: 1,
+            start: Box::new(move |_| Ok(Box::new(AsOneRow(column.clone())))),
+        };
+        Self { file: Arc::new(file), ..self.clone() }
+    }
+
+    /// The memory that one row's label takes; an estimate for text.
+    #[doc(hidden)]
+    pub fn label_bytes(&self) -> usize {
+        match self.label_type() {
+            Some(LabelType::Numbers { dtype, shape }) => dtype.size() * shape.iter().product::<usize>(),
+            Some(LabelType::Text) => 64,
+            None => 0,
+        }
+    }
+
     /// What the labels are, if [`label`](super::ReadOptions::label) was given.
     pub fn label_type(&self) -> Option<&LabelType> {
         self.file.label_type.as_ref()
@@ -121,6 +154,20 @@ impl FileSource {
 impl std::fmt::Debug for FileSource {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "FileSource({:?}, {} x {} {})", self.name, self.len(), self.width(), self.dtype().name())
+    }
+}
+
+/// Decodes a whole column as one row.
+struct AsOneRow(Arc<Opened>);
+
+impl Decoder for AsOneRow {
+    fn fill(&mut self, _: Range<usize>, features: &mut [u8]) -> Decoded<Option<Labels>> {
+        let (mut column, size) = ((self.0.start)(0..self.0.rows)?, self.0.dtype.size());
+        for (first, chunk) in (0..).step_by(CHUNK_BYTES / size).zip(features.chunks_mut(CHUNK_BYTES)) {
+            interrupt::check()?;
+            column.fill(first..first + chunk.len() / size, chunk)?;
+        }
+        Ok(None)
     }
 }
 

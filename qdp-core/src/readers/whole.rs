@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::limits::CHUNK_BYTES;
 use super::{FileSource, Labels};
+use crate::array::check_room;
 use crate::base::error::{Result, invalid};
 use crate::base::interrupt::{interrupted, run_while};
 use crate::base::threads::pool;
@@ -18,6 +19,8 @@ impl FileSource {
         if self.len().checked_mul(self.row_bytes()) != Some(features.len()) {
             return Err(invalid!("{} bytes are not {} rows of {}", features.len(), self.len(), self.row_bytes()));
         }
+        // The blocks' labels are held twice while they are joined.
+        check_room(self.len().saturating_mul(2 * self.label_bytes()))?;
         run_while(proceed, || self.interrupt.watch(|| self.read_blocks(features)))
     }
 
@@ -32,12 +35,12 @@ impl FileSource {
         let work = || {
             while let Some((block, out)) = { queue.lock().next() } {
                 let outcome = self.read_block(block.clone(), out, || block.start < failed_at.load(Ordering::Relaxed));
-                if outcome.is_err() {
+                let failed = outcome.is_err();
+                outcomes.lock().push((block.start, outcome));
+                if failed {
                     failed_at.fetch_min(block.start, Ordering::Relaxed);
-                    outcomes.lock().push((block.start, outcome));
                     break;
                 }
-                outcomes.lock().push((block.start, outcome));
             }
         };
         let threads = match self.blocks().len().min(self.max_readers()) {
@@ -67,7 +70,7 @@ impl FileSource {
                 return Err(interrupted().into());
             }
             let rest = &mut out[(reader.remaining().start - block.start) * row_bytes..];
-            let len = rest.len().min(row_bytes.max(4 * CHUNK_BYTES));
+            let len = rest.len().min(row_bytes * (4 * CHUNK_BYTES / (row_bytes + self.label_bytes())).max(1));
             Labels::append(&mut labels, reader.read_into(&mut rest[..len])?.labels);
         }
         Ok(labels)

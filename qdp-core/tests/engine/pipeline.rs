@@ -18,6 +18,7 @@ on_each_device!(
     synthetic_rows_give_unit_states,
     an_epoch_that_failed_never_looks_finished,
     dropping_an_epoch_lets_go_of_its_rows,
+    a_file_of_one_axis_is_one_sample_except_for_basis,
     a_parquet_file_streams_into_one_batch_unless_it_is_interrupted
 );
 
@@ -118,6 +119,31 @@ fn dropping_an_epoch_lets_go_of_its_rows(device: Device) {
     drop(epoch);
     assert_eq!(Arc::strong_count(&values), 1);
     assert_states_of(0..4, &first.states);
+}
+
+fn a_file_of_one_axis_is_one_sample_except_for_basis(device: Device) {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, header) = (folder.path().join("x.npy"), b"{'descr': '|u1', 'fortran_order': False, 'shape': (2,), }\n");
+    std::fs::write(&path, [b"\x93NUMPY\x01\0", &[header.len() as u8, 0][..], header, &[1, 0]].concat()).unwrap();
+    let engine = QdpEngine::on_device(device, Precision::Float64);
+    let basis_states = vec![0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 0.0];
+    for (method, expected) in [("amplitude", vec![1.0, 0.0, 0.0, 0.0]), ("basis", basis_states)] {
+        assert_eq!(engine.encode_from_parquet(&path, 1, method).unwrap().to_vec_f64().unwrap(), expected);
+        let source = Source::from_file(open(&path, &ReadOptions::default()).unwrap());
+        let config = PipelineConfig { encoding: method.parse().unwrap(), ..config(8) };
+        let epoch = PipelineIterator::new(engine.clone(), source, &config).unwrap();
+        assert_eq!(epoch.map(|batch| batch.unwrap().states.to_vec_f64().unwrap()).collect::<Vec<_>>(), [expected]);
+    }
+}
+
+#[test]
+fn a_message_names_options_and_files_in_plain_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("x.csv");
+    std::fs::write(&path, "a,b\n1,\n2,3\n").unwrap();
+    let message = QdpEngine::new_cpu(Precision::Float32).encode_from_parquet(&path, 1, "amplitude").unwrap_err();
+    let cause = "row 0, column 'b' is null: null_handling='fill_zero' reads nulls as 0";
+    assert_eq!(message.to_string(), format!("{}: {cause}", path.display()));
 }
 
 #[test]

@@ -21,6 +21,7 @@ use super::source::{Decoder, Opened};
 use super::storage::Blob;
 use super::{LabelType, Labels, ReadOptions};
 use crate::base::dtype::DType;
+use crate::base::error::option;
 
 struct Sheet {
     text: Text,
@@ -52,7 +53,8 @@ pub(super) fn open(blob: Blob, usual_delimiter: char, options: &ReadOptions) -> 
         && rest.iter().all(String::is_empty)
         && survey.tallies[1..].iter().any(|tally| !tally.is_empty())
     {
-        return refuse!("the first line has only '{title:.60}': if it is a title, pass skip_rows, or else header=True");
+        let (skip, header) = (option("skip_rows"), option("header=True"));
+        return refuse!("the first line has only '{title:.60}': if it is a title, pass {skip}, or else {header}");
     }
     let candidates = candidates(&survey);
     let selection = select(&candidates, options, "column").map_err(|fault| with_hint(fault, &survey))?;
@@ -66,9 +68,9 @@ pub(super) fn open(blob: Blob, usual_delimiter: char, options: &ReadOptions) -> 
         return Err(not_a_number(row, &names[at], word, text.decimal));
     }
     if let Some(&at) = selection.features.iter().find(|&&at| tallies[at].is_empty() && !options.fills_zero()) {
+        let (name, columns, fill) = (&names[at], option("columns=[...]"), option("null_handling='fill_zero'"));
         return refuse!(
-            "column '{}' is null in every row, from row 0: leave it out with columns=[...], or pass null_handling='fill_zero'",
-            names[at]
+            "column '{name}' is null in every row, from row 0: leave it out with {columns}, or pass {fill}"
         );
     }
     let dtype = selection.features.iter().map(|&at| tallies[at].dtype()).fold(DType::Bool, common);
@@ -125,15 +127,16 @@ fn is_margin(survey: &Survey, at: usize) -> bool {
 
 /// Adds the option that would make sense of a file in which the wanted columns were not found.
 fn with_hint(fault: Fault, survey: &Survey) -> Fault {
+    let (delimiter, skip) = (option("delimiter"), option("skip_rows"));
     let hint = match &survey.header {
         None => "the file has no header, so columns go by their position",
         Some(names) if names.iter().any(|name| name.contains('\u{fffd}')) => {
             "the header is not UTF-8: save the file as UTF-8"
         }
         Some(names) if names.len() == 1 => {
-            "if cells are parted by something else, pass delimiter; if this is a title, skip_rows"
+            &format!("if cells are parted by something else, pass {delimiter}; if this is a title, {skip}")
         }
-        Some(names) if names[1..].iter().any(String::is_empty) => "if the first line is a title, pass skip_rows",
+        Some(names) if names[1..].iter().any(String::is_empty) => &format!("if the first line is a title, pass {skip}"),
         Some(_) => return fault,
     };
     match fault {
@@ -142,20 +145,22 @@ fn with_hint(fault: Fault, survey: &Survey) -> Fault {
     }
 }
 
-fn title_hint(row: usize) -> &'static str {
-    if row < 8 { "; if the file begins with a title, pass skip_rows" } else { "" }
+fn title_hint(row: usize) -> String {
+    if row < 8 { format!("; if the file begins with a title, pass {}", option("skip_rows")) } else { String::new() }
 }
 
 fn not_a_number(row: usize, column: &str, word: &str, decimal: u8) -> Fault {
     let other = if decimal == b'.' { ',' } else { '.' };
+    let (mark, choose) = (option(format!("decimal='{other}'")), option("columns=[...]"));
     let remedy = if Cell::parse(word.as_bytes(), other as u8).is_number() {
-        format!("pass decimal='{other}' if that is its decimal mark, or save numbers without thousands separators")
+        format!("pass {mark} if that is its decimal mark, or save numbers without thousands separators")
     } else if is_dressed_number(word) {
-        "save one plain number in a cell, with no brackets, units or thousands separators and any sign in front, \
-         or choose the features with columns=[...]"
-            .to_owned()
+        format!(
+            "save one plain number in a cell, with no brackets, units or thousands separators and any sign in front, \
+         or choose the features with {choose}"
+        )
     } else {
-        format!("correct it, or choose the features with columns=[...]{}", title_hint(row))
+        format!("correct it, or choose the features with {choose}{}", title_hint(row))
     };
     Fault::Row(
         row,

@@ -5,6 +5,7 @@ use csv::ByteRecord;
 use super::cell::{Cell, is_dressed_number};
 use super::records::Text;
 use super::tally::Tally;
+use crate::base::error::option;
 use crate::readers::ReadOptions;
 use crate::readers::fault::{Decoded, refuse};
 use crate::readers::limits::{CHUNK_BYTES, at_most};
@@ -69,9 +70,10 @@ pub(super) fn survey(text: &Text, options: &ReadOptions) -> Decoded<Survey> {
     if let Some(len) = ragged {
         let (row, width) = (row(count, has_header.unwrap_or(false)), first.len());
         let hint = if count <= 8 && len > width {
+            let [skip, delimiter, decimal] = ["skip_rows", "delimiter", "decimal"].map(option);
+            let title = &names[0];
             format!(
-                "; if '{:.60}' is a title, pass skip_rows, and if commas are decimal marks, delimiter and decimal",
-                names[0]
+                "; if '{title:.60}' is a title, pass {skip}, and if commas are decimal marks, {delimiter} and {decimal}"
             )
         } else {
             String::new()
@@ -115,11 +117,12 @@ fn check_delimiter(first: &ByteRecord, second: &ByteRecord, text: &Text) -> Deco
         };
         let declared = first.as_slice().strip_prefix(b"sep=") == Some(&[delimiter]);
         if declared || plausible && count(first) > 0 && count(first) == count(second) {
-            let (delimiter, in_use) = (char::from(delimiter), char::from(in_use));
-            let also = if declared { " and skip_rows=1" } else { "" };
+            let [other, in_use] = [delimiter, in_use].map(|byte| option(format!("delimiter={:?}", char::from(byte))));
+            let also = if declared { format!(" and {}", option("skip_rows=1")) } else { String::new() };
+            let (delimiter, comma) = (char::from(delimiter), option("decimal=','"));
             return refuse!(
-                "cells seem to be parted by {delimiter:?}: pass delimiter={delimiter:?}{also}, with decimal=',' \
-                 for numbers like 1,5 (or delimiter={in_use:?} if that is right)"
+                "cells seem to be parted by {delimiter:?}: pass {other}{also}, with {comma} \
+                 for numbers like 1,5 (or {in_use} if that is right)"
             );
         }
     }
@@ -173,7 +176,8 @@ fn is_header(names: &[String], below: &[Tally], decimal: u8, options: &ReadOptio
     // pandas numbers the columns of a bare array from 0.
     let counts = numbers.iter().enumerate().all(|(count, &at)| names[at] == count.to_string());
     let over_reals = numbers.iter().all(|&at| below[at].reals > 0);
-    let remedy = "pass header=True if it names the columns, or header=False if it is data";
+    let remedy =
+        format!("pass {} if it names the columns, or {} if it is data", option("header=True"), option("header=False"));
     match named_numbers {
         _ if counts && numbers.len() > 1 && (over_reals || named_numbers.is_some()) => Ok(true),
         _ if counts && names[0].is_empty() && numbers[0] == 1 && below[0].reals == 0 => Ok(true),

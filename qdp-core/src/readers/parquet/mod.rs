@@ -26,6 +26,7 @@ use super::source::Opened;
 use super::storage::Blob;
 use super::table::Table;
 use super::{ReadOptions, arrow_types};
+use crate::base::error::option;
 use crate::base::threads::pool;
 
 /// The chosen columns of one file.
@@ -146,11 +147,8 @@ fn align(part: &mut Part, first: &Part) -> Decoded<()> {
     }
     if !same {
         let (ours, theirs) = (names(part), names(first));
-        return refuse!(
-            "{} has the columns {ours}, but {} has {theirs}: choose with columns=[...]",
-            part.name,
-            first.name
-        );
+        let (name, other, columns) = (&part.name, &first.name, option("columns=[...]"));
+        return refuse!("{name} has the columns {ours}, but {other} has {theirs}: choose with {columns}");
     }
     Ok(())
 }
