@@ -35,7 +35,7 @@ def test_every_suite_is_printed_saved_and_drawn(tmp_path):
     assert {table["name"].split("-")[0] for table in tables} == {*suites, "threads"}
     results = [result for table in tables for cell in table["cells"] for result in cell["results"].values()]
     assert len(results) > len(tables)
-    assert [result for result in results if "us" not in result] == []
+    assert [result for result in results if not result.get("us")] == []
 
     charts = {tmp_path / f"run-{table['name']}.png" for table in tables}
     for chart in charts:

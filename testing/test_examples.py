@@ -38,6 +38,7 @@ def test_encode_digits(load, backend, precision, capsys):
         assert (len(encoded[name]), encoded[name].device.type) == (1797, backend)
         oracle.assert_close(encoded[name], oracle.states(x, n, name), precision)
     assert printed.count(f" on {backend}") == len(figures("worst error", printed)) == 6
+    assert max(figures("worst error", printed)) < (2e-6 if precision == "float32" else 1e-12)
 
 
 def test_quantum_kernel_svm(load, backend, capsys):

@@ -1,5 +1,6 @@
 """A file's folder says what it may use. docs/architecture.md draws both sets of layers."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -55,3 +56,15 @@ def test_the_python_package_keeps_to_its_layers():
     program = "from importlinter.cli import lint_imports; raise SystemExit(lint_imports(no_cache=True))"
     linted = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
     assert linted.returncode == 0, linted.stdout
+
+
+def test_no_python_module_takes_a_public_name_from_the_root():
+    """That would reach any layer, unseen by the linter."""
+    package = ROOT / "qdp-python" / "python" / "qumat_qdp"
+    modules = {path.name.partition(".")[0] for path in package.iterdir()}
+    for path in package.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                assert "qumat_qdp" not in {alias.name for alias in node.names}, path
+            elif isinstance(node, ast.ImportFrom) and node.module == "qumat_qdp":
+                assert {alias.name for alias in node.names} <= modules, path

@@ -2,6 +2,8 @@
 
 import errno
 import os
+import pickle
+import re
 import resource
 import shutil
 import signal
@@ -13,8 +15,12 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import torch
 
+from qumat_qdp import InvalidInputError, QdpEngine, feature_maps
 from qumat_qdp._cli import jobs
 
 
@@ -80,6 +86,7 @@ def test_bad_input_is_one_line_and_status_2(qdp, command, arguments, message, mo
         ("--plot k.bmp", "--plot takes a name that ends in .png"),
         ("--plot missing/k.png", "missing/k.png: No such file or directory"),
         ("--max-memory lots", "'lots' is not a size"),
+        ("--max-memory 0", "--max-memory"),
         ("--scale nan", "--scale must be finite"),
     ],
 )
@@ -113,7 +120,14 @@ def test_a_write_that_fails_is_one_line(qdp, command, reserves_room, monkeypatch
     assert contents() == before
 
 
-@pytest.mark.parametrize(("command", "stop"), [("encode", signal.SIGTERM), ("gram --plot k.png", signal.SIGINT)])
+@pytest.mark.parametrize(
+    ("command", "stop"),
+    [
+        ("gram --plot k.png", signal.SIGINT),
+        ("gram", signal.SIGXCPU),
+        *(("encode", stop) for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGALRM)),
+    ],
+)
 def test_a_signal_midway_leaves_nothing_behind(tmp_path, command, stop):
     np.save(tmp_path / "x.npy", np.ones((2000, 14)))
     (tmp_path / "out.npy").write_text("before")
@@ -162,9 +176,107 @@ def test_a_picture_that_cannot_be_written_harms_no_earlier_matrix(qdp, monkeypat
 
 
 @pytest.mark.parametrize("command", ["encode", "gram"])
-@pytest.mark.parametrize("path", ["label=cat/x.csv", "num_qubits=2 pad_with.csv"])
+@pytest.mark.parametrize("path", ["label=cat/x.csv", "num_qubits=2 pad_with.csv", "x: header=True.csv"])
 def test_the_user_s_own_words_are_not_taken_for_arguments(qdp, command, path):
     os.mkdir("label=cat")
     Path(path).write_text("a,max_memory\n1,\n2,3\n")
     err = qdp(f"{command} -o out.npy", path).err
-    assert all(words in err for words in (f"{path}: ", "'max_memory'", "--null-handling 'fill_zero'")), err
+    assert err == f"qdp: {path}: row 0, column 'max_memory' is null: --null-handling 'fill_zero' reads nulls as 0\n"
+
+
+# A file, the command's arguments, and the remedy as the library and as the command give it.
+HINTS = [
+    ("1,2,3\n4,5,6", "-q 1", "use num_qubits=2", "use --qubits 2"),
+    ("1,2\n4,5", "-e AmplitudeEmbedding", "use normalize=True", "use --normalize"),
+    ("1,2,3\n4,5,6", "-q 2 -e RawFeatureVector", "or pad_with,", "or --pad-with,"),
+    ("a;b\n1;2", "", "pass delimiter=';', with decimal=','", "pass --delimiter ';', with --decimal ','"),
+    ("a;b\n1;2", "", "(or delimiter=',' if", "(or --delimiter ',' if"),
+    ("sep=;\na;b\n1;2", "", "and skip_rows=1", "and --skip-rows 1"),
+    ("Title\na,b\n1,2", "", "pass skip_rows, and if", "pass --skip-rows, and if"),
+    ("Title\na,b\n1,2", "", "delimiter and decimal", "--delimiter and --decimal"),
+    ("Title,\n1,2\n3,4", "", "skip_rows, or else header=True", "--skip-rows, or else --header"),
+    (
+        "a,2\n1,2\n3,4",
+        "",
+        "header=True if it names the columns, or header=False",
+        "--header if it names the columns, or --no-header",
+    ),
+    (
+        "a,b\n1,\n2,",
+        "",
+        "columns=[...], or pass null_handling='fill_zero'",
+        "--columns, or pass --null-handling 'fill_zero'",
+    ),
+    ('a,b\n1,"2,5"\n2,3', "", "pass decimal=','", "pass --decimal ','"),
+    ("a,b\n1,12%\n2,3", "", "features with columns=[...]", "features with --columns"),
+    (
+        "a,b\n1,oops\n2,3",
+        "",
+        "columns=[...]; if the file begins with a title, pass skip_rows",
+        "--columns; if the file begins with a title, pass --skip-rows",
+    ),
+    (
+        "a\nb\nc",
+        "",
+        "pass delimiter; if this is a title, skip_rows",
+        "pass --delimiter; if this is a title, --skip-rows",
+    ),
+]
+
+
+@pytest.mark.parametrize(("text", "arguments", "in_python", "as_flags"), HINTS)
+def test_a_hint_is_an_argument_in_python_and_a_flag_in_the_command(qdp, text, arguments, in_python, as_flags):
+    Path("x.csv").write_text(text + "\n")
+    for command in ("encode", "gram"):
+        assert as_flags in qdp(f"{command} x.csv -o out.npy {arguments}").err
+    flags = dict(zip(*[iter(arguments.split())] * 2, strict=True))
+    method = getattr(feature_maps, flags["-e"])() if "-e" in flags else "amplitude"
+    with pytest.raises(InvalidInputError, match=re.escape(in_python)) as caught:
+        QdpEngine(backend="cpu").encode("x.csv", int(flags.get("-q", 1)), method)
+    assert "\0" not in str(caught.value)
+    assert pickle.loads(pickle.dumps(caught.value)).args == (str(caught.value),)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("two.npz", "with --columns"),
+        ("two.pt", "with --columns"),
+        ("parts", "choose with --columns"),
+        ("x.npy --skip-rows 1", "--delimiter, --decimal, --skip-rows and --header apply"),
+        ("two.pt --skip-rows 1", "--delimiter, --decimal, --skip-rows and --header apply"),
+        ("x.npy -e AmplitudeEmbedding --pad-with nan", "--pad-with must be a finite number"),
+        ("x.npy --max-memory 1", "--max-memory is 1 bytes"),
+    ],
+)
+def test_the_hints_of_other_files_and_options_are_flags(qdp, arguments, words):
+    np.save("x.npy", np.eye(2))
+    np.savez("two.npz", a=np.eye(2), b=np.eye(2))
+    torch.save({"a": torch.eye(2), "b": torch.eye(2)}, "two.pt")
+    os.mkdir("parts")
+    for name in "ab":
+        pq.write_table(pa.table({name: [1.0]}), f"parts/{name}.parquet")
+    assert words in qdp(f"gram -o out.npy {arguments}").err
+
+
+@pytest.mark.parametrize("fault", ["closed", "unread"])
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        ("encode x.npy -o out.npy", 0),
+        ("gram x.npy -o out.npy", 0),
+        ("encode no.npy -o s.npy", 2),
+        ("info", 0),
+        ("-h", 0),
+    ],
+)
+def test_the_status_does_not_depend_on_who_listens(tmp_path, fault, arguments, status):
+    np.save(tmp_path / "x.npy", np.eye(2))
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as pipe:
+        streams = {"stdout": pipe, "stderr": pipe} if fault == "unread" else {"preexec_fn": lambda: os.closerange(0, 3)}
+        done = subprocess.run([sys.executable, "-m", "qumat_qdp", *arguments.split()], cwd=tmp_path, **streams)
+    assert done.returncode == status
+    if "out.npy" in arguments:
+        np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), np.eye(2))

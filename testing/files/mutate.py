@@ -1,16 +1,21 @@
 """Reads altered copies of files under a memory cap: `python mutate.py SEED COUNT FILE...`.
 
 It runs in a process of its own, so that an abort or a hang fails one test and the cap binds nothing else.
-Each line of output is a copy that was met by something other than a result or a QdpError.
+Each line of output is a copy that gave a wrong result, or an error that is not a QdpError naming the file.
 """
 
+import contextlib
 import random
 import resource
 import signal
 import sys
+import tokenize
 from pathlib import Path
 
+import numpy as np
+
 from qumat_qdp import QdpError, read
+from qumat_qdp._files.sources import ArrayRows, open_rows
 
 # A read that takes this much processor time has hung; a busy machine does not count against it.
 HUNG_SECONDS = 2
@@ -35,6 +40,23 @@ def altered(data, rng):
     return data
 
 
+def check(copy, original, options):
+    """Most formats have no checksum, so altered values may be read. But they must be those that the file holds."""
+    table = read(copy, **options)
+    assert table.features.size
+    assert options["label"] is None or len(table.labels) == len(table.features)
+    if copy.suffix == ".npy":
+        with contextlib.suppress(ValueError, SyntaxError, tokenize.TokenError):
+            assert np.array_equal(table.features.ravel(), np.load(copy).ravel(), equal_nan=True)
+    if original.name == "deflated.npz":
+        assert np.array_equal(table.features, np.load(original)["x"])
+    if not isinstance(file := open_rows(copy, **options), ArrayRows) and file.dtype != "bfloat16":
+        # A value that no decoder wrote would show what was in the buffer.
+        for filling in (0, 255):
+            file.read_all(buffer := np.full(table.features.nbytes, filling, np.uint8))
+            assert buffer.tobytes() == table.features.tobytes()
+
+
 def main(seed, count, *paths):
     if any(path.endswith(".pt") for path in paths):
         import torch  # noqa: F401 - a CUDA build maps more than the cap.
@@ -42,17 +64,19 @@ def main(seed, count, *paths):
     resource.setrlimit(resource.RLIMIT_AS, (mapped + (4 << 30),) * 2)
     for path in map(Path, paths):
         data, rng = path.read_bytes(), random.Random(f"{seed} {path.name}")
-        copy = path.with_name(f"altered{path.suffix}")
+        copy, refused = path.with_name(f"altered{path.suffix}"), 0
         for index in range(int(count)):
             copy.write_bytes(altered(data, rng))
             label = "y" if index % 2 and path.suffix not in (".npy", ".pb") else None
             signal.setitimer(signal.ITIMER_PROF, HUNG_SECONDS)
             try:
-                read(copy, label=label, null_handling=rng.choice(["reject", "fill_zero"]))
-            except QdpError:
-                pass
+                check(copy, path, {"label": label, "null_handling": rng.choice(["reject", "fill_zero"])})
             except BaseException as error:
-                print(f"{path.name}, copy {index}: {error!r}")
+                refused += 1
+                if not (isinstance(error, QdpError) and str(error).startswith(str(copy))):
+                    print(f"{path.name}, copy {index}: {error!r}")
+        if not refused:
+            print(f"{path.name}: no copy was refused")
     signal.setitimer(signal.ITIMER_PROF, 0)
 
 

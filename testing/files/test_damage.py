@@ -75,7 +75,40 @@ def test_altered_files_are_read_or_refused(samples, kinds):
     settings = [os.environ.get("QDP_MUTATION_SEED", "0"), os.environ.get("QDP_MUTATIONS", "200")]
     command = [sys.executable, Path(__file__).with_name("mutate.py"), *settings, *paths]
     run = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    assert (run.returncode, run.stdout, run.stderr) == (0, "", "")
+    assert (run.returncode, run.stdout) == (0, "")
+    # The parquet crate panics at some bad bytes within a page. That becomes an error, but Rust also reports it.
+    assert run.stderr == "" or kinds == ".parquet"
+    assert all(re.match(r"\S*/(parquet|bytes)-\d", place) for place in re.findall(r"panicked at (.*)", run.stderr))
+
+
+def test_a_decoder_s_panic_is_one_error_and_only_the_command_hides_rust_s_report(tmp_path):
+    path, options = tmp_path / "a.parquet", {"use_dictionary": False, "compression": "none"}
+    pq.write_table(pa.table({"x": np.arange(300) ** 3}), path, column_encoding="DELTA_BINARY_PACKED", **options)
+    data = bytearray(path.read_bytes())
+    # The first value, which follows the count, becomes a varint that is too long.
+    at = data.index(varint(300), data.index(varint(256) + varint(4))) + 2
+    data[at : at + 12] = b"\xff" * 12
+    path.write_bytes(data)
+
+    def run(*arguments):
+        return subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True).stderr
+
+    cause = "a.parquet is not a valid Parquet file, or is truncated or corrupt: "
+    library = run("-c", "import qumat_qdp; qumat_qdp.read('a.parquet')")
+    assert "panicked at" in library
+    assert library.splitlines()[-1].startswith(f"qumat_qdp.InvalidInputError: {cause}")
+    for command in ("encode", "gram"):
+        (line,) = run("-m", "qumat_qdp", command, "a.parquet", "-o", "out.npy").splitlines()
+        assert line.startswith(f"qdp: {cause}")
+
+
+def test_a_page_that_refers_to_no_dictionary_is_refused_without_a_panic(tmp_path):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"x": np.arange(20.0)}), path, use_dictionary=False, compression="none")
+    # A page's header gives its 20 values, and then their encoding: PLAIN (0) becomes RLE_DICTIONARY (8).
+    path.write_bytes(path.read_bytes().replace(b"\x15\x28\x15\x00", b"\x15\x28\x15\x10", 1))
+    with pytest.raises(InvalidInputError, match="a dictionary that is not there"):
+        read(path)
 
 
 def test_a_truncated_binary_file_is_never_read_as_a_shorter_one(samples, tmp_path):

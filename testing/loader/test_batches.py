@@ -4,6 +4,7 @@ import copy
 import pickle
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,7 +12,7 @@ import torch
 
 import oracle
 from loader.support import SOURCES, all_states, joined, numbered, row_numbers, save_parquet, with_source
-from qumat_qdp import InvalidInputError, OutOfMemoryError, QdpBenchmark, QuantumDataLoader, QuantumTensor
+from qumat_qdp import InvalidInputError, OutOfMemoryError, QdpBenchmark, QuantumDataLoader, QuantumTensor, read
 from qumat_qdp.feature_maps import AmplitudeEmbedding, BasisEmbedding, ZZFeatureMap
 
 rng = np.random.default_rng(0)
@@ -196,6 +197,48 @@ def test_states_that_cannot_fit_are_refused(backend):
     with pytest.raises(OutOfMemoryError, match="bytes"):
         next(iter(loader))
     assert next(iter(loader.qubits(2))).shape == (4096, 4)
+
+
+ENDLESS = np.broadcast_to(np.float32([3, 4]), (2**40, 2))
+
+
+@pytest.mark.parametrize("kind", ["rust", "pytorch"])
+@pytest.mark.parametrize(
+    "oversize",
+    [
+        lambda loader: loader.batches(1, size=2**40),
+        lambda loader: loader.batches(2**62, size=2**62),
+        lambda loader: loader.batches(2**40, size=1).prefetch(2**40),
+        lambda loader: loader.source_array(ENDLESS).shuffle(),
+        lambda loader: loader.source_array(ENDLESS).batches(None, size=2**63 - 1),
+        lambda loader: loader.source_array(ENDLESS).prefetch(2**63 - 1),
+        lambda loader: loader.source_array(ENDLESS[:64], np.broadcast_to(0, (64, 2**40))),
+    ],
+)
+def test_an_epoch_that_cannot_fit_is_refused_as_it_starts(backend, kind, oversize):
+    loader = oversize(QuantumDataLoader(num_qubits=1).device(backend).backend(kind))
+    with pytest.raises(OutOfMemoryError, match="bytes are needed"):
+        iter(loader)
+
+
+def test_a_huge_source_or_depth_costs_only_what_is_used(backend):
+    loader = QuantumDataLoader(num_qubits=1).device(backend).source_array(ENDLESS, ENDLESS[:, 0])
+    assert len(loader) == 2**34
+    for batches in iter(loader), iter(loader.batches(2).prefetch(2**62)):
+        states, labels = next(batches)
+        oracle.assert_close(states, np.tile([0.6, 0.8], (64, 1)), "float32")
+        assert labels.tolist() == [3] * 64
+
+
+def test_a_file_larger_than_memory_is_refused_whole_but_streams(tmp_path):
+    rows = 2 * psutil.virtual_memory().total // 1024
+    np.lib.format.open_memmap(path := tmp_path / "sparse.npy", "w+", np.uint8, (rows, 1024))[0, 5] = 1
+    loader = QuantumDataLoader(num_qubits=10, batch_size=1).device("cpu")
+    for load in (lambda: read(path), lambda: iter(loader.source_file(path))):
+        with pytest.raises(OutOfMemoryError, match=f"need {rows * 1024} bytes: stream them"):
+            load()
+    assert row_numbers([next(iter(loader.source_file(path, streaming=True)))]) == [[5]]
+    path.unlink()
 
 
 @pytest.mark.parametrize(

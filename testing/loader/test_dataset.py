@@ -1,6 +1,8 @@
 """A loader as a torch dataset: in DataLoader workers, and over ranks."""
 
+import copy
 import json
+import pickle
 import re
 from pathlib import Path
 
@@ -38,13 +40,39 @@ def test_forked_workers_share_out_the_same_batches(source, kind, rows, workers, 
     assert arrange(row_numbers(data)) == arrange(alone)
 
 
-def test_set_epoch_reaches_persistent_workers():
-    loader = numbered(20, 4).shuffle()
-    dataset = loader.as_torch_dataset()
+def stored_by_version_1(_):
+    dataset = pickle.loads((Path(__file__).parents[1] / "data" / "pickles" / "1" / "array_dataset.pickle").read_bytes())
+    dataset._loader.qubits(5).encoding("basis").batches(None, 4).seed(0).shard(0, 1).source_array(np.arange(20))
+    return dataset
+
+
+@pytest.mark.parametrize(
+    "twin", [lambda same: same, copy.deepcopy, lambda dataset: pickle.loads(pickle.dumps(dataset)), stored_by_version_1]
+)
+def test_set_epoch_reaches_persistent_workers(twin):
+    dataset = twin(numbered(20, 4).shuffle().as_torch_dataset())
+    loader = dataset._loader
     data = DataLoader(dataset, None, num_workers=2, persistent_workers=True, multiprocessing_context="fork", timeout=60)
     for epoch, holder in enumerate([loader, loader, dataset]):
         holder.set_epoch(epoch)
         assert row_numbers(data) == row_numbers(numbered(20, 4).shuffle().set_epoch(epoch))
+
+
+def test_set_epoch_reaches_a_spawned_persistent_worker():
+    dataset = copy.deepcopy(numbered(20, 4).shuffle().as_torch_dataset())
+    data = DataLoader(dataset, None, num_workers=1, persistent_workers=True, multiprocessing_context="spawn")
+    for epoch in range(2):
+        dataset.set_epoch(epoch)
+        assert row_numbers(data) == row_numbers(numbered(20, 4).shuffle().set_epoch(epoch))
+
+
+def test_a_copy_has_an_epoch_of_its_own():
+    dataset = numbered(20, 4).shuffle().set_epoch(1).as_torch_dataset()
+    with torch.inference_mode():
+        twin = copy.deepcopy(dataset)
+    twin.set_epoch(2)
+    for epoch, batches in [(1, dataset), (2, twin)]:
+        assert row_numbers(batches) == row_numbers(numbered(20, 4).shuffle().set_epoch(epoch))
 
 
 def test_set_epoch_works_after_a_dataset_was_made_in_inference_mode():

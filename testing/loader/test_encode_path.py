@@ -91,6 +91,13 @@ def test_one_axis_is_one_row_except_for_basis(engine, suffix, tmp_path):
     oracle.assert_close(engine.encode(path, 2, "basis"), np.eye(4)[[3, 0]], engine.precision)
 
 
+@pytest.mark.parametrize("suffix", [".npy", ".npz"])
+def test_a_long_file_of_one_axis_is_one_row(backend, suffix, tmp_path):
+    x = rng.standard_normal(700_001)
+    states = QdpEngine(backend=backend).encode(save(tmp_path / f"x{suffix}", x), 20)
+    oracle.assert_close(states, [np.pad(x, (0, 2**20 - len(x))) / np.linalg.norm(x)], "float32")
+
+
 def test_what_cannot_work_is_refused(backend, tmp_path):
     path, engine = save(tmp_path / "x.npy", np.ones((5000, 4), complex)), QdpEngine(backend=backend)
     with pytest.raises(FileNotFoundError):

@@ -190,6 +190,26 @@ def test_ctrl_c_interrupts_a_local_read_which_can_then_be_repeated(rows_file, tm
     run_program(tmp_path, PRELUDE + program, "cpu", rows_file)
 
 
+def test_ctrl_c_ends_a_long_shuffle_and_frees_the_threads_that_sort(rows_file, tmp_path):
+    program = """
+        import pytest
+
+        loader = QuantumDataLoader(num_qubits=1).device(device).shuffle()
+        loader.source_array(np.broadcast_to([3.0, 4.0], (40_000_000, 2)))
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        start = time.process_time()
+        next(iter(loader))
+        whole, start = time.process_time() - start, time.process_time()
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            next(iter(loader))
+        np.testing.assert_allclose(next(iter(loader.source_array([[3, 4]] * 9))).to_numpy()[0], [0.6, 0.8], atol=1e-6)
+        time.sleep(1)
+        assert time.process_time() - start < whole / 2
+    """
+    run_program(tmp_path, PRELUDE + program, "cpu", rows_file)
+
+
 @pytest.mark.usefixtures("store")
 def test_a_remote_read_that_fails_midway_raises_after_the_good_batches(backend, rows_file):
     loader = QuantumDataLoader(num_qubits=10).device(backend).source_file("s3://bucket/fails.npy", streaming=True)

@@ -23,7 +23,7 @@ def test_without_shuffling_the_order_is_the_sources(backend, source, tmp_path):
 def test_the_order_is_a_function_of_seed_and_epoch(backend, source, tmp_path):
     loader, orders = numbered(100, 8, backend, source, tmp_path).shuffle(), set()
     for seed, epoch in itertools.product([0, 1, 2**64 - 1], [0, 1]):
-        order = joined(row_numbers(numbered(100, 100).shuffle().seed(seed).set_epoch(epoch).backend("pytorch")))
+        order = joined(row_numbers(numbered(100, 100).shuffle().seed(seed).set_epoch(epoch)))
         assert sorted(order) == list(range(100))
         orders.add(tuple(order))
         for depth, size in [(0, 8), (1, 3), (5, 64)]:
@@ -41,7 +41,7 @@ def test_shuffling_favours_no_order():
     assert ((counts - 50) ** 2 / 50).sum() < 49.7
 
 
-@pytest.mark.parametrize(("source", "kind"), [("array", "rust"), ("stream", "rust"), ("array", "pytorch")])
+@pytest.mark.parametrize(("source", "kind"), [("array", "rust"), ("stream", "rust"), ("stream", "pytorch")])
 @pytest.mark.parametrize("rows", [5, 9, 10, 12, 13, 17, 33])
 def test_ranks_get_every_row_once_in_equal_numbers_of_batches(source, kind, rows, tmp_path):
     loader = numbered(rows, 1, "cpu", source, tmp_path).backend(kind).shuffle()

@@ -1,13 +1,15 @@
 """The plain torch encodings, and the loader's fallback to them."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 import oracle
-from loader.support import all_states, run_program
+from files.writers import save_safetensors
+from loader.support import all_states, joined, numbered, row_numbers, run_program
 from qumat_qdp import InvalidInputError, QdpEngine, QuantumDataLoader, torch_ref
 from qumat_qdp import feature_maps as maps
 
@@ -97,10 +99,59 @@ def test_both_backends_give_the_same_epoch(backend, precision, method):
     oracle.assert_close(torch.cat(tensors), native, precision)
 
 
-def test_both_backends_shuffle_a_long_synthetic_epoch_alike():
-    loader = QuantumDataLoader(num_qubits=1, batch_size=300_000, total_batches=4, encoding_method="basis")
-    native = all_states(loader.device("cpu").shuffle())
-    np.testing.assert_array_equal(all_states(loader.backend("pytorch")), native)
+@pytest.mark.parametrize("name", ["rows.npz", "rows.safetensors"])
+def test_the_pytorch_backend_streams_a_file_with_its_labels(name, tmp_path):
+    x, path = np.random.default_rng(0).integers(1, 99, (20, 4)), tmp_path / name
+    np.savez(tmp_path / "rows.npz", x=x.astype(">f4"), y=np.arange(20))
+    save_safetensors(tmp_path / "rows.safetensors", {"x": x.astype("f2"), "y": np.arange(20)})
+    loader = QuantumDataLoader(num_qubits=2, batch_size=6).device("cpu").shuffle().source_file(path, True, label="y")
+    order = [labels.tolist() for _, labels in loader]
+    for (states, labels), rows in zip(loader.backend("pytorch"), order, strict=True):
+        assert labels.tolist() == rows
+        oracle.assert_close(states, oracle.states(x[rows], 2, "amplitude"), "float32")
+
+
+@pytest.fixture
+def without_native():
+    """A block in which the loader takes the native module for missing."""
+    return lambda: mock.patch("qumat_qdp._loader.epochs.native_failure", return_value=ImportError("gone"))
+
+
+@pytest.mark.parametrize("rows", [5, 9, 10, 13, 33])
+def test_without_the_native_module_an_unshuffled_epoch_is_the_same(without_native, rows):
+    loader = numbered(rows, 1).backend("pytorch")
+    for ranks, size, drop_last, cap in itertools.product([1, 2, 3], [2, 4], [False, True], [None, 3]):
+        for rank in range(ranks):
+            expected = row_numbers(loader.batches(cap, size).drop_last(drop_last).shard(rank, ranks))
+            with without_native():
+                assert (row_numbers(loader), len(loader)) == (expected, len(expected))
+    with without_native(), pytest.raises(InvalidInputError, match="drop_last"):
+        len(loader.batches(None, 4).drop_last(False).shard(0, rows + 1))
+
+
+@pytest.mark.filterwarnings("error")
+def test_without_the_native_module_shuffling_keeps_its_promises(without_native):
+    loader, orders = numbered(33, 4).backend("pytorch").shuffle(), set()
+    with without_native():
+        for seed, epoch in itertools.product([0, 2**64 - 1], [0, 1]):
+            order = joined(row_numbers(loader.seed(seed).set_epoch(epoch).shard(0, 1)))
+            assert sorted(order) == list(range(33))
+            orders.add(tuple(order))
+            with pytest.warns(RuntimeWarning, match="other ranks") as warned:
+                shards = [row_numbers(loader.shard(rank, 2)) for rank in (0, 1)]
+            assert (joined(joined(shards)), list(map(len, shards))) == (order, [5, 5])
+    assert len(orders) == 4
+    assert warned[0].filename.endswith("support.py")
+
+
+@pytest.mark.parametrize("method", METHODS, ids=str)
+def test_without_the_native_module_synthetic_rows_are_valid_and_seeded(without_native, method):
+    loader = QuantumDataLoader(num_qubits=5, batch_size=4, total_batches=3, encoding_method=method, seed=9)
+    with without_native():
+        states = all_states(loader.device("cpu").backend("pytorch"))
+        np.testing.assert_allclose(np.linalg.norm(states, axis=1), np.ones(12), atol=1e-5)
+        np.testing.assert_allclose(all_states(loader.batches(2, size=6)), states, atol=1e-6)
+        assert not np.allclose(all_states(loader.seed(2)), states)
 
 
 def test_auto_falls_back_when_the_native_module_cannot_load(tmp_path):
@@ -124,7 +175,8 @@ def test_auto_falls_back_when_the_native_module_cannot_load(tmp_path):
             with pytest.warns(RuntimeWarning, match="native module"):
                 (states,) = loader.backend("auto").source_file(name).as_torch_dataset()
             torch.testing.assert_close(states, torch.tensor([[0.6 + 0j, 0.8]]))
-        assert QdpBenchmark().qubits(2).batches(2).backend("pytorch").run_throughput().vectors_per_sec > 0
+        result = QdpBenchmark().qubits(2).batches(2).backend("pytorch").run_throughput()
+        assert result.vectors_per_sec * result.duration_sec == pytest.approx(128)
     """
     run_program(tmp_path, program)
 

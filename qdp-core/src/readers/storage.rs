@@ -137,11 +137,12 @@ impl Blob {
         let offset = self.start + offset;
         match &self.backing {
             Backing::Local { path, file, interrupt, .. } => {
-                interrupt.check()?;
-                match file {
-                    Some(file) => file.read_exact_at(out, offset as u64),
-                    None => File::open(path)?.read_exact_at(out, offset as u64),
-                }
+                const STEP_BYTES: usize = 64 << 20;
+                let file = if let Some(file) = file { file } else { &Arc::new(File::open(path)?) };
+                (offset..).step_by(STEP_BYTES).zip(out.chunks_mut(STEP_BYTES)).try_for_each(|(offset, part)| {
+                    interrupt.check()?;
+                    file.read_exact_at(part, offset as u64)
+                })
             }
             Backing::Remote(object) => object.read_at(offset, out),
             Backing::Memory(bytes) => (&bytes[offset..]).read_exact(out),

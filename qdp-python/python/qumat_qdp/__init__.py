@@ -4,10 +4,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
+from qumat_qdp._pickles import keep_old_paths as _keep_old_paths
 
 if TYPE_CHECKING:
     from qumat_qdp._engine import QdpEngine, estimate_memory, is_cuda_available
-    from qumat_qdp._files.read import Table, read
+    from qumat_qdp._files.reading import read
+    from qumat_qdp._files.table import Table
     from qumat_qdp._gram import gram
     from qumat_qdp._gram.kernel import FidelityKernel
     from qumat_qdp._loader.benchmark import LatencyResult, QdpBenchmark, ThroughputResult
@@ -19,7 +21,8 @@ if TYPE_CHECKING:
 # Names load on first use, so that importing the package needs neither torch nor the native module.
 _HOMES = {
     "_engine": ("QdpEngine", "estimate_memory", "is_cuda_available"),
-    "_files.read": ("Table", "read"),
+    "_files.reading": ("read",),
+    "_files.table": ("Table",),
     "_gram": ("gram",),
     "_gram.kernel": ("FidelityKernel",),
     "_loader.benchmark": ("LatencyResult", "QdpBenchmark", "ThroughputResult"),
@@ -49,6 +52,8 @@ __all__ = [
     "read",
     "trace_distance",
 ]
+
+_keep_old_paths()
 
 
 def __getattr__(name: str) -> object:

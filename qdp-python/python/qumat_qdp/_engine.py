@@ -18,13 +18,15 @@ from qumat_qdp._arrays.streams import (
 )
 from qumat_qdp._encodings import EncodingMethod, native_encoding
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
-from qumat_qdp._files.sources import FileRows
+from qumat_qdp._files.sources import native_rows, open_rows
 from qumat_qdp._native import QuantumTensor
+from qumat_qdp._pickles import public
 
 _T = TypeVar("_T")
 _PATHS = (str, bytes)
 
 
+@public
 class QdpEngine:
     """Encodes rows of numbers as state vectors, on one device and in one precision.
 
@@ -131,9 +133,7 @@ class QdpEngine:
         handle = self._stream_handle(stream)
         release_finished()
         if isinstance(data, _PATHS) or hasattr(data, "__fspath__"):
-            policy = read_options.pop("null_handling", "reject")
-            file = FileRows(data, True, read_options, policy).rows(policy, encoding.takes_column)
-            data = file if isinstance(file, _native.FileSource) else file.features
+            data = native_rows(open_rows(data, **read_options))
         elif read_options:
             raise TypeError(f"encode() takes no argument {min(read_options)!r} unless data is a path or URL")
         is_file = isinstance(data, _native.FileSource)
@@ -188,11 +188,13 @@ class QdpEngine:
         return f"QdpEngine(device_id={self._device_id}, precision={self.precision!r}, backend={self.backend!r})"
 
 
+@public
 def is_cuda_available() -> bool:
     """Return whether an engine can run on a GPU in this process."""
     return _native.why_no_gpu() is None
 
 
+@public
 def estimate_memory(
     encoding_method: EncodingMethod, num_qubits: int, batch_size: int, precision: str = "float32"
 ) -> int:

@@ -1,4 +1,8 @@
-"""The package's exceptions."""
+"""The package's exceptions, and messages that keep the options and inputs which they name as data."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 
 class QdpError(RuntimeError):
@@ -17,3 +21,55 @@ class OutOfMemoryError(QdpError, MemoryError):
     """Host or GPU memory cannot hold what was asked for."""
 
     __module__ = "qumat_qdp"
+
+
+class Option(NamedTuple):
+    """An option that a message names, with a value as Python writes it. The `qdp` command shows it as a flag."""
+
+    name: str
+    value: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.value}" if self.value else self.name
+
+
+class InputName(str):
+    """The file or argument that a message is about."""
+
+
+class Message(str):
+    """Text that keeps its parts. An exception or another message among them gives its own."""
+
+    parts: list[str | Option]
+
+    def __new__(cls, *parts: object) -> Self:
+        flat: list[str | Option] = []
+        for part in parts:
+            if isinstance(part, Exception) and part.args and isinstance(part.args[0], Message):
+                part = part.args[0]
+            flat += part.parts if isinstance(part, Message) else [part if isinstance(part, str | Option) else str(part)]
+        message = super().__new__(cls, "".join(map(str, flat)))
+        message.parts = flat
+        return message
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
+def from_core(pieces: list[str]) -> Message:
+    """Return a message of the native module, which comes as text, then a kind, a name and more text for each name."""
+    parts: list[object] = [pieces[0]]
+    for kind, name, text in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=False):
+        parts += [Option(*name.split("=", 1)) if kind == "option" else InputName(name), text]
+    return Message(*parts)
+
+
+@contextlib.contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Start a message about bad input with the input's name, unless it has one."""
+    try:
+        yield
+    except InvalidInputError as error:
+        if any(isinstance(part, InputName) for part in Message(error).parts):
+            raise
+        raise InvalidInputError(Message(InputName(name), ": ", error)) from error.__cause__

@@ -10,8 +10,10 @@ from qumat_qdp import _native
 from qumat_qdp._arrays.exchange import to_numpy, to_tensor
 from qumat_qdp._arrays.sizes import check_room_for_copy, rows_shape
 from qumat_qdp._arrays.tensors import needs_grad
+from qumat_qdp._pickles import public
 
 
+@public
 def fidelity(a: Any, b: Any) -> Any:
     """Return |<a_i|b_i>|^2 for each row i, as a NumPy array of float64.
 
@@ -22,6 +24,7 @@ def fidelity(a: Any, b: Any) -> Any:
     return (_with_gradient if needs_grad(a) or needs_grad(b) else _on_host)(a, b, as_distance=False)
 
 
+@public
 def trace_distance(a: Any, b: Any) -> Any:
     """Return sqrt(1 - |<a_i|b_i>|^2) for each row i, accurately also for close states. See `fidelity`."""
     return (_with_gradient if needs_grad(a) or needs_grad(b) else _on_host)(a, b, as_distance=True)

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from qumat_qdp._arguments import flag, whole_number
 from qumat_qdp._encodings import FeatureMap
-from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._errors import InvalidInputError, Message, Option
 
 __all__ = [
     "AmplitudeEmbedding",
@@ -194,7 +194,8 @@ def _finite(name: str, value: Any, kind: type) -> Any:
     """Return `value` as a float if its type is real, else as a complex number."""
     number: Any = value
     if isinstance(value, bool) or not isinstance(value, kind) or not abs(number) < math.inf:
-        raise InvalidInputError(f"{name} must be a finite {'real ' * (kind is numbers.Real)}number, got {value!r}")
+        wanted = "a finite real number" if kind is numbers.Real else "a finite number"
+        raise InvalidInputError(Message(Option(name), f" must be {wanted}, got {value!r}"))
     return float(number) if isinstance(value, numbers.Real) else complex(number)
 
 

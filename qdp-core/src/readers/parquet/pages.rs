@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use parquet::basic::Compression;
+use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -92,7 +92,10 @@ impl ColumnChunk {
         let dictionary = (start.offset > 0).then(|| self.page_reader(&bytes, 0)).transpose()?;
         let data = self.page_reader(&bytes, start.offset)?;
         let (descriptor, values_left) = (self.descriptor.clone(), self.values - start.first_value);
-        Ok((Pages { data, dictionary, descriptor, values_left }, start.first_value))
+        Ok((
+            Pages { data, may_have_dictionary: dictionary.is_some(), dictionary, descriptor, values_left },
+            start.first_value,
+        ))
     }
 
     fn starts(&self) -> Decoded<&[PageStart]> {
@@ -228,6 +231,7 @@ impl Read for Header {
 pub(super) struct Pages {
     data: SerializedPageReader<ChunkBytes>,
     dictionary: Option<SerializedPageReader<ChunkBytes>>,
+    may_have_dictionary: bool,
     descriptor: ColumnDescPtr,
     values_left: usize,
 }
@@ -239,6 +243,11 @@ impl Pages {
         let most = if page.is_dictionary_page() { page.buffer().len().max(2) } else { self.values_left };
         if values > most.min(MAX_PAGE_VALUES) {
             return Err(ParquetError::General(format!("a page claims {values} values")));
+        }
+        self.may_have_dictionary |= page.is_dictionary_page();
+        if matches!(page.encoding(), Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY) && !self.may_have_dictionary
+        {
+            return Err(ParquetError::General("a page refers to a dictionary that is not there".into()));
         }
         if let Err(Fault::Damaged(cause)) = delta::check_counts(&page, &self.descriptor) {
             return Err(ParquetError::General(cause));
@@ -272,6 +281,7 @@ impl PageReader for Pages {
     }
 
     fn skip_next_page(&mut self) -> ParquetResult<()> {
+        self.may_have_dictionary = true;
         self.data.skip_next_page()
     }
 

@@ -1,15 +1,14 @@
 """The commands and their help. Each imports what it needs only when it runs, so that help comes at once."""
 
 import importlib.metadata
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-import qumat_qdp
 from qumat_qdp._cli.options import DeviceOptions, EncodingOptions, FileOptions, Qubits, parse_size, with_groups
 from qumat_qdp._encodings import native_encoding
+from qumat_qdp._errors import QdpError
 
 app = typer.Typer(
     add_completion=False,
@@ -28,7 +27,9 @@ Output = Annotated[
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print("qdp", qumat_qdp.__version__)
+        from qumat_qdp import _native
+
+        print("qdp", _native.__version__)
         raise typer.Exit
 
 
@@ -56,7 +57,7 @@ def encode(
     """
     from qumat_qdp._cli.jobs import encode_file
 
-    _report(output, encode_file(path, output, qubits, encoding.method(), file.for_read(), device))
+    print(f"{output}:", encode_file(path, output, qubits, encoding.method(), file.for_read(), device))
 
 
 @app.command(epilog="Example: `qdp gram iris.csv -e ZZFeatureMap --scale 0.1 -o k.npy --plot k.png`")
@@ -86,7 +87,7 @@ def gram(
     paths = [path] if other is None else [path, other]
     method, options = encoding.method(), file.for_read()
     if summary := gram_files(paths, output, plot, qubits, method, options, device, scale, max_memory):
-        _report(output, summary)
+        print(f"{output}:", summary)
 
 
 @app.command(epilog="Example: `qdp bench -q 16 -e angle`")
@@ -101,8 +102,11 @@ def bench(
     device: DeviceOptions,
 ) -> None:
     """Time the loader on this machine, from random host rows to finished states."""
-    method, engine = encoding.method(), qumat_qdp.QdpEngine(0, device.precision, device.backend)
-    benchmark = qumat_qdp.QdpBenchmark().qubits(qubits).encoding(method).batches(batches, batch_size).warmup(warmup)
+    from qumat_qdp._engine import QdpEngine
+    from qumat_qdp._loader.benchmark import QdpBenchmark
+
+    method, engine = encoding.method(), QdpEngine(0, device.precision, device.backend)
+    benchmark = QdpBenchmark().qubits(qubits).encoding(method).batches(batches, batch_size).warmup(warmup)
     benchmark.dtype(engine.precision).device(engine.backend)
     _table(
         encoding=f"{native_encoding(method).name}, {qubits} qubits, {engine.precision}",
@@ -117,17 +121,18 @@ def bench(
 def info() -> None:
     """Show the backend, the device and the driver, and why no GPU is in use if none is."""
     from qumat_qdp import _native
+    from qumat_qdp._engine import QdpEngine
 
     try:
-        engine, why_not = qumat_qdp.QdpEngine(backend="cuda"), {}
-    except qumat_qdp.QdpError as error:
-        engine, why_not = qumat_qdp.QdpEngine(backend="cpu"), {"no GPU": (_native.why_no_gpu() or [str(error)])[0]}
+        engine, why_not = QdpEngine(backend="cuda"), {}
+    except QdpError as error:
+        engine, why_not = QdpEngine(backend="cpu"), {"no GPU": (_native.why_no_gpu() or [str(error)])[0]}
     try:
         torch = importlib.metadata.version("torch")
     except importlib.metadata.PackageNotFoundError:
         torch = "not installed; gram needs it to use a GPU"
     _table(
-        version=qumat_qdp.__version__,
+        version=_native.__version__,
         backend=engine.backend,
         device=engine._native.device_name,
         driver=_native.driver_version() or "none",
@@ -139,9 +144,3 @@ def info() -> None:
 def _table(**rows: object) -> None:
     for name, value in rows.items():
         print(f"{name + ':':12}{value}")
-
-
-def _report(output: Path, summary: str) -> None:
-    # The work is done, so a name that the terminal cannot show is no reason to fail.
-    encoding = sys.stdout.encoding or "utf-8"
-    print(f"{output}: {summary}".encode(encoding, "backslashreplace").decode(encoding))

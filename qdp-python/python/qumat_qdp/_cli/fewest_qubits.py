@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._errors import InvalidInputError, Message
 from qumat_qdp._native import Encoding
 
 _MOST = 30
@@ -36,6 +36,6 @@ def for_width(encoding: Encoding, width: int) -> int:
     try:
         encoding.check_width(nearest, width)
     except InvalidInputError as error:
-        remedy = "see --label and --columns"
-        raise InvalidInputError(f"no number of qubits fits these rows ({remedy}). With {nearest}, {error}") from None
+        cause = f"no number of qubits fits these rows (see --label and --columns). With {nearest}, "
+        raise InvalidInputError(Message(cause, error)) from None
     return nearest

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -13,18 +12,20 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from qumat_qdp import _native
+from qumat_qdp._arrays.sizes import check_room_for_copy
 from qumat_qdp._cli import fewest_qubits
 from qumat_qdp._cli.options import DeviceOptions
 from qumat_qdp._cli.plot import check_can_draw, draw
 from qumat_qdp._encodings import EncodingMethod, native_encoding
 from qumat_qdp._engine import QdpEngine
-from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._errors import InputName, InvalidInputError, Message, naming
 from qumat_qdp._files.output import check_npy_path, replacing, start_npy
-from qumat_qdp._files.read import read
-from qumat_qdp._files.sources import ArrayRows, FileRows
+from qumat_qdp._files.reading import read
+from qumat_qdp._files.sources import in_memory, native_rows, open_rows
 from qumat_qdp._gram import gram
 from qumat_qdp._gram.ranks import Ranks
-from qumat_qdp._loader import epoch
+from qumat_qdp._loader import native
 from qumat_qdp._loader.settings import Settings
 
 _BATCH_BYTES = 16 << 20
@@ -36,13 +37,12 @@ def encode_file(
     """Stream a file's states into `output`, and say what it holds."""
     check_npy_path(output, [path])
     engine, encoding = QdpEngine(0, device.precision, device.backend), native_encoding(method)
-    nulls = options.pop("null_handling")
-    file = FileRows(path, True, options, nulls)
-    source = file.rows(nulls, encoding.takes_column)
-    rows, width = source.features.shape if isinstance(source, ArrayRows) else source.shape
-    with _naming(path):
+    _native.silence_panics()
+    source = open_rows(path, **options)
+    rows, width = _native.sample_shape(native_rows(source), encoding)
+    with naming(path):
         if qubits is None and fewest_qubits.takes_indices(encoding, width):
-            source = file.loaded(nulls).by_rows(encoding.takes_column)
+            source = in_memory(source, path)
             qubits = fewest_qubits.for_indices(encoding, source.features)
         qubits = qubits or fewest_qubits.for_width(encoding, width)
         encoding.check_width(qubits, width)
@@ -56,10 +56,10 @@ def encode_file(
         batch_size=min(rows, max(1, _BATCH_BYTES // max(dtype.itemsize << qubits, 8 * width))),
         prefetch_depth=2,
     )
-    with replacing(output) as draft, draft.open("wb") as states, _naming(path):
+    with replacing(output) as draft, draft.open("wb") as states, naming(path):
         start_npy(states, (rows, 1 << qubits), dtype)
         with (
-            contextlib.closing(epoch.start(settings, source)) as batches,
+            contextlib.closing(native.states(settings, source)) as batches,
             tqdm(desc="encode", total=rows, unit="row", leave=False, disable=not sys.stderr.isatty()) as bar,
         ):
             for batch in batches:
@@ -87,11 +87,10 @@ def gram_files(
     if not math.isfinite(scale):
         raise InvalidInputError(f"--scale must be finite, got {scale}")
     encoding = native_encoding(method)
-    sides = _read_sides(paths, options, encoding.takes_column)
-    sides = sides if scale == 1 else [side * np.float64(scale) for side in sides]
-    width, needs = sides[0].shape[1], []
+    _native.silence_panics()
+    (sides, width), needs = _read_sides(paths, options, encoding, scale), []
     for path, side in zip(paths, sides, strict=True):
-        with _naming(path):
+        with naming(path):
             if qubits is None and fewest_qubits.takes_indices(encoding, width):
                 needs.append(fewest_qubits.for_indices(encoding, side))
             else:
@@ -116,17 +115,22 @@ def gram_files(
                 distributed=ranks.size > 1,
             )
         except InvalidInputError as error:
-            raise InvalidInputError(re.sub("^[xy](?=:)", lambda side: paths[side[0] == "y"], str(error))) from None
+            files = dict(zip("xy", paths, strict=False))
+            parts = [files.get(part, part) if isinstance(part, InputName) else part for part in Message(error).parts]
+            raise InvalidInputError(Message(*parts)) from None
         with ranks.together():
             if plot and not ranks.rank:
                 draw(matrix, drafts[1], f"{encoding.name}, {_counted(qubits, 'qubit')}", paths)
     return None if ranks.rank else _summary(matrix.shape, matrix.dtype, encoding.name, width, qubits)
 
 
-def _read_sides(paths: list[str], options: dict[str, Any], takes_column: bool) -> list[Any]:
+def _read_sides(
+    paths: list[str], options: dict[str, Any], encoding: _native.Encoding, scale: float
+) -> tuple[list[Any], int]:
+    """Return each file's scaled rows, and the width that they share."""
     tables = [read(path, **options) for path in paths]
-    sides = [ArrayRows(table.features).by_rows(takes_column).features for table in tables]
-    (first, last), widths = (tables[0].columns, tables[-1].columns), [side.shape[1] for side in sides]
+    sides, first, last = [table.features for table in tables], tables[0].columns, tables[-1].columns
+    widths = [_native.sample_shape(side, encoding)[1] for side in sides]
     if widths[0] != widths[-1]:
         raise InvalidInputError(f"{paths[0]} has {widths[0]} values per row but {paths[1]} has {widths[1]}")
     unlike = [(name, other) for name, other in zip(first, last, strict=False) if name != other]
@@ -135,7 +139,11 @@ def _read_sides(paths: list[str], options: dict[str, Any], takes_column: bool) -
     if unlike and len(first) == len(last) > 1:
         name, other = unlike[0]
         warnings.warn(f"the column {name!r} of {paths[0]} is compared with {other!r} of {paths[1]}", stacklevel=1)
-    return sides
+    if scale != 1:
+        for index, side in enumerate(sides):
+            check_room_for_copy(side, np.result_type(side, np.float64).itemsize)
+            sides[index] = side * np.float64(scale)
+    return sides, widths[0]
 
 
 def _summary(shape: tuple[int, int], dtype: np.dtype[Any], name: str, width: int, qubits: int) -> str:
@@ -145,16 +153,6 @@ def _summary(shape: tuple[int, int], dtype: np.dtype[Any], name: str, width: int
 
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-@contextlib.contextmanager
-def _naming(path: str) -> Iterator[None]:
-    try:
-        yield
-    except InvalidInputError as error:
-        if f"{os.path.basename(path)}: " in str(error):
-            raise
-        raise InvalidInputError(f"{path}: {error}") from None
 
 
 @contextlib.contextmanager

@@ -1,28 +1,46 @@
-"""The library's remedies are arguments of Python functions. On the command line they are flags."""
+"""What the command prints. Where the library names an option, the command names its flag."""
 
-import re
-from collections.abc import Sequence
+import errno
+import io
+import os
+from typing import Any, TextIO
 
-_FLAGS = {
-    "num_qubits=": "--qubits ",
-    "header=True": "--header",
-    "header=False": "--no-header",
-    "normalize=True": "--normalize",
-    "columns=[...]": "--columns",
-    "delimiter and decimal": "--delimiter and --decimal",
-    **{f"{name}=": f"--{name} " for name in ("backend", "columns", "decimal", "delimiter", "label")},
-    **{
-        name + sign: f"--{name.replace('_', '-')}{' ' if sign else ''}"
-        for name in ("max_memory", "null_handling", "pad_with", "skip_rows")
-        for sign in ("=", "")
-    },
-}
-_ARGUMENT = r"\b(?:{})".format("|".join(map(re.escape, _FLAGS)))
-_QUOTED_OR_PATH = r"(?<!\w)'[^']*'|\S*/\S*"
+from qumat_qdp._errors import Message, Option
 
 
-def in_flags(message: str, arguments: Sequence[str]) -> str:
-    """Reword a message, but not the user's own text in it, such as the folder `label=cat`."""
-    own = [rf"\S*{re.escape(argument)}" for argument in arguments if re.search(_ARGUMENT, argument)]
-    pattern = f"(?:{'|'.join([*own, _QUOTED_OR_PATH])})|({_ARGUMENT})"
-    return re.sub(pattern, lambda found: _FLAGS[found[1]] if found[1] else found[0], message)
+def in_flags(message: object) -> str:
+    """Return the text of an error or warning, with a flag for each option in it."""
+    return "".join(_flag(part) if isinstance(part, Option) else part for part in Message(message).parts)
+
+
+def _flag(option: Option) -> str:
+    name = "qubits" if option.name == "num_qubits" else option.name.replace("_", "-")
+    if option.value == "False":
+        return f"--no-{name}"
+    return f"--{name}" if option.value in ("", "True", "[...]") else f"--{name} {option.value}"
+
+
+class Console:
+    """Standard output or error. A stream that is closed, or that nobody reads, does not fail the work."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream or io.StringIO()
+
+    def write(self, text: str) -> int:
+        """Write at once, with escapes for what the stream's encoding lacks."""
+        encoding = self._stream.encoding or "utf-8"
+        try:
+            self._stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+            self._stream.flush()
+        except OSError as error:
+            # Python would otherwise fail again as it exits, on what is left in the buffer.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+            if error.errno not in (errno.EPIPE, errno.EBADF, errno.EIO):
+                raise
+        return len(text)
+
+    def flush(self) -> None:
+        """Do nothing, as `write` leaves nothing to flush."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

@@ -6,6 +6,7 @@ import enum
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -97,9 +98,9 @@ class FileOptions(_Group):
     ] = None
     label: Annotated[str | None, _file("The column of labels, which is left out of the rows.", metavar="NAME")] = None
     null_handling: Annotated[Nulls, _file("What becomes of a missing value.")] = Nulls.reject
-    delimiter: Annotated[str | None, _file("CSV: what parts the cells.", show_default="comma; tab for .tsv")] = None
+    delimiter: Annotated[str | None, _file("CSV: the cell separator.", show_default="comma; tab for .tsv")] = None
     decimal: Annotated[str, _file("CSV: the decimal mark.")] = "."
-    skip_rows: Annotated[int, _file("CSV: lines to pass over at the top.", min=0)] = 0
+    skip_rows: Annotated[int, _file("CSV: lines to skip at the top.", min=0)] = 0
     header: Annotated[bool | None, _file("CSV: whether the first row names the columns. Its cells usually tell.")] = (
         None
     )
@@ -131,7 +132,10 @@ def parse_size(text: str) -> int:
     match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(i?)b?", text.lower())
     if not match:
         raise typer.BadParameter(f"{text!r} is not a size like 500MB or 2GiB")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** _SIZE_UNITS[match[2]])
+    size = int(float(match[1]) * (1024 if match[3] else 1000) ** _SIZE_UNITS[match[2]])
+    if not 0 < size <= sys.maxsize:
+        raise typer.BadParameter(f"{text!r} is not from 1 to {sys.maxsize} bytes")
+    return size
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

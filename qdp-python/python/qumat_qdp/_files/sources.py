@@ -2,18 +2,21 @@
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qumat_qdp._arrays.exchange import to_host, to_numpy
-from qumat_qdp._arrays.sizes import check_room, with_row_axis
+from qumat_qdp._arrays.sizes import with_row_axis
 from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._files.table import PathLike, ReadOptions, Table, location
 
 if TYPE_CHECKING:
     from qumat_qdp import _native
-    from qumat_qdp._files.read import PathLike
+
+# Rows in memory, or a file to stream them from.
+Rows: TypeAlias = "ArrayRows | _native.FileSource"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,61 +37,61 @@ class ArrayRows:
         labels = np.asarray(to_host(labels))
         if labels.shape[:1] != features.shape[:1]:
             raise InvalidInputError(f"there are {len(features)} rows, but the labels have the shape {labels.shape}")
-        check_room(labels[:1].nbytes)
         return cls(with_row_axis(features, True), labels)
 
-    def by_rows(self, takes_column: bool) -> "ArrayRows":
-        """Return these rows with an axis that counts them."""
-        return ArrayRows(with_row_axis(self.features, takes_column), self.labels)
+
+def open_rows(path: PathLike, **options: Any) -> Rows:
+    """Open a file with the options of `read`. It is read whole only if it cannot be streamed."""
+    from qumat_qdp._files.reading import open_file
+
+    file = open_file(path, ReadOptions(**options))
+    return ArrayRows.of(file.features, file.labels) if isinstance(file, Table) else file
+
+
+def in_memory(rows: Rows, path: str) -> ArrayRows:
+    """Return all the rows of the file at `path`."""
+    from qumat_qdp._files.reading import read_source
+
+    if isinstance(rows, ArrayRows):
+        return rows
+    table = read_source(rows, path)
+    return ArrayRows(table.features, table.labels)
+
+
+def native_rows(rows: "Rows | None") -> object:
+    """Return rows as the native module takes them."""
+    return rows.features if isinstance(rows, ArrayRows) else rows
 
 
 class FileRows:
     """A file, which is opened at once and read when its rows are first needed. It pickles as its path."""
 
-    def __init__(self, path: "PathLike", streaming: bool, options: dict[str, Any], null_handling: str) -> None:
-        from qumat_qdp._files.read import location
-
+    def __init__(self, path: PathLike, streaming: bool, options: dict[str, Any], null_handling: str) -> None:
         where = location(path)
         self._path = where if "://" in where or not where else os.path.join(os.getcwd(), where)
         self._streaming, self._options = streaming, options
         # The file or its rows, by the null handling that they were read with, which a loader may be told later.
-        self._kept: dict[str, _native.FileSource | ArrayRows] = {}
-        self._opened(null_handling)
+        self._kept: dict[str, Rows] = {}
+        self.opened(null_handling)
 
-    def _opened(self, null_handling: str) -> "_native.FileSource | ArrayRows":
-        from qumat_qdp._files.read import is_torch_file, open_file, read
+    @property
+    def is_open(self) -> bool:
+        """False for a copy that has not yet been used."""
+        return bool(self._kept)
 
+    def opened(self, null_handling: str) -> Rows:
+        """Return the file, or its rows if they have been read."""
         if (kept := self._kept.get(null_handling)) is None:
-            if is_torch_file(self._path):
-                table = read(self._path, null_handling=null_handling, **self._options)
-                kept = ArrayRows.of(table.features, table.labels)
-            else:
-                kept = open_file(self._path, null_handling=null_handling, **self._options)
+            kept = open_rows(self._path, null_handling=null_handling, **self._options)
             self._kept = {null_handling: kept}
         return kept
 
-    def loaded(self, null_handling: str) -> ArrayRows:
-        """Return all the rows, in memory."""
-        from qumat_qdp._files.read import read_source
-
-        if not isinstance(kept := self._opened(null_handling), ArrayRows):
-            table = read_source(kept, self._path)
-            kept = self._kept[null_handling] = ArrayRows.of(table.features, table.labels)
+    def rows(self, null_handling: str) -> Rows:
+        """Return the file if it is to be streamed, and else its rows."""
+        kept = self.opened(null_handling)
+        if not self._streaming:
+            kept = self._kept[null_handling] = in_memory(kept, self._path)
         return kept
-
-    def rows(self, null_handling: str, takes_column: bool) -> "_native.FileSource | ArrayRows":
-        """Return the file if it is to be streamed and can be, and else its rows."""
-        kept = self._opened(null_handling)
-        if self._streaming and not isinstance(kept, ArrayRows) and (takes_column or not kept.is_one_dimensional):
-            return kept
-        return self.loaded(null_handling).by_rows(takes_column)
-
-    def count(self, null_handling: str, takes_column: bool) -> int:
-        """Return the number of rows, if possible without reading them."""
-        kept = self._opened(null_handling)
-        if not isinstance(kept, ArrayRows) and (takes_column or not kept.is_one_dimensional):
-            return kept.shape[0]
-        return len(self.loaded(null_handling).by_rows(takes_column).features)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_kept": {}}

@@ -1,6 +1,7 @@
 """Files that `torch.save` wrote."""
 
 import io
+import os
 import pickle
 import warnings
 from collections.abc import Mapping
@@ -11,9 +12,10 @@ from numpy.typing import NDArray
 
 from qumat_qdp import _native
 from qumat_qdp._arrays.exchange import to_numpy
+from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._arrays.tensors import is_torch_tensor, load_tensors, refuse_unless_dense
-from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
-from qumat_qdp._files.read import ReadOptions, Table
+from qumat_qdp._errors import InvalidInputError, Message, Option, OutOfMemoryError, QdpError, naming
+from qumat_qdp._files.table import ReadOptions, Table
 
 _MOST_EXPANDED_BYTES = 256 << 20
 
@@ -21,9 +23,8 @@ _MOST_EXPANDED_BYTES = 256 << 20
 def read_torch_file(path: str, options: ReadOptions) -> Table:
     """Read a tensor, or a dict, tuple or list of them, whose items go by key or position."""
     try:
-        return _table(_load(path), options)
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{path}: {error}") from error.__cause__
+        with naming(path):
+            return _table(_load(path), options)
     except MemoryError as error:
         raise OutOfMemoryError(f"{path}: {error}") from None
 
@@ -31,6 +32,7 @@ def read_torch_file(path: str, options: ReadOptions) -> Table:
 def _load(path: str) -> object:
     try:
         with io.BytesIO(_native.fetch(path)) if "://" in path else open(path, "rb") as file:
+            check_room(0 if "://" in path else os.path.getsize(path))
             try:
                 with warnings.catch_warnings(action="ignore"):
                     return load_tensors(file)
@@ -49,7 +51,8 @@ def _load(path: str) -> object:
 
 def _table(saved: object, options: ReadOptions) -> Table:
     if options != ReadOptions(options.columns, options.label, options.null_handling):
-        raise InvalidInputError("delimiter, decimal, skip_rows and header apply only to .csv and .tsv files")
+        three = Message(Option("delimiter"), ", ", Option("decimal"), ", ", Option("skip_rows"))
+        raise InvalidInputError(Message(three, " and ", Option("header"), " apply only to .csv and .tsv files"))
     if not isinstance(saved, Mapping | tuple | list):
         if options.columns is not None or options.label is not None:
             raise InvalidInputError("the file is one array with no names, so columns and label do not apply")
@@ -60,9 +63,8 @@ def _table(saved: object, options: ReadOptions) -> Table:
     if names is None:
         names = [name for name, item in items.items() if is_torch_tensor(item) and item.ndim and name != options.label]
         if len(names) > 1:
-            raise InvalidInputError(
-                f"several arrays could be the features: choose among {names[:40]} with columns=[...]"
-            )
+            cause = f"several arrays could be the features: choose among {names[:40]} with "
+            raise InvalidInputError(Message(cause, Option("columns", "[...]")))
     if not names:
         raise InvalidInputError(f"no numeric array is left for the features among {list(items)[:40]}")
 

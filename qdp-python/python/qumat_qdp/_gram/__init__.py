@@ -11,15 +11,17 @@ from qumat_qdp._arguments import backend_name, qubit_count, whole_number
 from qumat_qdp._arrays.tensors import import_torch
 from qumat_qdp._encodings import EncodingMethod, native_encoding, spec_of
 from qumat_qdp._engine import QdpEngine, is_cuda_available
-from qumat_qdp._errors import InvalidInputError, QdpError
+from qumat_qdp._errors import InvalidInputError, Message, Option, QdpError, naming
 from qumat_qdp._files.output import check_npy_path
 from qumat_qdp._gram import forms, results
 from qumat_qdp._gram.host import Host
 from qumat_qdp._gram.ranks import Ranks
-from qumat_qdp._gram.rows import Rows, naming
+from qumat_qdp._gram.rows import Rows
 from qumat_qdp._gram.tiles import Put, Tiles, fitting_tiles
+from qumat_qdp._pickles import public
 
 
+@public
 def gram(
     x: Any,
     y: Any = None,
@@ -113,13 +115,13 @@ def _open_engine(precision: str, backend: str, tensor_device: Any) -> QdpEngine:
         if not torch.cuda.is_available():
             raise QdpError("gram on a GPU needs a build of torch with CUDA: install one")
     except QdpError as error:
-        cause = f"{error}, or use backend='cpu'"
+        cause = Message(error, ", or use ", Option("backend", "'cpu'"))
     else:
         on_gpu = tensor_device is not None and tensor_device.type == "cuda"
         return QdpEngine(tensor_device.index if on_gpu else torch.cuda.current_device(), precision, backend)
     if backend == "cuda":
         raise QdpError(cause)
-    warnings.warn(f"QDP is using the CPU. {cause}", RuntimeWarning, stacklevel=3)
+    warnings.warn(Message("QDP is using the CPU. ", cause), RuntimeWarning, stacklevel=3)
     return QdpEngine(0, precision, "cpu")
 
 

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from qumat_qdp._engine import QdpEngine
-from qumat_qdp._errors import OutOfMemoryError
+from qumat_qdp._errors import Message, Option, OutOfMemoryError
 from qumat_qdp._gram.host import Host
 
 # Amplitudes are at most 1. Scaled, they are within float16's range, and those that matter are not subnormal.
@@ -48,7 +48,8 @@ class Gpu(Host):
             with torch.autocast(self.place.type, enabled=False):
                 yield
         except torch.OutOfMemoryError as error:
-            raise OutOfMemoryError(f"{self.place} has too little free memory: lower max_memory. {error}") from None
+            cause = f"{self.place} has too little free memory: lower "
+            raise OutOfMemoryError(Message(cause, Option("max_memory"), ". ", error)) from None
 
     def fill_diagonal(self, tile: Any, value: float) -> None:
         tile.fill_diagonal_(value)

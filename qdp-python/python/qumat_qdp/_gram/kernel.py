@@ -10,15 +10,17 @@ import numpy as np
 from qumat_qdp._arrays.sizes import check_room_for_copy
 from qumat_qdp._arrays.tensors import is_torch_tensor
 from qumat_qdp._encodings import EncodingMethod, FeatureMap, native_encoding
-from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._errors import InvalidInputError, naming
 from qumat_qdp._gram import gram
-from qumat_qdp._gram.rows import as_array, naming
+from qumat_qdp._gram.rows import as_array
+from qumat_qdp._pickles import Versioned, public
 
 _OF_THE_MAP = "encoding_method__"
 
 
+@public
 @dataclasses.dataclass(eq=False)
-class FidelityKernel:
+class FidelityKernel(Versioned):
     """k(x, y) = |<ψ(scale x)|ψ(scale y)>|², for `SVC(kernel=...)`.
 
     A search sets its arguments as `kernel__scale` and so on, and a feature map's as `kernel__encoding_method__reps`.

@@ -1,8 +1,6 @@
 """The two sides of a Gram matrix, as rows that can be taken a block at a time."""
 
-import contextlib
 import os
-from collections.abc import Iterator
 from typing import Any
 
 from numpy.typing import NDArray
@@ -10,8 +8,8 @@ from numpy.typing import NDArray
 from qumat_qdp._arrays.exchange import to_numpy
 from qumat_qdp._arrays.sizes import rows_shape, with_row_axis
 from qumat_qdp._arrays.tensors import is_torch_tensor, refuse_unless_dense, without_grad
-from qumat_qdp._errors import InvalidInputError
-from qumat_qdp._files.read import read
+from qumat_qdp._errors import InvalidInputError, naming
+from qumat_qdp._files.reading import read
 
 
 def as_array(data: Any, as_column: bool) -> Any:
@@ -20,15 +18,6 @@ def as_array(data: Any, as_column: bool) -> Any:
         refuse_unless_dense(data)
         return without_grad(data)
     return to_numpy(read(data).features if isinstance(data, str | bytes | os.PathLike) else data, as_column)
-
-
-@contextlib.contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Start the message of bad input with the name of the data that holds it."""
-    try:
-        yield
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{name}: {error}") from None
 
 
 class Rows:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from qumat_qdp._arrays.sizes import check_room
-from qumat_qdp._errors import OutOfMemoryError
+from qumat_qdp._errors import Message, Option, OutOfMemoryError
 from qumat_qdp._gram.forms import Form
 from qumat_qdp._gram.rows import Rows
 
@@ -22,7 +22,8 @@ def fitting_tiles(form: Form, lengths: list[int], max_memory: int | None) -> tup
 
     budget = max(form.device.default_memory(), needed(1)) if max_memory is None else max_memory
     if budget < needed(1):
-        raise OutOfMemoryError(f"max_memory is {budget} bytes, but one pair of rows needs {needed(1)}: raise it")
+        cause = f" is {budget} bytes, but one pair of rows needs {needed(1)}: raise it"
+        raise OutOfMemoryError(Message(Option("max_memory"), cause))
     rows = min(form.device.tile_rows, max(lengths))
     while needed(rows) > budget:
         rows //= 2

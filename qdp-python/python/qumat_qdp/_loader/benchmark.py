@@ -11,25 +11,29 @@ from qumat_qdp._arguments import whole_number
 from qumat_qdp._arrays.tensors import is_torch_tensor
 from qumat_qdp._encodings import EncodingMethod
 from qumat_qdp._loader.loader import QuantumDataLoader
+from qumat_qdp._pickles import Versioned, public
 
 
+@public
 @dataclass(frozen=True)
-class ThroughputResult:
+class ThroughputResult(Versioned):
     """How long an epoch took, and the states that it made in a second."""
 
     duration_sec: float
     vectors_per_sec: float
 
 
+@public
 @dataclass(frozen=True)
-class LatencyResult:
+class LatencyResult(Versioned):
     """How long an epoch took when each batch was waited for, and the mean time for one state."""
 
     duration_sec: float
     latency_ms_per_vector: float
 
 
-class QdpBenchmark:
+@public
+class QdpBenchmark(Versioned):
     """Times one epoch of a `QuantumDataLoader` on synthetic rows, whose defaults it has.
 
     The clock starts before the epoch's first row is made, and stops when its last state is finished.

@@ -1,32 +1,37 @@
 """A loader as a torch dataset."""
 
 import contextlib
+import operator
 from collections.abc import Generator, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.utils.data import IterableDataset, get_worker_info
 
+from qumat_qdp._loader.epochs import Epochs
 from qumat_qdp._loader.settings import Settings
-
-if TYPE_CHECKING:
-    from qumat_qdp._loader.loader import QuantumDataLoader
+from qumat_qdp._pickles import Versioned
 
 
-class StateDataset(IterableDataset[Any]):
+class StateDataset(Versioned, IterableDataset[Any]):
     """A loader's batches as torch tensors, sharded by `torch.distributed` rank and DataLoader worker."""
 
-    def __init__(self, loader: "QuantumDataLoader") -> None:
+    def __init__(self, loader: Epochs) -> None:
         self._loader = loader
         # What a spawned worker goes by, as it is in no process group.
         self._parent_shard: tuple[int, int] | None = None
-        # A persistent worker has a copy of the loader, which `set_epoch` would not reach otherwise.
-        # A tensor that is made in inference mode could not be changed outside it.
-        with torch.inference_mode(False):
-            shared = torch.as_tensor(loader._epoch, device="cpu")
-            loader._epoch = shared.share_memory_()  # type: ignore[no-untyped-call]
+        self._share_epoch()
+
+    def _share_epoch(self) -> None:
+        """A persistent worker has a copy of the loader, which `set_epoch` only reaches through shared memory."""
+        epoch = self._loader._epoch
+        if not (isinstance(epoch, torch.Tensor) and epoch.is_cpu and epoch.is_shared()):  # type: ignore[no-untyped-call]
+            # A tensor that is made in inference mode could not be changed outside it.
+            with torch.inference_mode(False):
+                shared = torch.tensor([int(epoch[0])], device="cpu")
+                self._loader._epoch = shared.share_memory_()  # type: ignore[no-untyped-call]
 
     def set_epoch(self, epoch: int) -> None:
         """Set the number of the next epoch, as the loader's `set_epoch` does."""
@@ -49,8 +54,13 @@ class StateDataset(IterableDataset[Any]):
         in_group = dist.is_available() and dist.is_initialized()
         return (dist.get_rank(), dist.get_world_size()) if in_group else self._parent_shard
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_parent_shard": self._process_shard()}
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {**self.__getstate__(), "_parent_shard": self._process_shard()}
+        return operator.methodcaller("as_torch_dataset"), (self._loader,), state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._share_epoch()
 
 
 def _as_tensors(batches: Generator[Any], in_worker: bool) -> Iterator[Any]:

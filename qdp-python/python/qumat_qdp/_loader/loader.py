@@ -1,22 +1,22 @@
 """The loader: a source of rows in, one epoch's batches of states out."""
 
 import os
-import warnings
-from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from qumat_qdp._arguments import backend_name, flag, one_of, precision_name, qubit_count, whole_number
 from qumat_qdp._encodings import EncodingMethod, spec_of
-from qumat_qdp._errors import QdpError
 from qumat_qdp._files.sources import ArrayRows, FileRows
+from qumat_qdp._loader.epochs import Epochs
 from qumat_qdp._loader.settings import Settings, native_failure
+from qumat_qdp._pickles import public
 
 if TYPE_CHECKING:
     from qumat_qdp._loader.dataset import StateDataset
 
 
-class QuantumDataLoader:
+@public
+class QuantumDataLoader(Epochs):
     """Yields batches of states, while threads prepare the rows of the batches to come.
 
     A batch is a `QuantumTensor`, or `(states, labels)` where the source has labels. Each iteration is one epoch, in
@@ -42,9 +42,7 @@ class QuantumDataLoader:
         seed: int | None = None,
     ) -> None:
         self._settings = Settings(device_id=whole_number("device_id", device_id, 0))
-        self._source: ArrayRows | FileRows | None = None
-        # A cell, which a torch dataset moves to memory that its workers share.
-        self._epoch: Any = [0]
+        self._source, self._epoch = None, [0]
         self.qubits(num_qubits).batches(total_batches, batch_size).encoding(encoding_method).seed(seed)
 
     def _set(self, **changes: Any) -> Self:
@@ -72,11 +70,6 @@ class QuantumDataLoader:
     def shuffle(self, enabled: bool = True) -> Self:
         """Draw the order from the seed and the epoch. A streamed file is shuffled by block and within a buffer."""
         return self._set(shuffle=flag("shuffle", enabled))
-
-    def set_epoch(self, epoch: int) -> Self:
-        """Set the number of the next epoch, which gives it another shuffled order. It does not rise by itself."""
-        self._epoch[0] = whole_number("epoch", epoch, 0)
-        return self
 
     def drop_last(self, enabled: bool = True) -> Self:
         """Leave out the rows that would make short batches."""
@@ -147,49 +140,7 @@ class QuantumDataLoader:
         """
         from qumat_qdp._loader.dataset import StateDataset
 
-        if isinstance(self._source, FileRows):
+        if isinstance(self._source, FileRows) and self._source.is_open:
             # Forked workers then share the rows, and do not each read them in every epoch.
-            self._source.rows(self._settings.null_handling, self._settings.takes_column)
+            self._rows()
         return StateDataset(self)
-
-    def __len__(self) -> int:
-        """Return the number of batches in this rank's epoch."""
-        return self._length(self._settings)
-
-    def __iter__(self) -> Iterator[Any]:
-        """Start an epoch. Its threads end with it, or when the iterator is closed or dropped."""
-        return self._start(self._settings)
-
-    def _length(self, settings: Settings) -> int:
-        if isinstance(self._source, FileRows):
-            count = self._source.count(settings.null_handling, settings.takes_column)
-        elif self._source is not None:
-            count = len(self._source.by_rows(settings.takes_column).features)
-        else:
-            count = settings.synthetic_rows
-        return settings.share(count)[1]
-
-    def _start(self, settings: Settings) -> Generator[Any]:
-        settings, source = replace(settings, epoch=int(self._epoch[0])), self._source
-        if self._uses_torch():
-            from qumat_qdp._loader import fallback
-
-            array = source.loaded(settings.null_handling) if isinstance(source, FileRows) else source
-            return fallback.start(settings, array and array.by_rows(settings.takes_column))
-
-        from qumat_qdp._loader import epoch
-
-        if isinstance(source, FileRows):
-            return epoch.start(settings, source.rows(settings.null_handling, settings.takes_column))
-        return epoch.start(settings, source and source.by_rows(settings.takes_column))
-
-    def _uses_torch(self) -> bool:
-        if self._settings.backend == "pytorch":
-            return True
-        if (failure := native_failure()) is None:
-            return False
-        reason = f"QDP's native module cannot load ({failure})"
-        if self._settings.backend == "rust":
-            raise QdpError(f"{reason}: reinstall it, or use .backend('pytorch')") from failure
-        warnings.warn(f"{reason}, so the loader is using the slower PyTorch backend", RuntimeWarning, stacklevel=4)
-        return True
