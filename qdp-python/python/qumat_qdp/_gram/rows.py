@@ -1,6 +1,7 @@
 """The two sides of a Gram matrix, as rows that can be taken a block at a time."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from numpy.typing import NDArray
