@@ -24,8 +24,8 @@ EncodingMethod: TypeAlias = str | FeatureMap
 def spec_of(encoding_method: EncodingMethod) -> str:
     """Return the text that stands for an encoding: its name in lower case, or a feature map's JSON."""
     if isinstance(encoding_method, str):
-        if encoding_method.lower() in _NAMES:
-            return encoding_method.lower()
+        if (name := encoding_method.lower()) in _NAMES:
+            return name
         raise InvalidInputError(
             f"unknown encoding {encoding_method!r}: use one of {', '.join(_NAMES)}, or a feature map"
         )

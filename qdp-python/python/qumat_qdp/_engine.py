@@ -139,14 +139,16 @@ class QdpEngine:
         is_file = isinstance(data, _native.FileSource)
         rows, keep_rows = (data, False) if is_file else borrow(data, handle, encoding.takes_column)
         target, keep_target = (None, False) if out is None else borrow_out(out, handle)
-        arguments, wait = (rows, num_qubits, encoding), check
+        wait = check
         try:
             if is_file:
-                states = self._making_room(_native.encode_file, self._native, *arguments, target, handle, check)
+                states = self._making_room(
+                    _native.encode_file, self._native, rows, num_qubits, encoding, target, handle, check
+                )
             elif out is None:
-                states = self._making_room(self._native.encode, *arguments, handle, check)
+                states = self._making_room(self._native.encode, rows, num_qubits, encoding, handle, check)
             else:
-                self._making_room(self._native.encode_into, *arguments, target, handle, check)
+                self._making_room(self._native.encode_into, rows, num_qubits, encoding, target, handle, check)
         except BaseException as error:
             # Ctrl-C does not wait for the work that is already queued.
             wait = check and isinstance(error, QdpError)

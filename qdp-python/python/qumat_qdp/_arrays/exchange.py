@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from qumat_qdp._arrays.host import check_room_for_nested, host_array
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._arrays.streams import torch_stream
-from qumat_qdp._arrays.tensors import is_torch_tensor, readable, refuse_hollow, refuse_unless_dense, without_grad
-from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._arrays.tensors import is_torch_tensor, readable, refuse_unless_dense, without_grad
+from qumat_qdp._errors import InvalidInputError, QdpError
 
 DL_CUDA = (2, 13)  # Plain and managed memory.
 DL_LEGACY_STREAM = 1
@@ -36,7 +36,7 @@ def borrow(data: Any, stream: int, as_column: bool = False) -> tuple[object, boo
     if type(data) is np.ndarray:
         return host_array(data, as_column), False
     if is_torch_tensor(data):
-        return _borrow_tensor(readable(without_grad(data)), stream)
+        return _borrow_tensor(without_grad(data) if data.requires_grad else data, stream)
     if is_on_gpu(data):
         is_float8 = str(getattr(data, "dtype", "")).startswith("float8")
         return _capsule(data.astype("float32") if is_float8 else data, stream or DL_LEGACY_STREAM), True
@@ -54,9 +54,10 @@ def borrow_out(out: Any, stream: int) -> tuple[object, bool]:
             raise InvalidInputError("out must have the shape (rows, 2**num_qubits), got ()")
         return out, False
     if is_torch_tensor(out):
+        if not out.is_complex() or out.itemsize < 8:
+            raise InvalidInputError(f"out must be complex64 or complex128, got {out.dtype}")
         if out.requires_grad or out.is_conj() or out.is_neg():
             raise InvalidInputError("out must not require grad, or be a conjugated or negated view")
-        refuse_hollow(out)
         if not out.is_inference():
             # Autograd then notices if it had saved the old values.
             sys.modules["torch"].autograd.graph.increment_version(out)
@@ -75,6 +76,7 @@ def to_numpy(data: Any, as_column: bool = False) -> NDArray[Any]:
 def to_host(data: Any) -> Any:
     """Return `data` in a form that `np.asarray` takes, whether or not it holds numbers."""
     if is_torch_tensor(data):
+        refuse_unless_dense(data)
         tensor = readable(data.detach())
         if not tensor.is_cpu or str(tensor.dtype) == "torch.bfloat16":
             check_room(tensor.numel() * max(tensor.itemsize, 4))
@@ -115,7 +117,7 @@ def _from_dlpack(data: Any) -> Any:
         # NumPy has no bfloat16, and an older producer cannot copy to the host.
         import torch
 
-        tensor = torch.from_dlpack(data)
+        tensor = torch.utils.dlpack.from_dlpack(data)
     except (BufferError, ImportError, RuntimeError, TypeError, ValueError) as error:
         raise InvalidInputError(f"the {type(data).__name__} cannot be read through DLPack: {error}") from error
     return to_host(tensor)
@@ -124,11 +126,14 @@ def _from_dlpack(data: Any) -> Any:
 def _borrow_tensor(tensor: Any, stream: int) -> tuple[object, bool]:
     torch = sys.modules["torch"]
     try:
+        tensor = readable(tensor)
         if not tensor.is_cuda or stream == torch_stream(tensor.get_device()):
             # On its current stream torch orders writes, reads and reuse by itself.
             return torch.to_dlpack(tensor), False
         with torch.cuda.device(tensor.device):
             return tensor.__dlpack__(stream=stream or DL_LEGACY_STREAM), True
+    except QdpError:
+        raise
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InvalidInputError(
             f"a {tensor.layout} tensor of {tensor.dtype} on {tensor.device} cannot be read: {error}"

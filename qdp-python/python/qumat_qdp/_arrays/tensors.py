@@ -1,5 +1,6 @@
 """The torch tensors that QDP can read, and the versions of torch that it can use. torch is imported only on request."""
 
+import functools
 import sys
 from typing import IO, TYPE_CHECKING, Any
 
@@ -41,27 +42,28 @@ def refuse_unless_dense(tensor: "torch.Tensor") -> None:
         )
 
 
-def refuse_hollow(tensor: "torch.Tensor") -> None:
-    """Refuse a tensor with no values to read. In a view of a freed storage, the offset makes the address look real."""
-    refuse_unless_dense(tensor)
+def readable(tensor: "torch.Tensor") -> "torch.Tensor":
+    """Return a dense tensor in a form that the core can read, which is `tensor` itself if possible."""
+    # torch adds a view's offset to the null address of a freed storage, which then looks real.
     if tensor.storage_offset() and tensor.numel() and not tensor.untyped_storage().data_ptr():
         raise InvalidInputError("the tensor has a shape but holds no data")
-
-
-def readable(tensor: "torch.Tensor") -> "torch.Tensor":
-    """Return a tensor with the same values that the core can read, which is `tensor` itself if possible."""
-    refuse_hollow(tensor)
-    dtype, torch = tensor.dtype, sys.modules["torch"]
-    if dtype is torch.complex32 or (dtype.itemsize == 1 and dtype.is_floating_point):
-        dtype = torch.complex64 if dtype.is_complex else torch.float32
+    dtype = _readable_dtype(tensor.dtype)
     # DLPack has no place for torch's lazy conjugation and negation.
-    elif not (tensor.is_conj() or tensor.is_neg()):
+    if dtype is tensor.dtype and not (tensor.is_conj() or tensor.is_neg()):
         return tensor
     check_room_for_copy(tensor, dtype.itemsize)
     try:
         return tensor.to(dtype).resolve_conj().resolve_neg()
     except NotImplementedError:
         raise InvalidInputError(f"the tensor has the unsupported type {tensor.dtype}") from None
+
+
+@functools.cache
+def _readable_dtype(dtype: "torch.dtype") -> "torch.dtype":
+    import torch
+
+    is_float8 = dtype.is_floating_point and dtype.itemsize == 1
+    return torch.float32 if is_float8 else torch.complex64 if dtype is torch.complex32 else dtype
 
 
 def import_torch(oldest: str, purpose: str) -> Any:

@@ -83,7 +83,7 @@ class Form:
 def lower(encoding_method: EncodingMethod, n: int) -> Form:
     """Return an encoding's form for `n` qubits."""
     spec = spec_of(encoding_method)
-    options = {"name": spec} if isinstance(encoding_method, str) else json.loads(spec)
+    options: Any = {"name": spec} if isinstance(encoding_method, str) else json.loads(spec)
     name = options["name"]
 
     def product(qubit: Callable[[Tensor], tuple[Tensor, Tensor]], scale: float = 1) -> Form:
@@ -201,7 +201,7 @@ def _with_products(x: Tensor, pairs: list[tuple[int, int]], shift: float) -> Ten
 
 def _layers(pairs: list[tuple[int, int]], centre: float, repeats: int, angles: Tensor, dtype: torch.dtype) -> Tensor:
     """(D H)^repeats |0>, where D turns by angle * (b - centre) for each qubit's bit b and then each pair's parity b."""
-    singles, couplings = angles.split([angles.shape[1] - len(pairs), len(pairs)], dim=1)
+    singles, couplings = angles.tensor_split([angles.shape[1] - len(pairs)], dim=1)
     if angles.is_cpu:
         # The diagonal, the states and the steps of their transform are all complex128.
         check_room(len(angles) * 64 << singles.shape[1])
