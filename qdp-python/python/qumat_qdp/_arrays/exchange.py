@@ -55,7 +55,7 @@ def borrow_out(out: Any, stream: int) -> tuple[object, bool]:
         return out, False
     if is_torch_tensor(out):
         if not out.is_complex() or out.itemsize < 8:
-            raise InvalidInputError(f"out must be complex64 or complex128, got {out.dtype}")
+            raise InvalidInputError(f"out must be complex64 or complex128, got {str(out.dtype).removeprefix('torch.')}")
         if out.requires_grad or out.is_conj() or out.is_neg():
             raise InvalidInputError("out must not require grad, or be a conjugated or negated view")
         if not out.is_inference():
