@@ -104,7 +104,8 @@ def test_a_decoder_s_panic_is_one_error_and_only_the_command_hides_rust_s_report
 
 def test_a_page_that_refers_to_no_dictionary_is_refused_without_a_panic(tmp_path):
     path = tmp_path / "a.parquet"
-    pq.write_table(pa.table({"x": np.arange(20.0)}), path, use_dictionary=False, compression="none")
+    options = {"use_dictionary": False, "compression": "none", "data_page_version": "1.0"}
+    pq.write_table(pa.table({"x": np.arange(20.0)}), path, **options)
     # A page's header gives its 20 values, and then their encoding: PLAIN (0) becomes RLE_DICTIONARY (8).
     path.write_bytes(path.read_bytes().replace(b"\x15\x28\x15\x00", b"\x15\x28\x15\x10", 1))
     with pytest.raises(InvalidInputError, match="a dictionary that is not there"):

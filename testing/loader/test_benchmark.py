@@ -16,7 +16,7 @@ def figures_of(command):
     program, *arguments = command.split()
     printed = subprocess.check_output([sys.executable, FOLDER / program, *arguments], text=True)
     lines = [line.replace(",", "").split() for line in printed.splitlines() if line]
-    return {words[0]: [float(word) for word in words[1:] if re.fullmatch(r"[\d.e+-]+", word)] for words in lines}
+    return {words[0]: [float(word) for word in words[1:] if re.fullmatch(r"\d[\d.e+-]*", word)] for words in lines}
 
 
 @pytest.mark.parametrize(
