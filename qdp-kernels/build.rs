@@ -1,4 +1,4 @@
-//! Compiles the kernels into one fatbin with nvcc. docs/building.md describes the settings.
+//! Compiles the kernels with nvcc, into a fatbin for each source. docs/building.md describes the settings.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -8,6 +8,8 @@ use std::process::Command;
 
 /// Machine code also runs on later cards of the same major version, so these cover sm_70 to sm_121.
 const ALL_ARCHITECTURES: [u32; 6] = [70, 75, 80, 90, 100, 120];
+
+const SOURCES: [&str; 2] = ["encodings", "circuits"];
 
 /// With `_GNU_SOURCE`, glibc 2.42 declares `rsqrt` differently from nvcc's headers.
 const FLAGS: [&str; 6] =
@@ -24,26 +26,26 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 struct Built {
     cuda_version: u32,
     oldest_architecture: u32,
-    names: Vec<String>,
+    names: [Vec<String>; SOURCES.len()],
 }
 
 fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=cuda");
     let folder = PathBuf::from(env::var("OUT_DIR")?);
-    let Built { cuda_version, oldest_architecture, names } =
-        build(&folder.join("kernels.fatbin")).unwrap_or_else(|error| {
-            error.to_string().lines().for_each(|line| println!("cargo::error={line}"));
-            Built::default()
-        });
-    Ok(std::fs::write(folder.join("built.rs"), format!("({cuda_version}, {oldest_architecture}, &{names:?})"))?)
+    let Built { cuda_version, oldest_architecture, names } = build(&folder).unwrap_or_else(|error| {
+        error.to_string().lines().for_each(|line| println!("cargo::error={line}"));
+        Built::default()
+    });
+    let names = names.map(|names| format!("&{names:?}")).join(", ");
+    Ok(std::fs::write(folder.join("built.rs"), format!("({cuda_version}, {oldest_architecture}, [{names}])"))?)
 }
 
-fn build(fatbin: &Path) -> Result<Built> {
+fn build(folder: &Path) -> Result<Built> {
     let default = if env::var("CARGO_CFG_TARGET_OS")? == "linux" { "native" } else { "none" };
     let wanted = setting("QDP_CUDA_ARCHS").unwrap_or(default.into());
     if wanted == "none" {
         println!("cargo::warning=building without CUDA kernels: only the CPU backend will work");
-        std::fs::write(fatbin, [])?;
+        SOURCES.iter().try_for_each(|source| std::fs::write(folder.join(source).with_extension("fatbin"), []))?;
         return Ok(Built::default());
     }
     let nvcc = find_nvcc();
@@ -56,7 +58,15 @@ fn build(fatbin: &Path) -> Result<Built> {
             )?
         }
     };
-    compile(&nvcc, &architectures, fatbin)
+    let about = ask(&nvcc, "--version")?;
+    let major = about.split("release ").nth(1).and_then(|release| release.split('.').next()?.parse::<u32>().ok());
+    let cuda_version = 1000 * major.ok_or("nvcc did not tell its release")?;
+    let oldest_architecture = *architectures.first().ok_or("there is no architecture to compile for")?;
+    let mut built = Built { cuda_version, oldest_architecture, ..Built::default() };
+    for (source, names) in SOURCES.iter().zip(&mut built.names) {
+        *names = compile(&nvcc, &architectures, source, folder)?;
+    }
+    Ok(built)
 }
 
 fn setting(name: &str) -> Option<String> {
@@ -98,15 +108,17 @@ fn ask(nvcc: &str, option: &str) -> Result<String> {
     })?)
 }
 
-fn compile(nvcc: &str, architectures: &BTreeSet<u32>, fatbin: &Path) -> Result<Built> {
-    let about = ask(nvcc, "--version")?;
-    let major = about.split("release ").nth(1).and_then(|release| release.split('.').next()?.parse::<u32>().ok());
-    let oldest_architecture = *architectures.first().ok_or("there is no architecture to compile for")?;
+/// Returns the kernels' names.
+fn compile(nvcc: &str, architectures: &BTreeSet<u32>, source: &str, folder: &Path) -> Result<Vec<String>> {
     let mut command = Command::new(nvcc);
-    command.args(FLAGS).args(["cuda/kernels.cu", "-o"]).arg(fatbin);
+    command.args(FLAGS).arg(format!("cuda/{source}.cu")).arg("-o").arg(folder.join(source).with_extension("fatbin"));
     // The driver compiles the oldest architecture's PTX for cards that have no machine code here.
     for &architecture in architectures {
-        let ptx = if architecture == oldest_architecture { format!(",compute_{architecture}") } else { String::new() };
+        let ptx = if Some(&architecture) == architectures.first() {
+            format!(",compute_{architecture}")
+        } else {
+            String::new()
+        };
         command.arg(format!("-gencode=arch=compute_{architecture},code=[sm_{architecture}{ptx}]"));
     }
     let output = command.output()?;
@@ -122,8 +134,7 @@ fn compile(nvcc: &str, architectures: &BTreeSet<u32>, fatbin: &Path) -> Result<B
     }
     // Drivers before CUDA 12.4 cannot list a module's kernels, so the names come from nvcc's report.
     let names = report.split("Compiling entry function '").skip(1).filter_map(|rest| rest.split('\'').next());
-    let names = names.map(String::from).collect::<BTreeSet<_>>().into_iter().collect();
-    Ok(Built { cuda_version: 1000 * major.ok_or("nvcc did not tell its release")?, oldest_architecture, names })
+    Ok(names.map(String::from).collect::<BTreeSet<_>>().into_iter().collect())
 }
 
 fn stdout_of(command: &mut Command) -> std::io::Result<String> {

@@ -8,10 +8,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::array::{EncodeOptions, Gradient, HostBuffer, Place, Rows, StatesMut, Stream};
+use crate::array::{EncodeOptions, Gradient, HostBuffer, Output, Place, Rows, Stream};
 use crate::base::dtype::Precision;
 use crate::base::error::Result;
 use crate::plan::Plan;
+use crate::stages::Direction;
 
 pub(crate) trait Backend: Sync {
     fn place(&self) -> Place;
@@ -28,28 +29,43 @@ pub(crate) trait Backend: Sync {
     /// Returns the memory that is kept for reuse to the system.
     fn empty_cache(&self);
 
-    /// Writes the state of each row. The first bad row is an error or, unchecked, each becomes NaN.
+    /// Writes the state of each row, or what the plan reads out of it. The first bad row is an error or, unchecked, each becomes NaN.
     /// If the rows are packed in staging memory, that is handed over too. Returns whether the work has ended.
     fn encode(
         &'static self,
         plan: &Plan,
         rows: &Rows,
         staged: Option<Staged>,
-        states: StatesMut,
+        precision: Precision,
+        output: Output,
         options: EncodeOptions,
     ) -> Result<bool>;
 
-    /// The workspace that [`Self::backward`] needs for rows of any type and layout.
-    fn backward_workspace_bytes(&self, plan: &Plan, num_rows: usize, precision: Precision) -> Result<usize>;
+    /// The workspace that a caller may give [`Self::encode`], or must give [`Self::backward`], for rows of any type
+    /// and layout.
+    fn workspace_bytes(
+        &self,
+        plan: &Plan,
+        num_rows: usize,
+        precision: Precision,
+        direction: Direction,
+    ) -> Result<usize>;
 
-    /// Writes the gradient by each row, or NaN for a bad row.
+    /// Writes the gradient by each row, or NaN for a bad row; and that by the weights, unless its address is 0.
     ///
     /// # Safety
-    /// `gradient.of_rows` and the workspace must be writable, and not otherwise in use until the work has run.
-    unsafe fn backward(&self, plan: &Plan, rows: &Rows, gradient: &Gradient, stream: Stream) -> Result<()>;
+    /// Both gradients and the workspace must be writable, and not otherwise in use until the work has run.
+    unsafe fn backward(
+        &'static self,
+        plan: &Plan,
+        rows: &Rows,
+        gradient: &Gradient,
+        of_weights: u64,
+        stream: Stream,
+    ) -> Result<()>;
 
     /// Copies one packed row of amplitudes into as many of either precision.
-    fn convert(&self, source: &Rows, target: StatesMut, stream: Stream) -> Result<()>;
+    fn convert(&self, source: &Rows, target: Output, stream: Stream) -> Result<()>;
 
     /// The point that `stream` has now come to. There is none on the CPU, or during a graph capture.
     fn completion(&'static self, stream: Stream) -> Result<Option<Box<dyn Completion>>>;

@@ -21,6 +21,7 @@ mod engine;
 mod pipeline;
 mod plan;
 pub mod readers;
+mod stages;
 
 pub use array::{EncodeOptions, Place, Rows, StatesMut, Stream};
 pub use base::dtype::{DType, Element, Precision};
@@ -33,6 +34,8 @@ pub use compat::{
 pub use cuda::NoGpu;
 pub use engine::{Device, QdpEngine, StateVector, estimate_memory, metrics};
 pub use pipeline::{Batch, PipelineConfig, PipelineIterator, Source, compute_optimal_prefetch_depth};
-pub use plan::{Encoding, Entanglement, MAX_QUBITS, Plan, Rotation};
+pub use plan::{Encoding, Entanglement, MAX_QUBITS, Plan, Rotation, circuit};
 #[doc(hidden)]
-pub use {array::Gradient, array::check_room, backend::Completion, base::interrupt::run_while, plan::Structure};
+pub use {
+    array::Gradient, array::Output, array::check_room, backend::Completion, base::interrupt::run_while, plan::Structure,
+};

@@ -81,7 +81,7 @@ struct SumArgs {
   const void* partials;
   void* sums;
   u64 count;
-  u32 partials_per_row, terms, group_bits;
+  u32 partials_per_row, terms, sums_per_row, group_bits;
 };
 
 static_assert(sizeof(Batch) == 440 && sizeof(DenseArgs) == 512 && sizeof(ProductArgs) == 656 &&

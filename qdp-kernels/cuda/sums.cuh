@@ -66,5 +66,5 @@ INLINE void sum_partials(const SumArgs& args) {
     for (u32 partial = lane; partial < args.partials_per_row; partial += 1u << args.group_bits) sum += partials[u64(partial) * args.terms];
   }
   sum = group_sum(sum, args.group_bits);
-  if (index < args.count && lane == 0) static_cast<Real*>(args.sums)[index] = Real(sum);
+  if (index < args.count && lane == 0) static_cast<Real*>(args.sums)[index / args.terms * args.sums_per_row + index % args.terms] = Real(sum);
 }

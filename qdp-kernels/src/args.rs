@@ -1,6 +1,6 @@
 //! The kernels' arguments, as `cuda/args.cuh` lays them out. An address is a `u64`, and 0 is none.
 
-const MAX_QUBITS: usize = 30;
+pub(crate) const MAX_QUBITS: usize = 30;
 
 /// Input rows. Strides are in bytes, and the axes of a row come innermost first.
 #[repr(C)]
@@ -153,13 +153,15 @@ pub const PRECHECK_ROWS_PER_THREAD: usize = 4;
 
 /// Sums `partials[row][partial][term]` over the partials, into `count` sums in all.
 #[repr(C)]
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Sum {
     pub partials: u64,
     pub sums: u64,
     pub count: u64,
     pub partials_per_row: u32,
     pub terms: u32,
+    /// How far apart the rows of `sums` lie.
+    pub sums_per_row: u32,
     pub group_bits: u32,
 }
 

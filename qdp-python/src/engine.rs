@@ -3,9 +3,10 @@
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 use qdp_core::metrics::{Metric, row_wise};
-use qdp_core::{Device, EncodeOptions, Gradient, NoGpu, QdpEngine, StatesMut, Stream, Structure};
+use qdp_core::{Device, EncodeOptions, Gradient, NoGpu, Output, QdpEngine, StatesMut, Stream, Structure};
 
 use crate::array::Array;
+use crate::circuit::{Stages, plan};
 use crate::errors::Result;
 use crate::signals::detached;
 use crate::tensor::QuantumTensor;
@@ -33,6 +34,18 @@ fn options_from(stream: usize, check: bool) -> Result<EncodeOptions> {
     Ok(options)
 }
 
+/// Takes a caller's buffer for states or, if there is a read-out, for its values.
+pub fn output_from<'a>(out: &'a Array, stages: &Option<Stages>, workspace: Option<&'a Array>) -> Result<Output<'a>> {
+    let (view, workspace) = (out.writable_rows()?, workspace.map(Array::writable_rows).transpose()?);
+    // SAFETY: the exporters allow writing, and the caller handed the buffers over to be filled.
+    unsafe {
+        if !Stages::reads_out(stages) {
+            StatesMut::from_view(&view)?;
+        }
+        Ok(Output::from_view(&view, workspace.as_ref())?)
+    }
+}
+
 #[pyclass(frozen)]
 pub struct Encoding(pub qdp_core::Encoding);
 
@@ -52,6 +65,18 @@ impl Encoding {
     #[getter]
     fn takes_column(&self) -> bool {
         self.0.takes_column()
+    }
+
+    /// The type of the values that a read-out gives, and how many there are for each row.
+    fn output_layout(
+        &self,
+        num_qubits: usize,
+        width: usize,
+        precision: &str,
+        stages: Option<Stages>,
+    ) -> Result<(String, usize)> {
+        let (dtype, count) = plan(self, num_qubits, width, &stages)?.output_layout(precision.parse()?);
+        Ok((dtype.name(), count))
     }
 
     fn full_width(&self, num_qubits: usize) -> Result<usize> {
@@ -107,6 +132,8 @@ impl Engine {
         Ok(self.0.device().name()?)
     }
 
+    #[pyo3(signature = (data, num_qubits, encoding, stream, check, stages=None))]
+    #[allow(clippy::too_many_arguments)]
     fn encode(
         &self,
         py: Python<'_>,
@@ -115,12 +142,14 @@ impl Engine {
         encoding: &Encoding,
         stream: usize,
         check: bool,
+        stages: Option<Stages>,
     ) -> Result<QuantumTensor> {
         let rows = data.rows(encoding.0.takes_column())?;
-        let (plan, options) = (encoding.0.plan(num_qubits, rows.width())?, options_from(stream, check)?);
+        let (plan, options) = (plan(encoding, num_qubits, rows.width(), &stages)?, options_from(stream, check)?);
         Ok(QuantumTensor(detached(py, || self.0.encode_rows(&plan, &rows, options))?))
     }
 
+    #[pyo3(signature = (data, num_qubits, encoding, out, stream, check, stages=None, workspace=None))]
     #[allow(clippy::too_many_arguments)]
     fn encode_into(
         &self,
@@ -131,24 +160,39 @@ impl Engine {
         out: Array,
         stream: usize,
         check: bool,
+        stages: Option<Stages>,
+        workspace: Option<Array>,
     ) -> Result<()> {
         let rows = data.rows(encoding.0.takes_column())?;
-        let (plan, options) = (encoding.0.plan(num_qubits, rows.width())?, options_from(stream, check)?);
-        // SAFETY: the exporter allows writing, and the caller handed the buffer over to be filled.
-        let states = unsafe { StatesMut::from_view(&out.writable_rows()?) }?;
-        detached(py, || self.0.encode_into(&plan, &rows, states, options))
+        let (plan, options) = (plan(encoding, num_qubits, rows.width(), &stages)?, options_from(stream, check)?);
+        let output = output_from(&out, &stages, workspace.as_ref())?;
+        detached(py, || self.0.run_into(&plan, &rows, output, options))
     }
 
-    fn backward_workspace_bytes(
+    /// A circuit is planned at the first call, which may take seconds.
+    #[pyo3(signature = (num_rows, width, num_qubits, encoding, backward, stages=None))]
+    #[allow(clippy::too_many_arguments)]
+    fn workspace_bytes(
         &self,
+        py: Python<'_>,
         num_rows: usize,
         width: usize,
         num_qubits: usize,
         encoding: &Encoding,
+        backward: bool,
+        stages: Option<Stages>,
     ) -> Result<usize> {
-        Ok(self.0.backward_workspace_bytes(&encoding.0.plan(num_qubits, width)?, num_rows))
+        let plan = plan(encoding, num_qubits, width, &stages)?;
+        detached(py, || {
+            if backward {
+                Ok(self.0.backward_workspace_bytes(&plan, num_rows))
+            } else {
+                self.0.workspace_bytes(&plan, num_rows)
+            }
+        })
     }
 
+    #[pyo3(signature = (data, num_qubits, encoding, grad_states, grad_data, workspace, stream, stages=None, grad_weights=None))]
     #[allow(clippy::too_many_arguments)]
     fn backward(
         &self,
@@ -160,13 +204,17 @@ impl Engine {
         grad_data: Array,
         workspace: Option<Array>,
         stream: usize,
+        stages: Option<Stages>,
+        grad_weights: Option<Array>,
     ) -> Result<()> {
-        let (rows, stream) = (data.rows(false)?, stream_from(stream)?);
-        let plan = encoding.0.plan(num_qubits, rows.width())?;
+        let as_column = encoding.0.takes_column();
+        let (rows, stream) = (data.rows(as_column)?, stream_from(stream)?);
+        let plan = plan(encoding, num_qubits, rows.width(), &stages)?;
         let workspace = workspace.as_ref().map(Array::writable_rows).transpose()?;
+        let of_weights = grad_weights.as_ref().map(Array::writable_rows).transpose()?;
         let gradient = Gradient { of_states: grad_states.rows(false)?, of_rows: grad_data.writable_rows()?, workspace };
-        // SAFETY: the exporters allow writing, and the caller made both buffers for this call.
-        detached(py, || unsafe { self.0.backward(&plan, &rows, &gradient, stream) })
+        // SAFETY: the exporters allow writing, and the caller made the buffers for this call.
+        detached(py, || unsafe { self.0.backward_with_weights(&plan, &rows, &gradient, of_weights.as_ref(), stream) })
     }
 
     fn completion(&self, stream: usize) -> Result<Option<Completion>> {

@@ -1,6 +1,7 @@
 //! The native module under `qumat_qdp`. The Python package adapts arguments; this passes them on.
 
 mod array;
+mod circuit;
 mod engine;
 mod errors;
 mod files;
@@ -14,6 +15,7 @@ use pyo3::prelude::*;
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     qdp_core::mark_messages();
+    circuit::register(module)?;
     engine::register(module)?;
     files::register(module)?;
     pipeline::register(module)?;

@@ -9,10 +9,11 @@ use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use qdp_core::{EncodeOptions, PipelineConfig, PipelineIterator, Source, StatesMut};
+use qdp_core::{EncodeOptions, PipelineConfig, PipelineIterator, Source};
 
 use crate::array::Array;
-use crate::engine::{Encoding, Engine, stream_from};
+use crate::circuit::{Stages, plan};
+use crate::engine::{Encoding, Engine, output_from, stream_from};
 use crate::errors::Result;
 use crate::files::{FileSource, byte_array, labels_object};
 use crate::signals::{detached, interruptible};
@@ -33,6 +34,7 @@ fn wait_until_written(py: Python<'_>, states: &QuantumTensor) -> Result<()> {
 
 /// Returns the states, unless they are written to `out`.
 #[pyfunction]
+#[pyo3(signature = (engine, file, num_qubits, encoding, out, stream, check, stages=None))]
 #[allow(clippy::too_many_arguments)]
 fn encode_file(
     py: Python<'_>,
@@ -43,16 +45,17 @@ fn encode_file(
     out: Option<Array>,
     stream: usize,
     check: bool,
+    stages: Option<Stages>,
 ) -> Result<Option<QuantumTensor>> {
     let file = file.0.as_samples(encoding.0.takes_column());
-    let (plan, options) = (encoding.0.plan(num_qubits, file.width())?, EncodeOptions::new(stream_from(stream)?, check));
+    let (plan, options) =
+        (plan(encoding, num_qubits, file.width(), &stages)?, EncodeOptions::new(stream_from(stream)?, check));
     let Some(out) = out else {
         let states = interruptible(py, |proceed| engine.0.encode_file(&plan, &file, options, proceed))?;
         return Ok(Some(QuantumTensor(states)));
     };
-    // SAFETY: the exporter allows writing, and the caller handed the buffer over to be filled.
-    let states = unsafe { StatesMut::from_view(&out.writable_rows()?) }?;
-    interruptible(py, |proceed| engine.0.encode_file_into(&plan, &file, states, options, proceed).map(|()| None))
+    let output = output_from(&out, &stages, None)?;
+    interruptible(py, |proceed| engine.0.run_file_into(&plan, &file, output, options, proceed).map(|()| None))
 }
 
 /// The fields of `qumat_qdp._loader.settings.Settings` that the core needs.

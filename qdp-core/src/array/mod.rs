@@ -3,12 +3,14 @@
 mod free_memory;
 mod host_memory;
 mod options;
+mod output;
 mod rows;
 mod states;
 
 pub use host_memory::check_room;
 pub(crate) use host_memory::{HostBuffer, empty_host_cache, try_vec};
 pub use options::{EncodeOptions, Stream};
+pub use output::Output;
 pub use rows::{Place, Rows};
 pub use states::{Gradient, MAX_QUBITS, StatesMut};
 pub(crate) use states::{check_num_qubits, state_bytes};

@@ -221,6 +221,11 @@ impl<'a> Rows<'a> {
         self.columns.iter().fold((self.start.addr(), column), step).0
     }
 
+    /// The address of a row's first value, for a kernel.
+    pub(crate) fn row_address(&self, row: usize) -> u64 {
+        self.row_start(row).expose_provenance() as u64
+    }
+
     fn row_start(&self, row: usize) -> *const u8 {
         self.start.wrapping_offset((row as isize).wrapping_mul(self.rows.stride))
     }

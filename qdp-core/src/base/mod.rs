@@ -4,4 +4,6 @@ pub mod dtype;
 pub mod error;
 pub mod interrupt;
 pub mod profile;
+pub mod random;
 pub mod threads;
+pub mod turns;

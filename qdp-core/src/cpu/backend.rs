@@ -6,11 +6,12 @@ use num_complex::{Complex, Complex64};
 
 use super::simd::{Real, narrow};
 use super::workers::Workers;
-use crate::array::{EncodeOptions, Gradient, HostBuffer, Place, Rows, StatesMut, Stream, empty_host_cache};
+use crate::array::{EncodeOptions, Gradient, HostBuffer, Output, Place, Rows, Stream, empty_host_cache};
 use crate::backend::{Backend, Completion, Memory, Staged, Staging};
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::{Result, invalid};
 use crate::plan::Plan;
+use crate::stages::Direction;
 
 pub(crate) struct Cpu;
 
@@ -40,12 +41,14 @@ impl Backend for Cpu {
         plan: &Plan,
         rows: &Rows,
         _held: Option<Staged>,
-        mut states: StatesMut,
+        precision: Precision,
+        mut states: Output,
         options: EncodeOptions,
     ) -> Result<bool> {
-        let bad_row = match states.precision {
-            Precision::Float32 => super::encode::<f32>(plan, rows, states.host_amplitudes()),
-            Precision::Float64 => super::encode::<f64>(plan, rows, states.host_amplitudes()),
+        let bad_row = match (&plan.stages, precision) {
+            (Some(stages), _) => super::circuit::encode(plan, stages, rows, precision, &states),
+            (None, Precision::Float32) => super::encode::<f32>(plan, rows, states.host_amplitudes()),
+            (None, Precision::Float64) => super::encode::<f64>(plan, rows, states.host_amplitudes()),
         };
         match bad_row? {
             Some(row) if options.check => Err(plan.explain(&rows.slice(row..row + 1))),
@@ -53,24 +56,26 @@ impl Backend for Cpu {
         }
     }
 
-    fn backward_workspace_bytes(&self, _: &Plan, _: usize, _: Precision) -> Result<usize> {
+    fn workspace_bytes(&self, _: &Plan, _: usize, _: Precision, _: Direction) -> Result<usize> {
         Ok(0)
     }
 
-    unsafe fn backward(&self, plan: &Plan, rows: &Rows, gradient: &Gradient, _: Stream) -> Result<()> {
-        // SAFETY: the engine has checked the arrays, and the caller vouches that `of_rows` may be written.
+    unsafe fn backward(&self, plan: &Plan, rows: &Rows, gradient: &Gradient, of_weights: u64, _: Stream) -> Result<()> {
+        let [of_states, of_rows] = [&gradient.of_states, &gradient.of_rows].map(|array| array.row_address(0));
+        // SAFETY: the engine has checked the arrays, and the caller vouches that the gradients may be written.
         unsafe {
-            match gradient.of_states.dtype() {
-                DType::Complex64 => backward::<f32>(plan, rows, gradient),
-                _ => backward::<f64>(plan, rows, gradient),
+            match (&plan.stages, gradient.precision()) {
+                (Some(stages), _) => super::circuit::backward(plan, stages, rows, gradient, of_weights),
+                (None, Precision::Float32) => super::backward_at::<f32>(plan, rows, of_states, of_rows),
+                (None, Precision::Float64) => super::backward_at::<f64>(plan, rows, of_states, of_rows),
             }
         }
     }
 
-    fn convert(&self, source: &Rows, mut target: StatesMut, _: Stream) -> Result<()> {
-        match target.precision {
-            Precision::Float32 => convert::<f32>(source, target.host_amplitudes()),
-            Precision::Float64 => convert::<f64>(source, target.host_amplitudes()),
+    fn convert(&self, source: &Rows, mut target: Output, _: Stream) -> Result<()> {
+        match target.dtype {
+            DType::Complex64 => convert::<f32>(source, target.host_amplitudes()),
+            _ => convert::<f64>(source, target.host_amplitudes()),
         }
     }
 
@@ -81,19 +86,6 @@ impl Backend for Cpu {
     fn check_pointer(&self, _: *const u8, _: usize) -> Result<()> {
         Err(invalid!("a CPU engine cannot read a device pointer"))
     }
-}
-
-/// The arrays must be packed, aligned host arrays of `T`'s precision, and `of_rows` writable.
-unsafe fn backward<T: Real>(plan: &Plan, rows: &Rows, Gradient { of_states, of_rows, .. }: &Gradient) -> Result<()> {
-    let (amplitudes, reals) = (rows.len() << plan.num_qubits, rows.len() * plan.width * rows.dtype().parts());
-    // SAFETY: the caller vouches for both arrays.
-    let (of_states, of_rows) = unsafe {
-        (
-            std::slice::from_raw_parts(of_states.start.cast::<Complex<T>>(), amplitudes),
-            std::slice::from_raw_parts_mut(of_rows.start.cast::<T>().cast_mut(), reals),
-        )
-    };
-    super::backward(plan, rows, of_states, of_rows)
 }
 
 fn convert<T: Real>(source: &Rows, target: &mut [Complex<T>]) -> Result<()> {

@@ -5,9 +5,10 @@ use pulp::Simd;
 
 use super::batch::Batch;
 use super::hadamard::{BLOCK, BLOCK_BITS};
+use super::phasors::to_phasors;
 use super::simd::{Aligned, Real, WIDEST_PACK, nan, vectorised};
-use super::turns::{to_phasors, to_turns};
 use super::workers::Workers;
+use crate::base::turns::to_turns;
 use crate::plan::{MAX_QUBITS, Phases, Plan, all_pairs};
 
 /// A phase gate on two qubits, or on one if both are the same.

@@ -3,10 +3,12 @@
 mod backend;
 mod basis;
 mod batch;
+mod circuit;
 mod dense;
 mod diagonal;
 mod hadamard;
 mod layers;
+mod phasors;
 mod product;
 mod qubits;
 #[cfg(test)]
@@ -14,7 +16,6 @@ mod reference;
 mod simd;
 #[cfg(test)]
 mod tests;
-mod turns;
 mod workers;
 
 use num_complex::Complex;
@@ -46,8 +47,22 @@ fn backward<T: Real>(plan: &Plan, rows: &Rows, grad_states: &[Complex<T>], grad_
     Workers::run(cost, false, |workers| backward_batch(Batch { plan, workers, values }, grad_states, grad_rows))?
 }
 
+/// As [`backward`], for packed and aligned host arrays of `T`'s precision, of which `of_rows` must be writable.
+unsafe fn backward_at<T: Real>(plan: &Plan, rows: &Rows, of_states: u64, of_rows: u64) -> Result<()> {
+    let (amplitudes, reals) = (rows.len() << plan.num_qubits, rows.len() * plan.width * rows.dtype().parts());
+    // SAFETY: the caller vouches for both arrays.
+    let (of_states, of_rows) = unsafe {
+        (
+            std::slice::from_raw_parts(of_states as *const Complex<T>, amplitudes),
+            std::slice::from_raw_parts_mut(of_rows as *mut T, reals),
+        )
+    };
+    backward(plan, rows, of_states, of_rows)
+}
+
 fn encode_batch<T: Real>(batch: Batch, states: &mut [Complex<T>]) -> Option<usize> {
     match &batch.plan.start {
+        Start::Zero => unreachable!("a pass makes this start"),
         Start::Dense(dense) => dense::encode(batch, dense, states),
         Start::Product(Product::Rotations(gate)) => product::encode(batch, gate, states),
         Start::Product(product) => basis::encode(batch, product, states),
@@ -59,7 +74,9 @@ fn backward_batch<T: Real>(batch: Batch, grad_states: &[Complex<T>], grad_rows: 
     match &batch.plan.start {
         Start::Dense(dense) => dense::backward(batch, dense, grad_states, grad_rows),
         Start::Product(Product::Rotations(gate)) => product::backward(batch, gate, grad_states, grad_rows),
-        Start::Product(_) => return Err(invalid!("{} has no gradient: its input is discrete", batch.plan.name)),
+        Start::Zero | Start::Product(_) => {
+            return Err(invalid!("{} has no gradient: its input is discrete", batch.plan.name));
+        }
         Start::Layers(layers) => layers::backward(batch, layers, grad_states, grad_rows)?,
     }
     Ok(())
@@ -69,7 +86,7 @@ fn backward_batch<T: Real>(batch: Batch, grad_states: &[Complex<T>], grad_rows: 
 fn cost(plan: &Plan, rows: &Rows) -> usize {
     let per_amplitude = match &plan.start {
         Start::Dense(_) => 2,
-        Start::Product(_) => 1,
+        Start::Zero | Start::Product(_) => 1,
         Start::Layers(layers) => 8 * layers.repeats,
     };
     rows.len().saturating_mul(per_amplitude * ((1 << plan.num_qubits) + 128))

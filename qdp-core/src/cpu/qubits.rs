@@ -5,8 +5,9 @@ use std::ops::Range;
 use num_complex::Complex64;
 
 use super::batch::Batch;
+use super::phasors::to_phasors;
 use super::simd::{nan, vectorised};
-use super::turns::{to_phasors, to_turns};
+use crate::base::turns::to_turns;
 use crate::plan::{Gate, Matrix};
 
 /// The amplitudes of |0> and |1>.

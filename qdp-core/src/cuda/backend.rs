@@ -6,16 +6,18 @@ use cudarc::driver::{result, sys};
 use qdp_kernels::args;
 
 use super::Gpu;
+use super::circuit::{Circuit, workspace_bytes};
 use super::driver::Event;
 use super::job::{Backward, suffix};
 use super::kernels::Grid;
 use super::memory::DeviceBuffer;
 use super::pinned::PinnedBuffer;
-use crate::array::{EncodeOptions, Gradient, Place, Rows, StatesMut, Stream, empty_host_cache, state_bytes};
+use crate::array::{EncodeOptions, Gradient, Output, Place, Rows, Stream, empty_host_cache};
 use crate::backend::{Backend, Completion, Memory, Staged};
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::{Result, invalid};
 use crate::plan::Plan;
+use crate::stages::{Direction, Kernel};
 
 impl Backend for Gpu {
     fn place(&self) -> Place {
@@ -48,38 +50,54 @@ impl Backend for Gpu {
         plan: &Plan,
         rows: &Rows,
         staged: Option<Staged>,
-        states: StatesMut,
+        precision: Precision,
+        output: Output,
         options: EncodeOptions,
     ) -> Result<bool> {
-        super::encode::encode(self, plan, rows, staged, &states, options)
+        super::encode::encode(self, plan, rows, staged, precision, &output, options)
     }
 
-    fn backward_workspace_bytes(&self, plan: &Plan, num_rows: usize, precision: Precision) -> Result<usize> {
-        let (place, shape) = (Place::Cuda(self.ordinal), [num_rows, plan.width]);
-        // SAFETY: only the shape of this view is used. Complex rows are cut into the most tiles.
-        let rows = unsafe { Rows::from_raw(std::ptr::null(), place, DType::Complex64, &shape, None) }?;
-        state_bytes(num_rows, plan.num_qubits, precision)?;
-        Ok(self.job(plan, &rows, precision, Stream::default()).workspace_bytes())
+    fn workspace_bytes(
+        &self,
+        plan: &Plan,
+        num_rows: usize,
+        precision: Precision,
+        direction: Direction,
+    ) -> Result<usize> {
+        match &plan.stages {
+            Some(stages) => Ok(workspace_bytes(self, &self.plan_run(plan, stages, precision, direction)?, num_rows)),
+            None if direction == Direction::Forward => Ok(0),
+            None => self.start_workspace_bytes(plan, num_rows, precision),
+        }
     }
 
-    unsafe fn backward(&self, plan: &Plan, rows: &Rows, gradient: &Gradient, stream: Stream) -> Result<()> {
-        let _entered = self.context.enter()?;
-        let address = |array: &Rows| array.start.addr() as u64;
-        let backward = Backward {
-            of_states: address(&gradient.of_states),
-            of_rows: address(&gradient.of_rows),
-            workspace: gradient.workspace.as_ref().map_or(0, address),
+    unsafe fn backward(
+        &'static self,
+        plan: &Plan,
+        rows: &Rows,
+        gradient: &Gradient,
+        of_weights: u64,
+        stream: Stream,
+    ) -> Result<()> {
+        let (_entered, precision) = (self.context.enter()?, gradient.precision());
+        let workspace = gradient.workspace.as_ref().map_or(0, |array| array.row_address(0));
+        let Some(stages) = &plan.stages else {
+            let [of_states, of_rows] = [&gradient.of_states, &gradient.of_rows].map(|array| array.row_address(0));
+            return self.job(plan, rows, precision, stream).backward(Backward { of_states, of_rows, workspace });
         };
-        let single = gradient.of_states.dtype() == DType::Complex64;
-        self.job(plan, rows, if single { Precision::Float32 } else { Precision::Float64 }, stream).backward(backward)
+        let circuit = Circuit::new(self, self.plan_run(plan, stages, precision, Direction::Backward)?, stream)?;
+        let launch = |kernel: Kernel| circuit.launch(kernel, &|_| args::Status::default());
+        circuit.run.backward(&launch, rows, stages.weights(), gradient, of_weights, workspace)
     }
 
-    fn convert(&self, source: &Rows, target: StatesMut, stream: Stream) -> Result<()> {
+    fn convert(&self, source: &Rows, target: Output, stream: Stream) -> Result<()> {
         let _entered = self.context.enter()?;
         let (start, count, dtype) = (source.start.addr() as u64, source.width() as u64, source.dtype() as u32);
         let rows = args::Rows { start, count, dtype, ..Default::default() };
         let batch = args::Batch { rows, states: target.row_address(0), ..Default::default() };
-        let name = ["convert", suffix(target.precision)].concat();
+        let name =
+            ["convert", suffix(if target.dtype == DType::Complex64 { Precision::Float32 } else { Precision::Float64 })]
+                .concat();
         // SAFETY: each amplitude gets a thread, and both buffers are the cache's, which outlive queued work.
         unsafe { self.kernels.launch(&name, Grid::covering(source.width(), 256), &batch, stream) }
     }

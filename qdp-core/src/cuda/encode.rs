@@ -1,15 +1,16 @@
 //! The one path on a GPU: check, upload if on the host, launch, read one status word.
 
+use super::circuit::{Circuit, workspace_bytes};
 use super::job::Job;
+use super::memory::DeviceBuffer;
 use super::status::Status;
 use super::{Gpu, upload};
-use crate::array::EncodeOptions;
-use crate::array::StatesMut;
-use crate::array::Stream;
-use crate::array::{Place, Rows};
+use crate::array::{EncodeOptions, Output, Place, Rows};
 use crate::backend::Staged;
+use crate::base::dtype::Precision;
 use crate::base::error::{MahoutError, Result, invalid};
 use crate::plan::Plan;
+use crate::stages::{Direction, Kernel};
 
 /// Host input up to this size is checked on the host, which is quicker than waiting for the GPU.
 const SMALL_INPUT_BYTES: usize = 64 << 10;
@@ -28,37 +29,61 @@ pub(super) fn encode(
     plan: &Plan,
     rows: &Rows,
     pinned: Option<Staged>,
-    states: &StatesMut,
+    precision: Precision,
+    output: &Output,
     EncodeOptions { stream, check, waits_for_states }: EncodeOptions,
 ) -> Result<bool> {
     let _entered = gpu.context.enter()?;
-    let on_host = rows.place() == Place::Host;
-    if (on_host || check) && stream.capture()?.is_some() {
+    let (input_bytes, has_stages) = (rows.len() * rows.row_bytes(), plan.stages.is_some());
+    let on_host = rows.place() == Place::Host && input_bytes > 0;
+    if (on_host || check || plan.weights_place() == Some(Place::Host)) && stream.capture()?.is_some() {
         return Err(invalid!("a CUDA graph capture needs data that is on the GPU, and check=False"));
     }
-    if check && !waits_for_states && !on_host && encode_prechecked(gpu, plan, rows, states, stream)? {
+    let job = |rows| gpu.job(plan, rows, precision, stream);
+    if check && !waits_for_states && !on_host && !has_stages && encode_prechecked(gpu, job(rows), output)? {
         return Ok(false);
     }
-    let input_bytes = rows.len() * rows.row_bytes();
     let small = on_host && input_bytes <= SMALL_INPUT_BYTES;
-    if check && small {
+    // The host would take longer over a circuit's angles than the GPU takes over the whole circuit.
+    let checked_here = check && small && !has_stages;
+    if checked_here {
         plan.check_values(rows)?;
     }
-    let status = (check && !small).then(|| Status::new(gpu, stream)).transpose()?;
-    let launch = |chunk: &Rows| {
-        let first = chunk.first_row - rows.first_row;
-        let status = status.as_ref().map(|status| status.argument(first)).unwrap_or_default();
-        gpu.job(plan, chunk, states.precision, stream).encode(states.row_address(first), status)
+    let status = (check && !checked_here).then(|| Status::new(gpu, stream)).transpose()?;
+    let status_at =
+        |number: usize| status.as_ref().map(|status| status.argument(number - rows.first_row)).unwrap_or_default();
+    let feed = |launch: &dyn Fn(&Rows, u64) -> Result<()>| {
+        let launch = |chunk: &Rows| launch(chunk, output.row_address(chunk.first_row - rows.first_row));
+        let state_bytes = rows.len().saturating_mul(precision.amplitude_bytes() << plan.num_qubits);
+        if !on_host {
+            launch(rows)
+        } else if small
+            && state_bytes
+                <= MOST_OUTPUT_FOR_MAPPED_INPUT.min(input_bytes.div_ceil(LINE_BYTES) * MOST_OUTPUT_PER_MAPPED_LINE)
+        {
+            upload::map(gpu, rows, pinned, stream, launch)
+        } else {
+            gpu.uploader.upload(gpu, rows, pinned, stream, launch)
+        }
     };
-    let queued = if !on_host {
-        launch(rows)
-    } else if small
-        && states.bytes()
-            <= MOST_OUTPUT_FOR_MAPPED_INPUT.min(input_bytes.div_ceil(LINE_BYTES) * MOST_OUTPUT_PER_MAPPED_LINE)
-    {
-        upload::map(gpu, rows, pinned, stream, launch)
-    } else {
-        gpu.uploader.upload(gpu, rows, pinned, stream, launch)
+    let queued = match &plan.stages {
+        None => {
+            feed(&|chunk, states| gpu.job(plan, chunk, precision, stream).encode(states, status_at(chunk.first_row)))
+        }
+        Some(stages) => gpu.plan_run(plan, stages, precision, Direction::Forward).and_then(|run| {
+            let (needed, lent) = (workspace_bytes(gpu, &run, rows.len()), &output.workspace);
+            let own =
+                (lent.end - lent.start < needed as u64).then(|| DeviceBuffer::new(gpu, needed, stream)).transpose()?;
+            let (circuit, workspace) =
+                (Circuit::new(gpu, run, stream)?, own.as_ref().map_or(lent.start, |own| own.address()));
+            let launch = |kernel: Kernel| circuit.launch(kernel, &status_at);
+            let with =
+                |weights: &Rows| feed(&|chunk, target| circuit.run.forward(&launch, chunk, weights, target, workspace));
+            match plan.weights_place() {
+                Some(Place::Host) => upload::map(gpu, stages.weights(), None, stream, with),
+                _ => with(stages.weights()),
+            }
+        }),
     };
     let Some(status) = status else { return queued.map(|()| false) };
     // Also after a failure, since kernels that were queued before it may write to the status.
@@ -70,9 +95,8 @@ pub(super) fn encode(
 }
 
 /// Returns whether the rows are plainly good, and their encoding has been queued.
-fn encode_prechecked(gpu: &'static Gpu, plan: &Plan, rows: &Rows, states: &StatesMut, stream: Stream) -> Result<bool> {
-    let job = gpu.job(plan, rows, states.precision, stream);
-    let Some(precheck) = job.precheck() else { return Ok(false) };
+fn encode_prechecked(gpu: &'static Gpu, job: Job, states: &Output) -> Result<bool> {
+    let (rows, stream, Some(precheck)) = (&job.rows, job.stream, job.precheck()) else { return Ok(false) };
     let (status, first) = (Status::new(gpu, stream)?, job.first_prechecked_row(precheck));
     let [head, tail] = [0..first, first..rows.len()].map(|part| Job { rows: rows.slice(part), ..job.clone() });
     let of_head = if first > 0 { head.encode(states.row_address(0), status.argument(0)) } else { Ok(()) };
@@ -84,23 +108,33 @@ fn encode_prechecked(gpu: &'static Gpu, plan: &Plan, rows: &Rows, states: &State
 }
 
 fn explain(gpu: &Gpu, plan: &Plan, bad_row: &Rows) -> Result<MahoutError> {
-    if bad_row.place() == Place::Host {
-        return Ok(plan.explain(bad_row));
+    with_row_on_host(gpu, bad_row, |row| match &plan.stages {
+        None => Ok(plan.explain(row)),
+        Some(stages) => with_row_on_host(gpu, &stages.weights_of(row.first_row), |weights| {
+            // SAFETY: the copy outlives this plan.
+            Ok(unsafe { plan.clone().with_weight_rows(weights) }?.explain(row))
+        }),
+    })
+}
+
+fn with_row_on_host<T>(gpu: &Gpu, row: &Rows, read: impl FnOnce(&Rows) -> Result<T>) -> Result<T> {
+    let (span, dtype, width) = (row.span(), row.dtype(), row.width());
+    if row.place() == Place::Host {
+        return read(row);
     }
-    let (span, dtype, width) = (bad_row.span(), bad_row.dtype(), bad_row.width());
-    if span.len() / width > BYTES_AS_SLOW_AS_A_COPY {
+    if width == 0 || span.len() / width > BYTES_AS_SLOW_AS_A_COPY {
         // A row of a column-major array spans nearly all of it.
         let mut packed = Vec::new();
         for column in 0..width {
             // SAFETY: a value of the row lies at the address.
-            let value = unsafe { gpu.download(bad_row.address_of_column(column) as u64, dtype.size()) }?;
+            let value = unsafe { gpu.download(row.address_of_column(column) as u64, dtype.size()) }?;
             packed.extend_from_slice(value.bytes());
         }
-        return Ok(plan.explain(&Rows::from_bytes(&packed, dtype, 1, width)?.numbered_from(bad_row.first_row)));
+        return read(&Rows::from_bytes(&packed, dtype, 1, width)?.numbered_from(row.first_row));
     }
     // SAFETY: the span lies between values of one array.
     let copy = unsafe { gpu.download(span.start as u64, span.len()) }?;
-    let mut on_host = bad_row.clone();
-    (on_host.start, on_host.place) = (copy.as_ptr().wrapping_add(bad_row.start.addr() - span.start), Place::Host);
-    Ok(plan.explain(&on_host))
+    let mut on_host = row.clone();
+    (on_host.start, on_host.place) = (copy.as_ptr().wrapping_add(row.start.addr() - span.start), Place::Host);
+    read(&on_host)
 }

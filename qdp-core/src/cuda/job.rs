@@ -4,9 +4,9 @@ use qdp_kernels::args;
 
 use super::Gpu;
 use super::kernels::{Grid, Kernels};
-use crate::array::Rows;
 use crate::array::Stream;
-use crate::base::dtype::Precision;
+use crate::array::{Place, Rows, state_bytes};
+use crate::base::dtype::{DType, Precision};
 use crate::base::error::Result;
 use crate::plan::{Plan, Start};
 
@@ -33,6 +33,7 @@ impl Job<'_> {
     pub fn encode(&self, states: u64, status: args::Status) -> Result<()> {
         let batch = args::Batch { status, ..self.batch(states) };
         match &self.plan.start {
+            Start::Zero => unreachable!("a pass makes this start"),
             Start::Dense(dense) => self.dense_encode(dense, batch, args::DenseStage::Whole),
             Start::Product(product) => self.product_encode(product, batch),
             Start::Layers(layers) => self.layers_encode(layers, batch),
@@ -41,6 +42,7 @@ impl Job<'_> {
 
     pub fn workspace_bytes(&self) -> usize {
         match &self.plan.start {
+            Start::Zero => 0,
             Start::Dense(dense) => self.dense_workspace_bytes(dense),
             Start::Product(_) => self.product_workspace_bytes(),
             Start::Layers(layers) => self.layers_workspace_bytes(layers),
@@ -49,6 +51,7 @@ impl Job<'_> {
 
     pub fn backward(&self, backward: Backward) -> Result<()> {
         match &self.plan.start {
+            Start::Zero => Ok(()),
             Start::Dense(dense) => self.dense_backward(dense, backward),
             Start::Product(product) => self.product_backward(product, backward),
             Start::Layers(layers) => self.layers_backward(layers, backward),
@@ -56,20 +59,7 @@ impl Job<'_> {
     }
 
     pub fn batch(&self, states: u64) -> args::Batch {
-        let view = &self.rows;
-        let mut rows = args::Rows {
-            start: view.start.addr() as u64,
-            count: view.len() as u64,
-            row_stride: view.rows.stride as i64,
-            axes: view.columns.len() as u32,
-            width: view.width() as u32,
-            dtype: view.dtype() as u32,
-            ..Default::default()
-        };
-        // A row has at most 2^30 values and no axis of length 1 beside others, so its axes fit.
-        for (index, axis) in view.columns.iter().enumerate() {
-            (rows.lengths[index], rows.strides[index]) = (axis.len as u32, axis.stride as i64);
-        }
+        let rows = rows_argument(&self.rows);
         let (num_qubits, big_endian) = (self.plan.num_qubits as u32, self.plan.big_endian.into());
         args::Batch { rows, status: args::Status::default(), states, num_qubits, big_endian }
     }
@@ -94,13 +84,37 @@ impl Job<'_> {
 
     /// Sums `partials[row][partial][term]` into `sums[row][term]`.
     pub fn sum_partials(&self, partials: u64, partials_per_row: usize, terms: usize, sums: u64) -> Result<()> {
-        const THREADS: usize = 256;
-        let (count, group) = (self.rows.len() * terms, (partials_per_row / 8).clamp(1, THREADS));
-        let (partials_per_row, terms, group_bits) = (partials_per_row as u32, terms as u32, group.ilog2());
-        let args = args::Sum { partials, sums, count: count as u64, partials_per_row, terms, group_bits };
-        // SAFETY: each sum gets its group of threads.
-        unsafe { self.launch("sum_partials", "", Grid::covering(count << group_bits, THREADS), &args) }
+        let (count, partials_per_row, terms) =
+            ((self.rows.len() * terms) as u64, partials_per_row as u32, terms as u32);
+        let args = args::Sum { partials, sums, count, partials_per_row, terms, sums_per_row: terms, group_bits: 0 };
+        Self::sum(self.kernels, self.precision, args, self.stream)
     }
+
+    /// Chooses the size of the groups itself.
+    pub fn sum(kernels: &Kernels, precision: Precision, args: args::Sum, stream: Stream) -> Result<()> {
+        const THREADS: usize = 256;
+        let args = args::Sum { group_bits: (args.partials_per_row as usize / 8).clamp(1, THREADS).ilog2(), ..args };
+        let grid = Grid::covering((args.count as usize) << args.group_bits, THREADS);
+        // SAFETY: each sum gets its group of threads.
+        unsafe { kernels.launch(&["sum_partials", suffix(precision)].concat(), grid, &args, stream) }
+    }
+}
+
+pub(super) fn rows_argument(view: &Rows) -> args::Rows {
+    let mut rows = args::Rows {
+        start: view.start.addr() as u64,
+        count: view.len() as u64,
+        row_stride: view.rows.stride as i64,
+        axes: view.columns.len() as u32,
+        width: view.width() as u32,
+        dtype: view.dtype() as u32,
+        ..Default::default()
+    };
+    // A row has at most 2^30 values and no axis of length 1 beside others, so its axes fit.
+    for (index, axis) in view.columns.iter().enumerate() {
+        (rows.lengths[index], rows.strides[index]) = (axis.len as u32, axis.stride as i64);
+    }
+    rows
 }
 
 pub(super) fn suffix(precision: Precision) -> &'static str {
@@ -111,6 +125,15 @@ pub(super) fn suffix(precision: Precision) -> &'static str {
 }
 
 impl Gpu {
+    /// What the backward pass of a plan's start needs, for rows of any type and layout.
+    pub(super) fn start_workspace_bytes(&self, plan: &Plan, num_rows: usize, precision: Precision) -> Result<usize> {
+        let (place, shape) = (Place::Cuda(self.ordinal), [num_rows, plan.width]);
+        // SAFETY: only the shape of this view is used. Complex rows are cut into the most tiles.
+        let rows = unsafe { Rows::from_raw(std::ptr::null(), place, DType::Complex64, &shape, None) }?;
+        state_bytes(num_rows, plan.num_qubits, precision)?;
+        Ok(self.job(plan, &rows, precision, Stream::default()).workspace_bytes())
+    }
+
     pub(super) fn job<'a>(&'a self, plan: &'a Plan, rows: &Rows<'a>, precision: Precision, stream: Stream) -> Job<'a> {
         Job { kernels: &self.kernels, plan, rows: rows.clone(), precision, stream }
     }

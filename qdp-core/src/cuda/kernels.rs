@@ -86,12 +86,16 @@ impl Kernels {
                 context.attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)? != 0,
             ),
         };
-        // SAFETY: the bytes are a fatbin from nvcc. The module is never unloaded.
-        let module = unsafe { result::module::load_data(qdp_kernels::FATBIN.as_ptr().cast()) }.map_err(|error| {
-            MahoutError::Cuda(format!("the kernels do not load on this GPU: {}", MahoutError::from(error)))
-        })?;
         let (mut functions, mut cluster_blocks) = (HashMap::new(), if has_clusters { MOST_CLUSTER_BLOCKS } else { 1 });
-        for &name in qdp_kernels::NAMES {
+        let mut named = Vec::new();
+        for (fatbin, names) in qdp_kernels::MODULES {
+            // SAFETY: the bytes are a fatbin from nvcc. The module is never unloaded.
+            let module = unsafe { result::module::load_data(fatbin.as_ptr().cast()) }.map_err(|error| {
+                MahoutError::Cuda(format!("the kernels do not load on this GPU: {}", MahoutError::from(error)))
+            })?;
+            named.extend(names.iter().map(|&name| (module, name)));
+        }
+        for (module, name) in named {
             // SAFETY: each call gets live handles, and room for what it writes.
             unsafe {
                 let function = result::module::get_function(module, CString::new(name).unwrap_or_default())?;

@@ -16,7 +16,7 @@ const MOST_RUN_BITS: u32 = 3;
 /// A backward pass may always take this much workspace, however small its states are.
 const FREE_WORKSPACE_BYTES: usize = 1 << 20;
 
-/// A kernel's name, and the `Tile` that kernels.cu gives it.
+/// A kernel's name, and the `Tile` that encodings.cu gives it.
 #[derive(Clone, Copy)]
 struct Kernel {
     backward: bool,

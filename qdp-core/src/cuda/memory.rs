@@ -96,7 +96,7 @@ pub(super) struct DeviceBuffer {
     /// Whether `Block::written` stands for work that fills this buffer.
     pending: AtomicBool,
     /// Whether a graph holds this buffer, and so may drop it where CUDA must not be called.
-    captured: bool,
+    captured: AtomicBool,
 }
 
 impl DeviceBuffer {
@@ -107,20 +107,35 @@ impl DeviceBuffer {
         let rounded = bytes.next_multiple_of(GRANULE);
         // A fence would break a capture.
         let reused = if capture.is_none() { gpu.cache.reuse(gpu, rounded, stream)? } else { None };
+        let buffer = Self::around(gpu, reused, rounded)?;
+        buffer.keep_for_capture(stream)?;
+        Ok(buffer)
+    }
+
+    /// A copy of `bytes` that any stream may read. Making it concerns no other stream, so it disturbs no capture.
+    pub fn holding(gpu: &'static Gpu, bytes: &[u8]) -> Result<Arc<Self>> {
+        let (buffer, stream) = (Self::around(gpu, None, bytes.len().next_multiple_of(GRANULE))?, gpu.uploader.stream);
+        // SAFETY: the buffer is as large, and the driver has read pageable memory by the time that it returns.
+        unsafe { result::memcpy_htod_async(buffer.address(), bytes, stream.raw()) }?;
+        stream.synchronize().map(|()| buffer)
+    }
+
+    fn around(gpu: &'static Gpu, reused: Option<Block>, bytes: usize) -> Result<Arc<Self>> {
         let block = match reused {
             Some(block) => block,
             None => {
                 let written = Event::new()?;
-                Block { address: allocate(gpu, rounded)?, bytes: rounded, written, fenced: false }
+                Block { address: allocate(gpu, bytes)?, bytes, written, fenced: false }
             }
         };
-        let (block, captured) = (ManuallyDrop::new(block), capture.is_some());
-        let buffer = Arc::new(Self { gpu, block, pending: AtomicBool::new(false), captured });
-        if let Some(graph) = capture {
-            // Each replay writes here, also after the caller has dropped the buffer.
-            graph.keep(buffer.clone())?;
-        }
-        Ok(buffer)
+        Ok(Arc::new(Self { gpu, block: ManuallyDrop::new(block), pending: false.into(), captured: false.into() }))
+    }
+
+    /// If `stream` is being captured, each replay uses this buffer, also after the caller has dropped it.
+    pub fn keep_for_capture(self: &Arc<Self>, stream: Stream) -> Result<()> {
+        let Some(graph) = stream.capture()? else { return Ok(()) };
+        self.captured.store(true, Ordering::Release);
+        graph.keep(self.clone())
     }
 
     pub fn address(&self) -> u64 {
@@ -156,7 +171,7 @@ impl Memory for DeviceBuffer {
     }
 
     fn mark_written(&self, stream: Stream) -> Result<()> {
-        if !self.captured {
+        if !self.captured.load(Ordering::Acquire) {
             let _entered = self.gpu.context.enter()?;
             self.block.written.record(stream)?;
             self.pending.store(true, Ordering::Release);
@@ -189,7 +204,7 @@ impl Drop for DeviceBuffer {
         blocks.insert(position, Block { fenced: false, ..block });
         drop(blocks);
         // Freeing waits for queued work, which an interrupted call must not do.
-        if !self.captured && interrupt::check().is_ok() {
+        if !self.captured.load(Ordering::Acquire) && interrupt::check().is_ok() {
             cache.shrink_to(self.gpu, cache.most_bytes);
         }
     }

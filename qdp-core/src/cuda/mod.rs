@@ -1,6 +1,7 @@
 //! The CUDA backend.
 
 mod backend;
+mod circuit;
 mod dense;
 mod driver;
 mod encode;
@@ -40,7 +41,7 @@ pub(crate) struct Gpu {
 /// How many GPUs can be used, or why none can. This makes no context.
 pub(crate) fn device_count() -> std::result::Result<usize, NoGpu> {
     let driver = Driver::get()?;
-    if qdp_kernels::FATBIN.is_empty() {
+    if qdp_kernels::CUDA_VERSION == 0 {
         return Err(NoGpu::Unusable("this build of QDP has no CUDA kernels".into()));
     }
     // With cards of several kinds, `Gpu::open` refuses those that are too old.

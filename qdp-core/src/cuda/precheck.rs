@@ -34,6 +34,7 @@ impl Job<'_> {
         let reals =
             |scale: f64| (pays && scale.abs() < HARMLESS).then_some(Precheck::Range { bound: HARMLESS, whole: false });
         match &self.plan.start {
+            Start::Zero => None,
             Start::Dense(dense) => self.has_dense_stages(dense).then_some(Precheck::Norms(*dense)),
             Start::Product(Product::Rotations(gate)) => reals(gate.scale),
             Start::Product(Product::Bits) => integers(2),

@@ -29,7 +29,7 @@ struct Slot {
 }
 
 pub(super) struct Uploader {
-    stream: Stream,
+    pub stream: Stream,
     slots: [Mutex<Option<Slot>>; SLOTS],
     turn: AtomicUsize,
 }

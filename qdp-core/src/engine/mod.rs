@@ -3,12 +3,13 @@
 mod backward;
 mod device;
 pub mod metrics;
+mod read_out;
 mod state_vector;
 
 pub use device::Device;
 pub use state_vector::StateVector;
 
-use crate::array::{EncodeOptions, Place, Rows, StatesMut, Stream, state_bytes};
+use crate::array::{EncodeOptions, Output, Place, Rows, StatesMut, Stream, state_bytes};
 use crate::backend::{Completion, Staged};
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::{MahoutError, Result, invalid};
@@ -67,12 +68,19 @@ impl QdpEngine {
         self.check_input(plan, rows)?;
         let shape = (rows.len(), plan.num_qubits, self.precision);
         StateVector::filled_by(&self.device, shape, options.stream, |states| {
+            self.check_output(plan, rows.len(), &states)?;
             self.run(plan, rows, None, states, options)
         })
     }
 
     /// Encodes `rows` into a caller's buffer, whose content is unspecified after a bad row is refused.
     pub fn encode_into(&self, plan: &Plan, rows: &Rows, states: StatesMut, options: EncodeOptions) -> Result<()> {
+        self.run_into(plan, rows, states.0, options)
+    }
+
+    /// As [`Self::encode_into`], for whatever the plan reads out.
+    #[doc(hidden)]
+    pub fn run_into(&self, plan: &Plan, rows: &Rows, states: Output, options: EncodeOptions) -> Result<()> {
         self.check_input(plan, rows)?;
         self.check_output(plan, rows.len(), &states)?;
         let (input, output) = (rows.span(), states.span());
@@ -88,15 +96,15 @@ impl QdpEngine {
         &self,
         plan: &Plan,
         staged: Staged,
-        dtype: DType,
-        states: StatesMut,
+        (dtype, first_row): (DType, usize),
+        states: Output,
         stream: Stream,
     ) -> Result<()> {
-        let bytes = &staged.bytes()[..states.num_samples * plan.width * dtype.size()];
+        let bytes = &staged.bytes()[..states.num_rows * plan.width * dtype.size()];
         // SAFETY: the shape covers `bytes`. Moving `staged` does not move them, and without a check
         // `run` does not read them on the host after it releases them.
-        let rows =
-            unsafe { Rows::from_raw(bytes.as_ptr(), Place::Host, dtype, &[states.num_samples, plan.width], None) }?;
+        let rows = unsafe { Rows::from_raw(bytes.as_ptr(), Place::Host, dtype, &[states.num_rows, plan.width], None) }?
+            .numbered_from(first_row);
         self.check_input(plan, &rows)?;
         self.check_output(plan, rows.len(), &states)?;
         self.run(plan, &rows, Some(staged), states, EncodeOptions::new(stream, false)).map(drop)
@@ -115,17 +123,33 @@ impl QdpEngine {
         plan: &Plan,
         rows: &Rows,
         staged: Option<Staged>,
-        states: StatesMut,
+        states: Output,
         options: EncodeOptions,
     ) -> Result<bool> {
-        profile::range("encode", || self.device.0.encode(plan, rows, staged, states, options))
+        if states.place != self.device.place() {
+            return self.run_to_host(plan, rows, states, options).map(|()| true);
+        }
+        profile::range("encode", || self.device.0.encode(plan, rows, staged, self.precision, states, options))
     }
 
     pub(crate) fn check_input(&self, plan: &Plan, rows: &Rows) -> Result<()> {
         plan.check_layout(rows)?;
+        if let Some(stages) = &plan.stages {
+            self.check_readable("weights", stages.weights())?;
+            if stages.has_weights_by_row() && stages.weights().place() != self.device.place() {
+                return Err(invalid!("weights for each row must be on the engine's device"));
+            }
+        }
+        self.check_readable("data", rows)
+    }
+
+    fn check_readable(&self, name: &str, rows: &Rows) -> Result<()> {
         let (theirs, ours) = (rows.place(), self.device.place());
         if theirs != Place::Host && theirs != ours {
-            return Err(invalid!("the data is on {theirs} but the engine's device is {ours}: move one to the other"));
+            let verb = if name == "data" { "is" } else { "are" };
+            return Err(invalid!(
+                "the {name} {verb} on {theirs} but the engine's device is {ours}: move one to the other"
+            ));
         }
         let part = rows.dtype().size() / rows.dtype().parts();
         let strides = rows.columns.iter().chain([&rows.rows]).map(|axis| axis.stride.unsigned_abs());
@@ -135,15 +159,16 @@ impl QdpEngine {
         Ok(())
     }
 
-    pub(crate) fn check_output(&self, plan: &Plan, num_rows: usize, states: &StatesMut) -> Result<()> {
-        if states.place != self.device.place() {
+    pub(crate) fn check_output(&self, plan: &Plan, num_rows: usize, states: &Output) -> Result<()> {
+        let (dtype, width) = plan.output_layout(self.precision);
+        // Only a read-out may be brought to the host.
+        if states.place != self.device.place() && (states.place != Place::Host || dtype.parts() == 2) {
             return Err(invalid!("out is on {} but the engine's device is {}", states.place, self.device.place()));
         }
-        if states.precision != self.precision {
-            let (expected, got) = (self.precision.complex_dtype().name(), states.precision.complex_dtype().name());
-            return Err(invalid!("out must have the engine's dtype {expected}, got {got}"));
+        if states.dtype != dtype {
+            return Err(invalid!("out must have the engine's dtype {}, got {}", dtype.name(), states.dtype.name()));
         }
-        let (expected, got) = ((num_rows, 1u64 << plan.num_qubits), (states.num_samples, 1u64 << states.num_qubits));
+        let (expected, got) = ((num_rows, width), (states.num_rows, states.width));
         if expected != got {
             return Err(invalid!("out must have the shape {expected:?}, got {got:?}"));
         }

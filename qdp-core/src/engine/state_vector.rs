@@ -7,7 +7,7 @@ use std::sync::Arc;
 use num_complex::{Complex32, Complex64};
 
 use super::Device;
-use crate::array::{Place, Rows, StatesMut, Stream, check_num_qubits, state_bytes, try_vec};
+use crate::array::{Output, Place, Rows, Stream, check_num_qubits, state_bytes, try_vec};
 use crate::backend::Memory;
 use crate::base::dtype::{Element, Precision};
 use crate::base::error::{Result, invalid};
@@ -70,11 +70,13 @@ impl StateVector {
         device: &Device,
         (num_samples, num_qubits, precision): (usize, usize, Precision),
         stream: Stream,
-        fill: impl FnOnce(StatesMut) -> Result<bool>,
+        fill: impl FnOnce(Output) -> Result<bool>,
     ) -> Result<Self> {
         let states = Self::allocate(device, num_samples, num_qubits, precision, stream)?;
-        let (start, place) = (states.as_ptr(), device.place());
-        let ended = fill(StatesMut { start, place, precision, num_samples, num_qubits, owner: PhantomData })?;
+        let (start, place, dtype, width) =
+            (states.as_ptr(), device.place(), precision.complex_dtype(), 1 << num_qubits);
+        let ended =
+            fill(Output { start, place, dtype, num_rows: num_samples, width, workspace: 0..0, owner: PhantomData })?;
         if !ended {
             states.memory.mark_written(stream)?;
         }

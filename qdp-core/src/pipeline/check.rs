@@ -58,7 +58,8 @@ fn is_plainly_good(plan: &Plan, dtype: DType, packed: &[u8]) -> bool {
         }
         true
     }
-    matches!(plan.start, Start::Dense(Dense { requires_unit_norm: false, .. }))
+    plan.stages.is_none()
+        && matches!(plan.start, Start::Dense(Dense { requires_unit_norm: false, .. }))
         && pulp::Arch::new().dispatch(
             #[inline(always)]
             || match dtype {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::decode::{MOST_BYTES_AHEAD, decode_ahead};
-use crate::array::{EncodeOptions, StatesMut};
+use crate::array::{EncodeOptions, Output, StatesMut};
 use crate::base::error::{Result, invalid};
 use crate::base::interrupt::run_while;
 use crate::engine::{QdpEngine, StateVector};
@@ -33,7 +33,7 @@ impl QdpEngine {
     ) -> Result<StateVector> {
         let shape = (file.len(), plan.num_qubits, self.precision());
         StateVector::filled_by(self.device(), shape, options.stream, |states| {
-            self.encode_file_into(plan, file, states, options, proceed).map(|()| false)
+            self.run_file_into(plan, file, states, options, proceed).map(|()| false)
         })
     }
 
@@ -42,7 +42,20 @@ impl QdpEngine {
         &self,
         plan: &Plan,
         file: &FileSource,
-        mut states: StatesMut,
+        states: StatesMut,
+        options: EncodeOptions,
+        proceed: &mut dyn FnMut() -> bool,
+    ) -> Result<()> {
+        self.run_file_into(plan, file, states.0, options, proceed)
+    }
+
+    /// As [`Self::encode_file_into`], for whatever the plan reads out.
+    #[doc(hidden)]
+    pub fn run_file_into(
+        &self,
+        plan: &Plan,
+        file: &FileSource,
+        mut states: Output,
         options: EncodeOptions,
         proceed: &mut dyn FnMut() -> bool,
     ) -> Result<()> {
@@ -60,7 +73,7 @@ impl QdpEngine {
                 self.encode_staged(
                     plan,
                     piece.buffer,
-                    file.dtype(),
+                    (file.dtype(), row),
                     states.take_front(piece.rows.len()),
                     options.stream,
                 )?;

@@ -87,6 +87,9 @@ impl PipelineIterator {
                 (plan, file.dtype(), schedule, windows)
             }
         };
+        if plan.width == 0 {
+            return Err(invalid!("the circuit has no features, so there are no rows to load"));
+        }
         let packing = Arc::new(Packing { plan, dtype, device: *engine.device() });
         let depth = match config.prefetch_depth {
             0 => compute_optimal_prefetch_depth(packing.row_bytes(), schedule.batch_size),
@@ -130,7 +133,8 @@ impl PipelineIterator {
         let shape = (positions.len(), plan.num_qubits, engine.precision());
         self.refuse_fork()?;
         let states = StateVector::filled_by(device, shape, stream, |mut states| {
-            let encode = |piece, count| engine.encode_staged(plan, piece, *dtype, states.take_front(count), stream);
+            let encode =
+                |piece, count| engine.encode_staged(plan, piece, (*dtype, 0), states.take_front(count), stream);
             taken = run_while(proceed, || self.take_batch(positions, encode))?;
             Ok(false)
         })?;

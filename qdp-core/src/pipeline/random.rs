@@ -8,16 +8,9 @@ use super::reserve;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::interrupt::Interrupt;
+use crate::base::random::hash;
 use crate::base::threads;
 use crate::plan::{Plan, Product, Start};
-
-/// Output number `counter` of the SplitMix64 generator that starts at `key`. No two are equal.
-fn hash(key: u64, counter: u64) -> u64 {
-    let x = key.wrapping_add(counter.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    let x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    x ^ (x >> 31)
-}
 
 /// The permutations of one epoch.
 #[derive(Clone, Copy)]
@@ -69,7 +62,9 @@ impl Synthetic {
             Start::Dense(dense) => Values::Reals { bound: 1.0, unit_norm: dense.requires_unit_norm },
             Start::Product(Product::Index) => Values::Integers { bits: plan.num_qubits },
             Start::Product(Product::Bits) => Values::Integers { bits: 1 },
-            Start::Product(Product::Rotations(_)) | Start::Layers(_) => Values::Reals { bound: PI, unit_norm: false },
+            Start::Zero | Start::Product(Product::Rotations(_)) | Start::Layers(_) => {
+                Values::Reals { bound: PI, unit_norm: false }
+            }
         };
         Self { key: hash(seed, 1), values }
     }

@@ -1,6 +1,6 @@
 //! Checks host rows, and words what is wrong with a bad one for both backends.
 
-use super::{Dense, Parities, Phases, Plan, Product, Start, UNIT_NORM_TOLERANCE, all_pairs};
+use super::{Dense, Parities, Phases, Plan, Product, Stages, Start, UNIT_NORM_TOLERANCE, all_pairs};
 use crate::array::{Place, Rows};
 use crate::base::error::{MahoutError, Result, invalid, option};
 use crate::base::interrupt;
@@ -28,22 +28,25 @@ impl Plan {
         if rows.width() != self.width {
             return Err(invalid!("this plan is for {} values per row, got {}", self.width, rows.width()));
         }
-        if rows.dtype().parts() == 2 && !matches!(self.start, Start::Dense(_)) {
+        let has_features = self.stages.as_ref().is_some_and(|stages| stages.circuit.num_features > 0);
+        if rows.dtype().parts() == 2 && (has_features || !matches!(self.start, Start::Dense(_))) {
             return Err(invalid!("{} takes real values, got {}", self.name, rows.dtype().name()));
         }
-        Ok(())
+        self.stages.as_ref().map_or(Ok(()), |stages| stages.check_weights(rows))
     }
 
     /// Refuses the first bad row among host rows.
     pub(crate) fn check_values(&self, rows: &Rows) -> Result<()> {
-        let mut block = [0.0; BLOCK];
+        let (mut block, mut scratch) = ([0.0; BLOCK], Default::default());
         (0..rows.len()).try_for_each(|row| {
             let number = rows.first_row + row;
             match &self.start {
+                Start::Zero => Ok(()),
                 Start::Dense(dense) => self.check_dense(dense, rows, row, &mut block),
                 Start::Product(product) => self.check_product(product, read_finite(rows, row, 0, &mut block)?, number),
                 Start::Layers(layers) => check_phases(&layers.phases, read_finite(rows, row, 0, &mut block)?, number),
-            }
+            }?;
+            self.stages.as_ref().map_or(Ok(()), |stages| check_stages(stages, rows, row, &mut block, &mut scratch))
         })
     }
 
@@ -94,6 +97,36 @@ impl Plan {
     }
 }
 
+/// `scratch` has room for the features, the weights and the values of expressions.
+fn check_stages(
+    stages: &Stages,
+    rows: &Rows,
+    row: usize,
+    block: &mut [f64; BLOCK],
+    scratch: &mut [Vec<f64>; 3],
+) -> Result<()> {
+    let ([features, weights, values], number) = (scratch, rows.first_row + row);
+    if stages.weights().place() != Place::Host {
+        return Err(invalid!(
+            "rows from the host need weights on the host, and these are on {}",
+            stages.weights().place()
+        ));
+    }
+    if row == 0 || stages.has_weights_by_row() {
+        weights.resize(stages.circuit.num_weights, 0.0);
+        stages.weights_of(number).read(0, 0, weights);
+        if let Some(index) = weights.iter().position(|weight| !weight.is_finite()) {
+            return Err(invalid!("weight {index} is {}: weights must be finite", shown(weights[index])));
+        }
+    }
+    features.clear();
+    for column in (0..stages.circuit.num_features).step_by(BLOCK) {
+        features.extend(read_finite(rows, row, column, block)?);
+    }
+    interrupt::check()?;
+    stages.circuit.check_angles(features, weights, number, values)
+}
+
 const OVERFLOW: &str = "its angle is not finite in float64, so scale the data down";
 
 fn check_phases(phases: &Phases, values: &[f64], number: usize) -> Result<()> {
@@ -124,6 +157,9 @@ fn read_finite<'a>(rows: &Rows, row: usize, first_column: usize, block: &'a mut 
 }
 
 fn bad_value(row: usize, column: usize, value: f64, rule: &str) -> MahoutError {
-    let shown = format!("{value:?}").to_ascii_lowercase();
-    invalid!("row {row}, column {column} is {}: {rule}", shown.trim_end_matches(".0"))
+    invalid!("row {row}, column {column} is {}: {rule}", shown(value))
+}
+
+fn shown(value: f64) -> String {
+    format!("{value:?}").to_ascii_lowercase().trim_end_matches(".0").into()
 }

@@ -1,11 +1,15 @@
 //! The table of encodings: the rows that each accepts and the family that it lowers to.
 
 use std::f64::consts::{FRAC_1_SQRT_2, PI};
+use std::sync::Arc;
 
 use num_complex::Complex64;
 use serde::Deserialize;
 
-use super::{Dense, Gate, Layers, MAX_QUBITS, Matrix, Parities, Phases, Plan, Product, Start, all_pairs, pair_index};
+use super::circuit::{self, Circuit};
+use super::{
+    Dense, Gate, Layers, MAX_QUBITS, Matrix, Parities, Phases, Plan, Product, Stages, Start, all_pairs, pair_index,
+};
 use crate::array::check_num_qubits;
 use crate::base::error::{MahoutError, Result, invalid, option};
 
@@ -24,13 +28,30 @@ pub enum Encoding {
     Phase,
     Iqp,
     IqpZ,
-    AngleEmbedding { rotation: Rotation },
-    AmplitudeEmbedding { pad_with: Option<Complex64>, normalize: bool },
+    AngleEmbedding {
+        rotation: Rotation,
+    },
+    AmplitudeEmbedding {
+        pad_with: Option<Complex64>,
+        normalize: bool,
+    },
     BasisEmbedding,
-    IQPEmbedding { n_repeats: usize, pattern: Entanglement },
-    ZFeatureMap { reps: usize, alpha: f64 },
-    ZZFeatureMap { reps: usize, entanglement: Entanglement, alpha: f64 },
+    IQPEmbedding {
+        n_repeats: usize,
+        pattern: Entanglement,
+    },
+    ZFeatureMap {
+        reps: usize,
+        alpha: f64,
+    },
+    ZZFeatureMap {
+        reps: usize,
+        entanglement: Entanglement,
+        alpha: f64,
+    },
     RawFeatureVector,
+    #[serde(deserialize_with = "circuit::deserialize")]
+    Circuit(Arc<Circuit>),
 }
 
 /// The axis of a one-qubit rotation.
@@ -75,7 +96,7 @@ impl Encoding {
     /// Parses a feature map from a JSON object that holds its `name` and its fields.
     #[doc(hidden)]
     pub fn from_json(json: &str) -> Result<Self> {
-        serde_json::from_str(json).map_err(|error| invalid!("invalid feature map {json}: {error}"))
+        serde_json::from_str(json).map_err(|error| invalid!("invalid encoding: {error}"))
     }
 
     /// The name that messages use.
@@ -103,6 +124,7 @@ impl Encoding {
             Self::ZFeatureMap { .. } => ("ZFeatureMap", "Qiskit's z_feature_map"),
             Self::ZZFeatureMap { .. } => ("ZZFeatureMap", "Qiskit's zz_feature_map"),
             Self::RawFeatureVector => ("RawFeatureVector", "Qiskit's raw_feature_vector"),
+            Self::Circuit(_) => ("circuit", "A circuit of the user's own"),
         }
     }
 
@@ -139,6 +161,15 @@ impl Encoding {
                 (Exactly(n), LITTLE, layers(phases, *reps)?)
             }
             Self::RawFeatureVector => (Exactly(1 << n), LITTLE, dense(ZERO, false)?),
+            Self::Circuit(circuit) if circuit.num_qubits != n => {
+                return Err(invalid!("the circuit has {} qubits, not {n}", circuit.num_qubits));
+            }
+            // A start takes the circuit's order, so that its qubit k is the circuit's.
+            Self::Circuit(circuit) => match (&circuit.start, circuit.num_features) {
+                (None, width) => (Exactly(width), circuit.big_endian, Start::Zero),
+                (Some(start), 0) => start.lower(n).map(|(widths, _, start)| (widths, circuit.big_endian, start))?,
+                (Some(start), width) => (Exactly(width), circuit.big_endian, start.plan(n, width)?.start),
+            },
         })
     }
 
@@ -151,12 +182,16 @@ impl Encoding {
         if matches!(widths, Widths::BitsOrIndex) && width != num_qubits {
             start = Start::Product(Product::Index);
         }
-        Ok(Plan { name: self.name(), num_qubits, width, big_endian, start })
+        let stages = if let Self::Circuit(circuit) = self { Some(Stages::new(circuit)?) } else { None };
+        Ok(Plan { name: self.name(), num_qubits, width, big_endian, start, stages })
     }
 
     /// Whether a 1-D array holds one value for each row. Otherwise it is one row.
     pub fn takes_column(&self) -> bool {
-        *self == Self::Basis
+        match self {
+            Self::Circuit(circuit) => circuit.start == Some(Self::Basis),
+            named => *named == Self::Basis,
+        }
     }
 
     /// The widest row that `num_qubits` take.
@@ -176,7 +211,7 @@ impl Encoding {
         let (name, dense) = (self.name(), matches!(start, Start::Dense(_)));
         let cause = match *widths {
             _ if width == 0 => return invalid!("the data is empty: its rows have no values"),
-            Widths::Exactly(size) | Widths::UpTo(size) if dense && width > size => {
+            Widths::Exactly(size) | Widths::UpTo(size) if dense && size == 1 << num_qubits && width > size => {
                 format!("{width} values per row exceeds state vector size {size}")
             }
             Widths::Exactly(1) => format!("{name} expects 1 value per row, got {width}"),
@@ -186,7 +221,7 @@ impl Encoding {
         };
         match self.fewest_qubits(width) {
             Some(fewest) => invalid!("{cause}: use {}", option(format!("num_qubits={fewest}"))),
-            None if dense && width < 1 << MAX_QUBITS => {
+            None if dense && width < 1 << MAX_QUBITS && !matches!(self, Self::Circuit(_)) => {
                 invalid!(
                     "{cause}: pad the rows to a power of two, or use 'amplitude' or {}, which do",
                     option("pad_with")

@@ -1,12 +1,18 @@
 //! An encoding lowered to plain data. Both backends read this, and nothing else about an encoding.
 //!
-//! A plan says which state a row starts as. Whatever acts on that state belongs beside [`Start`], not in it.
+//! A plan has a [`Start`], which is the state that a row begins as. That of a circuit also has [`Stages`]: gates
+//! that act on that state, and a read-out.
 
 mod check;
+pub mod circuit;
 mod encodings;
+mod matrix;
+mod stages;
 
 pub use encodings::{Encoding, Entanglement, Rotation};
+pub(crate) use matrix::{IDENTITY, Matrix, adjoint, product, rotation_matrix};
 use num_complex::Complex64;
+pub(crate) use stages::Stages;
 
 pub use crate::array::MAX_QUBITS;
 
@@ -22,6 +28,7 @@ pub struct Plan {
     /// Whether qubit 0 is the highest bit of an amplitude's index, not the lowest.
     pub(crate) big_endian: bool,
     pub(crate) start: Start,
+    pub(crate) stages: Option<Stages>,
 }
 
 impl Plan {
@@ -39,6 +46,7 @@ impl Plan {
     #[doc(hidden)]
     pub fn structure(&self) -> Structure {
         match &self.start {
+            _ if self.stages.is_some() => Structure::Entangled,
             Start::Dense(dense) => Structure::Dense { pad: dense.pad },
             Start::Product(Product::Bits | Product::Index) => Structure::Basis,
             Start::Product(Product::Rotations(_)) => Structure::Product,
@@ -47,7 +55,7 @@ impl Plan {
             {
                 Structure::Product
             }
-            Start::Layers(_) => Structure::Entangled,
+            Start::Zero | Start::Layers(_) => Structure::Entangled,
         }
     }
 
@@ -72,12 +80,24 @@ pub enum Structure {
     Entangled,
 }
 
-/// The state that a plan begins with. Each encoding belongs to one of these three families.
+/// The state that a plan begins with. Each encoding belongs to one of the three families here.
 #[derive(Debug, Clone)]
 pub(crate) enum Start {
+    /// |0...0>, which only stages start from. Their first pass makes it.
+    Zero,
     Dense(Dense),
     Product(Product),
     Layers(Layers),
+}
+
+impl Start {
+    /// Whether the state changes smoothly with the row.
+    pub fn has_gradient(&self) -> bool {
+        match self {
+            Self::Dense(_) | Self::Product(Product::Rotations(_)) | Self::Layers(_) => true,
+            Self::Zero | Self::Product(Product::Bits | Product::Index) => false,
+        }
+    }
 }
 
 /// The row, padded to 2^n values, over its norm. A row is bad if a value is not finite, or if the
@@ -99,8 +119,6 @@ pub(crate) enum Product {
     /// The row's one value is the index of the amplitude that is 1. A row is bad if it is no index.
     Index,
 }
-
-pub(crate) type Matrix = [[Complex64; 2]; 2];
 
 /// `(constant + cosine * cos(t) + sine * sin(t)) ^ repeats`, where `t = scale * x`.
 #[derive(Debug, Clone)]

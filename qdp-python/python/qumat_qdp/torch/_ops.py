@@ -61,7 +61,7 @@ def _backward_kernel(grad_states: Tensor, x: Tensor, num_qubits: int, spec: str,
     engine, stream = _engine_and_stream(x, precision)
     grad = _new(x, x.shape, state_dtype if x.is_complex() else state_dtype.to_real())
     if rows:
-        size = engine.backward_workspace_bytes(rows, width, num_qubits, encoding)
+        size = engine.workspace_bytes(rows, width, num_qubits, encoding, True)
         workspace = to_dlpack(_new(x, (size,), torch.uint8)) if size else None
         if not grad_states.is_contiguous():
             check_room_for_copy(grad_states, grad_states.itemsize)

@@ -1,17 +1,12 @@
-// Every kernel, by the name that qdp-core/src/cuda looks it up with.
+// The kernels that make a plan's start, by the names that qdp-core/src/cuda looks them up with.
 #include "convert.cuh"
 #include "dense.cuh"
+#include "kernel.cuh"
 #include "layers.cuh"
 #include "layers_backward.cuh"
 #include "precheck.cuh"
 #include "product.cuh"
 #include "product_backward.cuh"
-
-// `blocks` is how many should fit on a multiprocessor, which caps their registers.
-#define KERNEL(name, Args, threads, blocks, ...)                                                           \
-  extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ Args args) { \
-    __VA_ARGS__(args);                                                                                     \
-  }
 
 KERNEL(precheck, PrecheckArgs, 256, 4, precheck_rows)
 

@@ -1,12 +1,5 @@
 //! Angles as wrapping 64-bit fractions of a turn, which add without rounding however many or large they are.
 
-use std::f64::consts::FRAC_PI_2;
-
-use num_complex::Complex;
-
-use super::simd::{Real, vectorised};
-use super::workers::Workers;
-
 /// The bits of 1/2π that follow the point.
 #[rustfmt::skip]
 const TURNS_PER_RADIAN: [u64; 18] = [
@@ -29,39 +22,12 @@ static LAST_PLACE: [u128; 2048] = {
     table
 };
 
-/// `(π/2)^k / k!` with the signs that it has in the sine (odd k) and the cosine (even k) of quarter turns.
-const TAYLOR: [f64; 17] = {
-    let (mut terms, mut k) = ([1.0; 17], 1);
-    while k < terms.len() {
-        terms[k] = terms[k - 1] * FRAC_PI_2 / k as f64 * if k % 2 == 0 { -1.0 } else { 1.0 };
-        k += 1;
-    }
-    terms
-};
-
 /// Reduces any finite angle, to within 2^-64 of a turn.
 #[inline(always)]
-pub(super) fn to_turns(radians: f64) -> u64 {
+pub(crate) fn to_turns(radians: f64) -> u64 {
     let bits = radians.to_bits();
     let mantissa = bits & ((1 << 52) - 1) | 1 << 52;
     let turns = (LAST_PLACE[(bits >> 52 & 0x7ff) as usize].wrapping_mul(mantissa.into()) >> 64) as u64;
     let sign = (bits as i64 >> 63) as u64;
     (turns ^ sign).wrapping_sub(sign)
-}
-
-/// Writes `exp(i angle)` for each angle.
-pub(super) fn to_phasors<T: Real>(workers: Workers, angles: &[u64], phasors: &mut [Complex<T>]) {
-    vectorised!(workers, |_simd| for (phasor, &angle) in phasors.iter_mut().zip(angles) {
-        let rest = T::signed_fraction(angle << 2);
-        let square = rest * rest;
-        let (mut sin, mut cos) = (T::of(TAYLOR[T::DEGREE - 1]), T::of(TAYLOR[T::DEGREE]));
-        for k in (1..T::DEGREE / 2).rev() {
-            sin = sin.mul_add(square, T::of(TAYLOR[2 * k - 1]));
-            cos = cos.mul_add(square, T::of(TAYLOR[2 * k]));
-        }
-        let (sin, cos) = (sin * rest, cos.mul_add(square, T::one()));
-        let quarters = ((angle >> 32) as u32).wrapping_add(1 << 29) >> 30;
-        let (re, im) = if quarters & 1 == 0 { (cos, sin) } else { (-sin, cos) };
-        *phasor = if quarters & 2 == 0 { Complex::new(re, im) } else { Complex::new(-re, -im) };
-    })
 }

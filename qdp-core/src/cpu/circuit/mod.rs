@@ -1,0 +1,116 @@
+//! The kernels that run a plan's stages. Each does what its namesake in qdp-kernels/cuda/circuit does.
+
+mod coefficients;
+mod lanes;
+mod ops;
+mod pass;
+mod readout;
+
+use std::cell::Cell;
+
+use self::lanes::Wide;
+use super::workers::Workers;
+use crate::array::{Gradient, HostBuffer, Output, Rows};
+use crate::base::dtype::Precision;
+use crate::base::error::Result;
+use crate::base::interrupt;
+use crate::plan::{Plan, Stages};
+use crate::stages::{Direction, Kernel, Run};
+
+/// A tile for each lane of a vector fits the second-level cache. Each tile leaves one partial sum.
+const TILE_BITS: usize = 12;
+
+/// Writes each row's read-out, or NaN for a bad row, and gives the first bad row's index.
+pub(super) fn encode(
+    plan: &Plan,
+    stages: &Stages,
+    rows: &Rows,
+    precision: Precision,
+    output: &Output,
+) -> Result<Option<usize>> {
+    let run = Run::new(plan, stages, precision, Direction::Forward, (TILE_BITS, TILE_BITS))?;
+    let (workspace, first_bad) = (HostBuffer::new(run.workspace_bytes(rows.len(), |_| 0))?, Cell::new(None));
+    let launch = |kernel: Kernel| {
+        let found = launch(&run, kernel)?.map(|number| number - rows.first_row);
+        first_bad.set(first_bad.get().into_iter().chain(found).min());
+        Ok(())
+    };
+    run.forward(&launch, rows, stages.weights(), output.row_address(0), workspace.as_ptr() as u64)?;
+    Ok(first_bad.get())
+}
+
+pub(super) fn backward(plan: &Plan, stages: &Stages, rows: &Rows, gradient: &Gradient, of_weights: u64) -> Result<()> {
+    let run = Run::new(plan, stages, gradient.precision(), Direction::Backward, (TILE_BITS, TILE_BITS))?;
+    let workspace = HostBuffer::new(run.workspace_bytes(rows.len(), |_| 0))?;
+    let launch = |kernel: Kernel| launch(&run, kernel).map(drop);
+    run.backward(&launch, rows, stages.weights(), gradient, of_weights, workspace.as_ptr() as u64)
+}
+
+/// Gives the number of the first bad row that the kernel met.
+fn launch(run: &Run, kernel: Kernel) -> Result<Option<usize>> {
+    interrupt::check()?;
+    // The shared level works in float64, whatever the states' precision.
+    let is_shared = matches!(kernel, Kernel::Coefficients(_, args, ..) if args.level == 0);
+    // SAFETY: `Run` gives a kernel the addresses of buffers that hold all that it reads and writes.
+    unsafe {
+        match run.precision {
+            Precision::Float32 if !is_shared => launch_in::<f32>(run, kernel),
+            _ => launch_in::<f64>(run, kernel),
+        }
+    }
+}
+
+/// As for every kernel here, its addresses must be those of buffers that nothing else is using, of the sizes that
+/// its other arguments call for. Each then gives different threads different parts to write.
+unsafe fn launch_in<T: Wide>(run: &Run, kernel: Kernel) -> Result<Option<usize>> {
+    let (plan, program) = (run.plan, &*run.program);
+    // SAFETY: the caller's promise is passed on.
+    unsafe {
+        match kernel {
+            Kernel::Start(rows, states) => {
+                let states = std::slice::from_raw_parts_mut(states as *mut _, rows.len() << plan.num_qubits);
+                return Ok(super::encode::<T>(plan, rows, states)?.map(|row| rows.first_row + row));
+            }
+            Kernel::StartBackward(rows, [of_states, of_rows, _]) => {
+                super::backward_at::<T>(plan, rows, of_states, of_rows)
+            }
+            Kernel::Coefficients(direction, args, rows, weights) => {
+                let bad_row = coefficients::run::<T>(program, direction, &args, rows, weights)?;
+                return Ok(bad_row.map(|row| rows.first_row + row));
+            }
+            Kernel::Pass(direction, args) => pass::run::<T>(program, direction, &args),
+            Kernel::Sum(args) => readout::sum::<T>(&args),
+            Kernel::Combine(args) => readout::combine::<T>(program, &args),
+            Kernel::Estimate(args) => readout::estimate::<T>(program, &args),
+            Kernel::Export(args) => coefficients::export(program, &args),
+            Kernel::Marginal(Direction::Forward, args) => readout::marginal::<T>(&args),
+            Kernel::Marginal(Direction::Backward, args) => readout::marginal_backward::<T>(&args),
+            Kernel::Sample(args) => readout::sample::<T>(&args),
+        }
+    }
+    .map(|()| None)
+}
+
+/// One row of an array with `len` values in each, which may be read and written through several such views.
+///
+/// # Safety
+/// The row must exist, and no other thread may write what this one uses of it. Without an address it is empty.
+unsafe fn row_at<'a, T>(address: u64, row: usize, len: usize) -> &'a [Cell<T>] {
+    // SAFETY: the caller vouches for the row.
+    if address == 0 {
+        &[]
+    } else {
+        unsafe { std::slice::from_raw_parts((address as *const Cell<T>).add(row * len), len) }
+    }
+}
+
+/// Calls `work` for each index below `count`, each at about the `cost` of writing so many amplitudes.
+/// Gives the first index for which it returned `false`.
+fn for_each_index(count: usize, cost: usize, work: impl Fn(Workers, usize) -> bool + Sync) -> Result<Option<usize>> {
+    let per_task = (super::workers::TASK / cost.max(1)).max(1);
+    Workers::run(count.saturating_mul(cost), false, |workers| {
+        workers.split(&mut vec![(); count], per_task, Option::or, |first, task| {
+            (first..first + task.len()).filter(|&index| !work(workers, index)).min()
+        })
+    })
+}

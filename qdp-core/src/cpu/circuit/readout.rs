@@ -1,0 +1,164 @@
+//! From states and the sums of Pauli words to what a caller reads out. Each function is unsafe as `launch_in` is.
+
+use std::cell::Cell;
+
+use num_complex::Complex;
+use qdp_kernels::args::Sum;
+use qdp_kernels::circuit::{Combine, Draws, Estimate, Marginal, Sample, TREE_BITS};
+
+use super::lanes::Wide;
+use super::{for_each_index, row_at};
+use crate::base::error::Result;
+use crate::base::random::hash;
+use crate::cpu::workers::{TASK, Workers};
+use crate::plan::circuit::{Program, combine as combine_bits};
+
+/// Bits of an index whose steps are looked up in a table.
+const TABLE_BITS: u32 = 8;
+
+fn for_each(count: usize, cost: usize, work: impl Fn(Workers, usize) + Sync) -> Result<()> {
+    let always = |workers: Workers, index| {
+        work(workers, index);
+        true
+    };
+    for_each_index(count, cost, always).map(drop)
+}
+
+fn total<'a, T: Wide>(values: impl Iterator<Item = &'a Cell<T>>) -> f64 {
+    values.fold(0.0, |sum, value| sum + value.get().into())
+}
+
+fn uniform(key: u64, counter: u64) -> f64 {
+    (hash(key, counter) >> 11) as f64 / (1u64 << 53) as f64
+}
+
+fn key_of_row(draws: &Draws, row: usize) -> u64 {
+    hash(hash(draws.seed, 2), draws.first_row + row as u64)
+}
+
+pub(super) unsafe fn sum<T: Wide>(args: &Sum) -> Result<()> {
+    let (terms, partials) = (args.terms as usize, args.partials_per_row as usize);
+    for_each(args.count as usize, 4 * partials, |_, index| {
+        // SAFETY: each index writes its own sum. The last row may end after the sums that this launch makes.
+        let (partials, sum) = unsafe {
+            let place = index / terms * args.sums_per_row as usize + index % terms;
+            (row_at::<T>(args.partials, index / terms, partials * terms), row_at::<T>(args.sums, place, 1))
+        };
+        sum[0].set(T::of(total(partials[index % terms..].iter().step_by(terms))));
+    })
+}
+
+/// The CPU leaves one partial sum for each row, here and for `estimate`.
+pub(super) unsafe fn combine<T: Wide>(program: &Program, args: &Combine) -> Result<()> {
+    let (starts, entries) = &program.combinations[args.transposed as usize];
+    for_each(args.count as usize, 4 * (starts.len() + entries.len()), |_, row| {
+        // SAFETY: each row writes its own outputs.
+        let (inputs, outputs) = unsafe {
+            let outputs = args.outputs + (row * args.output_stride as usize * size_of::<T>()) as u64;
+            (
+                row_at::<T>(args.inputs, row, args.num_inputs as usize),
+                row_at::<T>(outputs, 0, args.num_outputs as usize),
+            )
+        };
+        for (output, range) in outputs.iter().zip(starts.windows(2)) {
+            output.set(T::of(entries[range[0] as usize..range[1] as usize].iter().fold(0.0, |sum, entry| {
+                let input: f64 = inputs[entry.input as usize].get().into();
+                sum + entry.coefficient * if entry.is_identity != 0 && !input.is_nan() { 1.0 } else { input }
+            })));
+        }
+    })
+}
+
+pub(super) unsafe fn estimate<T: Wide>(program: &Program, args: &Estimate) -> Result<()> {
+    let (words, shots) = (args.num_words as usize, args.draws.shots as usize);
+    for_each(args.draws.count as usize * words, 4 * shots, |workers, index| {
+        // SAFETY: each index has its own sum.
+        let sum = &unsafe { row_at::<T>(args.sums, index, 1) }[0];
+        let key = hash(key_of_row(&args.draws, index / words), program.word_keys[index % words]);
+        let chance = (1.0 + sum.get().into()) / 2.0;
+        let ups = workers.reduce(
+            shots,
+            |a, b| a + b,
+            |shots| shots.filter(|&shot| uniform(key, shot as u64) < chance).count(),
+        );
+        sum.set(if chance.is_nan() { T::nan() } else { T::of(2.0 * ups as f64 / shots as f64 - 1.0) });
+    })
+}
+
+/// Calls `visit(row, index, target)` for each choice of the bits that are not `skipped`, with the xor of their steps.
+fn for_each_target(args: &Marginal, skipped: u32, visit: impl Fn(usize, usize, usize) + Sync) -> Result<()> {
+    let bits = (0..args.num_qubits as usize).filter(|bit| skipped >> bit & 1 == 0);
+    let (units, steps): (Vec<u32>, Vec<u32>) = bits.map(|bit| (1 << bit, args.steps[bit])).unzip();
+    let low_bits = TABLE_BITS.min(units.len() as u32);
+    let (high_bits, pair) =
+        (units.len() as u32 - low_bits, |choice| (combine_bits(&units, choice), combine_bits(&steps, choice)));
+    let table: Vec<_> = (0..1 << low_bits).map(pair).collect();
+    for_each((args.count as usize) << high_bits, 4 << (low_bits + skipped.count_ones()), |_, run| {
+        let (index, target) = pair((run as u32 & ((1 << high_bits) - 1)) << low_bits);
+        table.iter().for_each(|low| visit(run >> high_bits, (index | low.0) as usize, (target | low.1) as usize));
+    })
+}
+
+pub(super) unsafe fn marginal<T: Wide>(args: &Marginal) -> Result<()> {
+    let (summed, size) = (args.summed as usize, 1 << args.num_qubits);
+    for_each_target(args, args.summed, |row, index, target| {
+        // SAFETY: each index has its own target.
+        let (state, sums) = unsafe {
+            (
+                row_at::<Complex<T>>(args.states, row, size),
+                row_at::<T>(args.probabilities, row, size >> summed.count_ones()),
+            )
+        };
+        let offsets = std::iter::successors(Some(0), |offset: &usize| Some(offset.wrapping_sub(summed) & summed));
+        let squares =
+            offsets.take(1 << summed.count_ones()).map(|offset| state[index | offset].get().norm_sqr().into());
+        sums[target].set(T::of(squares.sum::<f64>()));
+    })
+}
+
+pub(super) unsafe fn marginal_backward<T: Wide>(args: &Marginal) -> Result<()> {
+    let (size, outcomes) = (1 << args.num_qubits, 1 << args.outcome_bits);
+    for_each_target(args, 0, |row, index, target| {
+        // SAFETY: each index writes its own amplitude.
+        let ([state, adjoint], gradient) = unsafe {
+            (
+                [args.states, args.adjoints].map(|address| row_at::<Complex<T>>(address, row, size)),
+                row_at::<T>(args.probabilities, row, outcomes),
+            )
+        };
+        adjoint[index].set(state[index].get() * (gradient[target % outcomes].get() * T::of(2.0)));
+    })
+}
+
+pub(super) unsafe fn sample<T: Wide>(args: &Sample) -> Result<()> {
+    let (shots, top) = (args.draws.shots as usize, (args.outcome_bits - 1) / TREE_BITS);
+    let cost = (2usize << args.outcome_bits.min(TREE_BITS)) * (top as usize + 2);
+    for_each(args.draws.count as usize * shots, cost.min(TASK), |_, index| {
+        let (row, mut outcome) = (index / shots, 0);
+        let mut left = uniform(key_of_row(&args.draws, row), (index % shots) as u64);
+        for level in (0..=top).rev() {
+            let bits = args.outcome_bits - level * TREE_BITS;
+            // SAFETY: the tree is only read.
+            let sums = unsafe { row_at::<T>(args.tree[level as usize], row, 1 << bits) };
+            let sums = &sums[outcome << TREE_BITS..][..1 << bits.min(TREE_BITS)];
+            if level == top {
+                left *= total(sums.iter());
+            }
+            // Rounding may leave something over, which then goes to the last branch that is possible.
+            let (mut chosen, mut before, mut sum) = (0, 0.0, 0.0);
+            for (branch, chance) in sums.iter().map(|chance| chance.get().into()).enumerate() {
+                if sum > left {
+                    break;
+                }
+                if chance > 0.0 {
+                    (chosen, before) = (branch, sum);
+                }
+                sum += chance;
+            }
+            (outcome, left) = (outcome << TREE_BITS | chosen, left - before);
+        }
+        // SAFETY: each index writes its own outcome.
+        let target = unsafe { row_at::<i64>(args.outcomes, index, 1) };
+        target[0].set(outcome as i64);
+    })
+}

@@ -1,0 +1,261 @@
+//! A circuit, planned for one size of tile and one list of observables: all the tables that its kernels read.
+
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use qdp_kernels::circuit::{Op, Parity, Stage, WINDOW_BITS, Weighted};
+
+use super::coefficients::{Level, Planner};
+use super::lower::{Operation, lower};
+use super::schedule::{Positions, Queue, Tile, Window, in_layers};
+use super::span::{combine, is_odd, parities};
+use super::{Circuit, Observable};
+use crate::base::error::Result;
+use crate::base::interrupt;
+
+/// A circuit keeps the programs for this many read-outs and devices.
+const MOST_CACHED: usize = 16;
+/// Words that do not fit a pass are put off, until there are this many.
+const WORD_LOOKAHEAD: usize = 256;
+
+#[derive(Debug)]
+pub(crate) struct Pass {
+    pub stages: Range<u32>,
+    /// The step in address for each bit of a position.
+    pub basis: Vec<u32>,
+    pub moments: Range<u32>,
+    pub words: Range<u32>,
+    pub changes_state: bool,
+}
+
+/// A sparse matrix: where each row starts, and the entries.
+pub(crate) type Combination = (Vec<u32>, Vec<Weighted>);
+
+#[derive(Debug, Default)]
+pub(crate) struct Program {
+    pub position_bits: usize,
+    pub tile_bits: usize,
+    pub levels: [Level; 2],
+    pub constants: Vec<f64>,
+    pub export_targets: Vec<u32>,
+    /// There is at least one.
+    pub passes: Vec<Pass>,
+    pub stages: Vec<Stage>,
+    pub ops: Vec<Op>,
+    pub parities: Vec<Parity>,
+    pub num_moments: u32,
+    /// Each measured word, as the mask of its X and Y above that of its Z and Y. Its entry is its index plus 1.
+    pub word_keys: Vec<u64>,
+    /// Observables in terms of words, and the transpose.
+    pub combinations: [Combination; 2],
+    /// For each bit of an address, the step in the index of the start's amplitudes.
+    start_steps: Vec<u32>,
+    /// Each backend's own copy of these tables, by a number of its choice.
+    pub copies: Mutex<Vec<(usize, Arc<dyn Any + Send + Sync>)>>,
+}
+
+/// A Pauli word, in an order that keeps together those that one op measures.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Word {
+    flips: u32,
+    has_odd_ys: bool,
+    signs: u32,
+}
+
+impl Word {
+    fn of(circuit: &Circuit, x: u32, z: u32) -> Self {
+        let in_bits =
+            |mask: u32| if circuit.big_endian { mask.reverse_bits() >> (32 - circuit.num_qubits) } else { mask };
+        Self { flips: in_bits(x), has_odd_ys: is_odd(x, z), signs: in_bits(z) }
+    }
+
+    fn key(self) -> u64 {
+        u64::from(self.flips) << 32 | u64::from(self.signs)
+    }
+
+    /// The kernels sum real or imaginary parts, and leave out the sign that Y = iXZ gives.
+    fn sign(self) -> f64 {
+        [1.0, -1.0][(self.flips & self.signs).count_ones().div_ceil(2) as usize % 2]
+    }
+}
+
+impl Program {
+    fn new(circuit: &Circuit, key: &Key) -> Result<Self> {
+        let (operations, mut start_steps) = lower(circuit)?;
+        let position_bits = circuit.num_qubits.max(WINDOW_BITS);
+        start_steps.extend((circuit.num_qubits..position_bits).map(|bit| 1 << bit));
+        let tile_bits = key.tile_bits.min(position_bits);
+        let mut program = Self { position_bits, tile_bits, start_steps, ..Self::default() };
+
+        let terms = key.observables.iter().flat_map(|terms| &terms.0);
+        let words: BTreeSet<_> = terms.map(|&(_, x, z)| Word::of(circuit, x, z)).collect();
+        let mut planner = Planner::new(circuit, key.weights_by_row, words.len());
+        let (mut operations, mut words) = (Queue::from(operations), VecDeque::from_iter(words));
+        while program.passes.is_empty() || !operations.is_empty() || !words.is_empty() {
+            let mut tile = Tile::new(position_bits, tile_bits);
+            let run = in_layers(tile.fill(&mut operations));
+            let measured = if operations.is_empty() { take_words(&mut words, &mut tile) } else { Vec::new() };
+            program.add_pass(&mut planner, run, &measured, tile.into_positions())?;
+        }
+        program.num_moments = planner.num_moments;
+        (program.levels, program.constants, program.export_targets) = planner.finish();
+        program.combinations = program.combine(circuit, &key.observables);
+        Ok(program)
+    }
+
+    /// The step in the index of the start's amplitudes for each bit of a position in the first pass.
+    pub fn start_basis(&self) -> Vec<u32> {
+        self.passes[0].basis.iter().map(|&step| combine(&self.start_steps, step)).collect()
+    }
+
+    fn add_pass(&mut self, planner: &mut Planner, mut run: Queue, words: &[Word], positions: Positions) -> Result<()> {
+        let (first_stage, first_moment, first_word) = (self.stages.len(), planner.num_moments, self.word_keys.len());
+        let changes_state = !run.is_empty();
+        while !run.is_empty() {
+            interrupt::check()?;
+            let mut window = Window::default();
+            let operations = Vec::from(window.fill(&mut run));
+            let (stage, first_op) = (window.stage(&positions), self.ops.len());
+            for alike in operations.chunk_by(|a, b| a.is_term() && b.is_term()) {
+                match window.bit_of(&alike[0]) {
+                    Some(bit) => self.add_gate(planner, &alike[0], bit, &stage, &positions),
+                    None => self.add_terms(planner, alike, &stage, &positions),
+                }
+            }
+            self.stages.push(Stage { ops: [first_op as u32, self.ops.len() as u32], ..stage });
+        }
+        if !words.is_empty() {
+            let (stage, first_op) = (Window::default().stage(&positions), self.ops.len());
+            for alike in words.chunk_by(|a, b| (a.flips, a.has_odd_ys) == (b.flips, b.has_odd_ys)) {
+                let sums = (self.word_keys.len() as u32..).zip(alike);
+                let sums = sums.map(|(sum, word)| (positions.of_mask(word.signs), sum + 1, sum)).collect();
+                let kind = if alike[0].has_odd_ys { Op::MEASURE_ODD } else { Op::MEASURE_EVEN };
+                self.add_parities(kind, positions.of_direction(alike[0].flips), sums, &stage);
+                self.word_keys.extend(alike.iter().map(|word| word.key()));
+            }
+            self.stages.push(Stage { ops: [first_op as u32, self.ops.len() as u32], measures: 1, ..stage });
+        }
+        self.passes.push(Pass {
+            stages: first_stage as u32..self.stages.len() as u32,
+            basis: positions.basis,
+            moments: first_moment..planner.num_moments,
+            words: first_word as u32..self.word_keys.len() as u32,
+            changes_state,
+        });
+        Ok(())
+    }
+
+    fn add_gate(&mut self, planner: &mut Planner, gate: &Operation, bit: usize, stage: &Stage, positions: &Positions) {
+        let ((entry, moment), first) = (planner.add_gate(&gate.factors), self.parities.len() as u32);
+        self.ops.push(Op { kind: bit as u16, count: gate.controls.len() as u16, first, operand: entry, moment });
+        for &(mask, value) in &gate.controls {
+            let mask = positions.of_mask(mask);
+            let passes = |index: u32| u32::from(is_odd(parities(&stage.directions, mask), index) == value) << index;
+            self.parities.push(Parity { mask, pattern: (0..1 << WINDOW_BITS).map(passes).sum(), entry: 0, sum: 0 });
+        }
+    }
+
+    fn add_terms(&mut self, planner: &mut Planner, terms: &[Operation], stage: &Stage, positions: &Positions) {
+        let mut by_mask = BTreeMap::<u32, Vec<_>>::new();
+        terms.iter().for_each(|term| by_mask.entry(term.mask).or_default().extend(&term.factors));
+        let add = |(mask, factors): (u32, Vec<_>)| {
+            let (entry, moment) = planner.add_term(&factors);
+            (positions.of_mask(mask), entry, moment)
+        };
+        self.add_parities(Op::DIAGONAL, 0, by_mask.into_iter().map(add).collect(), stage);
+    }
+
+    /// Adds ops for masks that each come with their entry and their sum.
+    fn add_parities(&mut self, kind: u16, operand: u32, masks: Vec<(u32, u32, u32)>, stage: &Stage) {
+        let parity = |(mask, entry, sum)| Parity { mask, pattern: parities(&stage.directions, mask), entry, sum };
+        let mut all: Vec<_> = masks.into_iter().map(parity).collect();
+        all.sort_by_key(|parity| parity.pattern);
+        for some in all.chunks(u16::MAX.into()) {
+            self.ops.push(Op { kind, count: some.len() as u16, first: self.parities.len() as u32, operand, moment: 0 });
+            self.parities.extend(some);
+        }
+    }
+
+    fn combine(&self, circuit: &Circuit, observables: &[Observable]) -> [Combination; 2] {
+        let indices: BTreeMap<_, _> = self.word_keys.iter().zip(0u32..).collect();
+        let mut rows = [vec![Vec::new(); observables.len()], vec![Vec::new(); indices.len()]];
+        for (observable, terms) in observables.iter().enumerate() {
+            for &(coefficient, x, z) in &terms.0 {
+                let word = Word::of(circuit, x, z);
+                let (index, coefficient, is_identity) = (indices[&word.key()], coefficient * word.sign(), x | z == 0);
+                rows[0][observable].push(Weighted { coefficient, input: index, is_identity: is_identity.into() });
+                if !is_identity {
+                    rows[1][index as usize].push(Weighted { coefficient, input: observable as u32, is_identity: 0 });
+                }
+            }
+        }
+        rows.map(|rows| {
+            let ends = rows.iter().scan(0, |end, row| {
+                *end += row.len() as u32;
+                Some(*end)
+            });
+            (std::iter::once(0).chain(ends).collect(), rows.concat())
+        })
+    }
+}
+
+fn take_words(words: &mut VecDeque<Word>, tile: &mut Tile) -> Vec<Word> {
+    let (mut taken, mut skipped) = (Vec::new(), Vec::new());
+    while skipped.len() < WORD_LOOKAHEAD
+        && let Some(word) = words.pop_front()
+    {
+        if tile.admits(word.flips, 1) { &mut taken } else { &mut skipped }.push(word);
+    }
+    skipped.into_iter().rev().for_each(|word| words.push_front(word));
+    taken
+}
+
+#[derive(Debug)]
+struct Key {
+    tile_bits: usize,
+    weights_by_row: bool,
+    observables: Vec<Observable>,
+}
+
+/// A circuit's programs, the newest first. They follow from its gates, so they are no part of its value.
+#[derive(Debug, Default)]
+pub(super) struct Cache(Mutex<VecDeque<(Key, Arc<Program>)>>);
+
+impl Clone for Cache {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl PartialEq for Cache {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Circuit {
+    /// Plans this circuit for tiles of at most 2^`tile_bits` amplitudes, or finds that it has been.
+    pub(crate) fn program(
+        &self,
+        tile_bits: usize,
+        weights_by_row: bool,
+        observables: &[Observable],
+    ) -> Result<Arc<Program>> {
+        let cache = || self.programs.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let fits = |key: &Key| {
+            (key.tile_bits, key.weights_by_row, &key.observables[..]) == (tile_bits, weights_by_row, observables)
+        };
+        if let Some((_, program)) = cache().iter().find(|(key, _)| fits(key)) {
+            return Ok(program.clone());
+        }
+        // The lock is not held meanwhile, as planning may take seconds and be interrupted.
+        let key = Key { tile_bits, weights_by_row, observables: observables.into() };
+        let program = Arc::new(Program::new(self, &key)?);
+        let mut cache = cache();
+        cache.push_front((key, program.clone()));
+        cache.truncate(MOST_CACHED);
+        Ok(program)
+    }
+}

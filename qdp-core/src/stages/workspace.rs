@@ -1,0 +1,89 @@
+//! How many rows make a chunk, and where its buffers lie in the workspace.
+
+use super::readout::tree_levels;
+use super::{Direction, Run};
+use crate::plan::circuit::Readout;
+
+/// What the rows of a chunk may take, unless one alone takes more.
+const CHUNK_BYTES: usize = 64 << 20;
+const ALIGNMENT: usize = 256;
+/// The CPU takes up to this many rows at a time.
+const ROW_GROUP: usize = 16;
+
+/// Addresses, of which those that a run does not need are 0. A pair is for the shared level and the row level.
+#[derive(Default)]
+pub(super) struct Buffers {
+    pub values: [u64; 2],
+    pub tables: [u64; 2],
+    pub uses: [u64; 2],
+    pub exports: u64,
+    /// The start's states, and later the gradient by them.
+    pub start: u64,
+    pub states: u64,
+    pub adjoints: u64,
+    pub partials: u64,
+    pub sums: u64,
+    pub marginals: u64,
+    pub tree: [u64; 5],
+    /// Where the start's own workspace begins.
+    pub end: u64,
+}
+
+impl Run<'_> {
+    /// `of_start` gives what the start's backward pass needs for a number of rows.
+    pub fn workspace_bytes(&self, num_rows: usize, of_start: impl Fn(usize) -> usize) -> usize {
+        let rows = self.chunk_rows(num_rows);
+        let goes_back = self.direction == Direction::Backward && self.plan.start.has_gradient();
+        let of_start = if goes_back { of_start(rows).max(of_start((num_rows % rows).max(1))) } else { 0 };
+        // The workspace itself may start anywhere.
+        self.lay_out(0, rows).end as usize + of_start + ALIGNMENT
+    }
+
+    pub(super) fn chunk_rows(&self, num_rows: usize) -> usize {
+        let row_bytes = (self.lay_out(0, ALIGNMENT).end - self.lay_out(0, 0).end) as usize / ALIGNMENT;
+        let most = CHUNK_BYTES / row_bytes;
+        num_rows.min(if most > ROW_GROUP { most - most % ROW_GROUP } else { most }).max(1)
+    }
+
+    pub(super) fn lay_out(&self, workspace: u64, rows: usize) -> Buffers {
+        let (program, real, readout) = (&self.program, self.real_bytes(), &*self.stages.readout);
+        let mut end = workspace.next_multiple_of(ALIGNMENT as u64);
+        let mut take = |is_needed: bool, bytes: usize| {
+            let start = if is_needed { end } else { 0 };
+            end += if is_needed { bytes.next_multiple_of(ALIGNMENT) as u64 } else { 0 };
+            start
+        };
+        let (backward, states_bytes) =
+            (self.direction == Direction::Backward, (2 * real * rows) << self.plan.num_qubits);
+        let (has_passes, mut buffers) = (program.passes.len() > 1, Buffers::default());
+        for (index, (level, (rows, entry_bytes))) in program.levels.iter().zip([(1, 8), (rows, real)]).enumerate() {
+            buffers.values[index] = take(true, rows * level.nodes.len() * size_of::<f64>());
+            buffers.tables[index] = take(true, rows * level.num_entries as usize * entry_bytes);
+            buffers.uses[index] = take(backward, rows * level.num_uses as usize * size_of::<f64>());
+        }
+        buffers.exports = take(backward, rows * program.export_targets.len() * size_of::<f64>());
+        buffers.start = take(self.has_start(), states_bytes);
+
+        let outcome_bits = match readout {
+            Readout::Probabilities { qubits } | Readout::Samples { qubits, .. } => Some(qubits.len()),
+            Readout::States | Readout::Expectation { .. } => None,
+        };
+        // States that are read out are made in the output itself.
+        buffers.states =
+            take(outcome_bits.is_some() || (has_passes && (backward || *readout != Readout::States)), states_bytes);
+        buffers.adjoints = take(backward && (has_passes || outcome_bits.is_some()), states_bytes);
+
+        let most_sums =
+            program.passes.iter().map(|pass| if backward { pass.moments.len() } else { pass.words.len() }).max();
+        buffers.partials = take(self.is_tiled(), rows * self.partials_per_row() * most_sums.unwrap_or(0) * real);
+        buffers.sums = take(true, rows * self.sums_shape().0 * self.sums_shape().1 * real);
+        if let Some(bits) = outcome_bits.filter(|_| !backward) {
+            let partial_bits = self.marginal_partial_bits(bits);
+            buffers.marginals = take(partial_bits > 0, (rows * real) << (bits + partial_bits));
+            for (level, bits) in buffers.tree.iter_mut().zip(tree_levels(bits)) {
+                *level = take(matches!(readout, Readout::Samples { .. }), (rows * real) << bits);
+            }
+        }
+        Buffers { end, ..buffers }
+    }
+}

@@ -1,0 +1,52 @@
+// The functions that angles are made of, and their derivatives. qdp-core/src/plan/circuit/angles.rs has the same.
+#pragma once
+#include "args.cuh"
+
+__device__ __noinline__ double function_value(NodeKind kind, double a, double b) {
+  switch (kind) {
+    case NodeKind::Neg: return -a;
+    case NodeKind::Sin: return sin(a);
+    case NodeKind::Cos: return cos(a);
+    case NodeKind::Tan: return tan(a);
+    case NodeKind::Arcsin: return asin(a);
+    case NodeKind::Arccos: return acos(a);
+    case NodeKind::Arctan: return atan(a);
+    case NodeKind::Tanh: return tanh(a);
+    case NodeKind::Exp: return exp(a);
+    case NodeKind::Log: return log(a);
+    case NodeKind::Sqrt: return sqrt(a);
+    case NodeKind::Abs: return fabs(a);
+    case NodeKind::Sign: return a > 0 ? 1 : a < 0 ? -1 : a;
+    case NodeKind::Add: return a + b;
+    case NodeKind::Sub: return a - b;
+    case NodeKind::Mul: return a * b;
+    case NodeKind::Div: return a / b;
+    // pow may be two units off in its last place, which a large angle would magnify.
+    default: return b == 2 ? a * a : b == 1 ? a : pow(a, b);
+  }
+}
+
+// The derivatives by a and by b.
+INLINE double2 function_derivatives(NodeKind kind, double a, double b, double value) {
+  switch (kind) {
+    case NodeKind::Neg: return {-1, 0};
+    case NodeKind::Sin: return {function_value(NodeKind::Cos, a, 0), 0};
+    case NodeKind::Cos: return {-function_value(NodeKind::Sin, a, 0), 0};
+    case NodeKind::Tan: return {1 + value * value, 0};
+    case NodeKind::Arcsin: return {rsqrt((1 - a) * (1 + a)), 0};
+    case NodeKind::Arccos: return {-rsqrt((1 - a) * (1 + a)), 0};
+    case NodeKind::Arctan: return {1 / (1 + a * a), 0};
+    case NodeKind::Tanh: return {1 - value * value, 0};
+    case NodeKind::Exp: return {value, 0};
+    case NodeKind::Log: return {1 / a, 0};
+    case NodeKind::Sqrt: return {0.5 / value, 0};
+    case NodeKind::Abs: return {function_value(NodeKind::Sign, a, 0), 0};
+    case NodeKind::Sign: return {0, 0};
+    case NodeKind::Add: return {1, 1};
+    case NodeKind::Sub: return {1, -1};
+    case NodeKind::Mul: return {b, a};
+    case NodeKind::Div: return {1 / b, -value / b};
+    default:
+      return {b == 0 ? 0 : b * function_value(NodeKind::Pow, a, b - 1), a == 0 ? 0 : value * function_value(NodeKind::Log, a, 0)};
+  }
+}

@@ -1,0 +1,323 @@
+//! A planned circuit's tables, and the arguments of the kernels that run it, as `cuda/circuit/args.cuh` lays them
+//! out. The CPU backend reads the same structs. An address is a `u64`, and 0 is none.
+//!
+//! Each row has a table of *coefficients*, in the states' precision. Its first entry is 1, or NaN for a bad row.
+//! A fused gate takes eight entries for its matrix, a phase term one for its angle in turns, and a Pauli word one
+//! for the gradient by its expectation value.
+
+use crate::args::{MAX_QUBITS, Rows, Status};
+
+/// Stands for an index that there is no need for.
+pub const NONE: u32 = u32::MAX;
+/// A stage works on windows of 2^this amplitudes.
+pub const WINDOW_BITS: usize = 4;
+/// Rows of a table, and the matrices in them, start at multiples of this many entries.
+pub const ENTRY_ALIGNMENT: u32 = 4;
+/// Each level of the tree that samples are drawn from sums 2^this probabilities.
+pub const TREE_BITS: u32 = 6;
+
+/// One step of working out angles, in float64.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Node {
+    /// One of the constants below, or `FUNCTIONS` plus a function's number.
+    pub kind: u32,
+    /// Where its own value is kept.
+    pub slot: u32,
+    /// A function's operands. For a constant, its bits; for a feature or a weight, its column; for an import, the
+    /// shared level's slot and the export that its derivative goes to.
+    pub operands: [u32; 2],
+    /// The uses to which the derivatives by the operands are written.
+    pub operand_uses: [u32; 2],
+    /// The range of uses whose sum is the derivative by this value.
+    pub uses: [u32; 2],
+}
+
+impl Node {
+    pub const CONSTANT: u32 = 0;
+    pub const FEATURE: u32 = 1;
+    pub const WEIGHT: u32 = 2;
+    pub const IMPORT: u32 = 3;
+    pub const FUNCTIONS: u32 = 4;
+}
+
+/// A rotation is `exp(-i scale θ G)`, for the generator G that its kind names.
+#[repr(u32)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FactorKind {
+    X,
+    Y,
+    Z,
+    Identity,
+    /// The projector on |1>.
+    One,
+    Matrix,
+}
+
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Factor {
+    pub kind: FactorKind,
+    /// The slot of θ, or a matrix's first entry among those that the level is given.
+    pub source: u32,
+    /// The use that takes the derivative by θ, or the first of four exports that take a matrix's moments.
+    pub derivative: u32,
+    pub scale: f32,
+}
+
+/// A one-qubit gate, as a product of factors; or a phase term, as their sum.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Fused {
+    /// The constant part of a term's angle, in 2^-64 turns.
+    pub turns: u64,
+    pub factors: [u32; 2],
+    pub entry: u32,
+    /// A term has one moment, `Σ ±Im(conj(λ) ψ)`. A gate has four: that sum where its qubit is 0 and where it is 1,
+    /// and `Im <λ|X|ψ>` and `Im <λ|Y|ψ>`. ψ is the state after it, and λ the gradient by that.
+    pub moment: u32,
+    pub is_term: u32,
+}
+
+/// What is done to each window. The kinds 0 to 3 are a gate on that bit of the window.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Op {
+    pub kind: u16,
+    /// Its parities: a gate's controls, or else the terms or words, in the order of their patterns.
+    pub count: u16,
+    pub first: u32,
+    /// A gate's entry, or the bits that a measured word flips.
+    pub operand: u32,
+    /// A gate's first moment.
+    pub moment: u32,
+}
+
+impl Op {
+    pub const DIAGONAL: u16 = 4;
+    /// Measures words with an even number of Y, and the next kind those with an odd number.
+    pub const MEASURE_EVEN: u16 = 5;
+    pub const MEASURE_ODD: u16 = 6;
+}
+
+/// The parity of some bits of an amplitude's position.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Parity {
+    pub mask: u32,
+    /// For a control, which amplitudes it lets through in a window whose first has even parity. For a term or a
+    /// word, which bits of the window change the parity.
+    pub pattern: u32,
+    pub entry: u32,
+    /// A term's moment, or a word's sum.
+    pub sum: u32,
+}
+
+/// Ops that share windows. A *position* is a tile's number, and then an amplitude's place in the tile.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Stage {
+    /// The step in position for each bit of a window.
+    pub directions: [u32; WINDOW_BITS],
+    /// The bits of a position whose parity is the value of that bit's qubit.
+    pub selectors: [u32; WINDOW_BITS],
+    pub ops: [u32; 2],
+    pub measures: u32,
+    pub padding: u32,
+    /// A window's first place is the xor of two of these: one for each half of its number.
+    pub bases: [[u16; 16]; 2],
+}
+
+/// One entry of a sparse matrix. With `is_identity`, its input is known to be 1 unless the row is bad.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Weighted {
+    pub coefficient: f64,
+    pub input: u32,
+    pub is_identity: u32,
+}
+
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct LevelTables {
+    pub nodes: u64,
+    /// Where each layer of nodes ends. A layer's nodes depend only on earlier layers.
+    pub layers: u64,
+    pub fused: u64,
+    pub factors: u64,
+    pub num_nodes: u32,
+    pub num_layers: u32,
+    pub num_fused: u32,
+    pub num_uses: u32,
+}
+
+/// Where a GPU holds a circuit's tables.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Tables {
+    /// What is worked out once a call, and what is for each row.
+    pub levels: [LevelTables; 2],
+    pub constants: u64,
+    pub export_targets: u64,
+    pub stages: u64,
+    pub ops: u64,
+    pub parities: u64,
+    /// Observables in terms of words, and the transpose: where each row starts, and the entries.
+    pub combinations: [[u64; 2]; 2],
+    pub word_keys: u64,
+}
+
+/// A kernel's own arguments, beside the tables.
+#[repr(C)]
+pub struct WithTables<Args>(pub Tables, pub Args);
+
+/// Works out one level's coefficients or, backward, turns its moments into gradients.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Coefficients {
+    pub count: u64,
+    pub values: u64,
+    pub table: u64,
+    /// The shared level's values and table. Without the latter, matrices are the constant ones.
+    pub imports: u64,
+    pub matrices: u64,
+    /// `[row][partial][moment]`
+    pub moments: u64,
+    pub uses: u64,
+    pub exports: u64,
+    pub of_rows: u64,
+    pub of_weights: u64,
+    pub level: u32,
+    pub num_entries: u32,
+    pub num_partials: u32,
+    pub num_moments: u32,
+    pub num_exports: u32,
+    /// Whether `of_rows` already holds the start's share.
+    pub adds_to_rows: u32,
+    /// Whether `of_weights` is float32, though the shared level works in float64.
+    pub single_weights: u32,
+}
+
+/// What a GPU's kernel needs beside [`Coefficients`].
+#[repr(C)]
+pub struct CoefficientsOnGpu {
+    pub args: Coefficients,
+    pub rows: Rows,
+    pub weights: Rows,
+    pub status: Status,
+    pub rows_per_block: u32,
+}
+
+/// Runs stages on each tile of each row or, backward, undoes them on the state and its gradient.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Pass {
+    pub count: u64,
+    pub table: u64,
+    /// The states to read, where none means |0...0>, and to write.
+    pub states: [u64; 2],
+    /// The same for the gradient by the states, where none means zeros.
+    pub adjoints: [u64; 2],
+    /// `[row][partial][sum]`, for words or, backward, for moments.
+    pub sums: u64,
+    pub first_sum: u32,
+    pub num_sums: u32,
+    pub num_entries: u32,
+    pub num_qubits: u32,
+    /// The bits of a position, which has at least a window's, and those within a tile.
+    pub position_bits: u32,
+    pub tile_bits: u32,
+    pub stages: [u32; 2],
+    /// Whether a backward pass is given the states from before its stages, and so runs them first.
+    pub runs_forward: u32,
+    /// The step in an amplitude's index for each bit of its position: as states are read, as gradients are written,
+    /// and for the other two.
+    pub read_basis: [u32; MAX_QUBITS],
+    pub adjoint_basis: [u32; MAX_QUBITS],
+    pub basis: [u32; MAX_QUBITS],
+}
+
+/// `outputs[row] = matrix * the sum of inputs[row][partial]`, for one of the two combinations.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Combine {
+    pub count: u64,
+    pub inputs: u64,
+    pub outputs: u64,
+    pub transposed: u32,
+    pub num_partials: u32,
+    pub num_inputs: u32,
+    pub num_outputs: u32,
+    pub output_stride: u32,
+}
+
+/// Which draws a call makes.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Draws {
+    pub seed: u64,
+    pub first_row: u64,
+    pub count: u64,
+    pub shots: u64,
+}
+
+/// Replaces each word's expectation value, in `[row][partial][word]`, by an estimate.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Estimate {
+    pub draws: Draws,
+    pub sums: u64,
+    pub num_partials: u32,
+    pub num_words: u32,
+}
+
+/// Sums `exports[row][export]` over the rows, into the shared level's uses.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Export {
+    pub count: u64,
+    pub exports: u64,
+    pub uses: u64,
+    pub num_exports: u32,
+    pub adds: u32,
+}
+
+/// Sums squared amplitudes into `[row][partial][outcome]` or, backward, multiplies amplitudes by the gradient.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Marginal {
+    pub count: u64,
+    pub states: u64,
+    pub probabilities: u64,
+    pub adjoints: u64,
+    pub num_qubits: u32,
+    pub outcome_bits: u32,
+    /// The bits of an index that one sum runs over.
+    pub summed: u32,
+    /// For each other bit of an index, the step that it makes in `[partial][outcome]`.
+    pub steps: [u32; MAX_QUBITS],
+}
+
+/// Draws outcomes by walking down a tree of sums of probabilities.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Sample {
+    pub draws: Draws,
+    /// The probabilities, and then the sums of each level.
+    pub tree: [u64; MAX_QUBITS.div_ceil(TREE_BITS as usize)],
+    pub outcomes: u64,
+    pub outcome_bits: u32,
+}
+
+// cuda/circuit/args.cuh asserts the same sizes.
+const _: () = assert!(
+    size_of::<Node>() == 32
+        && size_of::<Fused>() == 32
+        && size_of::<Stage>() == 112
+        && size_of::<Tables>() == 176
+        && size_of::<CoefficientsOnGpu>() == 944
+        && size_of::<Pass>() == 456
+        && size_of::<Combine>() == 48
+        && size_of::<Marginal>() == 168
+        && size_of::<Sample>() == 88
+);
