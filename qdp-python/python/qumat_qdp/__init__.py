@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
 
 if TYPE_CHECKING:
+    from qumat_qdp._circuits.circuit import Circuit as Circuit
+    from qumat_qdp._circuits.expressions import features as features
+    from qumat_qdp._circuits.expressions import weights as weights
     from qumat_qdp._engine import QdpEngine as QdpEngine
     from qumat_qdp._engine import estimate_memory as estimate_memory
     from qumat_qdp._engine import is_cuda_available as is_cuda_available
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that importing the package needs neither torch nor the native module.
 _HOMES = {
+    "Circuit": "_circuits.circuit",
     "FidelityKernel": "_gram.kernel",
     "LatencyResult": "_loader.benchmark",
     "QdpBenchmark": "_loader.benchmark",
@@ -32,11 +36,13 @@ _HOMES = {
     "Table": "_files.read",
     "ThroughputResult": "_loader.benchmark",
     "estimate_memory": "_engine",
+    "features": "_circuits.expressions",
     "fidelity": "_metrics",
     "gram": "_gram",
     "is_cuda_available": "_engine",
     "read": "_files.read",
     "trace_distance": "_metrics",
+    "weights": "_circuits.expressions",
 }
 _SUBMODULES = ("feature_maps", "torch", "torch_ref")
 

@@ -1,0 +1,276 @@
+"""The public `Circuit`."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from qumat_qdp import feature_maps
+from qumat_qdp._arguments import flag, one_of, qubit_count
+from qumat_qdp._circuits.drawing import draw
+from qumat_qdp._circuits.expressions import PICKLE_VERSION, Angle, as_angle, check_version, rebuilt, symbol
+from qumat_qdp._circuits.gates import GateMethods
+from qumat_qdp._circuits.observables import as_words, parse_observables
+from qumat_qdp._circuits.program import MAX_GATES, Gate, Observable, Program, distinct_qubits, json_of, listed
+from qumat_qdp._circuits.tape import Symbol, stored
+from qumat_qdp._circuits.values import weight_blocks
+from qumat_qdp._encodings import EncodingMethod, native_encoding
+from qumat_qdp._errors import InvalidInputError
+
+_BIG_ENDIAN_MAPS = (
+    feature_maps.AmplitudeEmbedding,
+    feature_maps.AngleEmbedding,
+    feature_maps.BasisEmbedding,
+    feature_maps.IQPEmbedding,
+)
+
+
+class Circuit(GateMethods):
+    """One circuit for many rows of data, whose angles are numbers or expressions in `features` and `weights`.
+
+    Args:
+        num_qubits: From 1 to 30.
+        start: The encoding or feature map whose state for the row comes before the gates. None is |0…0>.
+        order: "little" makes qubit k bit k of an amplitude's index, as in Qiskit. "big" makes qubit 0 the highest bit,
+            as in PennyLane. The default is that of `start`, else "little".
+    """
+
+    __module__ = "qumat_qdp"
+
+    def __init__(
+        self, num_qubits: int, *, start: "EncodingMethod | Circuit | None" = None, order: str | None = None
+    ) -> None:
+        num_qubits = qubit_count(num_qubits)
+        order = None if order is None else one_of("order", order, "little", "big")
+        if isinstance(start, Circuit):
+            if (num_qubits, order or start.order) != (start.num_qubits, start.order):
+                raise InvalidInputError(f"start is {start!r}: num_qubits and order must be the same as its own")
+            self._program = start.copy()._program
+            self._program.observables = None
+            return
+        if start is not None:
+            encoding = native_encoding(start)
+            encoding.check_width(num_qubits, encoding.full_width(num_qubits))
+            start = encoding.name if isinstance(start, str) else start
+        self._program = Program(
+            num_qubits, order or ("big" if isinstance(start, _BIG_ENDIAN_MAPS) else "little"), start
+        )
+
+    @property
+    def num_qubits(self) -> int:
+        """The number of qubits."""
+        return self._program.num_qubits
+
+    @property
+    def order(self) -> str:
+        """Whether qubit 0 is the lowest bit of an amplitude's index, "little", or the highest, "big"."""
+        return self._program.order
+
+    @property
+    def start(self) -> EncodingMethod | None:
+        """The encoding or feature map that comes before the gates, if any."""
+        return self._program.start
+
+    @property
+    def num_features(self) -> int:
+        """The n of the circuit's `features(n)`. It is 0 if there are none, even where `start` reads the row."""
+        return self._program.num_features
+
+    @property
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each block of weights by its name, in the order of their first use."""
+        return dict(self._program.weight_shapes)
+
+    @property
+    def observables(self) -> list[dict[str, float]] | None:
+        """What an imported PennyLane function returned the expectation values of, as words and coefficients."""
+        observables = self._program.observables
+        return None if observables is None else [as_words(observable) for observable in observables]
+
+    @property
+    def _spec(self) -> str:
+        """The JSON that the core takes. It is the same object until the circuit changes."""
+        return json_of(self._program.key, self._program.revision)
+
+    def _observable_terms(self, observables: Any = None) -> tuple[Observable, ...]:
+        """Return the core's form of a read-out's observables. The default is the circuit's, else Z on each qubit."""
+        if observables is not None:
+            return parse_observables(observables, self.num_qubits, self._program.wires)
+        return self._program.observables or tuple(((1.0, 0, 1 << qubit),) for qubit in range(self.num_qubits))
+
+    def __len__(self) -> int:
+        return len(self._program.gates)
+
+    def append(
+        self,
+        other: "Circuit",
+        qubits: Iterable[int] | None = None,
+        *,
+        controls: Iterable[int] = (),
+        control_values: Iterable[int] | None = None,
+    ) -> Self:
+        """Add the gates that another circuit has now, and return this one.
+
+        Args:
+            other: A circuit without a start. It shares its features, and its weights of the same name, with this one.
+            qubits: Where each of its qubits goes. By default qubit k goes to qubit k.
+            controls: Further qubits, on which all its gates depend, its global phase too.
+            control_values: The value, 0 or 1, that each control must have. By default all are 1.
+        """
+        if not isinstance(other, Circuit):
+            raise InvalidInputError(f"append takes a Circuit, got {type(other).__name__}")
+        other._refuse_a_start("appended")
+        targets = listed("qubits", range(other.num_qubits) if qubits is None else qubits)
+        controls = listed("controls", controls)
+        values = [True] * len(controls) if control_values is None else listed("control_values", control_values)
+        try:
+            if len(targets) != other.num_qubits:
+                raise InvalidInputError(
+                    f"the other circuit has {other.num_qubits} qubits, but {len(targets)} are given"
+                )
+            if len(values) != len(controls):
+                raise InvalidInputError(f"there are {len(controls)} controls, but {len(values)} control_values")
+            if len(self) + len(other) > MAX_GATES:
+                raise InvalidInputError(f"a circuit holds at most {MAX_GATES:,} gates")
+            places = distinct_qubits(targets + controls, self.num_qubits)
+            added = tuple(zip(places[len(targets) :], [flag("control_values", value) for value in values], strict=True))
+        except InvalidInputError as error:
+            raise self._program.refusal("append", error) from None
+        moved = (
+            gate._replace(
+                qubits=tuple(places[qubit] for qubit in gate.qubits),
+                controls=tuple((places[qubit], value) for qubit, value in gate.controls) + added,
+            )
+            for gate in other._gates()
+        )
+        self._program.extend(moved, other.num_features, other.weight_shapes)
+        return self
+
+    def copy(self) -> Self:
+        """Return an equal circuit that changes independently of this one."""
+        return self._with(self._program.emptied(), self._gates())
+
+    __copy__ = copy
+
+    def inverse(self) -> Self:
+        """Return the circuit that undoes this one, which must have no start."""
+        self._refuse_a_start("inverted")
+        program = self._program.emptied()
+        program.observables = None
+        return self._with(program, (gate._replace(inverted=not gate.inverted) for gate in reversed(self._gates())))
+
+    def bind(self, values: Any) -> Self:
+        """Return the circuit with numbers in the place of its weights.
+
+        Args:
+            values: An array of the declared shape, or a mapping from each block's name to one.
+        """
+        shapes, program = self.weight_shapes, self._program.emptied()
+        blocks = zip(shapes, weight_blocks(shapes, values), strict=True)
+        numbers = {name: block.reshape(-1).tolist() for name, block in blocks}
+        program.weight_shapes = {}
+        return self._with(
+            program, self._gates(lambda s: symbol(s) if s.block is None else as_angle(numbers[s.block][s.offset]))
+        )
+
+    def _gates(self, value_of: Callable[[Symbol], Angle] = symbol) -> list[Gate]:
+        return self._program.gates_with(rebuilt(self._program.tape.nodes, value_of))
+
+    def _with(self, program: Program, gates: Iterable[Gate]) -> Self:
+        program.extend(gates)
+        circuit = self._holding(program)
+        vars(circuit).update(vars(self), _program=program)
+        return circuit
+
+    @classmethod
+    def _holding(cls, program: Program) -> Self:
+        circuit = cls.__new__(cls)
+        circuit._program = program
+        return circuit
+
+    def _refuse_a_start(self, action: str) -> None:
+        if self.start is not None:
+            raise InvalidInputError(f"a circuit with a start cannot be {action}: {self.start!r} is a state, not gates")
+
+    @classmethod
+    def from_qiskit(cls, qc: Any, features: Iterable[Any] | None = None, weights: Iterable[Any] | None = None) -> Self:
+        """Return the circuit of a Qiskit `QuantumCircuit`, without its barriers and final measurements.
+
+        Args:
+            qc: The circuit. Gates that QDP lacks go through their definitions.
+            features: Its parameters that a row's values stand for, in their order.
+            weights: Its parameters that are weights, in their order. They become one flat block named "weights".
+
+        A list that is left out is the remaining parameters, in the order of `qc.parameters`. With neither, all are
+        features.
+        """
+        from qumat_qdp._circuits.from_qiskit import imported
+
+        return cls._holding(imported(qc, features, weights))
+
+    @classmethod
+    def from_pennylane(
+        cls,
+        function: Callable[..., Any],
+        num_features: int,
+        weight_shapes: Mapping[str, int | Sequence[int]] | None = None,
+        *,
+        wires: int | Iterable[Hashable] | None = None,
+    ) -> Self:
+        """Return the big-endian circuit of a PennyLane quantum function or QNode, which is traced once.
+
+        Args:
+            function: It is called as `function(inputs, **weights)`, with symbols for one row and for the weights.
+            num_features: The length of a row.
+            weight_shapes: The shape of each weight argument by its name, as for `TorchLayer`.
+            wires: The labels of the qubits, in order. The default is the device's, else the order of `default.qubit`.
+        """
+        from qumat_qdp._circuits.from_pennylane import imported
+
+        return cls._holding(imported(function, num_features, weight_shapes or {}, wires))
+
+    def to_qiskit(self) -> Any:
+        """Return a Qiskit `QuantumCircuit` with the same qubits, and a `ParameterVector` for the row and each block."""
+        from qumat_qdp._circuits.to_qiskit import exported
+
+        return exported(self._program)
+
+    def __eq__(self, other: object) -> bool:
+        return self._content() == other._content() if isinstance(other, Circuit) else NotImplemented
+
+    def _content(self) -> tuple[object, ...]:
+        p = self._program
+        return p.num_qubits, p.order, p.start, p.num_features, p.weight_shapes, p.observables, p.gates, p.tape.nodes
+
+    def __str__(self) -> str:
+        return draw(self._program)
+
+    def __repr__(self) -> str:
+        start = "" if self.start is None else f", start={self.start!r}"
+        return (
+            f"<Circuit num_qubits={self.num_qubits}, gates={len(self)}, order={self.order!r}{start}, "
+            f"num_features={self.num_features}, weight_shapes={self.weight_shapes}>"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        program = self._program
+        return {
+            "version": PICKLE_VERSION,
+            "num_qubits": program.num_qubits,
+            "order": program.order,
+            "start": program.start,
+            "num_features": program.num_features,
+            "weight_shapes": program.weight_shapes,
+            "nodes": stored(program.tape.nodes),
+            "gates": [tuple(gate) for gate in program.gates],
+            "observables": program.observables,
+            "wires": program.wires,
+            "attributes": {name: value for name, value in vars(self).items() if name != "_program"},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(state)
+        program = Program(state["num_qubits"], state["order"], state["start"])
+        program.observables, program.wires = state["observables"], state["wires"]
+        angles = rebuilt(state["nodes"])
+        gates = (Gate(name, tuple(angles[node] for node in nodes), *rest) for name, nodes, *rest in state["gates"])
+        program.extend(gates, state["num_features"], state["weight_shapes"])
+        vars(self).update(state["attributes"], _program=program)

@@ -1,0 +1,190 @@
+"""Symbols for a row's values and for weights, and the arithmetic on them."""
+
+import math
+import numbers
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qumat_qdp._arguments import valid_text, whole_number
+from qumat_qdp._circuits.tape import Node, Symbol, Tape, Term, evaluate, formulas, stored
+from qumat_qdp._circuits.torch_calls import call_in_numpy
+from qumat_qdp._errors import InvalidInputError
+
+MAX_NODES = 1_000_000
+PICKLE_VERSION = 1
+
+_UFUNC_NAMES = {"neg": "negative", "sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power"}
+
+
+def _unary(operation: str) -> "Callable[[Expression], Expression]":
+    return lambda self: Expression(operation, self)
+
+
+def _binary(operation: str, reflected: bool = False) -> "Callable[[Expression, Any], Expression]":
+    def method(self: "Expression", other: Any) -> Any:
+        if not isinstance(other, Expression | numbers.Number | np.bool_):
+            return NotImplemented
+        operands = (as_angle(other), self) if reflected else (self, as_angle(other))
+        return Expression(operation, *operands)
+
+    return method
+
+
+class Expression(Term):
+    """An immutable formula in features and weights. Two are equal if they were written the same way."""
+
+    __slots__ = ("_hash",)
+
+    def __init__(self, operation: str, *operands: Any) -> None:
+        self._operation, self._operands = operation, operands
+        self._hash = hash((operation, operands))
+
+    __add__, __radd__ = _binary("add"), _binary("add", reflected=True)
+    __sub__, __rsub__ = _binary("sub"), _binary("sub", reflected=True)
+    __mul__, __rmul__ = _binary("mul"), _binary("mul", reflected=True)
+    __truediv__, __rtruediv__ = _binary("div"), _binary("div", reflected=True)
+    __pow__, __rpow__ = _binary("pow"), _binary("pow", reflected=True)
+    __neg__, __abs__ = _unary("neg"), _unary("abs")
+
+    # NumPy's functions call the methods of these names on the items of an object array.
+    sin, cos, tan, tanh = _unary("sin"), _unary("cos"), _unary("tan"), _unary("tanh")
+    arcsin, arccos, arctan = _unary("arcsin"), _unary("arccos"), _unary("arctan")
+    exp, log, sqrt = _unary("exp"), _unary("log"), _unary("sqrt")
+
+    def conjugate(self) -> "Expression":
+        return self
+
+    __pos__ = __copy__ = conjugate
+
+    def __deepcopy__(self, memo: object) -> "Expression":
+        return self
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return call_in_numpy(function, args, kwargs or {})
+
+    def _branch(self, other: object = None) -> NoReturn:
+        raise InvalidInputError(
+            f"cannot branch on {self}: one circuit serves all rows and weights, so it has no value while that is built"
+        )
+
+    __bool__ = __lt__ = __le__ = __gt__ = __ge__ = _branch
+
+    def __float__(self) -> NoReturn:
+        raise InvalidInputError(
+            f"{self} has no value while the circuit is built: use NumPy's functions on it, not math's, and keep it in "
+            "arrays whose dtype is object"
+        )
+
+    __int__ = __float__
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, numbers.Number):
+            # False would quietly send `if x == 0` down one branch for every row.
+            self._branch()
+        if not isinstance(other, Expression):
+            return NotImplemented
+        tape = Tape()
+        return self is other or (self._hash == other._hash and tape.add(self) == tape.add(other))
+
+    def __repr__(self) -> str:
+        return formulas(self._nodes(), repr, 200)[-1]
+
+    def _nodes(self) -> list[Node]:
+        tape = Tape()
+        tape.add(self)
+        return tape.nodes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # This class has no public name, so a pickle makes `features(1)[0]` and overwrites it.
+        return operator.getitem, (_OneFeature(), 0), {"version": PICKLE_VERSION, "nodes": stored(self._nodes())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(state)
+        root: Any = rebuilt(state["nodes"])[-1]
+        self._operation, self._operands, self._hash = root._operation, root._operands, root._hash
+
+
+class _OneFeature:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return features, (1,)
+
+
+Angle: TypeAlias = float | Expression
+
+
+def features(n: int) -> NDArray[np.object_]:
+    """Return symbols for the `n` values of a row, to write a circuit's angles with."""
+    return symbols(None, (whole_number("the number of features", n, 1, MAX_NODES),))
+
+
+def weights(*shape: int, name: str = "weights") -> NDArray[np.object_]:
+    """Return symbols for a block of weights, whose values are the same for every row.
+
+    Args:
+        shape: The length of each axis. With none, the block is one number.
+        name: What the block is called in `Circuit.weight_shapes` and in a mapping of values.
+    """
+    if not isinstance(name, str) or not name:
+        raise InvalidInputError(f"the name of a block of weights must be text that is not empty, got {name!r}")
+    lengths = tuple(whole_number(f"an axis of {name!r}", length, 1) for length in shape)
+    if math.prod(lengths) > MAX_NODES:
+        raise InvalidInputError(f"a block holds at most {MAX_NODES:,} weights, but {name!r} has the shape {lengths}")
+    return symbols(valid_text("name", str(name)), lengths)
+
+
+features.__module__ = weights.__module__ = "qumat_qdp"
+
+
+def symbols(block: str | None, shape: tuple[int, ...]) -> NDArray[np.object_]:
+    """Return every symbol of a block."""
+    items = (symbol(Symbol(block, shape, offset)) for offset in range(math.prod(shape)))
+    return np.fromiter(items, object).reshape(shape)
+
+
+def symbol(which: Symbol) -> Expression:
+    """Return the expression that is only this symbol."""
+    return Expression("symbol", which)
+
+
+def as_angle(value: Any) -> Angle:
+    """Return an expression as it is and a real number as a float, also from an array without axes."""
+    if not isinstance(value, float | Expression) and getattr(value, "ndim", None) == 0:
+        if hasattr(value, "grad_fn") and value.requires_grad:
+            raise InvalidInputError("a tensor would lose its gradient as a constant: use a symbol from weights()")
+        value = value.item()
+    if isinstance(value, Expression):
+        return value
+    if isinstance(value, float | numbers.Real):
+        try:
+            return float(value) + 0.0  # Equal numbers share a node, so there is only one zero.
+        except OverflowError:
+            return math.inf
+    got = f"an array of the shape {tuple(value.shape)}" if getattr(value, "ndim", 0) else repr(value)
+    raise InvalidInputError(f"an angle must be a real number or an expression in features and weights, got {got}")
+
+
+def apply(operation: str, *operands: Angle) -> Angle:
+    """Return an operation's result, which is a number if its operands are."""
+    if any(isinstance(operand, Expression) for operand in operands):
+        return Expression(operation, *operands)
+    with np.errstate(all="ignore"):
+        return as_angle(getattr(np, _UFUNC_NAMES.get(operation, operation))(*operands))
+
+
+def rebuilt(nodes: Iterable[Node], value_of: Callable[[Symbol], Angle] = symbol) -> list[Angle]:
+    """Return each node of a tape as an angle, with `value_of` each symbol in its place."""
+    return evaluate(nodes, as_angle, value_of, apply)
+
+
+def check_version(state: dict[str, Any]) -> None:
+    """Refuse a pickle whose form this release does not know."""
+    if state["version"] != PICKLE_VERSION:
+        raise InvalidInputError(f"this pickle has version {state['version']} of the circuit format: upgrade QDP")

@@ -1,0 +1,164 @@
+"""Observables, in any of the forms that users give, as sums of Pauli words."""
+
+import cmath
+import collections
+import functools
+import numbers
+import operator
+import re
+import sys
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from qumat_qdp._circuits.program import Observable, distinct_qubits
+from qumat_qdp._errors import InvalidInputError
+
+# A matrix on n wires is a sum of up to 4**n words.
+_MAX_MATRIX_WIRES = 8
+# By a qubit's bit in the X mask, plus twice its bit in the Z mask.
+_LETTERS = "IXZY"
+
+
+def parse_observables(
+    observables: Any, num_qubits: int, wires: Sequence[Hashable] | None = None
+) -> tuple[Observable, ...]:
+    """Return each observable's terms. `wires` are the qubits' labels in PennyLane's operators, if not their numbers."""
+    if not isinstance(observables, list | tuple) or not observables:
+        raise InvalidInputError(f"observables must be a list of at least one, such as ['Z0'], got {observables!r}")
+    parsed = []
+    for position, observable in enumerate(observables):
+        try:
+            parsed.append(_summed(_terms(observable, num_qubits, wires or range(num_qubits))))
+        except InvalidInputError as error:
+            raise InvalidInputError(f"observable {position}: {error}") from None
+    return tuple(parsed)
+
+
+def parse_word(word: Any, num_qubits: int) -> dict[int, str]:
+    """Return the letter of each qubit on which a word such as "X0 Z3" is not the identity."""
+    if isinstance(word, str) and word.strip() == "I":
+        return {}
+    if isinstance(word, str) and re.fullmatch("[IXYZ]+", word):
+        raise InvalidInputError(
+            f"write out the qubits of {word!r}, as in 'X0 Z3': Qiskit and PennyLane read it in opposite orders"
+        )
+    if not isinstance(word, str) or not re.fullmatch(r"\s*([IXYZ][0-9]{1,9}\s*)+", word):
+        raise InvalidInputError(f"a Pauli word is written like 'Z0', 'X1 Y4' or 'I', got {word!r}")
+    factors = re.findall("([IXYZ])([0-9]+)", word)
+    qubits = distinct_qubits([int(digits) for _, digits in factors], num_qubits)
+    return {qubit: letter for qubit, (letter, _) in zip(qubits, factors, strict=True) if letter != "I"}
+
+
+def as_words(observable: Observable) -> dict[str, float]:
+    """Return an observable as a dict of words and coefficients."""
+    return {_word(_letters(x, z)): coefficient for coefficient, x, z in observable}
+
+
+def _letters(x: int, z: int) -> dict[int, str]:
+    return {k: _LETTERS[(x >> k & 1) + 2 * (z >> k & 1)] for k in range((x | z).bit_length()) if (x | z) >> k & 1}
+
+
+def _word(letters: Mapping[int, str]) -> str:
+    return " ".join(f"{letter}{qubit}" for qubit, letter in letters.items()) or "I"
+
+
+def _terms(observable: Any, num_qubits: int, wires: Sequence[Hashable]) -> Iterator[tuple[Any, Mapping[int, str]]]:
+    """Yield each term's coefficient and its letters by qubit."""
+    # An object of either library can only exist once that is imported.
+    qiskit, pennylane = sys.modules.get("qiskit.quantum_info"), sys.modules.get("pennylane")
+    if isinstance(observable, str):
+        yield 1.0, parse_word(observable, num_qubits)
+    elif isinstance(observable, Mapping):
+        yield from ((coefficient, parse_word(word, num_qubits)) for word, coefficient in observable.items())
+    elif qiskit and isinstance(observable, qiskit.Pauli | qiskit.SparsePauliOp):
+        if observable.num_qubits != num_qubits:
+            raise InvalidInputError(f"it is {observable.num_qubits} qubits wide, but the circuit has {num_qubits}")
+        terms = (qiskit.SparsePauliOp(observable) if isinstance(observable, qiskit.Pauli) else observable).to_list()
+        for label, coefficient in terms:
+            is_bound = not getattr(coefficient, "parameters", True)
+            yield coefficient.numeric() if is_bound else coefficient, dict(enumerate(reversed(label)))
+    elif pennylane and isinstance(observable, pennylane.operation.Operator):
+        qubits = {wire: qubit for qubit, wire in enumerate(wires)}
+        if strangers := [wire for wire in observable.wires if wire not in qubits]:
+            raise InvalidInputError(f"wire {strangers[0]!r} is not one of the circuit's, {list(wires)}")
+        for word, coefficient in _sentence(observable, pennylane).items():
+            yield coefficient, {qubits[wire]: letter for wire, letter in word.items()}
+    else:
+        raise InvalidInputError(
+            "it must be a Pauli word such as 'X0 Z3', a dict of words and coefficients, a Qiskit Pauli or "
+            f"SparsePauliOp, or a PennyLane operator, got {observable!r}"
+        )
+
+
+def _summed(terms: Iterable[tuple[Any, Mapping[int, str]]]) -> Observable:
+    sums: dict[tuple[int, int], complex] = collections.defaultdict(complex)
+    for coefficient, letters in terms:
+        x = sum(1 << qubit for qubit, letter in letters.items() if letter in "XY")
+        z = sum(1 << qubit for qubit, letter in letters.items() if letter in "ZY")
+        sums[x, z] += _number(coefficient)
+    # Products of operators leave imaginary parts of the size of their rounding.
+    rounding = 1e-12 * max(map(abs, sums.values()), default=0)
+    for masks, total in sums.items():
+        if not cmath.isfinite(total):
+            raise InvalidInputError(f"the coefficient of {_word(_letters(*masks))} is not finite")
+        if abs(total.imag) > rounding:
+            raise InvalidInputError(
+                f"it is not Hermitian: {_word(_letters(*masks))} has the complex coefficient {total}"
+            )
+    return tuple((total.real, x, z) for (x, z), total in sums.items()) or ((0.0, 0, 0),)
+
+
+def _number(coefficient: Any) -> complex:
+    if hasattr(coefficient, "grad_fn") and coefficient.requires_grad:
+        raise InvalidInputError("a coefficient is a constant, so a tensor would lose its gradient there")
+    number = coefficient.item() if getattr(coefficient, "ndim", None) == 0 else coefficient
+    if not isinstance(number, numbers.Complex):
+        raise InvalidInputError(f"a coefficient must be a constant real number, got {coefficient!r}")
+    try:
+        return complex(number)
+    except OverflowError:
+        return cmath.inf
+
+
+def _sentence(root: Any, qml: Any) -> Any:
+    """Return a PennyLane operator as a `PauliSentence`. Sums and products are taken apart, to keep matrices small."""
+    sentences: list[Any] = []
+    pending = [(root, False)]
+    while pending:
+        op, has_operands = pending.pop()
+        if has_operands and isinstance(op, qml.ops.SProd):
+            sentences[-1] = sentences[-1] * _number(op.scalar)
+        elif has_operands:
+            combine = operator.iadd if isinstance(op, qml.ops.Sum) else operator.matmul
+            sentences[-len(op) :] = [functools.reduce(combine, sentences[-len(op) :])]
+        elif op.pauli_rep is not None:
+            sentences.append(qml.pauli.PauliSentence(op.pauli_rep))
+        elif isinstance(op, qml.ops.Sum | qml.ops.Prod | qml.ops.SProd):
+            operands = [op.base] if isinstance(op, qml.ops.SProd) else op.operands
+            pending += [(op, True), *[(operand, False) for operand in reversed(operands)]]
+        else:
+            sentences.append(_matrix_sentence(op, qml))
+    return sentences[0]
+
+
+def _matrix_sentence(op: Any, qml: Any) -> Any:
+    # `qml.pauli_decompose` drops coefficients below 1e-8, however small the matrix's entries are.
+    if len(op.wires) > _MAX_MATRIX_WIRES:
+        raise InvalidInputError(f"{op.name} is a matrix on more than {_MAX_MATRIX_WIRES} wires: give its Pauli words")
+    try:
+        matrix = np.asarray(qml.matrix(op, wire_order=op.wires), np.complex128)
+        indices = np.arange(2 ** len(op.wires))
+        diagonals = matrix.reshape(len(indices), len(indices))[indices, indices ^ indices[:, None]]
+    except (TypeError, ValueError, RuntimeError, qml.exceptions.OperatorPropertyUndefined) as error:
+        raise InvalidInputError(f"{op.name} has no constant matrix: {error}") from error
+    # The trace of the matrix times each word, by X mask and Z mask.
+    overlaps = np.bitwise_count(indices & indices[:, None])
+    coefficients = diagonals @ (-1.0) ** overlaps * 1j**overlaps / len(indices)
+    wires = list(op.wires)[::-1]
+    terms = {
+        qml.pauli.PauliWord({wires[k]: letter for k, letter in _letters(x, z).items()}): coefficients[x, z]
+        for x, z in np.argwhere(coefficients).tolist()
+    }
+    return qml.pauli.PauliSentence(terms)

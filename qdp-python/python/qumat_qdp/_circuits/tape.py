@@ -1,0 +1,119 @@
+"""Expressions as a flat list, so that no walk over them recurses and what they share costs once."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+T = TypeVar("T")
+
+# ("constant", value), ("symbol", Symbol), or an operation's name and the positions of its operands.
+Node: TypeAlias = tuple[Any, ...]
+
+
+class Symbol(NamedTuple):
+    """One value of the row, whose `block` is None, or of a block of weights."""
+
+    block: str | None
+    shape: tuple[int, ...]
+    offset: int
+
+    def __str__(self) -> str:
+        indices = [self.offset // math.prod(self.shape[axis + 1 :]) % size for axis, size in enumerate(self.shape)]
+        return f"{self.block or 'x'}{indices or ''}"
+
+
+class Term:
+    """A symbol, or an operation on terms and numbers."""
+
+    __slots__ = ("_operands", "_operation")
+
+    _operation: str
+    _operands: tuple[Any, ...]
+
+
+class Tape:
+    """Distinct nodes, each after its operands. Equal terms that are added in one order give equal tapes."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self._positions: dict[Node, int] = {}
+        # By id. Holding the term keeps another from taking that id.
+        self._seen: dict[int, tuple[Term, int]] = {}
+
+    def add(self, root: Term | float) -> int:
+        """Return the position of `root`, after adding the nodes that it needs."""
+        positions: list[int] = []
+        pending = [(root, False)]
+        while pending:
+            term, has_operands = pending.pop()
+            if not isinstance(term, Term):
+                positions.append(self._position(("constant", term)))
+            elif term._operation == "symbol":
+                positions.append(self._position(("symbol", *term._operands)))
+            elif has_operands:
+                count = len(term._operands)
+                positions[-count:] = [self._position((term._operation, *positions[-count:]))]
+                self._seen[id(term)] = term, positions[-1]
+            elif id(term) in self._seen:
+                positions.append(self._seen[id(term)][1])
+            else:
+                pending.append((term, True))
+                pending.extend([(operand, False) for operand in reversed(term._operands)])
+        return positions[0]
+
+    def truncate(self, length: int) -> None:
+        """Forget the nodes from position `length` on."""
+        while len(self.nodes) > length:
+            del self._positions[self.nodes.pop()]
+        self._seen.clear()
+
+    def _position(self, node: Node) -> int:
+        position = self._positions.setdefault(node, len(self.nodes))
+        if position == len(self.nodes):
+            self.nodes.append(node)
+        return position
+
+
+def evaluate(
+    nodes: Iterable[Node], constant: Callable[[float], T], symbol: Callable[[Symbol], T], apply: Callable[..., T]
+) -> list[T]:
+    """Return each node's value. `apply` takes an operation's name and the values of its operands."""
+    values: list[T] = []
+    for kind, *rest in nodes:
+        if kind == "constant":
+            values.append(constant(rest[0]))
+        elif kind == "symbol":
+            values.append(symbol(Symbol(*rest[0])))
+        else:
+            values.append(apply(kind, *[values[position] for position in rest]))
+    return values
+
+
+def stored(nodes: Iterable[Node]) -> list[Node]:
+    """Return the nodes in Python's own types, for a pickle."""
+    return [("symbol", tuple(node[1])) if node[0] == "symbol" else node for node in nodes]
+
+
+_INFIX = {"add": (" + ", 1), "sub": (" - ", 1), "mul": ("*", 2), "div": ("/", 2), "pow": ("**", 4)}
+_NEGATED, _ATOM = 3, 5
+
+
+def formulas(nodes: Iterable[Node], number: Callable[[float], str], longest: int) -> list[str]:
+    """Return each node as Python would write it. One of more than `longest` characters is cut short."""
+
+    def enclosed(operand: tuple[str, int], least_precedence: int) -> str:
+        return operand[0] if operand[1] >= least_precedence else f"({operand[0]})"
+
+    def apply(operation: str, *operands: tuple[str, int]) -> tuple[str, int]:
+        if operation in _INFIX:
+            sign, precedence = _INFIX[operation]
+            left = enclosed(operands[0], precedence + (operation == "pow"))
+            text = left + sign + enclosed(operands[1], precedence + 1)
+        elif operation == "neg":
+            text, precedence = "-" + enclosed(operands[0], _NEGATED + 1), _NEGATED
+        else:
+            text, precedence = f"{operation}({operands[0][0]})", _ATOM
+        return text if len(text) <= longest else text[: longest - 1] + "…", precedence
+
+    texts = evaluate(nodes, lambda c: (number(c), _NEGATED if c < 0 else _ATOM), lambda s: (str(s), _ATOM), apply)
+    return [text for text, _ in texts]

@@ -1,0 +1,48 @@
+"""torch's functions on symbols, which quantum functions that were written for `TorchLayer` call."""
+
+from typing import Any
+
+import numpy as np
+
+from qumat_qdp._errors import InvalidInputError
+
+_SAME_NAMES = "sin cos tan arcsin arccos arctan tanh exp log sqrt abs square add matmul dot sum mean prod stack reshape"
+_NUMPY_NAMES = {name: name for name in _SAME_NAMES.split()} | {
+    "asin": "arcsin",
+    "acos": "arccos",
+    "atan": "arctan",
+    "neg": "negative",
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "pow": "power",
+    "cat": "concatenate",
+}
+
+
+class SymbolArray(np.ndarray[Any, np.dtype[np.object_]]):
+    """An object array that torch's functions take too."""
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return call_in_numpy(function, args, kwargs or {})
+
+
+def call_in_numpy(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Return what NumPy's counterpart of a torch function gives."""
+    name = _NUMPY_NAMES.get(function.__name__.strip("_"))
+    if name is None or kwargs.keys() - {"dim"}:
+        options = f" with {', '.join(kwargs)}" if kwargs else ""
+        raise InvalidInputError(f"torch's {function.__name__}{options} cannot be applied to features or weights")
+    result = getattr(np, name)(*map(_without_tensors, args), **({"axis": kwargs["dim"]} if kwargs else {}))
+    return result.view(SymbolArray) if isinstance(result, np.ndarray) else result
+
+
+def _without_tensors(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_without_tensors(item) for item in value]
+    if not hasattr(value, "grad_fn"):
+        return value
+    if value.requires_grad:
+        raise InvalidInputError("a tensor would lose its gradient as a constant: use a symbol from weights()")
+    return value.numpy(force=True)

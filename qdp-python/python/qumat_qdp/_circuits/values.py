@@ -1,0 +1,46 @@
+"""The values of a circuit's weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from qumat_qdp._errors import InvalidInputError
+
+
+def weight_blocks(shapes: Mapping[str, tuple[int, ...]], values: Any) -> list[Any]:
+    """Return the values of each block, in the order of `shapes`, or refuse them.
+
+    Arrays and tensors come back untouched, so that gradients reach them. Lists and numbers become NumPy arrays.
+    """
+    if values is None:
+        if shapes:
+            raise InvalidInputError(f"the circuit's weights need values, of the shapes {dict(shapes)}")
+        return []
+    # torch's ParameterDict is not a Mapping.
+    if not hasattr(values, "keys"):
+        if not shapes:
+            raise InvalidInputError("the circuit has no weights, but was given values for them")
+        if len(shapes) > 1:
+            raise InvalidInputError(f"the circuit has the weights {list(shapes)}: give their values in a dict by name")
+        values = dict.fromkeys(shapes, values)
+    for name in values:
+        if name not in shapes:
+            raise InvalidInputError(f"the circuit has no weights named {name!r}, only {list(shapes)}")
+    for name, shape in shapes.items():
+        if name not in values:
+            raise InvalidInputError(f"the weights {name!r}, of the shape {shape}, are missing")
+    return [_block(name, shape, values[name]) for name, shape in shapes.items()]
+
+
+def _block(name: str, shape: tuple[int, ...], block: Any) -> Any:
+    if not hasattr(block, "shape"):
+        try:
+            block = np.asarray(block)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InvalidInputError(f"the weights {name!r} must be one array of the shape {shape}: {error}") from None
+    if tuple(block.shape) != shape:
+        raise InvalidInputError(f"the weights {name!r} must have the shape {shape}, got {tuple(block.shape)}")
+    if not str(block.dtype).removeprefix("torch.").lstrip("<>").startswith(("f", "bfloat", "i", "u")):
+        raise InvalidInputError(f"the weights {name!r} must be real numbers, got the dtype {block.dtype}")
+    return block
