@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from qumat_qdp._arguments import valid_text, whole_number
 from qumat_qdp._circuits.tape import Node, Symbol, Tape, Term, evaluate, formulas, stored
-from qumat_qdp._circuits.torch_calls import call_in_numpy
+from qumat_qdp._circuits.torch_calls import call_in_numpy, without_tensors
 from qumat_qdp._errors import InvalidInputError
 
 MAX_NODES = 1_000_000
@@ -26,8 +26,13 @@ def _unary(operation: str) -> "Callable[[Expression], Expression]":
 
 def _binary(operation: str, reflected: bool = False) -> "Callable[[Expression, Any], Expression]":
     def method(self: "Expression", other: Any) -> Any:
+        if operation == "mul" and hasattr(other, "pauli_rep"):
+            # A PennyLane operator takes only numbers and arrays as its factor.
+            return other * np.asarray(self, object)
         if not isinstance(other, Expression | numbers.Number | np.bool_):
             return NotImplemented
+        if operation == "mul" and isinstance(other, complex) and not other.real:
+            return Imaginary(self * other.imag)
         operands = (as_angle(other), self) if reflected else (self, as_angle(other))
         return Expression(operation, *operands)
 
@@ -112,6 +117,27 @@ class Expression(Term):
         self._operation, self._operands, self._hash = root._operation, root._operands, root._hash
 
 
+class Imaginary:
+    """i times an expression. It is no angle, but PennyLane's `exp` and `evolve` hold their time as one."""
+
+    def __init__(self, imag: Expression) -> None:
+        self.real, self.imag = 0.0, imag
+
+    def __mul__(self, factor: Any) -> "Imaginary":
+        return Imaginary(self.imag * as_angle(factor))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> "Imaginary":
+        return Imaginary(self.imag / as_angle(divisor))
+
+    def __neg__(self) -> "Imaginary":
+        return Imaginary(-self.imag)
+
+    def __repr__(self) -> str:
+        return f"1j*({self.imag})"
+
+
 class _OneFeature:
     def __reduce__(self) -> tuple[Any, ...]:
         return features, (1,)
@@ -157,9 +183,7 @@ def symbol(which: Symbol) -> Expression:
 def as_angle(value: Any) -> Angle:
     """Return an expression as it is and a real number as a float, also from an array without axes."""
     if not isinstance(value, float | Expression) and getattr(value, "ndim", None) == 0:
-        if hasattr(value, "grad_fn") and value.requires_grad:
-            raise InvalidInputError("a tensor would lose its gradient as a constant: use a symbol from weights()")
-        value = value.item()
+        value = without_tensors(value).item()
     if isinstance(value, Expression):
         return value
     if isinstance(value, float | numbers.Real):

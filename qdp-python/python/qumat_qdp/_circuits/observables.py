@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from qumat_qdp._circuits.program import Observable, distinct_qubits
+from qumat_qdp._circuits.torch_calls import without_tensors
 from qumat_qdp._errors import InvalidInputError
 
 # A matrix on n wires is a sum of up to 4**n words.
@@ -83,7 +84,7 @@ def _terms(observable: Any, num_qubits: int, wires: Sequence[Hashable]) -> Itera
         qubits = {wire: qubit for qubit, wire in enumerate(wires)}
         if strangers := [wire for wire in observable.wires if wire not in qubits]:
             raise InvalidInputError(f"wire {strangers[0]!r} is not one of the circuit's, {list(wires)}")
-        for word, coefficient in _sentence(observable, pennylane).items():
+        for word, coefficient in pauli_sentence(observable, pennylane).items():
             yield coefficient, {qubits[wire]: letter for wire, letter in word.items()}
     else:
         raise InvalidInputError(
@@ -111,9 +112,7 @@ def _summed(terms: Iterable[tuple[Any, Mapping[int, str]]]) -> Observable:
 
 
 def _number(coefficient: Any) -> complex:
-    if hasattr(coefficient, "grad_fn") and coefficient.requires_grad:
-        raise InvalidInputError("a coefficient is a constant, so a tensor would lose its gradient there")
-    number = coefficient.item() if getattr(coefficient, "ndim", None) == 0 else coefficient
+    number = without_tensors(coefficient).item() if getattr(coefficient, "ndim", None) == 0 else coefficient
     if not isinstance(number, numbers.Complex):
         raise InvalidInputError(f"a coefficient must be a constant real number, got {coefficient!r}")
     try:
@@ -122,7 +121,7 @@ def _number(coefficient: Any) -> complex:
         return cmath.inf
 
 
-def _sentence(root: Any, qml: Any) -> Any:
+def pauli_sentence(root: Any, qml: Any) -> Any:
     """Return a PennyLane operator as a `PauliSentence`. Sums and products are taken apart, to keep matrices small."""
     sentences: list[Any] = []
     pending = [(root, False)]

@@ -15,6 +15,7 @@ _NUMPY_NAMES = {name: name for name in _SAME_NAMES.split()} | {
     "sub": "subtract",
     "mul": "multiply",
     "div": "divide",
+    "truediv": "divide",
     "pow": "power",
     "cat": "concatenate",
 }
@@ -30,19 +31,23 @@ class SymbolArray(np.ndarray[Any, np.dtype[np.object_]]):
 
 def call_in_numpy(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Return what NumPy's counterpart of a torch function gives."""
-    name = _NUMPY_NAMES.get(function.__name__.strip("_"))
+    called = function.__name__.strip("_")
+    if called in ("rsub", "rdiv", "rtruediv", "rpow", "rmatmul", "radd", "rmul"):
+        called, args = called[1:], args[::-1]
+    name = _NUMPY_NAMES.get(called)
     if name is None or kwargs.keys() - {"dim"}:
         options = f" with {', '.join(kwargs)}" if kwargs else ""
         raise InvalidInputError(f"torch's {function.__name__}{options} cannot be applied to features or weights")
-    result = getattr(np, name)(*map(_without_tensors, args), **({"axis": kwargs["dim"]} if kwargs else {}))
+    result = getattr(np, name)(*map(without_tensors, args), **({"axis": kwargs["dim"]} if kwargs else {}))
     return result.view(SymbolArray) if isinstance(result, np.ndarray) else result
 
 
-def _without_tensors(value: Any) -> Any:
+def without_tensors(value: Any) -> Any:
+    """Return a constant with NumPy arrays in the place of torch tensors, which must need no gradient."""
     if isinstance(value, list | tuple):
-        return [_without_tensors(item) for item in value]
+        return [without_tensors(item) for item in value]
     if not hasattr(value, "grad_fn"):
         return value
     if value.requires_grad:
-        raise InvalidInputError("a tensor would lose its gradient as a constant: use a symbol from weights()")
-    return value.numpy(force=True)
+        raise InvalidInputError("a tensor would lose its gradient as a constant: detach it, or use weights")
+    return np.asarray(value.tolist())

@@ -24,7 +24,7 @@ def weight_blocks(shapes: Mapping[str, tuple[int, ...]], values: Any) -> list[An
         if len(shapes) > 1:
             raise InvalidInputError(f"the circuit has the weights {list(shapes)}: give their values in a dict by name")
         values = dict.fromkeys(shapes, values)
-    for name in values:
+    for name in list(values.keys()):
         if name not in shapes:
             raise InvalidInputError(f"the circuit has no weights named {name!r}, only {list(shapes)}")
     for name, shape in shapes.items():

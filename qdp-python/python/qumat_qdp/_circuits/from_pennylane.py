@@ -1,0 +1,238 @@
+"""Traces a PennyLane quantum function with symbols, and reads its tape."""
+
+import contextlib
+import functools
+import itertools
+import numbers
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+from unittest import mock
+
+import autoray
+import numpy as np
+import pennylane as qml
+
+from qumat_qdp._arguments import qubit_count, whole_number
+from qumat_qdp._circuits.expressions import Angle, Expression, Imaginary, as_angle, features, weights
+from qumat_qdp._circuits.importing import Part, Start, Step, fill, repeated
+from qumat_qdp._circuits.observables import parse_observables, pauli_sentence
+from qumat_qdp._circuits.program import MAX_UNITARY_QUBITS, Gate, Program, unitary_gate
+from qumat_qdp._circuits.torch_calls import SymbolArray, without_tensors
+from qumat_qdp._errors import InvalidInputError
+from qumat_qdp.feature_maps import AmplitudeEmbedding, BasisEmbedding
+
+for _kind in Expression, Imaginary, SymbolArray:
+    autoray.register_backend(_kind, "numpy")
+
+# The operations that have the same angles, qubits and matrix as one of the gates.
+_NAMES = {
+    qml.Hadamard: "h",
+    qml.PauliX: "x",
+    qml.PauliY: "y",
+    qml.PauliZ: "z",
+    qml.S: "s",
+    qml.T: "t",
+    qml.SX: "sx",
+    qml.RX: "rx",
+    qml.RY: "ry",
+    qml.RZ: "rz",
+    qml.PhaseShift: "p",
+    qml.U1: "p",
+    qml.U3: "u",
+    qml.Rot: "rot",
+    qml.CNOT: "cx",
+    qml.CY: "cy",
+    qml.CZ: "cz",
+    qml.CH: "ch",
+    qml.CRX: "crx",
+    qml.CRY: "cry",
+    qml.CRZ: "crz",
+    qml.ControlledPhaseShift: "cp",
+    qml.SWAP: "swap",
+    qml.ISWAP: "iswap",
+    qml.ECR: "ecr",
+    qml.IsingXX: "rxx",
+    qml.IsingYY: "ryy",
+    qml.IsingZZ: "rzz",
+    qml.Toffoli: "ccx",
+    qml.CCZ: "ccz",
+    qml.CSWAP: "cswap",
+}
+_PATCH_LOCK = threading.RLock()
+
+
+def imported(function: Callable[..., Any], num_features: int, weight_shapes: Mapping[str, Any], wires: Any) -> Program:
+    """Return the program of `Circuit.from_pennylane`."""
+    if isinstance(function, qml.QNode):
+        if len(function.compile_pipeline):
+            raise InvalidInputError("a QNode's transforms cannot be traced: give qnode.func to leave them out")
+        function, wires = function.func, function.device.wires if wires is None else wires
+    if not callable(function) or not isinstance(weight_shapes, Mapping):
+        raise InvalidInputError("from_pennylane takes a quantum function or a QNode, and a dict of the weights' shapes")
+    row = features(num_features) if whole_number("num_features", num_features, 0) else np.empty(0, object)
+    blocks = {name: weights(*_shape(shape), name=name) for name, shape in weight_shapes.items()}
+    arguments = {name: block.view(SymbolArray) if block.ndim else block.item() for name, block in blocks.items()}
+    with _states_left_unread(), qml.QueuingManager.stop_recording():
+        tape = qml.tape.make_qscript(function)(row.copy().view(SymbolArray), **arguments)
+        labels = _default_wires(tape) if wires is None else _labels(wires)
+        program, reader = Program(qubit_count(len(labels)), "big"), _Reader(labels, row)
+        shapes = {name: block.shape for name, block in blocks.items()}
+        fill(program, reader.steps(tape.operations), reader.parts_of, len(row), shapes)
+        program.wires = labels
+        is_expectation = [isinstance(item, qml.measurements.ExpectationMP) for item in tape.measurements]
+        if any(is_expectation):
+            observables = [item.obs for item in itertools.compress(tape.measurements, is_expectation)]
+            program.observables = parse_observables(observables, len(labels), labels)
+    return program
+
+
+def _shape(shape: Any) -> tuple[int, ...]:
+    """`TorchLayer` reads the integer 1 as a single number."""
+    return tuple(shape) if np.iterable(shape) else () if shape == 1 else (shape,)
+
+
+def _labels(wires: Any) -> tuple[Hashable, ...]:
+    labels = tuple(wires) if np.iterable(wires) else tuple(range(qubit_count(wires)))
+    try:
+        return tuple(qml.wires.Wires(labels))
+    except qml.exceptions.WireError as error:
+        raise InvalidInputError(f"wires must be distinct labels: {error}") from None
+
+
+def _default_wires(tape: Any) -> tuple[Hashable, ...]:
+    """Return the wires in `default.qubit`'s order.
+
+    It keeps the numbers if those with gates are 0 to k and the measured ones continue from there. Otherwise it goes by
+    first use, once the operations that have no matrix are decomposed.
+    """
+    with_gates = [wire for op in tape.operations for wire in op.wires]
+    measured = [wire for item in tape.measurements for wire in item.wires]
+    groups = {*with_gates}, {*with_gates, *measured}
+    if all(group == set(range(len(group))) for group in groups):
+        return tuple(range(len(groups[1])))
+    used, pending = [], tape.operations[::-1]
+    while pending:
+        op = pending.pop()
+        if op.has_matrix or not op.has_decomposition or isinstance(op, qml.operation.StatePrepBase):
+            used.extend(op.wires)
+        else:
+            pending.extend(reversed(op.decomposition()))
+    return tuple(dict.fromkeys(used + measured + with_gates))
+
+
+def _is_symbolic(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_symbolic, value))
+    if isinstance(value, np.ndarray):
+        return value.dtype == object and any(map(_is_symbolic, value.flat))
+    return isinstance(value, Expression | Imaginary)
+
+
+@contextlib.contextmanager
+def _states_left_unread() -> Iterator[None]:
+    """Keep the two operations that inspect their values from doing so on symbols. Numbers are treated as ever."""
+    with _PATCH_LOCK:
+        preprocess, initialise = qml.StatePrep._preprocess, qml.BasisState.__init__
+
+        def amplitudes(state: Any, *args: Any, **kwargs: Any) -> Any:
+            return np.asarray(state, object) if _is_symbolic(state) else preprocess(state, *args, **kwargs)
+
+        @functools.wraps(initialise)
+        def bits(self: Any, state: Any, wires: Any, **kwargs: Any) -> None:
+            if _is_symbolic(state):
+                super(qml.BasisState, self).__init__(np.asarray(state, object).ravel(), wires=wires, **kwargs)
+            else:
+                initialise(self, state, wires, **kwargs)
+
+        with (
+            mock.patch.object(qml.StatePrep, "_preprocess", staticmethod(amplitudes)),
+            mock.patch.object(qml.BasisState, "__init__", bits),
+        ):
+            yield
+
+
+class _Reader:
+    def __init__(self, labels: Sequence[Hashable], row: Any) -> None:
+        self._places = {label: qubit for qubit, label in enumerate(labels)}
+        self._row = row
+
+    def steps(self, operations: Sequence[Any]) -> list[Part]:
+        return [Step(op, self._qubits(op.wires)) for op in operations]
+
+    def _qubits(self, wires: Any) -> tuple[int, ...]:
+        if strangers := [wire for wire in wires if wire not in self._places]:
+            raise InvalidInputError(f"wire {strangers[0]!r} is not one of the circuit's, {list(self._places)}")
+        return tuple(self._places[wire] for wire in wires)
+
+    def parts_of(self, op: Any, qubits: tuple[int, ...]) -> Sequence[Part]:
+        if name := _NAMES.get(type(op)):
+            return [Gate(name, tuple(map(as_angle, op.data)), qubits)]
+        if isinstance(op, qml.Identity | qml.Barrier | qml.Snapshot | qml.WireCut):
+            return []
+        if isinstance(op, qml.ops.MidMeasure):
+            raise InvalidInputError("QDP does not run a mid-circuit measurement or a reset")
+        if isinstance(op, qml.ops.Conditional):
+            raise InvalidInputError("QDP does not run control flow")
+        if isinstance(op, qml.operation.Channel | qml.QubitDensityMatrix):
+            raise InvalidInputError("QDP does not run a noise channel or a mixed state")
+        if isinstance(op, qml.GlobalPhase):
+            return [Gate("global_phase", (-as_angle(op.data[0]),), ())]
+        if isinstance(op, qml.PauliRot | qml.MultiRZ):
+            word = op.hyperparameters.get("pauli_word", "Z" * len(qubits))
+            return [self._rotation(as_angle(op.data[0]), dict(zip(op.wires, word, strict=True)))]
+        if isinstance(op, qml.ops.Controlled):
+            controls = zip(self._qubits(op.control_wires), map(bool, op.control_values), strict=True)
+            return [Step(op.base, self._qubits(op.base.wires), tuple(controls))]
+        if isinstance(op, qml.ops.Adjoint):
+            return [Step(op.base, qubits, inverted=True)]
+        if isinstance(op, qml.ops.Pow) and isinstance(op.z, numbers.Integral):
+            return repeated(op.base, qubits, int(op.z))
+        if isinstance(op, qml.ops.Exp) and getattr(op.coeff, "real", None) == 0:
+            rotations = self._commuting_rotations(op.base, op.coeff.imag)
+            if rotations is not None:
+                return rotations
+        is_symbolic = _is_symbolic(op.data)
+        if isinstance(op, qml.StatePrep | qml.BasisState) and is_symbolic:
+            return [self._start(op, qubits)]
+        # `default.qubit` prefers a matrix too, and some decompositions differ from it by a global phase.
+        if op.has_matrix and not is_symbolic and 1 <= len(qubits) <= MAX_UNITARY_QUBITS:
+            return [unitary_gate(without_tensors(op.matrix()), reversed(qubits))]
+        try:
+            return self.steps(op.decomposition())
+        except (qml.exceptions.DecompositionUndefinedError, TypeError) as error:
+            if op.has_generator and (rotations := self._commuting_rotations(op.generator(), op.data[0])):
+                return rotations
+            raise InvalidInputError(f"it has neither a decomposition nor a small constant matrix: {error}") from error
+
+    def _rotation(self, angle: Angle, letters: Mapping[Hashable, str]) -> Gate:
+        word = {wire: letter for wire, letter in letters.items() if letter != "I"}
+        return Gate("pauli_rotation", (angle,), self._qubits(word), word="".join(word.values()))
+
+    def _commuting_rotations(self, generator: Any, time: Any) -> list[Gate] | None:
+        """Return exp(i time generator) as a rotation for each of the generator's Pauli words, if they commute."""
+        terms = pauli_sentence(generator, qml)
+        if not all(a.commutes_with(b) for a, b in itertools.combinations(terms, 2)):
+            return None
+        scale = -2 * as_angle(time)
+        return [self._rotation(scale * as_angle(np.real_if_close(factor)), word) for word, factor in terms.items()]
+
+    def _start(self, op: Any, qubits: tuple[int, ...]) -> Start:
+        values, n = op.data[0], len(self._places)
+        if values.shape != self._row.shape or not all(
+            isinstance(value, Expression) and value == feature for value, feature in zip(values, self._row, strict=True)
+        ):
+            raise InvalidInputError("its values must be the whole row, unchanged, or constants")
+        if isinstance(op, qml.BasisState):
+            if len(qubits) < n:
+                raise InvalidInputError("it must cover all the wires; on some of them, use RY(π * bit)")
+            return Start(BasisEmbedding(), range(n), qubits)
+        pad, size = op.hyperparameters["pad_with"], 2 ** len(qubits)
+        if len(values) > size or (len(values) < size and pad is None):
+            raise InvalidInputError(f"it takes {size} values, or fewer with pad_with, but a row has {len(values)}")
+        if len(qubits) == n:
+            return Start(AmplitudeEmbedding(pad, op.hyperparameters["normalize"]), range(n), qubits)
+        if pad and len(values) < size:
+            raise InvalidInputError("it must cover all the wires, unless pad_with is 0")
+        # Padding with zeros leaves the highest bits in |0>.
+        return Start(AmplitudeEmbedding(pad_with=0.0), range(n - len(qubits), n), qubits)
