@@ -1,5 +1,7 @@
 """Importing from Qiskit and exporting to it, against its `Statevector` and with the global phase."""
 
+import io
+
 import numpy as np
 import pytest
 
@@ -11,7 +13,7 @@ from qumat_qdp import feature_maps as maps
 
 pytest.importorskip("qiskit")
 
-from qiskit import QuantumCircuit
+from qiskit import QuantumCircuit, qpy, transpile
 from qiskit.circuit import Gate, Parameter, ParameterVector, library
 from qiskit.quantum_info import Kraus, Pauli, SparsePauliOp, Statevector, random_clifford
 
@@ -113,6 +115,16 @@ LIBRARY = {
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_library_circuits(name):
     assert_imported(scrambled(LIBRARY[name]()))
+
+
+@pytest.mark.parametrize("name", ["open cu", "mcp", "evolution", "controlled block"])
+def test_a_circuit_that_was_bound_or_stored(name):
+    qc = scrambled(LIBRARY[name]()).compose(library.RYGate(A).control(2, ctrl_state=2, annotated=False))
+    assert_imported(qc)
+    assert_imported(qc.assign_parameters({A: 0.4}))
+    file = io.BytesIO()
+    qpy.dump(qc, file)
+    assert_imported(qpy.load(io.BytesIO(file.getvalue()))[0])
 
 
 def test_a_clifford_and_a_wide_matrix():
@@ -249,6 +261,20 @@ def test_random_circuits_go_to_qiskit_and_back(seed):
         back = Circuit.from_qiskit(qc, vectors["features"], vectors["weights"])
         expected = oracle.states(circuit, x, values)
         np.testing.assert_allclose(oracle.states(back, x, values["weights"].ravel()), expected, atol=1e-10)
+
+
+def test_an_exported_circuit_can_be_drawn_stored_and_transpiled():
+    rng = np.random.default_rng(1)
+    circuit = random_circuit(rng, 4, 150).append(Circuit(1).global_phase(0.4), controls=[1, 3], control_values=[1, 0])
+    circuit = Circuit(4).append(circuit)
+    qc, file = circuit.to_qiskit(), io.BytesIO()
+    assert "features[0]" in str(qc.draw(fold=-1))
+    qpy.dump(qc, file)
+    stored = qpy.load(io.BytesIO(file.getvalue()))[0]
+    native = transpile(stored, basis_gates=["rz", "sx", "cx"], optimization_level=0)
+    x, values = random_inputs(rng, circuit, 1)
+    state = Statevector(native.assign_parameters([*x[0], *values["weights"].ravel()]))
+    np.testing.assert_allclose(state.data, oracle.states(circuit, x, values)[0], atol=1e-7)
 
 
 def test_every_function_is_exported():

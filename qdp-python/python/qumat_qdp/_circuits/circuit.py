@@ -12,7 +12,7 @@ from qumat_qdp._circuits.observables import as_words, parse_observables
 from qumat_qdp._circuits.program import MAX_GATES, Gate, Observable, Program, distinct_qubits, json_of, listed
 from qumat_qdp._circuits.tape import Symbol, stored
 from qumat_qdp._circuits.values import weight_blocks
-from qumat_qdp._encodings import EncodingMethod, native_encoding
+from qumat_qdp._encodings import EncodingMethod, native_encoding, spec_of
 from qumat_qdp._errors import InvalidInputError
 
 _BIG_ENDIAN_MAPS = (
@@ -49,7 +49,7 @@ class Circuit(GateMethods):
         if start is not None:
             encoding = native_encoding(start)
             encoding.check_width(num_qubits, encoding.full_width(num_qubits))
-            start = encoding.name if isinstance(start, str) else start
+            start = spec_of(start) if isinstance(start, str) else start
         self._program = Program(
             num_qubits, order or ("big" if isinstance(start, _BIG_ENDIAN_MAPS) else "little"), start
         )

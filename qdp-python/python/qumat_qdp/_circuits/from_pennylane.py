@@ -5,7 +5,7 @@ import functools
 import itertools
 import numbers
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
 
@@ -62,7 +62,7 @@ _NAMES = {
 _PATCH_LOCK = threading.RLock()
 
 
-def imported(function: Callable[..., Any], num_features: int, weight_shapes: Mapping[str, Any], wires: Any) -> Program:
+def imported(function: Any, num_features: int, weight_shapes: Mapping[str, Any], wires: Any) -> Program:
     """Return the program of `Circuit.from_pennylane`."""
     if isinstance(function, qml.QNode):
         if len(function.compile_pipeline):

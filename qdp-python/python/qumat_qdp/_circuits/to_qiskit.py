@@ -66,6 +66,13 @@ def _add_gate(qc: Any, gate: Gate) -> None:
         return
     if gate.name == "pauli_rotation" and not gate.word:
         gate = gate._replace(name="global_phase", angles=(-gate.angles[0] / 2,))
+    if gate.name == "global_phase" and gate.controls:
+        # Qiskit cannot draw controls without a target, so the last one becomes the qubit of a phase gate.
+        qubit, value = gate.controls[-1]
+        flips = [] if value else [Gate("x", (), (qubit,))]
+        for part in *flips, gate._replace(name="p", qubits=(qubit,), controls=gate.controls[:-1]), *flips:
+            _add_gate(qc, part)
+        return
     op = _plain(gate).inverse() if gate.inverted else _plain(gate)
     if gate.controls:
         state = sum(value << k for k, (_, value) in enumerate(gate.controls))

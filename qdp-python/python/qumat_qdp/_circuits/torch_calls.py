@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from qumat_qdp._arrays.tensors import is_torch_tensor
 from qumat_qdp._errors import InvalidInputError
 
 _SAME_NAMES = "sin cos tan arcsin arccos arctan tanh exp log sqrt abs square add matmul dot sum mean prod stack reshape"
@@ -46,7 +47,7 @@ def without_tensors(value: Any) -> Any:
     """Return a constant with NumPy arrays in the place of torch tensors, which must need no gradient."""
     if isinstance(value, list | tuple):
         return [without_tensors(item) for item in value]
-    if not hasattr(value, "grad_fn"):
+    if not is_torch_tensor(value):
         return value
     if value.requires_grad:
         raise InvalidInputError("a tensor would lose its gradient as a constant: detach it, or use weights")

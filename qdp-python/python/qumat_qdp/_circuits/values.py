@@ -17,18 +17,19 @@ def weight_blocks(shapes: Mapping[str, tuple[int, ...]], values: Any) -> list[An
         if shapes:
             raise InvalidInputError(f"the circuit's weights need values, of the shapes {dict(shapes)}")
         return []
-    # torch's ParameterDict is not a Mapping.
-    if not hasattr(values, "keys"):
+    # torch's ParameterDict is no Mapping, and torch.compile fails on a method of it that is both asked for and called.
+    if not hasattr(values, "items"):
         if not shapes:
             raise InvalidInputError("the circuit has no weights, but was given values for them")
         if len(shapes) > 1:
             raise InvalidInputError(f"the circuit has the weights {list(shapes)}: give their values in a dict by name")
         values = dict.fromkeys(shapes, values)
-    for name in list(values.keys()):
+    names = list(values.keys())
+    for name in names:
         if name not in shapes:
             raise InvalidInputError(f"the circuit has no weights named {name!r}, only {list(shapes)}")
     for name, shape in shapes.items():
-        if name not in values:
+        if name not in names:
             raise InvalidInputError(f"the weights {name!r}, of the shape {shape}, are missing")
     return [_block(name, shape, values[name]) for name, shape in shapes.items()]
 
