@@ -14,7 +14,7 @@ import oracle as encodings
 from circuits import oracle
 from circuits.generate import NAMES, random_circuit, random_inputs
 from engine.support import run_python
-from qumat_qdp import Circuit, InvalidInputError, _native, features, weights
+from qumat_qdp import Circuit, InvalidInputError, QdpError, _native, features, weights
 from qumat_qdp import feature_maps as maps
 from qumat_qdp._circuits.gates import GateMethods
 
@@ -22,7 +22,7 @@ X, W = features(2), weights(2)
 
 
 def sample():
-    """What data/circuit-v1.pickle holds."""
+    """What data/circuit-v2.pickle holds."""
     x, w, t = features(3), weights(2, 2), weights(name="t")
     inner = Circuit(2).pauli_rotation(np.sin(x[1]) * w[1, 0], "Y0 X1").unitary([[0, 1j], [1, 0]], [1]).global_phase(t)
     circuit = Circuit(3, start=maps.ZZFeatureMap(1, "linear"), order="big").rot(0.5, x[0], w[0, 1], 2).mcx([0, 1], 2)
@@ -224,15 +224,15 @@ def test_the_drawing():
 
 
 def test_a_stored_circuit_and_formula_open_whole():
-    assert pickle.loads((Path(__file__).parents[1] / "data" / "circuit-v1.pickle").read_bytes()) == sample()
+    assert pickle.loads((Path(__file__).parents[1] / "data" / "circuit-v2.pickle").read_bytes()) == sample()
 
 
 def test_pickles_name_only_public_paths_and_have_a_version():
     names = {name for op, name, _ in pickletools.genops(pickle.dumps(sample(), 2)) if op.name == "GLOBAL"}
     ours = {name for name in names if name.startswith("qumat_qdp")}
     assert ours == {"qumat_qdp Circuit", "qumat_qdp features", "qumat_qdp.feature_maps ZZFeatureMap"}
-    with pytest.raises(InvalidInputError, match="version 2"):
-        Circuit(1).__setstate__(Circuit(1).__getstate__() | {"version": 2})
+    with pytest.raises(QdpError, match="version 99"):
+        Circuit(1).__setstate__(Circuit(1).__getstate__() | {"version": 99})
 
 
 def test_a_subclass_keeps_its_type_and_attributes():

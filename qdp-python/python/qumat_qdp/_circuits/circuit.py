@@ -6,7 +6,7 @@ from typing import Any, Self
 from qumat_qdp import feature_maps
 from qumat_qdp._arguments import flag, one_of, qubit_count
 from qumat_qdp._circuits.drawing import draw
-from qumat_qdp._circuits.expressions import PICKLE_VERSION, Angle, as_angle, check_version, rebuilt, symbol
+from qumat_qdp._circuits.expressions import Angle, as_angle, rebuilt, symbol
 from qumat_qdp._circuits.gates import GateMethods
 from qumat_qdp._circuits.observables import as_words, parse_observables
 from qumat_qdp._circuits.program import MAX_GATES, Gate, Observable, Program, distinct_qubits, json_of, listed
@@ -14,6 +14,7 @@ from qumat_qdp._circuits.tape import Symbol, stored
 from qumat_qdp._circuits.values import weight_blocks
 from qumat_qdp._encodings import EncodingMethod, native_encoding, spec_of
 from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._pickles import FORMAT_VERSION, check_version, public
 
 _BIG_ENDIAN_MAPS = (
     feature_maps.AmplitudeEmbedding,
@@ -23,6 +24,7 @@ _BIG_ENDIAN_MAPS = (
 )
 
 
+@public
 class Circuit(GateMethods):
     """One circuit for many rows of data, whose angles are numbers or expressions in `features` and `weights`.
 
@@ -32,8 +34,6 @@ class Circuit(GateMethods):
         order: "little" makes qubit k bit k of an amplitude's index, as in Qiskit. "big" makes qubit 0 the highest bit,
             as in PennyLane. The default is that of `start`, else "little".
     """
-
-    __module__ = "qumat_qdp"
 
     def __init__(
         self, num_qubits: int, *, start: "EncodingMethod | Circuit | None" = None, order: str | None = None
@@ -253,7 +253,7 @@ class Circuit(GateMethods):
     def __getstate__(self) -> dict[str, Any]:
         program = self._program
         return {
-            "version": PICKLE_VERSION,
+            "version": FORMAT_VERSION,
             "num_qubits": program.num_qubits,
             "order": program.order,
             "start": program.start,
@@ -267,7 +267,7 @@ class Circuit(GateMethods):
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version(state)
+        check_version(state["version"])
         program = Program(state["num_qubits"], state["order"], state["start"])
         program.observables, program.wires = state["observables"], state["wires"]
         angles = rebuilt(state["nodes"])

@@ -13,9 +13,9 @@ from qumat_qdp._arguments import valid_text, whole_number
 from qumat_qdp._circuits.tape import Node, Symbol, Tape, Term, evaluate, formulas, stored
 from qumat_qdp._circuits.torch_calls import call_in_numpy, without_tensors
 from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._pickles import FORMAT_VERSION, check_version, public
 
 MAX_NODES = 1_000_000
-PICKLE_VERSION = 1
 
 _UFUNC_NAMES = {"neg": "negative", "sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power"}
 
@@ -109,10 +109,10 @@ class Expression(Term):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # This class has no public name, so a pickle makes `features(1)[0]` and overwrites it.
-        return operator.getitem, (_OneFeature(), 0), {"version": PICKLE_VERSION, "nodes": stored(self._nodes())}
+        return operator.getitem, (_OneFeature(), 0), {"version": FORMAT_VERSION, "nodes": stored(self._nodes())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version(state)
+        check_version(state["version"])
         root: Any = rebuilt(state["nodes"])[-1]
         self._operation, self._operands, self._hash = root._operation, root._operands, root._hash
 
@@ -146,11 +146,13 @@ class _OneFeature:
 Angle: TypeAlias = float | Expression
 
 
+@public
 def features(n: int) -> NDArray[np.object_]:
     """Return symbols for the `n` values of a row, to write a circuit's angles with."""
     return symbols(None, (whole_number("the number of features", n, 1, MAX_NODES),))
 
 
+@public
 def weights(*shape: int, name: str = "weights") -> NDArray[np.object_]:
     """Return symbols for a block of weights, whose values are the same for every row.
 
@@ -164,9 +166,6 @@ def weights(*shape: int, name: str = "weights") -> NDArray[np.object_]:
     if math.prod(lengths) > MAX_NODES:
         raise InvalidInputError(f"a block holds at most {MAX_NODES:,} weights, but {name!r} has the shape {lengths}")
     return symbols(valid_text("name", str(name)), lengths)
-
-
-features.__module__ = weights.__module__ = "qumat_qdp"
 
 
 def symbols(block: str | None, shape: tuple[int, ...]) -> NDArray[np.object_]:
@@ -206,9 +205,3 @@ def apply(operation: str, *operands: Angle) -> Angle:
 def rebuilt(nodes: Iterable[Node], value_of: Callable[[Symbol], Angle] = symbol) -> list[Angle]:
     """Return each node of a tape as an angle, with `value_of` each symbol in its place."""
     return evaluate(nodes, as_angle, value_of, apply)
-
-
-def check_version(state: dict[str, Any]) -> None:
-    """Refuse a pickle whose form this release does not know."""
-    if state["version"] != PICKLE_VERSION:
-        raise InvalidInputError(f"this pickle has version {state['version']} of the circuit format: upgrade QDP")

@@ -1,6 +1,5 @@
 """The two sides of a Gram matrix, as rows that can be taken a block at a time."""
 
-import contextlib
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -9,26 +8,17 @@ from numpy.typing import NDArray
 
 from qumat_qdp._arrays.exchange import to_numpy
 from qumat_qdp._arrays.sizes import rows_shape, with_row_axis
-from qumat_qdp._arrays.tensors import is_torch_tensor, refuse_unreadable, without_grad
-from qumat_qdp._errors import InvalidInputError
-from qumat_qdp._files.read import read
+from qumat_qdp._arrays.tensors import is_torch_tensor, refuse_unless_dense, without_grad
+from qumat_qdp._errors import InvalidInputError, naming
+from qumat_qdp._files.reading import read
 
 
 def as_array(data: Any, as_column: bool) -> Any:
     """Return a torch tensor as a tensor, and any other data as a NumPy array of numbers."""
     if is_torch_tensor(data):
-        refuse_unreadable(data)
+        refuse_unless_dense(data)
         return without_grad(data)
     return to_numpy(read(data).features if isinstance(data, str | bytes | os.PathLike) else data, as_column)
-
-
-@contextlib.contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Start the message of bad input with the name of the data that holds it."""
-    try:
-        yield
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{name}: {error}") from None
 
 
 class Rows:
@@ -48,9 +38,17 @@ class Rows:
     def __len__(self) -> int:
         return len(self._array)
 
-    def spans(self, size: int) -> list[slice]:
-        """Return the blocks of at most `size` rows."""
-        return [slice(start, min(start + size, len(self))) for start in range(0, len(self), size)]
+    def count_blocks(self, size: int) -> int:
+        """Return the number of blocks of at most `size` rows."""
+        return -(-len(self) // size)
+
+    def span(self, block: int, size: int) -> slice:
+        """Return the rows of one of those blocks."""
+        return slice(block * size, min((block + 1) * size, len(self)))
+
+    def spans(self, size: int) -> Iterator[slice]:
+        """Yield the rows of each of those blocks."""
+        return (self.span(block, size) for block in range(self.count_blocks(size)))
 
     def on_host(self, span: slice) -> NDArray[Any]:
         """Return a block as a NumPy array."""
