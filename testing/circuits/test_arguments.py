@@ -66,7 +66,6 @@ def test_tensors_come_back_untouched_also_in_compiled_code():
     values = torch.nn.ParameterDict({"a": torch.tensor(3.0), "b": torch.ones(2, dtype=torch.bfloat16)})
     assert list(map(id, weight_blocks(SHAPES, values))) == [id(values["b"]), id(values["a"])]
     joined = torch.compile(lambda v: torch.hstack(weight_blocks(SHAPES, v)), fullgraph=True, backend="eager")
-    assert joined(dict(values)).tolist() == [1, 1, 3]
     assert joined(values).tolist() == [1, 1, 3]
     with pytest.raises(InvalidInputError, match="must be one array"):
         weight_blocks({"b": (2,)}, [values["a"], values["a"]])

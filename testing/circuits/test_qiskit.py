@@ -160,6 +160,13 @@ def test_parameter_expressions(angle):
     assert_imported(qc)
 
 
+def test_the_parameter_that_is_left_when_others_cancel():
+    for _ in range(20):  # Qiskit holds an expression's parameters in a random order.
+        a, b = Parameter("a"), Parameter("b")
+        qc = QuantumCircuit(1).compose(library.RYGate(a - a + b))
+        assert oracle.expectation(Circuit.from_qiskit(qc), [0.3, 1.1]) == pytest.approx(np.cos(1.1))
+
+
 def test_parameters_keep_the_circuit_s_order_and_are_not_sorted_as_text():
     x, qc = ParameterVector("x", 11), QuantumCircuit(2)
     for k in range(11):

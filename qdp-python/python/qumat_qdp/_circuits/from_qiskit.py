@@ -139,10 +139,10 @@ class _Reader:
             return as_angle(value.numeric())
         if isinstance(value, qiskit.circuit.Parameter):
             return self._symbols[value]  # type: ignore[no-any-return]
-        # The only public tree. The text of an expression drops parentheses that matter.
-        return _from_sympy(
-            value.sympify(), {parameter.name: self._symbols[parameter] for parameter in value.parameters}
-        )
+        # The only public tree: the text of an expression drops parentheses that matter. Where all but one parameter
+        # cancel, as in a - a + b, `sympify` gives any one of them.
+        tree = (value + 1).sympify() - 1 if value.is_symbol() else value.sympify()
+        return _from_sympy(tree, {parameter.name: self._symbols[parameter] for parameter in value.parameters})
 
 
 def _controls(op: Any, qubits: tuple[int, ...]) -> tuple[tuple[int, bool], ...]:

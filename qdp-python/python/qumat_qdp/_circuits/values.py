@@ -17,8 +17,8 @@ def weight_blocks(shapes: Mapping[str, tuple[int, ...]], values: Any) -> list[An
         if shapes:
             raise InvalidInputError(f"the circuit's weights need values, of the shapes {dict(shapes)}")
         return []
-    # torch's ParameterDict is no Mapping, and torch.compile fails on a method of it that is both asked for and called.
-    if not hasattr(values, "items"):
+    # torch's ParameterDict is not a Mapping.
+    if not hasattr(values, "keys"):
         if not shapes:
             raise InvalidInputError("the circuit has no weights, but was given values for them")
         if len(shapes) > 1:
