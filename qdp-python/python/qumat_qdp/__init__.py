@@ -7,6 +7,8 @@ from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
 from qumat_qdp._pickles import keep_old_paths as _keep_old_paths
 
 if TYPE_CHECKING:
+    from qumat_qdp._circuits.circuit import Circuit
+    from qumat_qdp._circuits.expressions import features, weights
     from qumat_qdp._engine import QdpEngine, estimate_memory, is_cuda_available
     from qumat_qdp._files.reading import read
     from qumat_qdp._files.table import Table
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that importing the package needs neither torch nor the native module.
 _HOMES = {
+    "_circuits.circuit": ("Circuit",),
+    "_circuits.expressions": ("features", "weights"),
     "_engine": ("QdpEngine", "estimate_memory", "is_cuda_available"),
     "_files.reading": ("read",),
     "_files.table": ("Table",),
@@ -34,6 +38,7 @@ _SUBMODULES = ("feature_maps", "torch", "torch_ref")
 
 # A type checker reads only a literal list.
 __all__ = [
+    "Circuit",
     "FidelityKernel",
     "InvalidInputError",
     "LatencyResult",
@@ -46,11 +51,13 @@ __all__ = [
     "Table",
     "ThroughputResult",
     "estimate_memory",
+    "features",
     "fidelity",
     "gram",
     "is_cuda_available",
     "read",
     "trace_distance",
+    "weights",
 ]
 
 _keep_old_paths()

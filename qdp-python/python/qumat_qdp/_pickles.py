@@ -37,8 +37,13 @@ class Versioned:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if (version := vars(self).pop("_format_version", 1)) > FORMAT_VERSION:
-            raise QdpError(f"this pickle has format version {version}, which a later QDP wrote: upgrade QDP to open it")
+        check_version(vars(self).pop("_format_version", 1))
+
+
+def check_version(version: int) -> None:
+    """Refuse a pickle that a later release wrote."""
+    if version > FORMAT_VERSION:
+        raise QdpError(f"this pickle has format version {version}, which a later QDP wrote: upgrade QDP to open it")
 
 
 def keep_old_paths() -> None:
