@@ -1,8 +1,9 @@
 """What `encoding_method` may be, and its native form."""
 
 import functools
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from qumat_qdp._arguments import qubit_count
 from qumat_qdp._errors import InvalidInputError
 
 if TYPE_CHECKING:
@@ -18,23 +19,50 @@ class FeatureMap:
     _spec: str
 
 
-EncodingMethod: TypeAlias = str | FeatureMap
+class CircuitBase:
+    """The base of `Circuit`, which is an encoding that knows its number of qubits."""
+
+    @property
+    def num_qubits(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def _spec(self) -> str:
+        raise NotImplementedError
+
+
+EncodingMethod: TypeAlias = str | FeatureMap | CircuitBase
+
+
+def qubits_and_method(num_qubits: Any, encoding_method: EncodingMethod) -> tuple[int, EncodingMethod]:
+    """Return a call's `num_qubits` and `encoding_method`. A circuit needs no number, and may stand in its place."""
+    if isinstance(num_qubits, CircuitBase):
+        if not isinstance(encoding_method, str) or encoding_method != "amplitude":
+            raise InvalidInputError(f"a circuit is the encoding, so encoding_method cannot be {encoding_method!r}")
+        return num_qubits.num_qubits, num_qubits
+    if not isinstance(encoding_method, CircuitBase):
+        if num_qubits is None:
+            raise InvalidInputError("num_qubits must be an integer from 1 to 30, got None: only a circuit needs none")
+        return qubit_count(num_qubits), encoding_method
+    if num_qubits is not None and qubit_count(num_qubits) != encoding_method.num_qubits:
+        raise InvalidInputError(f"num_qubits is {num_qubits}, but the circuit has {encoding_method.num_qubits} qubits")
+    return encoding_method.num_qubits, encoding_method
 
 
 def spec_of(encoding_method: EncodingMethod) -> str:
-    """Return the text that stands for an encoding: its name in lower case, or a feature map's JSON."""
+    """Return the text that stands for an encoding: its name in lower case, or else its JSON."""
     if isinstance(encoding_method, str):
         if (name := encoding_method.lower()) in _NAMES:
             return name
         raise InvalidInputError(
             f"unknown encoding {encoding_method!r}: use one of {', '.join(_NAMES)}, or a feature map"
         )
-    if isinstance(encoding_method, FeatureMap):
+    if isinstance(encoding_method, (FeatureMap, CircuitBase)):
         return encoding_method._spec
     if isinstance(encoding_method, type) and issubclass(encoding_method, FeatureMap):
         raise InvalidInputError(f"encoding_method is a class: give an instance, as in {encoding_method.__name__}()")
     raise InvalidInputError(
-        f"encoding_method must be a name or a map from qumat_qdp.feature_maps, got {encoding_method!r}"
+        f"encoding_method must be a name or a map from qumat_qdp.feature_maps, or a Circuit, got {encoding_method!r}"
     )
 
 

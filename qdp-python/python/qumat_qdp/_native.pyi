@@ -137,6 +137,13 @@ class Pipeline:
 def sample_shape(rows: object, encoding: Encoding) -> tuple[int, int]: ...
 def count_batches(rows: object, encoding: Encoding, settings: object) -> int: ...
 def encode_file(
-    engine: Engine, file: FileSource, num_qubits: int, encoding: Encoding, out: object, stream: int, check: bool, stages: _Stages = None
+    engine: Engine,
+    file: FileSource,
+    num_qubits: int,
+    encoding: Encoding,
+    out: object,
+    stream: int,
+    check: bool,
+    stages: _Stages = None,
 ) -> QuantumTensor | None: ...
 def wait_until_written(states: QuantumTensor) -> None: ...

@@ -8,11 +8,11 @@ from qumat_qdp._arguments import flag, one_of, qubit_count
 from qumat_qdp._circuits.drawing import draw
 from qumat_qdp._circuits.expressions import Angle, as_angle, rebuilt, symbol
 from qumat_qdp._circuits.gates import GateMethods
-from qumat_qdp._circuits.observables import as_words, parse_observables
+from qumat_qdp._circuits.observables import as_words, observables_of
 from qumat_qdp._circuits.program import MAX_GATES, Gate, Observable, Program, distinct_qubits, json_of, listed
 from qumat_qdp._circuits.tape import Symbol, stored
 from qumat_qdp._circuits.values import weight_blocks
-from qumat_qdp._encodings import EncodingMethod, native_encoding, spec_of
+from qumat_qdp._encodings import CircuitBase, EncodingMethod, native_encoding, spec_of
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version, public
 
@@ -25,7 +25,7 @@ _BIG_ENDIAN_MAPS = (
 
 
 @public
-class Circuit(GateMethods):
+class Circuit(GateMethods, CircuitBase):
     """One circuit for many rows of data, whose angles are numbers or expressions in `features` and `weights`.
 
     Args:
@@ -35,9 +35,7 @@ class Circuit(GateMethods):
             as in PennyLane. The default is that of `start`, else "little".
     """
 
-    def __init__(
-        self, num_qubits: int, *, start: "EncodingMethod | Circuit | None" = None, order: str | None = None
-    ) -> None:
+    def __init__(self, num_qubits: int, *, start: EncodingMethod | None = None, order: str | None = None) -> None:
         num_qubits = qubit_count(num_qubits)
         order = None if order is None else one_of("order", order, "little", "big")
         if isinstance(start, Circuit):
@@ -92,9 +90,7 @@ class Circuit(GateMethods):
 
     def _observable_terms(self, observables: Any = None) -> tuple[Observable, ...]:
         """Return the core's form of a read-out's observables. The default is the circuit's, else Z on each qubit."""
-        if observables is not None:
-            return parse_observables(observables, self.num_qubits, self._program.wires)
-        return self._program.observables or tuple(((1.0, 0, 1 << qubit),) for qubit in range(self.num_qubits))
+        return observables_of(self._program, observables)
 
     def __len__(self) -> int:
         return len(self._program.gates)

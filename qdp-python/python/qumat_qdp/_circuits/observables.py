@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from qumat_qdp._circuits.program import Observable, distinct_qubits
+from qumat_qdp._circuits.program import Observable, Program, distinct_qubits
 from qumat_qdp._circuits.torch_calls import without_tensors
 from qumat_qdp._errors import InvalidInputError
 
@@ -20,6 +20,13 @@ from qumat_qdp._errors import InvalidInputError
 _MAX_MATRIX_WIRES = 8
 # By a qubit's bit in the X mask, plus twice its bit in the Z mask.
 _LETTERS = "IXZY"
+
+
+def observables_of(program: Program, observables: Any) -> tuple[Observable, ...]:
+    """Return the terms of a read-out's observables. The default is the circuit's, else Z on each qubit."""
+    if observables is not None:
+        return parse_observables(observables, program.num_qubits, program.wires)
+    return program.observables or tuple(((1.0, 0, 1 << qubit),) for qubit in range(program.num_qubits))
 
 
 def parse_observables(

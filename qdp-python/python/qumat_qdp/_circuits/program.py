@@ -4,8 +4,8 @@ import itertools
 import json
 import math
 import weakref
-from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from qumat_qdp._errors import InvalidInputError
 
 MAX_GATES = 1_000_000
 MAX_UNITARY_QUBITS = 4
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Each control's qubit, and the value that it must have.
 Controls: TypeAlias = tuple[tuple[int, bool], ...]
@@ -148,17 +150,25 @@ _KEYS = itertools.count()
 _PROGRAMS: "weakref.WeakValueDictionary[str, Program]" = weakref.WeakValueDictionary()
 
 
+def program_of(key: str) -> Program:
+    """Return the program that has this `key`."""
+    return _PROGRAMS[key]
+
+
+def run_while_tracing(function: _Function) -> _Function:
+    """Do what `torch.compiler.assume_constant_result` does, without importing torch."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@run_while_tracing
 def json_of(key: str, revision: str) -> str:
     """Return a program's JSON in a way that torch.compile need not trace.
 
     It calls this function once and guards on the arguments, so `revision` makes it compile again after a change. They
     are strings because it cannot pass objects, and makes integers that change symbolic.
     """
-    return _PROGRAMS[key].json()
-
-
-# What `torch.compiler.assume_constant_result` does, without importing torch.
-json_of._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return program_of(key).json()
 
 
 def _node_fields(node: Node, first_weights: dict[str, int]) -> dict[str, object]:

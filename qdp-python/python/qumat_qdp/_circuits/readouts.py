@@ -1,0 +1,92 @@
+"""What to read out of a circuit's states, as the JSON that the core takes. torch.compile can trace the calls."""
+
+import functools
+import json
+from typing import TYPE_CHECKING, Any
+
+from qumat_qdp._arguments import whole_number
+from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._circuits.observables import observables_of
+from qumat_qdp._circuits.program import distinct_qubits, listed, program_of, run_while_tracing
+from qumat_qdp._encodings import FeatureMap
+from qumat_qdp._errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from qumat_qdp import _native
+
+
+def expectation_spec(circuit: Circuit, observables: Any = None, shots: int | None = None) -> str:
+    """Return the read-out of expectation values, which are exact unless there are `shots`."""
+    return _expectation_spec(_key_of(circuit), observables, None if shots is None else whole_number("shots", shots, 1))
+
+
+def probabilities_spec(circuit: Circuit, qubits: Any = None) -> str:
+    """Return the read-out of the probability of each outcome of `qubits`, or of all the qubits."""
+    return _outcomes_spec(_key_of(circuit), qubits, None)
+
+
+def samples_spec(circuit: Circuit, shots: int, qubits: Any = None) -> str:
+    """Return the read-out of `shots` outcomes of `qubits`, or of all the qubits."""
+    return _outcomes_spec(_key_of(circuit), qubits, whole_number("shots", shots, 1))
+
+
+@functools.lru_cache(maxsize=256)
+def parse_readout(spec: str) -> "_native.Readout":
+    """Return the core's form of a read-out."""
+    from qumat_qdp import _native
+
+    return _native.Readout(spec)
+
+
+def _key_of(circuit: Any) -> str:
+    if isinstance(circuit, Circuit):
+        return circuit._program.key
+    if isinstance(circuit, (str, FeatureMap)):
+        raise InvalidInputError(f"a read-out takes a Circuit: use Circuit(num_qubits, start={circuit!r})")
+    raise InvalidInputError(
+        f"circuit must be a qumat_qdp.Circuit, got {type(circuit).__name__}: see Circuit.from_qiskit and from_pennylane"
+    )
+
+
+# Adding gates changes nothing that a read-out depends on, so a circuit's key is enough to cache one by.
+@run_while_tracing
+def _expectation_spec(key: str, observables: Any, shots: int | None) -> str:
+    if observables is None:
+        return _cached_expectation(key, None, shots)
+    if type(observables) in (list, tuple):
+        frozen = tuple([observable if type(observable) is str else _frozen(observable) for observable in observables])
+        if frozen and None not in frozen:
+            return _cached_expectation(key, frozen, shots)
+    return _expectation_json(key, observables, shots)
+
+
+def _frozen(observable: Any) -> tuple[tuple[str, float], ...] | None:
+    """Return the items of a dict of plain numbers. Anything else might change without its hash changing."""
+    is_plain = type(observable) is dict and all(isinstance(value, (int, float)) for value in observable.values())
+    return tuple(observable.items()) if is_plain else None
+
+
+@functools.lru_cache(maxsize=256)
+def _cached_expectation(key: str, frozen: tuple[Any, ...] | None, shots: int | None) -> str:
+    return _expectation_json(key, frozen and [one if isinstance(one, str) else dict(one) for one in frozen], shots)
+
+
+def _expectation_json(key: str, observables: Any, shots: int | None) -> str:
+    return json.dumps({"expectation": {"observables": observables_of(program_of(key), observables), "shots": shots}})
+
+
+@run_while_tracing
+def _outcomes_spec(key: str, qubits: Any, shots: int | None) -> str:
+    num_qubits = program_of(key).num_qubits
+    if qubits is None:
+        return _outcomes_json(tuple(range(num_qubits)), shots)
+    if not (chosen := distinct_qubits(listed("qubits", qubits), num_qubits)):
+        raise InvalidInputError("qubits must list at least one qubit, or be None for all")
+    return _outcomes_json(chosen, shots)
+
+
+@functools.lru_cache(maxsize=256)
+def _outcomes_json(qubits: tuple[int, ...], shots: int | None) -> str:
+    if shots is None:
+        return json.dumps({"probabilities": {"qubits": qubits}})
+    return json.dumps({"samples": {"qubits": qubits, "shots": shots}})
