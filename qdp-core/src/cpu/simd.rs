@@ -28,10 +28,16 @@ macro_rules! vectorised {
         }
     };
     (@with $simd:expr, $body:expr) => {
-        pulp::Simd::vectorize($simd, #[inline(always)] move || $body)
+        pulp::Simd::vectorize($simd, $crate::cpu::simd::once(#[inline(always)] move || $body))
     };
 }
 pub(super) use vectorised;
+
+/// Makes a closure `FnOnce`. Any other kind is called through a shim, which may not be inlined.
+#[inline(always)]
+pub(super) fn once<R, F: FnOnce() -> R>(work: F) -> F {
+    work
+}
 
 /// The most amplitudes that any [`Pack`] holds.
 pub(super) const WIDEST_PACK: usize = 8;

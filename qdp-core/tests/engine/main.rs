@@ -19,6 +19,7 @@ macro_rules! on_each_device {
     )*};
 }
 
+mod circuits;
 mod dlpack;
 mod entries;
 mod interrupts;

@@ -1,0 +1,223 @@
+//! Circuits built in Rust, through every kernel of theirs. It is small enough to run under compute-sanitizer.
+
+use num_complex::Complex64;
+use qdp_core::circuit::{Circuit, Function, Gate, Observable, Readout};
+use qdp_core::{DType, Device, EncodeOptions, Encoding, Gradient, Plan, Precision, QdpEngine, Rows, Stream};
+
+use crate::oracle;
+use crate::support::{Memory, PRECISIONS, assert_invalid, assert_states, bytes_of, sample};
+
+on_each_device!(states, read_outs, draws, backward, bad_input);
+
+/// A padded window, rows that share a warp, several warps to a row, and several tiles.
+const SIZES: [usize; 5] = [2, 5, 8, 10, 14];
+const ROWS: usize = 3;
+const WEIGHTS: [f64; 3] = [0.7, -1.3, 2.1];
+
+/// The circuit that `exact` applies to the start that `Encoding::Angle` gives, or to |0...0>.
+fn model(n: usize, has_start: bool) -> Circuit {
+    let mut circuit = Circuit::new(n, n, 3).unwrap();
+    let w = [0, 1, 2].map(|index| circuit.weight(index).unwrap());
+    let sine = circuit.apply(Function::Sin, &[w[2]]).unwrap();
+    for k in 0..n {
+        let (x, next) = (circuit.feature(k).unwrap(), (k + 1) % n);
+        let product = circuit.apply(Function::Mul, &[x, sine]).unwrap();
+        let gates = [
+            Gate::new("ry", &[x], &[k]),
+            Gate::new("rx", &[w[0]], &[k]),
+            Gate::new("cx", &[], &[k, next]),
+            Gate::new("rzz", &[product], &[k, next]),
+            Gate::new("ry", &[w[1]], &[k]).controlled_by(next, false).inverse(),
+        ];
+        gates.into_iter().for_each(|gate| _ = circuit.push(gate).unwrap());
+    }
+    if has_start { circuit.with_start(Encoding::Angle).unwrap() } else { circuit }
+}
+
+fn exact(x: &[f64], w: &[f64], has_start: bool) -> Vec<Complex64> {
+    let (n, start) = (x.len(), x.iter().map(|&x| Complex64::from(if has_start { x } else { 0.0 })));
+    let mut state = oracle::state(&Encoding::Angle, n, &start.collect::<Vec<_>>());
+    for k in 0..n {
+        let (bit, next) = (1 << k, 1 << ((k + 1) % n));
+        let mut change =
+            |new: &dyn Fn(usize, &[Complex64]) -> Complex64| state = (0..1 << n).map(|i| new(i, &state)).collect();
+        let ry = |angle: f64, i: usize, old: &[Complex64]| {
+            old[i] * (angle / 2.0).cos() + old[i ^ bit] * (angle / 2.0).sin() * if i & bit == 0 { -1.0 } else { 1.0 }
+        };
+        change(&|i, old| ry(x[k], i, old));
+        change(&|i, old| old[i] * (w[0] / 2.0).cos() - Complex64::I * old[i ^ bit] * (w[0] / 2.0).sin());
+        change(&|i, old| old[if i & bit == 0 { i } else { i ^ next }]);
+        change(&|i, old| {
+            old[i] * Complex64::cis(x[k] * w[2].sin() * if (i & bit == 0) == (i & next == 0) { -0.5 } else { 0.5 })
+        });
+        change(&|i, old| if i & next == 0 { ry(-w[1], i, old) } else { old[i] });
+    }
+    state
+}
+
+/// <Z0> + 2, and <Y> of the last qubit.
+fn expectation(n: usize, shots: Option<usize>) -> Readout {
+    let shifted = Observable::default().with_term(1.0, "Z", &[0]).and_then(|sum| sum.with_term(2.0, "", &[]));
+    let observables = [shifted, Observable::default().with_term(1.0, "Y", &[n - 1])].map(Result::unwrap).into();
+    Readout::Expectation { observables, shots }
+}
+
+fn last_and_first(n: usize) -> Readout {
+    Readout::Probabilities { qubits: vec![n - 1, 0] }
+}
+
+/// What one of the two read-outs above gives.
+fn read(readout: &Readout, state: &[Complex64]) -> Vec<f64> {
+    let (half, mut chances) = (state.len() / 2, vec![0.0; 4]);
+    state.iter().enumerate().for_each(|(i, amplitude)| chances[i / half + 2 * (i % 2)] += amplitude.norm_sqr());
+    let y = (0..half).map(|i| 2.0 * (state[i].conj() * state[half + i]).im).sum();
+    if let Readout::Probabilities { .. } = readout { chances } else { vec![1.0 + 2.0 * (chances[0] + chances[1]), y] }
+}
+
+fn case(n: usize, has_start: bool) -> (Plan, Vec<f64>) {
+    let plan = Encoding::from(model(n, has_start)).plan(n, n).unwrap().with_weights(&WEIGHTS).unwrap();
+    (plan, sample(&Encoding::Angle, n, ROWS * n, DType::Float64).iter().map(|value| value.re).collect())
+}
+
+fn read_out(engine: &QdpEngine, plan: &Plan, x: &[f64], width: usize) -> Vec<f64> {
+    let (rows, options) = (Rows::from_slice(x, ROWS, x.len() / ROWS).unwrap(), EncodeOptions::default());
+    let (mut narrow, mut wide) = (vec![0f32; ROWS * width], vec![0f64; ROWS * width]);
+    match engine.precision() {
+        Precision::Float32 => {
+            engine.read_out(plan, &rows, &mut narrow, options).map(|()| narrow.iter().map(|&v| v.into()).collect())
+        }
+        Precision::Float64 => engine.read_out(plan, &rows, &mut wide, options).map(|()| wide),
+    }
+    .unwrap()
+}
+
+#[track_caller]
+fn assert_near(found: &[f64], expected: &[f64], tolerance: f64) {
+    assert_eq!(found.len(), expected.len());
+    assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() <= tolerance), "{found:?} is not {expected:?}");
+}
+
+fn cases() -> impl Iterator<Item = (usize, bool, Precision)> {
+    SIZES.into_iter().flat_map(|n| [(n, false, PRECISIONS[n % 2]), (n, true, PRECISIONS[1 - n % 2])])
+}
+
+fn states(device: Device) {
+    for (n, has_start, precision) in cases() {
+        let (plan, x) = case(n, has_start);
+        let rows = Rows::from_slice(&x, ROWS, n).unwrap();
+        let found =
+            QdpEngine::on_device(device, precision).encode_rows(&plan, &rows, EncodeOptions::default()).unwrap();
+        assert_states(
+            &found,
+            &x.chunks(n).flat_map(|x| exact(x, &WEIGHTS, has_start)).collect::<Vec<_>>(),
+            &format!("{n} qubits"),
+        );
+    }
+}
+
+fn read_outs(device: Device) {
+    for (n, has_start, precision) in cases() {
+        for readout in [expectation(n, None), last_and_first(n)] {
+            let (plan, x) = case(n, has_start);
+            let expected: Vec<_> = x.chunks(n).flat_map(|x| read(&readout, &exact(x, &WEIGHTS, has_start))).collect();
+            let (engine, plan) = (QdpEngine::on_device(device, precision), plan.with_readout(readout).unwrap());
+            let tolerance = if precision == Precision::Float32 { 4e-6 } else { 1e-12 };
+            assert_near(&read_out(&engine, &plan, &x, expected.len() / ROWS), &expected, tolerance);
+        }
+    }
+}
+
+/// The tolerances are five standard deviations.
+fn draws(device: Device) {
+    const SHOTS: usize = 2500;
+    for (n, has_start, precision) in cases() {
+        let ((plan, x), engine) = (case(n, has_start), QdpEngine::on_device(device, precision));
+        let of_rows = |readout: Readout| {
+            x.chunks(n).flat_map(|x| read(&readout, &exact(x, &WEIGHTS, has_start))).collect::<Vec<_>>()
+        };
+        let estimated = plan.clone().with_readout(expectation(n, Some(SHOTS))).unwrap();
+        assert_near(&read_out(&engine, &estimated, &x, 2), &of_rows(expectation(n, None)), 0.1);
+
+        let plan = plan
+            .with_readout(Readout::Samples { qubits: (0..n).collect(), shots: SHOTS })
+            .unwrap()
+            .with_seed(7)
+            .unwrap();
+        let (mut outcomes, mut shares) = (vec![0i64; ROWS * SHOTS], vec![0.0; ROWS * 4]);
+        engine
+            .read_out(&plan, &Rows::from_slice(&x, ROWS, n).unwrap(), &mut outcomes, EncodeOptions::default())
+            .unwrap();
+        for (shot, outcome) in outcomes.into_iter().enumerate() {
+            shares[shot / SHOTS * 4 + ((outcome >> (n - 1)) + 2 * (outcome % 2)) as usize] += 1.0 / SHOTS as f64;
+        }
+        assert_near(&shares, &of_rows(last_and_first(n)), 0.05);
+    }
+}
+
+/// Compares with central differences, by each row's first feature and by each weight.
+fn backward(device: Device) {
+    const STEP: f64 = 1e-6;
+    for (n, has_start, precision) in cases() {
+        for readout in [expectation(n, None), last_and_first(n)] {
+            let ((plan, x), engine) = (case(n, has_start), QdpEngine::on_device(device, precision));
+            let (place, real, width) =
+                (device.place(), precision.real_dtype(), read(&readout, &[Complex64::ONE; 4]).len());
+            let loss = |x: &[f64], w: &[f64]| {
+                read(&readout, &exact(x, w, has_start)).iter().zip(1..).map(|(v, k)| v * f64::from(k)).sum::<f64>()
+            };
+            let moved = |values: &[f64], index: usize, by: f64| {
+                [&values[..index], &[values[index] + by], &values[index + 1..]].concat()
+            };
+            let derivative = |at: &dyn Fn(f64) -> f64| (at(STEP) - at(-STEP)) / (2.0 * STEP);
+            let by_x: Vec<_> = x.chunks(n).map(|x| derivative(&|by| loss(&moved(x, 0, by), &WEIGHTS))).collect();
+            let by_w = [0, 1, 2]
+                .map(|index| derivative(&|by| x.chunks(n).map(|x| loss(x, &moved(&WEIGHTS, index, by))).sum()));
+
+            let upstream = bytes_of((0..ROWS * width).map(|at| ((at % width + 1) as f64).into()), real);
+            let (rows, weights, upstream) =
+                (Memory::holding(place, &x), Memory::holding(place, &WEIGHTS), Memory::holding(place, &upstream));
+            let [of_rows, of_weights] = [ROWS * n, 3].map(|count| Memory::poisoned(place, count * real.size()));
+            // SAFETY: the weights outlive the plan.
+            let plan = unsafe { plan.with_weight_rows(&weights.rows(DType::Float64, 0, [1, 3])) }.unwrap();
+            let plan = plan.with_readout(readout.clone()).unwrap();
+            let needed = engine.backward_workspace_bytes(&plan, ROWS).max(16);
+            let workspace = Memory::unwritten(place, needed);
+            let gradient = Gradient {
+                of_states: upstream.rows(real, 0, [ROWS, width]),
+                of_rows: of_rows.rows(real, 0, [ROWS, n]),
+                workspace: Some(workspace.rows(DType::UInt8, 0, [1, needed])),
+            };
+            let (rows, target) = (rows.rows(DType::Float64, 0, [ROWS, n]), of_weights.rows(real, 0, [1, 3]));
+            // SAFETY: the buffers are ours, and are only read once the work has run.
+            unsafe { engine.backward_with_weights(&plan, &rows, &gradient, Some(&target), Stream::default()) }.unwrap();
+            let tolerance = if precision == Precision::Float32 { 1e-4 } else { 1e-6 };
+            assert_near(&of_rows.reals(precision).into_iter().step_by(n).collect::<Vec<_>>(), &by_x, tolerance);
+            assert_near(&of_weights.reals(precision), &by_w, tolerance);
+        }
+    }
+}
+
+fn bad_input(device: Device) {
+    let (engine, mut circuit) = (QdpEngine::on_device(device, Precision::Float32), model(2, false));
+    let x = circuit.feature(1).unwrap();
+    assert_invalid(circuit.push(Gate::new("cx", &[], &[1, 1])), "gate 10, cx: qubit 1 is used twice");
+    assert_invalid(circuit.push(Gate::new("rx", &[x], &[2])), "qubit 2 is out of range");
+    assert_invalid(circuit.push(Gate::new("rx", &[], &[0])), "takes 1 angles");
+    assert_invalid(circuit.push(Gate::new("toffoli", &[], &[0])), "no such gate");
+    assert_invalid(circuit.push(Gate::unitary(&[Complex64::ONE; 4], &[0])), "not unitary");
+    assert_invalid(circuit.push(Gate::pauli_rotation(x, "XQ", &[0, 1])), "'Q'");
+    assert_invalid(circuit.constant(f64::NAN), "finite");
+    assert_invalid(circuit.apply(Function::Add, &[x]), "two operands");
+    let angle = circuit.apply(Function::Log, &[x]).unwrap();
+    circuit.push(Gate::new("p", &[angle], &[0])).unwrap();
+
+    let plan = Encoding::from(circuit).plan(2, 2).unwrap();
+    let encode = |weights: &[f64], x: [f64; 4]| {
+        engine.encode_rows(&plan.clone().with_weights(weights)?, &Rows::from_slice(&x, 2, 2)?, EncodeOptions::default())
+    };
+    assert_invalid(encode(&[], [1.0; 4]), "3 weights, but 0 are given");
+    assert_invalid(encode(&[0.0, f64::INFINITY, 0.0], [1.0; 4]), "weight 1 is inf");
+    assert_invalid(encode(&WEIGHTS, [1.0, 1.0, 1.0, -2.0]), "row 1: log of -2.0 in gate 10, p");
+    assert_states(&encode(&WEIGHTS, [1.0; 4]).unwrap(), &exact(&[1.0; 2], &WEIGHTS, false).repeat(2), "afterwards");
+    assert_invalid(plan.with_readout(Readout::Probabilities { qubits: vec![2] }), "qubit 2 is out of range");
+}
