@@ -1,44 +1,104 @@
-"""Differentiable encoding, as a torch operator that works on torch's stream and with its allocator."""
+"""Differentiable encodings and circuits, as torch operators that work on torch's stream and with its allocator."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 
-from qumat_qdp._arguments import precision_name, qubit_count
-from qumat_qdp._encodings import EncodingMethod, native_encoding, spec_of
+from qumat_qdp._arguments import precision_name
+from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._circuits.observables import as_words
+from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec
+from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method, spec_of
 from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._pickles import FORMAT_VERSION, check_version
 from qumat_qdp.torch import _ops
+from qumat_qdp.torch._inputs import operands
 
-__all__ = ["StateEncoder", "encode"]
+__all__ = ["QuantumLayer", "StateEncoder", "encode", "expectation", "probabilities"]
 
 
 def encode(
-    x: torch.Tensor,
-    num_qubits: int,
+    x: torch.Tensor | None,
+    num_qubits: int | Circuit | None = None,
     encoding_method: EncodingMethod = "amplitude",
     *,
+    weights: Any = None,
     precision: str | None = None,
     check: bool = True,
 ) -> torch.Tensor:
-    """Encode each row of `x` as a state on the device of `x`, and carry gradients back to `x`.
+    """Encode each row of `x` as a state on the device of `x`, and carry gradients back to `x` and `weights`.
 
     Args:
         x: A tensor on the CPU or a CUDA device. A 1-D tensor is one sample, except for "basis", where it is one
-            index per row. Axes after the first are flattened.
-        num_qubits: From 1 to 30.
-        encoding_method: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", or a feature map. The basis
+            index per row. Axes after the first are flattened. None gives one row, for a circuit that reads none.
+        num_qubits: From 1 to 30. A circuit needs no number, and may stand in its place.
+        encoding_method: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", a feature map or a circuit. The basis
             encodings have no gradient, so they refuse a tensor that requires one.
-        precision: "float32" for complex64 states, or "float64" for complex128. None is "float64" for a float64 or
-            complex128 tensor, and "float32" for any other.
+        weights: The values of a circuit's weights: a tensor, array or list of the declared shape, or a mapping from
+            each block's name to one.
+        precision: "float32" for complex64 states, or "float64" for complex128. None is "float64" if `x` or a tensor
+            of weights is float64 or complex128, and otherwise "float32".
         check: Whether a bad row raises. If False its state and gradient are NaN, the call does not wait for the GPU,
             and it can be captured in a CUDA graph.
 
     Returns:
         States with the shape (rows, 2**num_qubits).
     """
-    if not isinstance(x, torch.Tensor):
-        raise InvalidInputError(f"x must be a torch tensor, got {type(x).__name__}: use torch.as_tensor, or QdpEngine")
-    if precision is None:
-        precision = "float64" if x.dtype in (torch.float64, torch.complex128) else "float32"
-    return _ops.encode(x, qubit_count(num_qubits), spec_of(encoding_method), precision_name(precision), bool(check))
+    num_qubits, method = qubits_and_method(num_qubits, encoding_method)
+    if isinstance(method, Circuit):
+        return _run_circuit(x, method, "", weights, precision, check)
+    spec = spec_of(method)
+    if weights is not None:
+        raise InvalidInputError(f"only a circuit has weights, and {method!r} is not one")
+    x, _, precision = operands(x, None, {}, precision, True)
+    return _ops.run(x, None, num_qubits, spec, "", precision, bool(check))
+
+
+def expectation(
+    x: torch.Tensor | None,
+    circuit: Circuit,
+    observables: Any = None,
+    *,
+    weights: Any = None,
+    precision: str | None = None,
+    check: bool = True,
+) -> torch.Tensor:
+    """Return real expectation values with the shape (rows, observables), without holding the rows' states.
+
+    `observables` is a list of Pauli words such as "X0 Z3", dicts of words and coefficients, or Qiskit's or PennyLane's
+    operators. The default is `circuit.observables`, else Z on each qubit. The other arguments are as for `encode`.
+    """
+    return _run_circuit(x, circuit, expectation_spec(circuit, observables), weights, precision, check)
+
+
+def probabilities(
+    x: torch.Tensor | None,
+    circuit: Circuit,
+    qubits: Iterable[int] | None = None,
+    *,
+    weights: Any = None,
+    precision: str | None = None,
+    check: bool = True,
+) -> torch.Tensor:
+    """Return the probability of each outcome of `qubits`, by default all, with the shape (rows, 2**len(qubits)).
+
+    The first qubit listed is an outcome's lowest bit in a little-endian circuit, and its highest in a big-endian one.
+    The other arguments are as for `encode`.
+    """
+    return _run_circuit(x, circuit, probabilities_spec(circuit, qubits), weights, precision, check)
+
+
+def _run_circuit(
+    x: Any, circuit: Circuit, readout: str, weights: Any, precision: str | None, check: bool
+) -> torch.Tensor:
+    x, weights, precision = operands(x, weights, circuit.weight_shapes, precision, _reads_rows(circuit))
+    return _ops.run(x, weights, circuit.num_qubits, circuit._spec, readout, precision, bool(check))
+
+
+def _reads_rows(circuit: Circuit) -> bool:
+    return circuit.num_features > 0 or circuit.start is not None
 
 
 class StateEncoder(torch.nn.Module):
@@ -46,24 +106,94 @@ class StateEncoder(torch.nn.Module):
 
     def __init__(
         self,
-        num_qubits: int,
+        num_qubits: int | Circuit | None = None,
         encoding_method: EncodingMethod = "amplitude",
         *,
         precision: str | None = None,
         check: bool = True,
     ) -> None:
         super().__init__()
-        self.num_qubits = qubit_count(num_qubits)
+        self.num_qubits, encoding_method = qubits_and_method(num_qubits, encoding_method)
+        if isinstance(encoding_method, Circuit):
+            if encoding_method.weight_shapes:
+                raise InvalidInputError("a StateEncoder has no weights: bind the circuit's, or use a QuantumLayer")
+            encoding_method = encoding_method.copy()
         # This refuses an unknown name, or a pair past the last qubit, before the first batch.
         native_encoding(encoding_method).full_width(self.num_qubits)
         self.encoding_method = encoding_method
         self.precision = None if precision is None else precision_name(precision)
         self.check = bool(check)
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def forward(self, x: torch.Tensor | None = None) -> torch.Tensor:
         """Return the states of the rows of `x`."""
         return encode(x, self.num_qubits, self.encoding_method, precision=self.precision, check=self.check)
 
     def extra_repr(self) -> str:
         """Return the arguments, as printing a model shows them."""
         return f"{self.num_qubits}, {self.encoding_method!r}, precision={self.precision!r}, check={self.check}"
+
+
+class QuantumLayer(torch.nn.Module):
+    """A layer that calls `expectation` with its own weights, and its own copy of the circuit.
+
+    Each block of weights is a parameter of the same name, which starts uniform in [0, 2π).
+    """
+
+    def __init__(
+        self, circuit: Circuit, observables: Any = None, *, precision: str | None = None, check: bool = True
+    ) -> None:
+        super().__init__()
+        self._hold(circuit, observables)
+        self.precision = None if precision is None else precision_name(precision)
+        self.check = bool(check)
+        for name, shape in circuit.weight_shapes.items():
+            if hasattr(self, name) or "." in name:
+                raise InvalidInputError(
+                    f"a layer cannot have a parameter named {name!r}: give the weights another name"
+                )
+            self.register_parameter(name, torch.nn.Parameter(torch.empty(shape)))
+        self.reset_parameters()
+
+    def _hold(self, circuit: Circuit, observables: Any) -> None:
+        readout = expectation_spec(circuit, observables)
+        self._circuit = circuit.copy()
+        self._observables = [as_words(terms) for terms in circuit._observable_terms(observables)]
+        # With plain values, layers of equal circuits share their compiled code.
+        self._call = circuit.weight_shapes, _reads_rows(circuit), circuit.num_qubits, circuit._spec, readout
+
+    @property
+    def circuit(self) -> Circuit:
+        """A copy of the layer's circuit."""
+        return self._circuit.copy()
+
+    @property
+    def observables(self) -> list[dict[str, float]]:
+        """The observable of each output, as words and coefficients."""
+        return [dict(words) for words in self._observables]
+
+    def reset_parameters(self) -> None:
+        """Draw the weights again."""
+        for parameter in self.parameters():
+            torch.nn.init.uniform_(parameter, 0, 2 * math.pi)
+
+    def forward(self, x: torch.Tensor | None = None) -> torch.Tensor:
+        """Return the expectation values for the rows of `x`, with the shape (rows, observables)."""
+        shapes, needs_rows, num_qubits, spec, readout = self._call
+        blocks = {name: getattr(self, name) for name in shapes}
+        x, weights, precision = operands(x, blocks, shapes, self.precision, needs_rows)
+        return _ops.run(x, weights, num_qubits, spec, readout, precision, self.check)
+
+    def extra_repr(self) -> str:
+        """Return the circuit and the arguments, as printing a model shows them."""
+        return f"{self._circuit!r}, outputs={len(self._observables)}, precision={self.precision!r}, check={self.check}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        # The core's JSON is no stored form.
+        del state["_call"]
+        return {**state, "_format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        check_version(vars(self).pop("_format_version"))
+        self._hold(self._circuit, self._observables)

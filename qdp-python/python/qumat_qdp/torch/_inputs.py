@@ -1,0 +1,59 @@
+"""A call's rows, weights and precision, as the operator takes them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qumat_qdp._arguments import precision_name
+from qumat_qdp._circuits.values import weight_blocks
+from qumat_qdp._errors import InvalidInputError
+
+_DOUBLE = (torch.float64, torch.complex128)
+
+
+def operands(
+    x: Any, weights: Any, shapes: Mapping[str, tuple[int, ...]], precision: str | None, needs_rows: bool
+) -> tuple[Tensor, Tensor | None, str]:
+    """Return the rows, the weights as one tensor on their device, and the precision's name."""
+    if not isinstance(x, Tensor) and (x is not None or needs_rows):
+        if x is None:
+            raise InvalidInputError(
+                "x must be a torch tensor, got NoneType: only a circuit that reads no row needs none"
+            )
+        raise InvalidInputError(f"x must be a torch tensor, got {type(x).__name__}: use torch.as_tensor, or QdpEngine")
+    blocks = weight_blocks(shapes, weights)
+    tensors = [block for block in blocks if isinstance(block, Tensor)]
+    if x is None:
+        x = torch.empty((1, 0), dtype=torch.float32, device=tensors[0].device if tensors else None)
+    if precision is None:
+        precision = "float64" if any(tensor.dtype in _DOUBLE for tensor in [x, *tensors]) else "float32"
+    else:
+        precision = precision_name(precision)
+    if not blocks:
+        return x, None, precision
+    if len(blocks) == 1:
+        return x, _beside(x, blocks[0]), precision
+    return x, _joined([_beside(x, block) for block in blocks]), precision
+
+
+def _beside(x: Tensor, block: Any) -> Tensor:
+    if not isinstance(block, Tensor):
+        # torch takes no array that is read-only, reversed or in the other byte order.
+        return torch.as_tensor(np.array(block, np.float64), device=x.device)
+    if block.layout != torch.strided:
+        raise InvalidInputError(f"the weights must be dense tensors, got {block.layout}")
+    if block.device == x.device:
+        return block
+    if not block.is_cpu:
+        raise InvalidInputError(f"the weights are on {block.device}, but x is on {x.device}")
+    return block.to(x.device)
+
+
+def _joined(blocks: list[Tensor]) -> Tensor:
+    # Promoting integers to a narrow float would round them, and autocast refuses to join some mixtures.
+    if any(block.dtype != blocks[0].dtype for block in blocks):
+        blocks = [block.double() for block in blocks]
+    return torch.cat([block.flatten() for block in blocks])
