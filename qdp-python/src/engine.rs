@@ -149,7 +149,8 @@ impl Engine {
         Ok(QuantumTensor(detached(py, || self.0.encode_rows(&plan, &rows, options))?))
     }
 
-    #[pyo3(signature = (data, num_qubits, encoding, out, stream, check, stages=None, workspace=None))]
+    /// `first_row` is the number of the first row, in errors and for draws.
+    #[pyo3(signature = (data, num_qubits, encoding, out, stream, check, stages=None, workspace=None, first_row=0))]
     #[allow(clippy::too_many_arguments)]
     fn encode_into(
         &self,
@@ -162,8 +163,9 @@ impl Engine {
         check: bool,
         stages: Option<Stages>,
         workspace: Option<Array>,
+        first_row: usize,
     ) -> Result<()> {
-        let rows = data.rows(encoding.0.takes_column())?;
+        let rows = data.rows(encoding.0.takes_column())?.numbered_from(first_row);
         let (plan, options) = (plan(encoding, num_qubits, rows.width(), &stages)?, options_from(stream, check)?);
         let output = output_from(&out, &stages, workspace.as_ref())?;
         detached(py, || self.0.run_into(&plan, &rows, output, options))

@@ -2,9 +2,12 @@
 
 import math
 import os
+import signal
 import subprocess
 import sys
 import textwrap
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -123,3 +126,22 @@ def run_python(program, *arguments, **environment):
 
 def one_hot(index, n):
     return np.eye(1, 2**n, index)
+
+
+def assert_interrupted(work):
+    sent = []
+
+    def press():
+        sent.append(time.monotonic())
+        os.kill(os.getpid(), signal.SIGINT)
+
+    # A test run in the background would otherwise ignore SIGINT.
+    before, timer = signal.signal(signal.SIGINT, signal.default_int_handler), threading.Timer(0.3, press)
+    try:
+        timer.start()
+        with pytest.raises(KeyboardInterrupt):
+            work()
+        assert time.monotonic() - sent[0] < 1
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, before)

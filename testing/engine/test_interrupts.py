@@ -1,10 +1,6 @@
 """Ctrl-C ends a long call within a second, and the engine works afterwards."""
 
 import gc
-import os
-import signal
-import threading
-import time
 import weakref
 
 import numpy as np
@@ -12,30 +8,11 @@ import pytest
 import torch
 
 import qumat_qdp.torch
-from engine.support import assert_close
+from engine.support import assert_close, assert_interrupted
 from qumat_qdp import QdpEngine, fidelity, gram, trace_distance
 from qumat_qdp.feature_maps import ZZFeatureMap
 
 LONG = ZZFeatureMap(reps=1000)
-
-
-def assert_interrupted(work):
-    sent = []
-
-    def press():
-        sent.append(time.monotonic())
-        os.kill(os.getpid(), signal.SIGINT)
-
-    # A test run in the background would otherwise ignore SIGINT.
-    before, timer = signal.signal(signal.SIGINT, signal.default_int_handler), threading.Timer(0.3, press)
-    try:
-        timer.start()
-        with pytest.raises(KeyboardInterrupt):
-            work()
-        assert time.monotonic() - sent[0] < 1
-    finally:
-        timer.cancel()
-        signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.parametrize(("rows", "n"), [(1, 23), (2**13, 10)])

@@ -38,6 +38,8 @@ def tiles_computed(**options):
 
 report = {"shared": tiles_computed(), "alone": tiles_computed(distributed=False)}
 report["different rows"] = refusal(x + rank)
+circuit = qumat_qdp.Circuit(5, start="angle").ry(qumat_qdp.weights(1)[0] * qumat_qdp.features(5)[0], 0)
+report["different weights"] = refusal(x, encoding_method=circuit, weights=[rank])
 report["bad row"] = refusal(x * (np.nan if rank else 1))
 report["no folder"] = refusal(x, out=folder / "missing" / "k.npy")
 with mock.patch.object(States, "fidelities", autospec=True, side_effect=OSError("gone") if rank else States.fidelities):
@@ -46,6 +48,7 @@ with mock.patch.object(States, "fidelities", autospec=True, side_effect=OSError(
 np.savez(
     folder / f"matrices-{rank}.npz",
     square=gram(x),
+    circuit=gram(x, encoding_method=circuit, weights=[2]),
     unequal_limits=gram(x, max_memory=40_000 << 3 * rank),
     tensor=gram(torch.tensor(x, device=backend), x[:17], distributed=dist.group.WORLD).cpu(),
     mapped=gram(x, out=folder / "k.npy"),

@@ -31,12 +31,15 @@ def test_two_ranks_share_the_tiles_and_their_failures(backend, tmp_path):
             assert_matrix(matrices["unequal_limits"], wanted)
             assert_exactly_symmetric(matrices["unequal_limits"])
             assert_matrix(matrices["tensor"], wanted[:, :17])
+            # RY(2 x) adds x to the first qubit's angle.
+            assert_matrix(matrices["circuit"], expected(x * [2, 1, 1, 1, 1], None, 5, "angle"))
 
     first, second = (json.loads((tmp_path / f"report-{rank}.json").read_text()) for rank in range(2))
     assert first["shared"] + second["shared"] == first["alone"] > 10
     assert abs(first["shared"] - second["shared"]) <= 1
     for report in (first, second):
         assert "the ranks have different rows" in report["different rows"]
+        assert "different rows or arguments" in report["different weights"]
         assert "x: row 0, column 0 is nan" in report["bad row"]
         assert "missing/k.npy" in report["no folder"]
     assert (first["midway"], second["midway"]) == ("rank 1 failed: gone", "gone")

@@ -1,6 +1,7 @@
 """One check for each kind of argument. None needs the native module."""
 
 import operator
+import os
 import sys
 from typing import Any
 
@@ -33,6 +34,11 @@ def valid_text(name: str, value: str) -> str:
 def qubit_count(value: Any) -> int:
     """Return `value` as a number of qubits, or refuse it."""
     return whole_number("num_qubits", value, 1, 30)
+
+
+def chosen_seed(value: Any) -> int:
+    """Return `value` as a seed of 64 bits, or refuse it. None gives a fresh one."""
+    return int.from_bytes(os.urandom(8)) if value is None else whole_number("seed", value, 0, 2**64 - 1)
 
 
 def flag(name: str, value: Any) -> bool:

@@ -1,10 +1,11 @@
 """What `encoding_method` may be, and its native form."""
 
 import functools
+import weakref
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from qumat_qdp._arguments import qubit_count
-from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._errors import InvalidInputError, Message, Option
 
 if TYPE_CHECKING:
     from qumat_qdp import _native
@@ -27,6 +28,10 @@ class CircuitBase:
         raise NotImplementedError
 
     @property
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        raise NotImplementedError
+
+    @property
     def _spec(self) -> str:
         raise NotImplementedError
 
@@ -36,6 +41,8 @@ EncodingMethod: TypeAlias = str | FeatureMap | CircuitBase
 
 def qubits_and_method(num_qubits: Any, encoding_method: EncodingMethod) -> tuple[int, EncodingMethod]:
     """Return a call's `num_qubits` and `encoding_method`. A circuit needs no number, and may stand in its place."""
+    if type(num_qubits) is int and type(encoding_method) is str and 1 <= num_qubits <= 30:
+        return num_qubits, encoding_method
     if isinstance(num_qubits, CircuitBase):
         if not isinstance(encoding_method, str) or encoding_method != "amplitude":
             raise InvalidInputError(f"a circuit is the encoding, so encoding_method cannot be {encoding_method!r}")
@@ -45,7 +52,9 @@ def qubits_and_method(num_qubits: Any, encoding_method: EncodingMethod) -> tuple
             raise InvalidInputError("num_qubits must be an integer from 1 to 30, got None: only a circuit needs none")
         return qubit_count(num_qubits), encoding_method
     if num_qubits is not None and qubit_count(num_qubits) != encoding_method.num_qubits:
-        raise InvalidInputError(f"num_qubits is {num_qubits}, but the circuit has {encoding_method.num_qubits} qubits")
+        raise InvalidInputError(
+            Message(Option("num_qubits"), f" is {num_qubits}, but the circuit has {encoding_method.num_qubits} qubits")
+        )
     return encoding_method.num_qubits, encoding_method
 
 
@@ -71,9 +80,29 @@ def native_encoding(encoding_method: EncodingMethod) -> "_native.Encoding":
     return parse_spec(spec_of(encoding_method))
 
 
-@functools.lru_cache(maxsize=256)
 def parse_spec(spec: str) -> "_native.Encoding":
     """Return the core's form of what `spec_of` gave."""
-    from qumat_qdp import _native
+    return (_recent_short if len(spec) < 1 << 18 else _recent_long)(spec).encoding
 
-    return _native.Encoding(spec)
+
+class Spec:
+    """While this is held, its text is parsed once, and the core keeps its plans and its tables on a GPU."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    @functools.cached_property
+    def encoding(self) -> "_native.Encoding":
+        from qumat_qdp import _native
+
+        return _native.Encoding(self.text)
+
+
+def shared_spec(text: str) -> Spec:
+    """Return the `Spec` that all who hold this text share."""
+    return _HELD.setdefault(text, Spec(text))
+
+
+_HELD: "weakref.WeakValueDictionary[str, Spec]" = weakref.WeakValueDictionary()
+# A circuit holds its own. Its text may be tens of megabytes, so few long ones outlast their circuits.
+_recent_short, _recent_long = (functools.lru_cache(count)(shared_spec) for count in (256, 2))

@@ -1,4 +1,4 @@
-"""The engine: arrays and tensors in, batches of states out."""
+"""The engine: arrays and tensors in, batches of states or their read-outs out."""
 
 import os
 import sys
@@ -6,9 +6,12 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
+import numpy as np
+
 from qumat_qdp import _native
-from qumat_qdp._arguments import backend_name, precision_name, qubit_count, whole_number
+from qumat_qdp._arguments import backend_name, chosen_seed, precision_name, whole_number
 from qumat_qdp._arrays.exchange import borrow, borrow_out
+from qumat_qdp._arrays.results import new_result
 from qumat_qdp._arrays.streams import (
     keep_until_run,
     release_all_finished,
@@ -16,7 +19,10 @@ from qumat_qdp._arrays.streams import (
     stream_handle,
     torch_stream,
 )
-from qumat_qdp._encodings import EncodingMethod, native_encoding
+from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._circuits.readouts import expectation_spec, parse_readout, probabilities_spec, samples_spec
+from qumat_qdp._circuits.values import constant_blocks, joined
+from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
 from qumat_qdp._files.sources import native_rows, open_rows
 from qumat_qdp._native import QuantumTensor
@@ -79,9 +85,10 @@ class QdpEngine:
     def encode(
         self,
         data: Any,
-        num_qubits: int,
+        num_qubits: int | Circuit | None = ...,
         encoding_method: EncodingMethod = ...,
         *,
+        weights: Any = ...,
         out: None = ...,
         stream: Any = ...,
         check: bool = ...,
@@ -92,9 +99,10 @@ class QdpEngine:
     def encode(
         self,
         data: Any,
-        num_qubits: int,
+        num_qubits: int | Circuit | None = ...,
         encoding_method: EncodingMethod = ...,
         *,
+        weights: Any = ...,
         out: _T,
         stream: Any = ...,
         check: bool = ...,
@@ -104,9 +112,10 @@ class QdpEngine:
     def encode(
         self,
         data: Any,
-        num_qubits: int,
+        num_qubits: int | Circuit | None = None,
         encoding_method: EncodingMethod = "amplitude",
         *,
+        weights: Any = None,
         out: Any = None,
         stream: Any = None,
         check: bool = True,
@@ -118,8 +127,10 @@ class QdpEngine:
             data: Nested lists, or an array or tensor on the host or this engine's GPU. A 1-D input is one
                 sample, except for "basis", where it is one index per row. Axes after the first are flattened.
                 Or a path or URL, whose rows are streamed: only the states are ever held whole.
-            num_qubits: From 1 to 30.
-            encoding_method: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", or a feature map.
+                None is one row for a circuit without features.
+            num_qubits: From 1 to 30. A circuit needs none, and may be given in its place.
+            encoding_method: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", a feature map or a circuit.
+            weights: The values of a circuit's weights: an array of their shape, or a mapping of arrays by name.
             out: A contiguous buffer on this engine's device to fill. Its content is unspecified after an error.
             stream: The CUDA stream to work on, as a torch or CuPy stream or a handle. The default is torch's
                 current stream where torch is using CUDA. The CPU backend has no use for it.
@@ -129,34 +140,134 @@ class QdpEngine:
         Returns:
             States with the shape (rows, 2**num_qubits): `out` if it was given, else a `QuantumTensor`.
         """
-        num_qubits, encoding, check = qubit_count(num_qubits), native_encoding(encoding_method), bool(check)
-        handle = self._stream_handle(stream)
-        release_finished()
-        if isinstance(data, _PATHS) or hasattr(data, "__fspath__"):
-            data = native_rows(open_rows(data, **read_options))
-        elif read_options:
-            raise TypeError(f"encode() takes no argument {min(read_options)!r} unless data is a path or URL")
-        is_file = isinstance(data, _native.FileSource)
-        rows, keep_rows = (data, False) if is_file else borrow(data, handle, encoding.takes_column)
+        num_qubits, encoding_method = qubits_and_method(num_qubits, encoding_method)
+        encoding, handle = native_encoding(encoding_method), self._stream_handle(stream)
+        rows, keep = _rows(data, encoding_method, encoding, handle, read_options, "encode")
+        stages = None
+        if isinstance(encoding_method, Circuit) or weights is not None:
+            values, keep_values = self._weights(encoding_method, weights, rows, handle, "encode")
+            stages, keep = (values, None, 0), keep or keep_values
         target, keep_target = (None, False) if out is None else borrow_out(out, handle)
-        wait = check
+        states = self._run(rows, num_qubits, encoding, target, handle, bool(check), stages, keep or keep_target)
+        return states if out is None else out
+
+    def expectation(
+        self,
+        data: Any,
+        circuit: Circuit,
+        observables: Any = None,
+        *,
+        weights: Any = None,
+        shots: int | None = None,
+        seed: int | None = None,
+        check: bool = True,
+        **read_options: Any,
+    ) -> Any:
+        """Return the expectation value of each observable in each row's state, holding only a few states at a time.
+
+        Args:
+            data: As for `encode`, like `weights`, `check` and `read_options`.
+            circuit: The circuit. For an encoding alone, use `Circuit(num_qubits, start=encoding)`.
+            observables: A list. Each is a Pauli word such as "X0 Z3", a dict of words and real coefficients, a Qiskit
+                `Pauli` or `SparsePauliOp`, or a Hermitian PennyLane operator. The default is `circuit.observables`,
+                else Z on each qubit.
+            shots: The number of draws that each word is estimated from. None gives exact values.
+            seed: From 0 to 2**64 - 1. With a row's number it decides that row's draws. None takes a fresh one.
+
+        Returns:
+            Real numbers with the shape (rows, observables): a tensor on the same device if `data` is a torch tensor,
+            else a NumPy array.
+        """
+        spec = expectation_spec(circuit, observables, shots)
+        seed = 0 if shots is None and seed is None else chosen_seed(seed)
+        return self._read_out("expectation", data, circuit, spec, weights, seed, check, read_options)
+
+    def probabilities(
+        self,
+        data: Any,
+        circuit: Circuit,
+        qubits: Any = None,
+        *,
+        weights: Any = None,
+        check: bool = True,
+        **read_options: Any,
+    ) -> Any:
+        """Return the probability of each outcome of measuring `qubits`, with the shape (rows, 2**len(qubits)).
+
+        The first of `qubits` is an outcome's lowest bit, or its highest if the circuit's order is "big". None is all
+        the qubits. The other arguments, and the kind of array, are as for `expectation`.
+        """
+        spec = probabilities_spec(circuit, qubits)
+        return self._read_out("probabilities", data, circuit, spec, weights, 0, check, read_options)
+
+    def sample(
+        self,
+        data: Any,
+        circuit: Circuit,
+        shots: int,
+        qubits: Any = None,
+        *,
+        weights: Any = None,
+        seed: int | None = None,
+        **read_options: Any,
+    ) -> Any:
+        """Return outcomes of measuring `qubits`, as int64 with the shape (rows, shots).
+
+        Outcomes are numbered as in `probabilities`. The other arguments, and the kind of array, are as for
+        `expectation`. A bad row always raises.
+        """
+        spec = samples_spec(circuit, shots, qubits)
+        return self._read_out("sample", data, circuit, spec, weights, chosen_seed(seed), True, read_options)
+
+    def _read_out(
+        self, name: str, data: Any, circuit: Circuit, spec: str, weights: Any, seed: int, check: bool, options: Any
+    ) -> Any:
+        encoding, readout, handle = native_encoding(circuit), parse_readout(spec), self._stream_handle()
+        rows, keep = _rows(data, circuit, encoding, handle, options, name)
+        values, keep_values = self._weights(circuit, weights, rows, handle, name)
+        count, width = _native.sample_shape(rows, encoding)
+        stages, num_qubits = (values, readout, seed), circuit.num_qubits
+        dtype, columns = encoding.output_layout(num_qubits, width, self.precision, stages)
+        result, target = new_result(data, (count, columns), dtype)
+        self._run(rows, num_qubits, encoding, target, handle, bool(check), stages, keep or keep_values)
+        return result
+
+    def _weights(self, method: EncodingMethod, values: Any, rows: Any, handle: int, name: str) -> tuple[object, bool]:
+        """As `borrow`, for a circuit's weights. The threads that check a file's rows need them on the host."""
+        blocks = constant_blocks(method, values, name)
+        if not blocks:
+            return None, False
+        return borrow(joined(blocks, self._on_gpu and not isinstance(rows, _native.FileSource)), handle)
+
+    def _run(
+        self,
+        rows: object,
+        num_qubits: int,
+        encoding: _native.Encoding,
+        target: object,
+        handle: int,
+        check: bool,
+        stages: "_native._Stages",
+        keep: bool,
+    ) -> Any:
+        """Fill `target`, or else return new states. With `keep`, hold the arrays until the stream has run."""
+        release_finished()
+        engine, wait = self._native, check
         try:
-            if is_file:
-                states = self._making_room(
-                    _native.encode_file, self._native, rows, num_qubits, encoding, target, handle, check
+            if isinstance(rows, _native.FileSource):
+                return self._making_room(
+                    _native.encode_file, engine, rows, num_qubits, encoding, target, handle, check, stages
                 )
-            elif out is None:
-                states = self._making_room(self._native.encode, rows, num_qubits, encoding, handle, check)
-            else:
-                self._making_room(self._native.encode_into, rows, num_qubits, encoding, target, handle, check)
+            if target is None:
+                return self._making_room(engine.encode, rows, num_qubits, encoding, handle, check, stages)
+            return self._making_room(engine.encode_into, rows, num_qubits, encoding, target, handle, check, stages)
         except BaseException as error:
             # Ctrl-C does not wait for the work that is already queued.
             wait = check and isinstance(error, QdpError)
             raise
         finally:
-            if keep_rows or keep_target:
-                keep_until_run(self._native, handle, (rows, target), wait)
-        return states if out is None else out
+            if keep:
+                keep_until_run(engine, handle, (rows, target, stages), wait)
 
     def encode_from_tensorflow(
         self, path: str | os.PathLike[str], num_qubits: int, encoding_method: EncodingMethod = "amplitude"
@@ -190,6 +301,23 @@ class QdpEngine:
         return f"QdpEngine(device_id={self._device_id}, precision={self.precision!r}, backend={self.backend!r})"
 
 
+def _rows(
+    data: Any, method: EncodingMethod, encoding: _native.Encoding, handle: int, options: dict[str, Any], name: str
+) -> tuple[object, bool]:
+    """As `borrow`, for all that the engine's method `name` takes as data. A file stays a file."""
+    if isinstance(data, _PATHS) or hasattr(data, "__fspath__"):
+        data = native_rows(open_rows(data, **options))
+    elif options:
+        raise TypeError(f"{name}() takes no argument {min(options)!r} unless data is a path or URL")
+    elif data is None and isinstance(method, Circuit):
+        if method.num_features or method.start is not None:
+            raise InvalidInputError("data is None, but the circuit has features or a start, so it needs rows")
+        data = np.empty((1, 0))
+    if isinstance(data, _native.FileSource):
+        return data, False
+    return borrow(data, handle, encoding.takes_column, name)
+
+
 @public
 def is_cuda_available() -> bool:
     """Return whether an engine can run on a GPU in this process."""
@@ -198,8 +326,15 @@ def is_cuda_available() -> bool:
 
 @public
 def estimate_memory(
-    encoding_method: EncodingMethod, num_qubits: int, batch_size: int, precision: str = "float32"
+    encoding_method: EncodingMethod,
+    num_qubits: int | None = None,
+    batch_size: int | None = None,
+    precision: str = "float32",
 ) -> int:
-    """Return the bytes that a batch takes on its device: the states, and the widest rows that they take."""
+    """Return the bytes that a batch takes on its device: the states, and the widest rows that they take.
+
+    `batch_size` is always needed. `num_qubits` may be left out for a circuit.
+    """
+    num_qubits, encoding_method = qubits_and_method(num_qubits, encoding_method)
     batch_size, precision = whole_number("batch_size", batch_size, 1), precision_name(precision)
-    return _native.estimate_memory(native_encoding(encoding_method), qubit_count(num_qubits), batch_size, precision)
+    return _native.estimate_memory(native_encoding(encoding_method), num_qubits, batch_size, precision)

@@ -78,6 +78,7 @@ class Engine:
         check: bool,
         stages: _Stages = None,
         workspace: object | None = None,
+        first_row: int = 0,
     ) -> None: ...
     def workspace_bytes(
         self, num_rows: int, width: int, num_qubits: int, encoding: Encoding, backward: bool, stages: _Stages = None

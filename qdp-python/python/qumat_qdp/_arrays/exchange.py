@@ -28,15 +28,15 @@ def is_on_gpu(data: Any) -> bool:
         return False
 
 
-def borrow(data: Any, stream: int, as_column: bool = False) -> tuple[object, bool]:
+def borrow(data: Any, stream: int, as_column: bool = False, call: str = "encode") -> tuple[object, bool]:
     """Return `data` as a NumPy array or a DLPack capsule that `stream` may read.
 
-    The second value says whether it must be kept until that stream has read it.
+    The second value says whether it must be kept until that stream has read it. `call` is as for `without_grad`.
     """
     if type(data) is np.ndarray:
         return host_array(data, as_column), False
     if is_torch_tensor(data):
-        return _borrow_tensor(without_grad(data) if data.requires_grad else data, stream)
+        return _borrow_tensor(without_grad(data, call) if data.requires_grad else data, stream)
     if is_on_gpu(data):
         is_float8 = str(getattr(data, "dtype", "")).startswith("float8")
         return _capsule(data.astype("float32") if is_float8 else data, stream or DL_LEGACY_STREAM), True

@@ -22,13 +22,14 @@ def needs_grad(data: Any) -> bool:
     return is_torch_tensor(data) and data.requires_grad and sys.modules["torch"].is_grad_enabled()
 
 
-def without_grad(data: Any) -> Any:
-    """Return `data`, detached if it is a tensor, or refuse one whose gradient would be lost."""
+def without_grad(data: Any, call: str = "encode") -> Any:
+    """Return `data`, detached if it is a tensor, or refuse one whose gradient would be lost in `call`."""
     if getattr(data, "requires_grad", False) is not True or not is_torch_tensor(data):
         return data
     if needs_grad(data):
+        twin = "probabilities" if call == "sample" else call
         raise InvalidInputError(
-            "the tensor requires grad, which this call would drop: use qumat_qdp.torch.encode, or detach it"
+            f"the tensor requires grad, which this call would drop: use qumat_qdp.torch.{twin}, or detach it"
         )
     return data.detach()
 

@@ -12,7 +12,7 @@ import numpy as np
 from qumat_qdp._arguments import whole_number
 from qumat_qdp._circuits.expressions import MAX_NODES, Angle, as_angle
 from qumat_qdp._circuits.tape import Node, Tape
-from qumat_qdp._encodings import EncodingMethod, native_encoding, spec_of
+from qumat_qdp._encodings import EncodingMethod, Spec, native_encoding, shared_spec, spec_of
 from qumat_qdp._errors import InvalidInputError
 
 MAX_GATES = 1_000_000
@@ -51,7 +51,7 @@ class Program:
         self.observables: tuple[Observable, ...] | None = None
         # Each qubit's label, if the circuit came from PennyLane.
         self.wires: tuple[Hashable, ...] | None = None
-        self._json: str | None = None
+        self._json: Spec | None = None
         self.key, self.revision = str(next(_KEYS)), "0"
         _PROGRAMS[self.key] = self
 
@@ -142,8 +142,8 @@ class Program:
                 "nodes": [_node_fields(node, first_weights) for node in self.tape.nodes],
                 "gates": [_gate_fields(gate) for gate in self.gates],
             }
-            self._json = json.dumps(fields, separators=(",", ":"))
-        return self._json
+            self._json = shared_spec(json.dumps(fields, separators=(",", ":")))
+        return self._json.text
 
 
 _KEYS = itertools.count()

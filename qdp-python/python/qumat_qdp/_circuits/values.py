@@ -1,10 +1,14 @@
 """The values of a circuit's weights."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from qumat_qdp._arrays.exchange import is_on_gpu, to_numpy
+from qumat_qdp._arrays.tensors import is_torch_tensor, without_grad
+from qumat_qdp._encodings import CircuitBase, EncodingMethod
 from qumat_qdp._errors import InvalidInputError
 
 
@@ -34,6 +38,25 @@ def weight_blocks(shapes: Mapping[str, tuple[int, ...]], values: Any) -> list[An
     return [_block(name, shape, values[name]) for name, shape in shapes.items()]
 
 
+def constant_blocks(method: EncodingMethod, values: Any, call: str) -> list[Any]:
+    """As `weight_blocks`, for any encoding, and for a `call` that carries no gradients."""
+    if isinstance(method, CircuitBase):
+        return [without_grad(block, call) for block in weight_blocks(method.weight_shapes, values)]
+    if values is not None:
+        raise InvalidInputError(f"only a Circuit takes weights, and the encoding is {method!r}")
+    return []
+
+
+def joined(blocks: list[Any], may_stay_on_gpu: bool) -> Any:
+    """Return the values of all the blocks as one flat array."""
+    if may_stay_on_gpu and all(map(is_on_gpu, blocks)):
+        if len(blocks) == 1:
+            return blocks[0].reshape(-1)
+        if all(is_torch_tensor(block) and block.device == blocks[0].device for block in blocks):
+            return sys.modules["torch"].cat([block.reshape(-1).double() for block in blocks])
+    return np.concatenate([to_numpy(block) for block in blocks], axis=None, dtype=np.float64)
+
+
 def _block(name: str, shape: tuple[int, ...], block: Any) -> Any:
     if not hasattr(block, "shape"):
         try:
@@ -42,6 +65,8 @@ def _block(name: str, shape: tuple[int, ...], block: Any) -> Any:
             raise InvalidInputError(f"the weights {name!r} must be one array of the shape {shape}: {error}") from None
     if tuple(block.shape) != shape:
         raise InvalidInputError(f"the weights {name!r} must have the shape {shape}, got {tuple(block.shape)}")
-    if not str(block.dtype).removeprefix("torch.").lstrip("<>").startswith(("f", "bfloat", "i", "u")):
+    # NumPy takes several microseconds to name a dtype.
+    is_float = type(block) is np.ndarray and block.dtype.kind == "f"
+    if not is_float and not str(block.dtype).removeprefix("torch.").lstrip("<>").startswith(("f", "bfloat", "i", "u")):
         raise InvalidInputError(f"the weights {name!r} must be real numbers, got the dtype {block.dtype}")
     return block

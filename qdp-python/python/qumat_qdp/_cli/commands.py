@@ -37,7 +37,7 @@ def _show_version(wanted: bool) -> None:
 def _top(
     version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
 ) -> None:
-    """Turn files of numbers into quantum states and kernel matrices, on a GPU or a CPU."""
+    """Turn files of numbers into quantum states, expectation values and kernel matrices, on a GPU or a CPU."""
 
 
 @app.command(epilog="Example: `qdp encode digits.csv --label digit -o states.npy`")
@@ -58,6 +58,44 @@ def encode(
     from qumat_qdp._cli.jobs import encode_file
 
     print(f"{output}:", encode_file(path, output, qubits, encoding.method(), file.for_read(), device))
+
+
+@app.command(epilog="Example: `qdp expect rows.csv --circuit model.qasm -O Z0 -O 'X0 X1' -o values.csv`")
+@with_groups
+def expect(
+    *,
+    path: Input,
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="FILE", help="A .npy or .csv file. It appears whole or not at all."),
+    ],
+    observables: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--observable",
+            "-O",
+            metavar="SUM",
+            help="A Pauli word such as 'X0 Z3', or a sum such as '0.5 Z0 - X1'. Repeat it for more columns.",
+            show_default="Z on each qubit",
+        ),
+    ] = None,
+    shots: Annotated[
+        int | None, typer.Option(min=1, help="Estimate each word from this many draws.", show_default="exact")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Decides the draws.", show_default="a fresh one")] = None,
+    qubits: Qubits = None,
+    encoding: EncodingOptions,
+    file: FileOptions,
+    device: DeviceOptions,
+) -> None:
+    """Compute expectation values in the state of each row of a file.
+
+    The output has a column for each observable. Both files are streamed, so they may be larger than memory.
+    """
+    from qumat_qdp._cli.expect import expect_file
+
+    method, options = encoding.method(), file.for_read()
+    print(f"{output}:", expect_file(path, output, qubits, method, options, device, observables, shots, seed))
 
 
 @app.command(epilog="Example: `qdp gram iris.csv -e ZZFeatureMap --scale 0.1 -o k.npy --plot k.png`")
@@ -94,7 +132,10 @@ def gram(
 @with_groups
 def bench(
     *,
-    qubits: Annotated[int, typer.Option("--qubits", "-q", min=1, max=30, help="Qubits in a state.")] = 16,
+    qubits: Annotated[
+        int | None,
+        typer.Option("--qubits", "-q", min=1, max=30, help="Qubits in a state.", show_default="16, or a circuit's"),
+    ] = None,
     batches: Annotated[int, typer.Option(min=1, help="Batches to time.")] = 100,
     batch_size: Annotated[int, typer.Option(min=1, help="Rows in a batch.")] = 64,
     warmup: Annotated[int, typer.Option(min=0, help="Batches to run first, untimed.")] = 5,
@@ -109,7 +150,7 @@ def bench(
     benchmark = QdpBenchmark().qubits(qubits).encoding(method).batches(batches, batch_size).warmup(warmup)
     benchmark.dtype(engine.precision).device(engine.backend)
     _table(
-        encoding=f"{native_encoding(method).name}, {qubits} qubits, {engine.precision}",
+        encoding=f"{native_encoding(method).name}, {benchmark._loader._settings.num_qubits} qubits, {engine.precision}",
         batches=f"{batches} of {batch_size} rows",
         device=engine._native.device_name,
         throughput=f"{benchmark.run_throughput().vectors_per_sec:,.0f} states/s",

@@ -1,4 +1,4 @@
-"""The work of `qdp encode` and `qdp gram`."""
+"""The work of `qdp encode` and `qdp gram`, and what `qdp expect` shares with them."""
 
 import contextlib
 import math
@@ -17,12 +17,12 @@ from qumat_qdp._arrays.sizes import check_room_for_copy
 from qumat_qdp._cli import fewest_qubits
 from qumat_qdp._cli.options import DeviceOptions
 from qumat_qdp._cli.plot import check_can_draw, draw
-from qumat_qdp._encodings import EncodingMethod, native_encoding
+from qumat_qdp._encodings import CircuitBase, EncodingMethod, native_encoding, qubits_and_method
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InputName, InvalidInputError, Message, naming
 from qumat_qdp._files.output import check_npy_path, replacing, start_npy
 from qumat_qdp._files.reading import read
-from qumat_qdp._files.sources import in_memory, native_rows, open_rows
+from qumat_qdp._files.sources import Rows, in_memory, native_rows, open_rows
 from qumat_qdp._gram import gram
 from qumat_qdp._gram.ranks import Ranks
 from qumat_qdp._loader import native
@@ -36,7 +36,25 @@ def encode_file(
 ) -> str:
     """Stream a file's states into `output`, and say what it holds."""
     check_npy_path(output, [path])
-    engine, encoding = QdpEngine(0, device.precision, device.backend), native_encoding(method)
+    engine = QdpEngine(0, device.precision, device.backend)
+    source, (rows, width), qubits = open_input(path, qubits, method, options)
+    dtype = np.result_type(engine.precision, np.complex64)
+    settings = streaming(engine, qubits, method, (rows, width), dtype.itemsize << qubits)
+    with replacing(output) as draft, draft.open("wb") as states, naming(path):
+        start_npy(states, (rows, 1 << qubits), dtype)
+        with contextlib.closing(native.states(settings, source)) as batches, progress("encode", rows) as bar:
+            for batch in batches:
+                block = (batch[0] if isinstance(batch, tuple) else batch).to_numpy()
+                states.write(block.data)
+                bar.update(len(block))
+    return f"{summary((rows, 1 << qubits), dtype, native_encoding(method).name, width, qubits)}, on {engine.backend}"
+
+
+def open_input(
+    path: str, qubits: int | None, method: EncodingMethod, options: dict[str, Any]
+) -> tuple[Rows, tuple[int, int], int]:
+    """Return a file's rows, their number and width, and the number of qubits, which suits that width."""
+    encoding, qubits = native_encoding(method), _given_qubits(qubits, method)
     _native.silence_panics()
     source = open_rows(path, **options)
     rows, width = _native.sample_shape(native_rows(source), encoding)
@@ -46,27 +64,30 @@ def encode_file(
             qubits = fewest_qubits.for_indices(encoding, source.features)
         qubits = qubits or fewest_qubits.for_width(encoding, width)
         encoding.check_width(qubits, width)
+    return source, (rows, width), qubits
 
-    dtype = np.result_type(engine.precision, np.complex64)
-    settings = Settings(
+
+def _given_qubits(qubits: int | None, method: EncodingMethod) -> int | None:
+    return qubits_and_method(qubits, method)[0] if isinstance(method, CircuitBase) else qubits
+
+
+def streaming(
+    engine: QdpEngine, qubits: int, method: EncodingMethod, shape: tuple[int, int], row_bytes: int
+) -> Settings:
+    """Return the settings that take an input of `shape` in order, where each row's output takes `row_bytes`."""
+    return Settings(
         device=engine.backend,
         precision=engine.precision,
         num_qubits=qubits,
         encoding_method=method,
-        batch_size=min(rows, max(1, _BATCH_BYTES // max(dtype.itemsize << qubits, 8 * width))),
+        batch_size=min(shape[0], max(1, _BATCH_BYTES // max(row_bytes, 8 * shape[1]))),
         prefetch_depth=2,
     )
-    with replacing(output) as draft, draft.open("wb") as states, naming(path):
-        start_npy(states, (rows, 1 << qubits), dtype)
-        with (
-            contextlib.closing(native.states(settings, source)) as batches,
-            tqdm(desc="encode", total=rows, unit="row", leave=False, disable=not sys.stderr.isatty()) as bar,
-        ):
-            for batch in batches:
-                block = (batch[0] if isinstance(batch, tuple) else batch).to_numpy()
-                states.write(block.data)
-                bar.update(len(block))
-    return f"{_summary((rows, 1 << qubits), dtype, encoding.name, width, qubits)}, on {engine.backend}"
+
+
+def progress(name: str, rows: int) -> "tqdm[Any]":
+    """Return a bar, which only a terminal shows."""
+    return tqdm(desc=name, total=rows, unit="row", leave=False, disable=not sys.stderr.isatty())
 
 
 def gram_files(
@@ -86,7 +107,7 @@ def gram_files(
         check_can_draw(plot)
     if not math.isfinite(scale):
         raise InvalidInputError(f"--scale must be finite, got {scale}")
-    encoding = native_encoding(method)
+    encoding, qubits = native_encoding(method), _given_qubits(qubits, method)
     _native.silence_panics()
     (sides, width), needs = _read_sides(paths, options, encoding, scale), []
     for path, side in zip(paths, sides, strict=True):
@@ -121,7 +142,7 @@ def gram_files(
         with ranks.together():
             if plot and not ranks.rank:
                 draw(matrix, drafts[1], f"{encoding.name}, {_counted(qubits, 'qubit')}", paths)
-    return None if ranks.rank else _summary(matrix.shape, matrix.dtype, encoding.name, width, qubits)
+    return None if ranks.rank else summary(matrix.shape, matrix.dtype, encoding.name, width, qubits)
 
 
 def _read_sides(
@@ -146,7 +167,8 @@ def _read_sides(
     return sides, widths[0]
 
 
-def _summary(shape: tuple[int, int], dtype: np.dtype[Any], name: str, width: int, qubits: int) -> str:
+def summary(shape: tuple[int, int], dtype: np.dtype[Any], name: str, width: int, qubits: int) -> str:
+    """Say what an output holds."""
     # The width shows at once if a column of labels or row numbers was taken for a feature.
     return f"{shape[0]} x {shape[1]} {dtype}, {name} of {_counted(width, 'value')} on {_counted(qubits, 'qubit')}"
 

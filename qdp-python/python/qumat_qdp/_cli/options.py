@@ -8,6 +8,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -21,6 +22,7 @@ Backend = enum.StrEnum("Backend", ["auto", "cuda", "cpu"])
 Nulls = enum.StrEnum("Nulls", ["reject", "fill_zero"])
 
 _MAPS = ", ".join(feature_maps.__all__)
+_TERM = r"([+-]?) *(?:((?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?) *(?:\* *)?)?([IXYZ][IXYZ\d ]*)"
 _SIZE_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
@@ -35,20 +37,28 @@ class _Group:
     def __post_init__(self) -> None:
         # Unlike a path, a name must be text. Python keeps the bytes that are none as surrogates.
         for name, value in vars(self).items():
-            if re.search("[\ud800-\udfff]", "".join(value) if isinstance(value, list) else str(value)):
+            if isinstance(value, str | list) and re.search("[\ud800-\udfff]", "".join(value)):
                 raise InvalidInputError(f"--{name} is not valid text in this terminal's encoding: {value!r}")
 
 
 @dataclasses.dataclass
 class EncodingOptions(_Group):
-    """An encoding's name, and a flag for each argument of the feature maps."""
+    """An encoding's name or a circuit's file, and a flag for each argument of the feature maps."""
 
     encoding: Annotated[
-        str,
+        str | None,
         _encoding(
-            f"amplitude, angle, basis, phase, iqp, iqp-z, or a map: {_MAPS}.", "--encoding", "-e", metavar="NAME"
+            f"amplitude, angle, basis, phase, iqp, iqp-z, or a map: {_MAPS}.",
+            "--encoding",
+            "-e",
+            metavar="NAME",
+            show_default="amplitude",
         ),
-    ] = "amplitude"
+    ] = None
+    circuit: Annotated[
+        Path | None,
+        _encoding("A circuit in place of -e: OpenQASM 3, whose `input` angles are a row, or QPY.", metavar="FILE"),
+    ] = None
     reps: Annotated[int | None, _map("ZFeatureMap, ZZFeatureMap: repetitions.", show_default="2")] = None
     alpha: Annotated[float | None, _map("ZFeatureMap, ZZFeatureMap: the angles' factor.", show_default="2")] = None
     entanglement: Annotated[
@@ -62,12 +72,21 @@ class EncodingOptions(_Group):
     normalize: Annotated[bool | None, _map("AmplitudeEmbedding: take rows of any norm.", "--normalize")] = None
 
     def method(self) -> EncodingMethod:
-        """Return the name or the feature map, or refuse a flag that it has no use for."""
-        given = {name: value for name, value in vars(self).items() if name != "encoding" and value is not None}
+        """Return the name, the feature map or the circuit, or refuse a flag that it has no use for."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        if path := given.pop("circuit", None):
+            if given:
+                raise InvalidInputError(
+                    f"--circuit is the whole encoding, so it takes no --{min(given).replace('_', '-')}"
+                )
+            from qumat_qdp._cli.circuit_files import read_circuit
+
+            return read_circuit(path)
+        encoding = given.pop("encoding", "amplitude")
         maps = {name.lower(): getattr(feature_maps, name) for name in feature_maps.__all__}
-        kind = maps.get(re.sub("[-_]", "", self.encoding.lower()))
+        kind = maps.get(re.sub("[-_]", "", encoding.lower()))
         try:
-            name = kind.__name__ if kind else native_encoding(self.encoding).name
+            name = kind.__name__ if kind else native_encoding(encoding).name
         except InvalidInputError as error:
             raise InvalidInputError(f"{error}: {_MAPS}") from None
         if unused := given.keys() - (inspect.signature(kind).parameters.keys() if kind else set()):
@@ -120,6 +139,18 @@ class DeviceOptions:
 
     precision: Annotated[Precision, _device("Of the real numbers in the output.")] = Precision.float32
     backend: Annotated[Backend, _device("auto is CUDA where a GPU works, and else the CPU.")] = Backend.auto
+
+
+def parse_observable(text: str) -> dict[str, float]:
+    """Return the words and coefficients of a sum such as "0.5 Z0 Z1 - X2"."""
+    terms: dict[str, float] = {}
+    # A sign parts two terms, unless it is an exponent's.
+    parts = re.split(r"(?<![\d.][eE])(?=[+-])", text.strip())
+    for part in parts[1:] if len(parts) > 1 and not parts[0] else parts:
+        if not (match := re.fullmatch(_TERM, part.rstrip(), re.ASCII)):
+            raise InvalidInputError(f"--observable takes a Pauli word or a sum like '0.5 Z0 Z1 - X2', got {text!r}")
+        terms[match[3]] = terms.get(match[3], 0.0) + float(match[1] + (match[2] or "1"))
+    return terms
 
 
 Qubits = Annotated[

@@ -22,6 +22,11 @@ def check_npy_path(path: str | os.PathLike[str], inputs: Iterable[object]) -> No
     name = os.fspath(path)
     if Path(name).suffix.lower() != ".npy":
         raise InvalidInputError(f"the output is a NumPy file, so its name must end in .npy, got {name}")
+    check_not_an_input(name, inputs)
+
+
+def check_not_an_input(name: str | os.PathLike[str], inputs: Iterable[object]) -> None:
+    """Refuse to write over those of the `inputs` that are paths."""
     files = [file for file in inputs if isinstance(file, str | bytes | os.PathLike) and os.path.exists(file)]
     if os.path.exists(name) and any(os.path.samefile(name, file) for file in files):
         raise InvalidInputError(f"{name} is an input: give the output another name")

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from qumat_qdp._arguments import backend_name, qubit_count, whole_number
+from qumat_qdp._arguments import backend_name, whole_number
 from qumat_qdp._arrays.tensors import import_torch
-from qumat_qdp._encodings import EncodingMethod, native_encoding, spec_of
+from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._circuits.values import constant_blocks
+from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method, spec_of
 from qumat_qdp._engine import QdpEngine, is_cuda_available
 from qumat_qdp._errors import InvalidInputError, Message, Option, QdpError, naming
 from qumat_qdp._files.output import check_npy_path
@@ -26,8 +28,9 @@ def gram(
     x: Any,
     y: Any = None,
     *,
-    num_qubits: int,
+    num_qubits: int | None = None,
     encoding_method: EncodingMethod = "amplitude",
+    weights: Any = None,
     precision: str = "float32",
     backend: str = "auto",
     max_memory: int | None = None,
@@ -43,8 +46,9 @@ def gram(
         x: Rows, as `QdpEngine.encode` takes them. A tensor that requires grad is refused.
         y: Rows of the same width. Without them `x` is compared with itself in half the time, and the matrix is
             exactly symmetric with a unit diagonal.
-        num_qubits: From 1 to 30.
-        encoding_method: An encoding's name, or a feature map.
+        num_qubits: From 1 to 30. A circuit needs none.
+        encoding_method: An encoding's name, a feature map or a circuit.
+        weights: The values of a circuit's weights, as `QdpEngine.encode` takes them.
         precision: The matrix's dtype, "float32" or "float64".
         backend: "cuda", "cpu" or "auto". The GPU needs torch 2.8 or later: without it "auto" warns and uses the CPU.
         max_memory: The bytes to work in, beyond the input and the returned matrix. The default is 2 GiB on the
@@ -60,7 +64,9 @@ def gram(
     """
     ranks = Ranks(distributed)
     with ranks.together():
-        num_qubits, encoding = qubit_count(num_qubits), native_encoding(encoding_method)
+        num_qubits, encoding_method = qubits_and_method(num_qubits, encoding_method)
+        encoding_method = _bound(encoding_method, weights)
+        encoding = native_encoding(encoding_method)
         max_memory = None if max_memory is None else whole_number("max_memory, in bytes,", max_memory, 1)
         if not isinstance(out, str | os.PathLike | None):
             raise InvalidInputError(f"out must be the path of a .npy file to write, got a {type(out).__name__}")
@@ -98,6 +104,14 @@ def gram(
     if out is None:
         return results.in_memory(fill, shape, engine.precision, form.device, ranks, tensor_device)
     return results.on_disk(fill, shape, engine.precision, form.device, ranks, out)
+
+
+def _bound(method: EncodingMethod, weights: Any) -> EncodingMethod:
+    """Return an encoding that holds the weights' values, so that the checks of rows and of ranks cover them."""
+    blocks = constant_blocks(method, weights, "encode")
+    if blocks and isinstance(method, Circuit):
+        return method.bind(dict(zip(method.weight_shapes, blocks, strict=True)))
+    return method
 
 
 def _common_device(x: Rows, y: Rows) -> Any:

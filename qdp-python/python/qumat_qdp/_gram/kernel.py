@@ -9,7 +9,8 @@ import numpy as np
 
 from qumat_qdp._arrays.sizes import check_room_for_copy
 from qumat_qdp._arrays.tensors import is_torch_tensor
-from qumat_qdp._encodings import EncodingMethod, FeatureMap, native_encoding
+from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._encodings import EncodingMethod, FeatureMap, native_encoding, qubits_and_method
 from qumat_qdp._errors import InvalidInputError, naming
 from qumat_qdp._gram import gram
 from qumat_qdp._gram.rows import as_array
@@ -27,13 +28,13 @@ class FidelityKernel(Versioned):
     As in scikit-learn, its own are checked when they are used.
 
     Args:
-        num_qubits: From 1 to 30.
-        encoding_method: An encoding's name, or a feature map.
+        num_qubits: From 1 to 30. A circuit needs none, and may be given in its place.
+        encoding_method: An encoding's name, a feature map, or a circuit without unbound weights.
         scale: The factor of every value, which sets the kernel's bandwidth.
         precision: As for `gram`, like `backend` and `max_memory`.
     """
 
-    num_qubits: int
+    num_qubits: int | Circuit | None = None
     encoding_method: EncodingMethod = "amplitude"
     scale: float = 1.0
     _: dataclasses.KW_ONLY
@@ -52,7 +53,7 @@ class FidelityKernel(Versioned):
         return float(matrix[0, 0]) if is_pair else matrix
 
     def _scaled(self, name: str, data: Any) -> Any:
-        as_column = native_encoding(self.encoding_method).takes_column
+        as_column = native_encoding(qubits_and_method(self.num_qubits, self.encoding_method)[1]).takes_column
         with naming(name):
             array = as_array(data, as_column)
         if self.scale == 1:

@@ -46,13 +46,13 @@ class QdpBenchmark(Versioned):
         self._loader = QuantumDataLoader(device_id)
         self._warmup = 0
 
-    def qubits(self, n: int) -> Self:
-        """Set the number of qubits."""
+    def qubits(self, n: int | None) -> Self:
+        """Set the number of qubits. None is that of a circuit, and else 16."""
         self._loader.qubits(n)
         return self
 
     def encoding(self, method: EncodingMethod) -> Self:
-        """Set the encoding's name, or a feature map."""
+        """Set the encoding's name, a feature map or a circuit."""
         self._loader.encoding(method)
         return self
 

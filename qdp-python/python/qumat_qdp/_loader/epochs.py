@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any, Self
 
 from qumat_qdp._arguments import whole_number
-from qumat_qdp._errors import QdpError
+from qumat_qdp._encodings import CircuitBase, qubits_and_method
+from qumat_qdp._errors import InvalidInputError, QdpError
 from qumat_qdp._files.sources import ArrayRows, FileRows, Rows
 from qumat_qdp._loader.settings import Settings, native_failure
 from qumat_qdp._pickles import Versioned
@@ -53,6 +54,9 @@ class Epochs(Versioned):
 
     def _start(self, settings: Settings) -> Generator[Any]:
         settings = replace(settings, epoch=int(self._epoch[0]))
+        _, method = qubits_and_method(settings.num_qubits, settings.encoding_method)
+        if isinstance(method, CircuitBase) and method.weight_shapes:
+            raise InvalidInputError(f"the weights {list(method.weight_shapes)} need values: use circuit.bind(values)")
         if (failure := native_failure()) is None:
             from qumat_qdp._loader import native
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from qumat_qdp._arguments import backend_name, flag, one_of, precision_name, qubit_count, whole_number
-from qumat_qdp._encodings import EncodingMethod, spec_of
+from qumat_qdp._encodings import CircuitBase, EncodingMethod, qubits_and_method, spec_of
 from qumat_qdp._files.sources import ArrayRows, FileRows
 from qumat_qdp._loader.epochs import Epochs
 from qumat_qdp._loader.settings import Settings, native_failure
@@ -25,17 +25,20 @@ class QuantumDataLoader(Epochs):
 
     Args:
         device_id: The GPU's ordinal.
-        num_qubits: From 1 to 30.
+        num_qubits: From 1 to 30. None is that of a circuit, and else 16.
         batch_size: Rows in a full batch.
         total_batches: Caps an epoch. None is every row, or 100 batches of synthetic ones.
-        encoding_method: An encoding's name, or a feature map.
+        encoding_method: An encoding's name, a feature map, or a circuit without unbound weights.
         seed: Decides the shuffled order and the synthetic rows. None is 0, so that ranks agree.
     """
+
+    # A loader that was pickled without this attribute keeps its number.
+    _qubits_follow_encoding = False
 
     def __init__(
         self,
         device_id: int = 0,
-        num_qubits: int = 16,
+        num_qubits: int | None = None,
         batch_size: int = 64,
         total_batches: int | None = None,
         encoding_method: EncodingMethod = "amplitude",
@@ -44,19 +47,26 @@ class QuantumDataLoader(Epochs):
         self._settings = Settings(device_id=whole_number("device_id", device_id, 0))
         self._source, self._epoch = None, [0]
         self.qubits(num_qubits).batches(total_batches, batch_size).encoding(encoding_method).seed(seed)
+        qubits_and_method(self._settings.num_qubits, encoding_method)
 
     def _set(self, **changes: Any) -> Self:
         self._settings = replace(self._settings, **changes)
         return self
 
-    def qubits(self, n: int) -> Self:
-        """Set the number of qubits, from 1 to 30."""
-        return self._set(num_qubits=qubit_count(n))
+    def qubits(self, n: int | None) -> Self:
+        """Set the number of qubits, from 1 to 30. None is that of a circuit, and else 16."""
+        self._set(num_qubits=_default_qubits(self._settings.encoding_method) if n is None else qubit_count(n))
+        self._qubits_follow_encoding = n is None
+        return self
 
     def encoding(self, method: EncodingMethod) -> Self:
-        """Set the encoding: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", or a feature map."""
+        """Set the encoding: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", a feature map or a circuit.
+
+        Each epoch uses a circuit as it is when the epoch begins.
+        """
         spec_of(method)
-        return self._set(encoding_method=method)
+        self._set(encoding_method=method)
+        return self.qubits(None) if self._qubits_follow_encoding else self
 
     def batches(self, total: int | None, size: int = 64) -> Self:
         """Set the batch size, and cap an epoch, over all ranks, at `total` batches' rows. None is every row."""
@@ -144,3 +154,7 @@ class QuantumDataLoader(Epochs):
             # Forked workers then share the rows, and do not each read them in every epoch.
             self._rows()
         return StateDataset(self)
+
+
+def _default_qubits(method: EncodingMethod) -> int:
+    return method.num_qubits if isinstance(method, CircuitBase) else Settings.num_qubits

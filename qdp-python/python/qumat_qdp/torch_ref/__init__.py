@@ -9,10 +9,9 @@ from typing import Any
 
 import torch
 
-from qumat_qdp._arguments import qubit_count
 from qumat_qdp._arrays.exchange import to_tensor
 from qumat_qdp._arrays.sizes import check_room_for_copy, rows_shape
-from qumat_qdp._encodings import EncodingMethod, spec_of
+from qumat_qdp._encodings import EncodingMethod, qubits_and_method, spec_of
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.torch_ref._states import lower
 
@@ -30,11 +29,12 @@ def encode(
     enable_zz: bool = True,
 ) -> torch.Tensor:
     """Encode each row by an encoding's name or a feature map. Without `enable_zz`, "iqp" is "iqp-z"."""
+    num_qubits, encoding_method = qubits_and_method(num_qubits, encoding_method)
     if not enable_zz and not isinstance(encoding_method, str):
         raise InvalidInputError("enable_zz=False applies to 'iqp': give a feature map its pairs as an argument")
     if not enable_zz and spec_of(encoding_method) == "iqp":
         encoding_method = "iqp-z"
-    form = lower(encoding_method, qubit_count(num_qubits))
+    form = lower(encoding_method, num_qubits)
     x = to_tensor(data, form.name == "basis").to(device)
     if not x.numel():
         raise InvalidInputError(f"the data is empty: its shape is {tuple(x.shape)}")

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from qumat_qdp._arrays.sizes import check_room
-from qumat_qdp._encodings import EncodingMethod, spec_of
+from qumat_qdp._encodings import CircuitBase, EncodingMethod, spec_of
 from qumat_qdp._errors import InvalidInputError
 
 
@@ -82,6 +82,11 @@ class Form:
 
 def lower(encoding_method: EncodingMethod, n: int) -> Form:
     """Return an encoding's form for `n` qubits."""
+    if isinstance(encoding_method, CircuitBase):
+        raise InvalidInputError(
+            "torch_ref and the loader's PyTorch backend cannot run a Circuit: use QdpEngine, qumat_qdp.torch, or the "
+            "loader's backend 'rust'"
+        )
     spec = spec_of(encoding_method)
     options: Any = {"name": spec} if isinstance(encoding_method, str) else json.loads(spec)
     name = options["name"]

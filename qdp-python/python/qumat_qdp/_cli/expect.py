@@ -1,0 +1,75 @@
+"""The work of `qdp expect`."""
+
+import contextlib
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qumat_qdp._arguments import chosen_seed
+from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._circuits.readouts import expectation_spec, parse_readout
+from qumat_qdp._cli.jobs import open_input, progress, streaming, summary
+from qumat_qdp._cli.options import DeviceOptions, parse_observable
+from qumat_qdp._encodings import EncodingMethod, native_encoding
+from qumat_qdp._engine import QdpEngine
+from qumat_qdp._errors import InvalidInputError, naming
+from qumat_qdp._files.output import check_not_an_input, replacing, start_npy
+from qumat_qdp._loader import native
+
+# The fewest significant digits that tell all values of a type apart.
+_DIGITS = {"float32": 9, "float64": 17}
+
+
+def expect_file(
+    path: str,
+    output: Path,
+    qubits: int | None,
+    method: EncodingMethod,
+    options: dict[str, Any],
+    device: DeviceOptions,
+    sums: list[str] | None,
+    shots: int | None,
+    seed: int | None,
+) -> str:
+    """Stream the expectation values of a file's rows into `output`, and say what it holds."""
+    if (suffix := output.suffix.lower()) not in (".npy", ".csv"):
+        raise InvalidInputError(f"the output's name must end in .npy or .csv, got {output}")
+    check_not_an_input(output, [path])
+    if shots is None and seed is not None:
+        raise InvalidInputError("--seed decides the draws of --shots, which is not given")
+    engine, seed = QdpEngine(0, device.precision, device.backend), chosen_seed(seed)
+    source, (rows, width), qubits = open_input(path, qubits, method, options)
+    circuit = method if isinstance(method, Circuit) else Circuit(qubits, start=method)
+    names = [" ".join(text.split()) for text in sums or ()] or [f"Z{qubit}" for qubit in range(qubits)]
+    readout = parse_readout(expectation_spec(circuit, [parse_observable(name) for name in names], shots))
+    encoding, stages, dtype = native_encoding(circuit), (None, readout, seed), np.dtype(engine.precision)
+    # No states are held, but counting a little of them keeps a batch short enough for the bar to move.
+    settings = streaming(engine, qubits, circuit, (rows, width), max(dtype.itemsize * len(names), 1 << qubits >> 6))
+
+    with replacing(output) as draft, draft.open("wb") as file, naming(path):
+        if suffix == ".npy":
+            start_npy(file, (rows, len(names)), dtype)
+        else:
+            file.write(",".join(map(_header_cell, names)).encode() + b"\n")
+        with contextlib.closing(native.rows(settings, source)) as batches, progress("expect", rows) as bar:
+            for values, numbers, _ in batches:
+                block, batch = np.empty((len(numbers), len(names)), dtype), values.reshape(len(numbers), width)
+                engine._native.encode_into(batch, qubits, encoding, block, 0, True, stages, first_row=int(numbers[0]))
+                _write(file, block, suffix)
+                bar.update(len(block))
+    held = summary((rows, len(names)), dtype, native_encoding(method).name, width, qubits)
+    return f"{held}, on {engine.backend}" + ("" if shots is None else f", from {shots} shots with seed {seed}")
+
+
+def _header_cell(name: str) -> str:
+    """A spreadsheet takes a cell that starts with a sign for a formula. A name holds no comma, quote or line break."""
+    return f"({name})" if name.startswith(("+", "-")) else name
+
+
+def _write(file: BinaryIO, block: NDArray[Any], suffix: str) -> None:
+    if suffix == ".npy":
+        file.write(block.data)
+    else:
+        np.savetxt(file, block, f"%.{_DIGITS[block.dtype.name]}g", ",")
