@@ -14,7 +14,7 @@ from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_met
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version
 from qumat_qdp.torch import _ops
-from qumat_qdp.torch._inputs import operands
+from qumat_qdp.torch._inputs import constant, operands
 
 __all__ = ["QuantumLayer", "StateEncoder", "encode", "expectation", "probabilities"]
 
@@ -70,7 +70,7 @@ def expectation(
     `observables` is a list of Pauli words such as "X0 Z3", dicts of words and coefficients, or Qiskit's or PennyLane's
     operators. The default is `circuit.observables`, else Z on each qubit. The other arguments are as for `encode`.
     """
-    return _run_circuit(x, circuit, expectation_spec(circuit, observables), weights, precision, check)
+    return _run_circuit(x, circuit, expectation_spec(circuit, constant(observables)), weights, precision, check)
 
 
 def probabilities(
@@ -87,7 +87,7 @@ def probabilities(
     The first qubit listed is an outcome's lowest bit in a little-endian circuit, and its highest in a big-endian one.
     The other arguments are as for `encode`.
     """
-    return _run_circuit(x, circuit, probabilities_spec(circuit, qubits), weights, precision, check)
+    return _run_circuit(x, circuit, probabilities_spec(circuit, constant(qubits)), weights, precision, check)
 
 
 def _run_circuit(

@@ -24,12 +24,18 @@ def operands(
                 "x must be a torch tensor, got NoneType: only a circuit that reads no row needs none"
             )
         raise InvalidInputError(f"x must be a torch tensor, got {type(x).__name__}: use torch.as_tensor, or QdpEngine")
+    is_named = hasattr(weights, "keys")
+    tensors = [block for block in (weights.values() if is_named else [weights]) if isinstance(block, Tensor)]
+    if weights is not None and torch.compiler.is_compiling():
+        weights = {name: _traceable(block) for name, block in weights.items()} if is_named else _traceable(weights)
     blocks = weight_blocks(shapes, weights)
-    tensors = [block for block in blocks if isinstance(block, Tensor)]
     if x is None:
         x = torch.empty((1, 0), dtype=torch.float32, device=tensors[0].device if tensors else None)
     if precision is None:
-        precision = "float64" if any(tensor.dtype in _DOUBLE for tensor in [x, *tensors]) else "float32"
+        precision = "float32"
+        for tensor in (x, *tensors):
+            if tensor.dtype in _DOUBLE:
+                precision = "float64"
     else:
         precision = precision_name(precision)
     if not blocks:
@@ -37,6 +43,24 @@ def operands(
     if len(blocks) == 1:
         return x, _beside(x, blocks[0]), precision
     return x, _joined([_beside(x, block) for block in blocks]), precision
+
+
+def constant(value: Any) -> Any:
+    """Return observables or qubits with fixed numbers. The compiler makes a number a variable once it changes."""
+    if value is None or not torch.compiler.is_compiling():
+        return value
+    from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+    if isinstance(value, dict):
+        return {key: constant(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [constant(item) for item in value]
+    return guard_scalar(value) if type(value) in (int, float) else value
+
+
+def _traceable(block: Any) -> Tensor:
+    # The compiler cannot read an array's dtype.
+    return block if isinstance(block, Tensor) else torch.as_tensor(np.asarray(block))
 
 
 def _beside(x: Tensor, block: Any) -> Tensor:

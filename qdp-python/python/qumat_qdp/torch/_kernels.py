@@ -60,29 +60,29 @@ def run_backward(
     precision: str,
     of_x: bool,
     of_weights: bool,
-) -> list[Tensor]:
-    """Return those of the gradients of `x` and `weights` that are asked for."""
+) -> tuple[Tensor, Tensor]:
+    """Return the gradients of `x` and `weights`. One that is not asked for is empty."""
     if of_x:
         refuse_discrete_rows(spec)
     encoding = parse_spec(spec)
     rows, width = rows_shape(x.shape, encoding.takes_column)
     engine, stream = _engine_and_stream(x, precision)
     grad_x = _new(x, (rows, width), (_STATE_DTYPES if x.is_complex() else _REAL_DTYPES)[precision])
-    gradients, grad_weights = [(grad_x, x)] if of_x else [], None
-    if of_weights and weights is not None:
-        grad_weights = _new(x, weights.shape, _REAL_DTYPES[precision])
-        gradients.append((grad_weights if rows else grad_weights.zero_(), weights))
+    wanted = weights if of_weights else None
+    grad_weights = _new(x, (0,) if wanted is None else wanted.shape, _REAL_DTYPES[precision])
     if rows:
         stages = _stages(x, weights, by_row, readout)
         workspace = _workspace(x, engine, rows, width, num_qubits, encoding, True, stages)
         if not grad.is_contiguous():
             check_room_for_copy(grad, grad.itemsize)
             grad = grad.contiguous()
-        flat = None if grad_weights is None else to_dlpack(_flat(grad_weights, by_row))
+        flat = None if wanted is None else to_dlpack(_flat(grad_weights, by_row))
         engine.backward(
             _capsule(x), num_qubits, encoding, _capsule(grad), to_dlpack(grad_x), workspace, stream, stages, flat
         )
-    return [_like(gradient, tensor) for gradient, tensor in gradients]
+    else:
+        grad_weights.zero_()
+    return _like(grad_x, x) if of_x else x.new_empty(0), grad_weights if wanted is None else _like(grad_weights, wanted)
 
 
 def run_shape(
@@ -106,10 +106,13 @@ def run_shape(
     return x.new_empty((rows, count), dtype=_REAL_DTYPES[precision])
 
 
-def run_backward_shapes(grad: Tensor, x: Tensor, weights: Tensor | None, *options: object) -> list[Tensor]:
+def run_backward_shapes(grad: Tensor, x: Tensor, weights: Tensor | None, *options: Any) -> tuple[Tensor, Tensor]:
     """Return empty tensors like the results of `run_backward`."""
-    asked = zip((x, weights), options[-2:], strict=True)
-    return [tensor.new_empty(tensor.shape) for tensor, wanted in asked if wanted and tensor is not None]
+    precision, of_x, of_weights = options[-3:]
+    grad_x = x.new_empty(x.shape if of_x else 0)
+    if of_weights and weights is not None:
+        return grad_x, weights.new_empty(weights.shape)
+    return grad_x, x.new_empty(0, dtype=_REAL_DTYPES[precision])
 
 
 def refuse_discrete_rows(spec: str) -> None:
@@ -118,7 +121,7 @@ def refuse_discrete_rows(spec: str) -> None:
         raise InvalidInputError(f"{name} takes discrete values, so it has no gradient: detach the tensor")
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=256)
 def _discrete_name(spec: str) -> str | None:
     if (name := parse_spec(spec).name) != "circuit":
         return name if name in ("basis", "BasisEmbedding") else None
@@ -135,8 +138,7 @@ def _stages(x: Tensor, weights: Tensor | None, by_row: bool, readout: str) -> An
 
 
 def _flat(weights: Tensor, by_row: bool) -> Tensor:
-    # The core flattens the axes after the first.
-    return weights if by_row else weights.flatten()
+    return weights.reshape(len(weights), -1) if by_row else weights.flatten()
 
 
 def _like(gradient: Tensor, tensor: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ _INPUTS = "Tensor x, Tensor? weights, bool by_row, int num_qubits, str encoding,
 _library = torch.library.Library("qumat_qdp", "DEF")
 for _schema in (
     f"run({_INPUTS}, bool check) -> Tensor",
-    f"run_backward(Tensor grad, {_INPUTS}, bool of_x, bool of_weights) -> Tensor[]",
+    f"run_backward(Tensor grad, {_INPUTS}, bool of_x, bool of_weights) -> (Tensor, Tensor)",
     "encode(Tensor x, int num_qubits, str encoding, str precision, bool check) -> Tensor",
     "encode_backward(Tensor grad_states, Tensor x, int num_qubits, str encoding, str precision) -> Tensor",
 ):
@@ -90,8 +90,8 @@ class _Run(torch.autograd.Function):
             backward = _Backward.apply
         else:
             backward = _backward_op if _needs_dispatcher(*tensors) else _backward_directly
-        gradients = backward(*tensors, *ctx.options, of_x, of_weights)
-        return gradients[0] if of_x else None, gradients[-1] if of_weights else None, None, None, None, None, None, None
+        grad_x, grad_weights = backward(*tensors, *ctx.options, of_x, of_weights)
+        return grad_x if of_x else None, grad_weights if of_weights else None, None, None, None, None, None, None
 
 
 class _Backward(torch.autograd.Function):
@@ -99,7 +99,7 @@ class _Backward(torch.autograd.Function):
 
     @staticmethod
     def forward(*inputs: Any) -> Any:
-        return tuple(_backward_op(*inputs))
+        return _backward_op(*inputs)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
@@ -122,8 +122,7 @@ def _with_autograd(kernel: Callable[..., Any], function: type[torch.autograd.Fun
         @staticmethod
         def forward(ctx: Any, *inputs: object) -> Any:
             function.setup_context(ctx, inputs, None)
-            result = unrecorded(*inputs)
-            return tuple(result) if isinstance(result, list) else result
+            return unrecorded(*inputs)
 
         @staticmethod
         def jvp(ctx: Any, *tangents: object) -> NoReturn:
@@ -168,7 +167,7 @@ def _run_batched(
 
 def _backward_batched(
     info: Any, axes: Sequence[int | None], grad: Tensor, x: Tensor, weights: Tensor | None, by_row: bool, *options: Any
-) -> tuple[list[Tensor], list[int]]:
+) -> tuple[tuple[Tensor, Tensor], tuple[int | None, int | None]]:
     size, (of_x, of_weights) = info.batch_size, options[-2:]
     x = _stacked(x, axes[1], size)
     flat, rows = _as_one_batch(x, options[1])
@@ -176,13 +175,11 @@ def _backward_batched(
     spread = by_row or of_weights or axes[2] is not None
     if weights is not None and spread:
         weights = _for_each_row(_stacked(weights, axes[2], size), by_row, rows)
-    gradients = _backward_op(_stacked(grad, axes[0], size).flatten(0, 1), flat, weights, spread, *options)
-    if of_x:
-        gradients[0] = gradients[0].view(x.shape)
+    grad_x, grad_weights = _backward_op(_stacked(grad, axes[0], size).flatten(0, 1), flat, weights, spread, *options)
     if of_weights:
-        each = gradients[-1].unflatten(0, (size, rows))
-        gradients[-1] = each if by_row else each.sum(1, dtype=each.dtype)
-    return gradients, [0] * len(gradients)
+        grad_weights = grad_weights.unflatten(0, (size, rows))
+        grad_weights = grad_weights if by_row else grad_weights.sum(1, dtype=grad_weights.dtype)
+    return (grad_x.view(x.shape) if of_x else grad_x, grad_weights), (0 if of_x else None, 0 if of_weights else None)
 
 
 for _op, _kernel, _shape, _batched, _function in (
