@@ -26,9 +26,9 @@ Result = dict[str, Any]
 
 # In the 2-norm of a row. At 28 qubits the reference's own phases are good to about 1e-11.
 _QDP_TOLERANCE = {"float32": 2e-6, "float64": 1e-10}
-_QDP_GRADIENT_TOLERANCE = 1e-4
+QDP_GRADIENT_TOLERANCE = 1e-4
 # Peers sum their phases in float32.
-_PEER_TOLERANCE = 1e-3
+PEER_TOLERANCE = 1e-3
 _PACKAGES = ("quantum-data-plane", "numpy", "torch", "triton", "jax", "pennylane", "qiskit")
 
 
@@ -62,7 +62,7 @@ def floor(case: Case, seconds: float) -> Result:
     else:
         target = torch.empty(case.output_bytes // 4, device=case.backend)
         ways = [functools.partial(target.view(dtype).fill_, 0.3) for dtype in (torch.float32, torch.float64)]
-    return {"us": min(_device_us(way) if target.is_cuda else _wall_us(way, "cpu", seconds / 2) for way in ways)}
+    return {"us": min(_device_us(way) if target.is_cuda else wall_us(way, "cpu", seconds / 2) for way in ways)}
 
 
 def contender(name: str, case: Case, seconds: float, memory: bool) -> Result:
@@ -82,16 +82,16 @@ def contender(name: str, case: Case, seconds: float, memory: bool) -> Result:
         incoming = torch.randn(case.rows, 2**case.qubits, dtype=torch.complex64, device=case.backend)
         call = _with_backward(call, x, incoming)
 
-    tolerance = _QDP_GRADIENT_TOLERANCE if case.backward else _QDP_TOLERANCE[case.precision]
+    tolerance = QDP_GRADIENT_TOLERANCE if case.backward else _QDP_TOLERANCE[case.precision]
     error = _error(call(), case, x, incoming)
-    if not error <= (tolerance if name == "QDP" else _PEER_TOLERANCE):
+    if not error <= (tolerance if name == "QDP" else PEER_TOLERANCE):
         return {"failed": f"wrong values, by {error:.1e}"}
-    result = {"us": _wall_us(call, case.backend, seconds) * rows / case.rows, "error": error}
+    result = {"us": wall_us(call, case.backend, seconds) * rows / case.rows, "error": error}
     if case.rows < rows:
         result["rows_timed"] = case.rows
     if memory and case.backend == "cuda":
         # The incoming gradient counts, though it was made before the call.
-        result["extra_bytes"] = _peak_bytes(call) - (0 if case.backward else case.output_bytes)
+        result["extra_bytes"] = peak_bytes(call) - (0 if case.backward else case.output_bytes)
     return result
 
 
@@ -140,7 +140,7 @@ def _norms(rows: torch.Tensor) -> torch.Tensor:
     return torch.linalg.vector_norm(rows.contiguous().view(torch.float64), dim=1)
 
 
-def _wall_us(call: Call, backend: str, seconds: float) -> float:
+def wall_us(call: Call, backend: str, seconds: float) -> float:
     """Return the median time to make a result, drop it and wait for the device, after a warm-up."""
     wait: Callable[[], object] = torch.cuda.synchronize if backend == "cuda" else lambda: None
 
@@ -169,7 +169,7 @@ def _device_us(call: Call, batches: int = 3, calls: int = 4) -> float:
     return statistics.median(events[i].elapsed_time(events[i + 1]) for i in range(batches)) * 1e3 / calls
 
 
-def _peak_bytes(call: Call) -> int:
+def peak_bytes(call: Call) -> int:
     """Return the GPU memory that a call takes: the peak in torch's allocator, plus all that the driver gave QDP's."""
 
     def outside_torch() -> int:

@@ -41,6 +41,36 @@ def states(x: Tensor, n: int, encoding: str) -> Tensor:
     raise ValueError(f"no reference for {encoding}")
 
 
+def circuit_expectations(x: Tensor, w: Tensor) -> Tensor:
+    """Return Z of each qubit after layers of RY(x_k) and Rot(w_k) on each qubit k, and CNOTs in a ring."""
+    rows, n = x.shape
+    index = torch.arange(2**n, device=x.device)
+    state = (index == 0).to(torch.complex128).expand(rows, -1)
+    for layer in w:
+        # The upper and lower halves of each qubit's matrix, which does its four rotations in turn.
+        zero, one = torch.eye(2, dtype=torch.complex128, device=x.device)
+        zero, one = _rz(*_ry(zero, one, x), layer[:, 0])
+        zero, one = _rz(*_ry(zero, one, layer[:, 1]), layer[:, 2])
+        for k in range(n):
+            # Transforms the lowest bit and moves it to the top.
+            low, high = state.unflatten(1, (-1, 2)).unbind(2)
+            state = torch.cat([low * half[:, k, :1] + high * half[:, k, 1:] for half in (zero, one)], 1)
+        for k in range(n):
+            state = state.index_select(1, index ^ (index >> k & 1) << (k + 1) % n)
+    squares = torch.view_as_real(state).square().sum(2)
+    return torch.stack([(squares * (1 - 2 * (index >> k & 1))).sum(1) for k in range(n)], 1)
+
+
+def _ry(zero: Tensor, one: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
+    cos, sin = (angles[..., None] / 2).cos(), (angles[..., None] / 2).sin()
+    return cos * zero - sin * one, sin * zero + cos * one
+
+
+def _rz(zero: Tensor, one: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
+    phase = torch.complex((angles[..., None] / 2).cos(), (angles[..., None] / 2).sin())
+    return phase.conj() * zero, phase * one
+
+
 def _product(zero: Tensor, one: Tensor) -> Tensor:
     state = torch.ones_like(zero[:, :1])
     for k in range(zero.shape[1]):

@@ -55,6 +55,27 @@ def cpu(case: Case, times: Times) -> list[float]:
     return _faster_than("NumPy", 2, times) + _over_floor({n: {30: 1.3} for n in ("amplitude", *_PRODUCTS)}, case, times)
 
 
+def circuits(case: Case, times: Times) -> list[float]:
+    """The reference model, beside every peer. Small batches with gradients are all overhead, and need only be level."""
+    if case.backend == "cpu":
+        factor = 3.0
+    elif case.backward:
+        factor = 1 if case.qubits <= 8 and case.rows <= 256 else 2
+    else:
+        factor = 1.5
+    return [time / factor for name, time in times.items() if name != "QDP"]
+
+
+def deeper_circuit_bytes(shallow: int) -> int:
+    """Return the memory that gradients may take at ten times the depth. A GPU's is given out 2 MiB at a time."""
+    return shallow + 2 * MIB
+
+
+def readout_bytes(case: Case) -> int:
+    """Return the memory that a read-out may take beyond its output: the usual allowance, and four states."""
+    return extra_bytes(case) + 4 * case.output_bytes // case.rows
+
+
 def extra_bytes(case: Case) -> int:
     """Return the GPU memory that a call may take beyond its output."""
     return 2 * case.output_bytes if case.backward else 64 * MIB

@@ -17,7 +17,7 @@ _ENVIRONMENTS = {
     # glibc then keeps freed arrays for reuse, as QDP keeps its buffers, and NumPy takes no page faults.
     "NumPy-pooled": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)},
 }
-_THREAD_COUNTS = ("RAYON_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+THREAD_COUNTS = ("RAYON_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class Worker:
@@ -65,7 +65,7 @@ class Workers:
         """Return a contender's worker, starting it if need be."""
         key = ("QDP" if contender in _WITH_QDP else contender, threads)
         if key not in self._running:
-            counts = dict.fromkeys(_THREAD_COUNTS, str(threads)) if threads else {}
+            counts = dict.fromkeys(THREAD_COUNTS, str(threads)) if threads else {}
             self._running[key] = Worker(_ENVIRONMENTS.get(contender, {}) | counts)
         return self._running[key]
 
