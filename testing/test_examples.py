@@ -58,3 +58,12 @@ def test_hybrid_network(load):
     before, after = map(load("hybrid_network.py")["train"], (0, 4))
     assert after["accuracy"] > 0.8 > before["accuracy"]
     assert not torch.equal(before["model"].features[0].weight, after["model"].features[0].weight)
+
+
+def test_reuploading_classifier(load, backend, capsys):
+    pytest.importorskip("pennylane")
+    load(f"reuploading_classifier.py --backend {backend} --epochs 4 --layers 2 --pennylane-steps 4")["main"]()
+    printed = capsys.readouterr().out
+    assert figures("accuracy", printed)[0] > 0.8
+    assert figures("by at most", printed)[0] < 1e-4
+    assert re.search(rf"a step on {backend}: QDP \S+ ms, PennyLane \S+ ms", printed)
