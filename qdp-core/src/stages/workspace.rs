@@ -6,6 +6,7 @@ use crate::plan::circuit::Readout;
 
 /// What the rows of a chunk may take, unless one alone takes more.
 const CHUNK_BYTES: usize = 64 << 20;
+const LEAST_BACKWARD_BYTES: usize = 32 << 20;
 const ALIGNMENT: usize = 256;
 /// The CPU takes up to this many rows at a time.
 const ROW_GROUP: usize = 16;
@@ -35,13 +36,21 @@ impl Run<'_> {
         let rows = self.chunk_rows(num_rows);
         let goes_back = self.direction == Direction::Backward && self.plan.start.has_gradient();
         let of_start = if goes_back { of_start(rows).max(of_start((num_rows % rows).max(1))) } else { 0 };
+        let least = if self.direction == Direction::Backward { self.budget(num_rows) } else { 0 };
         // The workspace itself may start anywhere.
-        self.lay_out(0, rows).end as usize + of_start + ALIGNMENT
+        least.max(self.lay_out(0, rows).end as usize) + of_start + ALIGNMENT
+    }
+
+    /// A backward pass gets a workspace whose size follows from the batch alone: that of its states and their
+    /// gradient, within bounds. A deeper circuit takes fewer rows at a time in it, and a shallow one leaves some unused.
+    fn budget(&self, num_rows: usize) -> usize {
+        let both = num_rows.saturating_mul((2 * self.precision.amplitude_bytes()) << self.plan.num_qubits);
+        if self.direction == Direction::Backward { both.clamp(LEAST_BACKWARD_BYTES, CHUNK_BYTES) } else { CHUNK_BYTES }
     }
 
     pub(super) fn chunk_rows(&self, num_rows: usize) -> usize {
         let row_bytes = (self.lay_out(0, ALIGNMENT).end - self.lay_out(0, 0).end) as usize / ALIGNMENT;
-        let most = CHUNK_BYTES / row_bytes;
+        let most = self.budget(num_rows) / row_bytes;
         num_rows.min(if most > ROW_GROUP { most - most % ROW_GROUP } else { most }).max(1)
     }
 
