@@ -267,7 +267,7 @@ import re, sys, numpy as np, qumat_qdp as q
 def peak():
     return int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
 engine, circuit = q.QdpEngine(backend=sys.argv[1]), q.Circuit(16).ry(q.features(1)[0], 0).cx(0, 15)
-for rows in 64, 640:
+for rows in 192, 768:
     x = np.ones((rows, 1))
     assert np.allclose(engine.expectation(x, circuit, ["Z15"]), np.cos(1))
     assert np.allclose(engine.probabilities(x, circuit, [15])[:, 0], np.cos(0.5) ** 2)
@@ -275,7 +275,8 @@ for rows in 64, 640:
     print(peak())
 """
     few, many = map(int, subprocess.check_output([sys.executable, "-c", program, backend], timeout=180).split())
-    assert many - few < 64 * 8 << 16
+    # The states are made 64 MiB at a time, which is 128 rows. The further rows' states would take 288 MiB.
+    assert many - few < 32 << 20
 
 
 @pytest.mark.gpu

@@ -41,7 +41,7 @@ EncodingMethod: TypeAlias = str | FeatureMap | CircuitBase
 
 def qubits_and_method(num_qubits: Any, encoding_method: EncodingMethod) -> tuple[int, EncodingMethod]:
     """Return a call's `num_qubits` and `encoding_method`. A circuit needs no number, and may stand in its place."""
-    if type(num_qubits) is int and type(encoding_method) is str and 1 <= num_qubits <= 30:
+    if type(num_qubits) is int and 1 <= num_qubits <= 30 and not isinstance(encoding_method, CircuitBase):
         return num_qubits, encoding_method
     if isinstance(num_qubits, CircuitBase):
         if not isinstance(encoding_method, str) or encoding_method != "amplitude":
@@ -77,7 +77,12 @@ def spec_of(encoding_method: EncodingMethod) -> str:
 
 def native_encoding(encoding_method: EncodingMethod) -> "_native.Encoding":
     """Return the core's form of an encoding, or refuse an unknown one."""
-    return parse_spec(spec_of(encoding_method))
+    return _named(encoding_method) if type(encoding_method) is str else parse_spec(spec_of(encoding_method))
+
+
+@functools.lru_cache(maxsize=32)
+def _named(name: str) -> "_native.Encoding":
+    return parse_spec(spec_of(name))
 
 
 def parse_spec(spec: str) -> "_native.Encoding":
