@@ -24,8 +24,16 @@ print({"numpy", "torch", "matplotlib", "qumat_qdp._native"} & set(sys.modules))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize(("command", "rows"), [("encode -q 15", 1000), ("gram", 8000)])
-def test_an_output_is_never_whole_in_memory(tmp_path, command, rows):
+@pytest.mark.parametrize(
+    ("command", "rows", "last"),
+    [
+        ("encode -q 15", 1000, [0.8, 0.6]),
+        ("gram", 8000, [0.96**2, 1]),
+        ("expect" + " -OZ0 -OX0" * 32, 10**6, [0.28, 0.96]),
+    ],
+    ids=["encode", "gram", "expect"],
+)
+def test_an_output_is_never_whole_in_memory(tmp_path, command, rows, last):
     np.save(tmp_path / "x.npy", np.tile([[3, 4], [4, 3]], (rows // 2, 1)))
     program = """
 import re, sys
@@ -38,7 +46,7 @@ print(peak() - before)
 """
     printed = python("-c", program, *f"{command} x.npy -o out.npy --backend cpu".split(), folder=tmp_path)
     output = np.load(tmp_path / "out.npy", mmap_mode="r")
-    np.testing.assert_allclose(output[-1, :2], [0.96**2, 1] if command == "gram" else [0.8, 0.6], atol=1e-6)
+    np.testing.assert_allclose(output[-1, :2], last, atol=1e-6)
     assert int(printed.split()[-1]) < output.nbytes / 2
     (tmp_path / "out.npy").unlink()
 

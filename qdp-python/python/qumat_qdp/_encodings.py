@@ -77,7 +77,12 @@ def spec_of(encoding_method: EncodingMethod) -> str:
 
 def native_encoding(encoding_method: EncodingMethod) -> "_native.Encoding":
     """Return the core's form of an encoding, or refuse an unknown one."""
-    return _named(encoding_method) if type(encoding_method) is str else parse_spec(spec_of(encoding_method))
+    # A small batch takes microseconds, so the usual kinds skip some calls.
+    if type(encoding_method) is str:
+        return _named(encoding_method)
+    if isinstance(encoding_method, FeatureMap):
+        return _recent_short(encoding_method._spec).encoding
+    return parse_spec(spec_of(encoding_method))
 
 
 @functools.lru_cache(maxsize=32)
