@@ -80,9 +80,9 @@ def train(model: torch.nn.Module, batches: list[Batch]) -> tuple[list[float], fl
 def main() -> None:
     """Print each epoch's loss, the accuracy on rows that were not trained on, and the comparison with PennyLane."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=15)
+    parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--layers", type=int, default=4)
-    parser.add_argument("--pennylane-steps", type=int, default=20, help="how many of the steps PennyLane repeats")
+    parser.add_argument("--pennylane-steps", type=int, default=10, help="how many of the steps PennyLane repeats")
     parser.add_argument("--backend", choices=("auto", "cuda", "cpu"), default="auto")
     options = parser.parse_args()
     if min(options.epochs, options.layers, options.pennylane_steps) < 1:
