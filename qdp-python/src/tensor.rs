@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyDict, PyString, PyTuple, PyType};
+use pyo3::types::{PyCapsule, PyDict, PyRange, PyString, PyTuple, PyType};
 use pyo3::{ffi, intern};
 use qdp_core::dlpack::{DL_CPU, DLDevice, DLManagedTensor, DLManagedTensorVersioned, FLAG_IS_COPIED};
 use qdp_core::{Device, Place, StateVector, Stream};
@@ -60,7 +60,8 @@ impl QuantumTensor {
     }
 
     fn __iter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        helper(this.py(), intern!(this.py(), "iterate"))?.call1((this,))
+        let rows = PyRange::new(this.py(), 0, this.get().__len__().cast_signed())?;
+        this.py().import("builtins")?.call_method1("map", (this.getattr("__getitem__")?, rows))
     }
 
     /// A copy on the host of the rows from `start` to before `stop`.

@@ -69,6 +69,7 @@ def test_input(call, data):
         lambda: qumat_qdp.torch.encode(torch.ones(2**12, 1), 30),
         lambda: torch_ref.encode(torch.ones(2**12, 1), 30),
         lambda: torch_ref.encode(torch.ones(2**12, 30), 30, "angle"),
+        lambda: qumat_qdp.read("rows.csv", columns=range(HUGE)),
         lambda: QuantumDataLoader().source_array([[1]], range(HUGE)),
         lambda: QuantumDataLoader().source_array([[1]], view(shape=(1, HUGE))),
         lambda: QuantumDataLoader().source_array(view(), tensor(torch.bfloat16)),
@@ -77,6 +78,11 @@ def test_input(call, data):
 def test_results_working_memory_and_labels(call):
     with pytest.raises(OutOfMemoryError, match=r"\d+ bytes"):
         call()
+
+
+def test_more_pairs_than_any_map_can_have():
+    with pytest.raises(qumat_qdp.InvalidInputError, match="at most 255 times"):
+        ZZFeatureMap(entanglement=np.broadcast_to([0, 1], (HUGE, 2)))
 
 
 @pytest.mark.parametrize("rows", [HUGE, 2**25])

@@ -2,13 +2,10 @@
 
 use std::ffi::c_void;
 
-use crate::array::EncodeOptions;
-use crate::array::Rows;
-use crate::array::Stream;
+use crate::array::{EncodeOptions, Rows, Stream};
 use crate::base::dtype::Element;
 use crate::base::error::{Result, invalid};
-use crate::engine::QdpEngine;
-use crate::engine::StateVector;
+use crate::engine::{QdpEngine, StateVector};
 use crate::plan::Encoding;
 
 impl QdpEngine {

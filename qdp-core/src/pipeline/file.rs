@@ -7,8 +7,7 @@ use crate::array::{EncodeOptions, StatesMut};
 use crate::base::error::{Result, invalid};
 use crate::base::interrupt::run_while;
 use crate::engine::{QdpEngine, StateVector};
-use crate::plan::Encoding;
-use crate::plan::Plan;
+use crate::plan::{Encoding, Plan};
 use crate::readers::{FileSource, ReadOptions, open};
 
 impl QdpEngine {
@@ -57,13 +56,8 @@ impl QdpEngine {
         run_while(proceed, || {
             while row < file.len() {
                 let piece = pieces.take(row)?;
-                self.encode_staged(
-                    plan,
-                    piece.buffer,
-                    file.dtype(),
-                    states.take_front(piece.rows.len()),
-                    options.stream,
-                )?;
+                let target = states.take_front(piece.rows.len());
+                self.encode_staged(plan, piece.buffer, file.dtype(), target, options.stream)?;
                 row = piece.rows.end;
             }
             Ok(())

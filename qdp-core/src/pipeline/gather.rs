@@ -61,7 +61,7 @@ pub(super) fn gather_ahead(
     let (first, batch_size) = (schedule.span().start, schedule.batch_size);
     let (most_rows, batch_bytes) = (piece_rows(packing.row_bytes()), batch_size.saturating_mul(packing.row_bytes()));
     let lookahead = depth.saturating_mul(batch_size).saturating_mul(schedule.step);
-    let batches_ahead = depth.min(schedule.len());
+    let batches_ahead = depth.min(schedule.remaining);
     let threads = (threads::pool()?.current_num_threads())
         .min(batches_ahead.saturating_mul(batch_size.div_ceil(most_rows)))
         .min(batches_ahead.saturating_mul(batch_bytes).div_ceil(PARCEL_BYTES));
@@ -106,7 +106,7 @@ impl Cutter {
         let window = match current.map_or_else(|| self.windows.load(first).map(Arc::new), Ok) {
             Ok(window) => self.window.insert(window).clone(),
             Err(error) => {
-                self.schedule.clear();
+                self.schedule.remaining = 0;
                 self.batch = 0..0;
                 return Some((first, Err(error)));
             }

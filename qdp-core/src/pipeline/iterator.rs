@@ -9,8 +9,8 @@ use super::random::{Shuffler, Synthetic};
 use super::schedule::Schedule;
 use super::source::{Origin, Source};
 use super::window::{Store, Windows};
-use super::{PipelineConfig, compute_optimal_prefetch_depth, reserve};
-use crate::array::{Place, Stream, check_room};
+use super::{PipelineConfig, compute_optimal_prefetch_depth};
+use crate::array::{Place, Stream, check_room, try_vec};
 use crate::backend::Staged;
 use crate::base::dtype::DType;
 use crate::base::error::{MahoutError, Result, invalid};
@@ -92,7 +92,7 @@ impl PipelineIterator {
             0 => compute_optimal_prefetch_depth(packing.row_bytes(), schedule.batch_size),
             depth => depth,
         };
-        let (size, ahead, shuffled) = (schedule.batch_size, depth.min(schedule.len()), windows.shuffled_rows());
+        let (size, ahead, shuffled) = (schedule.batch_size, depth.min(schedule.remaining), windows.shuffled_rows());
         let label_bytes = if let Origin::File(file) = &source.0 { file.label_bytes() } else { 0 };
         let tag_bytes = size_of::<usize>() + label_bytes;
         let on_host = engine.device().place() == Place::Host;
@@ -115,7 +115,7 @@ impl PipelineIterator {
 
     /// How many batches are still to come.
     pub fn remaining(&self) -> usize {
-        self.schedule.len()
+        self.schedule.remaining
     }
 
     /// Queues the encoding of the next batch on `stream`, or returns `None` after the last.
@@ -124,11 +124,10 @@ impl PipelineIterator {
     /// If there was no memory for the states, it may be called again. After any other error it
     /// goes on failing, so that an unfinished epoch never looks finished.
     pub fn next_batch(&mut self, stream: Stream, proceed: &mut dyn FnMut() -> bool) -> Result<Option<Batch>> {
-        let Some(positions) = self.schedule.clone().next() else { return Ok(None) };
+        let Some(positions) = self.next_positions()? else { return Ok(None) };
         let (engine, packing, mut taken) = (self.engine.clone(), self.packing.clone(), Tags::default());
         let Packing { plan, dtype, device } = &*packing;
         let shape = (positions.len(), plan.num_qubits, engine.precision());
-        self.refuse_fork()?;
         let states = StateVector::filled_by(device, shape, stream, |mut states| {
             let encode = |piece, count| engine.encode_staged(plan, piece, *dtype, states.take_front(count), stream);
             taken = run_while(proceed, || self.take_batch(positions, encode))?;
@@ -137,14 +136,13 @@ impl PipelineIterator {
         Ok(Some(Batch { states, rows: taken.0, labels: taken.1 }))
     }
 
-    /// As [`Self::next_batch`], but appends the checked rows to `packed` and does not encode them.
+    /// As [`Self::next_batch`], but puts the checked rows in `packed` and does not encode them.
     /// It returns their numbers and labels.
     #[doc(hidden)]
     pub fn next_rows(&mut self, packed: &mut Vec<u8>, proceed: &mut dyn FnMut() -> bool) -> Result<Option<Tags>> {
-        let Some(positions) = self.schedule.clone().next() else { return Ok(None) };
+        let Some(positions) = self.next_positions()? else { return Ok(None) };
         let row_bytes = self.packing.row_bytes();
-        self.refuse_fork()?;
-        reserve(packed, positions.len() * row_bytes)?;
+        *packed = try_vec(positions.len() * row_bytes)?;
         let append = |piece: Staged, count: usize| {
             packed.extend_from_slice(&piece.bytes()[..count * row_bytes]);
             Ok(())
@@ -158,11 +156,11 @@ impl PipelineIterator {
         self.packing.dtype
     }
 
-    fn refuse_fork(&self) -> Result<()> {
-        if self.parcels.as_ref().is_some_and(Prefetcher::is_inherited) {
+    fn next_positions(&self) -> Result<Option<Range<usize>>> {
+        if self.remaining() > 0 && self.parcels.as_ref().is_some_and(Prefetcher::is_inherited) {
             return Err(invalid!("an epoch cannot go on in a forked child: start a new one there"));
         }
-        Ok(())
+        Ok(self.schedule.clone().next())
     }
 
     /// Hands each piece of the next batch, and its number of rows, to `consume`. An error ends the threads.
@@ -172,8 +170,8 @@ impl PipelineIterator {
         mut consume: impl FnMut(Staged, usize) -> Result<()>,
     ) -> Result<Tags> {
         let failed = || invalid!("the epoch has stopped at an error: start a new one");
-        let (mut parcels, mut rows, mut labels) = (self.parcels.take().ok_or_else(failed)?, Vec::new(), None);
-        reserve(&mut rows, positions.len())?;
+        let (mut rows, mut labels) = (try_vec(positions.len())?, None);
+        let mut parcels = self.parcels.take().ok_or_else(failed)?;
         while rows.len() < positions.len() {
             let Some(piece) = self.at_hand.next().transpose()? else {
                 self.at_hand = parcels.take(positions.start + rows.len())?.into_iter();
@@ -194,7 +192,7 @@ impl Iterator for PipelineIterator {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Result<Batch>> {
-        self.next_batch(Stream::default(), &mut || true).inspect_err(|_| self.schedule.clear()).transpose()
+        self.next_batch(Stream::default(), &mut || true).inspect_err(|_| self.schedule.remaining = 0).transpose()
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

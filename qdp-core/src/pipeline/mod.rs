@@ -21,20 +21,10 @@ pub use config::{PipelineConfig, compute_optimal_prefetch_depth};
 pub use iterator::{Batch, PipelineIterator};
 pub use source::Source;
 
-use crate::base::error::{MahoutError, Result};
-
 /// The most that a staging buffer holds, unless one row is larger.
 const PIECE_BYTES: usize = 4 << 20;
 
 /// The most rows in a staging buffer. Each also has a number and a label, which outweigh a narrow row.
 fn piece_rows(row_bytes: usize) -> usize {
     (PIECE_BYTES / row_bytes).clamp(1, 1 << 16)
-}
-
-/// Makes room for `count` more values, or fails where growing the vector would abort.
-fn reserve<T>(values: &mut Vec<T>, count: usize) -> Result<()> {
-    let bytes = count.saturating_mul(size_of::<T>());
-    let refused =
-        |_| MahoutError::MemoryAllocation(format!("out of host memory: {bytes} bytes are needed for an epoch"));
-    values.try_reserve_exact(count).map_err(refused)
 }

@@ -4,7 +4,7 @@ use std::f32::consts::PI;
 
 use rayon::slice::ParallelSliceMut;
 
-use super::reserve;
+use crate::array::try_vec;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::interrupt::Interrupt;
@@ -30,8 +30,7 @@ impl Shuffler {
 
     /// `0..len` in the epoch's order number `which`.
     pub fn permutation(self, which: usize, len: usize) -> Result<Vec<usize>> {
-        let (key, mut order) = (hash(self.0, which as u64), Vec::new());
-        reserve(&mut order, len)?;
+        let (key, mut order) = (hash(self.0, which as u64), try_vec(len)?);
         order.extend(0..len);
         // Once interrupted all keys are equal, which ends the sort within one pass.
         let (pool, interrupt) = (threads::pool()?, Interrupt::default());

@@ -11,7 +11,7 @@ impl PipelineConfig {
     /// How many batches this rank and worker get from an array of `num_rows`, or from synthetic rows if `None`.
     #[doc(hidden)]
     pub fn count_batches(&self, num_rows: Option<usize>) -> Result<usize> {
-        Ok(Schedule::new(num_rows.unwrap_or(self.synthetic_rows()), false, self)?.len())
+        Ok(Schedule::new(num_rows.unwrap_or(self.synthetic_rows()), false, self)?.remaining)
     }
 
     pub(super) fn synthetic_rows(&self) -> usize {
@@ -28,7 +28,7 @@ pub(super) struct Schedule {
     pub batch_size: usize,
     /// This worker's batches among the rank's: `remaining` of them from `next` on, `step` apart.
     next: usize,
-    remaining: usize,
+    pub remaining: usize,
     pub step: usize,
 }
 
@@ -72,11 +72,6 @@ impl Schedule {
         }
     }
 
-    /// Leaves no batches to come.
-    pub fn clear(&mut self) {
-        self.remaining = 0;
-    }
-
     /// A rank that has a row fewer than others may have to shorten its last full batch, to leave
     /// a row for one more.
     fn start_of(&self, batch: usize) -> usize {
@@ -93,13 +88,7 @@ impl Iterator for Schedule {
         self.next = batch.saturating_add(self.step);
         Some(self.start_of(batch)..self.start_of(batch + 1))
     }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.remaining, Some(self.remaining))
-    }
 }
-
-impl ExactSizeIterator for Schedule {}
 
 /// One of `parts` consecutive parts of `0..total`, of which the first are longer by one.
 fn even_part(total: usize, part: usize, parts: usize) -> Range<usize> {

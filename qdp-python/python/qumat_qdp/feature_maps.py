@@ -6,6 +6,7 @@ it is used. PennyLane's wire 0 is the highest bit of an amplitude's index, and Q
 
 import dataclasses
 import functools
+import itertools
 import json
 import math
 import numbers
@@ -28,6 +29,8 @@ __all__ = [
 ]
 
 _ENTANGLEMENTS = ("full", "linear", "reverse_linear", "circular", "pairwise", "sca")
+# The core takes each pair of 30 qubits up to 255 times.
+_MOST_PAIRS = 255 * math.comb(30, 2)
 _Map = TypeVar("_Map", bound=type)
 
 
@@ -201,11 +204,13 @@ def _finite(name: str, value: Any, kind: type) -> Any:
 
 def _pairs(name: str, value: Any, alternative: str) -> tuple[tuple[int, int], ...]:
     try:
-        pairs = None if isinstance(value, str) else [(j, k) for j, k in value]
+        pairs = None if isinstance(value, str) else [(j, k) for j, k in itertools.islice(value, _MOST_PAIRS + 1)]
     except (TypeError, ValueError):
         pairs = None
     if pairs is None:
         raise InvalidInputError(f"{name} must be {alternative}, or a list of pairs like [(0, 1)], got {value!r}")
+    if len(pairs) > _MOST_PAIRS:
+        raise InvalidInputError(f"{name} has more than {_MOST_PAIRS} pairs: a pair may be listed at most 255 times")
     qubit = f"a qubit in {name}"
     pairs = [(whole_number(qubit, j, 0, 29), whole_number(qubit, k, 0, 29)) for j, k in pairs]
     for j, k in pairs:

@@ -1,7 +1,6 @@
 """The methods of `QuantumTensor` that are written in Python."""
 
 import numbers
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,12 +40,6 @@ def select(states: "QuantumTensor", key: Any) -> Any:
         return states.to_numpy()[key]
     rows, positions = np.unique(np.arange(len(states))[first,], return_inverse=True)
     return _download(states, rows.tolist())[positions, *rest]
-
-
-def iterate(states: "QuantumTensor") -> Iterator[NDArray[Any]]:
-    """Yield each state."""
-    for row in range(len(states)):
-        yield states[row]
 
 
 def _download(states: "QuantumTensor", rows: range | list[int]) -> NDArray[Any]:

@@ -74,25 +74,20 @@ class FileRows:
         self._streaming, self._options = streaming, options
         # The file or its rows, by the null handling that they were read with, which a loader may be told later.
         self._kept: dict[str, Rows] = {}
-        self.opened(null_handling)
+        self.rows(null_handling, read=False)
 
     @property
     def is_open(self) -> bool:
         """False for a copy that has not yet been used."""
         return bool(self._kept)
 
-    def opened(self, null_handling: str) -> Rows:
-        """Return the file, or its rows if they have been read."""
+    def rows(self, null_handling: str, read: bool) -> Rows:
+        """Return the file, or its rows if they have been read. `read` reads them, unless they are to be streamed."""
         if (kept := self._kept.get(null_handling)) is None:
             kept = open_rows(self._path, null_handling=null_handling, **self._options)
-            self._kept = {null_handling: kept}
-        return kept
-
-    def rows(self, null_handling: str) -> Rows:
-        """Return the file if it is to be streamed, and else its rows."""
-        kept = self.opened(null_handling)
-        if not self._streaming:
-            kept = self._kept[null_handling] = in_memory(kept, self._path)
+        if read and not self._streaming:
+            kept = in_memory(kept, self._path)
+        self._kept = {null_handling: kept}
         return kept
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What `read` takes and what it returns. None of it needs the native module."""
 
 import numbers
+import operator
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,10 +10,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from qumat_qdp._arguments import valid_text, whole_number
+from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import Versioned, public
 
 PathLike = str | bytes | os.PathLike[str]
+_NAME_BYTES = 64  # A short string and its place in a list.
 
 
 @public
@@ -45,6 +48,7 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.columns is not None:
+            check_room(operator.length_hint(self.columns) * _NAME_BYTES)
             several = isinstance(self.columns, Iterable) and not isinstance(self.columns, str | bytes)
             self.columns = [_name("columns", name) for name in (self.columns if several else [self.columns])]
         if self.label is not None:

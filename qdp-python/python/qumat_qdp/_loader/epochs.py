@@ -42,14 +42,11 @@ class Epochs(Versioned):
             return fallback.count_batches(settings, self._source)
         from qumat_qdp._loader import native
 
-        source = self._source
-        return native.count_batches(
-            settings, source.opened(settings.null_handling) if isinstance(source, FileRows) else source
-        )
+        return native.count_batches(settings, self._rows(read=False))
 
-    def _rows(self) -> "Rows | None":
+    def _rows(self, read: bool = True) -> "Rows | None":
         source = self._source
-        return source.rows(self._settings.null_handling) if isinstance(source, FileRows) else source
+        return source.rows(self._settings.null_handling, read) if isinstance(source, FileRows) else source
 
     def _start(self, settings: Settings) -> Generator[Any]:
         settings = replace(settings, epoch=int(self._epoch[0]))
