@@ -71,7 +71,7 @@ def test_input(call, data):
         lambda: torch_ref.encode(torch.ones(2**12, 30), 30, "angle"),
         lambda: qumat_qdp.read("rows.csv", columns=range(HUGE)),
         lambda: QuantumDataLoader().source_array([[1]], range(HUGE)),
-        lambda: QuantumDataLoader().source_array([[1]], view(shape=(1, HUGE))),
+        lambda: iter(QuantumDataLoader().source_array([[1]], view(shape=(1, HUGE)))),
         lambda: QuantumDataLoader().source_array(view(), tensor(torch.bfloat16)),
     ],
 )

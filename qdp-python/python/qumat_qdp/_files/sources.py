@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qumat_qdp._arrays.exchange import to_host, to_numpy
-from qumat_qdp._arrays.sizes import check_room, with_row_axis
+from qumat_qdp._arrays.sizes import with_row_axis
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._files.table import PathLike, ReadOptions, Table, location
 
@@ -37,8 +37,6 @@ class ArrayRows:
         labels = np.asarray(to_host(labels))
         if labels.shape[:1] != features.shape[:1]:
             raise InvalidInputError(f"there are {len(features)} rows, but the labels have the shape {labels.shape}")
-        # Each batch copies its rows' labels.
-        check_room(labels[:1].nbytes)
         return cls(with_row_axis(features, True), labels)
 
 

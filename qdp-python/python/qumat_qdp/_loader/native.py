@@ -59,6 +59,7 @@ def rows(settings: Settings, source: "Rows | None") -> Generator[RowBatch]:
 def _open(engine: QdpEngine, settings: Settings, source: "Rows | None") -> _native.Pipeline:
     labels = source.labels if isinstance(source, ArrayRows) else None
     if labels is not None:
+        # Each batch copies its rows' labels.
         check_room(labels[: settings.batch_size].nbytes)
     encoding = native_encoding(settings.encoding_method)
     pipeline = _native.Pipeline(engine._native, native_rows(source), encoding, settings, labels is not None)
