@@ -96,18 +96,6 @@ pub(super) fn acts_as_oldest() -> bool {
     std::env::var_os("QDP_PORTABLE_KERNELS").is_some_and(|value| value == "1")
 }
 
-/// Waits for `query` to succeed. The driver's own waits spin too, but cannot be interrupted.
-fn wait_until(query: impl Fn() -> sys::CUresult) -> Result<()> {
-    let start = Instant::now();
-    loop {
-        match query() {
-            CUDA_ERROR_NOT_READY if start.elapsed() < Duration::from_millis(50) => std::hint::spin_loop(),
-            CUDA_ERROR_NOT_READY => interrupt::check().map(|()| std::thread::sleep(Duration::from_micros(100)))?,
-            outcome => return Ok(outcome.result()?),
-        }
-    }
-}
-
 pub(super) fn version_name(version: i32) -> String {
     format!("{}.{}", version / 1000, version % 1000 / 10)
 }
@@ -200,9 +188,10 @@ impl Stream {
         Ok(unsafe { sys::cuStreamWaitEvent(self.raw(), event.raw, 0) }.result()?)
     }
 
+    /// Waits for the work that is queued now. The stream itself may never be idle, as other threads use it too.
     pub(super) fn synchronize(self) -> Result<()> {
-        // SAFETY: the handle is alive.
-        wait_until(|| unsafe { sys::cuStreamQuery(self.raw()) })
+        let event = Event::new()?;
+        event.record(self).and_then(|()| event.synchronize())
     }
 
     /// The graph into which this stream's work is being captured, if it is.
@@ -269,9 +258,17 @@ impl Event {
         unsafe { sys::cuEventQuery(self.raw) != CUDA_ERROR_NOT_READY }
     }
 
+    /// The driver's own wait spins too, but cannot be interrupted.
     pub(super) fn synchronize(&self) -> Result<()> {
-        // SAFETY: the handle is alive.
-        wait_until(|| unsafe { sys::cuEventQuery(self.raw) })
+        let start = Instant::now();
+        loop {
+            // SAFETY: the handle is alive.
+            match unsafe { sys::cuEventQuery(self.raw) } {
+                CUDA_ERROR_NOT_READY if start.elapsed() < Duration::from_millis(50) => std::hint::spin_loop(),
+                CUDA_ERROR_NOT_READY => interrupt::check().map(|()| std::thread::sleep(Duration::from_micros(100)))?,
+                outcome => return Ok(outcome.result()?),
+            }
+        }
     }
 }
 

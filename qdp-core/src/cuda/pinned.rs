@@ -56,12 +56,13 @@ impl PinnedPool {
             }
             let block = blocks.remove(0);
             drop(blocks);
-            if let Ok(_entered) = gpu.context.enter()
-                && block.last_use.synchronize().is_ok()
-            {
-                // SAFETY: nobody holds the block, and the GPU has finished with it.
-                unsafe { sys::cuMemFreeHost(block.start.cast()) };
-            }
+            let Ok(_entered) = gpu.context.enter().and_then(|entered| block.last_use.synchronize().map(|()| entered))
+            else {
+                // The wait may have been interrupted, and a later call then frees the block.
+                return self.0.lock().insert(0, block);
+            };
+            // SAFETY: nobody holds the block, and the GPU has finished with it.
+            unsafe { sys::cuMemFreeHost(block.start.cast()) };
         }
     }
 }

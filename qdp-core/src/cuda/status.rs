@@ -42,16 +42,12 @@ impl Status {
 
     /// Waits for `stream`, and gives the first row that its kernels reported.
     pub fn wait(self, stream: Stream) -> Result<Option<usize>> {
-        self.read_after(stream.synchronize())
+        self.wait_behind(stream, || Ok(()))
     }
 
     /// As [`Self::wait`], but first lets `queue_more` queue work that is not waited for.
     pub fn wait_behind(self, stream: Stream, queue_more: impl FnOnce() -> Result<()>) -> Result<Option<usize>> {
         let waited = self.reported.record(stream).and_then(|()| queue_more().and(self.reported.synchronize()));
-        self.read_after(waited)
-    }
-
-    fn read_after(self, waited: Result<()>) -> Result<Option<usize>> {
         if let Err(error) = waited {
             // A kernel may yet write to the flag, so its memory must not be reused.
             std::mem::forget(self);
