@@ -1,7 +1,7 @@
 //! Brings what a plan reads out of its states to the host.
 
 use super::QdpEngine;
-use crate::array::{EncodeOptions, Output, Rows};
+use crate::array::{EncodeOptions, Output, Place, Rows};
 use crate::base::dtype::Element;
 use crate::base::error::{Result, invalid};
 use crate::plan::Plan;
@@ -25,10 +25,7 @@ impl QdpEngine {
         }
         // SAFETY: the view covers the slice, which stays borrowed exclusively.
         let output = unsafe {
-            Output::from_view(
-                &Rows::from_raw(values.as_mut_ptr().cast(), crate::array::Place::Host, T::DTYPE, &shape, None)?,
-                None,
-            )
+            Output::from_view(&Rows::from_raw(values.as_mut_ptr().cast(), Place::Host, T::DTYPE, &shape, None)?, None)
         }?;
         self.run_into(plan, rows, output, options)
     }

@@ -7,8 +7,7 @@ use crate::array::{EncodeOptions, Output, StatesMut};
 use crate::base::error::{Result, invalid};
 use crate::base::interrupt::run_while;
 use crate::engine::{QdpEngine, StateVector};
-use crate::plan::Encoding;
-use crate::plan::Plan;
+use crate::plan::{Encoding, Plan};
 use crate::readers::{FileSource, ReadOptions, open};
 
 impl QdpEngine {
@@ -70,13 +69,8 @@ impl QdpEngine {
         run_while(proceed, || {
             while row < file.len() {
                 let piece = pieces.take(row)?;
-                self.encode_staged(
-                    plan,
-                    piece.buffer,
-                    (file.dtype(), row),
-                    states.take_front(piece.rows.len()),
-                    options.stream,
-                )?;
+                let target = states.take_front(piece.rows.len());
+                self.encode_staged(plan, piece.buffer, (file.dtype(), row), target, options.stream)?;
                 row = piece.rows.end;
             }
             Ok(())

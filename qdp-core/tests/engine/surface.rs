@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use num_complex::{Complex32, Complex64};
+use qdp_core::circuit::{Angle, Circuit, Function, Gate, Observable, Readout};
 use qdp_core::dlpack::{
     self, DLDataType, DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLPackVersion, DLTensor,
 };
@@ -172,6 +173,36 @@ pin! {
     fn(&Encoding, usize) -> Result<usize>: Encoding::full_width;
     fn(&Encoding, usize) -> Option<usize>: Encoding::fewest_qubits;
     fn(&Plan) -> usize: Plan::num_qubits, Plan::width;
+}
+
+// Circuits.
+pin! {
+    fn(usize, usize, usize) -> Result<Circuit>: Circuit::new;
+    fn(Circuit, Encoding) -> Result<Circuit>: Circuit::with_start;
+    fn(Circuit) -> Circuit: Circuit::with_big_endian_order;
+    fn(&mut Circuit, f64) -> Result<Angle>: Circuit::constant;
+    fn(&mut Circuit, usize) -> Result<Angle>: Circuit::feature, Circuit::weight;
+    fn(&mut Circuit, Function, &[Angle]) -> Result<Angle>: Circuit::apply;
+    fn(&mut Circuit, Gate) -> Result<&mut Circuit>: Circuit::push;
+    fn(Circuit) -> Encoding: Encoding::from;
+    fn(std::sync::Arc<Circuit>) -> Encoding: Encoding::Circuit;
+    Function: Function::Neg, Function::Sin, Function::Cos, Function::Tan, Function::Arcsin, Function::Arccos,
+        Function::Arctan, Function::Tanh, Function::Exp, Function::Log, Function::Sqrt, Function::Abs, Function::Sign,
+        Function::Add, Function::Sub, Function::Mul, Function::Div, Function::Pow;
+    fn(&str, &[Angle], &[usize]) -> Gate: Gate::new;
+    fn(Angle, &str, &[usize]) -> Gate: Gate::pauli_rotation;
+    fn(&[Complex64], &[usize]) -> Gate: Gate::unitary;
+    fn(Gate, usize, bool) -> Gate: Gate::controlled_by;
+    fn(Gate) -> Gate: Gate::inverse;
+    fn(Observable, f64, &str, &[usize]) -> Result<Observable>: Observable::with_term;
+    Readout: Readout::States;
+    fn(Vec<Observable>, Option<usize>) -> Readout: |observables, shots| Readout::Expectation { observables, shots };
+    fn(Vec<usize>) -> Readout: |qubits| Readout::Probabilities { qubits };
+    fn(Vec<usize>, usize) -> Readout: |qubits, shots| Readout::Samples { qubits, shots };
+    fn(Plan, &[f64]) -> Result<Plan>: Plan::with_weights;
+    fn(Plan, Readout) -> Result<Plan>: Plan::with_readout;
+    fn(Plan, u64) -> Result<Plan>: Plan::with_seed;
+    fn(&Engine, &Plan, &Rows, &mut [f32], EncodeOptions) -> Result<()>: Engine::read_out;
 }
 
 // Files and the pipeline. A struct that programs may write out whole cannot gain a field.

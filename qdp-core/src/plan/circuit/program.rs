@@ -95,7 +95,7 @@ impl Program {
         let (mut operations, mut words) = (Queue::from(operations), VecDeque::from_iter(words));
         while program.passes.is_empty() || !operations.is_empty() || !words.is_empty() {
             let mut tile = Tile::new(position_bits, tile_bits);
-            let run = in_layers(tile.fill(&mut operations));
+            let run = in_layers(tile.fill(&mut operations))?;
             let measured = if operations.is_empty() { take_words(&mut words, &mut tile) } else { Vec::new() };
             program.add_pass(&mut planner, run, &measured, tile.into_positions())?;
         }

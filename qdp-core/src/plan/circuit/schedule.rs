@@ -9,6 +9,8 @@ use qdp_kernels::circuit::{Stage, WINDOW_BITS};
 
 use super::lower::Operation;
 use super::span::{Span, combine, is_odd, parities};
+use crate::base::error::Result;
+use crate::base::interrupt;
 
 /// A tile always has runs of this many low bits, so that its accesses take whole cache lines.
 const LOW_BITS: usize = 3;
@@ -111,14 +113,15 @@ impl Positions {
 }
 
 /// Puts operations in layers of gates and of terms, since a run of terms costs little more than one term.
-pub(super) fn in_layers(mut queue: Queue) -> Queue {
+pub(super) fn in_layers(mut queue: Queue) -> Result<Queue> {
     let mut layered = Queue::with_capacity(queue.len());
     while !queue.is_empty() {
+        interrupt::check()?;
         for terms in [false, true] {
             layered.extend(take_commuting(&mut queue, LOOKAHEAD, |next, _| next.is_term() == terms));
         }
     }
-    layered
+    Ok(layered)
 }
 
 /// Up to four qubits that are independent of each other: each as its direction and its mask, in addresses.
