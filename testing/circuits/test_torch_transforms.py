@@ -154,6 +154,14 @@ def test_one_graph_serves_every_batch_size_and_equal_layers(backend, randn):
         assert_same(traced(second, dynamic=True), second, randn(11, 2))
 
 
+def test_vmap_in_compiled_code(randn):
+    def ensemble(x, w):
+        return vmap(values, (None, 0))(x, w) + vmap(lambda rows: encode(rows, 1).real)(x[None])
+
+    x, w = randn(3, 2), randn(4, *SHAPE)
+    torch.testing.assert_close(traced(ensemble)(x, w), ensemble(x, w))
+
+
 def test_a_compiled_state_encoder(randn):
     layer = StateEncoder(MODEL.bind(randn(*SHAPE)))
     assert_same(traced(lambda x: layer(x).real), lambda x: layer(x).real, randn(3, 2))
@@ -236,7 +244,7 @@ def test_the_compiler_s_own_graphs():
 
 @pytest.mark.gpu
 @pytest.mark.alone
-@pytest.mark.parametrize(("rows", "num_qubits"), [(256, 12), (64, 18)])
+@pytest.mark.parametrize(("rows", "num_qubits"), [(65_536, 12), (64, 18)])
 def test_memory_with_gradients_is_the_same_at_ten_times_the_depth(rows, num_qubits):
     def peak(depth):
         inputs = on_gpu(rows, num_qubits, depth)
@@ -245,5 +253,5 @@ def test_memory_with_gradients_is_the_same_at_ten_times_the_depth(rows, num_qubi
         step(*inputs)
         return torch.cuda.max_memory_allocated() - before
 
-    # Only the gates' matrices and the weights' gradients may grow. Keeping a state for each layer would be far more.
-    assert peak(40) <= peak(4) + 8 * rows * 2**num_qubits // 4
+    # These batches fill the workspace, which holds a whole number of rows and so varies a little.
+    assert peak(40) <= 1.2 * peak(4) <= 2**27

@@ -85,17 +85,9 @@ def run_backward(
     return _like(grad_x, x) if of_x else x.new_empty(0), grad_weights if wanted is None else _like(grad_weights, wanted)
 
 
-def run_shape(
-    x: Tensor,
-    weights: Tensor | None,
-    by_row: bool,
-    num_qubits: int,
-    spec: str,
-    readout: str,
-    precision: str,
-    check: bool,
-) -> Tensor:
+def run_shape(x: Tensor, weights: Tensor | None, *options: Any) -> Tensor:
     """Return an empty tensor like the result of `run`."""
+    _, num_qubits, spec, readout, precision, _ = options
     encoding = parse_spec(spec)
     rows, _ = rows_shape(x.shape, encoding.takes_column)
     if not readout:

@@ -38,14 +38,20 @@ _in_torch_func = torch._C._are_functorch_transforms_active
 
 def run(
     x: Tensor, weights: Tensor | None, num_qubits: int, spec: str, readout: str, precision: str, check: bool
-) -> Any:
+) -> Tensor:
     """Call the operator with arguments that have been checked."""
-    inputs = x, weights, False, num_qubits, spec, readout, precision, check
+    inputs: tuple[object, ...] = x, weights, False, num_qubits, spec, readout, precision, check
+    call: Callable[..., Any]
     if _in_torch_func():
-        return _Run.apply(*inputs)
-    if not (torch.compiler.is_compiling() or _needs_dispatcher(x, weights)):
-        return _run_directly(*inputs)
-    return _encode_op(x, num_qubits, spec, precision, check) if weights is None and not readout else _run_op(*inputs)
+        call = _Run.apply
+    elif not (torch.compiler.is_compiling() or _needs_dispatcher(x, weights)):
+        call = _run_directly
+    elif weights is None and not readout:
+        call, inputs = _encode_op, (x, num_qubits, spec, precision, check)
+    else:
+        call = _run_op
+    result: Tensor = call(*inputs)
+    return result
 
 
 def _needs_dispatcher(*tensors: Tensor | None) -> bool:
