@@ -14,6 +14,7 @@ pub fn state(plan: &Plan, x: &[f64]) -> Vec<Complex64> {
     let indices = 0..1usize << plan.num_qubits;
     let spells = |i: usize| (0..plan.num_qubits).all(|k| bit(plan, i, k) == x[k]);
     match &plan.start {
+        Start::Zero => unreachable!("only a circuit has this start"),
         Start::Dense(dense) => normalised(plan, dense, x),
         Start::Product(Product::Rotations(gate)) => {
             let qubits = rotated(plan, gate, x);

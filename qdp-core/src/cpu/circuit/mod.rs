@@ -96,12 +96,11 @@ unsafe fn launch_in<T: Wide>(run: &Run, kernel: Kernel) -> Result<Option<usize>>
 /// # Safety
 /// The row must exist, and no other thread may write what this one uses of it. Without an address it is empty.
 unsafe fn row_at<'a, T>(address: u64, row: usize, len: usize) -> &'a [Cell<T>] {
-    // SAFETY: the caller vouches for the row.
     if address == 0 {
-        &[]
-    } else {
-        unsafe { std::slice::from_raw_parts((address as *const Cell<T>).add(row * len), len) }
+        return &[];
     }
+    // SAFETY: the caller vouches for the row.
+    unsafe { std::slice::from_raw_parts((address as *const Cell<T>).add(row * len), len) }
 }
 
 /// Calls `work` for each index below `count`, each at about the `cost` of writing so many amplitudes.

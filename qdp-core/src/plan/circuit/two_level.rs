@@ -51,10 +51,9 @@ pub(super) fn decompose(matrix: &[Complex64]) -> Vec<TwoLevel> {
             let last = rotation[1][0] * rest[column][lower] + rotation[1][1] * rest[lower][lower];
             rotation[1] = rotation[1].map(|entry| entry * last.conj() / last.norm());
         }
-        for j in column..size {
-            let (upper_entry, lower_entry) = (rest[lower - 1][j], rest[lower][j]);
-            [rest[lower - 1][j], rest[lower][j]] =
-                rotation.map(|[left, right]| left * upper_entry + right * lower_entry);
+        let (above, below) = rest.split_at_mut(lower);
+        for (first, second) in above[lower - 1].iter_mut().zip(&mut below[0]).skip(column) {
+            [*first, *second] = rotation.map(|[left, right]| left * *first + right * *second);
         }
         let (index, target) = (gray(lower - 1), (gray(lower - 1) ^ gray(lower)).ilog2() as usize);
         let [[a, b], [c, d]] = adjoint(&rotation);
