@@ -37,18 +37,18 @@ fn model(n: usize, has_start: bool) -> Circuit {
 fn exact(x: &[f64], w: &[f64], has_start: bool) -> Vec<Complex64> {
     let (n, start) = (x.len(), x.iter().map(|&x| Complex64::from(if has_start { x } else { 0.0 })));
     let mut state = oracle::state(&Encoding::Angle, n, &start.collect::<Vec<_>>());
-    for k in 0..n {
+    for (k, &x) in x.iter().enumerate() {
         let (bit, next) = (1 << k, 1 << ((k + 1) % n));
         let mut change =
             |new: &dyn Fn(usize, &[Complex64]) -> Complex64| state = (0..1 << n).map(|i| new(i, &state)).collect();
         let ry = |angle: f64, i: usize, old: &[Complex64]| {
             old[i] * (angle / 2.0).cos() + old[i ^ bit] * (angle / 2.0).sin() * if i & bit == 0 { -1.0 } else { 1.0 }
         };
-        change(&|i, old| ry(x[k], i, old));
+        change(&|i, old| ry(x, i, old));
         change(&|i, old| old[i] * (w[0] / 2.0).cos() - Complex64::I * old[i ^ bit] * (w[0] / 2.0).sin());
         change(&|i, old| old[if i & bit == 0 { i } else { i ^ next }]);
         change(&|i, old| {
-            old[i] * Complex64::cis(x[k] * w[2].sin() * if (i & bit == 0) == (i & next == 0) { -0.5 } else { 0.5 })
+            old[i] * Complex64::cis(x * w[2].sin() * if (i & bit == 0) == (i & next == 0) { -0.5 } else { 0.5 })
         });
         change(&|i, old| if i & next == 0 { ry(-w[1], i, old) } else { old[i] });
     }
