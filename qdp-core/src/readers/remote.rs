@@ -4,6 +4,7 @@ use std::io;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use object_store::aws::AmazonS3Builder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path;
@@ -148,29 +149,15 @@ pub(super) fn find(
             Err(error) => return Err(error.into()),
         }
     }
-    let (mut parts, mut folders) = (Vec::new(), vec![root.clone()]);
-    let visible = |path: &Path| !path.filename().is_some_and(is_hidden);
-    while let Some(folder) = folders.pop() {
-        let listing = match bucket.request(|client| async move { client.list_with_delimiter(Some(&folder)).await }) {
-            Ok(listing) => listing,
-            Err(error) => return Err(missing.unwrap_or(error).into()),
-        };
-        if !listing.objects.is_empty() || !listing.common_prefixes.is_empty() {
-            missing = None;
-        }
-        folders.extend(listing.common_prefixes.into_iter().filter(visible));
-        for meta in listing.objects.into_iter().filter(|meta| visible(&meta.location) && meta.location != root) {
-            let name = meta
-                .location
-                .as_ref()
-                .get(root.as_ref().len()..)
-                .unwrap_or_default()
-                .trim_start_matches('/')
-                .to_owned();
-            if wanted(name.as_ref()) {
-                parts.push((name, blob(meta)));
-            }
-        }
-    }
-    missing.map_or(Ok(Found::Folder(parts)), |error| Err(error.into()))
+    let prefix = root.clone();
+    let objects: Vec<_> = match bucket.request(|client| client.list(Some(&prefix)).try_collect()) {
+        Ok(objects) => objects,
+        Err(error) => return Err(missing.unwrap_or(error).into()),
+    };
+    let missing = missing.filter(|_| objects.is_empty());
+    let parts = objects.into_iter().filter_map(|meta| {
+        let name = meta.location.as_ref().get(root.as_ref().len()..)?.trim_start_matches('/').to_owned();
+        (wanted(name.as_ref()) && !name.split('/').any(is_hidden)).then(|| (name, blob(meta)))
+    });
+    missing.map_or(Ok(Found::Folder(parts.collect())), |error| Err(error.into()))
 }
