@@ -40,13 +40,6 @@ def read_text(tmp_path):
         ("a;b\n1,5;20\n-3;0,004\n", {"delimiter": ";", "decimal": ","}),
         ('a,b\n"1,5",20\n-3,"0,004"\n', {"decimal": ","}),
         ('A 5" title\r\n\r\n' + CLEAN, {"skip_rows": 2}),
-        ("a,b,\n1.5,20\n-3,0.004\n", {}),
-        ("  a     b\n 1.5   20 \n  -3 0.004\n", {}),
-        ("\ta\tb\n0\t1.5\t20\n1\t-3\t0.004\n", {}),
-        ("sep=;\r\na;b\r\n1,5;20\r\n-3;0,004\r\n", {}),
-        ("Wine, 2024\na;b\n1,5;20\n-3;0,004\n".encode("utf-16"), {}),
-        ('a;b;note\n1,5;20;x, y\n-3;0,004;"z; 1"\n', {}),
-        ("a,b,tags\n1.5,20,x|1\n-3,0.004,y\n", {}),
     ],
 )
 def test_the_same_table_however_it_is_saved(read_text, text, options):
@@ -57,24 +50,19 @@ def test_the_same_table_however_it_is_saved(read_text, text, options):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a;b\n1,5;2\n3,5;4\n5,5;6;7\n", "row 2 has 3 cells"),
-        ("1,5;2,5\n3,5;4,5\n1,5;x;2,5\n", "two ways"),
-        ("1.234,5;2.345,6\n3.456,7;4.567,8\n", "two ways"),
-        ("a;b\n1,5;2.5\n", "holds '1,5'"),
-        ("a;b\n" + "1,5;2\n" * 200 + "1.5;2\n", "row 200, column 'a' holds '1.5'"),
-        ("1 1:3 2:4\n-1 1:5 2:12\n", "libsvm.*load_svmlight_file"),
-        ('"a,b"\n"3,4"\n"5,12"\n', "each line is in quotes"),
+        ("a;b\n1,5;20\n-3;0,004\n", "delimiter=';'"),
+        ("1,5;20,1\n-3,2;0,004\n", "delimiter=';'"),
+        ("x;1,5\ny;2,5\n", "delimiter=';'"),
+        ("a\tb\n1\t2\n", r"delimiter='\\t'"),
+        ("1.5 20\n-3 4\n", "delimiter=' '"),
+        ("sep=;\na;b\n1;2\n", "delimiter=';' and skip_rows=1"),
         ('a,b\n"1,5",20\n"2,5",30\n', "row 0, column 'a' holds '1,5'.*decimal=','"),
         ('a,b\n1,"1,234.5"\n2,"2,234.5"\n', "thousands"),
         ("a,b\n1,12%\n2,15%\n", "row 0, column 'b' holds '12%'"),
-        ("a,b\nkg,m\n1,2\n", "row 0, column 'a' holds 'kg'"),
-        (",a,b\n-,kg,m\n0,1,2\n", "row 0, column 'a' holds 'kg'"),
-        ("a,b\nNA,NA\n1,2\n", "row 0, column 'a' is null"),
-        ("a,b\nx,1\nc,d,e\n1,2,3\n4,5,6\n", "row 1 has 3 cells"),
+        ("Title\n" + CLEAN, "skip_rows"),
+        ("Title,\n" + CLEAN, "skip_rows"),
         (CLEAN + "oops,5\n", "row 2, column 'a' holds 'oops', not a number"),
-        ("a,b\n1,2\n" + "-,3\n" * 9, "row 1, column 'a' holds '-'"),
-        ("a,b\n1,2\n" + "?,3\n" * 9, "row 1, column 'a' is null"),
-        ("a,b\n1,?\n2,?\n", "'b' is null in every row"),
+        ("a,b\n1,2\n" + "?,3\n" * 9, r"row 1, column 'a' holds '\?'"),
         ("1.5,oops\n" + "2,3\n" * 3, "word 'oops'.*header=True"),
         ("0,1\n5,7\n", "header=True"),
         ("name,2019,2020\nx,1.5,2.5\ny,3.5,4.5\n", "even steps.*header=True"),
@@ -90,12 +78,13 @@ def test_the_same_table_however_it_is_saved(read_text, text, options):
         ('a\n1\n""\n2\n', "row 1, column 'a' is null"),
         ('a,note\n1,"open\n2,x\n3,y\n', "quote is left open"),
         (CLEAN + "TRUE,5\n", "row 2, column 'a' holds 'TRUE'"),
+        ("\ta\tb\n0\t1\t2\n", r"delimiter='\\t'"),
+        ("Made by me\nOn a Monday\n" + CLEAN, "skip_rows"),
         ("Title,\n,\n1,2\n", "skip_rows"),
         ("Title,\n400,410\n1.5,2.5\n", "skip_rows"),
         ("a,b\n1,(2)\n", r"holds '\(2\)'.*brackets"),
         ("a,note\n1,\n2,\n", "'note' is null in every row.*columns="),
         ("name,a,b\nx,1.5,2\ny,3,4\nTotal:,4.5,6\n,,\n", "row 2 is the total"),
-        ("name,a\nx,1\ny,2\nz,6\nMean,3\n", "row 3 is the total or mean"),
         ("a,b\n", "no rows"),
         ("a,b\nx,y\n", "no numeric column"),
         (CLEAN.encode("utf-16-le"), "UTF-8"),
@@ -104,43 +93,6 @@ def test_the_same_table_however_it_is_saved(read_text, text, options):
 def test_a_doubtful_file_is_refused_with_the_cause(read_text, text, message):
     with pytest.raises(InvalidInputError, match=message):
         read_text(text)
-
-
-@pytest.mark.parametrize("delimiter", ",;\t| ")
-@pytest.mark.parametrize("top", ["", "Title\n", "Survey\nMonday\n\n", "Title,\n,\n", "# 2024, run 3\n"])
-def test_the_dialect_and_a_title_are_inferred(read_text, delimiter, top):
-    text = (top + CLEAN).replace(",", delimiter)
-    for decimal in "." if delimiter == "," else ".,":
-        table = read_text(text.replace(".", decimal))
-        assert (table.features.tolist(), table.columns) == (ROWS, ["a", "b"])
-        assert read_text(CLEAN[4:].replace(",", delimiter).replace(".", decimal)).features.tolist() == ROWS
-
-
-@pytest.mark.parametrize("name", ["a.txt", "a.data"])
-def test_what_numpy_saves(tmp_path, name):
-    np.savetxt(tmp_path / name, ROWS, header="Two rows\na b")
-    assert read(tmp_path / name).features.tolist() == ROWS
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "options", "rows"),
-    [
-        ("a.csv", "x;1,5\ny;2,5\n", {"delimiter": ";"}, [[1.5], [2.5]]),
-        ("a.csv", "x;1,5\ny;2,5\n", {"delimiter": ","}, [[5], [5]]),
-        ("a.csv", "a;b\n1,234;5\n", {"decimal": ","}, [[1.234, 5]]),
-        ("a.csv", "a;b\n1.234;5\n", {"delimiter": ";"}, [[1.234, 5]]),
-        ("a.csv", "1 234\n56 789\n", {"delimiter": " "}, [[1, 234], [56, 789]]),
-        ("a.tsv", "1,5\n2,5\n", {"delimiter": ","}, [[1, 5], [2, 5]]),
-        ("a.tsv", "1,5\n2,5\n", {"decimal": ","}, [[1.5], [2.5]]),
-        ("a.csv", "Title\n1,5\n2,5\n", {"skip_rows": 1}, [[1, 5], [2, 5]]),
-    ],
-)
-def test_a_file_with_two_readings_names_the_option_that_chooses(tmp_path, name, text, options, rows):
-    (tmp_path / name).write_text(text)
-    ((option, value),) = options.items()
-    with pytest.raises(InvalidInputError, match=option if option == "skip_rows" else f"{option}={value!r}"):
-        read(tmp_path / name)
-    assert read(tmp_path / name, **options).features.tolist() == rows
 
 
 def test_the_first_row_is_data_unless_it_is_a_header(read_text):
@@ -159,10 +111,6 @@ def test_the_first_row_is_data_unless_it_is_a_header(read_text):
 def test_a_last_row_is_data_unless_it_is_both_called_a_total_and_one(read_text):
     assert read_text("name,a\nx,1\ny,2\ntotal,4\n").features.tolist() == [[1], [2], [4]]
     assert read_text("name,a\nx,1\ny,2\nsummer,3\n").features.tolist() == [[1], [2], [3]]
-
-
-def test_empty_columns_at_either_edge_are_margins(read_text):
-    assert read_text((",,3,4" + "," * 160_000 + "\n") * 3).features.tolist() == [[3, 4]] * 3
 
 
 def test_integers_stay_exact(read_text):

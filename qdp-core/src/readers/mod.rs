@@ -64,7 +64,7 @@ const FORMATS: &[Format] = &[
     Format { name: "npy", extensions: &["npy"], open: npy::open },
     Format { name: "npz", extensions: &["npz"], open: npy::open_archive },
     Format { name: "safetensors", extensions: &["safetensors"], open: safetensors::open },
-    Format { name: "CSV", extensions: &["csv", "txt", "data"], open: |blob, options| csv::open(blob, ',', options) },
+    Format { name: "CSV", extensions: &["csv"], open: |blob, options| csv::open(blob, ',', options) },
     Format { name: "TSV", extensions: &["tsv"], open: |blob, options| csv::open(blob, '\t', options) },
     Format { name: "TensorProto", extensions: &["pb"], open: tensor_proto::open },
 ];

@@ -35,11 +35,11 @@ pub struct ReadOptions {
     pub label: Option<String>,
     /// What becomes of a missing feature.
     pub null_handling: NullHandling,
-    /// The character between a text file's cells. `None` infers it from the first lines.
+    /// What parts the cells of a text file. `None` is a comma, or a tab for `.tsv`.
     pub delimiter: Option<char>,
-    /// The decimal mark of a text file. With `'.'`, decimal commas are still read where they have one meaning.
+    /// The decimal mark of a text file.
     pub decimal: char,
-    /// Lines to skip at the top of a text file, before a title and a header are looked for.
+    /// Lines to pass over at the top of a text file.
     pub skip_rows: usize,
     /// Whether a text file's first row names the columns. `None` tells from its cells.
     pub header: Option<bool>,
@@ -67,7 +67,7 @@ impl ReadOptions {
     pub(super) fn refuse_text_options(&self) -> Decoded<()> {
         if self.delimiter.is_some() || self.decimal != '.' || self.skip_rows != 0 || self.header.is_some() {
             let names = ["delimiter", "decimal", "skip_rows"].map(option).join(", ");
-            return refuse!("{names} and {} apply only to .csv and other text files", option("header"));
+            return refuse!("{names} and {} apply only to .csv and .tsv files", option("header"));
         }
         Ok(())
     }

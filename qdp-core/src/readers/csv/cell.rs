@@ -1,7 +1,7 @@
 //! What one cell of a text file holds.
 
-/// How spreadsheets, pandas, R, Weka and databases write a missing value.
-const MISSING: &[&str] = &["na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "?"];
+/// How spreadsheets, pandas, R and databases write a missing value.
+const MISSING: &[&str] = &["na", "n/a", "#n/a", "<na>", "null", "none", "\\n"];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Cell {
@@ -39,17 +39,6 @@ impl Cell {
     pub fn is_number(self) -> bool {
         matches!(self, Self::Bool(_) | Self::Integer(_) | Self::Real(_))
     }
-}
-
-/// Whether `mark` could separate the thousands of this number, as in `1,234` but not `0,234` or `1,23`.
-pub(super) fn is_grouped(cell: &[u8], mark: u8) -> bool {
-    let cell = cell.trim_ascii();
-    let mut groups = cell.strip_prefix(b"-").unwrap_or(cell).split(|&byte| byte == mark);
-    let is_thousands = |group: &[u8]| group.iter().take_while(|byte| byte.is_ascii_digit()).count() == 3;
-    groups
-        .next()
-        .is_some_and(|first| first.iter().filter(|byte| byte.is_ascii_digit()).count() <= 3 && !first.starts_with(b"0"))
-        && groups.all(is_thousands)
 }
 
 /// Whether a word is numbers in a form that is not read. A column of those must not be passed

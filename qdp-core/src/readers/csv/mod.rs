@@ -2,7 +2,6 @@
 //! numbers. Opening a file reads it through, since only that tells its rows and types.
 
 mod cell;
-mod dialect;
 mod records;
 mod survey;
 mod tally;
@@ -11,7 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use self::cell::{Cell, is_dressed_number};
-use self::records::{Dialect, Records, Text};
+use self::records::{Records, Text};
 use self::survey::{Survey, survey};
 use self::tally::Tally;
 use super::cast::common;
@@ -43,10 +42,8 @@ pub(super) fn open(blob: Blob, usual_delimiter: char, options: &ReadOptions) -> 
     if !matches!(options.decimal, '.' | ',') {
         return refuse!("decimal must be '.' or ',', not {:?}", options.decimal);
     }
-    let usual = Dialect { delimiter: delimiter as u8, is_aligned: false, decimal: options.decimal as u8 };
-    let mut text = Text::new(blob, usual)?;
-    let top = dialect::infer(&mut text, options)?;
-    let survey = survey(&text, top, options)?;
+    let text = Text::new(blob, delimiter as u8, options.decimal as u8)?;
+    let survey = survey(&text, options)?;
     if survey.rows == 0 {
         return refuse!("there are no rows below the header");
     }
@@ -59,13 +56,6 @@ pub(super) fn open(blob: Blob, usual_delimiter: char, options: &ReadOptions) -> 
         let (skip, header) = (option("skip_rows"), option("header=True"));
         return refuse!("the first line has only '{title:.60}': if it is a title, pass {skip}, or else {header}");
     }
-    if let Some([line]) = survey.header.as_deref()
-        && line.contains(delimiter)
-        && survey.tallies[0].stray().is_some_and(|(_, word)| word.contains(delimiter))
-    {
-        let comma = option("decimal=','");
-        return refuse!("each line is in quotes: remove them, or pass {comma} if each is one number");
-    }
     let candidates = candidates(&survey);
     let selection = select(&candidates, options, "column").map_err(|fault| with_hint(fault, &survey))?;
     let Survey { tallies, rows, starts, .. } = survey;
@@ -75,7 +65,7 @@ pub(super) fn open(blob: Blob, usual_delimiter: char, options: &ReadOptions) -> 
     let numeric = selection.features.iter().copied().chain(label.and_then(|(at, dtype)| dtype.map(|_| at)));
     let words = numeric.filter_map(|at| tallies[at].stray().map(|(row, word)| (*row, at, word)));
     if let Some((row, at, word)) = words.min() {
-        return Err(not_a_number(row, &names[at], word, text.dialect.decimal));
+        return Err(not_a_number(row, &names[at], word, text.decimal));
     }
     if let Some(&at) = selection.features.iter().find(|&&at| tallies[at].is_empty() && !options.fills_zero()) {
         let (name, columns, fill) = (&names[at], option("columns=[...]"), option("null_handling='fill_zero'"));
@@ -116,9 +106,6 @@ fn candidates(survey: &Survey) -> Vec<Candidate> {
     let index = columns.clone().take_while(|&at| is_unnamed(at)).count();
     let has_index = survey.header.is_some()
         && columns.skip(index).all(|at| !header(at).is_empty() || survey.tallies[at].is_empty());
-    let first = survey.tallies.iter().position(|tally| !tally.is_empty()).unwrap_or(0);
-    let end = survey.tallies.iter().rposition(|tally| !tally.is_empty()).map_or(0, |last| last + 1);
-    let is_margin = |at: usize| survey.header.is_some() || !(first..end).contains(&at);
     let candidate = |(at, tally): (usize, &Tally)| Candidate {
         name: match header(at) {
             "" => at.to_string(),
@@ -128,9 +115,14 @@ fn candidates(survey: &Survey) -> Vec<Candidate> {
         },
         holds: if tally.is_text() { Holds::Text } else { Holds::Number },
         // An empty column at either edge is what a spreadsheet's margin or a closing delimiter leaves.
-        is_index: has_index && at < index || is_unnamed(at) && tally.is_empty() && is_margin(at),
+        is_index: has_index && at < index || is_unnamed(at) && tally.is_empty() && is_margin(survey, at),
     };
     survey.tallies.iter().enumerate().map(candidate).collect()
+}
+
+fn is_margin(survey: &Survey, at: usize) -> bool {
+    let empty = |tallies: &[Tally]| tallies.iter().rev().all(Tally::is_empty);
+    survey.header.is_some() || empty(&survey.tallies[at..]) || empty(&survey.tallies[..at])
 }
 
 /// Adds the option that would make sense of a file in which the wanted columns were not found.
@@ -142,7 +134,7 @@ fn with_hint(fault: Fault, survey: &Survey) -> Fault {
             "the header is not UTF-8: save the file as UTF-8"
         }
         Some(names) if names.len() == 1 => {
-            &format!("if cells are separated by something else, pass {delimiter}; if this is a title, {skip}")
+            &format!("if cells are parted by something else, pass {delimiter}; if this is a title, {skip}")
         }
         Some(names) if names[1..].iter().any(String::is_empty) => &format!("if the first line is a title, pass {skip}"),
         Some(_) => return fault,
@@ -198,7 +190,7 @@ impl SheetDecoder {
     fn number(&self, row: usize, at: usize, dtype: DType, is_label: bool) -> Decoded<[u8; 8]> {
         let whole =
             |value: i64| if dtype == DType::Float64 { (value as f64).to_le_bytes() } else { value.to_le_bytes() };
-        match Cell::parse(self.cell(at), self.sheet.text.dialect.decimal) {
+        match Cell::parse(self.cell(at), self.sheet.text.decimal) {
             Cell::Missing if self.sheet.fill_zero && !is_label => Ok([0; 8]),
             Cell::Missing => Err(self.null(row, at, is_label)),
             Cell::Bool(value) => Ok(whole(value.into())),

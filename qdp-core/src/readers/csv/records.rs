@@ -6,43 +6,30 @@ use csv::ByteRecord;
 use encoding_rs_io::DecodeReaderBytes;
 
 use crate::readers::fault::{Decoded, refuse};
-use crate::readers::limits::at_most;
 use crate::readers::storage::Blob;
 
 const MAX_RECORD_BYTES: u64 = 64 << 20;
-const MAX_COLUMNS: usize = 1 << 20;
 
 type Bytes = Box<dyn BufRead + Send>;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Dialect {
-    pub delimiter: u8,
-    /// Whether a run of delimiters counts as one.
-    pub is_aligned: bool,
-    pub decimal: u8,
-}
 
 /// Offsets count bytes after any byte order mark, and in UTF-8 if the mark is that of UTF-16.
 #[derive(Clone)]
 pub(super) struct Text {
     blob: Blob,
     pub is_utf16: bool,
-    pub dialect: Dialect,
+    pub delimiter: u8,
+    pub decimal: u8,
 }
 
 impl Text {
-    pub fn new(blob: Blob, dialect: Dialect) -> Decoded<Self> {
+    pub fn new(blob: Blob, delimiter: u8, decimal: u8) -> Decoded<Self> {
         let start = blob.read(0, blob.len().min(8))?;
         let is_utf16 = start.starts_with(b"\xff\xfe") || start.starts_with(b"\xfe\xff");
         let mark = if start.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
         if start.starts_with(b"\xff\xfe\0\0") || !is_utf16 && start.contains(&0) {
             return refuse!("this is not text in a known encoding: save it as CSV in UTF-8");
         }
-        Ok(Self { blob: blob.slice(mark, blob.len() - mark)?, is_utf16, dialect })
-    }
-
-    pub fn from_utf8(bytes: Vec<u8>, dialect: Dialect) -> Self {
-        Self { blob: Blob::memory(bytes), is_utf16: false, dialect }
+        Ok(Self { blob: blob.slice(mark, blob.len() - mark)?, is_utf16, delimiter, decimal })
     }
 
     fn bytes_from(&self, offset: usize) -> Decoded<Bytes> {
@@ -67,27 +54,12 @@ impl Text {
         Ok(offset)
     }
 
-    /// The first 100 lines from `offset` on, or as few as 4 if they are long.
-    pub fn head(&self, offset: usize) -> Decoded<Vec<u8>> {
-        let (mut bytes, mut head, mut lines) = (self.bytes_from(offset)?.take(MAX_RECORD_BYTES).bytes(), Vec::new(), 0);
-        while let Some(byte) = bytes.next().transpose()? {
-            let ends_line = b"\r\n".contains(&byte) && head.last().is_some_and(|last| !b"\r\n".contains(last));
-            head.push(byte);
-            lines += usize::from(ends_line);
-            if ends_line && lines >= if head.len() < 64 << 10 { 100 } else { 4 } {
-                break;
-            }
-        }
-        Ok(head)
-    }
-
     pub fn records_from(&self, offset: usize) -> Decoded<Records> {
         let mut builder = csv::ReaderBuilder::new();
-        builder.has_headers(false).flexible(true).delimiter(self.dialect.delimiter);
+        builder.has_headers(false).flexible(true).delimiter(self.delimiter);
         Ok(Records {
             reader: builder.from_reader(self.bytes_from(offset)?.take(0)),
             start: offset,
-            is_aligned: self.dialect.is_aligned,
             cells: ByteRecord::new(),
         })
     }
@@ -96,7 +68,6 @@ impl Text {
 pub(super) struct Records {
     reader: csv::Reader<Take<Bytes>>,
     start: usize,
-    is_aligned: bool,
     /// The record that was read last.
     pub cells: ByteRecord,
 }
@@ -115,14 +86,10 @@ impl Records {
             if self.reader.get_ref().limit() == 0 {
                 return refuse!("a row is over the limit of {MAX_RECORD_BYTES} bytes: is a quote left open?");
             }
-            if self.is_aligned {
-                self.cells = self.cells.iter().filter(|cell| !cell.is_empty()).collect();
-            }
-            at_most(self.cells.len(), MAX_COLUMNS, "columns")?;
             // Spaces are blank, and so is DOS's end-of-file mark; `""` is a missing value.
             let line = self.cells.as_slice();
             let is_blank = self.cells.len() == 1 && !line.is_empty() && matches!(line.trim_ascii(), b"" | b"\x1a");
-            if !(found && (is_blank || self.cells.is_empty())) {
+            if !(found && is_blank) {
                 return Ok(found);
             }
         }

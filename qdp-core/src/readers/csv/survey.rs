@@ -8,7 +8,9 @@ use super::tally::Tally;
 use crate::base::error::option;
 use crate::readers::ReadOptions;
 use crate::readers::fault::{Decoded, refuse};
-use crate::readers::limits::CHUNK_BYTES;
+use crate::readers::limits::{CHUNK_BYTES, at_most};
+
+const MAX_COLUMNS: usize = 1 << 20;
 
 pub(super) struct Survey {
     /// The cells of the header, if there is one.
@@ -20,8 +22,8 @@ pub(super) struct Survey {
     pub starts: Vec<(usize, usize)>,
 }
 
-pub(super) fn survey(text: &Text, top: usize, options: &ReadOptions) -> Decoded<Survey> {
-    let decimal = text.dialect.decimal;
+pub(super) fn survey(text: &Text, options: &ReadOptions) -> Decoded<Survey> {
+    let top = text.after_lines(options.skip_rows)?;
     let (mut records, mut leading) = (text.records_from(top)?, 0);
     loop {
         match records.advance()? {
@@ -30,19 +32,17 @@ pub(super) fn survey(text: &Text, top: usize, options: &ReadOptions) -> Decoded<
             true => break,
         }
     }
-    let (mut first, second_offset) = (records.cells.clone(), records.offset());
-    let (mut last, mut found) = (ByteRecord::new(), records.advance()?);
-    // A header may end in a delimiter that the rows lack.
-    let words = first.iter().take_while(|cell| Cell::parse(cell, decimal) == Cell::Word).count();
-    if words > 1 && words == records.cells.len() && words + 1 == first.len() && first[words].is_empty() {
-        first.truncate(words);
-    }
+    let (first, second_offset) = (records.cells.clone(), records.offset());
     let names: Vec<_> = first.iter().map(|cell| String::from_utf8_lossy(cell).trim().to_owned()).collect();
-    let mut tallies = vec![Tally::default(); first.len()];
+    let mut tallies = vec![Tally::default(); at_most(first.len(), MAX_COLUMNS, "columns")?];
 
     // Until the header is known, records count from 0 at the first one.
     let (mut count, mut filled, mut starts) = (1, 1, Vec::new());
     let (mut offset, mut block_bytes, mut ragged) = (second_offset, 0, None);
+    let (mut last, mut found) = (ByteRecord::new(), records.advance()?);
+    if options.delimiter.is_none() {
+        check_delimiter(&first, if found { &records.cells } else { &first }, text)?;
+    }
     while found {
         if block_bytes >= CHUNK_BYTES && !text.is_utf16 {
             starts.push((count, offset));
@@ -54,7 +54,7 @@ pub(super) fn survey(text: &Text, top: usize, options: &ReadOptions) -> Decoded<
                 break;
             }
             for (tally, cell) in tallies.iter_mut().zip(&records.cells) {
-                tally.add(count, cell, decimal);
+                tally.add(count, cell, text.decimal);
             }
             check_quotes(&records.cells, text)?;
             filled = count + 1;
@@ -64,7 +64,7 @@ pub(super) fn survey(text: &Text, top: usize, options: &ReadOptions) -> Decoded<
         (count, offset, found) = (count + 1, records.offset(), records.advance()?);
     }
 
-    let has_header = options.header.map_or_else(|| is_header(&names, &tallies, decimal, options), Ok);
+    let has_header = options.header.map_or_else(|| is_header(&names, &tallies, text.decimal, options), Ok);
     // The row of record `n`. Empty rows above a header are padding; above data, they are data.
     let row = |record: usize, has_header: bool| if has_header { record - 1 } else { record + leading };
     if let Some(len) = ragged {
@@ -83,12 +83,12 @@ pub(super) fn survey(text: &Text, top: usize, options: &ReadOptions) -> Decoded<
     let has_header = has_header?;
     for (tally, cell) in tallies.iter_mut().zip(&first) {
         if !has_header {
-            tally.add(0, cell, decimal);
+            tally.add(0, cell, text.decimal);
         }
         tally.renumber(|record| row(record, has_header));
     }
-    if is_total(&last, &tallies, decimal) {
-        return refuse!("row {} is the total or mean of the rows above it: delete it", row(filled - 1, has_header));
+    if is_total(&last, &tallies, text.decimal) {
+        return refuse!("row {} is the total of the rows above it: delete it", row(filled - 1, has_header));
     }
     // Spreadsheets leave rows of bare delimiters at the end; with `fill_zero` those are rows of nulls.
     let rows = row(if options.fills_zero() { count } else { filled }, has_header);
@@ -98,14 +98,45 @@ pub(super) fn survey(text: &Text, top: usize, options: &ReadOptions) -> Decoded<
     Ok(Survey { header: has_header.then_some(names), tallies, rows, starts: starts.collect() })
 }
 
+/// Refuses a file whose first two lines are parted alike by a delimiter that is not the one in use.
+fn check_delimiter(first: &ByteRecord, second: &ByteRecord, text: &Text) -> Decoded<()> {
+    let Text { delimiter: in_use, decimal, .. } = *text;
+    for delimiter in [b';', b'\t', b'|', b',', b' '] {
+        let count = |record: &ByteRecord| -> usize {
+            // Blanks around the delimiter in use are only padding.
+            let cells = record.iter().map(|cell| if record.len() > 1 { cell.trim_ascii() } else { cell });
+            cells.flatten().filter(|&&byte| byte == delimiter).count()
+        };
+        let plausible = match delimiter {
+            b',' | b' ' => {
+                let all_numbers =
+                    || second[0].split(|&byte| byte == delimiter).all(|cell| Cell::parse(cell, b'.').is_number());
+                first.len() == 1 && second.len() == 1 && all_numbers() && (delimiter != b',' || decimal == b'.')
+            }
+            _ => delimiter != in_use,
+        };
+        let declared = first.as_slice().strip_prefix(b"sep=") == Some(&[delimiter]);
+        if declared || plausible && count(first) > 0 && count(first) == count(second) {
+            let [other, in_use] = [delimiter, in_use].map(|byte| option(format!("delimiter={:?}", char::from(byte))));
+            let also = if declared { format!(" and {}", option("skip_rows=1")) } else { String::new() };
+            let (delimiter, comma) = (char::from(delimiter), option("decimal=','"));
+            return refuse!(
+                "cells seem to be parted by {delimiter:?}: pass {other}{also}, with {comma} \
+                 for numbers like 1,5 (or {in_use} if that is right)"
+            );
+        }
+    }
+    Ok(())
+}
+
 /// Refuses a cell that has swallowed the rows after it.
 fn check_quotes(record: &ByteRecord, text: &Text) -> Decoded<()> {
     if record.len() < 2 || !record.as_slice().contains(&b'\n') {
         return Ok(());
     }
     let is_row = |line: &[u8]| {
-        let cells = || line.split(|&byte| byte == text.dialect.delimiter);
-        cells().count() == record.len() && cells().any(|cell| Cell::parse(cell, text.dialect.decimal).is_number())
+        let cells = || line.split(|&byte| byte == text.delimiter);
+        cells().count() == record.len() && cells().any(|cell| Cell::parse(cell, text.decimal).is_number())
     };
     match record.iter().find(|cell| cell.split(|&byte| byte == b'\n').skip(1).any(is_row)) {
         Some(cell) => refuse!("a quote is left open before {:?}", String::from_utf8_lossy(&cell[..cell.len().min(40)])),
@@ -113,11 +144,11 @@ fn check_quotes(record: &ByteRecord, text: &Text) -> Decoded<()> {
     }
 }
 
-/// Whether the last record calls itself a summary, and one of its numbers is the sum or mean of those above.
+/// Whether the last record calls itself a total, and one of its numbers is the sum of those above.
 fn is_total(last: &ByteRecord, tallies: &[Tally], decimal: u8) -> bool {
     let says_so = |cell: &[u8]| {
         let word = String::from_utf8_lossy(cell).trim().to_lowercase();
-        matches!(word.trim_end_matches([':', 's']), "total" | "grand total" | "sum" | "mean" | "average")
+        matches!(word.trim_end_matches([':', 's']), "total" | "grand total" | "sum")
     };
     let adds_up = |(cell, tally): (&[u8], &Tally)| {
         let value = match Cell::parse(cell, decimal) {
@@ -126,8 +157,7 @@ fn is_total(last: &ByteRecord, tallies: &[Tally], decimal: u8) -> bool {
             _ => return false,
         };
         // The tally includes this cell, and spreadsheets save numbers as they are shown, rounded.
-        let count = (tally.integers + tally.reals) as f64;
-        count > 2.0 && [2.0, count].iter().any(|parts| (tally.sum / parts - value).abs() < 5e-4 * value.abs())
+        tally.integers + tally.reals > 2 && (tally.sum - 2.0 * value).abs() < 1e-3 * value.abs()
     };
     last.iter().any(says_so) && last.iter().zip(tallies).any(adds_up)
 }

@@ -117,7 +117,7 @@ class FileOptions(_Group):
     ] = None
     label: Annotated[str | None, _file("The column of labels, which is left out of the rows.", metavar="NAME")] = None
     null_handling: Annotated[Nulls, _file("What becomes of a missing value.")] = Nulls.reject
-    delimiter: Annotated[str | None, _file("CSV: the cell separator.", show_default="inferred")] = None
+    delimiter: Annotated[str | None, _file("CSV: the cell separator.", show_default="comma; tab for .tsv")] = None
     decimal: Annotated[str, _file("CSV: the decimal mark.")] = "."
     skip_rows: Annotated[int, _file("CSV: lines to skip at the top.", min=0)] = 0
     header: Annotated[bool | None, _file("CSV: whether the first row names the columns. Its cells usually tell.")] = (

@@ -43,8 +43,8 @@ def read(
             column if there is one, else every numeric column but the label and a stored pandas index.
         label: The column or array that holds the labels.
         null_handling: "reject" refuses a missing feature by row and column; "fill_zero" reads it as 0.
-        delimiter: The character between a text file's cells. By default it is inferred from the first lines.
-        decimal: The decimal mark of a text file, "." or ",". Commas are inferred where they have one meaning.
+        delimiter: The character between a text file's cells. By default a comma, or a tab for `.tsv`.
+        decimal: The decimal mark of a text file, "." or ",".
         skip_rows: Lines to skip at the top of a text file.
         header: Whether a text file's first row names the columns. By default its cells tell.
 

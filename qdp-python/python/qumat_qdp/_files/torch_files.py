@@ -52,7 +52,7 @@ def _load(path: str) -> object:
 def _table(saved: object, options: ReadOptions) -> Table:
     if options != ReadOptions(options.columns, options.label, options.null_handling):
         three = Message(Option("delimiter"), ", ", Option("decimal"), ", ", Option("skip_rows"))
-        raise InvalidInputError(Message(three, " and ", Option("header"), " apply only to .csv and other text files"))
+        raise InvalidInputError(Message(three, " and ", Option("header"), " apply only to .csv and .tsv files"))
     if not isinstance(saved, Mapping | tuple | list):
         if options.columns is not None or options.label is not None:
             raise InvalidInputError("the file is one array with no names, so columns and label do not apply")
