@@ -182,6 +182,7 @@ def main() -> int:
     add("--sizes", nargs="+", type=size, metavar="QUBITSxROWS", help="such as 8x256, instead of the targets' own")
     add("--peers", nargs="*", choices=peers, metavar="NAME", help=f"of {', '.join(peers)}; or none")
     add("--no-memory", action="store_true", help="leave out the table of memory")
+    add("--calling-thread", action="store_true", help="run torch's backward passes on the calling thread")
     options = parser.parse_args()
 
     backend = engine(options.backend).backend
@@ -192,6 +193,7 @@ def main() -> int:
         parser.error(f"{unsuited.pop()} is a peer on the CPU only: add --backend cpu")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     torch.set_float32_matmul_precision("highest")
+    torch.autograd.set_multithreading_enabled(not options.calling_thread)
     device = torch.cuda.get_device_name() if backend == "cuda" else "Two CPU threads"
     print(f"{device}; the reference model with {LAYERS} layers, in complex64", flush=True)
 
