@@ -103,7 +103,10 @@ def default_qubit(case: Case, inputs: Inputs) -> Callable[[], Call]:
 
     device = qml.device("default.qubit", wires=case.qubits)
     qnode = qml.QNode(_pennylane_model, device, interface="jax", diff_method="backprop")
-    return _jax_compiler(lambda x, w: jnp.stack(qnode(x, w), 1), case, inputs)
+    try:
+        return _jax_compiler(lambda x, w: jnp.stack(qnode(x, w), 1), case, inputs)
+    except AttributeError as error:
+        raise NotRun(f"this PennyLane does not work with this JAX: {error}") from None
 
 
 def _pennylane_model(x: Any, w: Any) -> list[Any]:

@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+import operator
 import pickle
 
 import numpy as np
@@ -53,7 +54,8 @@ def test_symbols_and_formulas_are_values():
 
     for k, formula in enumerate(formulas()):
         for twin in formula, copy.deepcopy(formula), pickle.loads(pickle.dumps(formula)):
-            assert [twin == other for other in formulas()] == [j == k for j in range(9)]
+            assert twin == formulas()[k]
+            assert [twin in {other} for other in formulas()] == [j == k for j in range(9)]
             assert hash(twin) == hash(formulas()[k])
     assert len({*formulas(), *formulas()}) == 9
     assert (X.dtype, W.shape, weights().shape) == (object, (2, 3), ())
@@ -73,6 +75,15 @@ def test_formulas_are_written_with_the_parentheses_that_matter():
 def test_branching_is_refused_with_the_reason(branch):
     with pytest.raises(InvalidInputError, match=r"cannot branch on x\[0\]: one circuit serves all rows"):
         branch(X[0])
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [(X[0], X[1]), (X[0], W[0, 0]), (X[0] * -1, X[0] * -2), (X[0] + X[1], X[1] + X[0])]
+)
+def test_formulas_that_may_be_equal_for_some_rows_cannot_be_compared(a, b):
+    for compare in operator.eq, operator.ne:
+        with pytest.raises(InvalidInputError, match="cannot branch on"):
+            compare(a, b)
 
 
 @pytest.mark.parametrize(

@@ -256,12 +256,27 @@ def test_the_returned_observables_are_kept():
     assert Circuit.from_pennylane(lambda x: qml.probs([0]), 0).observables is None
 
 
+def test_a_dropped_measurement_that_could_be_taken_for_a_kept_one_gives_a_warning():
+    with pytest.warns(UserWarning, match="keeps only the function's expectation values"):
+        assert Circuit.from_pennylane(lambda x: qml.var(qml.Z(0)), 0).observables is None
+    with pytest.warns(UserWarning, match="keeps only the function's expectation values"):
+        assert Circuit.from_pennylane(lambda x: (qml.probs([0]), qml.expval(qml.X(0))), 0).observables == [{"X0": 1}]
+
+
+def test_a_whole_power_may_be_a_float():
+    assert_imported(lambda x: qml.pow(qml.PhaseShift(9 * x[0], 0), 2.0))
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (lambda x: qml.measure(0), "gate 0, MidMeasure.*mid-circuit measurement"),
         (lambda x: (qml.H(0), qml.BitFlip(0.1, 0)), "gate 1, BitFlip: .*noise channel"),
         (lambda x: qml.RX(x[0], 0) if x[0] > 0 else None, r"cannot branch on x\[0\]"),
+        (lambda x: qml.X(0) if x[0] == x[1] else None, r"cannot branch on x\[0\]"),
+        (lambda x: qml.pow(qml.PhaseShift(x[0], 0), 0.5), "gate 0, .*fractional power"),
+        (lambda x: qml.SelectPauliRot(x, [0], 1, "Y"), "gate 0, SelectPauliRot: .*without values"),
+        (lambda x: qml.DiagonalQubitUnitary(np.exp(1j * x), 0), "is complex"),
         (lambda x: qml.RX(x, 0), r"gate 0, RX: .*array of the shape \(2,\)"),
         (lambda x: qml.X(7), "wire 7 is not one of the circuit's"),
         (lambda x: qml.QubitUnitary(np.ones((2, 2)), 0), "gate 0, QubitUnitary: .*not unitary"),

@@ -223,6 +223,7 @@ def test_barriers_and_final_measurements_are_dropped():
         (lambda qc: qc.if_test((0, 1), QuantumCircuit(1, 1), [1], [0]), "gate 1, if_else: .*control flow"),
         (lambda qc: qc.append(Kraus([np.diag([1, 0]), np.diag([0, 1])]), [0]), "gate 1, kraus: .*noise channel"),
         (lambda qc: qc.append(Gate("opaque", 1, []), [0]), "gate 1, opaque: .*neither a definition"),
+        (lambda qc: qc.append(library.HamiltonianGate(np.diag([1, -1]), A), [0]), "gate 1, hamiltonian: .*values"),
         (lambda qc: qc.rx(1j * A, 0), "gate 1, rx: .*real"),
         (lambda qc: qc.rx(np.inf, 0), "gate 1, rx: .*finite"),
     ],

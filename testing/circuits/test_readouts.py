@@ -197,6 +197,7 @@ REFUSALS = [
     ("weights need values", lambda e: e.expectation(ROWS, WEIGHTED)),
     ("weights need values", lambda e: e.encode(ROWS, WEIGHTED)),
     (r"must have the shape \(2,\), got \(1, 2\)", lambda e: e.expectation(ROWS, WEIGHTED, weights=[[1, 2]])),
+    ("weights.*masked", lambda e: e.expectation(ROWS, WEIGHTED, weights=np.ma.array([1.0, 2], mask=[0, 1]))),
     ("must be real", lambda e: e.expectation(ROWS, WEIGHTED, weights=[1j, 2])),
     ("no weights named 'w'", lambda e: e.expectation(ROWS, WEIGHTED, weights={"w": [1, 2]})),
     ("log of -1.* in gate 1, rx", lambda e: e.expectation(ROWS, WEIGHTED, weights=[1, -1])),
@@ -316,3 +317,9 @@ def test_ctrl_c_ends_many_draws():
     engine = QdpEngine(backend="cpu")
     assert_interrupted(lambda: engine.expectation(np.zeros((2, 2)), ARCCOS, shots=4 * 10**9))
     assert_works(engine)
+
+
+def test_a_pandas_series_of_weights_is_an_array_and_not_a_mapping(engine):
+    series = pytest.importorskip("pandas").Series([0.5, 0.6])
+    expected = oracle.expectation(WEIGHTED, ROWS, weights=[0.5, 0.6])
+    np.testing.assert_allclose(engine.expectation(ROWS, WEIGHTED, weights=series), expected, atol=1e-5)

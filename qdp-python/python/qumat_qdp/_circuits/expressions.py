@@ -40,13 +40,14 @@ def _binary(operation: str, reflected: bool = False) -> "Callable[[Expression, A
 
 
 class Expression(Term):
-    """An immutable formula in features and weights. Two are equal if they were written the same way."""
+    """An immutable formula in features and weights. Two that were written the same way are equal."""
 
     __slots__ = ("_hash",)
 
     def __init__(self, operation: str, *operands: Any) -> None:
         self._operation, self._operands = operation, operands
-        self._hash = hash((operation, operands))
+        # Python gives -1.0 the hash of -2.0.
+        self._hash = hash((operation, *["-1" if type(item) is float and item == -1 else item for item in operands]))
 
     __add__, __radd__ = _binary("add"), _binary("add", reflected=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", reflected=True)
@@ -91,13 +92,13 @@ class Expression(Term):
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, numbers.Number):
-            # False would quietly send `if x == 0` down one branch for every row.
-            self._branch()
-        if not isinstance(other, Expression):
+        if not isinstance(other, Expression | numbers.Number):
             return NotImplemented
+        if not isinstance(other, Expression) or self._hash != other._hash:
+            # False would quietly send `if x == y` down one branch for every row. Sets compare only equal hashes.
+            self._branch()
         tape = Tape()
-        return self is other or (self._hash == other._hash and tape.add(self) == tape.add(other))
+        return self is other or tape.add(self) == tape.add(other)
 
     def __repr__(self) -> str:
         return formulas(self._nodes(), repr, 200)[-1]
@@ -133,6 +134,9 @@ class Imaginary:
 
     def __neg__(self) -> "Imaginary":
         return Imaginary(-self.imag)
+
+    def exp(self) -> NoReturn:
+        raise InvalidInputError(f"exp({self}) is complex, and a symbol can only give a gate's real angle")
 
     def __repr__(self) -> str:
         return f"1j*({self.imag})"

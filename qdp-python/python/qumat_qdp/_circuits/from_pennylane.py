@@ -5,6 +5,7 @@ import functools
 import itertools
 import numbers
 import threading
+import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
@@ -84,6 +85,9 @@ def imported(function: Any, num_features: int, weight_shapes: Mapping[str, Any],
         if any(is_expectation):
             observables = [item.obs for item in itertools.compress(tape.measurements, is_expectation)]
             program.observables = parse_observables(observables, len(labels), labels)
+    has_variance = any(isinstance(item, qml.measurements.VarianceMP) for item in tape.measurements)
+    if has_variance or (any(is_expectation) and not all(is_expectation)):
+        warnings.warn("the circuit keeps only the function's expectation values, and drops the rest", stacklevel=3)
     return program
 
 
@@ -186,8 +190,8 @@ class _Reader:
             return [Step(op.base, self._qubits(op.base.wires), tuple(controls))]
         if isinstance(op, qml.ops.Adjoint):
             return [Step(op.base, qubits, inverted=True)]
-        if isinstance(op, qml.ops.Pow) and isinstance(op.z, numbers.Integral):
-            return repeated(op.base, qubits, int(op.z))
+        if isinstance(op, qml.ops.Pow) and isinstance(op.z, numbers.Real) and float(op.z).is_integer():
+            return repeated(op.base, qubits, int(float(op.z)))
         if isinstance(op, qml.ops.Exp) and getattr(op.coeff, "real", None) == 0:
             rotations = self._commuting_rotations(op.base, op.coeff.imag)
             if rotations is not None:
@@ -195,6 +199,8 @@ class _Reader:
         is_symbolic = _is_symbolic(op.data)
         if isinstance(op, qml.StatePrep | qml.BasisState) and is_symbolic:
             return [self._start(op, qubits)]
+        if isinstance(op, qml.ops.Pow) and is_symbolic:
+            raise InvalidInputError("which root a fractional power takes depends on the angle: scale the angle instead")
         # `default.qubit` prefers a matrix too, and some decompositions differ from it by a global phase.
         if op.has_matrix and not is_symbolic and 1 <= len(qubits) <= MAX_UNITARY_QUBITS:
             return [unitary_gate(without_tensors(op.matrix()), reversed(qubits))]
@@ -220,7 +226,8 @@ class _Reader:
     def _start(self, op: Any, qubits: tuple[int, ...]) -> Start:
         values, n = op.data[0], len(self._places)
         if values.shape != self._row.shape or not all(
-            isinstance(value, Expression) and value == feature for value, feature in zip(values, self._row, strict=True)
+            isinstance(value, Expression) and value in {feature}
+            for value, feature in zip(values, self._row, strict=True)
         ):
             raise InvalidInputError("its values must be the whole row, unchanged, or constants")
         if isinstance(op, qml.BasisState):

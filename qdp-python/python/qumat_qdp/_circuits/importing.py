@@ -76,9 +76,11 @@ def fill(
                     raise InvalidInputError("only one state can be made from the row, before all gates on its qubits")
                 program.start = part.method
                 gates[:0] = swaps(part.sources, part.qubits)
-        except InvalidInputError as error:
-            name = getattr(outer.operation, "name", "global_phase")
-            raise InvalidInputError(f"gate {len(gates)}, {name}: {error}") from None
+        except (InvalidInputError, TypeError, ValueError) as error:
+            place = f"gate {len(gates)}, {getattr(outer.operation, 'name', 'global_phase')}"
+            if isinstance(error, InvalidInputError):
+                raise InvalidInputError(f"{place}: {error}") from None
+            raise InvalidInputError(f"{place}: its library cannot decompose it without values: {error}") from error
     program.extend(gates, num_features, weight_shapes)
     return program
 

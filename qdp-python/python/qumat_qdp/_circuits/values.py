@@ -21,8 +21,7 @@ def weight_blocks(shapes: Mapping[str, tuple[int, ...]], values: Any) -> list[An
         if shapes:
             raise InvalidInputError(f"the circuit's weights need values, of the shapes {dict(shapes)}")
         return []
-    # torch's ParameterDict is not a Mapping.
-    if not hasattr(values, "keys"):
+    if not is_by_name(values):
         if not shapes:
             raise InvalidInputError("the circuit has no weights, but was given values for them")
         if len(shapes) > 1:
@@ -36,6 +35,11 @@ def weight_blocks(shapes: Mapping[str, tuple[int, ...]], values: Any) -> list[An
         if name not in names:
             raise InvalidInputError(f"the weights {name!r}, of the shape {shape}, are missing")
     return [_block(name, shape, values[name]) for name, shape in shapes.items()]
+
+
+def is_by_name(values: Any) -> bool:
+    """Return whether `values` maps names to blocks. A ParameterDict is no Mapping, and a pandas Series has keys."""
+    return hasattr(values, "keys") and not hasattr(values, "shape")
 
 
 def constant_blocks(method: EncodingMethod, values: Any, call: str) -> list[Any]:
@@ -65,6 +69,8 @@ def _block(name: str, shape: tuple[int, ...], block: Any) -> Any:
             raise InvalidInputError(f"the weights {name!r} must be one array of the shape {shape}: {error}") from None
     if tuple(block.shape) != shape:
         raise InvalidInputError(f"the weights {name!r} must have the shape {shape}, got {tuple(block.shape)}")
+    if isinstance(block, np.ma.MaskedArray) and np.ma.is_masked(block):
+        raise InvalidInputError(f"the weights {name!r} have masked values: fill them")
     # NumPy takes several microseconds to name a dtype.
     is_float = type(block) is np.ndarray and block.dtype.kind == "f"
     if not is_float and not str(block.dtype).removeprefix("torch.").lstrip("<>").startswith(("f", "bfloat", "i", "u")):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from qumat_qdp._arguments import precision_name
-from qumat_qdp._circuits.values import weight_blocks
+from qumat_qdp._circuits.values import is_by_name, weight_blocks
 from qumat_qdp._errors import InvalidInputError
 
 _DOUBLE = (torch.float64, torch.complex128)
@@ -24,7 +24,7 @@ def operands(
                 "x must be a torch tensor, got NoneType: only a circuit that reads no row needs none"
             )
         raise InvalidInputError(f"x must be a torch tensor, got {type(x).__name__}: use torch.as_tensor, or QdpEngine")
-    is_named = hasattr(weights, "keys")
+    is_named = is_by_name(weights)
     tensors = [block for block in (weights.values() if is_named else [weights]) if isinstance(block, Tensor)]
     if weights is not None and torch.compiler.is_compiling():
         weights = {name: _traceable(block) for name, block in weights.items()} if is_named else _traceable(weights)
