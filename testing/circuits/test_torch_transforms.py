@@ -1,5 +1,9 @@
 """Circuits under torch.func, the compiler, autocast and CUDA graphs."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -255,3 +259,23 @@ def test_memory_with_gradients_is_the_same_at_ten_times_the_depth(rows, num_qubi
 
     # These batches fill the workspace, which holds a whole number of rows and so varies a little.
     assert peak(40) <= 1.2 * peak(4) <= 2**27
+
+
+GRADIENT_BITS = """
+import hashlib, torch
+from circuits.models import reference_model
+from qumat_qdp.torch import QuantumLayer
+torch.manual_seed(0)
+layer, x = QuantumLayer(reference_model(5, 12)).double(), torch.rand(700, 5, dtype=torch.float64, requires_grad=True)
+values = layer(x)
+results = values.detach(), *torch.autograd.grad(values, (x, layer.weights), torch.ones_like(values))
+print(hashlib.sha256(b"".join(result.numpy().tobytes() for result in results)).hexdigest())
+"""
+
+
+def test_gradients_on_the_cpu_have_the_same_bits_with_any_number_of_threads():
+    def bits(threads):
+        env = os.environ | {"RAYON_NUM_THREADS": str(threads), "PYTHONPATH": os.pathsep.join(sys.path)}
+        return subprocess.check_output([sys.executable, "-c", GRADIENT_BITS], env=env)
+
+    assert bits(1) == bits(3)

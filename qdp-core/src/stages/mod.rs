@@ -53,6 +53,8 @@ pub(crate) struct Run<'a> {
     direction: Direction,
     /// A pass leaves a partial sum for every 2^this amplitudes.
     partial_bits: usize,
+    /// If there are any, a chunk is just large enough to keep these threads of the CPU busy.
+    pub threads: Option<usize>,
 }
 
 /// Some rows, and where to work on them.
@@ -75,7 +77,7 @@ impl<'a> Run<'a> {
         (tile_bits, partial_bits): (usize, usize),
     ) -> Result<Self> {
         let program = stages.circuit.program(tile_bits, stages.has_weights_by_row(), stages.readout.observables())?;
-        Ok(Self { plan, program, precision, stages, direction, partial_bits })
+        Ok(Self { plan, program, precision, stages, direction, partial_bits, threads: None })
     }
 
     /// Writes each row's read-out. The workspace must have [`Self::workspace_bytes`].

@@ -7,6 +7,8 @@ use crate::plan::circuit::Readout;
 /// What the rows of a chunk may take, unless one alone takes more.
 const CHUNK_BYTES: usize = 64 << 20;
 const LEAST_BACKWARD_BYTES: usize = 32 << 20;
+/// A thread's rows of a chunk stay in its second-level cache if they take no more than this.
+const THREAD_BYTES: usize = 1 << 20;
 const ALIGNMENT: usize = 256;
 /// The CPU takes up to this many rows at a time.
 const ROW_GROUP: usize = 16;
@@ -36,7 +38,8 @@ impl Run<'_> {
         let rows = self.chunk_rows(num_rows);
         let goes_back = self.direction == Direction::Backward && self.plan.start.has_gradient();
         let of_start = if goes_back { of_start(rows).max(of_start((num_rows % rows).max(1))) } else { 0 };
-        let least = if self.direction == Direction::Backward { self.budget(num_rows) } else { 0 };
+        let is_padded = self.direction == Direction::Backward && self.threads.is_none();
+        let least = if is_padded { self.budget(num_rows) } else { 0 };
         // The workspace itself may start anywhere.
         least.max(self.lay_out(0, rows).end as usize) + of_start + ALIGNMENT
     }
@@ -50,7 +53,9 @@ impl Run<'_> {
 
     pub(super) fn chunk_rows(&self, num_rows: usize) -> usize {
         let row_bytes = (self.lay_out(0, ALIGNMENT).end - self.lay_out(0, 0).end) as usize / ALIGNMENT;
-        let most = self.budget(num_rows) / row_bytes;
+        let groups_per_thread = (THREAD_BYTES / row_bytes / ROW_GROUP).max(1);
+        let enough = self.threads.map_or(usize::MAX, |threads| threads * groups_per_thread * ROW_GROUP);
+        let most = enough.min(self.budget(num_rows) / row_bytes);
         num_rows.min(if most > ROW_GROUP { most - most % ROW_GROUP } else { most }).max(1)
     }
 

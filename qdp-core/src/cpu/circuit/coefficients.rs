@@ -197,16 +197,16 @@ impl Row<'_> {
 /// # Safety
 /// As for `launch_in`.
 pub(super) unsafe fn export(program: &Program, args: &Export) -> Result<()> {
-    let mut sums = vec![0.0; args.num_exports as usize];
+    // SAFETY: the caller vouches for the uses.
+    let uses = unsafe { row_at::<f64>(args.uses, 0, program.levels[0].num_uses as usize) };
+    let totals = || program.export_targets.iter().map(|&target| &uses[target as usize]);
+    // Going on from the earlier chunks' sums gives the same bits wherever the chunks end.
+    let mut sums: Vec<_> = totals().map(|total| if args.adds != 0 { total.get() } else { 0.0 }).collect();
     for row in 0..args.count as usize {
         // SAFETY: the caller vouches for the exports.
         let exports = unsafe { row_at::<f64>(args.exports, row, sums.len()) };
         sums.iter_mut().zip(exports).for_each(|(sum, export)| *sum += export.get());
     }
-    // SAFETY: the caller vouches for the uses.
-    let uses = unsafe { row_at::<f64>(args.uses, 0, program.levels[0].num_uses as usize) };
-    for (&target, sum) in program.export_targets.iter().zip(sums) {
-        uses[target as usize].update(|old| if args.adds != 0 { old + sum } else { sum });
-    }
+    totals().zip(sums).for_each(|(total, sum)| total.set(sum));
     Ok(())
 }

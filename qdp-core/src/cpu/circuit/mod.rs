@@ -14,6 +14,7 @@ use crate::array::{Gradient, HostBuffer, Output, Rows};
 use crate::base::dtype::Precision;
 use crate::base::error::Result;
 use crate::base::interrupt;
+use crate::base::threads::pool;
 use crate::plan::{Plan, Stages};
 use crate::stages::{Direction, Kernel, Run};
 
@@ -28,7 +29,7 @@ pub(super) fn encode(
     precision: Precision,
     output: &Output,
 ) -> Result<Option<usize>> {
-    let run = Run::new(plan, stages, precision, Direction::Forward, (TILE_BITS, TILE_BITS))?;
+    let run = new_run(plan, stages, precision, Direction::Forward)?;
     let (workspace, first_bad) = (HostBuffer::new(run.workspace_bytes(rows.len(), |_| 0))?, Cell::new(None));
     let launch = |kernel: Kernel| {
         let found = launch(&run, kernel)?.map(|number| number - rows.first_row);
@@ -40,10 +41,16 @@ pub(super) fn encode(
 }
 
 pub(super) fn backward(plan: &Plan, stages: &Stages, rows: &Rows, gradient: &Gradient, of_weights: u64) -> Result<()> {
-    let run = Run::new(plan, stages, gradient.precision(), Direction::Backward, (TILE_BITS, TILE_BITS))?;
+    let run = new_run(plan, stages, gradient.precision(), Direction::Backward)?;
     let workspace = HostBuffer::new(run.workspace_bytes(rows.len(), |_| 0))?;
     let launch = |kernel: Kernel| launch(&run, kernel).map(drop);
     run.backward(&launch, rows, stages.weights(), gradient, of_weights, workspace.as_ptr() as u64)
+}
+
+fn new_run<'a>(plan: &'a Plan, stages: &'a Stages, precision: Precision, direction: Direction) -> Result<Run<'a>> {
+    let mut run = Run::new(plan, stages, precision, direction, (TILE_BITS, TILE_BITS))?;
+    run.threads = Some(pool()?.current_num_threads());
+    Ok(run)
 }
 
 /// Gives the number of the first bad row that the kernel met.
