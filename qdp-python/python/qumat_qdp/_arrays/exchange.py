@@ -1,14 +1,16 @@
 """Exchanges arrays with torch, NumPy, CuPy, JAX and any other DLPack library, importing none but NumPy."""
 
 import contextlib
+import math
 import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qumat_qdp._arrays.host import check_room_for_nested, host_array
+from qumat_qdp._arrays.host import check_room_for_nested, host_array, readable_dtype
 from qumat_qdp._arrays.sizes import check_room
+from qumat_qdp._arrays.sparse import SparseRows, check_indices, densified, is_sparse
 from qumat_qdp._arrays.streams import torch_stream
 from qumat_qdp._arrays.tensors import is_torch_tensor, readable, refuse_unless_dense, without_grad
 from qumat_qdp._errors import InvalidInputError, QdpError
@@ -73,6 +75,14 @@ def to_numpy(data: Any, as_column: bool = False) -> NDArray[Any]:
     return host_array(to_host(without_grad(data)), as_column)
 
 
+def to_rows(data: Any, as_column: bool = False) -> NDArray[Any] | SparseRows:
+    """As `to_numpy`, but a sparse matrix stays sparse, unless it is a single vector or column."""
+    if not is_sparse(data) or math.prod(data.shape[1:]) <= 1:
+        return to_numpy(data, as_column)
+    check_indices(data)
+    return SparseRows(data, readable_dtype(data.dtype))
+
+
 def to_host(data: Any) -> Any:
     """Return `data` in a form that `np.asarray` takes, whether or not it holds numbers."""
     if is_torch_tensor(data):
@@ -91,6 +101,9 @@ def to_host(data: Any) -> Any:
     if is_on_gpu(data):
         check_room(getattr(data, "nbytes", 0))
         return data.get() if hasattr(data, "get") else np.asarray(data)
+    if is_sparse(data):
+        check_indices(data)
+        return densified(data, data.dtype)
     check_room_for_nested(data)
     return data
 

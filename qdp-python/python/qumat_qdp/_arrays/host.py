@@ -29,7 +29,7 @@ def host_array(data: Any, as_column: bool = False) -> NDArray[Any]:
     if data.dtype.kind == "O":
         data = _from_objects(data, as_column)
     if data.dtype not in _READ_IN_PLACE:
-        dtype = _readable_dtype(data.dtype)
+        dtype = readable_dtype(data.dtype)
         check_room_for_copy(data, dtype.itemsize)
         data = data.astype(dtype)
     array: NDArray[Any] = data if data.ndim else data.reshape(1)
@@ -59,7 +59,10 @@ def _convert(data: Any) -> NDArray[Any]:
     return array
 
 
-def _readable_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def readable_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the type in which the core reads values of `dtype`, or refuse one that is not numeric."""
+    if dtype in _READ_IN_PLACE:
+        return dtype
     if not dtype.isnative and (native := dtype.newbyteorder("=")) in _READ_IN_PLACE:
         return native
     # Long doubles, and the narrow types that JAX adds to NumPy.
