@@ -27,11 +27,17 @@ class Table(Versioned):
         features: `(rows, width)` in the stored type. A stored 1-D array stays 1-D; bfloat16 becomes float32.
         labels: A label for each row, or None if no label was asked for. Text labels are `str` objects.
         columns: The names of the columns or arrays that the features came from.
+        skipped: The names of the file's other columns or arrays, which are neither features nor the label.
     """
 
     features: NDArray[Any]
     labels: NDArray[Any] | None = None
     columns: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Earlier pickles do not say what was skipped.
+        super().__setstate__({"skipped": [], **state})
 
 
 @dataclass
