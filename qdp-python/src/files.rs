@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyList};
 use qdp_core::readers::{self, LabelType, Labels, ReadOptions};
 
-use crate::errors::{Result, invalid};
+use crate::errors::{Result, invalid, warn};
 use crate::signals::interruptible;
 
 /// The options as `qumat_qdp._files.table.ReadOptions` has checked them.
@@ -32,7 +32,9 @@ impl FileSource {
         let Options { columns, label, null_handling, delimiter, decimal, skip_rows, header } = options;
         let null_handling = null_handling.parse()?;
         let options = ReadOptions { columns, label, null_handling, delimiter, decimal, skip_rows, header };
-        Ok(Self(interruptible(py, |proceed| readers::open_while(&path, &options, proceed))?))
+        let source = interruptible(py, |proceed| readers::open_while(&path, &options, proceed))?;
+        source.warning().map_or(Ok(()), |message| warn(py, message))?;
+        Ok(Self(source))
     }
 
     #[getter]
@@ -48,6 +50,11 @@ impl FileSource {
     #[getter]
     fn columns(&self) -> Vec<String> {
         self.0.columns().to_vec()
+    }
+
+    #[getter]
+    fn skipped(&self) -> Vec<String> {
+        self.0.skipped().to_vec()
     }
 
     #[getter]

@@ -62,3 +62,10 @@ pub(crate) fn option(text: impl Display) -> String {
 pub(crate) fn input_name(name: &str) -> String {
     marked("input", name)
 }
+
+/// A message with its control characters escaped, so that a name from a file cannot steer a terminal.
+pub(crate) fn printable(message: &str) -> String {
+    let escape = |c: char| if c.is_control() { format!("\\x{:02x}", u32::from(c)) } else { c.into() };
+    let pieces: Vec<String> = message.split(MESSAGE_MARK).map(|piece| piece.chars().map(escape).collect()).collect();
+    pieces.join(MESSAGE_MARK)
+}

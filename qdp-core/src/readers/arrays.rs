@@ -91,14 +91,15 @@ pub(super) fn open_single(array: Array, options: &ReadOptions) -> Decoded<Opened
 pub(super) fn open_archive(arrays: &[(String, Array)], options: &ReadOptions) -> Decoded<Opened> {
     let candidate =
         |(name, array): &(String, Array)| Candidate { name: name.clone(), holds: array.holds(), is_index: false };
-    let roles = select(&arrays.iter().map(candidate).collect::<Vec<_>>(), options, "array")?.roles(options);
+    let selection = select(&arrays.iter().map(candidate).collect::<Vec<_>>(), options, "array")?;
+    let roles = selection.roles(options);
     let columns = roles.iter().map(|&(at, role)| arrays[at].1.column(&arrays[at].0, role));
     let table = Table::new(columns.collect::<Decoded<_>>()?)?;
     let first = &arrays[roles[0].0].1;
     let compressed = roles.iter().any(|&(at, _)| arrays[at].1.span.codec != Codec::Stored);
     let step = if compressed { usize::MAX } else { table.chunk_rows() };
     let opened = table.open([(first.shape[0], step)].into_iter(), CHUNK_BYTES)?;
-    Ok(Opened { one_dimensional: roles.len() == 1 && first.shape.len() == 1, ..opened })
+    Ok(Opened { one_dimensional: roles.len() == 1 && first.shape.len() == 1, ..opened.skipping(selection.skipped) })
 }
 
 impl Stored for Array {

@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 use parquet::errors::ParquetError;
 
-use crate::base::error::{MahoutError, input_name, invalid, option};
+use crate::base::error::{MahoutError, input_name, invalid, option, printable};
 
 pub(super) type Decoded<T> = Result<T, Fault>;
 
@@ -65,11 +65,12 @@ impl Fault {
     }
 
     pub fn into_error(self, file: &str, format: &str) -> MahoutError {
-        let input = input_name(file);
+        let file = printable(file);
+        let input = input_name(&file);
         match self {
-            Self::Refused(message) | Self::Row(_, message) => invalid!("{input}: {message}"),
+            Self::Refused(message) | Self::Row(_, message) => invalid!("{input}: {}", printable(&message)),
             Self::Damaged(cause) => {
-                invalid!("{input} is not a valid {format} file, or is truncated or corrupt: {cause}")
+                invalid!("{input} is not a valid {format} file, or is truncated or corrupt: {}", printable(&cause))
             }
             Self::System(MahoutError::Io(error)) => io::Error::new(error.kind(), format!("{file}: {error}")).into(),
             Self::System(error) => error,

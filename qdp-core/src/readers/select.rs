@@ -1,5 +1,6 @@
 //! Which columns are the features, and which is the label.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 
 use super::ReadOptions;
@@ -14,6 +15,8 @@ pub(super) enum Holds {
     /// A list of numbers a row, or an array of an archive.
     Numbers,
     Text,
+    /// No name and no values, as a spreadsheet's margin or a closing delimiter leaves.
+    Nothing,
     /// Something unreadable, and its description.
     Other(String),
 }
@@ -29,6 +32,8 @@ pub(super) struct Candidate {
 pub(super) struct Selection {
     pub features: Vec<usize>,
     pub label: Option<usize>,
+    /// The names of the other candidates.
+    pub skipped: Vec<String>,
 }
 
 /// Applies `columns` and `label`. `noun` is what the format calls a column.
@@ -38,10 +43,14 @@ pub(super) fn select(candidates: &[Candidate], options: &ReadOptions, noun: &str
     for (position, candidate) in candidates.iter().enumerate() {
         positions.entry(candidate.name.as_str()).and_modify(|seen| *seen = None).or_insert(Some(position));
     }
-    let find = |name: &String, may_be_text: bool| match positions.get(name.as_str()) {
+    // An archive's arrays are in no particular order.
+    let numbered = LazyCell::new(|| if noun == "array" { HashMap::new() } else { numbered(candidates) });
+    let position =
+        |name: &str| positions.get(name).copied().or_else(|| Some(Some(*numbered.get(&name.parse().ok()?)?)));
+    let find = |name: &String, may_be_text: bool| match position(name) {
         None => refuse!("there is no {noun} '{name}': the {noun}s are {}", all()),
         Some(None) => refuse!("several {noun}s are called '{name}': rename them"),
-        Some(&Some(position)) => match &candidates[position].holds {
+        Some(Some(position)) => match &candidates[position].holds {
             Holds::Text if !may_be_text => refuse!("{noun} '{name}' holds text, not numbers"),
             Holds::Other(what) => refuse!("{noun} '{name}' holds {what}, not numbers"),
             _ => Ok(position),
@@ -72,7 +81,20 @@ pub(super) fn select(candidates: &[Candidate], options: &ReadOptions, noun: &str
         });
         return refuse!("no numeric {noun} is left for the features among {}{}", all(), reason.unwrap_or_default());
     }
-    Ok(Selection { features, label })
+    let mut is_skipped: Vec<_> = candidates.iter().map(|candidate| candidate.holds != Holds::Nothing).collect();
+    features.iter().chain(&label).for_each(|&at| is_skipped[at] = false);
+    let skipped = (0..candidates.len()).filter(|&at| is_skipped[at]).map(|at| candidates[at].name.clone()).collect();
+    Ok(Selection { features, label, skipped })
+}
+
+/// The position that each number stands for. -1 is the last column that is neither an index nor a margin.
+/// 0 is the first, unless columns are named by other numbers, which a position could be mistaken for.
+fn numbered(candidates: &[Candidate]) -> HashMap<isize, usize> {
+    let columns = || candidates.iter().enumerate();
+    let is_clear = columns().all(|(at, column)| column.name.parse().ok().is_none_or(|name: usize| name == at));
+    let from_end = columns().rev().filter(|(_, column)| !column.is_index && column.holds != Holds::Nothing);
+    let from_start = (0..).zip(columns()).filter(|_| is_clear);
+    (1..).map(|count| -count).zip(from_end).chain(from_start).map(|(number, (at, _))| (number, at)).collect()
 }
 
 /// Names for a message, cut short if there are many.

@@ -7,7 +7,7 @@ use super::fault::{Decoded, Fault, guarded, refuse};
 use super::labels::{LabelType, Labels};
 use super::limits::CHUNK_BYTES;
 use crate::base::dtype::DType;
-use crate::base::error::{MahoutError, Result};
+use crate::base::error::{MahoutError, Result, input_name, printable};
 use crate::base::interrupt::{self, Interrupt};
 use crate::base::profile;
 
@@ -17,6 +17,7 @@ pub(super) struct Opened {
     pub width: usize,
     pub dtype: DType,
     pub columns: Vec<String>,
+    pub notes: Notes,
     pub one_dimensional: bool,
     pub label_type: Option<LabelType>,
     pub blocks: Vec<Range<usize>>,
@@ -24,8 +25,22 @@ pub(super) struct Opened {
     pub start: Start,
 }
 
+/// What a user should know about how a file was read.
+#[derive(Clone, Default)]
+pub(super) struct Notes {
+    pub skipped: Vec<String>,
+    pub warning: Option<String>,
+}
+
 /// Makes a decoder for a range of rows.
 pub(super) type Start = Box<dyn Fn(Range<usize>) -> Decoded<Box<dyn Decoder>> + Send + Sync>;
+
+impl Opened {
+    pub fn skipping(mut self, skipped: Vec<String>) -> Self {
+        self.notes.skipped = skipped;
+        self
+    }
+}
 
 /// Decodes consecutive rows.
 pub(super) trait Decoder: Send {
@@ -87,6 +102,16 @@ impl FileSource {
         &self.file.columns
     }
 
+    /// The names of the columns or arrays that are neither features nor the label.
+    pub fn skipped(&self) -> &[String] {
+        &self.file.notes.skipped
+    }
+
+    /// A choice that was made in reading the file and may be wrong, with the option that settles it.
+    pub fn warning(&self) -> Option<String> {
+        Some(printable(&format!("{}: {}", input_name(&self.name), self.file.notes.warning.as_ref()?)))
+    }
+
     /// Whether the file holds a 1-D array. It reads as `len()` rows of one value, which is right
     /// for basis indices; to every other encoding it is one sample of `len()` values.
     pub fn is_one_dimensional(&self) -> bool {
@@ -106,6 +131,7 @@ impl FileSource {
             width: self.len(),
             dtype: self.dtype(),
             columns: self.columns().to_vec(),
+            notes: self.file.notes.clone(),
             one_dimensional: false,
             label_type: None,
             blocks: std::iter::once(0..1).collect(),

@@ -75,6 +75,7 @@ impl Table {
             width: features.row_bytes / features.dtype.size(),
             dtype: features.dtype,
             columns: features.columns.iter().map(|column| column.name.clone()).collect(),
+            notes: Default::default(),
             one_dimensional: false,
             label_type,
             blocks,

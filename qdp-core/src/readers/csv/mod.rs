@@ -17,7 +17,7 @@ use super::cast::common;
 use super::fault::{Decoded, Fault, damaged, refuse, sound};
 use super::limits::{CHUNK_BYTES, READERS_BYTES};
 use super::select::{Candidate, Holds, select};
-use super::source::{Decoder, Opened};
+use super::source::{Decoder, Notes, Opened};
 use super::storage::Blob;
 use super::{LabelType, Labels, ReadOptions};
 use crate::base::dtype::DType;
@@ -83,6 +83,7 @@ pub(super) fn open(blob: Blob, usual_delimiter: char, options: &ReadOptions) -> 
         width: sheet.features.len(),
         dtype,
         columns: sheet.features.iter().map(|&at| sheet.names[at].clone()).collect(),
+        notes: Notes { skipped: selection.skipped, warning: None },
         one_dimensional: false,
         label_type: label
             .map(|(_, dtype)| dtype.map_or(LabelType::Text, |dtype| LabelType::Numbers { dtype, shape: Vec::new() })),
@@ -106,6 +107,9 @@ fn candidates(survey: &Survey) -> Vec<Candidate> {
     let index = columns.clone().take_while(|&at| is_unnamed(at)).count();
     let has_index = survey.header.is_some()
         && columns.skip(index).all(|at| !header(at).is_empty() || survey.tallies[at].is_empty());
+    let first = survey.tallies.iter().position(|tally| !tally.is_empty()).unwrap_or(0);
+    let end = survey.tallies.iter().rposition(|tally| !tally.is_empty()).map_or(0, |last| last + 1);
+    let is_margin = |at: usize| survey.header.is_some() || !(first..end).contains(&at);
     let candidate = |(at, tally): (usize, &Tally)| Candidate {
         name: match header(at) {
             "" => at.to_string(),
@@ -113,16 +117,14 @@ fn candidates(survey: &Survey) -> Vec<Candidate> {
             name if at == 0 => name.strip_prefix("# ").unwrap_or(name).to_owned(),
             name => name.to_owned(),
         },
-        holds: if tally.is_text() { Holds::Text } else { Holds::Number },
-        // An empty column at either edge is what a spreadsheet's margin or a closing delimiter leaves.
-        is_index: has_index && at < index || is_unnamed(at) && tally.is_empty() && is_margin(survey, at),
+        holds: match tally {
+            _ if is_unnamed(at) && tally.is_empty() && is_margin(at) => Holds::Nothing,
+            _ if tally.is_text() => Holds::Text,
+            _ => Holds::Number,
+        },
+        is_index: has_index && at < index,
     };
     survey.tallies.iter().enumerate().map(candidate).collect()
-}
-
-fn is_margin(survey: &Survey, at: usize) -> bool {
-    let empty = |tallies: &[Tally]| tallies.iter().rev().all(Tally::is_empty);
-    survey.header.is_some() || empty(&survey.tallies[at..]) || empty(&survey.tallies[..at])
 }
 
 /// Adds the option that would make sense of a file in which the wanted columns were not found.

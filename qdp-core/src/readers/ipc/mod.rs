@@ -24,7 +24,8 @@ use super::{ReadOptions, arrow_types};
 pub(super) fn open(blob: Blob, options: &ReadOptions) -> Decoded<Opened> {
     let contents = Contents::read(&blob)?;
     let mut columns = Vec::new();
-    for (at, role) in select(&arrow_types::candidates(&contents.schema), options, "column")?.roles(options) {
+    let selection = select(&arrow_types::candidates(&contents.schema), options, "column")?;
+    for (at, role) in selection.roles(options) {
         let field = &contents.schema.fields()[at];
         if !is_supported(field.data_type()) {
             return refuse!(
@@ -46,7 +47,7 @@ pub(super) fn open(blob: Blob, options: &ReadOptions) -> Decoded<Opened> {
     let step = table.chunk_rows();
     let steps =
         contents.batches.iter().map(|batch| (batch.rows, if batch.codec.is_some() { usize::MAX } else { step }));
-    table.open(steps, 16 << 20)
+    Ok(table.open(steps, 16 << 20)?.skipping(selection.skipped))
 }
 
 fn is_supported(data_type: &DataType) -> bool {

@@ -33,6 +33,7 @@ use crate::base::threads::pool;
 struct Part {
     name: Arc<str>,
     columns: Vec<PartColumn>,
+    skipped: Vec<String>,
 }
 
 struct PartColumn {
@@ -77,7 +78,8 @@ fn part(name: &str, blob: &Blob, options: &ReadOptions) -> Decoded<Option<Part>>
     let schema = parquet_to_arrow_schema(leaves, file.key_value_metadata())?;
     let mut leaf_of = vec![None; schema.fields().len()];
     (0..leaves.num_columns()).for_each(|leaf| leaf_of[leaves.get_column_root_idx(leaf)] = Some(leaf));
-    let roles = select(&arrow_types::candidates(&schema), options, "column")?.roles(options);
+    let selection = select(&arrow_types::candidates(&schema), options, "column")?;
+    let roles = selection.roles(options);
     let ahead = (READERS_BYTES / 4 / roles.len()).min(REQUEST_BYTES);
     let mut columns = Vec::new();
     for (at, role) in roles {
@@ -90,7 +92,7 @@ fn part(name: &str, blob: &Blob, options: &ReadOptions) -> Decoded<Option<Part>>
         let (name, data_type) = (field.name().clone(), field.data_type().clone());
         columns.push(PartColumn { name, role, data_type, chunks: chunks.collect::<Decoded<_>>()? });
     }
-    Ok(Some(Part { name: name.into(), columns }))
+    Ok(Some(Part { name: name.into(), columns, skipped: selection.skipped }))
 }
 
 fn assemble(parts: Vec<Option<Part>>) -> Decoded<Opened> {
@@ -113,11 +115,13 @@ fn assemble(parts: Vec<Option<Part>>) -> Decoded<Opened> {
     };
     let mut table = Table::new(parts[0].columns.iter().enumerate().map(column).collect::<Decoded<_>>()?)?;
 
+    let mut seen = std::collections::HashSet::new();
+    let skipped = parts.iter().flat_map(|part| &part.skipped).filter(|&name| seen.insert(name)).cloned().collect();
     let chunks = || parts.iter().flat_map(|part| &part.columns[0].chunks);
     let (sample, width) = (&parts[0].columns[0].chunks[0], table.features.columns[0].width);
     if sample.is_remote() {
         // Finding a page takes a request for each one before it, so row groups are read from their start.
-        return table.open(chunks().map(|chunk| (chunk.rows, usize::MAX)), READERS_BYTES / 8);
+        return Ok(table.open(chunks().map(|chunk| (chunk.rows, usize::MAX)), READERS_BYTES / 8)?.skipping(skipped));
     }
     // One chunk shows how this writer sizes its pages.
     let (page_values, page_bytes) = sample.largest_page().map_err(|fault| fault.in_part(&parts[0].name))?;
@@ -132,7 +136,7 @@ fn assemble(parts: Vec<Option<Part>>) -> Decoded<Opened> {
     };
     table.features.reopen = true;
     let steps = chunks().map(|chunk| (chunk.rows, if chunk.is_regular(width) { step } else { usize::MAX }));
-    table.open(steps, 3 * page_bytes)
+    Ok(table.open(steps, 3 * page_bytes)?.skipping(skipped))
 }
 
 /// Puts a part's columns in the order of the first part's.

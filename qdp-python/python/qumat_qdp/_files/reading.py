@@ -70,7 +70,7 @@ def read_source(source: _native.FileSource, name: str) -> Table:
         raise OutOfMemoryError(message) from None
     stored = source.read_all(data)
     features = typed(data, source.dtype).reshape((rows,) if source.is_one_dimensional else (rows, width))
-    return Table(features, label_array(stored, source.label_type), source.columns)
+    return Table(features, label_array(stored, source.label_type), source.columns, source.skipped)
 
 
 def label_array(stored: bytearray | list[str] | None, label_type: tuple[str, list[int]] | None) -> NDArray[Any] | None:
