@@ -61,7 +61,7 @@ def test_states_can_be_compared(gram, engine):
 
 def test_a_gradient_is_not_dropped_in_silence(gram):
     x = torch.tensor(X * 1.0, requires_grad=True)
-    with pytest.raises(InvalidInputError, match=r"y: the tensor requires grad.*qumat_qdp\.torch\.encode"):
+    with pytest.raises(InvalidInputError, match=r"y: the tensor requires grad.*qumat_qdp\.torch\.gram"):
         gram(X, x, num_qubits=2)
     with torch.no_grad():
         assert_matrix(gram(x, num_qubits=2), expected(X, None, 2, "amplitude"))

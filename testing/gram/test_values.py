@@ -166,6 +166,6 @@ def test_past_100_repetitions_the_bound_of_float32_grows_in_proportion(gram, pre
 
 @pytest.mark.parametrize(("card", "run"), [((7, 5), 256), ((8, 0), 256), ((9, 0), 512), ((10, 0), 512), ((12, 0), 256)])
 def test_older_and_rtx_tensor_cores_sum_shorter_runs(monkeypatch, card, run):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda place: card)
-    device = gpu.open_gpu(qumat_qdp.QdpEngine(backend="cpu"), wants_tensor_cores=True)
-    assert device.columns_for(513) == 512 + run
+    monkeypatch.setattr(gpu, "card_of", lambda _: gpu.Card(torch.device("cpu"), card, 0))
+    real, short = (gpu.open_gpu(qumat_qdp.QdpEngine(backend="cpu"), 2**30, 513, parts) for parts in (1, 2))
+    assert real.columns_for(513) == 2 * short.columns_for(257) == 512 + run

@@ -74,10 +74,15 @@ def import_torch(oldest: str, purpose: str) -> Any:
     except ImportError:
         found = "torch is not installed"
     else:
-        if torch.torch_version.TorchVersion(torch.__version__) >= oldest:
+        if _is_at_least(str(torch.__version__), oldest):
             return torch
         found = f"torch {torch.__version__} is installed"
     raise QdpError(f"{purpose} needs torch {oldest} or later, but {found}: pip install 'torch>={oldest}'")
+
+
+@functools.cache
+def _is_at_least(version: str, oldest: str) -> bool:
+    return bool(sys.modules["torch"].torch_version.TorchVersion(version) >= oldest)
 
 
 def load_tensors(file: str | IO[bytes]) -> object:

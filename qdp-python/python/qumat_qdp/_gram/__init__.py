@@ -1,24 +1,30 @@
 """Matrices of fidelities between encoded rows."""
 
+import functools
 import os
 import warnings
 import zlib
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from qumat_qdp._arguments import backend_name, whole_number
+from qumat_qdp import _native
+from qumat_qdp._arguments import backend_name, chosen_seed, precision_name, whole_number
+from qumat_qdp._arrays.sequences import check_flattened_width
 from qumat_qdp._arrays.tensors import import_torch
-from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.values import constant_blocks
-from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method, spec_of
+from qumat_qdp._circuits.values import constant_blocks, joined
+from qumat_qdp._encodings import EncodingMethod, native_encoding, spec_of
 from qumat_qdp._engine import QdpEngine, is_cuda_available
 from qumat_qdp._errors import InvalidInputError, Message, Option, QdpError, naming
 from qumat_qdp._files.output import check_npy_path
-from qumat_qdp._gram import forms, results
-from qumat_qdp._gram.host import Host
+from qumat_qdp._gram import forms, libraries, results
+from qumat_qdp._gram.columns import refuse_unlike_columns
+from qumat_qdp._gram.host import Host, shared_engine
 from qumat_qdp._gram.ranks import Ranks
-from qumat_qdp._gram.rows import Rows
+from qumat_qdp._gram.rows import Rows, scale_factors
+from qumat_qdp._gram.shots import draw_shots
+from qumat_qdp._gram.structure import MOST_FLOAT32_FACTORS, MOST_STATE_QUBITS, kernel_qubits_and_method, structure_of
 from qumat_qdp._gram.tiles import Put, Tiles, fitting_tiles
 from qumat_qdp._pickles import public
 
@@ -37,16 +43,19 @@ def gram(
     progress: bool = False,
     out: str | os.PathLike[str] | None = None,
     distributed: Any = False,
+    scale: Any = 1.0,
+    shots: int | None = None,
+    seed: int | None = None,
 ) -> Any:
     """Return K[i, j] = |<ψ(x_i)|ψ(y_j)>|², within 5e-5 in float32 and 1e-10 in float64.
 
     For `IQPEmbedding` and `ZZFeatureMap` with r > 100 repetitions, the bound in float32 is 5e-5 * r / 100.
 
     Args:
-        x: Rows, as `QdpEngine.encode` takes them. A tensor that requires grad is refused.
+        x: Rows, as `QdpEngine.encode` takes them, or a `Table`. A tensor that requires grad is refused.
         y: Rows of the same width. Without them `x` is compared with itself in half the time, and the matrix is
-            exactly symmetric with a unit diagonal.
-        num_qubits: From 1 to 30. A circuit needs none.
+            exactly symmetric with a unit diagonal. Where both have named columns, the names must be the same.
+        num_qubits: From 1 to 30, or to 65,536 for a product encoding. A circuit needs none.
         encoding_method: An encoding's name, a feature map or a circuit.
         weights: The values of a circuit's weights, as `QdpEngine.encode` takes them.
         precision: The matrix's dtype, "float32" or "float64".
@@ -57,61 +66,70 @@ def gram(
         out: A .npy file to write the matrix to, tile by tile. It appears whole or not at all.
         distributed: True, or a process group, to share the tiles over the ranks of torch.distributed. Each rank
             must then make the same call, and each gets the whole matrix.
+        scale: The factor of every value, or a factor for each feature. It sets the kernel's bandwidth.
+        shots: The number of draws that each entry is estimated from, as on hardware. None gives exact values.
+        seed: From 0 to 2**64 - 1. It decides the draws, whatever the tiles. None takes a fresh one.
 
     Returns:
-        A tensor on the same device if `x` or `y` is a torch tensor, else a NumPy array. With `out`, a read-only
-        memory map of that file.
+        A tensor on the same device if `x` or `y` is a torch tensor; on a GPU, an array of CuPy or JAX for one of
+        theirs; else a NumPy array. With `out`, a read-only memory map of that file.
     """
     ranks = Ranks(distributed)
     with ranks.together():
-        num_qubits, encoding_method = qubits_and_method(num_qubits, encoding_method)
-        encoding_method = _bound(encoding_method, weights)
-        encoding = native_encoding(encoding_method)
+        num_qubits, method = kernel_qubits_and_method(num_qubits, encoding_method)
+        blocks, encoding = constant_blocks(method, weights, "gram"), native_encoding(method)
+        values, factors = joined(blocks, False) if blocks else None, scale_factors(scale)
         max_memory = None if max_memory is None else whole_number("max_memory, in bytes,", max_memory, 1)
-        if not isinstance(out, str | os.PathLike | None):
-            raise InvalidInputError(f"out must be the path of a .npy file to write, got a {type(out).__name__}")
+        shots = None if shots is None else whole_number("shots", shots, 1)
+        drawn_seed = 0 if shots is None and seed is None else chosen_seed(seed)
         if out is not None:
+            if not isinstance(out, str | os.PathLike):
+                raise InvalidInputError(f"out must be the path of a .npy file to write, got a {type(out).__name__}")
             check_npy_path(out, (x, y))
-        left = Rows("x", x, encoding.takes_column)
-        right = left if y is None or y is x else Rows("y", y, encoding.takes_column)
-        sides = [left] if right is left else [left, right]
-        tensor_device = _common_device(left, right)
-        engine = _open_engine(precision, backend, tensor_device)
-        form = _choose_form(sides, num_qubits, encoding_method, engine)
-        block_rows, kept_blocks = fitting_tiles(form, [len(side) for side in sides], max_memory)
-    shape, block_rows = (len(left), len(right)), min(ranks.gather(block_rows))
-    ranks.agree((shape, num_qubits, spec_of(encoding_method), engine.precision, out is None))
+        precision = precision_name(precision)
+        # The rounding of float32 depends on the tiles, and would change some draws.
+        engine = _open_engine("float64" if shots else precision, backend, x, y)
+        common = encoding.takes_column, factors, engine.backend == "cuda"
+        left = Rows("x", x, *common)
+        right = left if y is None or y is x else Rows("y", y, *common)
+        sides, shape = [left] if right is left else [left, right], (len(left), len(right))
+        home = _common_device(left, right)
+        form = _choose_form(left, right, num_qubits, method, encoding, values, engine)
+        block_rows, kept_blocks = fitting_tiles(form, shape, max_memory)
+    if ranks.size > 1:
+        block_rows, drawn_seed = min(ranks.gather(block_rows)), ranks.gather(drawn_seed)[0]
+        settings = num_qubits, spec_of(method), values is None or values.tobytes(), precision, shots, seed
+        ranks.agree((shape, *settings, out is None))
     tiles = Tiles(form, left, right, block_rows, kept_blocks, ranks.rank, ranks.size)
 
     # No row is read until the matrix has its room, so one that cannot fit is refused at once.
     def fill(put: Put) -> None:
-        with ranks.together(), form.device.working():
-            for side in sides:
-                with naming(side.name):
-                    for span in side.spans(block_rows):
-                        form.check(side, span)
-        if ranks.size > 1:
-            ranks.agree(tuple(_checksum(side, block_rows) for side in sides))
-        with ranks.together(), form.device.working():
-            steps: Any = tiles.compute(put)
-            if progress and ranks.rank == 0:
-                from tqdm import tqdm
+        with form.device.working():
+            with ranks.together():
+                tiles.check()
+            if ranks.size > 1:
+                ranks.agree(tuple(_checksum(side, block_rows) for side in sides))
+            with ranks.together():
+                steps: Any = tiles.compute(put)
+                if progress and ranks.rank == 0:
+                    from tqdm import tqdm
 
-                steps = tqdm(steps, "gram", len(tiles), unit="tile", leave=False)
-            for _ in steps:
-                pass
+                    steps = tqdm(steps, "gram", len(tiles), unit="tile", leave=False)
+                for _ in steps:
+                    pass
 
-    if out is None:
-        return results.in_memory(fill, shape, engine.precision, form.device, ranks, tensor_device)
-    return results.on_disk(fill, shape, engine.precision, form.device, ranks, out)
-
-
-def _bound(method: EncodingMethod, weights: Any) -> EncodingMethod:
-    """Return an encoding that holds the weights' values, so that the checks of rows and of ranks cover them."""
-    blocks = constant_blocks(method, weights, "encode")
-    if blocks and isinstance(method, Circuit):
-        return method.bind(dict(zip(method.weight_shapes, blocks, strict=True)))
-    return method
+    finish = None
+    if shots:
+        finish = functools.partial(
+            draw_shots, shots=shots, seed=drawn_seed, symmetric=right is left, block_rows=block_rows
+        )
+    job = fill, finish, shape, precision, form.device, ranks
+    if out is not None:
+        return results.on_disk(*job, out)
+    library = left.library or right.library
+    if home is None and library and libraries.holds(library, precision):
+        return libraries.given_back(results.in_memory(*job, form.device.place), library)
+    return results.in_memory(*job, home)
 
 
 def _common_device(x: Rows, y: Rows) -> Any:
@@ -120,47 +138,63 @@ def _common_device(x: Rows, y: Rows) -> Any:
     return x.tensor_device or y.tensor_device
 
 
-def _open_engine(precision: str, backend: str, tensor_device: Any) -> QdpEngine:
+def _open_engine(precision: str, backend: str, x: Any, y: Any) -> QdpEngine:
     backend = backend_name(backend)
-    if backend == "cpu" or not is_cuda_available():
+    if backend == "cpu":
+        return shared_engine(0, precision, backend)
+    if not is_cuda_available():
         return QdpEngine(0, precision, backend)
     try:
         torch = import_torch("2.8", "gram on a GPU")
-        if not torch.cuda.is_available():
+        if not (torch.cuda.is_initialized() or torch.cuda.is_available()):
             raise QdpError("gram on a GPU needs a build of torch with CUDA: install one")
     except QdpError as error:
         cause = Message(error, ", or use ", Option("backend", "'cpu'"))
     else:
-        on_gpu = tensor_device is not None and tensor_device.type == "cuda"
-        return QdpEngine(tensor_device.index if on_gpu else torch.cuda.current_device(), precision, backend)
+        if (device_id := libraries.gpu_of(x)) is None and (device_id := libraries.gpu_of(y)) is None:
+            device_id = torch.cuda.current_device()
+        try:
+            return shared_engine(device_id, precision, "cuda")
+        except QdpError:
+            return QdpEngine(device_id, precision, backend)
     if backend == "cuda":
         raise QdpError(cause)
     warnings.warn(Message("QDP is using the CPU. ", cause), RuntimeWarning, stacklevel=3)
     return QdpEngine(0, precision, "cpu")
 
 
-def _open_device(engine: QdpEngine, wants_tensor_cores: bool) -> Host:
+def _open_device(engine: QdpEngine, entries: int, amplitudes: int, parts: int) -> Host:
     if engine.backend == "cpu":
         return Host(engine)
     from qumat_qdp._gram.gpu import open_gpu
 
-    return open_gpu(engine, wants_tensor_cores)
+    return open_gpu(engine, entries, amplitudes, parts)
 
 
-def _choose_form(sides: list[Rows], num_qubits: int, method: EncodingMethod, engine: QdpEngine) -> forms.Form:
-    width = sides[0].width
+def _choose_form(
+    x: Rows,
+    y: Rows,
+    num_qubits: int,
+    method: EncodingMethod,
+    encoding: _native.Encoding,
+    weights: NDArray[np.float64] | None,
+    engine: QdpEngine,
+) -> forms.Form:
+    refuse_unlike_columns(x.columns, y.columns)
     with naming("x"):
-        kind, *pad = native_encoding(method).structure(num_qubits, width)
-    if sides[-1].width != width:
-        raise InvalidInputError(f"x has {width} values per row but y has {sides[-1].width}: they must match")
-    common = _open_device(engine, kind in ("dense", "entangled")), method, num_qubits, width
-    if kind == "dense":
-        is_complex = pad[1] or any(side.is_complex for side in sides)
-        return forms.Dense(*common, 2 if is_complex else 1, complex(*pad))
-    if kind == "basis":
-        return forms.Basis(*common)
-    # A map that has no pairs only because it has one qubit would gain some in a group.
-    return forms.Product(*common) if kind == "product" and num_qubits > 1 else forms.States(*common, 2)
+        if num_qubits <= MOST_STATE_QUBITS:
+            check_flattened_width(x.shape, encoding, num_qubits)
+        structure = structure_of(method, encoding, num_qubits, x.width)
+    if y.width != x.width:
+        raise InvalidInputError(f"x has {x.width} values per row but y has {y.width}: they must match")
+    kind = structure.kind
+    parts = 1 if kind == "dense" and not (structure.pad.imag or x.is_complex or y.is_complex) else 2
+    if kind == "product" and x.width > MOST_FLOAT32_FACTORS:
+        engine = shared_engine(engine.device_id, "float64", engine.backend)
+    common = _open_device(engine, len(x) * len(y), structure.amplitudes, parts), encoding, num_qubits, x.width
+    if structure.amplitudes:
+        return (forms.Dense if kind == "dense" else forms.States)(*common, structure, parts, weights)
+    return forms.Basis(*common) if kind == "basis" else forms.Product(*common)
 
 
 def _checksum(rows: Rows, block_rows: int) -> int:

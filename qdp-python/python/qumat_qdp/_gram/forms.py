@@ -2,19 +2,23 @@
 
 import abc
 import dataclasses
-import functools
 import math
+import re
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from qumat_qdp._encodings import EncodingMethod, native_encoding
+from qumat_qdp import _native
+from qumat_qdp._encodings import native_encoding
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram.host import Host
 from qumat_qdp._gram.rows import Rows
+from qumat_qdp._gram.structure import MOST_STATE_QUBITS, Structure, in_groups
 
 _GROUP_QUBITS = 2
 _GROUP_SIZE = 4**_GROUP_QUBITS
+_WORD_BITS = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,41 +38,75 @@ class Form(abc.ABC):
     """How to compute one matrix on one device."""
 
     device: Host
-    method: EncodingMethod
+    encoding: _native.Encoding
     num_qubits: int
     width: int
 
     def check(self, rows: Rows, span: slice) -> None:
         """Refuse the first bad row of a block, by its number among all the rows."""
-        native_encoding(self.method).check_rows(rows.on_host(span), self.num_qubits, span.start)
+        check_rows(self.encoding, self.num_qubits, rows.on_host(span), span.start)
 
     @abc.abstractmethod
     def cost(self) -> Cost:
         """Return the memory that `prepare` and `fidelities` take."""
 
     @abc.abstractmethod
-    def prepare(self, rows: Rows, span: slice) -> Any:
-        """Return what stands for a block of checked rows."""
+    def prepare(self, rows: Rows, span: slice, check: bool) -> Any:
+        """Return what stands for a block of rows. `check` does the work of that method too, where it costs less."""
 
     @abc.abstractmethod
     def fidelities(self, a: Any, b: Any) -> Any:
         """Return a new tile for two prepared blocks."""
+
+    def _rearranged_states(self, rows: Rows, span: slice, *call: Any) -> Any:
+        """Return `device.states(*call)` for values that were taken from a block, and name a bad one by its place."""
+        try:
+            return self.device.states(*call)
+        except InvalidInputError:
+            check_rows(self.encoding, self.num_qubits, rows.on_host(span), span.start)
+            raise
+
+
+def check_rows(encoding: _native.Encoding, num_qubits: int, block: NDArray[Any], first: int) -> None:
+    """Refuse the first bad row of a block on the host, which is numbered from `first`."""
+    if num_qubits <= MOST_STATE_QUBITS:
+        return encoding.check_rows(block, num_qubits, first)
+    # The core takes no row so wide, so it gets each group of qubits as a row.
+    groups = in_groups(block, _GROUP_QUBITS)
+
+    def place(match: re.Match[str]) -> str:
+        row, group = divmod(int(match[1]), groups.shape[1])
+        return f"row {first + row}, column {group * _GROUP_QUBITS + int(match[2])}"
+
+    try:
+        encoding.check_rows(groups.reshape(-1, _GROUP_QUBITS), _GROUP_QUBITS, 0)
+    except InvalidInputError as error:
+        raise InvalidInputError(re.sub(r"^row (\d+), column (\d+)", place, str(error))) from None
 
 
 class Basis(Form):
     """Basis states are equal or orthogonal."""
 
     def cost(self) -> Cost:
-        return Cost(8, 24 * self.width, 32)
+        return Cost(8 * math.ceil(self.width / _WORD_BITS), 24 * self.width + 2 * _WORD_BITS, 32)
 
-    def prepare(self, rows: Rows, span: slice) -> Any:
-        # A row of one index is its own key, and a row of bits spells one.
-        keys = rows.on_host(span).astype(np.int64) @ (1 << np.arange(self.width))
-        return self.device.xp.asarray(keys, device=self.device.place)
+    def prepare(self, rows: Rows, span: slice, check: bool) -> Any:
+        if check:
+            self.check(rows, span)
+        # A row of one index is its own key, and a row of bits spells one, of as many words as it needs.
+        block = rows.on_host(span)
+        if self.width == 1:
+            keys = block.astype(np.int64)
+        else:
+            keys = np.ascontiguousarray(np.packbits(in_groups(block != 0, _WORD_BITS), 2)).view(np.int64)[..., 0]
+        return self.device.xp.asarray(np.ascontiguousarray(keys.T), device=self.device.place)
 
     def fidelities(self, a: Any, b: Any) -> Any:
-        tile = self.device.empty((len(a), len(b)), self.device.real)
-        tile[...] = a[:, None] == b
+        same = a[0][:, None] == b[0]
+        for word in range(1, len(a)):
+            same &= a[word][:, None] == b[word]
+        tile = self.device.empty(same.shape, self.device.precision)
+        tile[...] = same
         return tile
 
 
@@ -84,15 +122,18 @@ class Product(Form):
         return math.ceil(self.width / _GROUP_QUBITS)
 
     def cost(self) -> Cost:
-        kept = self._groups * _GROUP_SIZE * self.device.real.itemsize
-        return Cost(kept, 4 * kept, 32 + self._groups * self.device.real.itemsize)
+        kept = self._groups * _GROUP_SIZE * self.device.itemsize
+        return Cost(kept, 4 * kept, 32 + self._groups * self.device.itemsize)
 
-    def prepare(self, rows: Rows, span: slice) -> Any:
-        # The qubits that fill the last group are the same in every row, so they have no effect.
-        angles = np.zeros((span.stop - span.start, self._groups * _GROUP_QUBITS))
-        angles[:, : self.width] = rows.on_host(span)
-        by_group = angles.reshape(len(angles), -1, _GROUP_QUBITS).swapaxes(0, 1).reshape(-1, _GROUP_QUBITS)
-        states = self.device.states(by_group, _GROUP_QUBITS, self.method)
+    def _states(self, rows: Rows, span: slice, check: bool) -> Any:
+        groups = in_groups(rows.near(self.device.place, span), _GROUP_QUBITS).swapaxes(0, 1).reshape(-1, _GROUP_QUBITS)
+        return self._rearranged_states(rows, span, groups, _GROUP_QUBITS, self.encoding, check)
+
+    def check(self, rows: Rows, span: slice) -> None:
+        self._states(rows, span, True)
+
+    def prepare(self, rows: Rows, span: slice, check: bool) -> Any:
+        states = self._states(rows, span, check)
         # The real part is symmetric and the imaginary part antisymmetric, so their sum, made here, loses nothing.
         real, imag = states.real, states.imag
         density = real[:, :, None] * (real - imag)[:, None]
@@ -100,7 +141,7 @@ class Product(Form):
         return density.reshape(self._groups, -1, _GROUP_SIZE)
 
     def fidelities(self, a: Any, b: Any) -> Any:
-        tile, step = self.device.empty((a.shape[1], b.shape[1]), self.device.real), self.device.strip_rows
+        tile, step = self.device.empty((a.shape[1], b.shape[1]), self.device.precision), self.device.strip_rows
         for start in range(0, len(tile), step):
             tile[start : start + step] = (a[:, start : start + step] @ b.mT).prod(0)
         return tile
@@ -108,40 +149,39 @@ class Product(Form):
 
 @dataclasses.dataclass
 class States(Form):
-    """Whole states, as real matrices of their real and imaginary parts."""
+    """Whole states, as matrices that the device can multiply."""
 
+    structure: Structure
     parts: int
     """1 if the amplitudes are real, else 2."""
+    weights: NDArray[np.float64] | None
 
-    @property
-    def _amplitudes(self) -> int:
-        """How many amplitudes, from the first, may be other than zero."""
-        return 1 << self.num_qubits
+    def __post_init__(self) -> None:
+        self._qubits = self.structure.qubits
+        self._columns = min(self.device.columns_for(self.structure.amplitudes), 1 << self._qubits)
 
-    @functools.cached_property
-    def _qubits(self) -> int:
-        return max(1, (self._amplitudes - 1).bit_length())
+    def _states(self, rows: Rows, span: slice, check: bool) -> Any:
+        block, check = rows.near(self.device.place, span), check or self.weights is not None
+        return self.device.states(block, self._qubits, self.encoding, check, self.weights, span.start)
 
-    @functools.cached_property
-    def _columns(self) -> int:
-        return min(self.device.columns_for(self._amplitudes), 1 << self._qubits)
-
-    def _states(self, rows: Rows, span: slice, check: bool = False) -> Any:
-        return self.device.states(rows.for_engine(span, self.device.engine.backend), self._qubits, self.method, check)
+    def check(self, rows: Rows, span: slice) -> None:
+        # Only running a circuit checks its angles with their weights, so such rows are checked whenever it runs.
+        if self.weights is None:
+            super().check(rows, span)
 
     def cost(self) -> Cost:
-        size = self.device.real.itemsize
+        size, copies = self.device.itemsize, self.device.factor_copies
+        kept, states = copies * self.parts * self._columns * size, 2 * size << self._qubits
         entry = self.device.overlap_bytes(self.parts, self._columns) + 32
-        return Cost(self.parts * self._columns * size, (2 * size << self._qubits) + 32 * self.width, entry)
+        return Cost(kept, states + (kept if copies > 1 else 0) + 32 * self.width, entry)
 
-    def prepare(self, rows: Rows, span: slice) -> Any:
-        return self.device.factor(self._states(rows, span)[:, : self._columns], self.parts)
+    def prepare(self, rows: Rows, span: slice, check: bool) -> Any:
+        states = self._states(rows, span, check)
+        is_whole = self._columns == 1 << self._qubits
+        return self.device.factor(states if is_whole else states[:, : self._columns], self.parts)
 
     def fidelities(self, a: Any, b: Any) -> Any:
-        tile, *imag = (self.device.xp.square(part, out=part) for part in self._overlaps(a, b))
-        if imag:
-            tile += imag[0]
-        return tile
+        return self.device.squares(self._overlaps(a, b))
 
     def _overlaps(self, a: Any, b: Any) -> Any:
         device = self.device
@@ -156,35 +196,21 @@ class States(Form):
         return totals
 
 
-@dataclasses.dataclass
 class Dense(States):
     """A normalised row needs only as many amplitudes as it has values, and one more for all of its padding."""
 
-    pad: complex
-
-    @property
-    def _pads(self) -> int:
-        return (1 << self.num_qubits) - self.width if self.pad else 0
-
-    @property
-    def _amplitudes(self) -> int:
-        return self.width + bool(self._pads)
-
-    def _states(self, rows: Rows, span: slice, check: bool = False) -> Any:
-        if not self._pads:
+    def _states(self, rows: Rows, span: slice, check: bool) -> Any:
+        pad, pads = self.structure.pad, self.structure.pads
+        if not pads:
             return super()._states(rows, span, check)
-        merged = np.full((span.stop - span.start, self.width + 1), self.pad if self.parts == 2 else self.pad.real)
+        merged = np.full((span.stop - span.start, self.width + 1), pad if self.parts == 2 else pad.real)
         merged[:, :-1] = rows.on_host(span)
         # One pad stands for them all. Each row is first scaled to about 1, so that weighting it cannot underflow.
         parts = merged.view(np.float64)
         np.ldexp(parts, -np.frexp(np.abs(parts).max(1, keepdims=True))[1], out=parts)
-        parts[:, : -self.parts] /= math.sqrt(self._pads)
-        return self.device.states(merged, self._qubits, "amplitude", check)
+        parts[:, : -self.parts] /= math.sqrt(pads)
+        return self._rearranged_states(rows, span, merged, self._qubits, native_encoding("amplitude"), check)
 
     def check(self, rows: Rows, span: slice) -> None:
-        # Rows may be wide, and the engine reads them faster. The host only words what it finds.
-        try:
-            self._states(rows, span, check=True)
-        except InvalidInputError:
-            super().check(rows, span)
-            raise
+        # Rows may be wide, and the engine reads them faster than the host's check does.
+        self._states(rows, span, True)

@@ -1,12 +1,19 @@
 """Matrix products in NumPy's BLAS."""
 
 import contextlib
+import functools
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from qumat_qdp import _native
+from qumat_qdp._arrays.exchange import borrow
 from qumat_qdp._engine import QdpEngine
+
+COMPLEX = {"float32": "complex64", "float64": "complex128"}
+
+shared_engine = functools.cache(QdpEngine)
 
 
 class Host:
@@ -19,10 +26,13 @@ class Host:
     strip_rows = 32
     # A longer float32 sum of equal terms drifts past the error bound, so longer rows are summed slab by slab.
     slab_columns = 2048
+    factor_copies = 1
+    """How many times a factor holds each value."""
 
     def __init__(self, engine: QdpEngine) -> None:
         self.engine = engine
-        self.real = np.dtype(engine.precision)
+        self.precision = engine.precision
+        self.itemsize = 4 if self.precision == "float32" else 8
         self.place: Any = "cpu"
 
     def default_memory(self) -> int:
@@ -33,14 +43,22 @@ class Host:
         """Return the context that the arithmetic runs in."""
         return np.errstate(under="ignore")
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
         """Return a new array."""
-        return self.xp.empty(shape, dtype=getattr(self.xp, dtype.name), device=self.place)
+        return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.place)
 
-    def states(self, rows: Any, num_qubits: int, method: Any, check: bool = False) -> Any:
-        """Return the states of `rows`."""
-        out = self.empty((len(rows), 1 << num_qubits), np.result_type(self.real, np.complex64))
-        return self.engine.encode(rows, num_qubits, method, out=out, check=check)
+    def states(
+        self, rows: Any, num_qubits: int, encoding: _native.Encoding, check: bool, weights: Any = None, first: int = 0
+    ) -> Any:
+        """Return the states of `rows`, which errors number from `first`. `weights` are flat, and on the host."""
+        engine, out = self.engine, self.empty((rows.shape[0], 1 << num_qubits), COMPLEX[self.precision])
+        # Tensors are used on torch's current stream, so nothing has to be held until the work has run.
+        stream, stages = engine._stream_handle(), None if weights is None else (weights, None, 0)
+        source, target = borrow(rows, stream)[0], out if self.xp is np else self.xp.to_dlpack(out)
+        engine._making_room(
+            engine._native.encode_into, source, num_qubits, encoding, target, stream, check, stages, None, first
+        )
+        return out
 
     def columns_for(self, width: int) -> int:
         """Return the number of columns, at least `width`, that `overlaps` works best with."""
@@ -64,7 +82,14 @@ class Host:
 
     def overlap_bytes(self, parts: int, columns: int) -> int:
         """Return the memory that `overlaps` takes for each pair of rows."""
-        return 3 * self.real.itemsize
+        return 3 * self.itemsize
+
+    def squares(self, parts: Any) -> Any:
+        """Return the squared magnitudes of what `overlaps` gave, which it may overwrite."""
+        tile, *imag = (np.square(part, out=part) for part in parts)
+        if imag:
+            tile += imag[0]
+        return tile
 
     def fill_diagonal(self, tile: Any, value: float) -> None:
         """Set the diagonal of a square tile."""

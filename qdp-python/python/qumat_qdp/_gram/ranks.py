@@ -9,6 +9,7 @@ from qumat_qdp._errors import InvalidInputError, QdpError
 
 _T = TypeVar("_T")
 _STRIP_ENTRIES = 1 << 24
+_ALONE = contextlib.nullcontext()
 
 
 class Ranks:
@@ -38,9 +39,12 @@ class Ranks:
         if len(set(self.gather(value))) > 1:
             raise InvalidInputError("the ranks have different rows or arguments: each must make the same call")
 
-    @contextlib.contextmanager
-    def together(self) -> Iterator[None]:
+    def together(self) -> contextlib.AbstractContextManager[None]:
         """Run a step that raises on every rank if it fails on any, so that none is left waiting."""
+        return _ALONE if self.size == 1 else self._sharing_failures()
+
+    @contextlib.contextmanager
+    def _sharing_failures(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:

@@ -17,14 +17,21 @@ from qumat_qdp._gram.tiles import Put
 
 Fill = Callable[[Put], None]
 """Checks the rows and computes this rank's tiles. If it fails on one rank, it raises on all."""
+Finish = Callable[[Any, Put], None] | None
+"""Reads the whole matrix, and replaces its tiles by NumPy arrays."""
 
 
-def in_memory(fill: Fill, shape: tuple[int, int], dtype: str, device: Host, ranks: Ranks, tensor_device: Any) -> Any:
-    """Return the whole matrix on every rank: a tensor on `tensor_device` if there is one, else a NumPy array."""
-    stays_on_gpu = device.xp is not np and tensor_device == device.place
+def in_memory(
+    fill: Fill, finish: Finish, shape: tuple[int, int], dtype: str, device: Host, ranks: Ranks, home: Any
+) -> Any:
+    """Return the whole matrix on every rank: a tensor on the device `home` if there is one, else a NumPy array."""
+    stays_on_gpu = device.xp is not np and home == device.place
 
     def put(rows: slice, columns: slice, tile: Any) -> None:
-        matrix[rows, columns] = tile if stays_on_gpu else device.to_numpy(tile)
+        if not stays_on_gpu:
+            matrix[rows, columns] = device.to_numpy(tile)
+        else:
+            (matrix if tile.shape == shape else matrix[rows, columns]).copy_(tile)
 
     with ranks.together():
         xp, place = (device.xp, device.place) if stays_on_gpu else (np, "cpu")
@@ -39,16 +46,24 @@ def in_memory(fill: Fill, shape: tuple[int, int], dtype: str, device: Host, rank
             ) from None
     fill(put)
     ranks.add_up(matrix)
-    return matrix if tensor_device is None else sys.modules["torch"].as_tensor(matrix, device=tensor_device)
+    if finish:
+        finish(matrix, lambda rows, columns, tile: put(rows, columns, device.xp.asarray(tile)))
+    return matrix if home is None or stays_on_gpu else sys.modules["torch"].as_tensor(matrix, device=home)
 
 
 def on_disk(
-    fill: Fill, shape: tuple[int, int], dtype: str, device: Host, ranks: Ranks, path: str | os.PathLike[str]
+    fill: Fill,
+    finish: Finish,
+    shape: tuple[int, int],
+    dtype: str,
+    device: Host,
+    ranks: Ranks,
+    path: str | os.PathLike[str],
 ) -> Any:
     """Have every rank write its tiles into one file, and return a read-only memory map of it."""
 
-    def put(rows: slice, columns: slice, tile: Any) -> None:
-        for row, values in enumerate(np.ascontiguousarray(device.to_numpy(tile), dtype), rows.start):
+    def write(rows: slice, columns: slice, tile: Any) -> None:
+        for row, values in enumerate(np.ascontiguousarray(tile, dtype), rows.start):
             file.seek(start + (row * shape[1] + columns.start) * values.itemsize)
             file.write(values.data)
 
@@ -64,11 +79,14 @@ def on_disk(
         with contextlib.ExitStack() as closing:
             with ranks.together():
                 file = closing.enter_context(open(draft, "wb", opener=_existing))
-            fill(put)
+            fill(lambda rows, columns, tile: write(rows, columns, device.to_numpy(tile)))
             with ranks.together(), file:
                 file.flush()
                 os.fsync(file.fileno())
         with ranks.together():
+            if finish and ranks.rank == 0:
+                with open(draft, "wb", opener=_existing) as file:
+                    finish(np.load(draft, mmap_mode="r"), write)
             publishing.close()
     return np.load(path, mmap_mode="r")
 

@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from qumat_qdp._arrays.sizes import check_room
-from qumat_qdp._errors import Message, Option, OutOfMemoryError
+from qumat_qdp._errors import Message, Option, OutOfMemoryError, naming
 from qumat_qdp._gram.forms import Form
 from qumat_qdp._gram.rows import Rows
 
@@ -13,7 +15,7 @@ Put = Callable[[slice, slice, Any], None]
 """Takes the rows and the columns of a tile, and its values."""
 
 
-def fitting_tiles(form: Form, lengths: list[int], max_memory: int | None) -> tuple[int, int]:
+def fitting_tiles(form: Form, lengths: tuple[int, int], max_memory: int | None) -> tuple[int, int]:
     """Return the rows in a block, and how many blocks can be kept while the others pass by."""
     cost = form.cost()
 
@@ -29,7 +31,7 @@ def fitting_tiles(form: Form, lengths: list[int], max_memory: int | None) -> tup
         rows //= 2
     more_blocks = min((budget - needed(rows)) // (rows * cost.kept_row), (min(lengths) - 1) // rows)
     used = needed(rows) + more_blocks * rows * cost.kept_row
-    if form.device.place == "cpu" and used > form.device.default_memory():
+    if form.device.xp is np and used > form.device.default_memory():
         check_room(used)
     return rows, 1 + more_blocks
 
@@ -50,11 +52,28 @@ class Tiles:
         # The blocks of the shorter side are kept, as many as fit, while each block of the other passes by once.
         self._kept, self._passing = (self.x, self.y) if len(self.x) <= len(self.y) else (self.y, self.x)
         self._counts = self._kept.count_blocks(self.block_rows), self._passing.count_blocks(self.block_rows)
+        self._checked: dict[tuple[Rows, int], Any] = {}
 
     def __len__(self) -> int:
         kept, passing = self._counts
         count = kept * (kept + 1) // 2 if self.x is self.y else kept * passing
         return len(range(self.rank, count, self.num_ranks))
+
+    def check(self) -> None:
+        """Refuse the first bad row. The blocks that are needed first are checked by preparing them, and are kept."""
+        for side in (self.x,) if self.x is self.y else (self.x, self.y):
+            with naming(side.name):
+                for number, span in enumerate(side.spans(self.block_rows)):
+                    if number < self.kept_blocks if side is self._kept else self._counts[1] == 1:
+                        self._checked[side, number] = self.form.prepare(side, span, True)
+                    else:
+                        self.form.check(side, span)
+
+    def _block(self, side: Rows, number: int) -> Any:
+        if (side, number) in self._checked:
+            return self._checked.pop((side, number))
+        with naming(side.name):
+            return self.form.prepare(side, side.span(number, self.block_rows), False)
 
     def compute(self, put: Put) -> Iterator[None]:
         """Give each tile to `put`, yielding after each."""
@@ -63,11 +82,13 @@ class Tiles:
             panel, blocks = numbers[first : first + self.kept_blocks], dict[int, Any]()
             for j in range(first if self.x is self.y else 0, self._counts[1]):
                 yield from self._compute_column(panel, blocks, j, put)
+            # A rank may have had no use for some.
+            self._checked.clear()
 
     def _compute_column(self, panel: range, blocks: dict[int, Any], j: int, put: Put) -> Iterator[None]:
         def kept(i: int) -> Any:
             if i not in blocks:
-                blocks[i] = self.form.prepare(self._kept, self._kept.span(i, self.block_rows))
+                blocks[i] = self._block(self._kept, i)
             return blocks[i]
 
         symmetric = self.x is self.y
@@ -76,7 +97,7 @@ class Tiles:
         if not mine:
             return
         span = self._passing.span(j, self.block_rows)
-        block = kept(j) if symmetric and j in panel else self.form.prepare(self._passing, span)
+        block = kept(j) if symmetric and j in panel else self._block(self._passing, j)
         for i in mine:
             if self._kept is self.x:
                 self._compute_tile(self._kept.span(i, self.block_rows), span, kept(i), block, put)

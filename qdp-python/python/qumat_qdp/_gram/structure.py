@@ -1,0 +1,99 @@
+"""The least of an encoding's states that fidelities depend on. Product states need none, so they may pass 30 qubits."""
+
+import contextlib
+import numbers
+import sys
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from qumat_qdp._arguments import whole_number
+from qumat_qdp._arrays.tensors import is_torch_tensor
+from qumat_qdp._circuits.program import run_while_tracing
+from qumat_qdp._encodings import CircuitBase, EncodingMethod, parse_spec, qubits_and_method, spec_of
+from qumat_qdp._errors import InvalidInputError, Message, Option
+
+if TYPE_CHECKING:
+    from qumat_qdp import _native
+
+MOST_STATE_QUBITS = 30
+MOST_PRODUCT_QUBITS = 1 << 16
+# Each qubit's rounding error adds to a product's, so a product of more is worked out in float64.
+MOST_FLOAT32_FACTORS = 64
+
+
+class Structure(NamedTuple):
+    """What the rows of one width become."""
+
+    kind: str
+    """One of "basis", "product", "dense" and "entangled"."""
+    amplitudes: int = 0
+    """For the last two kinds, how many amplitudes stand for a state."""
+    pad: complex = 0
+    pads: int = 0
+    """How many amplitudes of a dense state are a `pad` other than 0. A single one stands for them all."""
+
+    @property
+    def qubits(self) -> int:
+        """The fewest qubits that have so many amplitudes."""
+        return max(1, (self.amplitudes - 1).bit_length())
+
+
+def kernel_qubits_and_method(num_qubits: Any, method: EncodingMethod) -> tuple[int, EncodingMethod]:
+    """As `qubits_and_method`, with more qubits for the product encodings."""
+    is_many = isinstance(num_qubits, (int, numbers.Integral)) and int(num_qubits) > MOST_STATE_QUBITS
+    if not is_many or isinstance(method, CircuitBase):
+        return qubits_and_method(num_qubits, method)
+    if not has_a_qubit_for_each_value(spec_of(method)):
+        raise InvalidInputError(
+            f"num_qubits must be an integer from 1 to {MOST_STATE_QUBITS} for {method!r}, got {num_qubits}: "
+            "only a product encoding, such as 'angle', takes more"
+        )
+    return whole_number("num_qubits", num_qubits, 1, MOST_PRODUCT_QUBITS), method
+
+
+@run_while_tracing
+def has_a_qubit_for_each_value(spec: str) -> bool:
+    """Return whether each qubit of an encoding depends on one value of the row, and on nothing else."""
+    encoding = parse_spec(spec)
+    with contextlib.suppress(InvalidInputError):
+        return encoding.structure(MOST_STATE_QUBITS, MOST_STATE_QUBITS)[0] in ("product", "basis")
+    return False
+
+
+def qubits_past_states(method: EncodingMethod, width: int) -> int | None:
+    """Return the qubits that a product encoding needs for rows of this width, if no state has so many."""
+    is_wide = MOST_STATE_QUBITS < width <= MOST_PRODUCT_QUBITS
+    return width if is_wide and has_a_qubit_for_each_value(spec_of(method)) else None
+
+
+def structure_of(method: EncodingMethod, encoding: "_native.Encoding", num_qubits: int, width: int) -> Structure:
+    """Return the structure of an encoding's states, or say why rows of this width do not fit it."""
+    if num_qubits > MOST_STATE_QUBITS or qubits_past_states(method, width):
+        takes_fewer = encoding.name == "AngleEmbedding"
+        if not (1 <= width <= num_qubits if takes_fewer else width == num_qubits):
+            cause = f"{encoding.name} expects {'at most ' * takes_fewer}{num_qubits} values per row, got {width}"
+            fewest = qubits_past_states(method, width) or encoding.fewest_qubits(width)
+            raise InvalidInputError(Message(cause, ": use ", Option("num_qubits", str(fewest))) if fewest else cause)
+        return Structure(encoding.structure(2, 2)[0])
+    kind, real, imag = encoding.structure(num_qubits, width)
+    if kind == "dense":
+        pads = (1 << num_qubits) - width if real or imag else 0
+        return Structure(kind, width + bool(pads), complex(real, imag), pads)
+    # A map that has no pairs only because it has one qubit would gain some in a group.
+    if kind == "entangled" or (kind == "product" and num_qubits == 1):
+        return Structure("entangled", 1 << num_qubits)
+    return Structure(kind)
+
+
+def in_groups(rows: Any, size: int) -> Any:
+    """Return an array or tensor of rows with the shape (rows, groups, size).
+
+    Zeros fill the last group. Their qubits are the same in every row, so they have no effect on a fidelity.
+    """
+    if missing := -rows.shape[1] % size:
+        if is_torch_tensor(rows):
+            rows = sys.modules["torch"].nn.functional.pad(rows, (0, missing))
+        else:
+            rows = np.pad(rows, ((0, 0), (0, missing)))
+    return rows.reshape(rows.shape[0], rows.shape[1] // size, size)
