@@ -46,15 +46,19 @@ pub fn output_from<'a>(out: &'a Array, stages: &Option<Stages>, workspace: Optio
     }
 }
 
+/// Takes a native encoding's name, or a feature map or a circuit as a JSON object.
+pub fn parse_encoding(spec: &str) -> qdp_core::Result<qdp_core::Encoding> {
+    if spec.starts_with('{') { qdp_core::Encoding::from_json(spec) } else { spec.parse() }
+}
+
 #[pyclass(frozen)]
 pub struct Encoding(pub qdp_core::Encoding);
 
 #[pymethods]
 impl Encoding {
-    /// Takes a native encoding's name, or a feature map as a JSON object.
     #[new]
     fn new(spec: &str) -> Result<Self> {
-        Ok(Self(if spec.starts_with('{') { qdp_core::Encoding::from_json(spec) } else { spec.parse() }?))
+        Ok(Self(parse_encoding(spec)?))
     }
 
     #[getter]

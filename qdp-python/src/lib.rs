@@ -8,6 +8,7 @@ mod files;
 mod pipeline;
 mod signals;
 mod tensor;
+mod xla;
 
 use pyo3::prelude::*;
 
@@ -19,5 +20,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     engine::register(module)?;
     files::register(module)?;
     pipeline::register(module)?;
+    xla::register(module)?;
     module.add_class::<tensor::QuantumTensor>()
 }

@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from torch.autograd import forward_ad
 
 from circuits import oracle
 from circuits.generate import NAMES, random_circuit
 from circuits.models import assert_close, leaf, reference_model, two_blocks
-from qumat_qdp import Circuit, InvalidInputError, QdpError, features, weights
+from qumat_qdp import Circuit, InvalidInputError, features, weights
 from qumat_qdp.feature_maps import AmplitudeEmbedding, AngleEmbedding, BasisEmbedding, IQPEmbedding, ZZFeatureMap
 from qumat_qdp.torch import StateEncoder, encode, expectation, probabilities
 
@@ -229,22 +228,6 @@ def test_a_circuit_is_an_encoding(backend):
     for result in results + [layer(x) for layer in layers]:
         assert_close(result, expected, 1e-12)
     assert_close(encode(x, circuit), oracle.states(circuit, x.detach()), 1e-12)
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
-def test_higher_and_forward_derivatives_raise(backend):
-    def value(w):
-        return expectation(None, Circuit(1).ry(T, 0), weights=w).sum()
-
-    w = leaf([0.4, 0], backend)
-    (gradient,) = torch.autograd.grad(value(w), w, create_graph=True)
-    assert_close(gradient, [-np.sin(0.4), 0], 1e-12)
-    with pytest.raises(QdpError, match="no second derivative"):
-        gradient.sum().backward()
-    with pytest.raises(QdpError, match="no second derivative"):
-        torch.func.jacrev(torch.func.grad(value))(w)
-    with forward_ad.dual_level(), pytest.raises(QdpError, match="no forward-mode derivative"):
-        value(forward_ad.make_dual(w.detach(), torch.ones_like(w)))
 
 
 ARCCOS = Circuit(1).ry(np.arccos(features(1)[0]) + T, 0)

@@ -2,12 +2,11 @@
 
 import pytest
 import torch
-from torch.autograd import forward_ad
 
 import oracle
 from gradients import twin
 from gradients.cases import CASES, in_precision, random_grad
-from qumat_qdp import InvalidInputError, QdpError
+from qumat_qdp import InvalidInputError
 from qumat_qdp.feature_maps import BasisEmbedding, IQPEmbedding, ZZFeatureMap
 from qumat_qdp.torch import encode
 
@@ -95,30 +94,6 @@ def test_a_discrete_encoding_refuses_to_drop_a_gradient(backend, method):
 
 def first_amplitude(x):
     return encode(x, 1)[0, 0].real
-
-
-@pytest.mark.parametrize(
-    "second_derivative",
-    [
-        lambda x: torch.autograd.functional.hessian(first_amplitude, x),
-        lambda x: torch.autograd.functional.jvp(first_amplitude, x, x),
-        lambda x: torch.func.jacrev(torch.func.grad(first_amplitude))(x),
-    ],
-)
-def test_a_second_derivative_raises(backend, second_derivative):
-    with pytest.raises(QdpError, match="no second derivative"):
-        second_derivative(torch.tensor([3.0, 4.0], device=backend))
-
-
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-def test_forward_mode_raises(backend):
-    x = torch.tensor([3.0, 4.0], device=backend)
-    with pytest.raises(NotImplementedError, match="forward mode"):
-        torch.func.jvp(first_amplitude, (x,), (x,))
-    with forward_ad.dual_level():
-        assert first_amplitude(x).item() == pytest.approx(0.6)
-        with pytest.raises(QdpError, match="no forward-mode derivative"):
-            first_amplitude(forward_ad.make_dual(x, x.flip(0)))
 
 
 @pytest.mark.parametrize("method", FAMILIES, ids=str)

@@ -64,12 +64,13 @@ impl<'a> StatesMut<'a> {
 }
 
 /// The packed arrays of a backward pass, all on the engine's device and in its precision.
+#[derive(Clone)]
 pub struct Gradient<'a> {
     /// The loss's gradient G with respect to the states, or to what is read out of them.
     pub of_states: Rows<'a>,
     /// Is given `Re Σ conj(G_i) ∂ψ_i/∂x` for each value x. It is complex where the rows are.
     pub of_rows: Rows<'a>,
-    /// Is overwritten. It holds at least the bytes that the engine asks for.
+    /// Is overwritten. If it holds fewer bytes than the engine asks for, the engine allocates its own.
     pub workspace: Option<Rows<'a>>,
 }
 

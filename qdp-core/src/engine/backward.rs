@@ -2,6 +2,7 @@
 
 use super::QdpEngine;
 use crate::array::{Gradient, Rows, Stream};
+use crate::base::dtype::DType;
 use crate::base::error::{Result, invalid};
 use crate::plan::Plan;
 use crate::stages::Direction;
@@ -13,7 +14,7 @@ impl QdpEngine {
         self.device.0.workspace_bytes(plan, num_rows, self.precision, Direction::Forward)
     }
 
-    /// Bytes of device memory that [`Self::backward`] needs for its own use.
+    /// Bytes of device memory that [`Self::backward`] can use as a workspace, so that it allocates none.
     #[doc(hidden)]
     pub fn backward_workspace_bytes(&self, plan: &Plan, num_rows: usize) -> usize {
         self.device.0.workspace_bytes(plan, num_rows, self.precision, Direction::Backward).unwrap_or(usize::MAX)
@@ -31,7 +32,8 @@ impl QdpEngine {
     }
 
     /// As [`Self::backward`], and also writes the gradient by the weights, in their shape. If neither a circuit's start
-    /// nor its angles depend smoothly on the rows, the gradient by those is left unwritten.
+    /// nor its angles depend smoothly on the rows, the gradient by those is left unwritten. If all the arrays are on the
+    /// host, a GPU works on copies of them, and the call waits for it.
     ///
     /// # Safety
     /// As for [`Self::backward`], and the same for `of_weights`.
@@ -48,7 +50,7 @@ impl QdpEngine {
             return Err(invalid!("{} takes discrete values, so it has no gradient", plan.name));
         }
         self.check_input(plan, rows)?;
-        let (place, complex) = (self.device().place(), self.precision().complex_dtype());
+        let (place, complex) = (rows.place(), self.precision().complex_dtype());
         let of_rows = if rows.dtype().parts() == 2 { complex } else { self.precision().real_dtype() };
         let usable = |array: &Rows, alignment| {
             array.width() == 0
@@ -57,25 +59,32 @@ impl QdpEngine {
         let fits = |array: &Rows, len, (dtype, width)| {
             (array.dtype(), array.len(), array.width()) == (dtype, len, width) && usable(array, dtype.size())
         };
-        let workspace = gradient.workspace.iter().filter(|array| usable(array, 16));
         let weights = plan.stages.as_ref().map(|stages| stages.weights());
         let fits_weights =
             |array| weights.is_some_and(|own| fits(array, own.len(), (self.precision.real_dtype(), own.width())));
-        if rows.place() != place
-            || plan.weights_place().is_some_and(|theirs| theirs != place)
+        if plan.weights_place().is_some_and(|theirs| theirs != place)
             || !of_weights.is_none_or(fits_weights)
             || !fits(&gradient.of_states, rows.len(), plan.output_layout(self.precision))
             || !fits(&gradient.of_rows, rows.len(), (of_rows, plan.width))
-            || workspace.map(|array| array.len() * array.row_bytes()).sum::<usize>()
-                < self.device.0.workspace_bytes(plan, rows.len(), self.precision, Direction::Backward)?
         {
             return Err(invalid!(
                 "the arrays of a backward pass do not fit its rows in device, dtype, shape or layout"
             ));
         }
-        // SAFETY: the arrays were just checked, and the caller vouches that `of_rows` may be written.
+        if place != self.device.place() {
+            // SAFETY: the arrays were just checked, and the caller vouches that the gradients may be written.
+            return unsafe { self.backward_from_host(plan, rows, gradient, of_weights, stream) };
+        }
+        let needed = self.device.0.workspace_bytes(plan, rows.len(), self.precision, Direction::Backward)?;
+        let suffices = |array: &Rows| usable(array, 16) && array.len() * array.row_bytes() >= needed;
+        let (mut gradient, own) = (gradient.clone(), needed > 0 && !gradient.workspace.as_ref().is_some_and(suffices));
+        let memory = own.then(|| self.device.0.allocate(needed, stream)).transpose()?;
+        // SAFETY: as above. The memory is that large, and outlasts the work that is queued on it.
         unsafe {
-            self.device.0.backward(plan, rows, gradient, of_weights.map_or(0, |array| array.row_address(0)), stream)
+            if let Some(memory) = &memory {
+                gradient.workspace = Some(Rows::from_raw(memory.as_ptr(), place, DType::UInt8, &[1, needed], None)?);
+            }
+            self.device.0.backward(plan, rows, &gradient, of_weights.map_or(0, |array| array.row_address(0)), stream)
         }
     }
 }

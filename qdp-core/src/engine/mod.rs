@@ -2,6 +2,7 @@
 
 mod backward;
 mod device;
+mod from_host;
 pub mod metrics;
 mod read_out;
 mod state_vector;
@@ -126,6 +127,11 @@ impl QdpEngine {
         states: Output,
         options: EncodeOptions,
     ) -> Result<bool> {
+        let has_weights_by_row = plan.stages.as_ref().is_some_and(|stages| stages.has_weights_by_row());
+        if has_weights_by_row && plan.weights_place().is_some_and(|place| place != self.device.place()) {
+            let (plan, _weights) = self.with_weights_on_device(plan)?;
+            return self.run(&plan, rows, staged, states, options);
+        }
         if states.place != self.device.place() {
             return self.run_to_host(plan, rows, states, options).map(|()| true);
         }
@@ -136,9 +142,6 @@ impl QdpEngine {
         plan.check_layout(rows)?;
         if let Some(stages) = &plan.stages {
             self.check_readable("weights", stages.weights())?;
-            if stages.has_weights_by_row() && stages.weights().place() != self.device.place() {
-                return Err(invalid!("weights for each row must be on the engine's device"));
-            }
         }
         self.check_readable("data", rows)
     }

@@ -1,6 +1,7 @@
 """What `encoding_method` may be, and its native form."""
 
 import functools
+import json
 import weakref
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -93,6 +94,23 @@ def _named(name: str) -> "_native.Encoding":
 def parse_spec(spec: str) -> "_native.Encoding":
     """Return the core's form of what `spec_of` gave."""
     return (_recent_short if len(spec) < 1 << 18 else _recent_long)(spec).encoding
+
+
+def refuse_discrete_rows(spec: str) -> None:
+    """Refuse the gradient of rows that only choose a basis state."""
+    if name := discrete_name(spec):
+        raise InvalidInputError(
+            f"{name} takes discrete values, so it has no gradient: detach the tensor, or stop its gradient"
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def discrete_name(spec: str) -> str | None:
+    """Return the name of the basis encoding that alone reads the rows, if one does."""
+    if (name := parse_spec(spec).name) != "circuit":
+        return name if name in ("basis", "BasisEmbedding") else None
+    fields = json.loads(spec)
+    return None if fields["num_features"] or fields["start"] is None else discrete_name(fields["start"])
 
 
 class Spec:

@@ -44,9 +44,7 @@ def pull_back(
     grad = np.ascontiguousarray(grad, real if readout else complex_)
     grad_rows = np.zeros(rows.shape, complex_ if np.iscomplexobj(rows) else real)
     grad_weights = None if weights is None else np.zeros(weights.shape, real)
-    size = engine._native.workspace_bytes(*rows.shape, circuit.num_qubits, encoding, True, stages)
-    workspace = np.empty(size, np.uint8) if size else None
-    engine._native.backward(rows, circuit.num_qubits, encoding, grad, grad_rows, workspace, stream, stages, grad_weights)
+    engine._native.backward(rows, circuit.num_qubits, encoding, grad, grad_rows, None, stream, stages, grad_weights)
     return grad_rows, grad_weights
 
 

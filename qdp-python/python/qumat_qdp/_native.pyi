@@ -41,6 +41,7 @@ class Readout:
 # A circuit's weights, as one row or one for each row; what to read out, if not the states; and the seed of any draws.
 _Stages: TypeAlias = tuple[object | None, Readout | None, int] | None
 
+def xla_handler(on_gpu: bool) -> object: ...
 def gate_table() -> list[tuple[str, tuple[str, ...], int]]: ...
 
 @final

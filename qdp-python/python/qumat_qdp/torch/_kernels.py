@@ -5,7 +5,6 @@ spec, the read-out's spec or "" for states, and the precision.
 """
 
 import functools
-import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +18,7 @@ from qumat_qdp._arrays.sizes import check_room, check_room_for_copy, rows_shape
 from qumat_qdp._arrays.streams import torch_stream
 from qumat_qdp._arrays.tensors import readable
 from qumat_qdp._circuits.readouts import parse_readout
-from qumat_qdp._encodings import parse_spec
+from qumat_qdp._encodings import parse_spec, refuse_discrete_rows
 from qumat_qdp._errors import InvalidInputError
 
 _STATE_DTYPES = {"float32": torch.complex64, "float64": torch.complex128}
@@ -105,20 +104,6 @@ def run_backward_shapes(grad: Tensor, x: Tensor, weights: Tensor | None, *option
     if of_weights and weights is not None:
         return grad_x, weights.new_empty(weights.shape)
     return grad_x, x.new_empty(0, dtype=_REAL_DTYPES[precision])
-
-
-def refuse_discrete_rows(spec: str) -> None:
-    """Refuse the gradient of rows that only choose a basis state."""
-    if name := _discrete_name(spec):
-        raise InvalidInputError(f"{name} takes discrete values, so it has no gradient: detach the tensor")
-
-
-@functools.lru_cache(maxsize=256)
-def _discrete_name(spec: str) -> str | None:
-    if (name := parse_spec(spec).name) != "circuit":
-        return name if name in ("basis", "BasisEmbedding") else None
-    fields = json.loads(spec)
-    return None if fields["num_features"] or fields["start"] is None else _discrete_name(fields["start"])
 
 
 def _stages(x: Tensor, weights: Tensor | None, by_row: bool, readout: str) -> Any:

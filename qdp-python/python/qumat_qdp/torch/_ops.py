@@ -1,21 +1,23 @@
-"""The operators `qumat_qdp::run` and `qumat_qdp::run_backward`: their gradients, batching and registration.
+"""The operators `qumat_qdp::run` and `qumat_qdp::run_backward`: their derivatives and registration.
 
 `qumat_qdp::encode` and `qumat_qdp::encode_backward` are the same without weights or a read-out.
 """
 
 # mypy: allow-untyped-calls
 
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from qumat_qdp._arrays.sizes import rows_shape
-from qumat_qdp._encodings import parse_spec
-from qumat_qdp._errors import QdpError
+from qumat_qdp._encodings import refuse_discrete_rows
 from qumat_qdp.torch import _kernels
+from qumat_qdp.torch._batching import backward_batched, run_batched
+from qumat_qdp.torch._second_order import Operator, changes
 
 _INPUTS = "Tensor x, Tensor? weights, bool by_row, int num_qubits, str encoding, str readout, str precision"
 
@@ -40,18 +42,28 @@ def run(
     x: Tensor, weights: Tensor | None, num_qubits: int, spec: str, readout: str, precision: str, check: bool
 ) -> Tensor:
     """Call the operator with arguments that have been checked."""
-    inputs: tuple[object, ...] = x, weights, False, num_qubits, spec, readout, precision, check
+    return _forward(x, weights, False, num_qubits, spec, readout, precision, check)
+
+
+def _forward(x: Tensor, weights: Tensor | None, by_row: bool, *options: Any) -> Tensor:
+    inputs: tuple[object, ...] = x, weights, by_row, *options
     call: Callable[..., Any]
     if _in_torch_func():
         call = _Run.apply
     elif not (torch.compiler.is_compiling() or _needs_dispatcher(x, weights)):
         call = _run_directly
-    elif weights is None and not readout:
-        call, inputs = _encode_op, (x, num_qubits, spec, precision, check)
+    elif weights is None and not options[2]:
+        call, inputs = _encode_op, (x, *options[:2], *options[3:])
     else:
         call = _run_op
     result: Tensor = call(*inputs)
     return result
+
+
+def _backward(*inputs: Any) -> Any:
+    if _in_torch_func():
+        return _Backward.apply(*inputs)
+    return (_backward_op if _needs_dispatcher(*inputs[:3]) else _backward_directly)(*inputs)
 
 
 def _needs_dispatcher(*tensors: Tensor | None) -> bool:
@@ -66,7 +78,9 @@ def _needs_dispatcher(*tensors: Tensor | None) -> bool:
 
 
 class _Run(torch.autograd.Function):
-    generate_vmap_rule = True
+    @staticmethod
+    def vmap(*arguments: Any) -> Any:
+        return run_batched(_forward, *arguments)
 
     @staticmethod
     def forward(
@@ -84,24 +98,31 @@ class _Run(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
         if ctx.needs_input_grad[0]:
-            _kernels.refuse_discrete_rows(inputs[4])
+            refuse_discrete_rows(inputs[4])
         # The backward kernels work from the rows, so the result may be freed or changed in place.
-        ctx.save_for_backward(*inputs[:2])
-        ctx.options = inputs[2:-1]
+        _save(ctx, inputs[:2], inputs[2:-1])
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        tensors, (of_x, of_weights) = (grad, *ctx.saved_tensors), ctx.needs_input_grad[:2]
-        if _in_torch_func():
-            backward = _Backward.apply
-        else:
-            backward = _backward_op if _needs_dispatcher(*tensors) else _backward_directly
-        grad_x, grad_weights = backward(*tensors, *ctx.options, of_x, of_weights)
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        if grad is None:
+            return (None,) * 8
+        of_x, of_weights = ctx.needs_input_grad[:2]
+        grad_x, grad_weights = _backward(grad, *ctx.saved_tensors, *ctx.options, of_x, of_weights)
         return grad_x if of_x else None, grad_weights if of_weights else None, None, None, None, None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, dx: Tensor | None, dweights: Tensor | None, *_: None) -> Tensor:
+        if dx is not None:
+            refuse_discrete_rows(ctx.options[2])
+        with _tangents_of_outer_levels(ctx) as (x, weights):
+            like = _kernels.run_shape(x, weights, *ctx.options, False)
+            return changes(Operator(_forward, _backward, *ctx.options), like, x, weights, dx, dweights)[0]
 
 
 class _Backward(torch.autograd.Function):
-    generate_vmap_rule = True
+    @staticmethod
+    def vmap(*arguments: Any) -> Any:
+        return backward_batched(_backward, *arguments)
 
     @staticmethod
     def forward(*inputs: Any) -> Any:
@@ -109,15 +130,45 @@ class _Backward(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
-        pass
+        _save(ctx, inputs[:3], inputs[3:-2])
+        ctx.made = inputs[-2:]
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> NoReturn:
-        raise QdpError("qumat_qdp.torch has no second derivative")
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        # Second derivatives are symmetric, so the gradients of gradients are a direction to differentiate along.
+        directions = [grad if is_made else None for grad, is_made in zip(grads, ctx.made, strict=True)]
+        if all(direction is None for direction in directions):
+            return (None,) * 10
+        op = Operator(_forward, _backward, *ctx.options)
+        return *changes(op, *ctx.saved_tensors, *directions, *ctx.needs_input_grad[1:3]), *(None,) * 7
+
+    @staticmethod
+    def jvp(ctx: Any, dgrad: Tensor | None, dx: Tensor | None, dweights: Tensor | None, *_: None) -> Any:
+        with _tangents_of_outer_levels(ctx) as (grad, x, weights):
+            totals = _backward(torch.zeros_like(grad) if dgrad is None else dgrad, x, weights, *ctx.options, *ctx.made)
+            if dx is None and dweights is None:
+                return totals
+            _, *terms = changes(Operator(_forward, _backward, *ctx.options), grad, x, weights, dx, dweights, *ctx.made)
+            return tuple(total if term is None else total + term for total, term in zip(totals, terms, strict=True))
+
+
+@contextlib.contextmanager
+def _tangents_of_outer_levels(ctx: Any) -> Iterator[list[Any]]:
+    """Give a `jvp` rule its saved tensors. torch turns forward mode off there, which makes `jacfwd(jacfwd(f))` zero."""
+    with forward_ad._set_fwd_grad_enabled(True):
+        yield [None if tensor is None else forward_ad.unpack_dual(tensor).primal for tensor in ctx.saved_tensors]
+
+
+def _save(ctx: Any, tensors: Sequence[Tensor | None], options: Sequence[Any]) -> None:
+    ctx.save_for_backward(*tensors)
+    ctx.save_for_forward(*tensors)
+    ctx.options = options
+    # A direction that is absent, and not merely zero, needs no shifted runs.
+    ctx.set_materialize_grads(False)
 
 
 def _with_autograd(kernel: Callable[..., Any], function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """Return what `torch.library.register_autograd` would, but quicker, and never dropping a tangent silently."""
+    """Return what `torch.library.register_autograd` would, but quicker, and with forward mode."""
 
     def unrecorded(*inputs: object) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
@@ -130,11 +181,7 @@ def _with_autograd(kernel: Callable[..., Any], function: type[torch.autograd.Fun
             function.setup_context(ctx, inputs, None)
             return unrecorded(*inputs)
 
-        @staticmethod
-        def jvp(ctx: Any, *tangents: object) -> NoReturn:
-            raise QdpError("qumat_qdp.torch has no forward-mode derivative: use reverse mode")
-
-        backward = staticmethod(function.backward)
+        backward, jvp = staticmethod(function.backward), staticmethod(function.jvp)
 
     def maybe_recorded(*inputs: object) -> Any:
         recorded = (torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)) or forward_ad._current_level >= 0
@@ -147,55 +194,14 @@ _run_directly = _with_autograd(_kernels.run, _Run)
 _backward_directly = _with_autograd(_kernels.run_backward, _Backward)
 
 
-def _stacked(tensor: Tensor, axis: int | None, size: int) -> Tensor:
-    return tensor.expand(size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
-
-
-def _as_one_batch(x: Tensor, spec: str) -> tuple[Tensor, int]:
-    """Return the rows of all the batches that are stacked in `x`, and how many each has."""
-    rows, width = rows_shape(x.shape[1:], parse_spec(spec).takes_column)
-    return x.reshape(x.shape[0] * rows, width), rows
-
-
-def _for_each_row(weights: Tensor, by_row: bool, rows: int) -> Tensor:
-    """Return the weights of each row of all the batches, given a stack of each batch's."""
-    return (weights if by_row else _stacked(weights, None, rows).transpose(0, 1)).flatten(0, 1).contiguous()
-
-
-def _run_batched(
-    info: Any, axes: Sequence[int | None], x: Tensor, weights: Tensor | None, by_row: bool, *options: Any
-) -> tuple[Tensor, int]:
-    flat, rows = _as_one_batch(_stacked(x, axes[0], info.batch_size), options[1])
-    if weights is not None and (by_row or axes[1] is not None):
-        weights, by_row = _for_each_row(_stacked(weights, axes[1], info.batch_size), by_row, rows), True
-    return _run_op(flat, weights, by_row, *options).unflatten(0, (info.batch_size, rows)), 0
-
-
-def _backward_batched(
-    info: Any, axes: Sequence[int | None], grad: Tensor, x: Tensor, weights: Tensor | None, by_row: bool, *options: Any
-) -> tuple[tuple[Tensor, Tensor], tuple[int | None, int | None]]:
-    size, (of_x, of_weights) = info.batch_size, options[-2:]
-    x = _stacked(x, axes[1], size)
-    flat, rows = _as_one_batch(x, options[1])
-    # Each batch has its own gradient, even for weights that all share.
-    spread = by_row or of_weights or axes[2] is not None
-    if weights is not None and spread:
-        weights = _for_each_row(_stacked(weights, axes[2], size), by_row, rows)
-    grad_x, grad_weights = _backward_op(_stacked(grad, axes[0], size).flatten(0, 1), flat, weights, spread, *options)
-    if of_weights:
-        grad_weights = grad_weights.unflatten(0, (size, rows))
-        grad_weights = grad_weights if by_row else grad_weights.sum(1, dtype=grad_weights.dtype)
-    return (grad_x.view(x.shape) if of_x else grad_x, grad_weights), (0 if of_x else None, 0 if of_weights else None)
-
-
 for _op, _kernel, _shape, _batched, _function in (
-    (_run_op, _kernels.run, _kernels.run_shape, _run_batched, _Run),
-    (_backward_op, _kernels.run_backward, _kernels.run_backward_shapes, _backward_batched, _Backward),
+    (_run_op, _kernels.run, _kernels.run_shape, run_batched, _Run),
+    (_backward_op, _kernels.run_backward, _kernels.run_backward_shapes, backward_batched, _Backward),
 ):
     _library.impl(_op, _kernel, "CompositeExplicitAutograd")
     _library.impl(_op, _with_autograd(_op, _function), "Autograd")
     torch.library.register_fake(_op, _shape, lib=_library)
-    torch.library.register_vmap(_op, _batched, lib=_library)
+    torch.library.register_vmap(_op, functools.partial(_batched, _op), lib=_library)
 
 
 def _encode(x: Tensor, num_qubits: int, spec: str, precision: str, check: bool) -> Any:

@@ -53,12 +53,24 @@ class Form:
         if x.is_cpu:
             # The states, as much again for the step before them, and a few copies of the rows.
             check_room(2 * len(x) * (dtype.itemsize << self.num_qubits) + 32 * x.numel())
-        x = x.to(torch.complex128 if x.is_complex() else torch.float64)
-        if self.padding and x.shape[1] < self.width:
-            x = torch.cat([x, x.new_ones(len(x), self.width - x.shape[1]) * self.padding], dim=1)
+        x = self._padded(x.to(torch.complex128 if x.is_complex() else torch.float64))
         prepared = self.prepare(x)
         self._check_values(x.detach(), prepared.detach(), range(len(x)) if numbers is None else numbers)
         return self.make(prepared, dtype)
+
+    def unchecked_states(self, x: Tensor) -> Tensor:
+        """Encode rows in double precision without reading their values, which `vmap` forbids."""
+        return self.make(self.prepare(self._padded(x)), torch.complex128)
+
+    @property
+    def big_endian(self) -> bool | None:
+        """Whether qubit 0 is the highest bit, or None if the row lists the amplitudes."""
+        return None if self.values.endswith("vector") else self.name.endswith("Embedding")
+
+    def _padded(self, x: Tensor) -> Tensor:
+        if self.padding and x.shape[1] < self.width:
+            return torch.cat([x, x.new_ones(len(x), self.width - x.shape[1]) * self.padding], dim=1)
+        return x
 
     def _check_values(self, x: Tensor, angles: Tensor, numbers: Any) -> None:
         faults = {", column {column} is {value:g}: values must be finite": ~x.isfinite()}
@@ -87,8 +99,12 @@ def lower(encoding_method: EncodingMethod, n: int) -> Form:
             "torch_ref and the loader's PyTorch backend cannot run a Circuit: use QdpEngine, qumat_qdp.torch, or the "
             "loader's backend 'rust'"
         )
-    spec = spec_of(encoding_method)
-    options: Any = {"name": spec} if isinstance(encoding_method, str) else json.loads(spec)
+    return form_of(spec_of(encoding_method), n)
+
+
+def form_of(spec: str, n: int) -> Form:
+    """As `lower`, from the text that `spec_of` gives."""
+    options: Any = json.loads(spec) if spec.startswith("{") else {"name": spec}
     name = options["name"]
 
     def product(qubit: Callable[[Tensor], tuple[Tensor, Tensor]], scale: float = 1) -> Form:

@@ -1,0 +1,137 @@
+"""Differentiable encodings and circuits for JAX. They run inside its compiled programs, in its buffers."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from qumat_qdp._arguments import precision_name
+from qumat_qdp._arrays.sizes import rows_shape
+from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec
+from qumat_qdp._circuits.values import is_by_name, weight_blocks
+from qumat_qdp._encodings import EncodingMethod, parse_spec, qubits_and_method, spec_of
+from qumat_qdp._errors import InvalidInputError
+from qumat_qdp.jax._calls import Call, run
+
+__all__ = ["encode", "expectation", "probabilities"]
+
+
+def encode(
+    x: Any,
+    num_qubits: int | Circuit | None = None,
+    encoding_method: EncodingMethod = "amplitude",
+    *,
+    weights: Any = None,
+    precision: str | None = None,
+    check: bool = True,
+) -> jax.Array:
+    """Encode each row of `x` as a state, and carry gradients back to `x` and `weights`.
+
+    Args:
+        x: A JAX or NumPy array. A 1-D array is one sample, except for "basis", where it is one index per row. Axes
+            after the first are flattened. None gives one row, for a circuit that reads none.
+        num_qubits: From 1 to 30. A circuit needs no number, and may stand in its place.
+        encoding_method: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", a feature map or a circuit. The basis
+            encodings have no gradient, so they refuse to be differentiated by `x`.
+        weights: The values of a circuit's weights: an array or list of the declared shape, or a mapping from each
+            block's name to one.
+        precision: "float32" for complex64 states, or "float64" for complex128, which needs `jax_enable_x64`. None is
+            "float64" if `x` or a JAX array of weights is float64 or complex128, and otherwise "float32".
+        check: Whether a bad row raises. Under `jit` the error is JAX's own, and comes when the result is used. If
+            False, that row's state and gradient are NaN, and the program does not wait for the GPU.
+
+    Returns:
+        States with the shape (rows, 2**num_qubits).
+    """
+    num_qubits, method = qubits_and_method(num_qubits, encoding_method)
+    return _run(x, num_qubits, method, "", weights, precision, check)
+
+
+def expectation(
+    x: Any,
+    circuit: Circuit,
+    observables: Any = None,
+    *,
+    weights: Any = None,
+    precision: str | None = None,
+    check: bool = True,
+) -> jax.Array:
+    """Return real expectation values with the shape (rows, observables), without holding the rows' states.
+
+    `observables` is as for `QdpEngine.expectation`, and the other arguments are as for `encode`.
+    """
+    readout = expectation_spec(circuit, observables)
+    return _run(x, circuit.num_qubits, circuit, readout, weights, precision, check)
+
+
+def probabilities(
+    x: Any,
+    circuit: Circuit,
+    qubits: Iterable[int] | None = None,
+    *,
+    weights: Any = None,
+    precision: str | None = None,
+    check: bool = True,
+) -> jax.Array:
+    """Return the probability of each outcome of `qubits`, by default all, with the shape (rows, 2**len(qubits)).
+
+    Outcomes are numbered as in `QdpEngine.probabilities`, and the other arguments are as for `encode`.
+    """
+    readout = probabilities_spec(circuit, qubits)
+    return _run(x, circuit.num_qubits, circuit, readout, weights, precision, check)
+
+
+def _run(
+    x: Any, num_qubits: int, method: EncodingMethod, readout: str, weights: Any, precision: str | None, check: bool
+) -> jax.Array:
+    spec = spec_of(method)
+    if not isinstance(method, Circuit) and weights is not None:
+        raise InvalidInputError(f"only a circuit has weights, and {method!r} is not one")
+    if x is None:
+        if not isinstance(method, Circuit) or method.num_features or method.start is not None:
+            raise InvalidInputError("x is None, but only a circuit without features or a start needs no rows")
+        x = np.empty((1, 0), np.float32)
+    x = _array("x", x)
+    if weights is not None:
+        weights = {name: _stacked(weights[name]) for name in weights} if is_by_name(weights) else _stacked(weights)
+    blocks = weight_blocks(method.weight_shapes, weights) if isinstance(method, Circuit) else []
+    if precision is None:
+        dtypes = [array.dtype for array in (x, *blocks) if isinstance(array, jax.Array)]
+        precision = "float64" if np.float64 in dtypes or np.complex128 in dtypes else "float32"
+    elif (precision := precision_name(precision)) != jax.dtypes.canonicalize_dtype(precision).name:
+        raise InvalidInputError("precision='float64' needs JAX's 64-bit types: set jax_enable_x64")
+    x = x.reshape(rows_shape(x.shape, parse_spec(spec).takes_column))
+    return run(Call(num_qubits, spec, readout, precision, bool(check)), x, _joined(blocks))
+
+
+def _stacked(block: Any) -> Any:
+    """Return a list that holds JAX values as one array. NumPy could not take them while they are traced."""
+    is_list = isinstance(block, list | tuple) and any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(block))
+    return _array("the weights", block) if is_list else block
+
+
+def _array(name: str, values: Any) -> jax.Array:
+    if isinstance(values, np.ndarray):
+        if np.ma.is_masked(values):
+            raise InvalidInputError(f"{name} has masked values: fill them")
+        narrow = jax.dtypes.canonicalize_dtype(values.dtype) if values.dtype.kind in "iu" else values.dtype
+        if narrow != values.dtype and (values.astype(narrow) != values).any():
+            raise InvalidInputError(f"{name} has integers that do not fit JAX's {narrow}: set jax_enable_x64")
+    try:
+        array = jnp.asarray(values)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidInputError(f"{name} must be an array of numbers: {error}") from None
+    # The kernels read no float8 and no 4-bit integers.
+    return array.astype(np.float32) if array.dtype.kind not in "biuc" and array.dtype.itemsize == 1 else array
+
+
+def _joined(blocks: list[Any]) -> jax.Array:
+    """Return all the weights as one row."""
+    rows = [_array("the weights", block).reshape(1, -1) for block in blocks] or [jnp.empty((1, 0), np.float32)]
+    if any(row.dtype != rows[0].dtype for row in rows):
+        # Promoting integers to a narrow float would round them.
+        rows = [row.astype(jax.dtypes.canonicalize_dtype(np.float64)) for row in rows]
+    return rows[0] if len(rows) == 1 else jnp.concatenate(rows, axis=1)

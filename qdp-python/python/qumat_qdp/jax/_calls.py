@@ -1,0 +1,126 @@
+"""The calls of the native handlers, with their gradients and their rules for `vmap`.
+
+Rows have two axes. So do the weights, which are one row that all rows share, or a row for each.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from qumat_qdp import _native
+from qumat_qdp._circuits.readouts import parse_readout
+from qumat_qdp._encodings import discrete_name, parse_spec, refuse_discrete_rows
+from qumat_qdp._errors import InvalidInputError, OutOfMemoryError
+
+_TARGET = "qumat_qdp_run"
+_ERRORS = {"INVALID_ARGUMENT": InvalidInputError, "RESOURCE_EXHAUSTED": OutOfMemoryError}
+
+jax.ffi.register_ffi_target(_TARGET, _native.xla_handler(False), platform="cpu")
+jax.ffi.register_ffi_target(_TARGET, _native.xla_handler(True), platform="CUDA")
+
+
+class Call(NamedTuple):
+    """All but the arrays. `readout` is "" for states."""
+
+    num_qubits: int
+    encoding: str
+    readout: str
+    precision: str
+    check: bool
+
+    def dtype(self, is_complex: bool) -> np.dtype[Any]:
+        return np.result_type(self.precision, np.complex64 if is_complex else np.float32)
+
+
+def _checked(call: Call, x: Array, weights: Array) -> Array:
+    """Run the forward pass. Outside a trace, a bad row raises at once, and as QDP's own error."""
+    try:
+        result: Array = _forward(call, x, weights)
+        return result.block_until_ready() if call.check and not isinstance(result, jax.core.Tracer) else result
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        code, _, message = str(error).partition(": ")
+        if code not in _ERRORS:
+            raise
+        raise _ERRORS[code](message) from None
+
+
+def _record(call: Call, x: Any, weights: Any) -> tuple[Array, tuple[Array, Array]]:
+    if x.perturbed:
+        refuse_discrete_rows(call.encoding)
+    # The backward kernels work from the rows, so no state is kept.
+    return _checked(call, x.value, weights.value), (x.value, weights.value)
+
+
+def _pull_back(call: Call, inputs: tuple[Array, Array], grad: Any) -> tuple[Array | None, ...]:
+    if isinstance(grad, jax.custom_derivatives.SymbolicZero):
+        return None, None
+    # JAX's gradients are the conjugates of torch's, which the kernels follow.
+    grads = _backward(call, *inputs, grad.conj())
+    has_grads = not discrete_name(call.encoding), True
+    return tuple(
+        grad.conj().astype(array.dtype) if has_grad and jnp.issubdtype(array.dtype, jnp.inexact) else None
+        for array, grad, has_grad in zip(inputs, grads, has_grads, strict=True)
+    )
+
+
+run = jax.custom_vjp(_checked, nondiff_argnums=(0,))
+run.defvjp(_record, _pull_back, symbolic_zeros=True)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _forward(call: Call, x: Array, weights: Array) -> Any:
+    stages = (None, parse_readout(call.readout), 0) if call.readout else None
+    _, count = parse_spec(call.encoding).output_layout(call.num_qubits, x.shape[1], call.precision, stages)
+
+    def batched(size: int, x: Array, weights: Array, shared: bool) -> Any:
+        rows = x.shape[1]
+        result = _forward(call, _merged(x), weights[0] if shared else _for_each_row(weights, rows))
+        return result.reshape(size, rows, count)
+
+    return _native_call(
+        call, (x, weights), jax.ShapeDtypeStruct((len(x), count), call.dtype(not call.readout)), batched
+    )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _backward(call: Call, x: Array, weights: Array, grad: Array) -> Any:
+    def batched(size: int, x: Array, weights: Array, grad: Array, shared: bool) -> Any:
+        # Each batch has its own gradient, even for weights that all share.
+        grad_x, grad_weights = _backward(call, _merged(x), _for_each_row(weights, x.shape[1]), _merged(grad))
+        grad_weights = grad_weights.reshape(*x.shape[:2], weights.shape[2])
+        return grad_x.reshape(x.shape), grad_weights.sum(1, keepdims=True) if weights.shape[1] == 1 else grad_weights
+
+    results = tuple(jax.ShapeDtypeStruct(array.shape, call.dtype(jnp.iscomplexobj(array))) for array in (x, weights))
+    return _native_call(call, (x, weights, grad), results, batched)
+
+
+def _native_call(call: Call, arrays: Sequence[Array], results: Any, batched: Callable[..., Any]) -> Any:
+    """Call the handler. Under `vmap`, call `batched` with the arrays stacked, and whether all rows share weights."""
+    if not len(arrays[0]):
+        return jax.tree.map(lambda result: jnp.zeros(result.shape, result.dtype), results)
+    attributes = {name: str(getattr(call, name)) for name in ("num_qubits", "encoding", "readout", "check")}
+    function = jax.custom_batching.custom_vmap(
+        lambda *arrays: jax.ffi.ffi_call(_TARGET, results)(*arrays, **attributes)
+    )
+
+    @function.def_vmap
+    def _(size: int, are_mapped: Sequence[bool], *arrays: Array) -> Any:
+        pairs = zip(arrays, are_mapped, strict=True)
+        stacked = [array if is_mapped else jnp.broadcast_to(array, (size, *array.shape)) for array, is_mapped in pairs]
+        shared = size > 0 and not are_mapped[1] and len(arrays[1]) == 1
+        return batched(size, *stacked, shared), jax.tree.map(lambda _: True, results)
+
+    return function(*arrays)
+
+
+def _merged(stack: Array) -> Array:
+    return stack.reshape(stack.shape[0] * stack.shape[1], stack.shape[2])
+
+
+def _for_each_row(weights: Array, rows: int) -> Array:
+    return _merged(jnp.broadcast_to(weights, (len(weights), rows, weights.shape[2])))

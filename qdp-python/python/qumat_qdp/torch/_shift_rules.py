@@ -1,0 +1,126 @@
+"""A circuit as a function of its angles and its start's amplitudes, and the exact derivatives by those angles."""
+
+import functools
+import json
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from qumat_qdp._encodings import discrete_name, parse_spec
+from qumat_qdp.torch_ref._states import form_of
+
+
+class Shift(NamedTuple):
+    """A term of the derivative by an angle: `factor` times the value where that angle is greater by `step`."""
+
+    angle: int
+    step: float
+    factor: float
+
+
+class Unrolled:
+    """An encoding or circuit, split into what torch differentiates and what the kernels run.
+
+    torch turns rows and weights into every gate's angles. The kernels run `spec`, whose weights are those angles. If
+    `makes_start`, torch also makes the start's amplitudes, which are then the rows of `spec`.
+    """
+
+    def __init__(self, spec: str, num_qubits: int, through_rows: bool) -> None:
+        is_circuit = parse_spec(spec).name == "circuit"
+        fields = json.loads(spec) if is_circuit else {"start": spec, "nodes": [], "gates": []}
+        self._nodes, self._gates, start = fields["nodes"], fields["gates"], fields["start"]
+        self._roots = [node for gate in self._gates for node in gate["angles"]]
+        self._is_smooth = start is not None and not discrete_name(start)
+        self.makes_start = through_rows and self._is_smooth
+        self._form = form_of(start, num_qubits) if self.makes_start else None
+        self._has_start, self._big_endian = start is not None, fields.get("big_endian")
+        self.size = len(self._nodes) + len(self._roots) + (self.makes_start << num_qubits)
+        numbers = iter(range(len(self._roots)))
+        self.spec = json.dumps(
+            {
+                "name": "Circuit",
+                "num_qubits": num_qubits,
+                "big_endian": bool(self._big_endian),
+                "start": "amplitude" if self.makes_start else start,
+                "num_features": 0,
+                "num_weights": len(self._roots),
+                "nodes": [{"weight": number} for number in range(len(self._roots))],
+                "gates": [gate | {"angles": [next(numbers) for _ in gate["angles"]]} for gate in self._gates],
+            }
+        )
+
+    def inputs(self, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the rows and the weights of `spec`, given weights for each row. All are in double precision."""
+        features, by_number = x.real.unbind(1) if self._nodes else (), weights.unbind(1)
+        values = self._evaluate(
+            lambda kind, value: (
+                weights.new_full((len(x),), value)
+                if kind == "constant"
+                else (features if kind == "feature" else by_number)[value]
+            ),
+            lambda name, *operands: getattr(torch, name)(*operands),
+        )
+        angles = torch.stack(values, dim=1) if values else weights[:, :0]
+        if self._is_smooth:
+            return self._start(x) if self.makes_start else x, angles
+        return x.detach()[:, : None if self._has_start else 0], angles
+
+    def _start(self, x: Tensor) -> Tensor:
+        assert self._form is not None
+        states = self._form.unchecked_states(x)
+        if self._form.big_endian is None or self._big_endian in (None, self._form.big_endian):
+            return states
+        reversed_bits = torch.zeros(1, dtype=torch.int64, device=x.device)
+        for _ in range(self._form.num_qubits):
+            reversed_bits = torch.cat([2 * reversed_bits, 2 * reversed_bits + 1])
+        return states[:, reversed_bits]
+
+    def shifts(self, moving: set[str], is_read_out: bool) -> list[Shift]:
+        """Return the terms for each angle that depends on the `moving` kinds of symbol, "feature" or "weight"."""
+        moves = self._evaluate(lambda kind, _: kind in moving, lambda _, *operands: any(operands))
+        places = [(gate, position) for gate in self._gates for position in range(len(gate["angles"]))]
+        return [
+            shift
+            for angle, place in enumerate(places)
+            if moves[angle]
+            for shift in _rule(angle, *_frequencies(*place, is_read_out))
+        ]
+
+    def _evaluate(self, leaf: Callable[..., Any], apply: Callable[..., Any]) -> list[Any]:
+        """Return the value of each of the gates' angles."""
+        values: list[Any] = []
+        for node in self._nodes:
+            ((kind, content),) = node.items()
+            if kind in ("unary", "binary"):
+                values.append(apply(content[0], *[values[operand] for operand in content[1:]]))
+            else:
+                values.append(leaf(kind, content))
+        return [values[root] for root in self._roots]
+
+
+unrolled = functools.lru_cache(maxsize=16)(Unrolled)
+
+
+def _frequencies(gate: dict[str, Any], position: int, is_read_out: bool) -> tuple[float, int]:
+    """Return ω and R, where a result is a sum of sines and cosines of 0, ωθ, ..., Rωθ in this angle θ of the gate.
+
+    A state has the frequencies of the gate's entries, and a read-out has their differences.
+    """
+    name = gate["gate"]
+    if name in ("p", "cp", "mcp", "global_phase") or (name in ("u", "cu") and position):
+        return 1, 1  # The entries have 0 and 1.
+    if name == "r" and position:
+        return 1, 1 + is_read_out  # They have -1, 0 and 1.
+    if name.startswith("c") or "controls" in gate:
+        return 0.5, 1 + is_read_out  # They have -1/2, 0 and 1/2.
+    return 1 if is_read_out else 0.5, 1  # They have -1/2 and 1/2.
+
+
+def _rule(angle: int, frequency: float, count: int) -> Iterator[Shift]:
+    """Yield the parameter-shift rule for `count` multiples of a frequency: the derivative of their interpolation."""
+    for k in range(2 * count):
+        step = (2 * k + 1) * math.pi / (2 * count)
+        yield Shift(angle, step / frequency, (-1) ** k * frequency / (4 * count * math.sin(step / 2) ** 2))

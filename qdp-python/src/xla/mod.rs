@@ -1,0 +1,107 @@
+//! The handlers that JAX's compiled programs call. They work in XLA's buffers and on its stream, without the GIL.
+//!
+//! A forward call takes rows and weights, and gives states or a read-out. A backward call also takes the gradient of
+//! that, and gives those of the rows and the weights. Every array has two axes.
+
+mod frame;
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use pyo3::ffi::PyCapsule_New;
+use pyo3::prelude::*;
+use qdp_core::circuit::Readout;
+use qdp_core::{
+    DType, Device, EncodeOptions, Encoding, Gradient, MahoutError, Output, Precision, QdpEngine, Result, Stream,
+};
+
+use self::frame::{Frame, Headed, Status, handle};
+use crate::engine::parse_encoding;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(xla_handler, module)?)
+}
+
+#[pyfunction]
+fn xla_handler(py: Python<'_>, on_gpu: bool) -> PyResult<Bound<'_, PyAny>> {
+    let function: extern "C" fn(&Headed<Frame>) -> Status = if on_gpu { handler::<true> } else { handler::<false> };
+    // SAFETY: the function lasts as long as the process.
+    unsafe { Bound::from_owned_ptr_or_err(py, PyCapsule_New(function as *mut c_void, std::ptr::null(), None)) }
+}
+
+extern "C" fn handler<const ON_GPU: bool>(frame: &Headed<Frame>) -> Status {
+    handle(frame, |frame| {
+        let Some((ordinal, stream)) = ON_GPU.then(|| frame.gpu()).transpose()? else {
+            return run(frame, Device::cpu(), Stream::default());
+        };
+        run(frame, Device::cuda(ordinal)?, stream)
+    })
+}
+
+fn run(frame: &Frame, device: Device, stream: Stream) -> Result<()> {
+    static ENCODINGS: Recent<Encoding> = Recent::new();
+    static READOUTS: Recent<Readout> = Recent::new();
+    let malformed = || MahoutError::InvalidInput("the call was not made by qumat_qdp.jax".into());
+    let place = device.place();
+    let (arguments, results) = (frame.arguments(place)?, frame.results(place)?);
+    let ([rows, weights, of_states @ ..], [first, of_weights @ ..]) = (&arguments[..], &results[..]) else {
+        return Err(malformed());
+    };
+    let is_double = matches!(first.dtype(), DType::Float64 | DType::Complex128);
+    let engine = QdpEngine::on_device(device, if is_double { Precision::Float64 } else { Precision::Float32 });
+
+    let num_qubits = frame.text("num_qubits")?.parse().map_err(|_| malformed())?;
+    let mut plan = ENCODINGS.get(frame.text("encoding")?, parse_encoding)?.plan(num_qubits, rows.width())?;
+    if weights.width() > 0 {
+        // SAFETY: XLA keeps its arguments until the work on its stream has run.
+        plan = unsafe { plan.with_weight_rows(weights) }?;
+    }
+    let readout = frame.text("readout")?;
+    if !readout.is_empty() {
+        plan = plan.with_readout(READOUTS.get(readout, Readout::from_json)?)?;
+    }
+
+    let Some(of_states) = of_states.first() else {
+        let mut options = EncodeOptions::new(stream, frame.text("check")? == "True");
+        options.waits_for_states = false;
+        return frame.with_workspace(engine.workspace_bytes(&plan, rows.len())?, place, |workspace| {
+            // SAFETY: XLA hands over its results, and the workspace, to be written.
+            engine.run_into(&plan, rows, unsafe { Output::from_view(first, workspace.as_ref()) }?, options)
+        });
+    };
+    frame.with_workspace(engine.backward_workspace_bytes(&plan, rows.len()), place, |workspace| {
+        let gradient = Gradient { of_states: of_states.clone(), of_rows: first.clone(), workspace };
+        let of_weights = of_weights.first().filter(|array| array.width() > 0);
+        // SAFETY: as above.
+        unsafe { engine.backward_with_weights(&plan, rows, &gradient, of_weights, stream) }
+    })
+}
+
+/// What the latest texts were parsed to. A compiled program holds only texts, so it stays right in any process, and
+/// this keeps it from planning a circuit at every call.
+struct Recent<T>(Mutex<Vec<(String, Arc<T>)>>);
+
+impl<T> Recent<T> {
+    const MOST_TEXTS: usize = 256;
+    const MOST_BYTES: usize = 256 << 20;
+
+    const fn new() -> Self {
+        Self(Mutex::new(Vec::new()))
+    }
+
+    fn get(&self, text: &str, parse: fn(&str) -> Result<T>) -> Result<Arc<T>> {
+        let mut latest_last = self.0.lock();
+        let entry = match latest_last.iter().rposition(|entry| entry.0 == text) {
+            Some(at) => latest_last.remove(at),
+            None => (text.into(), Arc::new(parse(text)?)),
+        };
+        let bytes = |entries: &[(String, _)]| entries.iter().map(|entry| entry.0.len()).sum::<usize>();
+        while latest_last.len() >= Self::MOST_TEXTS || bytes(&latest_last) > Self::MOST_BYTES {
+            latest_last.remove(0);
+        }
+        let parsed = entry.1.clone();
+        latest_last.push(entry);
+        Ok(parsed)
+    }
+}

@@ -1,0 +1,228 @@
+"""Second and higher derivatives, and forward mode, against finite differences, plain torch and formulas."""
+
+import numpy as np
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.func import grad, hessian, jacfwd, jacrev
+
+from circuits import oracle
+from circuits.generate import NAMES, random_circuit
+from circuits.models import assert_close, leaf, reference_model
+from gradients import twin
+from gradients.cases import CASES, random_grad
+from qumat_qdp import Circuit, InvalidInputError, features, weights
+from qumat_qdp.feature_maps import AmplitudeEmbedding, AngleEmbedding, BasisEmbedding, IQPEmbedding, ZZFeatureMap
+from qumat_qdp.torch import QuantumLayer, _second_order, encode, expectation, probabilities
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+
+OBSERVABLES = ["X1 Y2", {"I": 0.5, "Y0 Z1": -2.0, "X0 X1 X2": 0.25}]
+READ_OUTS = {
+    "states": (lambda x, c, w: encode(x, c, weights=w), oracle.states),
+    "expectation": (
+        lambda x, c, w: expectation(x, c, OBSERVABLES, weights=w),
+        lambda c, x, w: oracle.expectation(c, x, OBSERVABLES, w),
+    ),
+    "probabilities": (
+        lambda x, c, w: probabilities(x, c, [2, 0], weights=w),
+        lambda c, x, w: oracle.probabilities(c, x, [2, 0], w),
+    ),
+}
+
+
+def second_order(function, inputs, incoming, directions):
+    """The change of the result along the directions, then that of each gradient."""
+    inputs, incoming = [tensor.detach().requires_grad_() for tensor in inputs], incoming.detach().requires_grad_()
+    grads = torch.autograd.grad(function(*inputs), inputs, incoming, create_graph=True)
+    return torch.autograd.grad(grads, [incoming, *inputs], directions, materialize_grads=True)
+
+
+def check_circuit(read_out, circuit, x, w):
+    """The result's change is compared with the oracle's, and the gradients' with that of the first derivatives."""
+    ours, reference = READ_OUTS[read_out]
+    torch.manual_seed(0)
+    incoming, dx, dw = map(torch.randn_like, (ours(x, circuit, w), x, w))
+
+    def at(step):
+        moved = [(tensor + step * direction).detach().requires_grad_() for tensor, direction in ((x, dx), (w, dw))]
+        values = torch.as_tensor(reference(circuit, *(tensor.detach().cpu().numpy() for tensor in moved)))
+        return values, *torch.autograd.grad(ours(moved[0], circuit, moved[1]), moved, incoming)
+
+    h = 2e-5
+    results = second_order(lambda x, w: ours(x, circuit, w), (x, w), incoming, (dx, dw))
+    for result, a, b, c, d in zip(results, at(-2 * h), at(-h), at(h), at(2 * h), strict=True):
+        expected = (a - 8 * b + 8 * c - d) / (12 * h)
+        assert_close(result, expected, 1e-8 * max(1, expected.abs().max().item()))
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_each_encoding(backend, precision, case):
+    x, method = case.sample(3, 3, backend), case.method_for(3)
+    if not case.label.startswith(("amplitude", "Amplitude", "Raw")):
+        x[0] = 0
+    incoming, direction = random_grad(3, 3, backend), torch.randn_like(x)
+    expected = second_order(lambda x: twin.states(x, 3, method), [x], incoming.cdouble(), [direction])
+    dtype = getattr(torch, precision).to_complex()
+    results = second_order(lambda x: encode(x, 3, method, precision=precision), [x], incoming.to(dtype), [direction])
+    for result, right in zip(results, expected, strict=True):
+        assert_close(result, right, twin.GRADIENT_TOLERANCE[precision] * max(1, right.abs().max().item()))
+
+
+@pytest.mark.parametrize("read_out", ["states", "expectation"])
+@pytest.mark.parametrize("name", NAMES)
+def test_each_gate_plain_and_controlled(backend, read_out, name):
+    rng = np.random.default_rng(NAMES.index(name))
+    gates = [random_circuit(rng, 3, 2, names=[name], plain=True) for _ in range(2)]
+    circuit = Circuit(4)
+    for gate, controls in zip(gates, [(), [3]], strict=True):
+        circuit.append(random_circuit(rng, 4, 10, names=["u", "u", "cx"], plain=True)).h(3)
+        circuit.append(gate, range(3), controls=controls)
+    circuit.append(random_circuit(rng, 4, 10, names=["u", "u", "cx"], plain=True)).h(3).cx(3, 1).cx(3, 0)
+    check_circuit(read_out, circuit, *(leaf(rng.uniform(-2, 2, shape), backend) for shape in [(1, 3), (2, 3)]))
+
+
+@pytest.mark.parametrize("order", ["little", "big"])
+@pytest.mark.parametrize(
+    ("start", "width", "has_features", "read_out"),
+    [
+        (None, 3, True, "probabilities"),
+        ("amplitude", 7, True, "expectation"),
+        (AmplitudeEmbedding(pad_with=0.5j), 5, False, "states"),
+        ("angle", 3, False, "probabilities"),
+        (AngleEmbedding("X"), 2, True, "expectation"),
+        ("iqp", 6, True, "states"),
+        (ZZFeatureMap(2, "linear"), 3, True, "expectation"),
+        (IQPEmbedding(2, [(0, 1)]), 3, False, "states"),
+    ],
+    ids=str,
+)
+def test_random_circuits_with_each_start(backend, start, width, has_features, read_out, order):
+    rng = np.random.default_rng(width)
+    circuit = random_circuit(rng, 3, 25, num_features=width * has_features, start=start, order=order)
+    check_circuit(read_out, circuit, *(leaf(rng.uniform(-2, 2, shape), backend) for shape in [(2, width), (2, 3)]))
+
+
+def test_complex_rows(backend):
+    rng = np.random.default_rng(0)
+    circuit = random_circuit(rng, 3, 20, num_features=0, start="amplitude")
+    x = torch.randn(2, 8, dtype=torch.complex128, device=backend, requires_grad=True)
+    check_circuit("expectation", circuit, x, leaf(rng.uniform(-2, 2, (2, 3)), backend))
+
+
+def test_many_steps_of_rows_and_shifts(backend, monkeypatch):
+    monkeypatch.setattr(_second_order, "_STEP_VALUES", 150)
+    rng = np.random.default_rng(1)
+    circuit = Circuit(3, start="angle").append(reference_model(3, 1))
+    check_circuit("expectation", circuit, *(leaf(rng.uniform(-2, 2, shape), backend) for shape in [(5, 3), (1, 3, 3)]))
+
+
+def test_gradgradcheck(backend):
+    circuit = Circuit(2, start="amplitude").append(reference_model(2, 1))
+    inputs = leaf([[0.3, -1.2], [2, 0.1]], backend), leaf(np.arange(6).reshape(1, 2, 3), backend)
+
+    def function(x, w):
+        return expectation(x, circuit, weights=w)
+
+    assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True, check_backward_ad=False, fast_mode=True)
+    assert torch.autograd.gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
+
+
+X, (A, B) = features(1)[0], weights(2)
+WAVE = Circuit(1, start="angle").ry(A * X + B**2, 0)
+
+
+def wave(values):
+    return expectation(values[:1], WAVE, weights=values[1:]).sum()
+
+
+def wave_formula(values):
+    x, a, b = values
+    return torch.cos(2 * x + a * x + b**2)
+
+
+def forward_mode(function):
+    def derivative(values):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(function(forward_ad.make_dual(values, values.flip(0)))).tangent
+
+    return derivative
+
+
+def of_autograd(operation, **options):
+    return lambda function: lambda values: operation(function, values, **options)
+
+
+def through_autograd(function):
+    def derivative(values):
+        values = values if values.requires_grad else values.clone().requires_grad_()
+        return torch.autograd.grad(function(values).square().sum(), values, create_graph=True)[0]
+
+    return derivative
+
+
+TRANSFORMS = {
+    "hessian": hessian,
+    "jacfwd": jacfwd,
+    "jacrev twice": lambda f: jacrev(jacrev(f)),
+    "jacfwd twice": lambda f: jacfwd(jacfwd(f)),
+    "jacrev of jacfwd": lambda f: jacrev(jacfwd(f)),
+    "jacfwd of hessian": lambda f: jacfwd(hessian(f)),
+    "vmap of hessian": lambda f: lambda values: torch.vmap(hessian(f))(torch.stack([values, -2 * values])),
+    "third, by torch.func": lambda f: grad(lambda values: jacrev(grad(f))(values)[0, 1]),
+    "third, by autograd": lambda f: through_autograd(through_autograd(through_autograd(f))),
+    "dual tensors": forward_mode,
+    "autograd's hessian": of_autograd(torch.autograd.functional.hessian),
+    "autograd's vectorised hessian": of_autograd(torch.autograd.functional.hessian, vectorize=True),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transforms(backend, name):
+    values = torch.tensor([0.3, -1.1, 0.8], dtype=torch.float64, device=backend)
+    assert_close(TRANSFORMS[name](wave)(values), TRANSFORMS[name](wave_formula)(values), 1e-11)
+
+
+def test_a_physics_informed_loss(backend):
+    """u'' + u = 0 as a loss, for u = cos(a x + b)."""
+    layer = QuantumLayer(Circuit(1).rx(A * X + B, 0)).to(backend)
+    x = torch.linspace(0, 1, 7, device=backend)[:, None].requires_grad_()
+
+    def gradient_of_loss(u):
+        (first,) = torch.autograd.grad(u.sum(), x, create_graph=True)
+        (second,) = torch.autograd.grad(first.sum(), x, create_graph=True)
+        return torch.autograd.grad((second + u).square().mean(), layer.weights)[0]
+
+    with torch.no_grad():
+        layer.weights.copy_(torch.tensor([1.7, 0.4]))
+    assert_close(gradient_of_loss(layer(x)), gradient_of_loss(torch.cos(layer.weights[0] * x + layer.weights[1])), 2e-5)
+
+
+def test_weights_alone_move_where_a_row_has_no_derivative(backend):
+    x, w = torch.tensor([[0.0]], device=backend).double(), leaf([0.7, 0.2], backend)
+    circuit = Circuit(1).ry(np.sqrt(X) + A, 0)
+    result = hessian(lambda w: expectation(x, circuit, weights=w).sum())(w)
+    assert_close(result, [[-np.cos(0.7), 0], [0, 0]], 1e-12)
+
+
+@pytest.mark.parametrize("start", ["basis", BasisEmbedding()], ids=str)
+def test_a_basis_start(backend, start):
+    x, circuit = torch.tensor([[0], [1]], device=backend), Circuit(1, start=start).ry(A * B, 0)
+    w = leaf([0.7, 0.2], backend)
+    result = jacrev(jacrev(lambda w: expectation(x, circuit, weights=w)[1, 0]))(w)
+    assert_close(result, hessian(lambda w: -torch.cos(w[0] * w[1]))(w), 1e-12)
+    with pytest.raises(InvalidInputError, match="no gradient"):
+        jacfwd(lambda x: expectation(x, circuit, weights=w.detach()))(x.double())
+
+
+def test_no_rows(backend):
+    x, w = leaf(np.empty((0, 1)), backend), leaf([0.7, 0.2], backend)
+    incoming = x.new_empty(0, 1)
+    _, by_x, by_w = second_order(lambda x, w: expectation(x, WAVE, weights=w), (x, w), incoming, (x, w))
+    assert (by_x.shape, by_w.tolist()) == ((0, 1), [0, 0])
+
+
+def test_a_bad_row_stays_nan_when_unchecked(backend):
+    x = leaf([[0.5], [np.inf]], backend)
+    results = second_order(lambda x: encode(x, 1, "angle", check=False), [x], random_grad(2, 1, backend).cdouble(), [x])
+    assert [result.isnan().all(1).tolist() for result in results] == [[False, True]] * 2
