@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 MIB = 2**20
+IN_JAX = "circuit in JAX"  # The reference model, through qumat_qdp.jax.
 NATIVE = ("amplitude", "angle", "basis", "phase", "iqp-z", "iqp")
 # With their default arguments: one repetition of IQPEmbedding and two of ZZFeatureMap, both on all pairs.
 FEATURE_MAPS = ("AngleEmbedding", "IQPEmbedding", "ZZFeatureMap")

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cases import Case
+from cases import IN_JAX, Case
 from contenders import Call, NotRun
 
 LAYERS = 4
@@ -28,8 +28,8 @@ class Inputs(NamedTuple):
 
 def qdp(case: Case, inputs: Inputs) -> Call:
     """QDP, with its check of the rows. As for each peer, the call gives the values and then any gradients."""
+    import qumat_qdp
     from qumat_qdp import Circuit, features, weights
-    from qumat_qdp.torch import expectation
 
     n = case.qubits
     symbols, circuit = features(n), Circuit(n)
@@ -38,7 +38,9 @@ def qdp(case: Case, inputs: Inputs) -> Call:
             circuit.ry(symbols[k], k).rot(*layer[k], k)
         for k in range(n):
             circuit.cx(k, (k + 1) % n)
-    return _torch_call(lambda x, w: expectation(x, circuit, weights=w), case, inputs)
+    if case.encoding == IN_JAX:
+        return _jax_compiler(lambda x, w: qumat_qdp.jax.expectation(x, circuit, weights=w), case, inputs)()
+    return _torch_call(lambda x, w: qumat_qdp.torch.expectation(x, circuit, weights=w), case, inputs)
 
 
 def eager_torch(case: Case, inputs: Inputs) -> Call:

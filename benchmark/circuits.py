@@ -20,7 +20,7 @@ from torch import Tensor
 import measure
 import reference
 import targets
-from cases import MIB, Case
+from cases import IN_JAX, MIB, Case
 from circuit_contenders import COMPILED, CONTENDERS, LAYERS, MOST_ROWS, Inputs, qdp
 from contenders import Call, NotRun, engine
 from measure import Result
@@ -181,6 +181,7 @@ def main() -> int:
     add("--backend", choices=("auto", "cuda", "cpu"), default="auto")
     add("--sizes", nargs="+", type=size, metavar="QUBITSxROWS", help="such as 8x256, instead of the targets' own")
     add("--peers", nargs="*", choices=peers, metavar="NAME", help=f"of {', '.join(peers)}; or none")
+    add("--jax", action="store_true", help="time a step through qumat_qdp.jax, beside expert JAX alone")
     add("--no-memory", action="store_true", help="leave out the table of memory")
     add("--calling-thread", action="store_true", help="run torch's backward passes on the calling thread")
     options = parser.parse_args()
@@ -197,6 +198,9 @@ def main() -> int:
     device = torch.cuda.get_device_name() if backend == "cuda" else "Two CPU threads"
     print(f"{device}; the reference model with {LAYERS} layers, in complex64", flush=True)
 
+    if options.jax:
+        steps = [Case(IN_JAX, qubits, rows, backend, backward=True) for qubits, rows in options.sizes or SIZES["cpu"]]
+        return int(not print_speed(["QDP", "jax.jit"], steps))
     forward = [Case("circuit", qubits, rows, backend) for qubits, rows in options.sizes or SIZES[backend]]
     backward = [dataclasses.replace(case, backward=True) for case in forward]
     right = print_speed(["QDP", *peers], forward + backward if backend == "cuda" else backward)

@@ -1,6 +1,6 @@
 """The speed and memory that QDP aims for, on an H100 and on two CPU cores. Times are in microseconds."""
 
-from cases import MIB, Case
+from cases import IN_JAX, MIB, Case
 
 ALLOWANCE = 40  # For Python, a launch and a wait.
 ONE_SAMPLE = 50
@@ -57,7 +57,7 @@ def cpu(case: Case, times: Times) -> list[float]:
 
 def circuits(case: Case, times: Times) -> list[float]:
     """The reference model, beside every peer. Small batches with gradients are all overhead, and need only be level."""
-    if case.backend == "cpu":
+    if case.backend == "cpu" or case.encoding == IN_JAX:
         factor = 3.0
     elif case.backward:
         factor = 1 if case.qubits <= 8 and case.rows <= 256 else 2

@@ -29,6 +29,14 @@ def test_each_contender_is_checked_timed_and_judged(backend):
     assert re.search(r"^ +4 +3(( +\d+\.\d){3} +(yes|NO!)){2}$", printed, re.MULTILINE)
 
 
+def test_a_step_in_jax(backend):
+    printed = subprocess.check_output(
+        [sys.executable, PROGRAM, "--backend", backend, "--jax", "--sizes", "3x2"], text=True
+    )
+    assert re.search(r"^circuit in JAX +3 +2 +\d+ +\d+ +(yes|NO!) +\d+$", printed, re.MULTILINE)
+    assert float(re.findall(r"QDP (\de-\d+)", printed)[0]) < 1e-5
+
+
 @pytest.mark.parametrize("factor", [1.001, torch.nan])
 @pytest.mark.parametrize("spoiled", range(3), ids=["values", "gradient of x", "gradient of w"])
 def test_a_wrong_result_gets_no_time(program, spoiled, factor):

@@ -178,24 +178,10 @@ def test_no_rows_at_all_and_no_weights():
     assert_close(np.asarray(gradient), [-np.sin(0.4), 0], 1e-12)
 
 
-@pytest.mark.parametrize(
-    "dtype",
-    [
-        "bool",
-        "int8",
-        "uint8",
-        "int16",
-        "uint16",
-        "int32",
-        "uint32",
-        "int64",
-        "uint64",
-        "float8_e5m2",
-        "float16",
-        "bfloat16",
-        "complex64",
-    ],
-)
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+
+
+@pytest.mark.parametrize("dtype", ["bool", *INTEGERS, "float8_e5m2", "float16", "bfloat16", "complex64"])
 def test_each_dtype(dtype):
     x = jnp.array([[1, 0, 96, 1]]).astype(dtype) * (-1 if dtype.startswith("int") else True)
     values = np.asarray(x.astype(complex))
