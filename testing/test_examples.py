@@ -67,3 +67,11 @@ def test_reuploading_classifier(load, backend, capsys):
     assert figures("accuracy", printed)[0] > 0.8
     assert figures("by at most", printed)[0] < 1e-4
     assert re.search(rf"a step on {backend}: QDP \S+ ms, PennyLane \S+ ms", printed)
+
+
+def test_jax_reuploading(load, backend, capsys):
+    pytest.importorskip("optax")
+    jax = pytest.importorskip("jax")
+    with jax.default_device(jax.devices(backend)[0]):
+        load("jax_reuploading.py --epochs 10")["main"]()
+    assert figures("accuracy", capsys.readouterr().out)[0] > 0.9
