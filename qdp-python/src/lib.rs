@@ -7,6 +7,7 @@ mod errors;
 mod files;
 mod pipeline;
 mod signals;
+mod supplied;
 mod tensor;
 mod xla;
 
@@ -21,5 +22,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     files::register(module)?;
     pipeline::register(module)?;
     xla::register(module)?;
+    supplied::register(module)?;
     module.add_class::<tensor::QuantumTensor>()
 }

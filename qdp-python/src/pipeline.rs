@@ -17,12 +17,14 @@ use crate::engine::{Encoding, Engine, output_from, stream_from};
 use crate::errors::Result;
 use crate::files::{FileSource, byte_array, labels_object};
 use crate::signals::{detached, interruptible};
+use crate::supplied::Supplier;
 use crate::tensor::QuantumTensor;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Pipeline>()?;
     module.add_function(wrap_pyfunction!(count_batches, module)?)?;
     module.add_function(wrap_pyfunction!(sample_shape, module)?)?;
+    module.add_function(wrap_pyfunction!(shuffle_layout, module)?)?;
     module.add_function(wrap_pyfunction!(encode_file, module)?)?;
     module.add_function(wrap_pyfunction!(wait_until_written, module)?)
 }
@@ -71,6 +73,8 @@ struct Settings {
     shard: Option<(usize, usize)>,
     worker: (usize, usize),
     prefetch_depth: usize,
+    batches_done: usize,
+    rows_only: bool,
 }
 
 impl Settings {
@@ -101,7 +105,12 @@ fn sample_shape(rows: Bound<'_, PyAny>, encoding: &Encoding) -> Result<(usize, u
     rows.extract::<Array>()?.rows(encoding.0.takes_column()).map(|rows| (rows.len(), rows.width()))
 }
 
-/// `rows` is as for a `Pipeline`.
+#[pyfunction]
+fn shuffle_layout(file: &FileSource, encoding: &Encoding) -> u64 {
+    file.0.as_samples(encoding.0.takes_column()).shuffle_layout()
+}
+
+/// `rows` is a file, an array, or None for synthetic rows.
 #[pyfunction]
 fn count_batches(rows: Option<Bound<'_, PyAny>>, encoding: &Encoding, settings: Settings) -> Result<usize> {
     let shape = rows.map(|rows| sample_shape(rows, encoding)).transpose()?;
@@ -118,8 +127,8 @@ struct Pipeline {
 
 #[pymethods]
 impl Pipeline {
-    /// `rows` is a file, an array, or None for synthetic rows. If `numbered`, each batch comes with
-    /// its rows' numbers in place of labels.
+    /// `rows` is a file, an array, a supplier of rows in any order, or None for synthetic rows.
+    /// If `numbered`, each batch comes with its rows' numbers in place of labels.
     #[new]
     fn new(
         py: Python<'_>,
@@ -133,6 +142,7 @@ impl Pipeline {
             None => Source::synthetic(),
             Some(rows) => match rows.cast::<FileSource>() {
                 Ok(file) => Source::from_file(file.get().0.clone()),
+                Err(_) if rows.hasattr("supply")? => Source::from_supplied(rows.extract::<Supplier>()?.into_core()?),
                 Err(_) => {
                     let array = Arc::new(rows.extract::<Array>()?);
                     // SAFETY: the array keeps its exporter's memory alive.
@@ -140,8 +150,8 @@ impl Pipeline {
                 }
             },
         };
-        let config = settings.config(encoding);
-        let batches = py.detach(|| PipelineIterator::new(engine.0.clone(), source, &config))?;
+        let (done, encoded, config) = (settings.batches_done, !settings.rows_only, settings.config(encoding));
+        let batches = py.detach(|| PipelineIterator::start(engine.0.clone(), source, &config, done, encoded))?;
         Ok(Self { batches: Mutex::new(Some(batches)), closed: AtomicBool::new(false), numbered })
     }
 
@@ -194,7 +204,17 @@ impl Pipeline {
     }
 }
 
-fn numbers_object<'py>(py: Python<'py>, rows: &[usize]) -> PyResult<Bound<'py, PyByteArray>> {
+impl Drop for Pipeline {
+    /// The threads may need the GIL to end, if Python supplies their rows.
+    fn drop(&mut self) {
+        let batches = self.batches.get_mut();
+        if batches.is_some() {
+            Python::try_attach(|py| py.detach(|| *batches = None));
+        }
+    }
+}
+
+pub fn numbers_object<'py>(py: Python<'py>, rows: &[usize]) -> PyResult<Bound<'py, PyByteArray>> {
     PyByteArray::new_with(py, size_of_val(rows), |bytes| {
         bytes.as_chunks_mut().0.iter_mut().zip(rows).for_each(|(target, row)| *target = row.to_ne_bytes());
         Ok(())

@@ -200,3 +200,11 @@ def test_bad_arguments(tmp_path, name, options, message):
         np.save(file, X)
     with pytest.raises(InvalidInputError, match=message):
         read(tmp_path / name, **options)
+
+
+def test_a_saved_tuple_s_items_go_by_position_from_either_end(tmp_path):
+    torch.save((torch.eye(2), "a note", torch.tensor([7, 8])), tmp_path / "a.pt")
+    for options in {"label": -1}, {"label": 2, "columns": [-3]}:
+        table = read(tmp_path / "a.pt", **options)
+        assert (table.features.tolist(), table.labels.tolist()) == ([[1, 0], [0, 1]], [7, 8])
+        assert (table.columns, table.skipped) == (["0"], ["1"])

@@ -8,7 +8,12 @@ use crate::array::Rows;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::threads;
-use crate::plan::{Dense, Plan, Start};
+use crate::plan::{Dense, Encoding, MAX_QUBITS, Plan, Start};
+
+/// A plan that takes any finite row: padded with ones, not even a row of zeros lacks a norm.
+pub(super) fn plan_for_finite_rows(width: usize) -> Result<Plan> {
+    Encoding::AmplitudeEmbedding { pad_with: Some(1.0.into()), normalize: true }.plan(MAX_QUBITS, width)
+}
 
 /// Refuses the first bad row among `packed`. A message calls the row at `index` by `number(index)`.
 pub(super) fn check_packed(plan: &Plan, dtype: DType, packed: &[u8], number: impl Fn(usize) -> usize) -> Result<()> {

@@ -45,7 +45,7 @@ impl Packing {
 
     fn pack(&self, window: &Window, positions: Range<usize>) -> Result<Piece> {
         let mut buffer = self.device.0.allocate_staging(positions.len() * self.row_bytes())?;
-        let (rows, labels) = window.pack(positions, buffer.bytes_mut());
+        let (rows, labels) = window.pack(positions, buffer.bytes_mut())?;
         check_packed(&self.plan, self.dtype, buffer.bytes(), |index| rows[index])?;
         Ok(Piece { buffer, rows, labels })
     }

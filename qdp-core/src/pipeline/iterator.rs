@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::check::plan_for_finite_rows;
 use super::gather::{Packing, Parcel, Piece, gather_ahead};
 use super::prefetch::Prefetcher;
 use super::random::{Shuffler, Synthetic};
@@ -64,25 +65,49 @@ pub struct PipelineIterator {
 impl PipelineIterator {
     /// Starts to prepare the rows of an epoch.
     pub fn new(engine: QdpEngine, source: Source, config: &PipelineConfig) -> Result<Self> {
+        Self::resume(engine, source, config, 0)
+    }
+
+    /// As [`Self::new`], for an epoch whose first `batches_done` batches have been taken already.
+    /// They are not gathered or encoded again.
+    pub fn resume(engine: QdpEngine, source: Source, config: &PipelineConfig, batches_done: usize) -> Result<Self> {
+        Self::start(engine, source, config, batches_done, true)
+    }
+
+    /// As [`Self::resume`]. Unless the rows are `encoded`, they need only be finite, and only
+    /// [`Self::next_rows`] may take them.
+    #[doc(hidden)]
+    pub fn start(
+        engine: QdpEngine,
+        source: Source,
+        config: &PipelineConfig,
+        batches_done: usize,
+        encoded: bool,
+    ) -> Result<Self> {
         let PipelineConfig { num_qubits, ref encoding, seed, .. } = *config;
+        let plan_for = |width| if encoded { encoding.plan(num_qubits, width) } else { plan_for_finite_rows(width) };
+        let schedule_for = |rows, sequential| Schedule::new(rows, sequential, config)?.without_first(batches_done);
         let shuffler = config.shuffle.then(|| Shuffler::new(seed, config.epoch));
         let (plan, dtype, schedule, windows) = match &source.0 {
             Origin::Synthetic => {
                 let plan = encoding.plan(num_qubits, encoding.full_width(num_qubits)?)?;
                 let (synthetic, rows) = (Synthetic::new(seed, &plan), config.synthetic_rows());
                 let windows = Windows::in_memory(Store::Synthetic(synthetic), rows, shuffler);
-                (plan, synthetic.dtype(), Schedule::new(rows, false, config)?, windows)
+                (plan, synthetic.dtype(), schedule_for(rows, false)?, windows)
             }
             Origin::Array(array) => {
                 let rows = array.view();
-                let plan = encoding.plan(num_qubits, rows.width())?;
+                let plan = plan_for(rows.width())?;
                 let windows = Windows::in_memory(Store::Array(array.clone()), rows.len(), shuffler);
-                (plan, rows.dtype(), Schedule::new(rows.len(), false, config)?, windows)
+                (plan, rows.dtype(), schedule_for(rows.len(), false)?, windows)
+            }
+            Origin::Supplied(supplied) => {
+                let windows = Windows::in_memory(Store::Supplied(supplied.clone()), supplied.rows, shuffler);
+                (plan_for(supplied.width)?, supplied.dtype, schedule_for(supplied.rows, false)?, windows)
             }
             Origin::File(file) => {
                 let file = file.as_samples(encoding.takes_column());
-                let (plan, schedule) =
-                    (encoding.plan(num_qubits, file.width())?, Schedule::new(file.len(), true, config)?);
+                let (plan, schedule) = (plan_for(file.width())?, schedule_for(file.len(), true)?);
                 let windows = Windows::streamed(&file, schedule.span(), shuffler)?;
                 (plan, file.dtype(), schedule, windows)
             }
@@ -99,13 +124,18 @@ impl PipelineIterator {
         let label_bytes = if let Origin::File(file) = &source.0 { file.label_bytes() } else { 0 };
         let tag_bytes = size_of::<usize>() + label_bytes;
         let on_host = engine.device().place() == Place::Host;
-        let state_bytes = if on_host { (2 * engine.precision().real_dtype().size()) << num_qubits } else { 0 };
+        let output_bytes = match encoded {
+            true if on_host => engine.precision().amplitude_bytes() << num_qubits,
+            true => 0,
+            // The rows are copied as they are handed over, and again if their type changes.
+            false => 2 * packing.row_bytes() + packing.plan.width * size_of::<f64>(),
+        };
         let needs = [
             (shuffled, tag_bytes),
             (ahead, BATCH_OVERHEAD_BYTES),
             (ahead.saturating_mul(size), packing.row_bytes() + tag_bytes),
             // The batch in hand, whose numbers and labels the caller may copy.
-            (size, state_bytes + 2 * tag_bytes),
+            (size, output_bytes + 2 * tag_bytes),
         ];
         let bytes = needs.iter().fold(0, |sum, &(count, each)| count.saturating_mul(each).saturating_add(sum));
         check_room(bytes).map_err(|error| {

@@ -64,6 +64,14 @@ impl Schedule {
         Ok(Self { batch_size: batch_size.min(share.len()), share, num_batches, next: mine.start, remaining, step })
     }
 
+    /// Leaves out this worker's first `count` batches.
+    pub fn without_first(self, count: usize) -> Result<Self> {
+        let Some(remaining) = self.remaining.checked_sub(count) else {
+            return Err(invalid!("an epoch of {} batches cannot resume after {count}", self.remaining));
+        };
+        Ok(Self { next: self.next.saturating_add(count.saturating_mul(self.step)), remaining, ..self })
+    }
+
     /// From the first position still to come to the last.
     pub fn span(&self) -> Range<usize> {
         match self.remaining {

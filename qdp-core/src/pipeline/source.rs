@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::array::{Place, Rows};
 use crate::base::dtype::Element;
 use crate::base::error::{Result, invalid};
-use crate::readers::FileSource;
+use crate::readers::{FileSource, Supplied};
 
 /// Rows for a [`PipelineIterator`](super::PipelineIterator). Clones are cheap and share them.
 #[derive(Clone)]
@@ -15,6 +15,7 @@ pub struct Source(pub(super) Origin);
 pub(super) enum Origin {
     Synthetic,
     Array(Arc<OwnedRows>),
+    Supplied(Arc<Supplied>),
     File(FileSource),
 }
 
@@ -59,6 +60,12 @@ impl Source {
         Ok(Self(Origin::Array(Arc::new(OwnedRows { rows, _owner: Box::new(owner) }))))
     }
 
+    /// Rows without labels that can be supplied in any order, and so are shuffled as an array's are.
+    #[doc(hidden)]
+    pub fn from_supplied(rows: Supplied) -> Self {
+        Self(Origin::Supplied(Arc::new(rows)))
+    }
+
     /// The rows and labels of a file, which is streamed and never held whole.
     pub fn from_file(file: FileSource) -> Self {
         Self(Origin::File(file))
@@ -70,6 +77,7 @@ impl std::fmt::Debug for Source {
         match &self.0 {
             Origin::Synthetic => write!(f, "Source(synthetic)"),
             Origin::Array(array) => write!(f, "Source({} x {})", array.rows.len(), array.rows.width()),
+            Origin::Supplied(supplied) => write!(f, "Source({} x {})", supplied.rows, supplied.width),
             Origin::File(file) => write!(f, "Source({file:?})"),
         }
     }

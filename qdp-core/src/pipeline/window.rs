@@ -11,8 +11,9 @@ use super::prefetch::Prefetcher;
 use super::random::{Shuffler, Synthetic};
 use super::source::OwnedRows;
 use crate::base::error::Result;
+use crate::base::random::hash;
 use crate::engine::Device;
-use crate::readers::{FileSource, Labels};
+use crate::readers::{FileSource, Labels, Supplied};
 
 /// These two are part of the order that a seed gives.
 const SHUFFLE_BYTES: usize = 128 << 20;
@@ -25,6 +26,7 @@ const BLOCK_ORDER: usize = usize::MAX;
 pub(super) enum Store {
     Synthetic(Synthetic),
     Array(Arc<OwnedRows>),
+    Supplied(Arc<Supplied>),
     /// Pieces of a file, each with the position of its first row.
     Decoded(Vec<(usize, Arc<Decoded>)>),
 }
@@ -37,7 +39,7 @@ pub(super) struct Window {
 
 impl Window {
     /// Packs the rows at `positions`, and returns their numbers in the source and their labels.
-    pub fn pack(&self, positions: Range<usize>, packed: &mut [u8]) -> (Vec<usize>, Option<Labels>) {
+    pub fn pack(&self, positions: Range<usize>, packed: &mut [u8]) -> Result<(Vec<usize>, Option<Labels>)> {
         let (first, row_bytes) = (self.positions.start, packed.len() / positions.len());
         let mut rows: Vec<_> = match &self.order {
             Some(order) => positions.map(|position| first + order[position - first]).collect(),
@@ -48,13 +50,14 @@ impl Window {
             Store::Array(array) if self.order.is_none() => {
                 array.view().pack_into(rows[0] * array.view().width(), packed)
             }
+            Store::Supplied(supplied) => labels = (supplied.supply)(&rows, packed)?,
             store => {
                 for (row, target) in rows.iter_mut().zip(packed.chunks_mut(row_bytes)) {
                     *row = store.pack_row(*row, target, &mut labels);
                 }
             }
         }
-        (rows, labels)
+        Ok((rows, labels))
     }
 }
 
@@ -64,6 +67,7 @@ impl Store {
         match self {
             Self::Synthetic(synthetic) => synthetic.fill(position, target),
             Self::Array(array) => array.view().pack_into(position * array.view().width(), target),
+            Self::Supplied(_) => unreachable!("supplied rows are packed together"),
             Self::Decoded(pieces) => {
                 let (start, piece) = &pieces[pieces.partition_point(|(start, _)| *start <= position) - 1];
                 let index = position - start;
@@ -92,6 +96,23 @@ fn push_label(target: &mut Option<Labels>, source: &Labels, row: usize, num_rows
     }
 }
 
+/// How many rows of a streamed file are shuffled together.
+fn window_rows(file: &FileSource) -> usize {
+    (SHUFFLE_BYTES / file.row_bytes()).clamp(1, SHUFFLE_ROWS)
+}
+
+impl FileSource {
+    /// A hash of what decides this file's shuffled order besides the seed and the epoch. It is 0 for a file that
+    /// comes in the same order as it would from memory.
+    #[doc(hidden)]
+    pub fn shuffle_layout(&self) -> u64 {
+        match window_rows(self) {
+            length if length >= self.len() => 0,
+            length => self.blocks().iter().fold(length as u64, |key, block| hash(key, block.end as u64)),
+        }
+    }
+}
+
 /// Makes an epoch's windows, in order.
 pub(super) struct Windows {
     source_rows: usize,
@@ -104,13 +125,13 @@ pub(super) struct Windows {
 
 impl Windows {
     pub fn in_memory(store: Store, source_rows: usize, shuffler: Option<Shuffler>) -> Self {
-        let length = if matches!(store, Store::Array(_)) { source_rows } else { SHUFFLE_ROWS };
+        let length = if matches!(store, Store::Synthetic(_)) { SHUFFLE_ROWS } else { source_rows };
         Self { source_rows, shuffle: shuffler.map(|shuffler| (shuffler, length)), store, feed: None }
     }
 
     /// Starts to decode as much of `file` as the windows over `span` need.
     pub fn streamed(file: &FileSource, mut span: Range<usize>, shuffler: Option<Shuffler>) -> Result<Self> {
-        let length = (SHUFFLE_BYTES / file.row_bytes()).clamp(1, SHUFFLE_ROWS);
+        let length = window_rows(file);
         let mut blocks = file.blocks().to_vec();
         if let Some(shuffler) = shuffler {
             span = span.start / length * length..span.end.next_multiple_of(length).min(file.len());

@@ -31,6 +31,7 @@ mod select;
 mod source;
 mod storage;
 mod stream;
+mod supplied;
 mod table;
 mod tensor_proto;
 #[cfg(test)]
@@ -46,6 +47,8 @@ pub(crate) use source::Chunk;
 pub use source::FileSource;
 use source::Opened;
 use storage::{Blob, Found};
+#[doc(hidden)]
+pub use supplied::Supplied;
 
 use crate::array::check_room;
 use crate::base::error::Result;

@@ -147,6 +147,22 @@ fn a_message_names_options_and_files_in_plain_text() {
 }
 
 #[test]
+fn a_resumed_epoch_has_the_remaining_batches() {
+    let config = PipelineConfig { shuffle: true, shard: (1, 2), worker: (1, 2), ..config(3) };
+    let resume = |done| {
+        let (engine, source) = (QdpEngine::new_cpu(Precision::Float64), Source::from_vec(values(50), 2).unwrap());
+        PipelineIterator::resume(engine, source, &config, done)
+            .map(|epoch| epoch.map(|batch| batch.unwrap().rows).collect::<Vec<_>>())
+    };
+    let whole = resume(0).unwrap();
+    assert_eq!(whole.len(), 4);
+    for done in 1..=4 {
+        assert_eq!(resume(done).unwrap(), whole[done..]);
+    }
+    assert!(matches!(resume(5), Err(MahoutError::InvalidInput(_))));
+}
+
+#[test]
 fn bad_settings_are_refused() {
     let bad = [
         config(0),

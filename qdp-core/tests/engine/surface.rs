@@ -235,6 +235,7 @@ pin! {
             num_qubits: count, encoding, batch_size: count, total_batches, drop_last: flag, shuffle: flag, seed: number,
             epoch: number, shard: pair, worker: pair, prefetch_depth: count,
         };
+    fn(Engine, Source, &PipelineConfig, usize) -> Result<PipelineIterator>: PipelineIterator::resume;
     fn(&PipelineIterator) -> usize: PipelineIterator::remaining;
     fn(&mut PipelineIterator, Stream, Proceed) -> Result<Option<Batch>>: PipelineIterator::next_batch;
     fn(Batch) -> (StateVector, Vec<usize>, Option<Labels>): |batch| (batch.states, batch.rows, batch.labels);

@@ -12,6 +12,8 @@ from qumat_qdp import _native
 from qumat_qdp._arguments import backend_name, chosen_seed, precision_name, whole_number
 from qumat_qdp._arrays.exchange import borrow, borrow_out
 from qumat_qdp._arrays.results import new_result
+from qumat_qdp._arrays.sequences import check_flattened_width
+from qumat_qdp._arrays.sparse import is_sparse
 from qumat_qdp._arrays.streams import (
     keep_until_run,
     release_all_finished,
@@ -24,7 +26,7 @@ from qumat_qdp._circuits.readouts import expectation_spec, parse_readout, probab
 from qumat_qdp._circuits.values import constant_blocks, joined
 from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
-from qumat_qdp._files.sources import native_rows, open_rows
+from qumat_qdp._files.sources import ArrayRows, native_rows, open_rows
 from qumat_qdp._native import QuantumTensor
 from qumat_qdp._pickles import public
 
@@ -126,7 +128,7 @@ class QdpEngine:
         Args:
             data: Nested lists, or an array or tensor on the host or this engine's GPU. A 1-D input is one
                 sample, except for "basis", where it is one index per row. Axes after the first are flattened.
-                Or a path or URL, whose rows are streamed: only the states are ever held whole.
+                Or a SciPy sparse matrix, a path or a URL, whose rows are streamed: only the states are ever held whole.
                 None is one row for a circuit without features.
             num_qubits: From 1 to 30. A circuit needs none, and may be given in its place.
             encoding_method: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", a feature map or a circuit.
@@ -142,7 +144,7 @@ class QdpEngine:
         """
         num_qubits, encoding_method = qubits_and_method(num_qubits, encoding_method)
         encoding, handle = native_encoding(encoding_method), self._stream_handle(stream)
-        rows, keep = _rows(data, encoding_method, encoding, handle, read_options, "encode")
+        rows, keep = _rows(data, num_qubits, encoding_method, encoding, handle, read_options, "encode")
         stages = None
         if isinstance(encoding_method, Circuit) or weights is not None:
             values, keep_values = self._weights(encoding_method, weights, rows, handle, "encode")
@@ -223,7 +225,7 @@ class QdpEngine:
         self, name: str, data: Any, circuit: Circuit, spec: str, weights: Any, seed: int, check: bool, options: Any
     ) -> Any:
         encoding, readout, handle = native_encoding(circuit), parse_readout(spec), self._stream_handle()
-        rows, keep = _rows(data, circuit, encoding, handle, options, name)
+        rows, keep = _rows(data, circuit.num_qubits, circuit, encoding, handle, options, name)
         values, keep_values = self._weights(circuit, weights, rows, handle, name)
         count, width = _native.sample_shape(rows, encoding)
         stages, num_qubits = (values, readout, seed), circuit.num_qubits
@@ -302,9 +304,15 @@ class QdpEngine:
 
 
 def _rows(
-    data: Any, method: EncodingMethod, encoding: _native.Encoding, handle: int, options: dict[str, Any], name: str
+    data: Any,
+    num_qubits: int,
+    method: EncodingMethod,
+    encoding: _native.Encoding,
+    handle: int,
+    options: dict[str, Any],
+    name: str,
 ) -> tuple[object, bool]:
-    """As `borrow`, for all that the engine's method `name` takes as data. A file stays a file."""
+    """As `borrow`, for all that the engine's method `name` takes as data. A file or a sparse matrix is streamed."""
     if isinstance(data, _PATHS) or hasattr(data, "__fspath__"):
         data = native_rows(open_rows(data, **options))
     elif options:
@@ -313,9 +321,15 @@ def _rows(
         if method.num_features or method.start is not None:
             raise InvalidInputError("data is None, but the circuit has features or a start, so it needs rows")
         data = np.empty((1, 0))
+    elif is_sparse(data):
+        data = native_rows(ArrayRows.of(data))
     if isinstance(data, _native.FileSource):
         return data, False
-    return borrow(data, handle, encoding.takes_column, name)
+    borrowed = borrow(data, handle, encoding.takes_column, name)
+    array = borrowed[0] if type(borrowed[0]) is np.ndarray else data
+    if getattr(array, "ndim", 0) > 2:
+        check_flattened_width(array.shape, encoding, num_qubits)
+    return borrowed
 
 
 @public

@@ -77,6 +77,8 @@ def to_numpy(data: Any, as_column: bool = False) -> NDArray[Any]:
 
 def to_rows(data: Any, as_column: bool = False) -> NDArray[Any] | SparseRows:
     """As `to_numpy`, but a sparse matrix stays sparse, unless it is a single vector or column."""
+    if isinstance(data, SparseRows):
+        return data
     if not is_sparse(data) or math.prod(data.shape[1:]) <= 1:
         return to_numpy(data, as_column)
     check_indices(data)

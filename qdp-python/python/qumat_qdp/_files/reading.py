@@ -8,17 +8,32 @@ from numpy.typing import NDArray
 
 from qumat_qdp import _native
 from qumat_qdp._arrays.sizes import check_room
-from qumat_qdp._errors import OutOfMemoryError
+from qumat_qdp._arrays.sparse import SparseRows
+from qumat_qdp._errors import InvalidInputError, OutOfMemoryError
+from qumat_qdp._files.archives import opening
+from qumat_qdp._files.hdf5 import open_hdf5
+from qumat_qdp._files.sparse_files import read_sparse_file
 from qumat_qdp._files.table import PathLike, ReadOptions, Table, location
 from qumat_qdp._files.torch_files import read_torch_file
 from qumat_qdp._pickles import public
 
 
-def open_file(path: PathLike, options: ReadOptions) -> _native.FileSource | Table:
-    """Open a file and decode no rows yet. A torch file cannot be streamed, so it is read whole."""
+def open_file(path: PathLike, options: ReadOptions) -> _native.FileSource | Table | SparseRows:
+    """Open a file and decode no rows yet. A torch file or a sparse matrix cannot be streamed, so it is read whole."""
     where = location(path)
-    is_torch_file = where.lower().endswith((".pt", ".pth"))
-    return read_torch_file(where, options) if is_torch_file else _native.FileSource(where, options)
+    name = where.lower()
+    if name.endswith((".pt", ".pth")):
+        return read_torch_file(where, options)
+    if name.endswith((".h5", ".hdf5", ".hdf")):
+        return open_hdf5(where, options)
+    try:
+        return _native.FileSource(where, options)
+    except InvalidInputError:
+        # As an archive, a sparse matrix has several arrays that could be the features.
+        matrix = read_sparse_file(where, options) if name.endswith(".npz") and options.columns is None else None
+        if matrix is None:
+            raise
+    return matrix if isinstance(matrix, SparseRows) else Table(matrix)
 
 
 @public
@@ -35,7 +50,7 @@ def read(
 ) -> Table:
     """Read a file, a folder of Parquet files, or an `s3://` or `gs://` URL into memory.
 
-    The extension tells the format: Parquet, Arrow IPC, npy, npz, safetensors, CSV, TSV, TensorProto or torch's.
+    The extension tells the format: Parquet, Arrow IPC, npy, npz, safetensors, HDF5, CSV, TSV, TensorProto or torch's.
 
     Args:
         path: What to read.
@@ -53,7 +68,16 @@ def read(
         InvalidInputError: The file is damaged, ambiguous, or does not fit the options.
     """
     file = open_file(path, ReadOptions(columns, label, null_handling, delimiter, decimal, skip_rows, header))
+    if isinstance(file, SparseRows):
+        with opening(location(path), ReadOptions()):
+            return Table(file[:])
     return file if isinstance(file, Table) else read_source(file, location(path))
+
+
+def read_unless_sparse(path: PathLike) -> Table | SparseRows:
+    """As `read` with no options, but a sparse matrix stays sparse."""
+    file = open_file(path, ReadOptions())
+    return read_source(file, location(path)) if isinstance(file, _native.FileSource) else file
 
 
 def read_source(source: _native.FileSource, name: str) -> Table:

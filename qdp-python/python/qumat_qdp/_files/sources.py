@@ -1,5 +1,6 @@
 """Where a loader's rows come from."""
 
+import math
 import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -7,8 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from qumat_qdp._arrays.exchange import to_host, to_numpy
+from qumat_qdp._arrays.exchange import to_host, to_rows
 from qumat_qdp._arrays.sizes import with_row_axis
+from qumat_qdp._arrays.sparse import SparseRows
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._files.table import PathLike, ReadOptions, Table, location
 
@@ -23,14 +25,14 @@ Rows: TypeAlias = "ArrayRows | _native.FileSource"
 class ArrayRows:
     """Host rows and their labels."""
 
-    features: NDArray[Any]
+    features: NDArray[Any] | SparseRows
     labels: NDArray[Any] | None = None
 
     @classmethod
     def of(cls, x: Any, labels: Any = None) -> "ArrayRows":
         """View or copy any arrays on the host, or say why they cannot be a source."""
-        features = to_numpy(x)
-        if not features.size:
+        features = to_rows(x)
+        if not math.prod(features.shape):
             raise InvalidInputError(f"the data is empty: its shape is {features.shape}")
         if labels is None:
             return cls(features)
@@ -39,12 +41,21 @@ class ArrayRows:
             raise InvalidInputError(f"there are {len(features)} rows, but the labels have the shape {labels.shape}")
         return cls(with_row_axis(features, True), labels)
 
+    def __getstate__(self) -> dict[str, Any]:
+        features = self.features
+        return {"features": features.matrix if isinstance(features, SparseRows) else features, "labels": self.labels}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, features=to_rows(state["features"]))
+
 
 def open_rows(path: PathLike, **options: Any) -> Rows:
     """Open a file with the options of `read`. It is read whole only if it cannot be streamed."""
     from qumat_qdp._files.reading import open_file
 
     file = open_file(path, ReadOptions(**options))
+    if isinstance(file, SparseRows):
+        return ArrayRows(file)
     return ArrayRows.of(file.features, file.labels) if isinstance(file, Table) else file
 
 
@@ -58,9 +69,15 @@ def in_memory(rows: Rows, path: str) -> ArrayRows:
     return ArrayRows(table.features, table.labels)
 
 
-def native_rows(rows: "Rows | None") -> object:
-    """Return rows as the native module takes them."""
-    return rows.features if isinstance(rows, ArrayRows) else rows
+def native_rows(rows: "Rows | None", in_any_order: bool = False) -> object:
+    """Return rows as the native module takes them. Only its pipeline takes a sparse matrix `in_any_order`."""
+    features = rows.features if isinstance(rows, ArrayRows) else rows
+    if not isinstance(features, SparseRows):
+        return features
+    from qumat_qdp._files.supplied import Supplier
+
+    supplier = Supplier.of_sparse(features)
+    return supplier if in_any_order else supplier.as_file()
 
 
 class FileRows:
@@ -90,3 +107,6 @@ class FileRows:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_kept": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)

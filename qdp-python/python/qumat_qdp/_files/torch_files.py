@@ -1,6 +1,5 @@
 """Files that `torch.save` wrote."""
 
-import io
 import os
 import pickle
 import warnings
@@ -10,11 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qumat_qdp import _native
 from qumat_qdp._arrays.exchange import to_numpy
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._arrays.tensors import is_torch_tensor, load_tensors, refuse_unless_dense
-from qumat_qdp._errors import InvalidInputError, Message, Option, OutOfMemoryError, QdpError, naming
+from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._files.archives import (
+    check_lengths,
+    decoding,
+    feature_names,
+    no_such_array,
+    opening,
+    path_or_content,
+    refuse_names,
+)
 from qumat_qdp._files.table import ReadOptions, Table
 
 _MOST_EXPANDED_BYTES = 256 << 20
@@ -22,55 +29,36 @@ _MOST_EXPANDED_BYTES = 256 << 20
 
 def read_torch_file(path: str, options: ReadOptions) -> Table:
     """Read a tensor, or a dict, tuple or list of them, whose items go by key or position."""
-    try:
-        with naming(path):
-            return _table(_load(path), options)
-    except MemoryError as error:
-        raise OutOfMemoryError(f"{path}: {error}") from None
+    with opening(path, options):
+        return _table(_load(path), options)
 
 
 def _load(path: str) -> object:
-    try:
-        with io.BytesIO(_native.fetch(path)) if "://" in path else open(path, "rb") as file:
-            check_room(0 if "://" in path else os.path.getsize(path))
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    return load_tensors(file)
-            except QdpError:
-                raise
-            except pickle.UnpicklingError as error:
-                reason = "it is damaged, or holds pickled objects, which are never loaded: save plain tensors"
-                raise InvalidInputError(reason) from error
-            except Exception as error:  # Bad bytes raise errors of a dozen kinds.
-                raise InvalidInputError(f"not a valid torch file, or truncated or corrupt: {error}") from error
-    except FileNotFoundError:
-        raise
-    except OSError as error:
-        raise QdpError(str(error)) from None
+    with decoding("torch"), warnings.catch_warnings(action="ignore"):
+        file = path_or_content(path)
+        check_room(os.path.getsize(file) if isinstance(file, str) else 0)
+        try:
+            return load_tensors(file)
+        except pickle.UnpicklingError as error:
+            reason = "it is damaged, or holds pickled objects, which are never loaded: save plain tensors"
+            raise InvalidInputError(reason) from error
 
 
 def _table(saved: object, options: ReadOptions) -> Table:
-    if options != ReadOptions(options.columns, options.label, options.null_handling):
-        three = Message(Option("delimiter"), ", ", Option("decimal"), ", ", Option("skip_rows"))
-        raise InvalidInputError(Message(three, " and ", Option("header"), " apply only to .csv and .tsv files"))
     if not isinstance(saved, Mapping | tuple | list):
-        if options.columns is not None or options.label is not None:
-            raise InvalidInputError("the file is one array with no names, so columns and label do not apply")
+        refuse_names(options)
         return Table(_flattened(_array("the file", saved)))
 
     items = {str(key): item for key, item in (saved.items() if isinstance(saved, Mapping) else enumerate(saved))}
-    names = options.columns
-    if names is None:
-        names = [name for name, item in items.items() if is_torch_tensor(item) and item.ndim and name != options.label]
-        if len(names) > 1:
-            cause = f"several arrays could be the features: choose among {names[:40]} with "
-            raise InvalidInputError(Message(cause, Option("columns", "[...]")))
-    if not names:
-        raise InvalidInputError(f"no numeric array is left for the features among {list(items)[:40]}")
+    # A sequence's items also go by their positions from the end.
+    from_end = {} if isinstance(saved, Mapping) else {str(int(key) - len(items)): key for key in items}
+    label = from_end.get(options.label, options.label)
+    candidates = [name for name, item in items.items() if is_torch_tensor(item) and item.ndim and name != label]
+    names = [from_end.get(name, name) for name in feature_names(options, candidates, list(items))]
 
     def named(name: str, is_label: bool = False) -> NDArray[Any]:
         if name not in items:
-            raise InvalidInputError(f"there is no array '{name}': the arrays are {list(items)[:40]}")
+            raise no_such_array(name, list(items))
         item = items[name]
         if is_label and isinstance(item, list | tuple):
             if all(isinstance(label, str) for label in item):
@@ -80,14 +68,15 @@ def _table(saved: object, options: ReadOptions) -> Table:
         return _array(f"'{name}'", item)
 
     arrays = [named(name) for name in names]
-    labels = None if options.label is None else named(options.label, is_label=True)
-    for name, array in zip([*names, options.label], [*arrays, labels], strict=True):
-        if array is not None and len(array) != len(arrays[0]):
-            raise InvalidInputError(f"'{names[0]}' has {len(arrays[0])} rows, but '{name}' has {len(array)}")
+    labels = None if label is None else named(label, is_label=True)
+    both = zip([*names, label], [*arrays, labels], strict=True)
+    check_lengths([(name, len(array)) for name, array in both if array is not None])
+    used = {*names, label}
+    skipped = [name for name in items if name not in used]
     if len(arrays) == 1 and labels is None:
-        return Table(_flattened(arrays[0]), None, names)
+        return Table(_flattened(arrays[0]), None, names, skipped)
     parts = [array.reshape(len(array), -1) for array in arrays]
-    return Table(parts[0] if len(parts) == 1 else np.hstack(parts), labels, names)
+    return Table(parts[0] if len(parts) == 1 else np.hstack(parts), labels, names, skipped)
 
 
 def _flattened(array: NDArray[Any]) -> NDArray[Any]:

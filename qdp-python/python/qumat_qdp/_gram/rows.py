@@ -14,7 +14,7 @@ from qumat_qdp._arrays.exchange import to_numpy, to_rows
 from qumat_qdp._arrays.sizes import check_room_for_copy, rows_shape, with_row_axis
 from qumat_qdp._arrays.tensors import is_torch_tensor, refuse_unless_dense, without_grad
 from qumat_qdp._errors import InvalidInputError, Message, Option, naming
-from qumat_qdp._files.reading import read
+from qumat_qdp._files.reading import read_unless_sparse
 from qumat_qdp._files.table import Table
 from qumat_qdp._gram.columns import column_names
 from qumat_qdp._gram.libraries import lent_to_torch, library_of
@@ -49,7 +49,7 @@ class Rows:
         self.library = self.columns = None
         with naming(name):
             if self.tensor_device is None:
-                data = read(data) if isinstance(data, str | bytes | os.PathLike) else data
+                data = read_unless_sparse(data) if isinstance(data, str | bytes | os.PathLike) else data
                 self.columns = None if as_column and getattr(data, "ndim", 2) == 1 else column_names(data)
                 self.library = library_of(data) if on_gpu else None
                 data = lent_to_torch(data) if self.library else data.features if isinstance(data, Table) else data

@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch.utils.data import IterableDataset, get_worker_info
 
 from qumat_qdp._loader.epochs import Epochs
+from qumat_qdp._loader.progress import State
 from qumat_qdp._loader.settings import Settings
 from qumat_qdp._pickles import Versioned
 
@@ -42,9 +43,20 @@ class StateDataset(Versioned, IterableDataset[Any]):
         return self._loader._length(self._settings())
 
     def __iter__(self) -> Iterator[Any]:
-        info = get_worker_info()
-        worker = (0, 1) if info is None else (info.id, info.num_workers)
-        return _as_tensors(self._loader._start(replace(self._settings(), worker=worker)), info is not None)
+        settings = self._worker_settings()
+        return _as_tensors(self._loader._start(settings), settings.in_worker)
+
+    def state_dict(self) -> State:
+        """As the loader's `state_dict`, for this rank and DataLoader worker."""
+        return self._loader._state(self._worker_settings())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """As the loader's `load_state_dict`, for this rank and DataLoader worker."""
+        self._loader._load(state, self._worker_settings())
+
+    def _worker_settings(self) -> Settings:
+        settings, info = self._settings(), get_worker_info()
+        return settings if info is None else replace(settings, worker=(info.id, info.num_workers), in_worker=True)
 
     def _settings(self) -> Settings:
         settings = self._loader._settings

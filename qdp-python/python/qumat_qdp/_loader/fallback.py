@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qumat_qdp._arrays.sizes import with_row_axis
+from qumat_qdp._arrays.sizes import rows_shape, with_row_axis
 from qumat_qdp._arrays.tensors import load_tensors
 from qumat_qdp._encodings import spec_of
 from qumat_qdp._errors import InvalidInputError, QdpError
 from qumat_qdp._files.sources import ArrayRows, FileRows
-from qumat_qdp._loader.settings import RowBatch, Settings
+from qumat_qdp._loader.settings import RowBatch, Settings, Shape
 from qumat_qdp.torch_ref._states import Form, lower
 
 
@@ -22,14 +22,23 @@ def count_batches(settings: Settings, source: ArrayRows | FileRows | None) -> in
     return _share(settings, _features(settings, source)[1])[1]
 
 
+def shape(settings: Settings, source: ArrayRows | FileRows | None) -> Shape:
+    """Return what the state of an epoch notes about its source."""
+    features = _features(settings, source)[0]
+    if features is None:
+        return Shape("synthetic", None, lower(settings.encoding_method, settings.num_qubits).width)
+    return Shape("memory", *rows_shape(features.shape, False))
+
+
 def rows(settings: Settings, source: ArrayRows | FileRows | None) -> Generator[RowBatch]:
     """Return this worker's batches, whose rows are synthetic if `source` is None."""
     form, (features, count) = lower(settings.encoding_method, settings.num_qubits), _features(settings, source)
     share, batches = _share(settings, count)
-    form.check_width(form.width if features is None else features[0].size)
+    if not settings.rows_only:
+        form.check_width(shape(settings, source).width)
     if settings.shuffle and settings.shard and settings.shard[1] > 1:
         message = "without QDP's native module the shuffled order differs, so rows repeat if other ranks have it"
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
     order = np.random.default_rng([settings.seed, settings.epoch]).permutation(count) if settings.shuffle else None
     labels = source.labels if isinstance(source, ArrayRows) else None
 
@@ -40,10 +49,10 @@ def rows(settings: Settings, source: ArrayRows | FileRows | None) -> Generator[R
         values = _synthetic(form, settings.seed, numbers) if features is None else features[numbers]
         return values, numbers, None if labels is None else labels[numbers]
 
-    return (batch(index) for index in range(settings.worker[0], batches, settings.worker[1]))
+    return (batch(index) for index in range(settings.worker[0], batches, settings.worker[1])[settings.batches_done :])
 
 
-def _features(settings: Settings, source: ArrayRows | FileRows | None) -> tuple[NDArray[Any] | None, int]:
+def _features(settings: Settings, source: ArrayRows | FileRows | None) -> tuple[Any, int]:
     if source is None:
         return None, (settings.total_batches or 100) * settings.batch_size
     if isinstance(source, FileRows):
@@ -53,7 +62,10 @@ def _features(settings: Settings, source: ArrayRows | FileRows | None) -> tuple[
 
 
 def _share(settings: Settings, count: int) -> tuple[range, int]:
-    """Return this rank's positions in the epoch's order, and how many batches they make."""
+    """Return this rank's positions in the epoch's order, and how many batches they make.
+
+    This repeats the core's `Schedule`, which cannot be called here. A test holds the two equal.
+    """
     (rank, ranks), size = settings.shard or (0, 1), settings.batch_size
     count = min(count, (settings.total_batches or count) * size)
     count -= count % (ranks * size) if settings.drop_last else 0

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from qumat_qdp._arguments import backend_name, flag, one_of, precision_name, qubit_count, whole_number
+from qumat_qdp._arrays.tensors import import_torch
 from qumat_qdp._encodings import CircuitBase, EncodingMethod, qubits_and_method, spec_of
 from qumat_qdp._files.sources import ArrayRows, FileRows
 from qumat_qdp._loader.epochs import Epochs
@@ -106,6 +107,15 @@ class QuantumDataLoader(Epochs):
         """Choose "rust", or "pytorch" for tensors from `torch_ref`, or "auto" to fall back to that if need be."""
         return self._set(backend=one_of("backend", name, "rust", "pytorch", "auto"))
 
+    def rows_only(self, enabled: bool = True) -> Self:
+        """Yield the rows themselves, as torch tensors on the device, for a model that starts with a `QuantumLayer`.
+
+        A batch has the shape (rows, width). Floats take the precision that `dtype` sets, and integers keep their type.
+        """
+        if enabled := flag("rows_only", enabled):
+            import_torch("2.1", "rows_only")
+        return self._set(rows_only=enabled)
+
     def null_handling(self, policy: str) -> Self:
         """Set what becomes of a file's missing features: "reject" raises, and "fill_zero" reads them as 0."""
         return self._set(null_handling=one_of("null_handling", policy, "reject", "fill_zero"))
@@ -121,6 +131,7 @@ class QuantumDataLoader(Epochs):
         """Use the rows of an array, and a label for each if there are `labels`.
 
         A host array is read where it lies, so do not change it during an epoch. One on a GPU is copied to the host.
+        A SciPy sparse matrix becomes dense a batch at a time.
         """
         self._source = ArrayRows.of(x, labels)
         return self

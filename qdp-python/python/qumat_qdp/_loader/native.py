@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from qumat_qdp import _native
+from qumat_qdp._arrays.sequences import check_flattened_width
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._encodings import native_encoding
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._files.reading import label_array, typed
 from qumat_qdp._files.sources import ArrayRows, Rows, native_rows
-from qumat_qdp._loader.settings import RowBatch, Settings
+from qumat_qdp._loader.settings import RowBatch, Settings, Shape
 
 _running: set[weakref.ref[_native.Pipeline]] = set()
 
@@ -29,6 +30,17 @@ def _close_all() -> None:
 def count_batches(settings: Settings, source: "Rows | None") -> int:
     """Return the number of batches in this rank's epoch."""
     return _native.count_batches(native_rows(source), native_encoding(settings.encoding_method), settings)
+
+
+def shape(settings: Settings, source: "Rows | None") -> Shape:
+    """Return what the state of an epoch notes about its source."""
+    encoding = native_encoding(settings.encoding_method)
+    if source is None:
+        return Shape("synthetic", None, encoding.full_width(settings.num_qubits))
+    size = _native.sample_shape(native_rows(source), encoding)
+    if isinstance(source, ArrayRows):
+        return Shape("memory", *size)
+    return Shape("stream", *size, _native.shuffle_layout(source, encoding))
 
 
 def states(settings: Settings, source: "Rows | None") -> Generator[Any]:
@@ -62,7 +74,10 @@ def _open(engine: QdpEngine, settings: Settings, source: "Rows | None") -> _nati
         # Each batch copies its rows' labels.
         check_room(labels[: settings.batch_size].nbytes)
     encoding = native_encoding(settings.encoding_method)
-    pipeline = _native.Pipeline(engine._native, native_rows(source), encoding, settings, labels is not None)
+    if isinstance(source, ArrayRows) and not settings.rows_only:
+        check_flattened_width(source.features.shape, encoding, settings.num_qubits)
+    rows = native_rows(source, in_any_order=True)
+    pipeline = _native.Pipeline(engine._native, rows, encoding, settings, labels is not None)
     _running.add(weakref.ref(pipeline, _running.discard))
     return pipeline
 

@@ -2,7 +2,7 @@
 
 import importlib
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -12,9 +12,18 @@ from qumat_qdp._encodings import EncodingMethod
 RowBatch: TypeAlias = tuple[NDArray[Any], NDArray[Any], NDArray[Any] | None]
 
 
+class Shape(NamedTuple):
+    """As much of a source as decides which of its rows make each batch."""
+
+    kind: str  # "synthetic", "memory" or "stream"
+    rows: int | None  # None for synthetic rows, whose number is a setting.
+    width: int
+    shuffle_layout: int = 0
+
+
 @dataclass(frozen=True)
 class Settings:
-    """All but the source. The native module reads the fields of the core's `PipelineConfig` by name."""
+    """All but the source. The native module reads the fields that it needs by name."""
 
     device_id: int = 0
     device: str = "auto"
@@ -32,6 +41,9 @@ class Settings:
     shard: tuple[int, int] | None = None
     worker: tuple[int, int] = (0, 1)
     prefetch_depth: int = 0
+    rows_only: bool = False
+    in_worker: bool = False
+    batches_done: int = 0
 
 
 def native_failure() -> ImportError | None:

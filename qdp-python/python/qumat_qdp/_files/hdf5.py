@@ -1,0 +1,145 @@
+"""HDF5 files, which h5py decodes a chunk of rows at a time."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qumat_qdp import _native
+from qumat_qdp._arrays.host import readable_dtype
+from qumat_qdp._arrays.sizes import check_room
+from qumat_qdp._errors import InvalidInputError, QdpError
+from qumat_qdp._files.archives import check_lengths, decoding, feature_names, no_such_array, opening, path_or_content
+from qumat_qdp._files.supplied import Supplier, chunk_rows
+from qumat_qdp._files.table import ReadOptions
+
+# The most that is decoded at once to get past the end of the file's own chunks.
+_MOST_BAND_BYTES = 128 << 20
+
+
+def open_hdf5(path: str, options: ReadOptions) -> _native.FileSource:
+    """Open the datasets that `options` choose, and decode no rows yet."""
+    try:
+        import h5py
+    except ImportError:
+        raise QdpError(f"{path}: HDF5 files need h5py: pip install 'quantum-data-plane[hdf5]'") from None
+    with opening(path, options):
+        return _Reader(h5py, path, options).supplier.as_file()
+
+
+class _Reader:
+    """The file is open only while a chunk is read, so it is not kept locked, and a forked child shares no handle."""
+
+    def __init__(self, h5py: Any, path: str, options: ReadOptions) -> None:
+        self._h5py, self._name, self._label = h5py, path, options.label
+        with decoding("HDF5"):
+            file = path_or_content(path)
+            self._file = os.path.join(os.getcwd(), file) if isinstance(file, str) else file
+            self._stamp = self._current_stamp()
+        with self._opened() as root:
+            datasets = self._datasets(root)
+            label = None if self._label is None else self._dataset(root, self._label, may_be_text=True)
+            self._names = self._choose(datasets, label, options)
+            features = [self._dataset(root, name, may_be_text=False) for name in self._names]
+            self._skipped = [name for name, dataset in datasets.items() if dataset not in [*features, label]]
+            named = [*zip(self._names, features, strict=True), *([] if label is None else [(self._label, label)])]
+            check_lengths([(name, dataset.shape[0]) for name, dataset in named])
+            self._dtype = np.result_type(*(readable_dtype(dataset.dtype) for dataset in features))
+            self._shape = features[0].shape[0], sum(math.prod(dataset.shape[1:]) for dataset in features)
+            self._row_bytes = self._shape[1] * self._dtype.itemsize
+            stored_rows = max(dataset.chunks[0] if dataset.chunks else 1 for dataset in features)
+            self._band_rows = max(1, min(stored_rows, _MOST_BAND_BYTES // self._row_bytes))
+            self._is_one_dimensional = len(named) == 1 and features[0].ndim == 1
+            self._label_type = None if label is None else self._type_of_label(label)
+        # The first row's number and the rows. A compressed chunk is decoded whole, so what is left of it is kept.
+        self._band: tuple[int, NDArray[Any]] | None = None
+
+    @property
+    def supplier(self) -> Supplier:
+        block_rows = max(1, chunk_rows(self._row_bytes) // self._band_rows) * self._band_rows
+        described = self._names, self._skipped, self._is_one_dimensional, self._label_type
+        return Supplier(self._name, self._shape, self._dtype.name, block_rows, self._take, *described)
+
+    def _take(self, numbers: NDArray[np.intp]) -> tuple[NDArray[Any], NDArray[Any] | None]:
+        start, stop = int(numbers[0]), int(numbers[-1]) + 1
+        with self._opened() as root:
+            band = self._band
+            if band is None or not band[0] <= start < stop <= band[0] + len(band[1]):
+                band = start, self._features(root, start, min(stop + -stop % self._band_rows, self._shape[0]))
+            labels = None if self._label is None else self._labels(root[self._label], start, stop)
+        first, rows = band
+        self._band = band if stop < first + len(rows) else None
+        return rows[start - first : stop - first], labels
+
+    def _features(self, root: Any, start: int, stop: int) -> NDArray[Any]:
+        check_room(2 * (stop - start) * self._row_bytes)
+        parts = [root[name][start:stop].reshape(stop - start, -1) for name in self._names]
+        return np.asarray(parts[0], self._dtype) if len(parts) == 1 else np.hstack(parts, dtype=self._dtype)
+
+    def _labels(self, dataset: Any, start: int, stop: int) -> NDArray[Any]:
+        labels = dataset.asstr("utf-8") if self._is_text(dataset) else dataset.astype(readable_dtype(dataset.dtype))
+        return np.asarray(labels[start:stop])
+
+    def _type_of_label(self, dataset: Any) -> tuple[str, list[int]]:
+        return "str" if self._is_text(dataset) else readable_dtype(dataset.dtype).name, list(dataset.shape[1:])
+
+    def _is_text(self, dataset: Any) -> bool:
+        return self._h5py.check_string_dtype(dataset.dtype) is not None
+
+    def _datasets(self, root: Any) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+
+        def visit(name: str, item: Any) -> None:
+            if isinstance(item, self._h5py.Dataset):
+                found[name] = item
+
+        root.visititems(visit)
+        return found
+
+    def _choose(self, datasets: dict[str, Any], label: Any, options: ReadOptions) -> list[str]:
+        if options.columns is None and any("pandas_type" in dataset.parent.attrs for dataset in datasets.values()):
+            raise InvalidInputError("pandas wrote this file: load it with pandas.read_hdf, or save it with to_parquet")
+        # An array that cannot be read is a candidate too, lest the labels beside it be taken for the features.
+        candidates = [name for name, it in datasets.items() if it.shape and it != label and not self._is_text(it)]
+        return feature_names(options, candidates, list(datasets))
+
+    def _dataset(self, root: Any, name: str, may_be_text: bool) -> Any:
+        dataset = root.get(name) if name else None
+        if not isinstance(dataset, self._h5py.Dataset):
+            raise no_such_array(name, list(self._datasets(root)))
+        # HDF5 reads zeros where such a file is missing, and a change to one would go unseen.
+        if dataset.is_virtual or dataset.external or dataset.file != root:
+            raise InvalidInputError(f"array {name!r} keeps its values in other files: read those, or copy it into one")
+        if not dataset.shape or not all(dataset.shape):
+            raise InvalidInputError(f"there are no rows in array {name!r}, whose shape is {dataset.shape}")
+        if self._is_text(dataset):
+            if not may_be_text or dataset.ndim > 1:
+                raise InvalidInputError(f"array {name!r} holds {'a table of ' * may_be_text}text, not numbers")
+        elif dataset.dtype.kind not in "biufc":
+            held = "records with named fields" if dataset.dtype.names else "lists or other objects"
+            raise InvalidInputError(f"array {name!r} holds {held}, not numbers")
+        properties = dataset.id.get_create_plist()
+        for code, *_ in map(properties.get_filter, range(properties.get_nfilters())):
+            if not self._h5py.h5z.filter_avail(code):
+                raise InvalidInputError(f"array {name!r} needs the HDF5 filter {code}: import hdf5plugin first")
+        return dataset
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[Any]:
+        with decoding("HDF5"):
+            try:
+                with self._h5py.File(self._file, "r") as root:
+                    yield root
+            finally:
+                if self._current_stamp() != self._stamp:
+                    raise InvalidInputError("the file has changed since it was opened")
+
+    def _current_stamp(self) -> tuple[int, ...]:
+        if not isinstance(self._file, str):
+            return ()
+        status = os.stat(self._file)
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
