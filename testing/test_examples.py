@@ -75,3 +75,9 @@ def test_jax_reuploading(load, backend, capsys):
     with jax.default_device(jax.devices(backend)[0]):
         load("jax_reuploading.py --epochs 10")["main"]()
     assert figures("accuracy", capsys.readouterr().out)[0] > 0.9
+
+
+def test_published_table(load, backend, capsys):
+    assert load(f"published_table.py --backend {backend} --features 2 4 6")["main"]() == 0
+    rows = re.findall(r"^ +(\d+) +\d+  ([\d ]{14})  \2  same$", capsys.readouterr().out, re.MULTILINE)
+    assert rows == [("2", "60 60 58 60 60"), ("4", "59 60 60 60 50"), ("6", "59 60 60 59 57")]
