@@ -3,8 +3,8 @@
 import collections
 import functools
 import warnings
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import qiskit
@@ -14,7 +14,7 @@ from qumat_qdp._arguments import qubit_count
 from qumat_qdp._circuits.expressions import Angle, apply, as_angle, symbols
 from qumat_qdp._circuits.gates import GateMethods
 from qumat_qdp._circuits.importing import Measurement, Part, Start, Step, fill, repeated, swaps
-from qumat_qdp._circuits.program import MAX_UNITARY_QUBITS, Gate, Program, unitary_gate
+from qumat_qdp._circuits.program import MAX_GATES, MAX_UNITARY_QUBITS, Gate, Program, unitary_gate
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.feature_maps import RawFeatureVector
 
@@ -51,6 +51,35 @@ def imported(qc: Any, features: Iterable[Any] | None, weights: Iterable[Any] | N
         message = "a PauliEvolutionGate's terms do not commute: QDP follows its definition, not the exact exponential"
         warnings.warn(message, stacklevel=3)
     return program
+
+
+class Outline(NamedTuple):
+    """All that `imported` reads of a circuit, and the parameters that are amplitudes of a `raw_feature_vector`."""
+
+    marks: tuple[Hashable, ...]
+    amplitudes: tuple[Any, ...]
+
+
+def outline(qc: Any) -> Outline | None:
+    """Return what decides a circuit's conversion, for a fraction of its cost. None is for one that may be refused.
+
+    Qiskit's own `==` would not do: it rounds angles and matrices, and compares no matrix of a user's own gate.
+    """
+    reader = _Outliner([], [], qc.num_qubits)
+    marks: list[Hashable] = [qc.num_qubits, *qc.parameters]
+    pending = reader.contents(qc, tuple(range(qc.num_qubits)))
+    try:
+        while pending and len(marks) < 2 * MAX_GATES:
+            part = pending.pop()
+            if isinstance(part, Step):
+                inner = reader.parts_of(part.operation, part.qubits)
+                marks.append((len(inner), part.controls, part.inverted))
+                pending += inner
+            else:
+                marks.append(part)
+    except (TypeError, ValueError):
+        return None
+    return None if pending else Outline(tuple(marks), reader.amplitudes)
 
 
 def _parameters(name: str, given: Any) -> list[Any] | None:
@@ -104,7 +133,7 @@ class _Reader:
             raise InvalidInputError("QDP does not run a reset; prepare_state makes a state without one")
         if isinstance(op, kinds.ControlFlowOp | kinds.Store):
             raise InvalidInputError("QDP does not run control flow")
-        if op.name in ("kraus", "quantum_channel"):
+        if op.name in ("kraus", "quantum_channel", "superop", "roerror", "qerror_loc"):
             raise InvalidInputError("QDP does not run a noise channel")
         if is_controlled and _is_whole_base(op):
             return [Step(op.base_gate, qubits[len(controls) :], controls)]
@@ -143,6 +172,33 @@ class _Reader:
         # cancel, as in a - a + b, `sympify` gives any one of them.
         tree = (value + 1).sympify() - 1 if value.is_symbol() else value.sympify()
         return _from_sympy(tree, {parameter.name: self._symbols[parameter] for parameter in value.parameters})
+
+
+class _Outliner(_Reader):
+    """Leaves the angles as Qiskit has them."""
+
+    amplitudes: tuple[Any, ...] = ()
+
+    def _raw_feature_vector(self, op: Any, qubits: tuple[int, ...]) -> Part:
+        if all(isinstance(amplitude, qiskit.circuit.Parameter) for amplitude in op.params):
+            self._features, self.amplitudes = list(op.params), tuple(op.params)
+        return super()._raw_feature_vector(op, qubits)
+
+    def _angle(self, value: Any) -> Any:
+        return _AsWritten(value) if hasattr(value, "structurally_equal") else value
+
+
+class _AsWritten:
+    """An expression that is compared as it is written. Qiskit's `==` first multiplies it out, which is slow."""
+
+    def __init__(self, expression: Any) -> None:
+        self._expression = expression
+
+    def __hash__(self) -> int:
+        return hash(self._expression)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _AsWritten) and bool(self._expression.structurally_equal(other._expression))
 
 
 def _controls(op: Any, qubits: tuple[int, ...]) -> tuple[tuple[int, bool], ...]:

@@ -1,0 +1,40 @@
+"""Runs many sets of parameter values through one circuit. A set is a row's features and then its weights."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._engine import QdpEngine
+from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._host_calls import run
+
+# The most numbers in an array that is only a step towards a result, unless a single row has more.
+_MOST_VALUES = 1 << 22
+
+
+def spans(count: int, values_each: int) -> Iterator[slice]:
+    """Cut `count` items into runs whose arrays are of a bounded size."""
+    step = max(1, _MOST_VALUES // max(1, values_each))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def rows_and_weights(circuit: Circuit, sets: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """Return the sets' features, and their weights if the circuit has any."""
+    rows, weights = map(np.ascontiguousarray, np.hsplit(sets, [circuit.num_features]))
+    return rows, weights if circuit.weight_shapes else None
+
+
+def run_sets(engine: QdpEngine, circuit: Circuit, readout: str, sets: NDArray[Any], first: int = 0) -> NDArray[Any]:
+    """Return the read-out of each set. `first` is the number by which the user knows the first one."""
+    rows, weights = rows_and_weights(circuit, sets)
+    if weights is not None and (weights == weights[0]).all():
+        weights = weights[0]
+    try:
+        return run(engine, rows, circuit, readout, weights)
+    except InvalidInputError as error:
+        if not first:
+            raise
+        raise InvalidInputError(f"counting from row {first}, {error}") from None

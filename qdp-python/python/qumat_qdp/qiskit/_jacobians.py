@@ -1,0 +1,146 @@
+"""A network's outputs, and each row's derivatives of every output by every parameter.
+
+The adjoint method takes a pass for each output. Where outputs are many, as the 2**n outcomes of n qubits are, shifting
+each gate's angle takes fewer passes. Both are exact.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qumat_qdp._arrays.sizes import check_room
+from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._circuits.expressions import rebuilt, symbols
+from qumat_qdp._circuits.program import Gate, Program
+from qumat_qdp._circuits.tape import evaluate
+from qumat_qdp._engine import QdpEngine
+from qumat_qdp._host_calls import pull_back, run
+from qumat_qdp.qiskit._batches import rows_and_weights, run_sets, spans
+
+# An adjoint pass takes about as long as this many forward ones.
+_ADJOINT_COST = 2
+# Without further controls, every output depends on an angle of these gates as a + b cos(angle) + c sin(angle).
+_ONE_FREQUENCY = {"rx", "ry", "rz", "p", "u", "cp", "mcp", "rxx", "ryy", "rzz", "rzx", "global_phase"}
+
+
+class Outputs:
+    """A circuit's outputs, each of which is the sum of some values of a read-out.
+
+    `cells` has the output that each value adds to, or `size` for none. Parameter sets are as for `run_sets`.
+    """
+
+    def __init__(self, engine: QdpEngine, circuit: Circuit, readout: str, cells: NDArray[np.intp], size: int) -> None:
+        self._engine, self._circuit, self._readout, self._cells, self._size = engine, circuit, readout, cells, size
+        self._order = np.argsort(cells, kind="stable")
+        self._reached, self._starts = np.unique(cells[self._order], return_index=True)
+        self._is_direct = np.array_equal(cells, np.arange(size))
+        self._shifts = functools.cache(functools.partial(_shifts, circuit))
+
+    def values(self, sets: NDArray[Any]) -> NDArray[np.float64]:
+        """Return each set's outputs, and in a last column the sum of the values that belong to none."""
+        check_room(len(sets) * self._size * 8)
+        result = np.zeros((len(sets), self._size + 1))
+        for span in spans(len(sets), len(self._cells)):
+            self._pool(run_sets(self._engine, self._circuit, self._readout, sets[span], span.start), result[span])
+        return result
+
+    def _pool(self, values: NDArray[Any], out: NDArray[np.float64]) -> None:
+        if self._is_direct:
+            out[:, :-1] = values
+        else:
+            out[:, self._reached] = np.add.reduceat(values[:, self._order], self._starts, axis=1, dtype=np.float64)
+
+    def jacobians(self, sets: NDArray[Any], with_features: bool) -> NDArray[np.float64]:
+        """Return the derivatives as (sets, outputs, parameters), by the weights and if asked the features first."""
+        first = 0 if with_features else self._circuit.num_features
+        check_room(len(sets) * self._size * (sets.shape[1] - first) * 8)
+        result = np.zeros((len(sets), self._size, sets.shape[1] - first))
+        outputs = self._reached[self._reached < self._size]
+        # No angle stands for the amplitudes of a start.
+        can_shift = len(outputs) > 1 and not (with_features and self._circuit.start is not None)
+        shifts = self._shifts(with_features) if can_shift else None
+        if shifts and len(shifts.angles) < _ADJOINT_COST * len(outputs):
+            self._by_shifts(shifts, sets, first, result)
+            return result
+        for span in spans(len(sets) * len(outputs), len(self._cells) + sets.shape[1]):
+            rows, own = np.divmod(np.arange(span.start, span.stop), len(outputs))
+            chosen = self._cells == outputs[own, None]
+            result[rows, outputs[own]] = self._gradients(self._circuit, self._readout, sets[rows], chosen)[:, first:]
+        return result
+
+    def _gradients(self, circuit: Circuit, readout: str, sets: NDArray[Any], grad: NDArray[Any]) -> NDArray[Any]:
+        rows, weights = rows_and_weights(circuit, sets)
+        parts = pull_back(self._engine, rows, circuit, readout, weights, grad)
+        return np.hstack([part for part in parts if part is not None])
+
+    def _by_shifts(self, shifts: "_Shifts", sets: NDArray[Any], first: int, result: NDArray[np.float64]) -> None:
+        width, count, terms = sets.shape[1], shifts.num_angles, len(shifts.angles)
+        values_each = max(len(self._cells), self._size) + width + count
+        for rows in spans(len(sets), terms * values_each):
+            some = sets[rows]
+            for span in spans(terms, len(some) * values_each):
+                angles, places = np.unique(shifts.angles[span], return_inverse=True)
+                slopes = self._slopes(shifts, _extended(some, angles, 1.0, count)).reshape(len(some), len(angles), -1)
+                factors = slopes[:, places, first:width] * shifts.factors[span, None]
+                shifted = _extended(some, shifts.angles[span], shifts.steps[span], count)
+                outputs = np.zeros((len(shifted), self._size + 1))
+                self._pool(run_sets(self._engine, shifts.shifted, self._readout, shifted), outputs)
+                result[rows] += outputs.reshape(len(some), len(places), -1)[..., :-1].mT @ factors
+
+    def _slopes(self, shifts: "_Shifts", sets: NDArray[Any]) -> NDArray[Any]:
+        """Return the gradient of the one angle that each set picks, which is the phase of a state."""
+        rows, weights = rows_and_weights(shifts.phase, sets)
+        return self._gradients(shifts.phase, "", sets, 1j * run(self._engine, rows, shifts.phase, "", weights))
+
+
+class _Shifts(NamedTuple):
+    """The rule for a circuit's varying angles. Both circuits have one further weight for each of those.
+
+    A derivative by an angle is the sum, over that angle's terms, of a factor times the output after a step.
+    """
+
+    num_angles: int
+    # The further weights are added to the angles.
+    shifted: Circuit
+    # Its global phase is the sum of the angles, each times its further weight.
+    phase: Circuit
+    angles: NDArray[np.intp]
+    steps: NDArray[np.float64]
+    factors: NDArray[np.float64]
+
+
+def _shifts(circuit: Circuit, with_features: bool) -> _Shifts | None:
+    program, nodes = circuit._program, circuit._program.tape.nodes
+    varies = evaluate(nodes, lambda _: False, lambda s: with_features or s.block is not None, lambda _, *a: any(a))
+    places = [(g, k) for g, gate in enumerate(program.gates) for k, node in enumerate(gate.angles) if varies[node]]
+    if not places:
+        return None
+    gates, phases, terms = program.gates_with(rebuilt(nodes)), [], []
+    for angle, ((g, k), weight) in enumerate(zip(places, symbols("further", (len(places),)), strict=True)):
+        gate, before = gates[g], gates[g].angles
+        gates[g] = gate._replace(angles=(*before[:k], before[k] + weight, *before[k + 1 :]))
+        phases.append(Gate("global_phase", (before[k] * weight,), ()))
+        # Any other gate gives frequencies among 1/2, 1, 3/2 and 2.
+        rule = _rule(1, 1) if gate.name in _ONE_FREQUENCY and not gate.controls else _rule(0.5, 4)
+        terms += [(angle, *term) for term in rule]
+    shifted, phase = program.emptied(), Program(1, program.order)
+    for new, content in (shifted, gates), (phase, phases):
+        new.extend(content, program.num_features, {**program.weight_shapes, "further": (len(places),)})
+    return _Shifts(len(places), *map(Circuit._holding, (shifted, phase)), *map(np.array, zip(*terms, strict=True)))
+
+
+def _rule(base: float, count: int) -> list[tuple[float, float]]:
+    """Return the steps and factors for the derivative of a function whose frequencies are 1 to `count` times `base`."""
+    points = [(k + 0.5) * math.pi / count for k in range(-count, count)]
+    return [(x / base, base * math.sin(count * x) / (4 * count * math.sin(x / 2) ** 2)) for x in points]
+
+
+def _extended(sets: NDArray[Any], places: NDArray[np.intp], values: Any, count: int) -> NDArray[np.float64]:
+    """Repeat each set for each place, with `count` further weights, which are zero but for a value at that place."""
+    extended = np.zeros((len(sets), len(places), sets.shape[1] + count))
+    extended[..., : sets.shape[1]] = sets[:, None]
+    extended[:, np.arange(len(places)), sets.shape[1] + places] = values
+    return extended.reshape(-1, extended.shape[2])

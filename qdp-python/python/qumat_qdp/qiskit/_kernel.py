@@ -1,0 +1,68 @@
+"""The fidelity kernel of qiskit-machine-learning."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from qiskit_machine_learning.kernels import TrainableKernel
+from qiskit_machine_learning.utils import algorithm_globals
+
+from qumat_qdp._arguments import backend_name, precision_name, whole_number
+from qumat_qdp._gram import gram
+from qumat_qdp._pickles import Versioned
+from qumat_qdp.qiskit._conversion import converted
+
+
+class QuantumKernel(Versioned, TrainableKernel):
+    """Stands in for `FidelityStatevectorKernel` and `TrainableFidelityStatevectorKernel`.
+
+    Args:
+        feature_map: A `QuantumCircuit`. A row has the values of its parameters that are not trained, in their order.
+        training_parameters: The parameters that `assign_training_parameters` gives values to.
+        shots: The number of draws that each entry is estimated from, seeded by `algorithm_globals`. None is exact.
+        enforce_psd: Whether an estimated matrix of rows with themselves has its negative eigenvalues set to zero.
+        backend: As for `gram`, like `max_memory`.
+        dtype: The precision of the simulation, "float64" or "float32".
+    """
+
+    __module__ = "qumat_qdp.qiskit"
+
+    def __init__(
+        self,
+        *,
+        feature_map: Any = None,
+        training_parameters: Sequence[Any] | None = None,
+        shots: int | None = None,
+        enforce_psd: bool = True,
+        backend: str = "auto",
+        dtype: str = "float64",
+        max_memory: int | None = None,
+    ) -> None:
+        super().__init__(feature_map=feature_map, training_parameters=training_parameters, enforce_psd=enforce_psd)
+        self._num_features = converted(feature_map, self.training_parameters).circuit.num_features
+        self._shots = None if shots is None else whole_number("shots", shots, 1)
+        self._backend, self._dtype, self._max_memory = backend_name(backend), precision_name(dtype, "dtype"), max_memory
+
+    def evaluate(self, x_vec: Any, y_vec: Any = None) -> NDArray[np.float64]:
+        """Return the fidelity of each row of `x_vec` with each of `y_vec`, or else of `x_vec`."""
+        self._check_trainable_parameters()
+        x, y = self._validate_input(x_vec, y_vec)
+        # `PegasosQSVC` starts without support vectors.
+        if not len(x) or (y is not None and not len(y)):
+            return np.empty((len(x), len(x if y is None else y)))
+        is_symmetric = y is None or np.array_equal(x, y)
+        matrix: NDArray[np.float64] = gram(
+            x,
+            None if is_symmetric else y,
+            encoding_method=converted(self.feature_map, self.training_parameters).circuit,
+            weights=self.parameter_values if self.num_training_parameters else None,
+            precision=self._dtype,
+            backend=self._backend,
+            max_memory=self._max_memory,
+            shots=self._shots,
+            seed=self._shots and int(algorithm_globals.random.integers(2**63)),
+        ).astype(np.float64, copy=False)
+        if self._shots and is_symmetric and self.enforce_psd:
+            matrix = self._make_psd(matrix)
+        return matrix

@@ -1,0 +1,90 @@
+"""Pickles and dill files of the stand-ins. To write the sample of a new format version:
+
+cd testing && python -m qiskit_adapters.test_stored data/qiskit-vN.pickle
+"""
+
+import copy
+import pickle
+import pickletools
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pytest.importorskip("qiskit_machine_learning")
+
+import dill
+from qiskit.circuit.library import real_amplitudes
+from qiskit.quantum_info import Pauli
+from qiskit_machine_learning.algorithms import QSVC, VQC, NeuralNetworkClassifier
+from qiskit_machine_learning.optimizers import COBYLA
+
+from qiskit_adapters.support import assert_close, classes, model, random
+from qumat_qdp import QdpError
+from qumat_qdp.qiskit import Estimator, EstimatorQNN, QuantumKernel, Sampler, SamplerQNN
+
+X, W = np.array([[0.1, 0.7], [1.2, 0.4]]), np.array([0.3, -0.5, 0.9, 1.6])
+
+
+def sample():
+    parts = model()
+    kernel = QuantumKernel(feature_map=parts["circuit"].reverse_ops(), training_parameters=parts["weight_params"])
+    kernel.assign_training_parameters(W)
+    return [
+        Estimator(default_precision=0.25, seed=3, backend="cpu"),
+        Sampler(16, 4, backend="cpu", dtype="float32"),
+        kernel,
+        EstimatorQNN(**parts, observables=[Pauli("XZ"), Pauli("IY")], input_gradients=True),
+        SamplerQNN(**parts),
+        SamplerQNN(**parts, interpret=int.bit_count, output_shape=3),
+    ]
+
+
+def results(estimator, sampler, kernel, *networks):
+    qc, values = model()["circuit"], np.r_[X[0], W]
+    arrays = [
+        estimator.run([(qc, "ZX", values)]).result()[0].data.evs,
+        sampler.run([(qc.measure_all(inplace=False), values)]).result()[0].data.meas.array,
+        kernel.evaluate(X),
+        *(array for network in networks for array in (network.forward(X, W), *network.backward(X, W))),
+    ]
+    return np.concatenate([array for array in arrays if array is not None], axis=None)
+
+
+def test_the_stored_sample_gives_what_it_gave():
+    stored, expected = pickle.loads((Path(__file__).parents[1] / "data" / "qiskit-v2.pickle").read_bytes())
+    for objects in stored, sample(), copy.deepcopy(stored), pickle.loads(pickle.dumps(stored)), dill.copy(stored):
+        assert_close(results(*objects), expected, 1e-10)
+
+
+@pytest.mark.parametrize("module", [pickle, dill])
+def test_a_pickle_names_only_public_modules_and_a_later_one_is_refused(module, monkeypatch):
+    objects = sample()
+    results(*objects)
+    words = {word for _, word, _ in pickletools.genops(module.dumps(objects)) if isinstance(word, str)}
+    assert {word for word in words if word.startswith("qumat_qdp")} == {"qumat_qdp", "qumat_qdp.qiskit"}
+    for one in objects[:2]:
+        with monkeypatch.context() as later:
+            later.setattr("qumat_qdp._pickles.FORMAT_VERSION", 99)
+            data = module.dumps(one)
+        with pytest.raises(QdpError, match="format version 99"):
+            module.loads(data)
+
+
+def test_fitted_models_are_saved_with_dill(tmp_path):
+    x, options = random(6, 2), {"optimizer": COBYLA(6), "initial_point": W}
+    for fitted, method in [
+        (QSVC(quantum_kernel=sample()[2]), "decision_function"),
+        (VQC(ansatz=real_amplitudes(2, reps=1), sampler=Sampler(seed=1), **options), "predict_proba"),
+        (
+            NeuralNetworkClassifier(SamplerQNN(**model(), interpret=lambda k: k % 2, output_shape=2), **options),
+            "predict_proba",
+        ),
+    ]:
+        fitted.fit(x, classes(x)).to_dill(tmp_path / "model")
+        assert_close(*(getattr(one, method)(X) for one in (type(fitted).from_dill(tmp_path / "model"), fitted)))
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).write_bytes(pickle.dumps((sample(), results(*sample()).tolist())))
