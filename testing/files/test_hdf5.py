@@ -159,6 +159,13 @@ def test_nothing_is_read_in_place_of_what_cannot_be(save):
         read(path)
 
 
+def test_a_call_from_within_h5py_is_refused_and_does_not_hang(save):
+    with h5py.File(path := save({"x": T})) as file:
+        with pytest.raises(QdpError, match="collect the names first"):
+            file.visit(lambda name: read(path, columns=[name]))
+        assert_array_equal(read(path).features, T)
+
+
 def test_missing_and_damaged_files(save, tmp_path):
     with pytest.raises(FileNotFoundError):
         read(tmp_path / "absent.h5")

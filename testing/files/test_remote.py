@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+import scipy.sparse
 import torch
 from numpy.testing import assert_array_equal
 
@@ -32,7 +33,14 @@ WRITERS = {
     "a.csv": FRAME.to_csv,
     "a.pb": lambda path: save_tensor_proto(path, X.shape, X, listed=False),
     "a.pt": lambda path: torch.save(torch.tensor(X), path),
+    "a.h5": lambda path: save_hdf5(path, X),
+    "sparse.npz": lambda path: scipy.sparse.save_npz(path, scipy.sparse.csr_array(X)),
 }
+
+
+def save_hdf5(path, x):
+    with pytest.importorskip("h5py").File(path, "w") as file:
+        file["x"] = x
 
 
 class Proxy(BaseHTTPRequestHandler):

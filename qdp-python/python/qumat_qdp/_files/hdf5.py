@@ -27,6 +27,9 @@ def open_hdf5(path: str, options: ReadOptions) -> _native.FileSource:
         import h5py
     except ImportError:
         raise QdpError(f"{path}: HDF5 files need h5py: pip install 'quantum-data-plane[hdf5]'") from None
+    # The threads that decode would wait for h5py's lock for ever.
+    if h5py._objects.phil._is_owned():
+        raise QdpError(f"{path}: QDP cannot read HDF5 from within a call of h5py, as visit is: collect the names first")
     with opening(path, options):
         return _Reader(h5py, path, options).supplier.as_file()
 
