@@ -49,7 +49,8 @@ class SparseRows:
     ndim = 2
 
     def __init__(self, matrix: Any, dtype: np.dtype[Any]) -> None:
-        self.shape, self.dtype = (matrix.shape[0], math.prod(matrix.shape[1:])), dtype
+        self.shape: tuple[int, int] = matrix.shape[0], math.prod(matrix.shape[1:])
+        self.dtype = dtype
         if matrix.format != "csr":
             check_room(matrix.nnz * _ENTRY_BYTES + self.shape[0] * 8)
         self.matrix = matrix.reshape(self.shape).tocsr()

@@ -61,7 +61,7 @@ def open_input(
     with naming(path):
         if qubits is None and fewest_qubits.takes_indices(encoding, width):
             source = in_memory(source, path)
-            qubits = fewest_qubits.for_indices(encoding, source.features)
+            qubits = fewest_qubits.for_indices(encoding, source.features[:])
         qubits = qubits or fewest_qubits.for_width(encoding, width)
         encoding.check_width(qubits, width)
     return source, (rows, width), qubits

@@ -122,7 +122,7 @@ class Epochs(Versioned):
             check_state(loaded, state)
             if loaded["batches_done"] is None:
                 self._loaded = None
-                return (batch for batch in ())
+                return _no_batches()
             settings = replace(settings, batches_done=loaded["batches_done"])
         progress = Progress(state, settings.batches_done)
         batches = progress.follow(self._batches(settings, has_native=failure is None))
@@ -160,3 +160,7 @@ class Epochs(Versioned):
             source: Any = object.__new__(_SOURCES[kind])
             source.__setstate__(attributes)
             self._source = source
+
+
+def _no_batches() -> Generator[Any]:
+    yield from ()
