@@ -6,7 +6,7 @@ import pytest
 pytest.importorskip("qiskit_machine_learning")
 
 import torch
-from qiskit import QuantumCircuit, transpile
+from qiskit import QuantumCircuit, generate_preset_pass_manager, transpile
 from qiskit.circuit import Gate, Parameter, ParameterVector, library
 from qiskit.primitives import BackendEstimatorV2, BackendSamplerV2, StatevectorEstimator, StatevectorSampler
 from qiskit.providers.basic_provider import BasicSimulator
@@ -192,6 +192,8 @@ def test_a_transpiled_circuit_gives_the_outcomes_of_its_own_qubits():
     placed, expected = transpile(body, **options), results(SamplerQNN(circuit=body, **arguments), x, w)
     for qc in placed, placed.measure_all(False), transpile(body.measure_all(False), **options):
         assert_same(results(SamplerQNN(circuit=qc, **arguments), x, w), expected)
+    manager = generate_preset_pass_manager(1, **options)
+    assert_same(results(SamplerQNN(circuit=body, pass_manager=manager, **arguments), x, w), expected)
 
 
 def test_interpret_can_change_and_needs_to_know_only_outcomes_that_occur():
@@ -265,6 +267,14 @@ def test_in_torch(kind, extra):
 
     arguments = model() | extra | {"input_gradients": True}
     assert_same(step(kind(**arguments)), step(getattr(theirs, kind.__name__)(**arguments)), 1e-5)
+
+
+def test_a_one_hot_classifier_stands_in_for_a_vqc():
+    x, options = random(5, 2), {"optimizer": L_BFGS_B(maxiter=2), "initial_point": W}
+    vqc = VQC(feature_map=library.zz_feature_map(2, reps=1), ansatz=library.real_amplitudes(2, reps=1), **options)
+    network = SamplerQNN(**model(), interpret=vqc.interpret, output_shape=2)
+    ours = NeuralNetworkClassifier(network, loss="cross_entropy", one_hot=True, **options)
+    assert_close(*(one.fit(x, np.arange(5) % 2).weights for one in (ours, vqc)), 1e-8)
 
 
 def test_the_effective_dimension_knows_the_kind_of_network():

@@ -78,6 +78,9 @@ def test_sets_with_observables_of_their_own_are_not_crossed(backend, calls):
     states = [Statevector(pair.assign_parameters([angle])) for angle in x]
     assert_close(values, [(1 + k // 2) * states[k].expectation_value(word).real for k, word in enumerate(words)])
     assert (sum(calls["rows"]), max(calls["rows"]) <= 2) == (20, True)
+    x[13] = np.nan
+    with pytest.raises(InvalidInputError, match="pub 0: row 13"):
+        Estimator(backend=backend).run([(qc, observables, x)])
 
 
 def test_projectors_are_observables():

@@ -10,13 +10,14 @@ from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import Versioned
 from qumat_qdp.qiskit._batches import run_sets
 from qumat_qdp.qiskit._conversion import Terms, observables_spec, open_engine
 from qumat_qdp.qiskit._pubs import Batch, finished_job
 
 
-class Estimator(Versioned, StatevectorEstimator):
+class Estimator(Versioned, StatevectorEstimator):  # type: ignore[misc]
     """Stands in for `StatevectorEstimator`, and runs all the parameter sets of a circuit together.
 
     Args:
@@ -78,8 +79,13 @@ class Estimator(Versioned, StatevectorEstimator):
         # Most of a table would go unread, as where each set has an observable of its own.
         order = np.argsort(columns, kind="stable")
         for alike in np.split(order, np.flatnonzero(np.diff(columns[order])) + 1):
-            readout, own = observables_spec(circuit, [observables[columns[alike[0]]]]), rows[alike]
-            values[alike] = run_sets(self._engine, circuit, readout, sets[own], own[0])[:, 0]
+            readout = observables_spec(circuit, [observables[columns[alike[0]]]])
+            try:
+                values[alike] = run_sets(self._engine, circuit, readout, sets[rows[alike]])[:, 0]
+            except InvalidInputError:
+                # This names the bad set by its place among them all.
+                run_sets(self._engine, circuit, readout, sets)
+                raise
         return values
 
     def _result(self, pub: Any, values: NDArray[np.float64]) -> Any:

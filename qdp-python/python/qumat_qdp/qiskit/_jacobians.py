@@ -61,8 +61,7 @@ class Outputs:
         outputs = self._reached[self._reached < self._size]
         # No angle stands for the amplitudes of a start.
         can_shift = len(outputs) > 1 and not (with_features and self._circuit.start is not None)
-        shifts = self._shifts(with_features) if can_shift else None
-        if shifts and len(shifts.angles) < _ADJOINT_COST * len(outputs):
+        if can_shift and (shifts := self._shifts(with_features, _ADJOINT_COST * len(outputs))):
             self._by_shifts(shifts, sets, first, result)
             return result
         for span in spans(len(sets) * len(outputs), len(self._cells) + sets.shape[1]):
@@ -112,28 +111,30 @@ class _Shifts(NamedTuple):
     factors: NDArray[np.float64]
 
 
-def _shifts(circuit: Circuit, with_features: bool) -> _Shifts | None:
+def _shifts(circuit: Circuit, with_features: bool, most_terms: int) -> _Shifts | None:
+    """Return the rule, if it has fewer than `most_terms`."""
     program, nodes = circuit._program, circuit._program.tape.nodes
     varies = evaluate(nodes, lambda _: False, lambda s: with_features or s.block is not None, lambda _, *a: any(a))
     places = [(g, k) for g, gate in enumerate(program.gates) for k, node in enumerate(gate.angles) if varies[node]]
-    if not places:
+    terms = [(angle, *term) for angle, (g, _) in enumerate(places) for term in _rule(program.gates[g])]
+    if not 0 < len(terms) < most_terms:
         return None
-    gates, phases, terms = program.gates_with(rebuilt(nodes)), [], []
-    for angle, ((g, k), weight) in enumerate(zip(places, symbols("further", (len(places),)), strict=True)):
-        gate, before = gates[g], gates[g].angles
-        gates[g] = gate._replace(angles=(*before[:k], before[k] + weight, *before[k + 1 :]))
+    gates, phases = program.gates_with(rebuilt(nodes)), []
+    for (g, k), weight in zip(places, symbols("further", (len(places),)), strict=True):
+        before = gates[g].angles
+        gates[g] = gates[g]._replace(angles=(*before[:k], before[k] + weight, *before[k + 1 :]))
         phases.append(Gate("global_phase", (before[k] * weight,), ()))
-        # Any other gate gives frequencies among 1/2, 1, 3/2 and 2.
-        rule = _rule(1, 1) if gate.name in _ONE_FREQUENCY and not gate.controls else _rule(0.5, 4)
-        terms += [(angle, *term) for term in rule]
     shifted, phase = program.emptied(), Program(1, program.order)
     for new, content in (shifted, gates), (phase, phases):
         new.extend(content, program.num_features, {**program.weight_shapes, "further": (len(places),)})
-    return _Shifts(len(places), *map(Circuit._holding, (shifted, phase)), *map(np.array, zip(*terms, strict=True)))
+    angles, steps, factors = map(np.array, zip(*terms, strict=True))
+    return _Shifts(len(places), Circuit._holding(shifted), Circuit._holding(phase), angles, steps, factors)
 
 
-def _rule(base: float, count: int) -> list[tuple[float, float]]:
-    """Return the steps and factors for the derivative of a function whose frequencies are 1 to `count` times `base`."""
+def _rule(gate: Gate) -> list[tuple[float, float]]:
+    """Return the steps and factors for the derivative by one of a gate's angles."""
+    # An output's frequencies in the angle are 1 to `count` times `base`. No gate gives others than 1/2, 1, 3/2 and 2.
+    base, count = (1, 1) if gate.name in _ONE_FREQUENCY and not gate.controls else (0.5, 4)
     points = [(k + 0.5) * math.pi / count for k in range(-count, count)]
     return [(x / base, base * math.sin(count * x) / (4 * count * math.sin(x / 2) ** 2)) for x in points]
 

@@ -27,9 +27,6 @@ from qumat_qdp.qiskit._sampler import Sampler
 class _Network(Versioned, neural_networks.NeuralNetwork):
     _outputs: Outputs
 
-    def _convert(self) -> None:
-        self._model = Circuit.from_qiskit(self.circuit, self.input_params, self.weight_params)
-
     def _sets(self, rows: NDArray[Any] | None, weights: NDArray[Any] | None) -> NDArray[np.float64]:
         rows, weights = np.empty((1, 0)) if rows is None else rows, np.empty(0) if weights is None else weights
         if (rows.shape[1], len(weights)) != (self.num_inputs, self.num_weights):
@@ -114,7 +111,7 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):
             default_precision=0.0,
             pass_manager=pass_manager,
         )
-        self._convert()
+        self._model = Circuit.from_qiskit(self.circuit, self.input_params, self.weight_params)
         self._outputs  # noqa: B018 (refuses a bad observable now)
 
     @functools.cached_property
@@ -161,7 +158,7 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
             input_gradients=input_gradients,
             pass_manager=pass_manager,
         )
-        self._convert()
+        self._model = Circuit.from_qiskit(self.circuit, self.input_params, self.weight_params)
         self._sources = _outcome_sources(self.circuit)
 
     def set_interpret(
@@ -183,14 +180,15 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
         for qubit in qubits:
             mask = sum(1 << bit for bit, source in enumerate(self._sources) if source == qubit)
             outcomes = np.concatenate([outcomes, outcomes + mask])
-        if self.interpret is int and len(self.output_shape) == 1:
+        interpret: Any = self.interpret
+        if interpret is int and len(self.output_shape) == 1:
             cells = np.minimum(outcomes, size).astype(np.intp)
         else:
             cells, places = np.full(len(outcomes), size), np.arange(size).reshape(self.output_shape)
             for position, outcome in enumerate(outcomes.tolist()):
                 # As in Qiskit, an outcome that never occurs needs no index.
                 with contextlib.suppress(LookupError, ValueError):
-                    index = self.interpret(outcome)
+                    index: Any = interpret(outcome)
                     cells[position] = places[int(index) if isinstance(index, numbers.Integral) else tuple(index)]
         return Outputs(self.sampler._engine, self._model, probabilities_spec(self._model, qubits), cells, size)
 

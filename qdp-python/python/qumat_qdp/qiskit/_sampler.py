@@ -17,7 +17,7 @@ from qumat_qdp.qiskit._conversion import Sources, measured_qubits, open_engine, 
 from qumat_qdp.qiskit._pubs import Batch, finished_job
 
 
-class Sampler(Versioned, StatevectorSampler):
+class Sampler(Versioned, StatevectorSampler):  # type: ignore[misc]
     """Stands in for `StatevectorSampler`, and runs all the parameter sets of a circuit together.
 
     Args:
@@ -83,7 +83,7 @@ def _bits(outcomes: NDArray[np.uint32], qubits: list[int], sources: Sources) -> 
     return _QuickBitArray(packed, len(sources))
 
 
-class _QuickBitArray(BitArray):
+class _QuickBitArray(BitArray):  # type: ignore[misc]
     """Counts in NumPy. Qiskit's loop over the shots would take most of the time of a `VQC`."""
 
     def get_int_counts(self, loc: Any = None) -> dict[int, int]:
