@@ -48,6 +48,15 @@ def test_quantum_kernel_svm(load, backend, capsys):
     assert matplotlib.image.imread("kernel.png").std() > 0.1
 
 
+def test_kernel_alignment(load, backend, capsys):
+    load(f"kernel_alignment.py --backend {backend} --steps 50 --batch-size 100")["main"]()
+    printed = capsys.readouterr().out
+    (before, after), accuracies = figures("alignment", printed), figures("accuracy", printed)
+    assert after > 0.6 > 0.4 > before
+    assert accuracies[1] > max(accuracies[0], 0.85)
+    assert matplotlib.image.imread("alignment.png").std() > 0.1
+
+
 def test_variational_classifier(load, backend, capsys):
     load(f"variational_classifier.py --backend {backend} --epochs 3")["main"]()
     assert figures("accuracy", capsys.readouterr().out)[-1] > 0.7

@@ -1,6 +1,7 @@
 """What the tests of kernel matrices share."""
 
 import numpy as np
+import torch
 
 import oracle
 
@@ -32,3 +33,11 @@ def near_rows(rows, width, spread=0.1, seed=0):
     """Rows so close that their fidelities spread over 0 to 1; those of random rows would all pass as zero."""
     rng = np.random.default_rng(seed)
     return rng.uniform(2, 4, width) + rng.uniform(0, spread, (rows, 1)) * rng.standard_normal((rows, width))
+
+
+def peak_gpu_bytes(work):
+    work()  # cuBLAS takes its workspace once.
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    work()
+    return torch.cuda.max_memory_allocated() - before

@@ -6,11 +6,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import torch
 
 import oracle
 import qumat_qdp
-from gram.support import assert_exactly_symmetric, assert_matrix, expected, near_rows
+from gram.support import assert_exactly_symmetric, assert_matrix, expected, near_rows, peak_gpu_bytes
 from qumat_qdp import InvalidInputError, OutOfMemoryError
 from qumat_qdp import feature_maps as maps
 from qumat_qdp._gram import forms
@@ -18,11 +17,7 @@ from qumat_qdp._gram import forms
 
 def peak_bytes(backend, work):
     if backend == "cuda":
-        work()  # cuBLAS takes its workspace once.
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        work()
-        return torch.cuda.max_memory_allocated() - before
+        return peak_gpu_bytes(work)
     tracemalloc.start()
     try:
         work()

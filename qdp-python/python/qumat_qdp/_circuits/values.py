@@ -39,7 +39,8 @@ def weight_blocks(shapes: Mapping[str, tuple[int, ...]], values: Any) -> list[An
 
 def is_by_name(values: Any) -> bool:
     """Return whether `values` maps names to blocks. A ParameterDict is no Mapping, and a pandas Series has keys."""
-    return hasattr(values, "keys") and not hasattr(values, "shape")
+    # torch.compile fails to guard `hasattr` of a dict that is an argument.
+    return isinstance(values, dict) or (hasattr(values, "keys") and not hasattr(values, "shape"))
 
 
 def constant_blocks(method: EncodingMethod, values: Any, call: str) -> list[Any]:

@@ -94,7 +94,7 @@ def gram(
         right = left if y is None or y is x else Rows("y", y, *common)
         sides, shape = [left] if right is left else [left, right], (len(left), len(right))
         home = _common_device(left, right)
-        form = _choose_form(left, right, num_qubits, method, encoding, values, engine)
+        form = _choose_form(left, right, num_qubits, encoding, values, engine)
         block_rows, kept_blocks = fitting_tiles(form, shape, max_memory)
     if ranks.size > 1:
         block_rows, drawn_seed = min(ranks.gather(block_rows)), ranks.gather(drawn_seed)[0]
@@ -175,7 +175,6 @@ def _choose_form(
     x: Rows,
     y: Rows,
     num_qubits: int,
-    method: EncodingMethod,
     encoding: _native.Encoding,
     weights: NDArray[np.float64] | None,
     engine: QdpEngine,
@@ -184,7 +183,7 @@ def _choose_form(
     with naming("x"):
         if num_qubits <= MOST_STATE_QUBITS:
             check_flattened_width(x.shape, encoding, num_qubits)
-        structure = structure_of(method, encoding, num_qubits, x.width)
+        structure = structure_of(encoding, num_qubits, x.width)
     if y.width != x.width:
         raise InvalidInputError(f"x has {x.width} values per row but y has {y.width}: they must match")
     kind = structure.kind

@@ -56,7 +56,7 @@ class Rows:
             self._is_tensor = is_torch_tensor(data)
             if self._is_tensor:
                 refuse_unless_dense(data)
-            array = without_grad(data, "gram") if self._is_tensor else to_rows(data, as_column)
+            array: Any = without_grad(data, "gram") if self._is_tensor else to_rows(data, as_column)
             self.shape = array.shape
             self._array = with_row_axis(array, as_column)
             self._length, self.width = rows_shape(self._array.shape, as_column)
@@ -85,7 +85,7 @@ class Rows:
 
     def on_host(self, span: slice) -> NDArray[Any]:
         """Return a block as a NumPy array of two axes."""
-        block = self._flattened(to_numpy(self._part(span)))
+        block: NDArray[Any] = self._flattened(to_numpy(self._part(span)))
         if self._factors is None:
             return block
         # In the data's own type, integers would wrap and narrow floats would round the angles.

@@ -44,36 +44,34 @@ def kernel_qubits_and_method(num_qubits: Any, method: EncodingMethod) -> tuple[i
     is_many = isinstance(num_qubits, (int, numbers.Integral)) and int(num_qubits) > MOST_STATE_QUBITS
     if not is_many or isinstance(method, CircuitBase):
         return qubits_and_method(num_qubits, method)
-    if not has_a_qubit_for_each_value(spec_of(method)):
-        raise InvalidInputError(
-            f"num_qubits must be an integer from 1 to {MOST_STATE_QUBITS} for {method!r}, got {num_qubits}: "
-            "only a product encoding, such as 'angle', takes more"
-        )
+    if not _takes_many_qubits(spec_of(method)):
+        cause = f" must be an integer from 1 to {MOST_STATE_QUBITS} for {method!r}, got {num_qubits}: "
+        remedy = "only a product encoding, such as 'angle', takes more"
+        raise InvalidInputError(Message(Option("num_qubits"), cause, remedy))
     return whole_number("num_qubits", num_qubits, 1, MOST_PRODUCT_QUBITS), method
 
 
 @run_while_tracing
-def has_a_qubit_for_each_value(spec: str) -> bool:
-    """Return whether each qubit of an encoding depends on one value of the row, and on nothing else."""
-    encoding = parse_spec(spec)
-    with contextlib.suppress(InvalidInputError):
-        return encoding.structure(MOST_STATE_QUBITS, MOST_STATE_QUBITS)[0] in ("product", "basis")
-    return False
+def _takes_many_qubits(spec: str) -> bool:
+    return qubits_past_states(parse_spec(spec), MOST_PRODUCT_QUBITS) is not None
 
 
-def qubits_past_states(method: EncodingMethod, width: int) -> int | None:
-    """Return the qubits that a product encoding needs for rows of this width, if no state has so many."""
-    is_wide = MOST_STATE_QUBITS < width <= MOST_PRODUCT_QUBITS
-    return width if is_wide and has_a_qubit_for_each_value(spec_of(method)) else None
+def qubits_past_states(encoding: "_native.Encoding", width: int) -> int | None:
+    """Return the qubits that rows of this width need, if no state has so many but each depends on one value alone."""
+    if MOST_STATE_QUBITS < width <= MOST_PRODUCT_QUBITS:
+        with contextlib.suppress(InvalidInputError):
+            kind = encoding.structure(MOST_STATE_QUBITS, MOST_STATE_QUBITS)[0]
+            return width if kind in ("product", "basis") else None
+    return None
 
 
-def structure_of(method: EncodingMethod, encoding: "_native.Encoding", num_qubits: int, width: int) -> Structure:
+def structure_of(encoding: "_native.Encoding", num_qubits: int, width: int) -> Structure:
     """Return the structure of an encoding's states, or say why rows of this width do not fit it."""
-    if num_qubits > MOST_STATE_QUBITS or qubits_past_states(method, width):
+    if num_qubits > MOST_STATE_QUBITS or qubits_past_states(encoding, width):
         takes_fewer = encoding.name == "AngleEmbedding"
         if not (1 <= width <= num_qubits if takes_fewer else width == num_qubits):
             cause = f"{encoding.name} expects {'at most ' * takes_fewer}{num_qubits} values per row, got {width}"
-            fewest = qubits_past_states(method, width) or encoding.fewest_qubits(width)
+            fewest = qubits_past_states(encoding, width) or encoding.fewest_qubits(width)
             raise InvalidInputError(Message(cause, ": use ", Option("num_qubits", str(fewest))) if fewest else cause)
         return Structure(encoding.structure(2, 2)[0])
     kind, real, imag = encoding.structure(num_qubits, width)

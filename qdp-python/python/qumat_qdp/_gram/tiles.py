@@ -15,6 +15,13 @@ Put = Callable[[slice, slice, Any], None]
 """Takes the rows and the columns of a tile, and its values."""
 
 
+def refuse_low_limit(max_memory: int, needed: int) -> None:
+    """Refuse a limit below the bytes that the smallest tile needs."""
+    if max_memory < needed:
+        cause = f" is {max_memory} bytes, but one pair of rows needs {needed}: raise it"
+        raise OutOfMemoryError(Message(Option("max_memory"), cause))
+
+
 def fitting_tiles(form: Form, lengths: tuple[int, int], max_memory: int | None) -> tuple[int, int]:
     """Return the rows in a block, and how many blocks can be kept while the others pass by."""
     cost = form.cost()
@@ -23,9 +30,7 @@ def fitting_tiles(form: Form, lengths: tuple[int, int], max_memory: int | None) 
         return rows * (2 * cost.kept_row + cost.new_row + rows * cost.entry)
 
     budget = max(form.device.default_memory(), needed(1)) if max_memory is None else max_memory
-    if budget < needed(1):
-        cause = f" is {budget} bytes, but one pair of rows needs {needed(1)}: raise it"
-        raise OutOfMemoryError(Message(Option("max_memory"), cause))
+    refuse_low_limit(budget, needed(1))
     rows = min(form.device.tile_rows, max(lengths))
     while needed(rows) > budget:
         rows //= 2

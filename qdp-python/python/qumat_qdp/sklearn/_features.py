@@ -66,13 +66,13 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
         if num_qubits is None and not isinstance(method, Circuit):
             if width == 1 and encoding.name in ("basis", "BasisEmbedding"):
                 raise InvalidInputError("rows that are the index of a basis state need num_qubits")
-            num_qubits = qubits_past_states(method, width) or encoding.fewest_qubits(width)
+            num_qubits = qubits_past_states(encoding, width) or encoding.fewest_qubits(width)
             if num_qubits is None:
                 raise InvalidInputError(f"no number of qubits fits {encoding.name} to rows of {width} feature(s)")
         num_qubits = kernel_qubits_and_method(num_qubits, method)[0]
         if isinstance(method, Circuit) and method.weight_shapes:
             raise InvalidInputError("PauliFeatures has no weights: give it circuit.bind(values)")
-        structure_of(method, encoding, num_qubits, width)
+        structure_of(encoding, num_qubits, width)
         if self.observables is not None:
             if num_qubits > MOST_STATE_QUBITS:
                 raise InvalidInputError(f"past {MOST_STATE_QUBITS} qubits only the default observables can be measured")
@@ -85,7 +85,7 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
         check_is_fitted(self)
         rows, engine = self._rows(X, reset=False), QdpEngine(0, self.precision, self.backend)
         encoding, num_qubits = native_encoding(self.encoding_method), self.num_qubits_
-        kind = structure_of(self.encoding_method, encoding, num_qubits, rows.width).kind
+        kind = structure_of(encoding, num_qubits, rows.width).kind
         # A qubit of a product state needs none of the others, and those past the row's end take the angle 0.
         is_product = kind == "product" or (kind == "basis" and rows.width == num_qubits > 1)
         by_group = is_product and self.observables is None

@@ -171,7 +171,8 @@ def _merged(candidates: list[Candidate], searched: list[tuple[list[int], dict[st
     for name in dict.fromkeys(name for candidate in candidates for name in candidate):
         values = {number: candidate[name] for number, candidate in enumerate(candidates) if name in candidate}
         are_numbers = all(isinstance(value, Real) for value in values.values())
-        column = np.ma.masked_all(len(candidates), np.array([*values.values()]).dtype if are_numbers else object)
+        dtype = np.array([*values.values()]).dtype if are_numbers else object
+        column = np.ma.masked_all(len(candidates), dtype)  # type: ignore[no-untyped-call]
         for number, value in values.items():
             column[number] = value
         merged[f"param_{name}"] = column

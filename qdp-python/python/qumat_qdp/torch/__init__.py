@@ -14,9 +14,10 @@ from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_met
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version
 from qumat_qdp.torch import _ops
+from qumat_qdp.torch._gram import gram
 from qumat_qdp.torch._inputs import constant, operands
 
-__all__ = ["QuantumLayer", "StateEncoder", "encode", "expectation", "probabilities"]
+__all__ = ["QuantumLayer", "StateEncoder", "encode", "expectation", "gram", "probabilities"]
 
 
 def encode(

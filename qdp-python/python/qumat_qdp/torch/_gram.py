@@ -1,0 +1,263 @@
+"""Matrices of fidelities that carry gradients. A large one is made in tiles, which the backward pass makes again."""
+
+# mypy: allow-untyped-calls
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from qumat_qdp import _gram
+from qumat_qdp._arguments import whole_number
+from qumat_qdp._arrays.sizes import check_room, rows_shape
+from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._circuits.program import run_while_tracing
+from qumat_qdp._encodings import EncodingMethod, parse_spec, refuse_discrete_rows, spec_of
+from qumat_qdp._errors import InvalidInputError, naming
+from qumat_qdp._gram.host import Host
+from qumat_qdp._gram.structure import (
+    MOST_FLOAT32_FACTORS,
+    Structure,
+    in_groups,
+    kernel_qubits_and_method,
+    structure_of,
+)
+from qumat_qdp._gram.tiles import refuse_low_limit
+from qumat_qdp.torch import _ops
+from qumat_qdp.torch._inputs import constant, operands
+
+_DEFAULT_MEMORY = 1 << 30
+_SHARE_FOR_STATES = 0.75
+_TILE_ROWS = {"cpu": 512, "cuda": 2048}
+_GROUP_QUBITS = 4
+
+
+def gram(
+    x: Tensor,
+    y: Tensor | None = None,
+    *,
+    num_qubits: int | None = None,
+    encoding_method: EncodingMethod,
+    weights: Any = None,
+    precision: str | None = None,
+    check: bool = True,
+    max_memory: int | None = None,
+) -> Tensor:
+    """Return K[i, j] = |<ψ(x_i)|ψ(y_j)>|² on the device of `x`, and carry gradients back to `x`, `y` and `weights`.
+
+    Args:
+        x: Rows, as for `encode`, like `encoding_method`, `weights` and `check`.
+        y: Rows of the same width on the same device. Without them `x` is compared with itself, and the matrix is
+            exactly symmetric with a unit diagonal.
+        num_qubits: From 1 to 30, or to 65,536 for a product encoding. A circuit needs none.
+        precision: The matrix's dtype. None is "float64" if any of the tensors is of double precision, else "float32".
+        max_memory: The bytes to work in, beyond the input, the matrix and their gradients. The default is 1 GiB. A
+            backward pass with `create_graph` is not bound by it.
+    """
+    num_qubits, method = kernel_qubits_and_method(num_qubits, encoding_method)
+    max_memory = None if max_memory is None else whole_number("max_memory, in bytes,", max_memory, 1)
+    if weights is not None and not isinstance(method, Circuit):
+        raise InvalidInputError(f"only a circuit has weights, and {method!r} is not one")
+    if not (y is None or isinstance(y, Tensor)):
+        raise InvalidInputError(f"y must be a torch tensor, got {type(y).__name__}: use torch.as_tensor")
+    if precision is None and y is not None and y.dtype in (torch.float64, torch.complex128):
+        precision = "float64"
+    shapes, spec = method.weight_shapes if isinstance(method, Circuit) else {}, spec_of(method)
+    x, flat, precision = operands(x, weights, shapes, precision, True)
+    left, right = _as_rows(x, spec), None if y is None or y is x else _as_rows(y, spec)
+    if right is not None and right.device != left.device:
+        raise InvalidInputError(f"x is on {left.device} but y is on {right.device}: move one to the other")
+    width = constant(left.shape[1])
+    structure = Structure(*_structure(spec, constant(num_qubits), width))
+    if right is not None and right.shape[1] != width:
+        raise InvalidInputError(f"x has {width} values per row but y has {right.shape[1]}: they must match")
+
+    options: dict[str, Any] = {"num_qubits": num_qubits, "encoding_method": method, "precision": precision}
+    if structure.kind == "basis":
+        if torch.is_grad_enabled() and (left.requires_grad or (right is not None and right.requires_grad)):
+            refuse_discrete_rows(spec)
+        matrix: Tensor = _gram.gram(left, right, backend=left.device.type, max_memory=max_memory, **options)
+        return matrix
+    is_long = structure.kind == "product" and width > MOST_FLOAT32_FACTORS
+    plan = _Plan(spec, structure, width, "float64" if is_long else precision, precision, bool(check), left.is_cuda)
+    try:
+        return _matrix(plan, left, right, flat, max_memory)
+    except InvalidInputError:
+        if not torch._C._are_functorch_transforms_active():
+            # The operator saw blocks and groups of values. This names a bad one by its side, its row and its column.
+            with torch.no_grad():
+                for sides in [(left, left[:1])] + ([] if right is None else [(left[:1], right)]):
+                    _gram.gram(*sides, weights=weights, backend=left.device.type, **options)
+        raise
+
+
+def _as_rows(x: Tensor, spec: str) -> Tensor:
+    return x if x.ndim == 2 else x.reshape(rows_shape(x.shape, _takes_column(spec)))
+
+
+@run_while_tracing
+def _takes_column(spec: str) -> bool:
+    return parse_spec(spec).takes_column
+
+
+@run_while_tracing
+def _structure(spec: str, num_qubits: int, width: int) -> tuple[Any, ...]:
+    with naming("x"):
+        return tuple(structure_of(parse_spec(spec), num_qubits, width))
+
+
+@run_while_tracing
+def _may_round_to_tf32() -> bool:
+    return getattr(torch.backends.cuda.matmul, "fp32_precision", "tf32") == "tf32"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Plan:
+    """How rows become tiles, in operations that autograd can follow."""
+
+    spec: str
+    structure: Structure
+    width: int
+    state_precision: str
+    precision: str
+    check: bool
+    on_gpu: bool
+    rows_are_states: bool = False
+
+    @property
+    def state_shape(self) -> tuple[int, int]:
+        """The groups of qubits in a row, and the amplitudes in a group."""
+        if self.structure.kind == "product":
+            return math.ceil(self.width / _GROUP_QUBITS), 1 << _GROUP_QUBITS
+        return 1, 1 << self.structure.qubits
+
+    @property
+    def in_float64(self) -> bool:
+        """Whether products in float32 would miss the error bound."""
+        is_long = self.structure.amplitudes > Host.slab_columns
+        return self.state_precision == "float64" or is_long or (self.on_gpu and _may_round_to_tf32())
+
+    def states(self, rows: Tensor, weights: Tensor | None) -> Tensor:
+        """Return the states of the groups of each row's qubits, with the shape (rows, groups, amplitudes)."""
+        if self.rows_are_states:
+            return rows
+        structure, count = self.structure, rows.shape[0]
+        qubits, spec = structure.qubits, self.spec
+        if structure.kind == "product":
+            rows, qubits = in_groups(rows, _GROUP_QUBITS).flatten(0, 1), _GROUP_QUBITS
+        elif structure.pads:
+            rows = rows.to(torch.complex128 if rows.is_complex() or structure.pad.imag else torch.float64)
+            pad = rows.new_full((count, 1), structure.pad if rows.is_complex() else structure.pad.real)
+            rows, spec = torch.cat((rows / math.sqrt(structure.pads), pad), 1), "amplitude"
+        states = _ops.run(rows, weights, qubits, spec, "", self.state_precision, self.check)
+        return states.view(count, *self.state_shape)
+
+    def tile(self, x: Tensor, y: Tensor | None, weights: Tensor | None) -> Tensor:
+        """Return the fidelities of two blocks of rows, or of one with itself."""
+        dtype = torch.complex128 if self.in_float64 else torch.complex64
+        a = self.states(x, weights).to(dtype).transpose(0, 1)
+        b = a if y is None else self.states(y, weights).to(dtype).transpose(0, 1)
+        real, imag = torch.view_as_real(a @ b.mH).unbind(3)
+        # The derivative of `prod` would divide by the factors, and wait for the GPU to look for zeros.
+        tile, *others = torch.addcmul(real * real, imag, imag).unbind()
+        for other in others:
+            tile = tile * other
+        if y is None:
+            diagonal = torch.eye(tile.shape[0], dtype=torch.bool, device=tile.device)
+            tile = (0.5 * (tile + tile.T)).masked_fill(diagonal, 1)
+        # Clamping would also take the curvature from two equal rows.
+        return (tile - (tile.detach() - 1).relu()).to(getattr(torch, self.precision))
+
+
+def _matrix(plan: _Plan, x: Tensor, y: Tensor | None, weights: Tensor | None, max_memory: int | None) -> Tensor:
+    (groups, amplitudes), real_bytes = plan.state_shape, 8 if plan.in_float64 else 4
+    state_bytes, lengths = 2 * real_bytes * groups * amplitudes, (x.shape[0], (x if y is None else y).shape[0])
+
+    def needed(rows: int, columns: int) -> int:
+        # A state has a gradient, and torch copies each to conjugate or widen it. An entry has such terms too.
+        return 5 * (rows + columns) * state_bytes + rows * columns * real_bytes * (12 * groups + 8)
+
+    budget = max(_DEFAULT_MEMORY, needed(1, 1)) if max_memory is None else max_memory
+    refuse_low_limit(budget, needed(1, 1))
+    rows = _TILE_ROWS["cuda" if plan.on_gpu else "cpu"]
+    if lengths[0] * lengths[1] <= 4 * rows * rows and (needed(*lengths) <= budget or not lengths[0] * lengths[1]):
+        return plan.tile(x, y, weights)
+    if not plan.on_gpu:
+        check_room(lengths[0] * lengths[1] * (4 if plan.precision == "float32" else 8))
+    # If all the states fit, with their gradients in parts and whole, no row is encoded twice.
+    kept = 4 * (lengths[0] if y is None else sum(lengths)) * state_bytes
+    if kept + needed(1, 1) <= budget * _SHARE_FOR_STATES:
+        x, y = plan.states(x, weights), None if y is None else plan.states(y, weights)
+        plan, weights, budget = dataclasses.replace(plan, rows_are_states=True), None, budget - kept
+    while needed(min(rows, lengths[0]), min(rows, lengths[1])) > budget:
+        rows //= 2
+    matrix: Tensor = _apply_tiled(x, y, weights, plan, rows)
+    return matrix
+
+
+def _tiles(x: Tensor, y: Tensor | None, size: int) -> Iterator[tuple[slice, slice, Tensor, Tensor | None]]:
+    """Yield each tile's rows and columns and their blocks. Without `y`, those below the diagonal are left out."""
+    other = x if y is None else y
+    for top in range(0, len(x), size):
+        for left in range(top if y is None else 0, len(other), size):
+            rows, columns = slice(top, top + size), slice(left, left + size)
+            yield rows, columns, x[rows], None if y is None and left == top else other[columns]
+
+
+class _Tiled(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor, y: Tensor | None, weights: Tensor | None, plan: _Plan, size: int) -> Any:
+        matrix = None
+        for rows, columns, a, b in _tiles(x, y, size):
+            tile = plan.tile(a, b, weights)
+            if matrix is None:
+                # Under `vmap`, this has the tile's batch axis.
+                matrix = tile.new_empty((len(x), len(x if y is None else y)))
+            matrix[rows, columns] = tile
+            if y is None and b is not None:
+                matrix[columns, rows] = tile.T
+        return matrix
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
+        if ctx.needs_input_grad[0] or ctx.needs_input_grad[1]:
+            refuse_discrete_rows("amplitude" if inputs[3].rows_are_states else inputs[3].spec)
+        ctx.save_for_backward(*inputs[:3])
+        # The rows have been checked.
+        ctx.plan, ctx.size = dataclasses.replace(inputs[3], check=False), inputs[4]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, y, weights = ctx.saved_tensors
+        # The gradients of the blocks of x and of y, and of the weights, each by its first row.
+        sums: list[dict[int, Tensor]] = [{}, {}, {}]
+        for rows, columns, a, b in _tiles(x, y, ctx.size):
+            of_tile = grad[rows, columns]
+            if y is None and b is not None:
+                of_tile = of_tile + grad[columns, rows].T
+            owners = {"x": (0, rows.start), "y": (0 if y is None else 1, columns.start), "weights": (2, 0)}
+            inputs = {"x": a, "y": b, "weights": weights}
+            wanted = [name for name in inputs if inputs[name] is not None and ctx.needs_input_grad[owners[name][0]]]
+            for name, part in _pull_back(ctx.plan, inputs, wanted, of_tile).items():
+                blocks, first = sums[owners[name][0]], owners[name][1]
+                blocks[first] = blocks[first] + part if first in blocks else part
+        of_x, of_y = (torch.cat([blocks[first] for first in sorted(blocks)]) if blocks else None for blocks in sums[:2])
+        return of_x, of_y, sums[2].get(0), None, None
+
+
+def _pull_back(plan: _Plan, inputs: dict[str, Any], wanted: list[str], grad: Tensor) -> dict[str, Tensor]:
+    """Return the gradients of some of a tile's inputs. Autograd can follow this too, for second derivatives."""
+    # A narrow type would round the sum over the tiles at each step.
+    moving = {name: inputs[name].to(torch.promote_types(inputs[name].dtype, grad.dtype)) for name in wanted}
+    gradients: dict[str, Tensor] = torch.func.vjp(lambda some: plan.tile(**inputs | some), moving)[1](grad)[0]
+    return gradients
+
+
+def _apply_tiled(*inputs: Any) -> Any:
+    # The compiler would unroll the loops over the tiles.
+    return (torch.compiler.disable(_Tiled.apply) if torch.compiler.is_compiling() else _Tiled.apply)(*inputs)
