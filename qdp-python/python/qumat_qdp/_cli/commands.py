@@ -6,7 +6,17 @@ from typing import Annotated
 
 import typer
 
-from qumat_qdp._cli.options import DeviceOptions, EncodingOptions, FileOptions, Qubits, parse_size, with_groups
+from qumat_qdp._cli.options import (
+    DeviceOptions,
+    EncodingOptions,
+    FileOptions,
+    KernelQubits,
+    Qubits,
+    Seed,
+    parse_scale,
+    parse_size,
+    with_groups,
+)
 from qumat_qdp._encodings import native_encoding
 from qumat_qdp._errors import QdpError
 
@@ -82,7 +92,7 @@ def expect(
     shots: Annotated[
         int | None, typer.Option(min=1, help="Estimate each word from this many draws.", show_default="exact")
     ] = None,
-    seed: Annotated[int | None, typer.Option(min=0, help="Decides the draws.", show_default="a fresh one")] = None,
+    seed: Seed = None,
     qubits: Qubits = None,
     encoding: EncodingOptions,
     file: FileOptions,
@@ -106,12 +116,18 @@ def gram(
     other: Annotated[str | None, typer.Argument(metavar="OTHER", help="The file to compare INPUT with.")] = None,
     output: Output,
     plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw a heat map: png, pdf or svg.")] = None,
-    scale: Annotated[float, typer.Option(help="The factor of every value, which sets the bandwidth.")] = 1.0,
+    scale: Annotated[
+        str, typer.Option(metavar="FACTORS", help="The factor of every value, or a list with one for each feature.")
+    ] = "1.0",
     max_memory: Annotated[
         int | None,
         typer.Option(parser=parse_size, metavar="SIZE", help="The memory to work in, such as 500MB or 2GiB."),
     ] = None,
-    qubits: Qubits = None,
+    shots: Annotated[
+        int | None, typer.Option(min=1, help="Estimate each entry from this many draws.", show_default="exact")
+    ] = None,
+    seed: Seed = None,
+    qubits: KernelQubits = None,
     encoding: EncodingOptions,
     file: FileOptions,
     device: DeviceOptions,
@@ -124,7 +140,8 @@ def gram(
 
     paths = [path] if other is None else [path, other]
     method, options = encoding.method(), file.for_read()
-    if summary := gram_files(paths, output, plot, qubits, method, options, device, scale, max_memory):
+    settings = {"max_memory": max_memory, "shots": shots, "seed": seed}
+    if summary := gram_files(paths, output, plot, qubits, method, options, device, parse_scale(scale), **settings):
         print(f"{output}:", summary)
 
 

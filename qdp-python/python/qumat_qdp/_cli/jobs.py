@@ -1,7 +1,6 @@
 """The work of `qdp encode` and `qdp gram`, and what `qdp expect` shares with them."""
 
 import contextlib
-import math
 import os
 import sys
 import warnings
@@ -13,7 +12,6 @@ import numpy as np
 from tqdm import tqdm
 
 from qumat_qdp import _native
-from qumat_qdp._arrays.sizes import check_room_for_copy
 from qumat_qdp._cli import fewest_qubits
 from qumat_qdp._cli.options import DeviceOptions
 from qumat_qdp._cli.plot import check_can_draw, draw
@@ -25,6 +23,7 @@ from qumat_qdp._files.reading import read
 from qumat_qdp._files.sources import Rows, in_memory, native_rows, open_rows
 from qumat_qdp._gram import gram
 from qumat_qdp._gram.ranks import Ranks
+from qumat_qdp._gram.structure import qubits_past_states
 from qumat_qdp._loader import native
 from qumat_qdp._loader.settings import Settings
 
@@ -98,24 +97,25 @@ def gram_files(
     method: EncodingMethod,
     options: dict[str, Any],
     device: DeviceOptions,
-    scale: float,
-    max_memory: int | None,
+    scale: list[float],
+    **settings: int | None,
 ) -> str | None:
-    """Write the matrix of one or two files to `output`, and on the first rank say what it holds."""
+    """Write the matrix of one or two files to `output`, and on the first rank say what it holds.
+
+    `settings` are further arguments of `gram`.
+    """
     check_npy_path(output, paths)
     if plot:
         check_can_draw(plot)
-    if not math.isfinite(scale):
-        raise InvalidInputError(f"--scale must be finite, got {scale}")
     encoding, qubits = native_encoding(method), _given_qubits(qubits, method)
     _native.silence_panics()
-    (sides, width), needs = _read_sides(paths, options, encoding, scale), []
+    (sides, width), needs = _read_sides(paths, options, encoding), []
     for path, side in zip(paths, sides, strict=True):
         with naming(path):
             if qubits is None and fewest_qubits.takes_indices(encoding, width):
-                needs.append(fewest_qubits.for_indices(encoding, side))
+                needs.append(fewest_qubits.for_indices(encoding, side if scale == [1] else side * np.float64(scale[0])))
             else:
-                needs.append(qubits or fewest_qubits.for_width(encoding, width))
+                needs.append(qubits or qubits_past_states(encoding, width) or fewest_qubits.for_width(encoding, width))
     qubits = max(needs)
 
     with _joining_ranks() as ranks, contextlib.ExitStack() as publishing:
@@ -130,10 +130,11 @@ def gram_files(
                 encoding_method=method,
                 precision=device.precision,
                 backend=device.backend,
-                max_memory=max_memory,
                 progress=sys.stderr.isatty(),
                 out=drafts[0],
                 distributed=ranks.size > 1,
+                scale=scale,
+                **settings,
             )
         except InvalidInputError as error:
             files = dict(zip("xy", paths, strict=False))
@@ -145,10 +146,8 @@ def gram_files(
     return None if ranks.rank else summary(matrix.shape, matrix.dtype, encoding.name, width, qubits)
 
 
-def _read_sides(
-    paths: list[str], options: dict[str, Any], encoding: _native.Encoding, scale: float
-) -> tuple[list[Any], int]:
-    """Return each file's scaled rows, and the width that they share."""
+def _read_sides(paths: list[str], options: dict[str, Any], encoding: _native.Encoding) -> tuple[list[Any], int]:
+    """Return each file's rows, and the width that they share."""
     tables = [read(path, **options) for path in paths]
     sides, first, last = [table.features for table in tables], tables[0].columns, tables[-1].columns
     widths = [_native.sample_shape(side, encoding)[1] for side in sides]
@@ -160,10 +159,6 @@ def _read_sides(
     if unlike and len(first) == len(last) > 1:
         name, other = unlike[0]
         warnings.warn(f"the column {name!r} of {paths[0]} is compared with {other!r} of {paths[1]}", stacklevel=1)
-    if scale != 1:
-        for index, side in enumerate(sides):
-            check_room_for_copy(side, np.result_type(side, np.float64).itemsize)
-            sides[index] = side * np.float64(scale)
     return sides, widths[0]
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import math
 import re
 import sys
 from collections.abc import Callable
@@ -156,6 +157,28 @@ def parse_observable(text: str) -> dict[str, float]:
 Qubits = Annotated[
     int | None, _encoding("Qubits in a state.", "--qubits", "-q", min=1, max=30, show_default="the fewest that fit")
 ]
+Seed = Annotated[int | None, typer.Option(min=0, help="Decides the draws.", show_default="a fresh one")]
+KernelQubits = Annotated[
+    int | None,
+    _encoding(
+        "Qubits in a state. A product encoding may have more than 30.",
+        "--qubits",
+        "-q",
+        min=1,
+        show_default="the fewest that fit",
+    ),
+]
+
+
+def parse_scale(text: str) -> list[float]:
+    """Return the factors in a list such as 0.1,0.5,2."""
+    try:
+        factors = [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InvalidInputError(f"--scale takes a number, or one for each feature like 0.1,2, got {text!r}") from None
+    if not all(map(math.isfinite, factors)):
+        raise InvalidInputError(f"--scale must be finite, got {text}")
+    return factors
 
 
 def parse_size(text: str) -> int:
