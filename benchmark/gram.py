@@ -26,6 +26,9 @@ BOUND = 5e-5
 # Peers sum their phases in float32, or all their terms in one run.
 PEER_BOUND = 1e-3
 SAMPLE_ROWS = 128
+PLAIN_TORCH = "QDP's states and torch's complex64 product"
+# The numbers of rows, each with its target in seconds on an H100.
+EIGHT_QUBITS = {"cuda": {256: 120e-6, 16_384: 3e-3}, "cpu": {256: None, 4096: None}}
 
 
 def clustered_rows(rows: int, width: int) -> np.ndarray:
@@ -63,9 +66,9 @@ def compare(title: str, x: np.ndarray, exact: Callable[[np.ndarray], np.ndarray]
             sys.exit(f"{name} is wrong by {error:.1e}")
         # A call of many seconds has no warm-up to speak of, so it is timed once.
         times = [first] if first > 5 else [_timed(call)[1]]
-        times += [_timed(call)[1] for _ in range(min(14, int(0.5 / times[0])))]
+        times += [_timed(call)[1] for _ in range(min(200, int(0.5 / times[0])))]
         seconds[name] = statistics.median(times)
-        print(f"  {name:44}{seconds[name] * 1e3:11,.1f} ms   error {error:.0e}", flush=True)
+        print(f"  {name:44}{seconds[name] * 1e3:13,.3f} ms   error {error:.0e}", flush=True)
     return seconds
 
 
@@ -84,25 +87,33 @@ def judge(seconds: dict[str, float], baseline: str, target: float) -> None:
         print(f"  {ratio:,.2f}x the speed of {baseline}; target {target}x: {'met' if ratio >= target else 'MISSED'}")
 
 
-def layered_on_gpu(rows: int) -> None:
-    """The ZZ map at 14 qubits, from rows on the GPU to a matrix on the GPU."""
-    host = clustered_rows(rows, 14)
-    x, engine = torch.tensor(host, device="cuda"), QdpEngine(backend="cuda")
-    options: dict[str, Any] = {"num_qubits": 14, "encoding_method": ZZFeatureMap(), "backend": "cuda"}
+def layered(rows: int, qubits: int, backend: str, variants: bool = False) -> dict[str, float]:
+    """The ZZ map, from a tensor of rows to a matrix beside it. `variants` also times other ways to call `gram`."""
+    host, method = clustered_rows(rows, qubits), ZZFeatureMap()
+    x, engine = torch.tensor(host, device=backend), QdpEngine(backend=backend)
+    options: dict[str, Any] = {"num_qubits": qubits, "encoding_method": method, "backend": backend}
 
     def states_then_torch() -> torch.Tensor:
-        states = engine.encode(x, 14, ZZFeatureMap()).to_torch()
+        states = engine.encode(x, qubits, method).to_torch()
         return (states @ states.mH).abs().square_()
 
-    calls = {
-        "gram": lambda: gram(x, **options),
+    others = {
         "gram, without symmetry": lambda: gram(x, x.clone(), **options),
         "gram, NumPy in and out": lambda: gram(host, **options),
         "gram, float64": lambda: gram(x, precision="float64", **options),
-        "QDP's states and torch's complex64 product": states_then_torch,
     }
-    seconds = compare(f"ZZ map, {rows:,} rows of 14 qubits, {torch.cuda.get_device_name()}", host, zz_fidelities, calls)
-    judge(seconds, "QDP's states and torch's complex64 product", 3)
+    calls = {"gram": lambda: gram(x, **options), **(others if variants else {}), PLAIN_TORCH: states_then_torch}
+    place = torch.cuda.get_device_name() if backend == "cuda" else backend
+    return compare(f"ZZ map, {rows:,} rows of {qubits} qubits, {place}", host, zz_fidelities, calls)
+
+
+def eight_qubits(rows: int | None, backend: str) -> None:
+    """The size of most studies, where launches and passes over the matrix take longer than the products."""
+    for count, target in EIGHT_QUBITS[backend].items():
+        seconds = layered(rows or count, 8, backend)
+        judge(seconds, PLAIN_TORCH, 1)
+        if target and not rows:
+            print(f"  target {target * 1e3:g} ms: {'met' if seconds['gram'] <= target else 'MISSED'}")
 
 
 def product(rows: int, backend: str) -> None:
@@ -150,16 +161,21 @@ def main() -> None:
     parser.add_argument("--backend", choices=("both", "cuda", "cpu"), default="both")
     parser.add_argument("--no-qiskit", action="store_true", help="leave out Qiskit, which takes about a minute")
     parser.add_argument("--rows", type=int, help="instead of the targets' own numbers, for a quick look")
+    parser.add_argument("--eight-qubits", action="store_true", help="only the ZZ map of 8 qubits, in a few seconds")
     options = parser.parse_args()
     if options.backend != "cpu":
         if QdpEngine(backend="auto" if options.backend == "both" else "cuda").backend == "cuda":
-            layered_on_gpu(options.rows or 4096)
-            product(options.rows or 20_000, "cuda")
+            eight_qubits(options.rows, "cuda")
+            if not options.eight_qubits:
+                judge(layered(options.rows or 4096, 14, "cuda", variants=True), PLAIN_TORCH, 3)
+                product(options.rows or 20_000, "cuda")
         else:
             print("The GPU's part was not run: `qdp info` says why.")
     if options.backend != "cuda":
-        digits_on_cpu(options.rows or 1797, not options.no_qiskit)
-        product(options.rows or 20_000, "cpu")
+        eight_qubits(options.rows, "cpu")
+        if not options.eight_qubits:
+            digits_on_cpu(options.rows or 1797, not options.no_qiskit)
+            product(options.rows or 20_000, "cpu")
 
 
 if __name__ == "__main__":
