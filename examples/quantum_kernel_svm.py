@@ -14,6 +14,7 @@ from sklearn.svm import SVC
 
 from qumat_qdp import FidelityKernel, read
 from qumat_qdp.feature_maps import ZZFeatureMap
+from qumat_qdp.sklearn import KernelGridSearchCV
 
 
 def main() -> None:
@@ -33,7 +34,7 @@ def main() -> None:
 
     kernel = FidelityKernel(options.qubits, ZZFeatureMap(reps=2), backend=options.backend)
     searches = {
-        "quantum (ZZ map)": GridSearchCV(
+        "quantum (ZZ map)": KernelGridSearchCV(
             SVC(C=10, kernel=kernel), {"kernel__scale": np.geomspace(0.002, 0.2, 5)}, cv=3
         ),
         "classical (RBF)": GridSearchCV(SVC(C=10, kernel="rbf"), {"gamma": np.geomspace(0.01, 1, 5)}, cv=3),

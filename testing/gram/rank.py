@@ -51,6 +51,8 @@ np.savez(
     circuit=gram(x, encoding_method=circuit, weights=[2]),
     unequal_limits=gram(x, max_memory=40_000 << 3 * rank),
     tensor=gram(torch.tensor(x, device=backend), x[:17], distributed=dist.group.WORLD).cpu(),
+    shots=gram(x, shots=100, seed=5, out=folder / "shots.npy"),
+    unseeded=gram(x, shots=100),
     mapped=gram(x, out=folder / "k.npy"),
 )
 dist.destroy_process_group()

@@ -24,10 +24,14 @@ def test_two_ranks_share_the_tiles_and_their_failures(backend, tmp_path):
     alone = qumat_qdp.gram(x, num_qubits=5, encoding_method=ZZFeatureMap(), backend=backend, max_memory=40_000)
     assert_matrix(alone, wanted)
     np.testing.assert_array_equal(np.load(tmp_path / "k.npy"), alone)
+    drawn = qumat_qdp.gram(x, num_qubits=5, encoding_method=ZZFeatureMap(), backend=backend, shots=100, seed=5)
     for rank in range(2):
         with np.load(tmp_path / f"matrices-{rank}.npz") as matrices:
             for name in ("square", "mapped"):
                 np.testing.assert_array_equal(matrices[name], alone)
+            np.testing.assert_array_equal(matrices["shots"], drawn)
+            with np.load(tmp_path / f"matrices-{1 - rank}.npz") as others:
+                np.testing.assert_array_equal(matrices["unseeded"], others["unseeded"])
             assert_matrix(matrices["unequal_limits"], wanted)
             assert_exactly_symmetric(matrices["unequal_limits"])
             assert_matrix(matrices["tensor"], wanted[:, :17])

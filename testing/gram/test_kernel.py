@@ -60,6 +60,36 @@ def test_scaling_neither_wraps_nor_rounds(backend, dtype):
         assert_matrix(matrix, expected(x.astype(float) * scale, None, 2, "angle"))
 
 
+@pytest.mark.parametrize("method", ["amplitude", "angle", ZZFeatureMap()], ids=str)
+def test_a_scale_for_each_feature(gram, method):
+    x, scale = X[::10].reshape(15, 2, 2), [0.5, 0, -1, 2.25]
+    wanted = expected(X[::10] * scale, None, 4, method)
+    tensor, backend = torch.tensor(x, device=gram.keywords["backend"]), gram.keywords["backend"]
+    for data, factors in (x, scale), (tensor, np.reshape(scale, (2, 2))), (x, torch.tensor(scale, device=backend)):
+        assert_matrix(clone(FidelityKernel(4, method, factors, backend=backend))(data), wanted)
+        assert_matrix(gram(data, x[:4], num_qubits=4, encoding_method=method, scale=factors), wanted[:, :4])
+
+
+@pytest.mark.parametrize(
+    ("scale", "message"),
+    [
+        ([1, 2, 3], "x: scale has 3 values, but a row has 4"),
+        ([1, 2, np.inf, 4], "scale must be a finite real number, or one for each feature"),
+        (1j, "must be a finite real"),
+        ("0.1", "must be a finite real"),
+        (None, "must be a finite real"),
+        ([], "must be a finite real"),
+        (10**400, "must be a finite real"),
+        (torch.ones(4, requires_grad=True), r"requires grad.*torch\.gram"),
+        (1e308, "x: row 0, column 0 is inf"),
+    ],
+    ids=lambda value: f"{value!s:.20}",
+)
+def test_bad_scales_are_refused(scale, message):
+    with pytest.raises(InvalidInputError, match=message):
+        FidelityKernel(4, "angle", scale)(X)
+
+
 def test_two_single_samples_give_a_number(backend):
     matrix = pairwise_kernels(X[:3], X[70:72], metric=FidelityKernel(4, "phase", backend=backend))
     np.testing.assert_allclose(matrix, expected(X[:3], X[70:72], 4, "phase"), atol=5e-5)

@@ -91,7 +91,8 @@ class Rows:
         # In the data's own type, integers would wrap and narrow floats would round the angles.
         check_room_for_copy(block, 16 if self.is_complex else 8)
         with np.errstate(over="ignore", invalid="ignore"):
-            return block * self._factors
+            block = block * self._factors
+        return block
 
     def near(self, place: Any, span: slice) -> Any:
         """Return a block of two axes that an engine on `place` can read, which is where it lies if that is there."""
