@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
-use pyo3::types::{PyByteArray, PyBytes, PyList};
+use pyo3::types::{PyByteArray, PyBytes, PyList, PyString};
 use qdp_core::readers::{self, LabelType, Labels, ReadOptions};
 
 use crate::errors::{Result, invalid, warn};
@@ -67,6 +67,11 @@ impl FileSource {
         self.0.label_bytes()
     }
 
+    #[getter]
+    fn all_label_bytes(&self) -> usize {
+        self.0.all_label_bytes()
+    }
+
     /// The type's name, which is "str" for text, and the shape of one label.
     #[getter]
     fn label_type(&self) -> Option<(String, Vec<usize>)> {
@@ -92,7 +97,12 @@ impl FileSource {
 pub fn labels_object(py: Python<'_>, labels: Labels) -> PyResult<Bound<'_, PyAny>> {
     Ok(match labels {
         Labels::Numbers(bytes) => byte_array(py, &bytes)?.into_any(),
-        Labels::Text(text) => PyList::new(py, text)?.into_any(),
+        Labels::Text(text) => {
+            // `PyList::new` would panic where memory runs out.
+            let list = PyList::empty(py);
+            text.into_iter().try_for_each(|text| list.append(PyString::from_bytes(py, text.as_bytes())?))?;
+            list.into_any()
+        }
     })
 }
 

@@ -48,7 +48,7 @@ def check(copy, original, options):
     if copy.suffix == ".npy":
         with contextlib.suppress(ValueError, SyntaxError, tokenize.TokenError):
             assert np.array_equal(table.features.ravel(), np.load(copy).ravel(), equal_nan=True)
-    if original.name == "deflated.npz":
+    if original.suffix == ".npz":
         assert np.array_equal(table.features, np.load(original)["x"])
     if not isinstance(file := open_rows(copy, **options), ArrayRows) and file.dtype != "bfloat16":
         # A value that no decoder wrote would show what was in the buffer.

@@ -12,11 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import torch
 
-from files.writers import field, save_safetensors, save_tensor_proto, varint
+from files.writers import field, save_safetensors, save_tensor_proto, spark_vectors, varint
 from qumat_qdp import InvalidInputError, read
 
 X = np.random.default_rng(0).integers(0, 9, size=(20, 6)) / 4
@@ -50,7 +51,10 @@ def samples(tmp_path_factory):
         encodings = {"a": "BYTE_STREAM_SPLIT", "c": "DELTA_BINARY_PACKED", "y": text}
         options = {"use_dictionary": False, "store_schema": False, "write_statistics": False, "compression": "none"}
         pq.write_table(wide, folder / f"{text}.parquet", column_encoding=encodings, **options)
-    for name, table in {"nested": nested, "fixed": fixed, "wide": wide}.items():
+    vectors = pa.table({"x": spark_vectors(X, sparse=range(0, 20, 2)), "y": NAMES})
+    pq.write_table(vectors, folder / "vectors.parquet", compression="none", store_schema=False)
+    runs = pa.table({"x": pc.run_end_encode(np.sort(X[:, 0])), "y": pc.run_end_encode(sorted(NAMES))})
+    for name, table in {"nested": nested, "fixed": fixed, "wide": wide, "vectors": vectors, "runs": runs}.items():
         write_ipc(folder / f"{name}.arrow", table)
         write_ipc(folder / f"{name}-lz4.arrow", table, compression="lz4")
         write_ipc(folder / f"{name}-zstd.ipc", table, pa.ipc.new_stream, compression="zstd")
@@ -75,13 +79,10 @@ def test_altered_files_are_read_or_refused(samples, kinds):
     settings = [os.environ.get("QDP_MUTATION_SEED", "0"), os.environ.get("QDP_MUTATIONS", "200")]
     command = [sys.executable, Path(__file__).with_name("mutate.py"), *settings, *paths]
     run = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    assert (run.returncode, run.stdout) == (0, "")
-    # The parquet crate panics at some bad bytes within a page. That becomes an error, but Rust also reports it.
-    assert run.stderr == "" or kinds == ".parquet"
-    assert all(re.match(r"\S*/(parquet|bytes)-\d", place) for place in re.findall(r"panicked at (.*)", run.stderr))
+    assert (run.returncode, run.stdout, run.stderr) == (0, "", "")
 
 
-def test_a_decoder_s_panic_is_one_error_and_only_the_command_hides_rust_s_report(tmp_path):
+def test_a_page_that_would_make_the_decoder_panic_gives_only_an_error(tmp_path):
     path, options = tmp_path / "a.parquet", {"use_dictionary": False, "compression": "none"}
     pq.write_table(pa.table({"x": np.arange(300) ** 3}), path, column_encoding="DELTA_BINARY_PACKED", **options)
     data = bytearray(path.read_bytes())
@@ -95,7 +96,7 @@ def test_a_decoder_s_panic_is_one_error_and_only_the_command_hides_rust_s_report
 
     cause = "a.parquet is not a valid Parquet file, or is truncated or corrupt: "
     library = run("-c", "import qumat_qdp; qumat_qdp.read('a.parquet')")
-    assert "panicked at" in library
+    assert "panicked at" not in library
     assert library.splitlines()[-1].startswith(f"qumat_qdp.InvalidInputError: {cause}")
     for command in ("encode", "gram"):
         (line,) = run("-m", "qumat_qdp", command, "a.parquet", "-o", "out.npy").splitlines()
@@ -152,6 +153,8 @@ ABSURD = {
     "rows.safetensors": (safetensors([2**40, 6], 48 * 2**40), "truncated"),
     "wraps.safetensors": (safetensors([2**61 + 1, 6], 48), "overflow"),
     "header.safetensors": (struct.pack("<Q", 2**40) + b"{}", "truncated"),
+    "listed.pb": (b"\x08\x09" + field(2, field(2, b"\x08\2")) + field(10, bytes(5000)), "too many for 2 values"),
+    "arrays.npz": (b"PK\6\6" + bytes(28) + struct.pack("<Q", 2**20) + bytes(58), "arrays is over the limit"),
     "repeats.pb": (b"\x08\2" + field(2, field(2, b"\x08" + varint(2**40))) + field(6, bytes(8)), "over the limit"),
     "footer.parquet": (b"PAR1" + bytes(20) + b"\xff\xff\xff\x7fPAR1", "footer claims"),
     "nested.parquet": (parquet(200_000, 1), "levels of nesting"),

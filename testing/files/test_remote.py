@@ -4,18 +4,21 @@ import http.client
 import json
 import multiprocessing
 import os
+import socket
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
 import torch
 from numpy.testing import assert_array_equal
 
-from files.writers import save_safetensors, save_tensor_proto
+from files.writers import save_safetensors, save_tensor_proto, save_to_disk
 from qumat_qdp import QdpError, read
 
 moto_server = pytest.importorskip("moto.server")
@@ -44,9 +47,14 @@ def save_hdf5(path, x):
 
 
 class Proxy(BaseHTTPRequestHandler):
-    """Passes requests on. `server.fault(length)` may say "cut" or give a status for a ranged response."""
+    """Passes requests on. `server.fault(length)` may say "cut" or give a status for a ranged response,
+    and `server.refuse(path)` may give a status for any request.
+    """
 
     def forward(self):
+        if status := self.server.refuse(self.path):
+            self.send_error(status)
+            return
         store = http.client.HTTPConnection("127.0.0.1", self.server.store_port)
         store.request(self.command, self.path, headers=dict(self.headers))
         response = store.getresponse()
@@ -102,7 +110,7 @@ def server():
 
 @pytest.fixture
 def upload(server, tmp_path):
-    server.sent, server.fault = [], lambda _: None
+    server.sent, server.fault, server.refuse = [], lambda _: None, lambda _: None
 
     def upload(key, write=None):
         (write or WRITERS[key])(tmp_path / os.path.basename(key))
@@ -138,6 +146,31 @@ def test_only_the_chosen_columns_are_fetched(upload, server, tmp_path):
     assert sorted(server.sent) == sorted([8, metadata.serialized_size, *chunks])
 
 
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("one.parquet", pd.DataFrame.to_parquet),
+        ("many.parquet", lambda frame, path: frame.to_parquet(path, row_group_size=10)),
+        ("lz4.feather", pd.DataFrame.to_feather),
+        ("plain.feather", lambda frame, path: frame.to_feather(path, compression="uncompressed")),
+    ],
+)
+def test_neighbouring_columns_are_fetched_together(upload, server, name, write):
+    x = np.random.default_rng(0).random((100, 784))
+    frame = pd.DataFrame(x).add_prefix("x").assign(y=np.arange(100))
+    table = read(upload(name, lambda path: write(frame, path)), label="y")
+    assert_array_equal(table.features, x)
+    assert_array_equal(table.labels, np.arange(100))
+    assert len(server.sent) <= 8
+
+
+def test_a_saved_dataset(upload, tmp_path):
+    save_to_disk(tmp_path / "saved", {"b.arrow": pa.table(FRAME[:1000]), "a.arrow": pa.table(FRAME[1000:])})
+    for file in sorted((tmp_path / "saved").iterdir()):
+        upload(f"saved/{file.name}", file.rename)
+    assert_array_equal(read("s3://data/saved").features, X)
+
+
 @pytest.mark.parametrize("url", ["s3://data/missing.npy", "s3://data/missing.pt", "s3://missing/a.npy"])
 def test_a_missing_object(upload, url):
     with pytest.raises(FileNotFoundError, match=url):
@@ -161,7 +194,58 @@ def test_a_lasting_fault_is_raised_and_not_blamed_on_the_file(upload, server, na
     assert not isinstance(caught.value, ValueError)
 
 
-def test_responses_that_are_always_cut_short_raise(upload, server):
+def test_a_busy_store_is_waited_for(upload, server):
+    """An address that never answers gets six retries, and a store that does gets more, from its first request on."""
+    url, refusals = upload("a.npy"), [503] * 9
+    server.refuse = lambda _: refusals.pop() if refusals else None
+    assert_array_equal(read(url).features, X)
+    faults = [503] * 7
+    server.fault = lambda length: faults.pop() if length > 8000 and faults else None
+    assert_array_equal(read(url).features, X)
+    assert not faults
+
+
+def test_retries_end_when_their_time_is_up(upload, server, monkeypatch):
+    monkeypatch.setenv("QDP_RETRY_SECONDS", "1")
+    server.fault, start = lambda _: 503, time.monotonic()
+    with pytest.raises(QdpError, match="503"):
+        read(upload("a.npy"))
+    assert 1 < time.monotonic() - start < 30
+
+
+def test_a_refused_listing_is_not_a_missing_file(upload, server):
+    server.refuse = lambda path: 403 if "list-type" in path else None
+    for url in ["s3://data/set", "gs://data/set"]:
+        with pytest.raises(QdpError, match=r"listing it failed.*403") as caught:
+            read(url)
+        assert not isinstance(caught.value, FileNotFoundError)
+
+
+def test_a_wrong_address_is_soon_reported_with_its_cause(upload, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        start = time.monotonic()
+        with pytest.raises(QdpError, match="Connection refused"):
+            read("s3://data/a.npy")
+    assert time.monotonic() - start < 30
+
+
+def test_federated_google_credentials_are_refused_by_name(upload, server, monkeypatch, tmp_path):
+    """The client is never built, so it makes no request."""
+    url, key = upload("a.npy").replace("s3:", "gs:"), os.environ["GOOGLE_SERVICE_ACCOUNT_KEY"]
+    (tmp_path / "credentials.json").write_text(json.dumps({"type": "external_account", "audience": "dummy"}))
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "credentials.json"))
+    monkeypatch.setenv("GOOGLE_BASE_URL", os.environ["AWS_ENDPOINT_URL"])
+    monkeypatch.delenv("GOOGLE_SERVICE_ACCOUNT_KEY")
+    with pytest.raises(QdpError, match="external_account are not supported: set GOOGLE_SERVICE_ACCOUNT_KEY"):
+        read(url)
+    monkeypatch.setenv("GOOGLE_SERVICE_ACCOUNT_KEY", key)
+    assert_array_equal(read(url).features, X)
+
+
+def test_responses_that_are_always_cut_short_raise(upload, server, monkeypatch):
+    monkeypatch.setenv("QDP_RETRY_SECONDS", "1")
     server.fault = lambda length: "cut" if length > 1000 else None
     with pytest.raises(QdpError, match=r"a\.npy"):
         read(upload("a.npy"))

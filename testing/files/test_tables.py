@@ -185,7 +185,7 @@ def test_values_under_a_null_list_are_not_read(tmp_path):
     inner = pa.FixedSizeListArray.from_arrays(X.ravel(), 3, mask=pa.array(np.arange(42) == 9))
     outer = pa.FixedSizeListArray.from_arrays(inner, 2, mask=pa.array(np.arange(21) == 7))
     write_ipc(pa.table({"x": outer}), tmp_path / "a.arrow")
-    with pytest.raises(InvalidInputError, match="row 4, column 'x' is null"):
+    with pytest.raises(InvalidInputError, match=r"row 4, column 'x'\[3\] is null"):
         read(tmp_path / "a.arrow")
     expected = X.copy()
     expected[4, 3:] = expected[7] = 0

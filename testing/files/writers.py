@@ -1,9 +1,10 @@
-"""Formats written from their specifications, so that the tests need neither safetensors nor TensorFlow."""
+"""Formats written from their specifications, so that the tests need no safetensors, TensorFlow or Spark."""
 
 import json
 import struct
 
 import numpy as np
+import pyarrow as pa
 
 # The code of each type, and the field that lists its values.
 TENSOR_PROTO = {
@@ -44,3 +45,37 @@ def save_tensor_proto(path, shape, values, listed):
         data = b"".join(map(varint, integers.ravel().tolist()))
     axes = b"".join(field(2, b"\x08" + varint(length)) for length in shape)
     path.write_bytes(b"\x08" + varint(code) + field(2, axes) + field(number if listed else 4, data))
+
+
+VECTOR = pa.struct(
+    [
+        pa.field("type", pa.int8(), nullable=False),
+        ("size", pa.int32()),
+        ("indices", pa.list_(pa.field("element", pa.int32(), nullable=False))),
+        ("values", pa.list_(pa.field("element", pa.float64(), nullable=False))),
+    ]
+)
+
+
+def spark_vectors(x, sparse=(), kind=VECTOR):
+    """Rows as Spark ML stores them. Those whose numbers are in `sparse` list only the values that are not 0."""
+
+    def vector(number, row):
+        if row is None:
+            return None
+        if number not in sparse:
+            return {"type": 1, "size": None, "indices": None, "values": list(row)}
+        indices = np.flatnonzero(row)
+        return {"type": 0, "size": len(row), "indices": indices.tolist(), "values": row[indices].tolist()}
+
+    return pa.array([vector(*each) for each in enumerate(x)], kind)
+
+
+def save_to_disk(folder, shards):
+    """A dataset as Hugging Face's `save_to_disk` lays it out, from tables by their files' names."""
+    folder.mkdir(parents=True)
+    for name, table in shards.items():
+        with pa.ipc.new_stream(str(folder / name), table.schema) as writer:
+            writer.write_table(table)
+    (folder / "state.json").write_text(json.dumps({"_data_files": [{"filename": name} for name in shards]}))
+    (folder / "dataset_info.json").write_text("{}")

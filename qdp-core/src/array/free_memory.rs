@@ -1,4 +1,6 @@
 //! How much host memory this process can still fill without being killed.
+//!
+//! The sysinfo crate reads only the root cgroup, and so misses the limit of a Slurm job or a systemd service.
 
 use std::fs::read_to_string;
 use std::path::Path;

@@ -40,9 +40,11 @@ pub(super) fn decode_ahead(
     bytes_ahead: usize,
 ) -> Result<Prefetcher<Decoded>> {
     let labelled_bytes = file.row_bytes() + file.label_bytes();
-    let most_rows = piece_rows(labelled_bytes);
-    let runs = runs(blocks, &positions, most_rows);
     let cores = threads::pool()?.current_num_threads();
+    // A few readers, as of a wide table, share each piece's work among all cores, which takes larger pieces to pay.
+    let most_rows =
+        piece_rows(if 4 * file.max_readers() <= cores { labelled_bytes.div_ceil(4) } else { labelled_bytes });
+    let runs = runs(blocks, &positions, most_rows);
     let threads = cores.min(file.max_readers()).min(runs.len());
     // Twice what the threads work on, so that one slow block does not hold the others up.
     let longest = runs.iter().map(|run| run.rows.len()).max().unwrap_or(1);

@@ -116,12 +116,12 @@ impl PipelineIterator {
             return Err(invalid!("the circuit has no features, so there are no rows to load"));
         }
         let packing = Arc::new(Packing { plan, dtype, device: *engine.device() });
+        let label_bytes = if let Origin::File(file) = &source.0 { file.label_bytes() } else { 0 };
         let depth = match config.prefetch_depth {
-            0 => compute_optimal_prefetch_depth(packing.row_bytes(), schedule.batch_size),
+            0 => compute_optimal_prefetch_depth(packing.row_bytes() + label_bytes, schedule.batch_size),
             depth => depth,
         };
         let (size, ahead, shuffled) = (schedule.batch_size, depth.min(schedule.remaining), windows.shuffled_rows());
-        let label_bytes = if let Origin::File(file) = &source.0 { file.label_bytes() } else { 0 };
         let tag_bytes = size_of::<usize>() + label_bytes;
         let on_host = engine.device().place() == Place::Host;
         let output_bytes = match encoded {

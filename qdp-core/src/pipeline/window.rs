@@ -15,7 +15,7 @@ use crate::base::random::hash;
 use crate::engine::Device;
 use crate::readers::{FileSource, Labels, Supplied};
 
-/// These two are part of the order that a seed gives.
+/// These two are part of the order that a seed gives. A window's labels may take as many bytes as its rows.
 const SHUFFLE_BYTES: usize = 128 << 20;
 const SHUFFLE_ROWS: usize = 1 << 20;
 /// The number of the permutation of blocks. Those of windows count from 0.
@@ -98,7 +98,7 @@ fn push_label(target: &mut Option<Labels>, source: &Labels, row: usize, num_rows
 
 /// How many rows of a streamed file are shuffled together.
 fn window_rows(file: &FileSource) -> usize {
-    (SHUFFLE_BYTES / file.row_bytes()).clamp(1, SHUFFLE_ROWS)
+    (SHUFFLE_BYTES / file.row_bytes().max(file.label_bytes())).clamp(1, SHUFFLE_ROWS)
 }
 
 impl FileSource {

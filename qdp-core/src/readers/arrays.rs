@@ -1,13 +1,15 @@
 //! Dense arrays as npy, npz, safetensors and TensorProto store them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::ReadOptions;
-use super::column::{Column, Role, Rules, Segment, SegmentDecoder, Stored, utf8};
+use super::column::{Column, EachText, Role, Rules, Segment, SegmentDecoder, Stored};
 use super::fault::{Decoded, damaged, refuse, sound};
 use super::limits::{CHUNK_BYTES, MAX_NESTING, at_most, width_of};
 use super::select::{Candidate, Holds, select};
 use super::source::Opened;
+use super::storage::Blob;
 use super::stream::{Codec, Span, Stream};
 use super::table::Table;
 use crate::base::dtype::DType;
@@ -61,14 +63,14 @@ impl Array {
 
     fn column(&self, name: &str, role: Role) -> Decoded<Column> {
         at_most(self.shape.len(), MAX_NESTING, "axes")?;
-        let (rows, row_shape) = (self.shape[0], &self.shape[1..]);
+        let row_shape = &self.shape[1..];
         let (shape, held) = (&self.shape, self.span.len.saturating_sub(self.offset));
         let needed = shape.iter().try_fold(self.item_bytes(), |bytes, &len| bytes.checked_mul(len));
         sound!(needed == Some(held) && self.item_bytes() > 0, "{held} bytes do not make an array of shape {shape:?}");
         let column_major = self.fortran_order && width_of(row_shape)? > 1;
         let dtype = if let Item::Number(dtype) = self.item { Some(dtype) } else { None };
-        let stored = Box::new(Self { fortran_order: column_major, ..self.clone() });
-        let segment = Segment { rows, dtype, part: "".into(), stored };
+        let stored = Arc::new(Self { fortran_order: column_major, ..self.clone() });
+        let segment = Segment { dtype, part: "".into(), stored };
         let mut column = Column::new(name.to_owned(), role, Some(row_shape.to_vec()), vec![segment])?;
         column.column_major = column_major;
         Ok(column)
@@ -94,15 +96,23 @@ pub(super) fn open_archive(arrays: &[(String, Array)], options: &ReadOptions) ->
     let selection = select(&arrays.iter().map(candidate).collect::<Vec<_>>(), options, "array")?;
     let roles = selection.roles(options);
     let columns = roles.iter().map(|&(at, role)| arrays[at].1.column(&arrays[at].0, role));
-    let table = Table::new(columns.collect::<Decoded<_>>()?)?;
+    let table = Table::new(columns.collect::<Decoded<_>>()?, selection.skipped)?;
     let first = &arrays[roles[0].0].1;
     let compressed = roles.iter().any(|&(at, _)| arrays[at].1.span.codec != Codec::Stored);
     let step = if compressed { usize::MAX } else { table.chunk_rows() };
     let opened = table.open([(first.shape[0], step)].into_iter(), CHUNK_BYTES)?;
-    Ok(Opened { one_dimensional: roles.len() == 1 && first.shape.len() == 1, ..opened.skipping(selection.skipped) })
+    Ok(Opened { one_dimensional: roles.len() == 1 && first.shape.len() == 1, ..opened })
 }
 
 impl Stored for Array {
+    fn rows(&self) -> usize {
+        self.shape[0]
+    }
+
+    fn blobs(&self) -> Vec<Blob> {
+        vec![self.span.blob.clone()]
+    }
+
     fn decoder(&self) -> Decoded<Box<dyn SegmentDecoder>> {
         Ok(Box::new(ArrayDecoder { stream: self.span.stream()?, array: self.clone() }))
     }
@@ -161,18 +171,21 @@ impl SegmentDecoder for ArrayDecoder {
         Ok(())
     }
 
-    fn text(&mut self, rows: Range<usize>, _: &Rules<'_>, out: &mut Vec<String>) -> Decoded<()> {
+    fn text(&mut self, rows: Range<usize>, each: EachText<'_>) -> Decoded<()> {
         let size = self.array.item_bytes();
         let code = if self.array.big_endian { u32::from_be_bytes } else { u32::from_le_bytes };
-        for item in self.stream.read(self.array.offset + rows.start * size, rows.len() * size)?.chunks_exact(size) {
-            let text = match self.array.item {
-                Item::Text { unit: 1, .. } => utf8(item)?,
-                _ => {
-                    let text: Option<_> = item.as_chunks().0.iter().map(|&unit| char::from_u32(code(unit))).collect();
-                    text.ok_or_else(|| damaged("a label is not Unicode text"))?
-                }
-            };
-            out.push(text.trim_end_matches('\0').to_owned());
+        // The padding may be far longer than the text.
+        let step = (CHUNK_BYTES / size).max(1);
+        for first in rows.clone().step_by(step) {
+            let items = self.stream.read(self.array.offset + first * size, step.min(rows.end - first) * size)?;
+            for item in items.chunks_exact(size) {
+                let text = match self.array.item {
+                    Item::Text { unit: 1, .. } => String::from_utf8(item.to_vec()).ok(),
+                    _ => item.as_chunks().0.iter().map(|&unit| char::from_u32(code(unit))).collect(),
+                };
+                let text = text.ok_or_else(|| damaged("a label is not Unicode text"))?;
+                each(Some(text.trim_end_matches('\0').as_bytes()))?;
+            }
         }
         Ok(())
     }

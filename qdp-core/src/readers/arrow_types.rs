@@ -1,11 +1,15 @@
 //! What the columns of an Arrow schema hold. Parquet files are described by one too.
 
-use arrow_schema::{DataType, Schema};
+use std::collections::HashSet;
 
-use super::fault::Decoded;
+use arrow_schema::{DataType, FieldRef, Schema};
+
+use super::fault::{Decoded, refuse};
 use super::limits::width_of;
-use super::select::{Candidate, Holds};
+use super::select::{Candidate, Holds, Selection, select};
+use super::{ReadOptions, vectors};
 use crate::base::dtype::DType;
+use crate::base::error::option;
 
 /// The type of the items, if this is a list.
 pub(super) fn item_type(data_type: &DataType) -> Option<&DataType> {
@@ -18,17 +22,28 @@ pub(super) fn item_type(data_type: &DataType) -> Option<&DataType> {
     }
 }
 
-/// The type under any lists and dictionaries.
-pub(super) fn value_type(data_type: &DataType) -> &DataType {
+/// The type of the values, if they are encoded by a dictionary or as runs.
+pub(super) fn entry_type(data_type: &DataType) -> Option<&DataType> {
     match data_type {
-        DataType::Dictionary(_, values) => value_type(values),
-        _ => item_type(data_type).map_or(data_type, value_type),
+        DataType::Dictionary(_, values) => Some(values),
+        DataType::RunEndEncoded(_, values) => Some(values.data_type()),
+        _ => None,
     }
+}
+
+/// The type of what a list or a vector holds.
+fn element_type(data_type: &DataType) -> Option<&DataType> {
+    item_type(data_type).or_else(|| item_type(vectors::members(data_type)?[vectors::VALUES].1))
+}
+
+/// The type under any lists and encodings.
+pub(super) fn value_type(data_type: &DataType) -> &DataType {
+    entry_type(data_type).or(item_type(data_type)).map_or(data_type, value_type)
 }
 
 /// The type that the values are read as; `None` if they are not numbers.
 pub(super) fn dtype(data_type: &DataType) -> Option<DType> {
-    Some(match value_type(data_type) {
+    Some(match value_type(element_type(data_type).unwrap_or(data_type)) {
         DataType::Boolean => DType::Bool,
         DataType::Int8 => DType::Int8,
         DataType::Int16 => DType::Int16,
@@ -61,28 +76,87 @@ pub(super) fn row_shape(mut data_type: &DataType) -> Decoded<Option<Vec<usize>>>
         shape.push(usize::try_from(*len).unwrap_or(0));
         data_type = item.data_type();
     }
-    Ok(match item_type(data_type) {
+    Ok(match element_type(data_type) {
         Some(_) => None,
         None if shape.is_empty() => Some(shape),
         None => Some(vec![width_of(&shape)?]),
     })
 }
 
-pub(super) fn candidates(schema: &Schema) -> Vec<Candidate> {
+/// Applies `columns` and `label`.
+pub(super) fn choose(schema: &Schema, options: &ReadOptions) -> Decoded<Selection> {
+    let candidates = candidates(schema);
+    let is_list = |candidate: &Candidate| candidate.holds == Holds::Numbers;
+    let images = schema.fields().iter().find(|field| is_media(field.data_type()));
+    let Some(images) = images.filter(|_| options.columns.is_none()) else {
+        return select(&candidates, options, "column");
+    };
+    // The numbers beside images are their labels or sizes, unless they are a list, such as an embedding.
+    match select(&candidates, options, "column") {
+        Ok(selection) if is_list(&candidates[selection.features[0]]) => Ok(selection),
+        Err(fault) if candidates.iter().any(is_list) => Err(fault),
+        _ => refuse!(
+            "column '{}' holds encoded images or other files, which QDP does not decode: save their values as a list \
+             column, or choose other columns with {}",
+            images.name(),
+            option("columns=[...]")
+        ),
+    }
+}
+
+/// Whether this is a struct around a file's bytes, as Hugging Face and Spark store images, sound and video.
+fn is_media(data_type: &DataType) -> bool {
+    let is_bytes = |member: &FieldRef| member.data_type().is_binary();
+    matches!(value_type(data_type), DataType::Struct(members) if members.iter().any(is_bytes))
+}
+
+fn candidates(schema: &Schema) -> Vec<Candidate> {
     let pandas: serde_json::Value =
         schema.metadata().get("pandas").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-    let index = pandas["index_columns"].as_array().map_or(&[][..], Vec::as_slice);
-    let candidate = |field: &arrow_schema::FieldRef| {
+    let noted = |key: &str| pandas[key].as_array().into_iter().flatten();
+    let index: HashSet<_> = noted("index_columns").filter_map(|name| name.as_str()).collect();
+    // A pandas Period is stored as an integer.
+    let periods =
+        noted("columns").filter(|column| column["numpy_type"].as_str().is_some_and(|of| of.starts_with("period[")));
+    let periods: HashSet<_> = periods.filter_map(|column| column["field_name"].as_str()).collect();
+    let candidate = |field: &FieldRef| {
         let (name, data_type) = (field.name().clone(), field.data_type());
-        let holds = match (item_type(data_type), dtype(data_type)) {
+        let is_period = field.extension_type_name() == Some("pandas.period") || periods.contains(&*name);
+        let holds = match (element_type(data_type), dtype(data_type)) {
+            _ if is_period => Holds::Other("dates (pandas periods)".into()),
             (Some(_), Some(_)) => Holds::Numbers,
             (None, Some(_)) => Holds::Number,
             (None, None) if value_type(data_type).is_string() => Holds::Text,
+            _ if matches!(value_type(data_type), DataType::FixedSizeBinary(16 | 128)) => {
+                Holds::Other("bytes or 128-bit integers (cast those to Int64 or Float64)".into())
+            }
             _ => Holds::Other(format!("{:.200}", data_type.to_string())),
         };
         // Tools that rewrite a file often drop pandas' note but keep its column.
-        let is_index = name.starts_with("__index_level_") || index.iter().any(|column| *column == name);
+        let is_index = name.starts_with("__index_level_") || index.contains(&*name);
         Candidate { name, holds, is_index }
     };
     schema.fields().iter().map(candidate).collect()
+}
+
+pub(super) fn in_message(bytes: &[u8]) -> Option<arrow_ipc::Schema<'_>> {
+    arrow_ipc::root_as_message(bytes).ok()?.header_as_schema()
+}
+
+pub(super) fn in_footer(bytes: &[u8]) -> Option<arrow_ipc::Schema<'_>> {
+    arrow_ipc::root_as_footer(bytes).ok()?.schema()
+}
+
+/// Marks polars' 128-bit integers in a serialised schema as fixed-size bytes, which have the same layout.
+/// Arrow has no such integers, so the crate would refuse the whole schema.
+pub(super) fn hide_int128(bytes: &mut [u8], schema: fn(&[u8]) -> Option<arrow_ipc::Schema<'_>>) {
+    let mut fields: Vec<_> = schema(bytes).and_then(|schema| schema.fields()).into_iter().flatten().collect();
+    let mut marks = Vec::new();
+    while let Some(field) = fields.pop() {
+        fields.extend(field.children().into_iter().flatten());
+        if field.type_as_int().is_some_and(|integer| integer.bitWidth() == 128) {
+            marks.push(field._tab.loc() + usize::from(field._tab.vtable().get(arrow_ipc::Field::VT_TYPE_TYPE)));
+        }
+    }
+    marks.into_iter().for_each(|at| bytes[at] = arrow_ipc::Type::FixedSizeBinary.0);
 }

@@ -4,12 +4,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::cast::{common, widen};
-use super::fault::{Decoded, Fault, damaged, refuse, sound};
+use super::fault::{Decoded, Fault, damaged, refuse};
 use super::limits::{MAX_ROWS, at_most, width_of, zeroed};
+use super::storage::Blob;
 use crate::base::dtype::DType;
 
 /// One segment of a column, as its format stores it.
 pub(super) trait Stored: Send + Sync {
+    fn rows(&self) -> usize;
+
+    /// The stored bytes that decoding all of it reads.
+    fn blobs(&self) -> Vec<Blob>;
+
     fn decoder(&self) -> Decoded<Box<dyn SegmentDecoder>>;
 }
 
@@ -18,22 +24,79 @@ pub(super) trait SegmentDecoder: Send {
     /// Packs the rows' values into `out`, in the segment's type.
     fn numbers(&mut self, rows: Range<usize>, rules: &Rules<'_>, out: &mut [u8]) -> Decoded<()>;
 
-    /// Appends one string a row.
-    fn text(&mut self, rows: Range<usize>, rules: &Rules<'_>, out: &mut Vec<String>) -> Decoded<()>;
+    /// The rows as they lie, for a format that has lists.
+    fn lists(&mut self, _rows: Range<usize>) -> Decoded<Lists> {
+        Err(damaged("a column's parts differ in type"))
+    }
 
-    /// The number of values in the first of the rows that has any.
-    fn first_width(&mut self, _rows: Range<usize>) -> Decoded<Option<usize>> {
-        Ok(None)
+    /// The number of values in each row.
+    fn widths(&mut self, rows: Range<usize>) -> Decoded<Vec<usize>> {
+        Ok(self.lists(rows)?.rows.iter().map(|row| row.as_ref().map_or(0, Range::len)).collect())
+    }
+
+    fn text(&mut self, _rows: Range<usize>, _each: EachText<'_>) -> Decoded<()> {
+        Err(damaged("numbers lie where text should"))
+    }
+}
+
+/// Takes each row's text in turn, or `None` for a null.
+pub(super) type EachText<'a> = &'a mut dyn FnMut(Option<&[u8]>) -> Decoded<()>;
+
+/// Rows of any lengths.
+#[derive(Default)]
+pub(super) struct Lists {
+    /// Each row's places among the values, unless it is null.
+    pub rows: Vec<Option<Range<usize>>>,
+    /// Packed, with 0 for a null.
+    pub values: Vec<u8>,
+    /// The places of the null values, in order.
+    pub nulls: Vec<usize>,
+}
+
+impl Lists {
+    /// The position in a row of its first null value.
+    pub fn first_null(&self, row: usize) -> Option<usize> {
+        let places = self.rows[row].as_ref()?;
+        let null = self.nulls.get(self.nulls.partition_point(|&null| null < places.start))?;
+        places.contains(null).then(|| null - places.start)
+    }
+
+    /// Packs the rows into `out`: the slow way, for when one is null or ragged.
+    pub fn spread(&self, first_row: usize, rules: &Rules<'_>, out: &mut [u8]) -> Decoded<()> {
+        let size = out.len() / self.rows.len() / rules.width;
+        for (index, out) in out.chunks_exact_mut(rules.width * size).enumerate() {
+            let row = first_row + index;
+            match &self.rows[index] {
+                None => rules.allow_null(row, None).map(|()| out.fill(0))?,
+                Some(places) if places.len() != rules.width => return Err(rules.ragged(row, places.len())),
+                Some(places) => out.copy_from_slice(&self.values[places.start * size..places.end * size]),
+            }
+            self.first_null(index).map_or(Ok(()), |position| rules.allow_null(row, Some(position)))?;
+        }
+        Ok(())
     }
 }
 
 pub(super) struct Segment {
-    pub rows: usize,
     /// `None` for text.
     pub dtype: Option<DType>,
     /// The file of a folder that it lies in, or nothing.
     pub part: Arc<str>,
-    pub stored: Box<dyn Stored>,
+    pub stored: Arc<dyn Stored>,
+}
+
+impl Segment {
+    /// The number of values in the first row that has any.
+    fn first_width(&self) -> Decoded<Option<usize>> {
+        let (mut decoder, mut rows, end) = (self.stored.decoder()?, 0..1, self.stored.rows().min(1 << 20));
+        while !rows.is_empty() {
+            if let Some(width) = decoder.widths(rows.clone())?.into_iter().find(|&width| width > 0) {
+                return Ok(Some(width));
+            }
+            rows = rows.end..end.min(rows.end + rows.end.min(256));
+        }
+        Ok(None)
+    }
 }
 
 /// What a decoder must hold a segment's rows to.
@@ -63,10 +126,6 @@ impl Rules<'_> {
     }
 }
 
-pub(super) fn utf8(bytes: &[u8]) -> Decoded<String> {
-    String::from_utf8(bytes.to_vec()).map_err(|_| damaged("a label is not UTF-8 text"))
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
     Feature { fill_zero: bool },
@@ -83,7 +142,7 @@ pub(super) struct Column {
     pub width: usize,
     /// Whether decoders give every row's first value, then every row's second, and so on.
     pub column_major: bool,
-    segments: Vec<Segment>,
+    pub segments: Vec<Segment>,
     /// Where each segment's rows end.
     ends: Vec<usize>,
 }
@@ -91,17 +150,17 @@ pub(super) struct Column {
 impl Column {
     /// A `shape` of `None` stands for lists as long as the first one.
     pub fn new(name: String, role: Role, shape: Option<Vec<usize>>, mut segments: Vec<Segment>) -> Decoded<Self> {
-        segments.retain(|segment| segment.rows > 0);
+        segments.retain(|segment| segment.stored.rows() > 0);
         let mut ends = Vec::new();
         for segment in &segments {
-            ends.push(at_most(segment.rows.saturating_add(*ends.last().unwrap_or(&0)), MAX_ROWS, "rows")?);
+            ends.push(at_most(segment.stored.rows().saturating_add(*ends.last().unwrap_or(&0)), MAX_ROWS, "rows")?);
         }
         let Some(first) = segments.first() else { return refuse!("there are no rows") };
         if let Some(odd) = segments.iter().find(|segment| segment.dtype.is_some() != first.dtype.is_some()) {
             return refuse!("column '{name}' holds text in only one of {} and {}", first.part, odd.part);
         }
         let dtype = segments.iter().filter_map(|segment| segment.dtype).reduce(common);
-        let probe = |segment: &Segment| segment.stored.decoder()?.first_width(0..segment.rows.min(1 << 20));
+        let probe = |segment: &Segment| segment.first_width().map_err(|fault| fault.in_part(&segment.part));
         let shape = match shape {
             Some(shape) => shape,
             None => vec![segments.iter().find_map(|segment| probe(segment).transpose()).transpose()?.unwrap_or(0)],
@@ -114,6 +173,13 @@ impl Column {
 
     pub fn rows(&self) -> usize {
         self.ends[self.ends.len() - 1]
+    }
+
+    /// The stored bytes of the segments that lie wholly within `rows`.
+    pub fn blobs(&self, rows: &Range<usize>) -> impl Iterator<Item = Blob> {
+        let [first, end] = [rows.start, rows.end].map(|row| self.ends.partition_point(|&end| end <= row));
+        let is_whole = move |&index: &usize| self.ends[index] - self.segments[index].stored.rows() >= rows.start;
+        (first..end).filter(is_whole).flat_map(|index| self.segments[index].stored.blobs())
     }
 }
 
@@ -133,14 +199,15 @@ impl ColumnDecoder {
         while !rows.is_empty() {
             let index = column.ends.partition_point(|&end| end <= rows.start);
             let (segment, end) = (&column.segments[index], column.ends[index].min(rows.end));
-            let rules = Rules { column, first_row: column.ends[index] - segment.rows, width: column.width };
+            let rules = Rules { column, first_row: column.ends[index] - segment.stored.rows(), width: column.width };
             let current = self.current.take().filter(|(current, _)| *current == index);
             let decoder = current.map_or_else(|| segment.stored.decoder(), |(_, decoder)| Ok(decoder));
             let decoded = decoder.and_then(|mut decoder| {
                 decode(&mut *decoder, segment, rows.start - rules.first_row..end - rules.first_row, &rules)?;
                 Ok(decoder)
             });
-            self.current = Some((index, decoded.map_err(|fault| fault.in_part(&segment.part))?));
+            let decoder = decoded.map_err(|fault| fault.in_part(&segment.part))?;
+            self.current = (end < column.ends[index]).then_some((index, decoder));
             rows.start = end;
         }
         Ok(())
@@ -164,9 +231,15 @@ impl ColumnDecoder {
     }
 
     pub fn text(&mut self, column: &Column, rows: Range<usize>) -> Decoded<Vec<String>> {
-        let (mut text, count) = (Vec::new(), rows.len());
-        self.for_each_segment(column, rows, |decoder, _, rows, rules| decoder.text(rows, rules, &mut text))?;
-        sound!(text.len() == count, "{count} rows have {} labels", text.len());
-        Ok(text)
+        let mut all = Vec::with_capacity(rows.len());
+        self.for_each_segment(column, rows, |decoder, _, mut rows, rules| {
+            decoder.text(rows.clone(), &mut |text| match (rows.next().unwrap_or_default(), text.map(str::from_utf8)) {
+                (row, None) => rules.allow_null(row, None),
+                (_, Some(text)) => {
+                    text.map(|text| all.push(text.to_owned())).map_err(|_| damaged("a label is not UTF-8 text"))
+                }
+            })
+        })?;
+        Ok(all)
     }
 }

@@ -9,7 +9,9 @@ use crate::base::error::{MahoutError, input_name, invalid, option, printable};
 
 pub(super) type Decoded<T> = Result<T, Fault>;
 
-#[derive(Debug)]
+/// It can travel through a format crate, inside that crate's error.
+#[derive(Debug, thiserror::Error)]
+#[error("{self:?}")]
 pub(super) enum Fault {
     /// The file is sound, but it or the options are not acceptable.
     Refused(String),
@@ -53,6 +55,10 @@ impl Fault {
         Self::Row(row, format!("row {row}, column {column} is null: {remedy}"))
     }
 
+    pub fn io(error: io::Error) -> Self {
+        Self::System(error.into())
+    }
+
     /// Says which part of a folder is meant.
     pub fn in_part(self, part: &str) -> Self {
         match self {
@@ -60,6 +66,7 @@ impl Fault {
             Self::Refused(message) => Self::Refused(format!("{part}: {message}")),
             Self::Row(row, message) => Self::Row(row, format!("{part}: {message}")),
             Self::Damaged(cause) => Self::Damaged(format!("{part}: {cause}")),
+            Self::System(MahoutError::Io(error)) => Self::io(io::Error::new(error.kind(), format!("{part}: {error}"))),
             Self::System(_) => self,
         }
     }
@@ -87,17 +94,29 @@ impl From<MahoutError> for Fault {
 impl From<io::Error> for Fault {
     /// Decompressors and parsers report bad bytes as I/O errors too.
     fn from(error: io::Error) -> Self {
-        let from_store = error.get_ref().is_some_and(|cause| cause.is::<object_store::Error>());
-        if from_store || error.raw_os_error().is_some() { Self::System(error.into()) } else { damaged(error) }
+        let blame = |error: io::Error| if error.raw_os_error().is_some() { Self::io(error) } else { damaged(error) };
+        error.downcast().unwrap_or_else(blame)
+    }
+}
+
+impl From<Fault> for io::Error {
+    fn from(fault: Fault) -> Self {
+        Self::other(fault)
     }
 }
 
 impl From<ParquetError> for Fault {
     fn from(error: ParquetError) -> Self {
         match error {
-            ParquetError::External(cause) => cause.downcast::<io::Error>().map_or_else(damaged, |io| (*io).into()),
+            ParquetError::External(cause) => cause.downcast().map_or_else(damaged, |fault| *fault),
             error => damaged(error),
         }
+    }
+}
+
+impl From<Fault> for ParquetError {
+    fn from(fault: Fault) -> Self {
+        Self::External(Box::new(fault))
     }
 }
 

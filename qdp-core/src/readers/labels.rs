@@ -1,6 +1,12 @@
 //! The labels of some rows.
 
+use rayon::prelude::*;
+
+use super::column::{Column, Segment};
+use super::fault::{Decoded, Fault, guarded};
+use super::limits::CHUNK_BYTES;
 use crate::base::dtype::DType;
+use crate::base::threads::pool;
 
 /// What a source's labels are.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,5 +39,69 @@ impl Labels {
             (Some(Self::Text(all)), Some(Self::Text(more))) => all.extend(more),
             (all, more) => *all = more,
         }
+    }
+}
+
+/// How long a file's text labels are. Its size does not tell, since a text may be stored once for many rows.
+#[derive(Clone, Copy, Default)]
+pub(super) struct TextSizes {
+    rows: usize,
+    bytes: usize,
+    /// The bytes of the stretch of rows that is being counted, and of the heaviest one so far.
+    stretch: usize,
+    heaviest: usize,
+}
+
+impl TextSizes {
+    const STRETCH_ROWS: usize = 1024;
+    /// Of a larger file, only the start of some evenly spaced segments is measured.
+    const MEASURED_SEGMENTS: usize = 256;
+    const MEASURED_ROWS: usize = 1 << 24;
+    const MEASURED_BYTES: usize = 1 << 30;
+
+    /// Counts the next row's label.
+    pub fn add(&mut self, len: usize) {
+        self.stretch = len + if self.rows.is_multiple_of(Self::STRETCH_ROWS) { 0 } else { self.stretch };
+        (self.rows, self.bytes, self.heaviest) = (self.rows + 1, self.bytes + len, self.heaviest.max(self.stretch));
+    }
+
+    pub fn merge(self, other: Self) -> Self {
+        let (rows, bytes) = (self.rows + other.rows, self.bytes + other.bytes);
+        Self { rows, bytes, stretch: 0, heaviest: self.heaviest.max(other.heaviest) }
+    }
+
+    pub fn mean(&self) -> usize {
+        self.bytes / self.rows.max(1)
+    }
+
+    /// The mean where labels are longest.
+    pub fn peak(&self) -> usize {
+        self.mean().max(self.heaviest / Self::STRETCH_ROWS)
+    }
+
+    pub fn of_column(column: &Column) -> Decoded<Self> {
+        let segments = column.segments.par_iter().step_by(column.segments.len().div_ceil(Self::MEASURED_SEGMENTS));
+        let [most_rows, most_bytes] = [Self::MEASURED_ROWS, Self::MEASURED_BYTES].map(|all| all / segments.len());
+        let measure = |segment: &Segment| {
+            let (mut sizes, rows) = (Self::default(), segment.stored.rows());
+            let measured = guarded(|| {
+                let mut decoder = segment.stored.decoder()?;
+                while sizes.rows < rows && sizes.rows <= most_rows && sizes.bytes <= most_bytes {
+                    // About a chunk at a time, once the first few rows have shown how many that is.
+                    let step = (CHUNK_BYTES / (sizes.peak() + 64)).min(16 * sizes.rows + 16).max(1);
+                    decoder.text(sizes.rows..rows.min(sizes.rows + step), &mut |text| {
+                        sizes.add(text.map_or(0, <[u8]>::len));
+                        Ok(())
+                    })?;
+                }
+                Ok(())
+            });
+            match measured {
+                Err(fault @ Fault::System(_)) => Err(fault.in_part(&segment.part)),
+                // A damaged label is reported when its row is read, after the rows before it.
+                _ => Ok(sizes),
+            }
+        };
+        pool()?.install(|| segments.map(measure).try_reduce(Self::default, |a, b| Ok(a.merge(b))))
     }
 }

@@ -18,6 +18,7 @@ mod cast;
 mod column;
 mod csv;
 mod fault;
+mod folder;
 mod ipc;
 mod labels;
 mod limits;
@@ -25,6 +26,7 @@ mod npy;
 mod options;
 mod packer;
 mod parquet;
+mod parts;
 mod remote;
 mod safetensors;
 mod select;
@@ -34,8 +36,10 @@ mod stream;
 mod supplied;
 mod table;
 mod tensor_proto;
+mod tensors;
 #[cfg(test)]
 mod tests;
+mod vectors;
 mod whole;
 
 use std::path::Path;
@@ -92,13 +96,13 @@ pub fn open_while(path: &Path, options: &ReadOptions, proceed: &mut dyn FnMut() 
 
 fn open_watched(path: &Path, options: &ReadOptions, interrupt: &Interrupt) -> Result<FileSource> {
     let format = FORMATS.iter().find(|format| format.matches(path));
-    let kind = format.unwrap_or(&PARQUET).name;
+    let kind = format.map_or("Parquet or Arrow", |format| format.name);
     FileSource::new(path.display().to_string(), kind, interrupt.clone(), || {
         if !matches!(kind, "CSV" | "TSV") {
             options.refuse_text_options()?;
         }
-        match (storage::find(path, |part| PARQUET.matches(part), interrupt), format) {
-            (Ok(Found::Folder(parts)), _) => parquet::open_parts(parts, options),
+        match (storage::find(path, folder::wants, interrupt), format) {
+            (Ok(Found::Folder(parts)), _) => folder::open(parts, options),
             (Ok(Found::File(blob)), Some(_)) if blob.len() == 0 => refuse!("the file is empty"),
             (Ok(Found::File(blob)), Some(format)) => (format.open)(blob, options),
             (Ok(Found::File(_)), None) => {

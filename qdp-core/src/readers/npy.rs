@@ -20,21 +20,26 @@ pub(super) fn open(blob: Blob, options: &ReadOptions) -> Decoded<Opened> {
 }
 
 pub(super) fn open_archive(blob: Blob, options: &ReadOptions) -> Decoded<Opened> {
+    // The crate reads the whole directory at once. Only a ZIP64 end record can count more entries than the limit.
+    let end = blob.read(blob.len().saturating_sub(98), blob.len().min(40))?;
+    if let Some(count) = end.strip_prefix(b"PK\x06\x06").and_then(<[u8]>::last_chunk) {
+        at_most(size(u64::from_le_bytes(*count))?, MAX_ARRAYS, "arrays")?;
+    }
     let mut archive = ZipArchive::new(blob.reader(4096))?;
     let mut arrays = Vec::new();
     for index in 0..at_most(archive.len(), MAX_ARRAYS, "arrays")? {
         let entry = archive.by_index_raw(index)?;
         let name = entry.name()?;
         let Some(name) = name.strip_suffix(".npy").filter(|_| !name.starts_with("__MACOSX/")) else { continue };
-        let codec = match entry.compression() {
+        let start = entry.data_start().ok_or_else(|| damaged("an array has no data"))?;
+        let (stored, crc) = (blob.slice(size(start)?, size(entry.compressed_size())?)?, entry.crc32());
+        let span = match entry.compression() {
             _ if entry.encrypted() => return refuse!("array '{name}' is encrypted"),
-            CompressionMethod::Stored => Codec::Stored,
-            CompressionMethod::Deflated => Codec::Deflate { crc: entry.crc32() },
+            CompressionMethod::Stored => Span::checksummed(stored, crc),
+            CompressionMethod::Deflated => Span::new(stored, Codec::Deflate { crc }, size(entry.size())?)?,
             other => return refuse!("array '{name}' is compressed by {other}: save it with numpy.savez_compressed"),
         };
-        let start = entry.data_start().ok_or_else(|| damaged("an array has no data"))?;
-        let stored = blob.slice(size(start)?, size(entry.compressed_size())?)?;
-        arrays.push((name.to_owned(), array(Span::new(stored, codec, size(entry.size())?)?)?));
+        arrays.push((name.to_owned(), array(span)?));
     }
     arrays::open_archive(&arrays, options)
 }
@@ -47,7 +52,13 @@ fn array(span: Span) -> Decoded<Array> {
         Some(&[_, _, a, b, c, d]) => 12 + u32::from_le_bytes([a, b, c, d]) as usize,
         _ => return Err(damaged("NumPy's magic bytes are missing")),
     };
-    let header = stream.read(0, at_most(offset, MAX_HEADER_BYTES, "bytes of header")?)?;
+    let mut header = stream.read(0, at_most(offset, MAX_HEADER_BYTES, "bytes of header")?)?;
+    // Python 2 wrote a shape as (3L, 2L).
+    for at in 12..header.len() {
+        if header[at] == b'L' && header[at - 1].is_ascii_digit() {
+            header[at] = b' ';
+        }
+    }
     // The parser's time grows exponentially with nesting, and only a structured type needs any.
     let brackets = |of: &[u8]| header[10..].iter().filter(|byte| of.contains(byte)).count();
     let other = |what: &str| Ok(Array::plain(span.clone(), Item::Other(what.to_owned()), Vec::new()));

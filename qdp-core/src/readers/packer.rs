@@ -6,12 +6,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use memmap2::MmapMut;
 use rayon::prelude::*;
 
 use super::column::{Column, ColumnDecoder};
 use super::fault::{Decoded, Fault, guarded};
-use super::limits::{SLAB_BYTES, out_of_memory};
+use super::limits::SLAB_BYTES;
+use crate::array::HostBuffer;
 use crate::base::dtype::DType;
 use crate::base::threads::pool;
 
@@ -39,9 +39,9 @@ impl Layout {
 }
 
 pub(super) struct Packer {
-    layout: Arc<Layout>,
+    pub layout: Arc<Layout>,
     decoders: Vec<ColumnDecoder>,
-    slab: Option<MmapMut>,
+    slab: Option<HostBuffer>,
     slab_rows: Range<usize>,
 }
 
@@ -76,8 +76,10 @@ impl Packer {
     fn decode_slab(&mut self, rows: Range<usize>) -> Decoded<()> {
         let Layout { columns, dtype, row_bytes, reopen } = &*self.layout;
         let bytes = rows.len() * row_bytes;
-        let kept = self.slab.take().filter(|slab| slab.len() >= bytes);
-        let mut rest = &mut self.slab.insert(kept.map_or_else(|| map(bytes), Ok)?)[..];
+        let kept = self.slab.take().filter(|slab| slab.bytes().len() >= bytes);
+        // Few sizes, so that a later slab can have the same memory.
+        let mut rest =
+            self.slab.insert(kept.map_or_else(|| HostBuffer::new(bytes.next_power_of_two()), Ok)?).bytes_mut();
         let mut tasks = Vec::with_capacity(columns.len());
         for (column, decoder) in columns.iter().zip(&mut self.decoders) {
             let (region, after) = rest.split_at_mut(rows.len() * column.width * dtype.size());
@@ -103,12 +105,15 @@ impl Packer {
 
     /// Fills `out` with the slab's rows from its row `first` on.
     fn transpose(&self, first: usize, out: &mut [u8]) -> Decoded<()> {
-        let (layout, slab, slab_rows) = (&*self.layout, self.slab.as_deref().unwrap_or_default(), self.slab_rows.len());
+        let (layout, slab_rows) = (&*self.layout, self.slab_rows.len());
+        let slab = self.slab.as_ref().map_or(&[][..], HostBuffer::bytes);
         let (row_bytes, size) = (layout.row_bytes, layout.dtype.size());
         // A tile's rows stay in the cache while every column adds its part to them.
         let tile_rows = ((64 << 10) / row_bytes).max(64);
         let fill = |(index, tile): (usize, &mut [u8])| {
             let (first, mut offset) = (first + index * tile_rows, 0);
+            // Writing the tile in order brings it into the cache faster than the scattered writes below would.
+            tile.fill(0);
             for column in &layout.columns {
                 let (lanes, len) = if column.column_major { (column.width, size) } else { (1, column.width * size) };
                 for _ in 0..lanes {
@@ -124,15 +129,6 @@ impl Packer {
         }
         Ok(())
     }
-}
-
-/// Memory that goes back to the system when it is dropped, whichever thread took it.
-fn map(bytes: usize) -> Decoded<MmapMut> {
-    let slab = MmapMut::map_anon(bytes).map_err(|_| out_of_memory(bytes))?;
-    // Only a hint: small pages serve where it is refused.
-    #[cfg(target_os = "linux")]
-    let _ = slab.advise(memmap2::Advice::HugePage);
-    Ok(slab)
 }
 
 /// Copies consecutive pieces of `len` bytes to every `stride` bytes of `out`, until that ends.

@@ -1,55 +1,88 @@
 //! Objects in S3 and Google Cloud Storage, read by range.
 
+use std::error::Error;
 use std::io;
-use std::sync::{Arc, mpsc};
+use std::ops::Range;
+use std::sync::{Arc, Weak, mpsc};
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use object_store::aws::AmazonS3Builder;
-use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::path::Path;
 use object_store::{ClientConfigKey, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
 use parking_lot::Mutex;
+use rayon::prelude::*;
 use tokio::runtime::{Builder, Runtime};
 
 use super::fault::{Decoded, Fault, refuse};
+use super::limits::{READERS_BYTES, zeroed};
 use super::storage::{Blob, Found, is_hidden};
+use crate::base::error::MahoutError;
 use crate::base::interrupt::{Interrupt, POLL_INTERVAL};
-use crate::base::threads::PerProcess;
+use crate::base::threads::{PerProcess, pool};
 
 /// The most that one request asks for, so that a slow link stays within the client's time limit.
 pub(super) const REQUEST_BYTES: usize = 8 << 20;
+/// Unwanted bytes between two ranges that cost less than a second request.
+const GAP_BYTES: usize = 32 << 10;
+const RETRY_SECONDS: u64 = 120;
+/// Retries until the store has answered once: about 3 s. More would only delay the news of a wrong address.
+const FIRST_RETRIES: usize = 6;
 
 type Client = Arc<dyn ObjectStore>;
-type Connect = fn(&str) -> object_store::Result<Client>;
-
-fn retries() -> RetryConfig {
-    RetryConfig { max_retries: 6, retry_timeout: Duration::from_secs(120), ..RetryConfig::default() }
-}
+type Connect = fn(&str, RetryConfig) -> object_store::Result<Client>;
 
 // Plain HTTP is used only where the user has set an `http://` endpoint.
-fn connect_s3(bucket: &str) -> object_store::Result<Client> {
+fn connect_s3(bucket: &str, retries: RetryConfig) -> object_store::Result<Client> {
     let builder = AmazonS3Builder::from_env().with_allow_http(true);
-    Ok(Arc::new(builder.with_bucket_name(bucket).with_retry(retries()).build()?))
+    Ok(Arc::new(builder.with_bucket_name(bucket).with_retry(retries).build()?))
 }
 
-fn connect_gcs(bucket: &str) -> object_store::Result<Client> {
-    let allow_http = object_store::gcp::GoogleConfigKey::Client(ClientConfigKey::AllowHttp);
+fn connect_gcs(bucket: &str, retries: RetryConfig) -> object_store::Result<Client> {
+    let allow_http = GoogleConfigKey::Client(ClientConfigKey::AllowHttp);
     let builder = GoogleCloudStorageBuilder::from_env().with_config(allow_http, "true");
-    Ok(Arc::new(builder.with_bucket_name(bucket).with_retry(retries()).build()?))
+    Ok(Arc::new(builder.with_bucket_name(bucket).with_retry(retries).build()?))
+}
+
+/// An error with its first cause, which the client's own message leaves out.
+fn explain(error: object_store::Error) -> Fault {
+    let mut message = error.to_string();
+    let cause = std::iter::successors(error.source(), |&cause| cause.source()).last().map(ToString::to_string);
+    if let Some(cause) = cause.filter(|cause| !message.contains(cause)) {
+        message = format!("{message}: {cause}");
+    }
+    if let Some((kind, _)) = message.split_once("unknown variant `").and_then(|(_, rest)| rest.split_once('`')) {
+        message = format!(
+            "Google credentials of the type {kind} are not supported: set GOOGLE_SERVICE_ACCOUNT_KEY to a service \
+             account's key, or GOOGLE_APPLICATION_CREDENTIALS to its file"
+        );
+    }
+    let is_missing = matches!(error, object_store::Error::NotFound { .. }) || message.contains("NoSuchBucket");
+    Fault::io(io::Error::new(if is_missing { io::ErrorKind::NotFound } else { io::ErrorKind::Other }, message))
 }
 
 struct Bucket {
     name: String,
     connect: Connect,
+    retries: RetryConfig,
     interrupt: Interrupt,
-    /// With the process that made it: a forked child must not use its parent's connections.
-    client: Mutex<(u32, Client)>,
+    /// With the process that made it. A forked child must neither use its parent's connections, nor close them,
+    /// which would wake a runtime whose threads the fork left behind.
+    client: Mutex<Option<(u32, Client)>>,
 }
 
 impl Bucket {
+    fn client(&self) -> Decoded<Client> {
+        let mut held = self.client.lock();
+        std::mem::forget(held.take_if(|(owner, _)| *owner != std::process::id()));
+        let connect = || (self.connect)(&self.name, self.retries.clone()).map(|client| (std::process::id(), client));
+        let client = held.take().map_or_else(connect, Ok).map_err(explain)?;
+        Ok(held.insert(client).1.clone())
+    }
+
     /// Runs a request on this process's runtime and waits for it.
-    fn request<T, F>(&self, request: impl FnOnce(Client) -> F) -> io::Result<T>
+    fn request<T, F>(&self, request: impl FnOnce(Client) -> F) -> Decoded<T>
     where
         T: Send + 'static,
         F: Future<Output = object_store::Result<T>> + Send + 'static,
@@ -58,41 +91,50 @@ impl Bucket {
         let runtime = RUNTIME.get_or_try_init(|| {
             Builder::new_multi_thread().worker_threads(4).thread_name("qdp-remote").enable_all().build()
         })?;
-        let mut client = self.client.lock();
-        if client.0 != std::process::id() {
-            std::mem::forget(std::mem::replace(&mut *client, (std::process::id(), (self.connect)(&self.name)?)));
-        }
-        let response = request(client.1.clone());
-        drop(client);
-        let (sender, receiver) = mpsc::channel();
+        let (response, (sender, receiver)) = (request(self.client()?), mpsc::channel());
         let task = runtime.spawn(async move { sender.send(response.await).ok() });
         loop {
             self.interrupt.check().inspect_err(|_| task.abort())?;
             match receiver.recv_timeout(POLL_INTERVAL) {
+                Ok(answer) => return answer.map_err(explain),
                 Err(mpsc::RecvTimeoutError::Timeout) => {}
-                answer => return Ok(answer.map_err(|_| failure("the request was abandoned"))??),
+                Err(_) => return Err(Fault::io(io::Error::other("the request was abandoned"))),
             }
+        }
+    }
+
+    /// The object at `key`, or else those under it.
+    fn look_up(&self, key: &Path, may_be_object: bool) -> Decoded<Vec<ObjectMeta>> {
+        let list = || self.request(|client| client.list(Some(key)).try_collect::<Vec<_>>());
+        if !may_be_object {
+            return list();
+        }
+        let object = key.clone();
+        match self.request(|client| async move { client.head(&object).await }) {
+            Err(Fault::System(MahoutError::Io(missing))) if missing.kind() == io::ErrorKind::NotFound => {
+                let objects =
+                    list().map_err(|fault| fault.in_part("no object has this name, and listing it failed"))?;
+                if objects.is_empty() { Err(Fault::io(missing)) } else { Ok(objects) }
+            }
+            found => Ok(vec![found?]),
         }
     }
 }
 
 impl Drop for Bucket {
     fn drop(&mut self) {
-        let (owner, client) = self.client.get_mut();
-        if *owner != std::process::id() {
-            // Closing the connections would wake a runtime whose threads the fork left behind.
-            std::mem::forget(client.clone());
-        }
+        std::mem::forget(self.client.get_mut().take_if(|(owner, _)| *owner != std::process::id()));
     }
 }
 
-fn failure(message: &str) -> object_store::Error {
-    object_store::Error::Generic { store: "remote", source: message.into() }
-}
+/// Bytes that were fetched together. Reads of them need no request while this is kept.
+pub(super) type Joined = Arc<Vec<u8>>;
 
 pub(super) struct Object {
     bucket: Arc<Bucket>,
     meta: ObjectMeta,
+    /// Each with its offset.
+    joined: Mutex<Vec<(usize, Weak<Vec<u8>>)>>,
 }
 
 impl Object {
@@ -100,7 +142,16 @@ impl Object {
         self.meta.size as usize
     }
 
-    pub fn read_at(&self, offset: usize, out: &mut [u8]) -> io::Result<()> {
+    pub fn read_at(&self, offset: usize, out: &mut [u8]) -> Decoded<()> {
+        let holding = |(start, bytes): &(usize, Weak<Vec<u8>>)| {
+            let (at, bytes) = (offset.checked_sub(*start)?, bytes.upgrade()?);
+            (at + out.len() <= bytes.len()).then_some((at, bytes))
+        };
+        let held = self.joined.lock().iter().find_map(holding);
+        if let Some((at, bytes)) = held {
+            out.copy_from_slice(&bytes[at..at + out.len()]);
+            return Ok(());
+        }
         for (start, piece) in (offset as u64..).step_by(REQUEST_BYTES).zip(out.chunks_mut(REQUEST_BYTES)) {
             // The tag makes a replaced object an error, not a mixture of two versions.
             let (range, if_match) = (Some((start..start + piece.len() as u64).into()), self.meta.e_tag.clone());
@@ -108,12 +159,49 @@ impl Object {
             let bytes =
                 self.bucket.request(|client| async move { client.get_opts(&key, options).await?.bytes().await })?;
             if bytes.len() != piece.len() {
-                return Err(failure("the response was cut short").into());
+                return Err(Fault::io(io::Error::other("the response was cut short")));
             }
             piece.copy_from_slice(&bytes);
         }
         Ok(())
     }
+
+    fn hold(&self, range: Range<usize>) -> Decoded<Joined> {
+        let mut bytes = zeroed(range.len())?;
+        self.read_at(range.start, &mut bytes)?;
+        let (bytes, mut joined) = (Arc::new(bytes), self.joined.lock());
+        joined.retain(|(_, bytes)| bytes.strong_count() > 0);
+        joined.push((range.start, Arc::downgrade(&bytes)));
+        Ok(bytes)
+    }
+}
+
+/// Fetches each run of neighbouring blobs in one request, as far as memory allows.
+pub(super) fn join(blobs: impl Iterator<Item = Blob>) -> Decoded<Vec<Joined>> {
+    let mut wanted: Vec<_> = blobs.filter_map(|blob| blob.in_store()).filter(|(_, range)| !range.is_empty()).collect();
+    wanted.sort_by_key(|(object, range)| (Arc::as_ptr(object), range.start));
+    let mut runs: Vec<(Arc<Object>, Range<usize>, bool)> = Vec::new();
+    for (object, range) in wanted {
+        match runs.last_mut() {
+            Some((same, run, is_joined))
+                if Arc::ptr_eq(same, &object)
+                    && range.start <= run.end + GAP_BYTES
+                    && range.end - run.start <= REQUEST_BYTES =>
+            {
+                (run.end, *is_joined) = (run.end.max(range.end), true);
+            }
+            _ => runs.push((object, range, false)),
+        }
+    }
+    let mut total = 0;
+    runs.retain(|(_, run, is_joined)| {
+        total += if *is_joined { run.len() } else { 0 };
+        *is_joined && total <= READERS_BYTES
+    });
+    let fetch = |(object, run, _): (Arc<Object>, _, _)| {
+        object.hold(run).map_err(|fault| fault.in_part(object.meta.location.filename().unwrap_or_default()))
+    };
+    pool()?.install(|| runs.into_par_iter().map(fetch).collect())
 }
 
 /// Finds the object at `bucket/key`, or else the wanted objects under it.
@@ -133,31 +221,34 @@ pub(super) fn find(
         return refuse!("'{name}' is not the name of a bucket: use {scheme}://bucket/key");
     }
     let root = Path::parse(key).map_err(|error| Fault::Refused(error.to_string()))?;
+    let Ok(seconds) = std::env::var("QDP_RETRY_SECONDS").map_or(Ok(RETRY_SECONDS), |text| text.parse()) else {
+        return refuse!("QDP_RETRY_SECONDS must be a whole number of seconds");
+    };
     // This fails, harmlessly, if the program has already chosen a provider of TLS.
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is much quicker to compile")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let client = Mutex::new((std::process::id(), connect(name).map_err(io::Error::from)?));
-    let bucket = Arc::new(Bucket { name: name.to_owned(), connect, interrupt: interrupt.clone(), client });
-    let blob = |meta| Blob::remote(Object { bucket: bucket.clone(), meta });
+    let [first, bucket] = [FIRST_RETRIES, usize::MAX].map(|max_retries| {
+        let retries = RetryConfig { max_retries, retry_timeout: Duration::from_secs(seconds), ..Default::default() };
+        let (name, interrupt) = (name.to_owned(), interrupt.clone());
+        Arc::new(Bucket { name, connect, retries, interrupt, client: Mutex::default() })
+    });
 
-    let mut missing = None;
-    if !key.is_empty() && !key.ends_with('/') {
-        let key = root.clone();
-        match bucket.request(|client| async move { client.head(&key).await }) {
-            Ok(meta) => return Ok(Found::File(blob(meta))),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => missing = Some(error),
-            Err(error) => return Err(error.into()),
-        }
-    }
-    let prefix = root.clone();
-    let objects: Vec<_> = match bucket.request(|client| client.list(Some(&prefix)).try_collect()) {
-        Ok(objects) => objects,
-        Err(error) => return Err(missing.unwrap_or(error).into()),
+    let may_be_object = !key.is_empty() && !key.ends_with('/');
+    let is_busy = |error: &MahoutError| ["code: 5", "code: 429"].iter().any(|code| error.to_string().contains(code));
+    let objects = match first.look_up(&root, may_be_object) {
+        Err(Fault::System(error)) if is_busy(&error) => bucket.look_up(&root, may_be_object)?,
+        objects => objects?,
     };
-    let missing = missing.filter(|_| objects.is_empty());
+    let blob = |meta| Blob::remote(Object { bucket: bucket.clone(), meta, joined: Mutex::default() });
+    if let [meta] = &objects[..]
+        && may_be_object
+        && meta.location == root
+    {
+        return Ok(Found::File(blob(meta.clone())));
+    }
     let parts = objects.into_iter().filter_map(|meta| {
         let name = meta.location.as_ref().get(root.as_ref().len()..)?.trim_start_matches('/').to_owned();
         (wanted(name.as_ref()) && !name.split('/').any(is_hidden)).then(|| (name, blob(meta)))
     });
-    missing.map_or(Ok(Found::Folder(parts.collect())), |error| Err(error.into()))
+    Ok(Found::Folder(parts.collect()))
 }

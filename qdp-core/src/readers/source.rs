@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::fault::{Decoded, Fault, guarded, refuse};
-use super::labels::{LabelType, Labels};
+use super::labels::{LabelType, Labels, TextSizes};
 use super::limits::CHUNK_BYTES;
 use crate::base::dtype::DType;
 use crate::base::error::{MahoutError, Result, input_name, printable};
@@ -25,22 +25,16 @@ pub(super) struct Opened {
     pub start: Start,
 }
 
-/// What a user should know about how a file was read.
+/// What else opening a file has found out.
 #[derive(Clone, Default)]
 pub(super) struct Notes {
     pub skipped: Vec<String>,
     pub warning: Option<String>,
+    pub text_sizes: TextSizes,
 }
 
 /// Makes a decoder for a range of rows.
 pub(super) type Start = Box<dyn Fn(Range<usize>) -> Decoded<Box<dyn Decoder>> + Send + Sync>;
-
-impl Opened {
-    pub fn skipping(mut self, skipped: Vec<String>) -> Self {
-        self.notes.skipped = skipped;
-        self
-    }
-}
 
 /// Decodes consecutive rows.
 pub(super) trait Decoder: Send {
@@ -141,9 +135,19 @@ impl FileSource {
         Self { file: Arc::new(file), ..self.clone() }
     }
 
-    /// The memory that one row's label takes; an estimate for text.
+    /// The memory that one row's label takes; for text, an estimate for where the labels are longest.
     #[doc(hidden)]
     pub fn label_bytes(&self) -> usize {
+        self.label_overhead() + self.file.notes.text_sizes.peak()
+    }
+
+    /// The memory that all the labels take; an estimate for text.
+    #[doc(hidden)]
+    pub fn all_label_bytes(&self) -> usize {
+        self.len().saturating_mul(self.label_overhead() + self.file.notes.text_sizes.mean())
+    }
+
+    fn label_overhead(&self) -> usize {
         match self.label_type() {
             Some(LabelType::Numbers { dtype, shape }) => dtype.size() * shape.iter().product::<usize>(),
             Some(LabelType::Text) => 64,

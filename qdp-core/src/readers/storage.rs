@@ -3,12 +3,12 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use super::fault::{Decoded, refuse};
+use super::fault::{Decoded, refuse, sound};
 use super::limits::{MAX_NESTING, at_most, zeroed};
 use super::remote::{self, Object};
 use crate::base::interrupt::Interrupt;
@@ -30,7 +30,7 @@ pub(super) fn find(path: &Path, wanted: fn(&Path) -> bool, interrupt: &Interrupt
     let metadata = fs::metadata(path)?;
     let path = std::path::absolute(path)?;
     if !metadata.is_dir() {
-        return Ok(Found::File(Blob::local(path, &metadata, interrupt)?.opened()?));
+        return Ok(Found::File(Blob::local(path, interrupt)?.opened()?));
     }
     let (mut parts, mut folders) = (Vec::new(), vec![PathBuf::new()]);
     while let Some(folder) = folders.pop() {
@@ -43,8 +43,8 @@ pub(super) fn find(path: &Path, wanted: fn(&Path) -> bool, interrupt: &Interrupt
             } else if entry.path().is_dir() {
                 folders.push(name);
             } else if wanted(&name) {
-                let blob = Blob::local(entry.path(), &fs::metadata(entry.path())?, interrupt)?;
-                parts.push((name.display().to_string(), blob));
+                let (name, blob) = (name.display().to_string(), Blob::local(entry.path(), interrupt));
+                parts.push((name.clone(), blob.map_err(|fault| fault.in_part(&name))?));
             }
         }
     }
@@ -56,15 +56,37 @@ pub(super) fn is_hidden(name: &str) -> bool {
     name.starts_with(['.', '_']) && !name.contains('=')
 }
 
+/// A file on a disk, as it was when it was found.
+struct Local {
+    path: PathBuf,
+    found: Metadata,
+    interrupt: Interrupt,
+}
+
+impl Local {
+    fn read_at(&self, file: &File, offset: usize, out: &mut [u8]) -> Decoded<()> {
+        const STEP_BYTES: usize = 64 << 20;
+        let read = (offset..).step_by(STEP_BYTES).zip(out.chunks_mut(STEP_BYTES)).try_for_each(|(offset, part)| {
+            self.interrupt.check()?;
+            file.read_exact_at(part, offset as u64)
+        });
+        // Checked after reading, as only then are the bytes sure to be those of the file that was found.
+        let (found, now) = (&self.found, file.metadata()?);
+        let content = |of: &Metadata| (of.len(), of.mtime(), of.mtime_nsec());
+        // A program can restore the mtime, but not the ctime. That also moves when an open file is deleted or linked.
+        let status = |of: &Metadata| (of.ino(), of.ctime(), of.ctime_nsec());
+        let is_relinked = found.ino() == now.ino() && found.nlink() != now.nlink();
+        if content(found) != content(&now) || status(found) != status(&now) && !is_relinked {
+            return refuse!("the file has changed since it was opened");
+        }
+        Ok(read?)
+    }
+}
+
 #[derive(Clone)]
 enum Backing {
     /// A folder's parts are open only while they are read, as there may be thousands.
-    Local {
-        path: Arc<Path>,
-        version: (u64, Option<SystemTime>),
-        file: Option<Arc<File>>,
-        interrupt: Interrupt,
-    },
+    Local(Arc<Local>, Option<Arc<File>>),
     Remote(Arc<Object>),
     Memory(Arc<Vec<u8>>),
 }
@@ -78,13 +100,13 @@ pub(super) struct Blob {
 }
 
 impl Blob {
-    fn local(path: PathBuf, metadata: &Metadata, interrupt: &Interrupt) -> Decoded<Self> {
-        if !metadata.is_file() {
+    fn local(path: PathBuf, interrupt: &Interrupt) -> Decoded<Self> {
+        let found = fs::metadata(&path)?;
+        if !found.is_file() {
             return refuse!("this is not a regular file");
         }
-        let (path, version, interrupt) = (path.into(), version(metadata), interrupt.clone());
-        let backing = Backing::Local { path, version, file: None, interrupt };
-        Ok(Self { backing, start: 0, len: metadata.len() as usize })
+        let (len, local) = (found.len() as usize, Local { path, found, interrupt: interrupt.clone() });
+        Ok(Self { backing: Backing::Local(Arc::new(local), None), start: 0, len })
     }
 
     pub fn remote(object: Object) -> Self {
@@ -95,17 +117,11 @@ impl Blob {
         Self { len: bytes.len(), start: 0, backing: Backing::Memory(Arc::new(bytes)) }
     }
 
-    /// The same bytes, ready to be read, provided that the file is still the one that was found.
+    /// The same bytes, ready to be read many times.
     pub fn opened(&self) -> Decoded<Self> {
         let mut blob = self.clone();
-        if let Backing::Local { path, version: found, file, .. } = &mut blob.backing {
-            let file = match file {
-                Some(file) => file,
-                None => file.insert(Arc::new(File::open(path)?)),
-            };
-            if version(&file.metadata()?) != *found {
-                return refuse!("the file has changed since it was opened");
-            }
+        if let Backing::Local(local, file @ None) = &mut blob.backing {
+            *file = Some(Arc::new(File::open(&local.path)?));
         }
         Ok(blob)
     }
@@ -119,33 +135,34 @@ impl Blob {
         matches!(self.backing, Backing::Remote(_))
     }
 
-    pub fn slice(&self, offset: usize, len: usize) -> io::Result<Self> {
+    /// The object in a store that holds these bytes, and their place in it.
+    pub fn in_store(&self) -> Option<(Arc<Object>, Range<usize>)> {
+        let Backing::Remote(object) = &self.backing else { return None };
+        Some((object.clone(), self.start..self.start + self.len))
+    }
+
+    pub fn slice(&self, offset: usize, len: usize) -> Decoded<Self> {
         self.check(offset, len)?;
         Ok(Self { backing: self.backing.clone(), start: self.start + offset, len })
     }
 
-    fn check(&self, offset: usize, len: usize) -> io::Result<()> {
-        if offset.checked_add(len).is_none_or(|end| end > self.len) {
-            let message = format!("{len} bytes are needed at offset {offset}, but the data ends at {}", self.len);
-            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message));
-        }
+    fn check(&self, offset: usize, len: usize) -> Decoded<()> {
+        let end = self.len;
+        sound!(
+            offset.saturating_add(len) <= end,
+            "{len} bytes are needed at offset {offset}, but the data ends at {end}"
+        );
         Ok(())
     }
 
-    pub fn read_at(&self, offset: usize, out: &mut [u8]) -> io::Result<()> {
+    pub fn read_at(&self, offset: usize, out: &mut [u8]) -> Decoded<()> {
         self.check(offset, out.len())?;
         let offset = self.start + offset;
         match &self.backing {
-            Backing::Local { path, file, interrupt, .. } => {
-                const STEP_BYTES: usize = 64 << 20;
-                let file = if let Some(file) = file { file } else { &Arc::new(File::open(path)?) };
-                (offset..).step_by(STEP_BYTES).zip(out.chunks_mut(STEP_BYTES)).try_for_each(|(offset, part)| {
-                    interrupt.check()?;
-                    file.read_exact_at(part, offset as u64)
-                })
-            }
+            Backing::Local(local, Some(file)) => local.read_at(file, offset, out),
+            Backing::Local(local, None) => local.read_at(&File::open(&local.path)?, offset, out),
             Backing::Remote(object) => object.read_at(offset, out),
-            Backing::Memory(bytes) => (&bytes[offset..]).read_exact(out),
+            Backing::Memory(bytes) => Ok((&bytes[offset..]).read_exact(out)?),
         }
     }
 
@@ -157,7 +174,7 @@ impl Blob {
         Ok(bytes)
     }
 
-    pub fn array<const N: usize>(&self, offset: usize) -> io::Result<[u8; N]> {
+    pub fn array<const N: usize>(&self, offset: usize) -> Decoded<[u8; N]> {
         let mut bytes = [0; N];
         self.read_at(offset, &mut bytes).map(|()| bytes)
     }
@@ -171,10 +188,6 @@ impl Blob {
     pub fn sequential(&self) -> BufReader<Cursor> {
         self.reader(if self.is_remote() { remote::REQUEST_BYTES } else { 64 << 10 })
     }
-}
-
-fn version(metadata: &Metadata) -> (u64, Option<SystemTime>) {
-    (metadata.len(), metadata.modified().ok())
 }
 
 pub(super) struct Cursor {

@@ -1,6 +1,11 @@
 //! Bytes that may be compressed, read by position without ever being held whole.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read};
+use std::sync::Arc;
+
+use crc32fast::Hasher;
+use parking_lot::Mutex;
 
 use super::fault::{Decoded, sound};
 use super::limits::zeroed;
@@ -20,11 +25,18 @@ pub(super) struct Span {
     pub blob: Blob,
     pub codec: Codec,
     pub len: usize,
+    /// Of bytes that are not compressed.
+    checksum: Option<Arc<Checksum>>,
 }
 
 impl Span {
     pub fn stored(blob: Blob) -> Self {
-        Self { len: blob.len(), blob, codec: Codec::Stored }
+        Self { len: blob.len(), blob, codec: Codec::Stored, checksum: None }
+    }
+
+    /// Uncompressed bytes, which are compared with their CRC-32 once all have been read.
+    pub fn checksummed(blob: Blob, crc: u32) -> Self {
+        Self { checksum: Some(Arc::new(Checksum { crc, read: Mutex::default() })), ..Self::stored(blob) }
     }
 
     /// Refuses a `len` that the codec could not make of so few bytes.
@@ -36,11 +48,11 @@ impl Span {
             Codec::Zstd => 32768,
         };
         sound!(len <= blob.len().saturating_mul(best_ratio), "{} stored bytes claim to hold {len}", blob.len());
-        Ok(Self { blob, codec, len })
+        Ok(Self { blob, codec, len, checksum: None })
     }
 
     pub fn stream(&self) -> Decoded<Stream> {
-        Ok(Stream { span: Self { blob: self.blob.opened()?, ..*self }, expander: None })
+        Ok(Stream { span: Self { blob: self.blob.opened()?, ..self.clone() }, expander: None })
     }
 }
 
@@ -54,13 +66,18 @@ impl Stream {
     pub fn read_at(&mut self, offset: usize, out: &mut [u8]) -> Decoded<()> {
         self.check(offset, out.len())?;
         if self.span.codec == Codec::Stored || out.is_empty() {
-            return Ok(self.span.blob.read_at(offset.min(self.span.blob.len()), out)?);
+            let Span { blob, checksum, .. } = &self.span;
+            blob.read_at(offset.min(blob.len()), out)?;
+            return checksum.as_ref().map_or(Ok(()), |checksum| checksum.add(blob, offset, out));
         }
         let resumed = self.expander.take().filter(|expander| expander.position <= offset + RECENT);
         let expander = self.expander.insert(resumed.map_or_else(|| Expander::new(&self.span), Ok)?);
         expander.read_at(offset, out)?;
         if let Codec::Deflate { crc } = self.span.codec {
-            sound!(expander.position < self.span.len || expander.crc.sum() == crc, "a checksum does not match");
+            sound!(
+                expander.position < self.span.len || expander.crc.clone().finalize() == crc,
+                "a checksum does not match"
+            );
         }
         Ok(())
     }
@@ -78,6 +95,48 @@ impl Stream {
     }
 }
 
+/// A CRC-32 of bytes that are read in any order, by any threads.
+struct Checksum {
+    crc: u32,
+    read: Mutex<Pieces>,
+}
+
+#[derive(Default)]
+struct Pieces {
+    /// How many bytes from the start have been summed, and their sum.
+    done: usize,
+    sum: Hasher,
+    /// The sums of later pieces, by their start and end.
+    waiting: BTreeMap<(usize, usize), Hasher>,
+}
+
+impl Checksum {
+    fn add(&self, blob: &Blob, offset: usize, bytes: &[u8]) -> Decoded<()> {
+        let (end, mut piece) = (offset + bytes.len(), Hasher::new());
+        if end > self.read.lock().done {
+            piece.update(bytes);
+        }
+        let Pieces { done, sum, waiting } = &mut *self.read.lock();
+        waiting.insert((offset, end), piece);
+        while let Some(next) = waiting.first_entry().filter(|next| next.key().0 <= *done) {
+            match next.remove_entry() {
+                ((_, end), _) if end <= *done => {}
+                ((start, end), piece) => {
+                    // The sum of a piece that overlaps the others is of no use.
+                    if start == *done {
+                        sum.combine(&piece)
+                    } else {
+                        sum.update(&blob.read(*done, end - *done)?)
+                    }
+                    *done = end;
+                }
+            }
+        }
+        sound!(*done < blob.len() || sum.clone().finalize() == self.crc, "a checksum does not match");
+        Ok(())
+    }
+}
+
 /// How far a read may step back for free: neighbouring ranges share a list offset or a byte of bits.
 const RECENT: usize = 8;
 
@@ -86,7 +145,7 @@ struct Expander {
     position: usize,
     recent: [u8; RECENT],
     checksummed: bool,
-    crc: flate2::Crc,
+    crc: Hasher,
 }
 
 impl Expander {
@@ -99,7 +158,7 @@ impl Expander {
             Codec::Zstd => Box::new(zstd::Decoder::with_buffer(stored)?),
         };
         let checksummed = matches!(span.codec, Codec::Deflate { .. });
-        Ok(Self { reader, position: 0, recent: [0; RECENT], checksummed, crc: flate2::Crc::new() })
+        Ok(Self { reader, position: 0, recent: [0; RECENT], checksummed, crc: Hasher::new() })
     }
 
     fn read_at(&mut self, offset: usize, out: &mut [u8]) -> io::Result<()> {

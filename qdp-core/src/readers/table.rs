@@ -6,16 +6,20 @@ use std::sync::Arc;
 use super::cast::common;
 use super::column::{Column, ColumnDecoder, Role};
 use super::fault::{Decoded, refuse};
+use super::labels::TextSizes;
 use super::limits::{CHUNK_BYTES, READERS_BYTES, width_of, zeroed};
 use super::packer::{Layout, Packer};
+use super::remote::{Joined, join};
 use super::select::Selection;
-use super::source::{Decoder, Opened};
+use super::source::{Decoder, Notes, Opened};
+use super::storage::Blob;
 use super::{LabelType, Labels, ReadOptions};
 
 /// Features and labels with equally many rows.
 pub(super) struct Table {
     pub features: Layout,
     label: Option<Column>,
+    skipped: Vec<String>,
 }
 
 impl Selection {
@@ -36,13 +40,17 @@ fn layout(columns: Vec<Column>) -> Decoded<Layout> {
 
 impl Table {
     /// Takes columns in the order of [`Selection::roles`].
-    pub fn new(mut columns: Vec<Column>) -> Decoded<Self> {
+    pub fn new(mut columns: Vec<Column>, skipped: Vec<String>) -> Decoded<Self> {
         let first = &columns[0];
         if let Some(odd) = columns.iter().find(|column| column.rows() != first.rows()) {
             return refuse!("'{}' has {} rows, but '{}' has {}", first.name, first.rows(), odd.name, odd.rows());
         }
         let label = columns.pop_if(|column| column.role == Role::Label);
-        Ok(Self { features: layout(columns)?, label })
+        Ok(Self { features: layout(columns)?, label, skipped })
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.features.columns[0].segments[0].stored.blobs().iter().any(Blob::is_remote)
     }
 
     /// Rows in a block of a format that can be entered anywhere at no cost.
@@ -55,7 +63,10 @@ impl Table {
     /// `segments` gives each segment's rows and how many of them make a block, and `decoder_bytes`
     /// is about what a reader's decoders hold.
     pub fn open(self, segments: impl Iterator<Item = (usize, usize)>, decoder_bytes: usize) -> Decoded<Opened> {
+        let is_remote = self.is_remote();
         let blocks = blocks(segments, CHUNK_BYTES / self.features.row_bytes);
+        let text = self.label.as_ref().filter(|column| column.dtype.is_none());
+        let text_sizes = text.map(TextSizes::of_column).transpose()?.unwrap_or_default();
         let (label_type, label) = match self.label {
             None => (None, None),
             Some(column) => match column.dtype {
@@ -68,25 +79,27 @@ impl Table {
         };
         let features = Arc::new(self.features);
         let longest = blocks.iter().map(Range::len).max().unwrap_or(0).min(features.slab_rows());
-        let slab_bytes = if features.needs_slab() { longest * features.row_bytes } else { 0 };
+        // What a store sends for a slab is held while that is decoded.
+        let copies = 1 + usize::from(is_remote);
+        let slab_bytes = if features.needs_slab() { copies * longest * features.row_bytes } else { 0 };
         let ends: Arc<[usize]> = blocks.iter().map(|block| block.end).collect();
         Ok(Opened {
             rows: features.columns[0].rows(),
             width: features.row_bytes / features.dtype.size(),
             dtype: features.dtype,
             columns: features.columns.iter().map(|column| column.name.clone()).collect(),
-            notes: Default::default(),
+            notes: Notes { skipped: self.skipped, text_sizes, warning: None },
             one_dimensional: false,
             label_type,
             blocks,
             max_readers: (READERS_BYTES / (slab_bytes + decoder_bytes).max(CHUNK_BYTES)).max(1),
             start: Box::new(move |rows| {
                 let label = label.as_ref().map(|label| match label {
-                    Label::Numbers(layout) => LabelDecoder::Numbers(Packer::new(layout.clone()), layout.row_bytes),
+                    Label::Numbers(layout) => LabelDecoder::Numbers(Packer::new(layout.clone())),
                     Label::Text(column) => LabelDecoder::Text(ColumnDecoder::default(), column.clone()),
                 });
-                let features = Packer::new(features.clone());
-                Ok(Box::new(TableDecoder { features, label, block_ends: ends.clone(), end: rows.end }))
+                let (features, fetched) = (Packer::new(features.clone()), is_remote.then(|| (rows.start, Vec::new())));
+                Ok(Box::new(TableDecoder { features, label, block_ends: ends.clone(), end: rows.end, fetched }))
             }),
         })
     }
@@ -118,9 +131,17 @@ enum Label {
 }
 
 enum LabelDecoder {
-    /// With the bytes of one row.
-    Numbers(Packer, usize),
+    Numbers(Packer),
     Text(ColumnDecoder, Arc<Column>),
+}
+
+impl LabelDecoder {
+    fn column(&self) -> &Column {
+        match self {
+            Self::Numbers(packer) => &packer.layout.columns[0],
+            Self::Text(_, column) => column,
+        }
+    }
 }
 
 struct TableDecoder {
@@ -128,17 +149,26 @@ struct TableDecoder {
     label: Option<LabelDecoder>,
     block_ends: Arc<[usize]>,
     end: usize,
+    /// For a store: the row up to which neighbouring columns and segments have been fetched together, and their bytes.
+    fetched: Option<(usize, Vec<Joined>)>,
 }
 
 impl Decoder for TableDecoder {
     fn fill(&mut self, rows: Range<usize>, features: &mut [u8]) -> Decoded<Option<Labels>> {
         let horizon = |row| self.block_ends[self.block_ends.partition_point(|&end| end <= row)].min(self.end);
+        if let Some((reached, joined)) = self.fetched.as_mut().filter(|(reached, _)| *reached < rows.end) {
+            let (features, start) = (&self.features.layout, rows.start.max(*reached));
+            let ahead = start..horizon(rows.end - 1).min(start + features.slab_rows());
+            let columns = features.columns.iter().chain(self.label.as_ref().map(LabelDecoder::column));
+            joined.clear();
+            (*reached, *joined) = (ahead.end, join(columns.flat_map(|column| column.blobs(&ahead)))?);
+        }
         self.features.pack(rows.clone(), horizon, features)?;
         Ok(match &mut self.label {
             None => None,
             Some(LabelDecoder::Text(decoder, column)) => Some(Labels::Text(decoder.text(column, rows)?)),
-            Some(LabelDecoder::Numbers(packer, row_bytes)) => {
-                let mut labels = zeroed(rows.len() * *row_bytes)?;
+            Some(LabelDecoder::Numbers(packer)) => {
+                let mut labels = zeroed(rows.len() * packer.layout.row_bytes)?;
                 packer.pack(rows, horizon, &mut labels)?;
                 Some(Labels::Numbers(labels))
             }

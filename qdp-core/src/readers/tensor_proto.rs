@@ -1,4 +1,6 @@
 //! TensorFlow's `TensorProto`, serialised to a `.pb` file.
+//!
+//! Decoding the whole message would hold all its values, so raw ones are found and then streamed like an npy file's.
 
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
@@ -14,6 +16,8 @@ use crate::base::dtype::DType;
 
 /// For values that must be decoded whole: integers as varints, and a shape that repeats the last value.
 const MAX_LISTED_BYTES: usize = 256 << 20;
+const LISTED: &str = "bytes of values that are not one whole tensor_content";
+const HEAD_BYTES: usize = 4096;
 
 #[derive(Message)]
 struct Tensor {
@@ -96,16 +100,22 @@ impl Tensor {
 }
 
 pub(super) fn open(blob: Blob, options: &ReadOptions) -> Decoded<Opened> {
-    let (tensor, values) = match in_place(&blob, &blob.read(0, blob.len().min(4096))?) {
-        Some(found) => found,
-        None => decoded(&blob)?,
+    let (tensor, values) = match head(&blob, &blob.read(0, blob.len().min(HEAD_BYTES))?) {
+        Some((tensor, Some(values))) => (tensor, values),
+        Some((tensor, None)) if tensor.shape.is_some() => {
+            // No value takes more than 24 bytes with its keys.
+            let count = at_most(tensor.bytes_needed()?, MAX_LISTED_BYTES, LISTED)? / tensor.listed()?.0.size();
+            sound!(blob.len() <= HEAD_BYTES + 24 * count, "{} bytes are too many for {count} values", blob.len());
+            decoded(&blob)?
+        }
+        _ => decoded(&blob)?,
     };
     let array = Array::plain(Span::stored(values), Item::Number(tensor.listed()?.0), tensor.shape()?);
     arrays::open_single(array, options)
 }
 
-/// Most files end with all their values as raw bytes, which can be read where they lie.
-fn in_place(blob: &Blob, head: &[u8]) -> Option<(Tensor, Blob)> {
+/// The type and shape that precede the values, and those too if the file ends with all of them as raw bytes.
+fn head(blob: &Blob, head: &[u8]) -> Option<(Tensor, Option<Blob>)> {
     let mut rest = head;
     loop {
         let before = &head[..head.len() - rest.len()];
@@ -115,15 +125,14 @@ fn in_place(blob: &Blob, head: &[u8]) -> Option<(Tensor, Blob)> {
             let start = head.len() - rest.len();
             let raw = matches!((field, tensor.dtype), (4, _) | (5, 1) | (6, 2) | (9, 8) | (12, 18));
             let whole = len == blob.len() - start && len == tensor.bytes_needed().ok()?;
-            return (raw && whole).then_some((tensor, blob.slice(start, len).ok()?));
+            return Some((tensor, blob.slice(start, len).ok().filter(|_| raw && whole)));
         }
         skip_field(wire_type, field, &mut rest, DecodeContext::default()).ok()?;
     }
 }
 
 fn decoded(blob: &Blob) -> Decoded<(Tensor, Blob)> {
-    let what = "bytes of values that are not one whole tensor_content";
-    let bytes = blob.read(0, at_most(blob.len(), MAX_LISTED_BYTES, what)?)?;
+    let bytes = blob.read(0, at_most(blob.len(), MAX_LISTED_BYTES, LISTED)?)?;
     let mut tensor = Tensor::decode(&bytes[..]).map_err(damaged)?;
     let ((dtype, listed), needed) = (tensor.listed()?, tensor.bytes_needed()?);
     let mut values = std::mem::take(&mut tensor.content);
@@ -134,7 +143,7 @@ fn decoded(blob: &Blob) -> Decoded<(Tensor, Blob)> {
             "{count} values do not fit the shape"
         );
         // TensorFlow leaves out the repeats of the last value.
-        values = zeroed(at_most(needed, MAX_LISTED_BYTES, what)?)?;
+        values = zeroed(at_most(needed, MAX_LISTED_BYTES, LISTED)?)?;
         let (given, repeats) = values.split_at_mut(listed.len());
         given.copy_from_slice(&listed);
         repeats.iter_mut().zip(listed[listed.len() - size..].iter().cycle()).for_each(|(out, byte)| *out = *byte);

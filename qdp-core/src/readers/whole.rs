@@ -20,7 +20,7 @@ impl FileSource {
             return Err(invalid!("{} bytes are not {} rows of {}", features.len(), self.len(), self.row_bytes()));
         }
         // The blocks' labels are held twice while they are joined.
-        check_room(self.len().saturating_mul(2 * self.label_bytes()))?;
+        check_room(self.all_label_bytes().saturating_mul(2))?;
         run_while(proceed, || self.interrupt.watch(|| self.read_blocks(features)))
     }
 

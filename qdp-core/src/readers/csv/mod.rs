@@ -83,7 +83,7 @@ pub(super) fn open(blob: Blob, usual_delimiter: char, options: &ReadOptions) -> 
         width: sheet.features.len(),
         dtype,
         columns: sheet.features.iter().map(|&at| sheet.names[at].clone()).collect(),
-        notes: Notes { skipped: selection.skipped, warning: None },
+        notes: Notes { skipped: selection.skipped, ..Notes::default() },
         one_dimensional: false,
         label_type: label
             .map(|(_, dtype)| dtype.map_or(LabelType::Text, |dtype| LabelType::Numbers { dtype, shape: Vec::new() })),

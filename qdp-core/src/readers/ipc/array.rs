@@ -4,26 +4,44 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef};
+use bytes::Bytes;
 
 use super::messages::{Batch, Position};
 use crate::base::dtype::DType;
-use crate::readers::column::{Rules, SegmentDecoder, Stored, utf8};
+use crate::readers::column::{EachText, Lists, Rules, SegmentDecoder, Stored};
 use crate::readers::fault::{Decoded, damaged, size, sound};
 use crate::readers::limits::{at_most, zeroed};
-use crate::readers::stream::Stream;
+use crate::readers::storage::Blob;
+use crate::readers::stream::{Span, Stream};
 use crate::readers::{arrow_types, cast};
 
 const MAX_DICTIONARY: usize = 1 << 24;
+const ENTRIES_STEP: usize = 1 << 14;
 
 pub(super) struct BatchColumn {
     pub batch: Arc<Batch>,
     pub field: FieldRef,
     pub at: usize,
+    /// Which member is meant, if the column is a struct.
+    pub member: Option<usize>,
 }
 
 impl Stored for BatchColumn {
+    fn rows(&self) -> usize {
+        self.batch.rows
+    }
+
+    fn blobs(&self) -> Vec<Blob> {
+        let buffers = self.batch.columns[self.at].buffer..self.batch.columns[self.at + 1].buffer;
+        buffers.filter_map(|index| self.batch.stored_buffer(index).ok()).collect()
+    }
+
     fn decoder(&self) -> Decoded<Box<dyn SegmentDecoder>> {
-        Ok(Box::new(ArrayDecoder::new(&self.batch, self.at, &self.field)?))
+        let (Self { batch, field, at, member }, rows) = (self, self.batch.rows);
+        let decoder = ArrayDecoder::new(batch, &mut batch.columns[*at].clone(), field, *member)?;
+        let len = decoder.lists.first().map_or(decoder.leaf.len, |(level, _)| level.len);
+        sound!(len == rows, "a column has {len} rows in a batch of {rows}");
+        Ok(Box::new(decoder))
     }
 }
 
@@ -35,13 +53,8 @@ struct Level {
 }
 
 impl Level {
-    fn check(&self, places: &Range<usize>) -> Decoded<()> {
-        sound!(places.end <= self.len, "an array of {} values is read up to {}", self.len, places.end);
-        Ok(())
-    }
-
     fn nulls(&mut self, places: Range<usize>) -> Decoded<Vec<usize>> {
-        self.check(&places)?;
+        sound!(places.end <= self.len, "an array of {} values is read up to {}", self.len, places.end);
         let Some(validity) = &mut self.validity else { return Ok(Vec::new()) };
         Ok(bits(validity, places.clone())?.zip(places).filter_map(|(valid, place)| (!valid).then_some(place)).collect())
     }
@@ -53,53 +66,74 @@ fn bits(stream: &mut Stream, places: Range<usize>) -> Decoded<impl Iterator<Item
     Ok(places.map(move |place| bytes[place / 8 - first] >> (place % 8) & 1 == 1))
 }
 
-/// Where each list or string starts in the level below.
-enum Offsets {
-    Every(usize),
-    Stored(Stream, DType),
-}
+/// Offsets, indices or the ends of runs, of the given size. A negative one comes out too large to be of use.
+struct Integers(Stream, usize);
 
-impl Offsets {
-    /// Replaces each of some rising places by its offset.
-    fn follow(&mut self, places: &mut [usize]) -> Decoded<()> {
-        match self {
-            Self::Every(len) => places.iter_mut().for_each(|place| *place = place.saturating_mul(*len)),
-            Self::Stored(stream, dtype) => {
-                let (first, last, bytes) = (places[0], places[places.len() - 1], dtype.size());
-                if first == last {
-                    // An empty array need not store its one offset.
-                    places.fill(0);
-                    return Ok(());
-                }
-                let offsets = stream.read(first * bytes, (last - first + 1) * bytes)?;
-                for place in &mut *places {
-                    *place = size(cast::integer(&offsets[(*place - first) * bytes..][..bytes], *dtype))?;
-                }
-                sound!(places.is_sorted(), "offsets run backwards");
-            }
-        }
-        Ok(())
+impl Integers {
+    fn read(&mut self, places: Range<usize>) -> Decoded<Vec<usize>> {
+        let bytes = self.0.read(places.start * self.1, places.len() * self.1)?;
+        Ok(match self.1 {
+            4 => bytes.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes) as usize).collect(),
+            size => bytes.chunks_exact(size).map(|bytes| cast::integer(bytes, DType::UInt64) as usize).collect(),
+        })
+    }
+
+    /// Where each of some lists or strings starts in the level below, and where the last one ends.
+    fn offsets(&mut self, places: Range<usize>) -> Decoded<Vec<usize>> {
+        // An empty array need not store its one offset.
+        let offsets = if places.is_empty() { vec![0] } else { self.read(places.start..places.end + 1)? };
+        sound!(offsets.is_sorted(), "offsets run backwards");
+        size(offsets[places.len()]).map(|_| offsets)
     }
 }
+
+enum Lengths {
+    Fixed(usize),
+    Offsets(Integers),
+}
+
+/// A value's bytes, unless it is null.
+type Entry = Option<Bytes>;
 
 enum Values {
     Plain(Stream),
     Bits(Stream),
-    Decimal {
-        stream: Stream,
-        bytes: usize,
-        scale: i32,
-    },
-    Strings(Offsets, Stream),
+    /// With the size of one, and their scale.
+    Decimals(Stream, usize, i32),
+    Strings(Integers, Stream),
     /// Views of 16 bytes, and the buffers that long strings lie in, each read whole when first needed.
-    Views(Stream, Vec<(Stream, usize, Option<Vec<u8>>)>),
-    /// Indices, their type, and each entry's bytes unless it is null.
-    Dictionary(Stream, DType, Vec<Option<Vec<u8>>>),
+    Views(Stream, Vec<(Span, Option<Bytes>)>),
+    Dictionary(Integers, Vec<Entry>),
+    Runs(Box<Runs>),
+}
+
+/// Run-end-encoded values, read as a dictionary that moves along them.
+struct Runs {
+    ends: Integers,
+    values: ArrayDecoder,
+    /// The runs at hand: which they are, and the end and the value of each.
+    window: Range<usize>,
+    held: Vec<(usize, Entry)>,
+}
+
+impl Runs {
+    /// The value at a place, which is no earlier than the last one.
+    fn at(&mut self, place: usize) -> Decoded<Entry> {
+        while self.held.last().is_none_or(|(end, _)| *end <= place) {
+            self.window = self.window.end..self.values.leaf.len.min(self.window.end + ENTRIES_STEP);
+            let ends = self.ends.read(self.window.clone())?;
+            sound!(!ends.is_empty() && ends.is_sorted(), "runs end early or run backwards");
+            let is_needed = ends[ends.len() - 1] > place;
+            let values = if is_needed { self.values.entries(self.window.clone())? } else { Vec::new() };
+            self.held = ends.into_iter().zip(values).collect();
+        }
+        Ok(self.held[self.held.partition_point(|(end, _)| *end <= place)].1.clone())
+    }
 }
 
 struct ArrayDecoder {
-    /// From the outermost in.
-    lists: Vec<(Level, Offsets)>,
+    /// From the outermost in. A struct counts as a list of one value.
+    lists: Vec<(Level, Lengths)>,
     leaf: Level,
     values: Values,
     /// Bytes in one value as it is given out; 0 for text.
@@ -107,251 +141,222 @@ struct ArrayDecoder {
 }
 
 impl ArrayDecoder {
-    fn new(batch: &Batch, at: usize, mut field: &Field) -> Decoded<Self> {
-        let (mut position, mut lists) = (batch.columns[at], Vec::new());
+    fn new(batch: &Batch, position: &mut Position, field: &Field, member: Option<usize>) -> Decoded<Self> {
         let stream = |position: &mut Position| batch.buffer(position)?.stream();
-        let offsets = |position: &mut Position, large: bool| -> Decoded<Offsets> {
-            Ok(Offsets::Stored(stream(position)?, if large { DType::Int64 } else { DType::Int32 }))
+        let integers = |position: &mut Position, of: &DataType| {
+            let size = of.primitive_width().filter(|_| of.is_integer());
+            Decoded::Ok(Integers(stream(position)?, size.ok_or_else(|| damaged("indices are not integers"))?))
         };
-        loop {
-            let (data_type, (len, has_nulls)) = (field.data_type(), batch.node(&mut position)?);
-            sound!(!lists.is_empty() || len == batch.rows, "a column has {len} rows in a batch of {}", batch.rows);
-            let level = Level { len, validity: has_nulls.then_some(stream(&mut position)?) };
-            let values = match data_type {
-                DataType::List(item) | DataType::LargeList(item) => {
-                    lists.push((level, offsets(&mut position, matches!(data_type, DataType::LargeList(_)))?));
-                    field = item;
-                    continue;
-                }
-                DataType::FixedSizeList(item, len) => {
-                    lists.push((level, Offsets::Every(size(*len)?)));
-                    field = item;
-                    continue;
-                }
-                DataType::Boolean => Values::Bits(stream(&mut position)?),
-                DataType::Utf8 | DataType::LargeUtf8 => {
-                    Values::Strings(offsets(&mut position, *data_type == DataType::LargeUtf8)?, stream(&mut position)?)
-                }
-                DataType::Utf8View => {
-                    let (views, mut buffers) = (stream(&mut position)?, Vec::new());
-                    while position.buffer < batch.columns[at + 1].buffer {
-                        let span = batch.buffer(&mut position)?;
-                        buffers.push((span.stream()?, span.len, None));
-                    }
-                    Values::Views(views, buffers)
-                }
-                DataType::Dictionary(index, entry) => {
-                    let index = arrow_types::dtype(index).ok_or_else(|| damaged("indices are not integers"))?;
-                    Values::Dictionary(stream(&mut position)?, index, dictionary(batch, field, entry)?)
-                }
-                _ => match arrow_types::decimal(data_type) {
-                    Some((bytes, scale)) => Values::Decimal { stream: stream(&mut position)?, bytes, scale },
-                    None => Values::Plain(stream(&mut position)?),
-                },
-            };
-            let size = arrow_types::dtype(data_type).map_or(0, DType::size);
-            return Ok(Self { lists, leaf: level, values, size });
-        }
+        let (data_type, (len, has_nulls)) = (field.data_type(), batch.node(position)?);
+        let is_large = matches!(data_type, DataType::LargeList(_) | DataType::LargeUtf8);
+        let offset_type = if is_large { DataType::Int64 } else { DataType::Int32 };
+        let validity = if let DataType::RunEndEncoded(..) = data_type { None } else { Some(stream(position)?) };
+        let level = Level { len, validity: validity.filter(|_| has_nulls) };
+        let around = |level, lengths, position: &mut Position, item| {
+            let mut decoder = Self::new(batch, position, item, None)?;
+            decoder.lists.insert(0, (level, lengths));
+            Ok(decoder)
+        };
+        let values = match (data_type, member) {
+            (DataType::List(item) | DataType::LargeList(item), _) => {
+                return around(level, Lengths::Offsets(integers(position, &offset_type)?), position, item);
+            }
+            (DataType::FixedSizeList(item, len), _) => {
+                return around(level, Lengths::Fixed(size(*len)?), position, item);
+            }
+            (DataType::Struct(members), Some(at)) => {
+                members[..at].iter().try_for_each(|member| batch.pass(position, member.data_type()))?;
+                return around(level, Lengths::Fixed(1), position, &members[at]);
+            }
+            (DataType::Boolean, _) => Values::Bits(stream(position)?),
+            (DataType::Utf8 | DataType::LargeUtf8, _) => {
+                Values::Strings(integers(position, &offset_type)?, stream(position)?)
+            }
+            (DataType::Utf8View, _) => {
+                let (views, count) = (stream(position)?, batch.view_buffers(position)?);
+                Values::Views(views, (0..count).map(|_| Ok((batch.buffer(position)?, None))).collect::<Decoded<_>>()?)
+            }
+            (DataType::Dictionary(index, entry), _) => {
+                Values::Dictionary(integers(position, index)?, dictionary(batch, field, entry)?)
+            }
+            (DataType::RunEndEncoded(ends, values), _) => {
+                // The ends are an array of their own, without nulls.
+                (batch.node(position)?, batch.buffer(position)?);
+                let (ends, values) = (integers(position, ends.data_type())?, Self::new(batch, position, values, None)?);
+                Values::Runs(Box::new(Runs { ends, values, window: 0..0, held: Vec::new() }))
+            }
+            _ => match arrow_types::decimal(data_type) {
+                Some((bytes, scale)) => Values::Decimals(stream(position)?, bytes, scale),
+                None => Values::Plain(stream(position)?),
+            },
+        };
+        Ok(Self { lists: Vec::new(), leaf: level, values, size: arrow_types::dtype(data_type).map_or(0, DType::size) })
     }
 
-    /// Where each of `rows` starts among the values, and where the last ends. Also calls
-    /// `null_list(row, is_whole_row)` for each null list, and gives the values that lie under those.
-    fn locate(
-        &mut self,
-        rows: Range<usize>,
-        mut null_list: impl FnMut(usize, bool) -> Decoded<()>,
-    ) -> Decoded<Located> {
-        let mut located = Located { bounds: (rows.start..=rows.end).collect(), holes: Vec::new() };
-        for (depth, (level, offsets)) in self.lists.iter_mut().enumerate() {
-            for null in level.nulls(located.values())? {
-                null_list(rows.start + located.row_of(null), depth == 0)?;
-                located.holes.push([null, null + 1]);
+    fn locate(&mut self, rows: Range<usize>) -> Decoded<Located> {
+        let mut located = Located { bounds: (rows.start..=rows.end).collect(), absent: Vec::new(), holes: Vec::new() };
+        for (depth, (level, lengths)) in self.lists.iter_mut().enumerate() {
+            let places = located.places();
+            match level.nulls(places.clone())? {
+                nulls if depth == 0 => located.absent = nulls,
+                nulls => located.holes.extend(nulls.into_iter().map(|null| [null, null + 1])),
             }
-            if located.holes.is_empty() {
-                offsets.follow(&mut located.bounds)?;
-                continue;
-            }
-            // The bounds of rows and of holes go in one rising list, so that offsets are read once.
-            let mut before = [&located.bounds, located.holes.as_flattened()].concat();
-            before.sort_unstable();
-            let mut after = before.clone();
-            offsets.follow(&mut after)?;
-            for place in located.bounds.iter_mut().chain(located.holes.as_flattened_mut()) {
-                *place = after[before.partition_point(|other| other < place)];
+            let marks = located.bounds.iter_mut().chain(located.holes.as_flattened_mut());
+            match lengths {
+                Lengths::Fixed(len) => marks.for_each(|place| *place = place.saturating_mul(*len)),
+                Lengths::Offsets(stored) => {
+                    let offsets = stored.offsets(places.clone())?;
+                    marks.for_each(|place| *place = offsets[*place - places.start]);
+                }
             }
         }
-        self.leaf.check(&located.values())?;
+        sound!(located.places().end <= self.leaf.len, "lists reach past their {} values", self.leaf.len);
         Ok(located)
     }
 
-    /// Reads numbers into `out`, and returns the places of the null ones, in order.
+    /// Reads numbers into `out`, with 0 for a null, and returns the places of the null ones, in order.
     fn read_numbers(&mut self, places: Range<usize>, out: &mut [u8]) -> Decoded<Vec<usize>> {
-        if let Values::Dictionary(..) = self.values {
+        let (first, size) = (places.start, self.size);
+        let nulls = if let Values::Dictionary(..) | Values::Runs(_) = self.values {
             let mut nulls = Vec::new();
-            for ((entry, out), place) in
-                self.read_bytes(places.clone())?.zip(out.chunks_exact_mut(self.size)).zip(places)
-            {
-                entry.map_or_else(|| nulls.push(place), |entry| out.copy_from_slice(&entry));
-            }
-            return Ok(nulls);
-        }
-        let nulls = self.leaf.nulls(places.clone())?;
-        match &mut self.values {
-            Values::Plain(stream) => stream.read_at(places.start * self.size, out)?,
-            Values::Bits(stream) => out.iter_mut().zip(bits(stream, places)?).for_each(|(out, bit)| *out = bit.into()),
-            Values::Decimal { stream, bytes, scale } => {
-                let digits = stream.read(places.start * *bytes, places.len() * *bytes)?;
-                for (out, digits) in out.as_chunks_mut().0.iter_mut().zip(digits.chunks_exact(*bytes)) {
-                    *out = cast::decimal(digits.iter().rev().copied(), *scale).to_le_bytes();
+            // In steps, as an entry takes more memory than its number.
+            for (start, out) in places.step_by(ENTRIES_STEP).zip(out.chunks_mut(ENTRIES_STEP * size)) {
+                let entries = self.entries(start..start + out.len() / size)?;
+                for (place, (entry, out)) in (start..).zip(entries.into_iter().zip(out.chunks_exact_mut(size))) {
+                    entry.map_or_else(|| nulls.push(place), |entry| out.copy_from_slice(&entry));
                 }
             }
-            _ => return Err(damaged("text lies where numbers should")),
-        }
+            nulls
+        } else {
+            let nulls = self.leaf.nulls(places.clone())?;
+            match &mut self.values {
+                Values::Plain(stream) => stream.read_at(first * size, out)?,
+                Values::Bits(stream) => {
+                    out.iter_mut().zip(bits(stream, places)?).for_each(|(out, bit)| *out = bit.into())
+                }
+                Values::Decimals(stream, bytes, scale) => {
+                    let digits = stream.read(first * *bytes, places.len() * *bytes)?;
+                    for (out, digits) in out.as_chunks_mut().0.iter_mut().zip(digits.chunks_exact(*bytes)) {
+                        *out = cast::decimal(digits.iter().rev().copied(), *scale).to_le_bytes();
+                    }
+                }
+                _ => return Err(damaged("text lies where numbers should")),
+            }
+            nulls
+        };
+        nulls.iter().for_each(|null| out[(null - first) * size..][..size].fill(0));
         Ok(nulls)
     }
 
-    /// The bytes of each value, unless it is null.
-    fn read_bytes(&mut self, places: Range<usize>) -> Decoded<impl Iterator<Item = Option<Vec<u8>>> + use<>> {
-        let mut nulls = self.leaf.nulls(places.clone())?;
-        let is_null = |nulls: &[usize], index: usize| nulls.binary_search(&(places.start + index)).is_ok();
+    fn entries(&mut self, places: Range<usize>) -> Decoded<Vec<Entry>> {
+        let (first, size, nulls) = (places.start, self.size, self.leaf.nulls(places.clone())?);
         let outside = || damaged("a value points outside its buffer");
-        let mut all = Vec::new();
+        // What lies at a null's place may be anything.
+        let each = |entry: &mut dyn FnMut(usize) -> Decoded<Entry>| {
+            let is_null = |index: usize| nulls.binary_search(&(first + index)).is_ok();
+            (0..places.len()).map(|index| if is_null(index) { Ok(None) } else { entry(index) }).collect()
+        };
         match &mut self.values {
             Values::Strings(offsets, stream) => {
-                let mut bounds: Vec<_> = (places.start..=places.end).collect();
-                offsets.follow(&mut bounds)?;
-                let text = stream.read(bounds[0], bounds[places.len()] - bounds[0])?;
-                all.extend(bounds.windows(2).map(|ends| Some(text[ends[0] - bounds[0]..ends[1] - bounds[0]].to_vec())));
+                let offsets = offsets.offsets(places.clone())?;
+                let text = Bytes::from(stream.read(offsets[0], offsets[places.len()] - offsets[0])?);
+                each(&mut |index| Ok(Some(text.slice(offsets[index] - offsets[0]..offsets[index + 1] - offsets[0]))))
             }
             Values::Views(views, buffers) => {
-                for (index, view) in views.read(places.start * 16, places.len() * 16)?.chunks_exact(16).enumerate() {
-                    let word = |at: usize| cast::integer(&view[at..at + 4], DType::UInt32) as usize;
-                    let text = match word(0) {
-                        _ if is_null(&nulls, index) => &[],
-                        len @ ..=12 => &view[4..4 + len],
-                        len => {
-                            let (stream, bytes, held) = buffers.get_mut(word(8)).ok_or_else(outside)?;
-                            let whole = held.take().map_or_else(|| stream.read(0, *bytes), Ok)?;
-                            held.insert(whole).get(word(12)..word(12) + len).ok_or_else(outside)?
-                        }
+                let views = Bytes::from(views.read(first * 16, places.len() * 16)?);
+                each(&mut |index| {
+                    let word = |at: usize| cast::integer(&views[16 * index + at..][..4], DType::UInt32) as usize;
+                    let (buffer, start) = if word(0) <= 12 {
+                        (&views, 16 * index + 4)
+                    } else {
+                        let (span, held) = buffers.get_mut(word(8)).ok_or_else(outside)?;
+                        let whole =
+                            held.take().map_or_else(|| span.stream()?.read(0, span.len).map(Bytes::from), Ok)?;
+                        (&*held.insert(whole), word(12))
                     };
-                    all.push(Some(text.to_vec()));
-                }
+                    Ok(Some(buffer.slice_ref(buffer.get(start..start + word(0)).ok_or_else(outside)?)))
+                })
             }
-            Values::Dictionary(indices, dtype, entries) => {
-                let indices = indices.read(places.start * dtype.size(), places.len() * dtype.size())?;
-                for (index, entry) in indices.chunks_exact(dtype.size()).enumerate() {
-                    let entry = entries.get(cast::integer(entry, *dtype) as usize);
-                    all.push(if is_null(&nulls, index) { None } else { entry.ok_or_else(outside)?.clone() });
-                }
+            Values::Dictionary(indices, entries) => {
+                let indices = indices.read(places.clone())?;
+                each(&mut |index| entries.get(indices[index]).cloned().ok_or_else(outside))
             }
+            Values::Runs(runs) => each(&mut |index| runs.at(first + index)),
             _ => {
-                let mut numbers = zeroed(places.len() * self.size)?;
-                nulls = self.read_numbers(places.clone(), &mut numbers)?;
-                all.extend(numbers.chunks_exact(self.size).map(|number| Some(number.to_vec())));
+                let mut numbers = zeroed(places.len() * size)?;
+                self.read_numbers(places.clone(), &mut numbers)?;
+                let numbers = Bytes::from(numbers);
+                each(&mut |index| Ok(Some(numbers.slice(index * size..(index + 1) * size))))
             }
         }
-        nulls.into_iter().for_each(|null| all[null - places.start] = None);
-        Ok(all.into_iter())
+    }
+
+    fn read_lists(&mut self, first_row: usize, located: &Located) -> Decoded<Lists> {
+        let (places, size) = (located.places(), self.size);
+        let mut values = zeroed(places.len().saturating_mul(size))?;
+        let mut nulls = self.read_numbers(places.clone(), &mut values)?;
+        for &[start, end] in &located.holes {
+            values[(start - places.start) * size..(end - places.start) * size].fill(0);
+            nulls.extend(start..end);
+        }
+        nulls.iter_mut().for_each(|null| *null -= places.start);
+        nulls.sort_unstable();
+        let mut rows: Vec<_> =
+            located.bounds.windows(2).map(|ends| Some(ends[0] - places.start..ends[1] - places.start)).collect();
+        located.absent.iter().for_each(|row| rows[row - first_row] = None);
+        Ok(Lists { rows, values, nulls })
     }
 }
 
 /// The entries of the dictionary that `field` uses in this batch.
-fn dictionary(batch: &Batch, field: &Field, entry: &DataType) -> Decoded<Vec<Option<Vec<u8>>>> {
+fn dictionary(batch: &Batch, field: &Field, entry: &DataType) -> Decoded<Vec<Entry>> {
     #[expect(deprecated, reason = "nothing else ties a field to its dictionary")]
-    let pieces = field.dict_id().and_then(|id| batch.dictionaries.get(&id));
-    let mut entries = Vec::new();
-    for piece in pieces.into_iter().flatten() {
-        let mut decoder = ArrayDecoder::new(piece, 0, &Field::new("", entry.clone(), true))?;
-        // In steps, so that memory follows the entries that exist and not those that are claimed.
-        for first in (0..at_most(piece.rows, MAX_DICTIONARY, "dictionary entries")?).step_by(1 << 16) {
-            entries.extend(decoder.read_bytes(first..piece.rows.min(first + (1 << 16)))?);
-        }
+    let pieces = field.dict_id().and_then(|id| batch.dictionaries.get(&id)).map_or(&[][..], Vec::as_slice);
+    at_most(pieces.iter().fold(0, |sum, piece| piece.rows.saturating_add(sum)), MAX_DICTIONARY, "dictionary entries")?;
+    let (field, mut entries) = (Field::new("", entry.clone(), true), Vec::new());
+    for piece in pieces {
+        entries.extend(ArrayDecoder::new(piece, &mut Position::default(), &field, None)?.entries(0..piece.rows)?);
     }
     Ok(entries)
 }
 
 /// Rows as ranges of one level's places.
 struct Located {
+    /// Where each row starts, and where the last one ends.
     bounds: Vec<usize>,
-    /// Ranges that lie under a null list.
+    /// The rows that are null.
+    absent: Vec<usize>,
+    /// Ranges that lie under a null list within a row.
     holes: Vec<[usize; 2]>,
 }
 
 impl Located {
-    fn values(&self) -> Range<usize> {
+    fn places(&self) -> Range<usize> {
         self.bounds[0]..self.bounds[self.bounds.len() - 1]
-    }
-
-    fn row_of(&self, place: usize) -> usize {
-        self.bounds.partition_point(|&bound| bound <= place) - 1
     }
 }
 
 impl SegmentDecoder for ArrayDecoder {
     fn numbers(&mut self, rows: Range<usize>, rules: &Rules<'_>, out: &mut [u8]) -> Decoded<()> {
-        let (width, size) = (rules.width, self.size);
-        if self.lists.is_empty() {
-            for null in self.read_numbers(rows.clone(), out)? {
-                rules.allow_null(null, None)?;
-                out[(null - rows.start) * size..][..size].fill(0);
+        let (mut places, width) = (rows.clone(), rules.width);
+        if !self.lists.is_empty() {
+            let located = self.locate(rows.clone())?;
+            let is_ragged = located.bounds.windows(2).any(|ends| ends[1] - ends[0] != width);
+            if is_ragged || !located.absent.is_empty() || !located.holes.is_empty() {
+                return self.read_lists(rows.start, &located)?.spread(rows.start, rules, out);
             }
-            return Ok(());
+            places = located.places();
         }
-        let mut absent = vec![false; rows.len()];
-        let located = self.locate(rows.clone(), |row, is_whole_row| {
-            absent[row - rows.start] |= is_whole_row;
-            rules.allow_null(row, None)
-        })?;
-        let mut first = 0;
-        for run in absent.chunk_by(|a, b| a == b) {
-            let (bounds, out) = (&located.bounds[first..=first + run.len()], &mut out[first * width * size..]);
-            let (out, first_row) = (&mut out[..run.len() * width * size], rows.start + first);
-            first += run.len();
-            if run[0] {
-                out.fill(0);
-                continue;
-            }
-            if let Some(odd) = bounds.windows(2).position(|ends| ends[1] - ends[0] != width) {
-                return Err(rules.ragged(first_row + odd, bounds[odd + 1] - bounds[odd]));
-            }
-            for null in self.read_numbers(bounds[0]..bounds[run.len()], out)? {
-                let at = null - bounds[0];
-                rules.allow_null(first_row + at / width, Some(at % width))?;
-                out[at * size..][..size].fill(0);
-            }
-        }
-        for &[start, end] in located.holes.iter().filter(|[start, end]| start < end) {
-            let row = located.row_of(start);
-            if !absent[row] {
-                out[(row * width + start - located.bounds[row]) * size..][..(end - start) * size].fill(0);
-            }
-        }
-        Ok(())
+        let mut nulls = self.read_numbers(places.clone(), out)?.into_iter().map(|null| null - places.start);
+        nulls.try_for_each(|at| rules.allow_null(rows.start + at / width, Some(at % width)))
     }
 
-    fn text(&mut self, rows: Range<usize>, rules: &Rules<'_>, out: &mut Vec<String>) -> Decoded<()> {
-        for (text, row) in self.read_bytes(rows.clone())?.zip(rows) {
-            match text {
-                Some(text) => out.push(utf8(&text)?),
-                None => rules.allow_null(row, None)?,
-            }
-        }
-        Ok(())
+    fn lists(&mut self, rows: Range<usize>) -> Decoded<Lists> {
+        let located = self.locate(rows.clone())?;
+        self.read_lists(rows.start, &located)
     }
 
-    fn first_width(&mut self, rows: Range<usize>) -> Decoded<Option<usize>> {
-        for first in rows.clone().step_by(256) {
-            let mut absent = Vec::new();
-            let located = self.locate(first..rows.end.min(first + 256), |row, is_whole_row| {
-                absent.extend(is_whole_row.then_some(row));
-                Ok(())
-            })?;
-            let mut widths = (first..).zip(located.bounds.windows(2).map(|ends| ends[1] - ends[0]));
-            if let Some((_, width)) = widths.find(|(row, width)| *width > 0 && !absent.contains(row)) {
-                return Ok(Some(width));
-            }
-        }
-        Ok(None)
+    fn text(&mut self, rows: Range<usize>, each: EachText<'_>) -> Decoded<()> {
+        self.entries(rows)?.iter().try_for_each(|text| each(text.as_deref()))
     }
 }

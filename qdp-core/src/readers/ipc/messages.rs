@@ -7,6 +7,7 @@ use arrow_ipc::convert::try_fb_to_schema;
 use arrow_ipc::{CompressionType, Message, MetadataVersion, RecordBatch};
 use arrow_schema::{DataType, Schema, UnionMode};
 
+use crate::readers::arrow_types::{hide_int128, in_footer, in_message};
 use crate::readers::fault::{Decoded, damaged, refuse, size, sound};
 use crate::readers::limits::{MAX_HEADER_BYTES, at_most};
 use crate::readers::storage::Blob;
@@ -23,11 +24,12 @@ pub(super) struct Contents {
     dictionaries: Arc<Dictionaries>,
 }
 
-/// A place in a batch's lists of nodes and buffers.
+/// A place in a batch's lists of nodes, buffers and counts of buffers.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Position {
-    pub node: usize,
+    node: usize,
     pub buffer: usize,
+    count: usize,
 }
 
 pub(super) struct Batch {
@@ -39,14 +41,19 @@ pub(super) struct Batch {
     body: Blob,
     nodes: Vec<arrow_ipc::FieldNode>,
     buffers: Vec<arrow_ipc::Buffer>,
+    /// How many buffers of strings each column of views has.
+    counts: Vec<i64>,
+    version: MetadataVersion,
 }
 
 impl Contents {
     pub fn read(blob: &Blob) -> Decoded<Self> {
-        match blob.array::<6>(0)? {
-            start if start == MAGIC => Self::read_file(blob),
+        // Batches keep the file unopened, as a folder may have thousands.
+        let opened = blob.opened()?;
+        match opened.array::<6>(0)? {
+            start if start == MAGIC => Self::read_file(&opened, blob),
             [b'F', b'E', b'A', b'1', ..] => refuse!("this is Feather version 1: save it as version 2"),
-            _ => Self::read_stream(blob),
+            _ => Self::read_stream(&opened, blob),
         }
     }
 
@@ -62,10 +69,11 @@ impl Contents {
         })
     }
 
-    fn read_file(blob: &Blob) -> Decoded<Self> {
+    fn read_file(blob: &Blob, bodies: &Blob) -> Decoded<Self> {
         let end = blob.len().saturating_sub(10);
         let len = arrow_ipc::reader::read_footer_length(blob.array(end)?).map_err(damaged)?;
-        let footer = metadata(blob, end.wrapping_sub(len), len)?;
+        let mut footer = metadata(blob, end.wrapping_sub(len), len)?;
+        hide_int128(&mut footer, in_footer);
         let footer = arrow_ipc::root_as_footer(&footer).map_err(malformed)?;
         let mut contents = Self::new(footer.schema())?;
         let mut total = 0usize;
@@ -73,13 +81,14 @@ impl Contents {
             let (metadata, body) = frame(blob, size(block.offset())?)?;
             total = total.saturating_add(metadata.len());
             sound!(total <= blob.len(), "the footer lists a batch twice");
-            contents.add(blob, parse(&metadata)?, body)?;
+            contents.add(bodies, parse(&metadata)?, body)?;
         }
         Ok(contents)
     }
 
-    fn read_stream(blob: &Blob) -> Decoded<Self> {
-        let (schema, mut offset) = frame(blob, 0)?;
+    fn read_stream(blob: &Blob, bodies: &Blob) -> Decoded<Self> {
+        let (mut schema, mut offset) = frame(blob, 0)?;
+        hide_int128(&mut schema, in_message);
         let mut contents = Self::new(parse(&schema)?.header_as_schema())?;
         loop {
             sound!(offset < blob.len(), "the stream has no end marker, so rows may be missing: was its writer closed?");
@@ -88,7 +97,7 @@ impl Contents {
                 sound!(body == blob.len(), "more data follows the end of the stream");
                 return Ok(contents);
             }
-            offset = body + contents.add(blob, parse(&metadata)?, body)?;
+            offset = body + contents.add(bodies, parse(&metadata)?, body)?;
         }
     }
 
@@ -97,9 +106,7 @@ impl Contents {
         let body = blob.slice(offset, size(message.bodyLength())?)?;
         let len = body.len();
         if let Some(update) = message.header_as_dictionary_batch() {
-            let mut batch = Batch::new(update.data(), body, Arc::default())?;
-            batch.columns =
-                vec![Position::default(), Position { node: batch.nodes.len(), buffer: batch.buffers.len() }];
+            let batch = Batch::new(update.data(), message.version(), body, Arc::default())?;
             let dictionary = Arc::make_mut(&mut self.dictionaries).entry(update.id()).or_default();
             if !update.isDelta() {
                 dictionary.clear();
@@ -107,13 +114,12 @@ impl Contents {
             dictionary.push(Arc::new(batch));
             return Ok(len);
         }
-        let header = message.header_as_record_batch();
-        let mut batch = Batch::new(header, body, self.dictionaries.clone())?;
-        let mut extra_buffers = header.and_then(|header| header.variadicBufferCounts()).into_iter().flatten();
+        let mut batch =
+            Batch::new(message.header_as_record_batch(), message.version(), body, self.dictionaries.clone())?;
         let mut position = Position::default();
         for field in self.schema.fields() {
             batch.columns.push(position);
-            position.pass(field.data_type(), &mut extra_buffers, message.version())?;
+            batch.pass(&mut position, field.data_type())?;
         }
         batch.columns.push(position);
         sound!(
@@ -152,37 +158,37 @@ fn frame(blob: &Blob, offset: usize) -> Decoded<(Vec<u8>, usize)> {
     Ok((metadata, offset + start + len))
 }
 
-impl Position {
+impl Batch {
     /// Moves past a column of this type.
-    fn pass(
-        &mut self,
-        data_type: &DataType,
-        extra: &mut dyn Iterator<Item = i64>,
-        version: MetadataVersion,
-    ) -> Decoded<()> {
+    pub fn pass(&self, position: &mut Position, data_type: &DataType) -> Decoded<()> {
         use DataType::*;
         let (buffers, children) = match data_type {
             Null => (0, vec![]),
             Utf8 | LargeUtf8 | Binary | LargeBinary => (3, vec![]),
-            Utf8View | BinaryView => (2 + size(extra.next().unwrap_or(-1))?, vec![]),
+            Utf8View | BinaryView => (2 + self.view_buffers(position)?, vec![]),
             List(item) | LargeList(item) | Map(item, _) => (2, vec![item]),
             ListView(item) | LargeListView(item) => (3, vec![item]),
             FixedSizeList(item, _) => (1, vec![item]),
             Struct(fields) => (1, fields.iter().collect()),
             RunEndEncoded(ends, values) => (0, vec![ends, values]),
             Union(fields, mode) => {
-                let buffers = 1 + usize::from(*mode == UnionMode::Dense) + usize::from(version < MetadataVersion::V5);
+                let buffers =
+                    1 + usize::from(*mode == UnionMode::Dense) + usize::from(self.version < MetadataVersion::V5);
                 (buffers, fields.iter().map(|(_, field)| field).collect())
             }
             _ => (2, vec![]),
         };
-        *self = Self { node: self.node + 1, buffer: self.buffer.saturating_add(buffers) };
-        children.into_iter().try_for_each(|child| self.pass(child.data_type(), extra, version))
+        position.node += 1;
+        position.buffer = position.buffer.saturating_add(buffers);
+        children.into_iter().try_for_each(|child| self.pass(position, child.data_type()))
     }
-}
 
-impl Batch {
-    fn new(header: Option<RecordBatch<'_>>, body: Blob, dictionaries: Arc<Dictionaries>) -> Decoded<Self> {
+    fn new(
+        header: Option<RecordBatch<'_>>,
+        version: MetadataVersion,
+        body: Blob,
+        dictionaries: Arc<Dictionaries>,
+    ) -> Decoded<Self> {
         let header = header.ok_or_else(|| damaged("a message is not a batch"))?;
         let codec = match header.compression().map(|compression| compression.codec()) {
             None => None,
@@ -192,9 +198,10 @@ impl Batch {
         };
         let nodes: Vec<_> = header.nodes().into_iter().flatten().copied().collect();
         let buffers = header.buffers().into_iter().flatten().copied().collect();
+        let counts = header.variadicBufferCounts().into_iter().flatten().collect();
         let rows = size(header.length())?;
         sound!(nodes.first().is_none_or(|node| node.length() == header.length()), "a batch claims {rows} rows");
-        Ok(Self { rows, codec, dictionaries, columns: Vec::new(), body, nodes, buffers })
+        Ok(Self { rows, codec, dictionaries, columns: Vec::new(), body, nodes, buffers, counts, version })
     }
 
     /// The next node's length and whether it has nulls.
@@ -204,11 +211,21 @@ impl Batch {
         Ok((size(node.length())?, node.null_count() != 0))
     }
 
+    /// How many buffers of strings the next column of views has.
+    pub fn view_buffers(&self, position: &mut Position) -> Decoded<usize> {
+        position.count += 1;
+        size(self.counts.get(position.count - 1).copied().unwrap_or(-1))
+    }
+
+    pub fn stored_buffer(&self, index: usize) -> Decoded<Blob> {
+        let buffer = self.buffers.get(index).ok_or_else(|| damaged("a batch has too few buffers"))?;
+        self.body.slice(size(buffer.offset())?, size(buffer.length())?)
+    }
+
     /// The next buffer.
     pub fn buffer(&self, position: &mut Position) -> Decoded<Span> {
-        let buffer = self.buffers.get(position.buffer).ok_or_else(|| damaged("a batch has too few buffers"))?;
+        let bytes = self.stored_buffer(position.buffer)?;
         position.buffer += 1;
-        let bytes = self.body.slice(size(buffer.offset())?, size(buffer.length())?)?;
         let Some(codec) = self.codec.filter(|_| bytes.len() > 0) else { return Ok(Span::stored(bytes)) };
         let (len, rest) = (i64::from_le_bytes(bytes.array(0)?), bytes.slice(8, bytes.len() - 8)?);
         if len == -1 { Ok(Span::stored(rest)) } else { Span::new(rest, codec, size(len)?) }

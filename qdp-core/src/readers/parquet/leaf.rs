@@ -11,15 +11,19 @@ use parquet::data_type::{
 };
 
 use super::pages::ColumnChunk;
-use crate::readers::column::{Rules, SegmentDecoder, Stored, utf8};
+use crate::readers::column::{EachText, Lists, Rules, SegmentDecoder, Stored};
 use crate::readers::fault::{Decoded, damaged, sound};
+use crate::readers::storage::Blob;
 use crate::readers::{arrow_types, cast};
 
 /// Values decoded at a time: few enough that they and their levels stay in the cache.
 const BATCH_VALUES: usize = 16 << 10;
 
+#[derive(Clone)]
 pub(super) struct Leaf {
     pub chunk: Arc<ColumnChunk>,
+    /// Whether a whole row may be null.
+    pub nullable: bool,
     pub value_type: ArrowType,
 }
 
@@ -43,23 +47,28 @@ fn from_bytes<T: AsBytes>(scale: Option<i32>) -> Convert<T> {
 
 impl Leaf {
     fn typed<T: DataType>(&self, convert: Convert<T::T>) -> Decoded<Box<dyn SegmentDecoder>> {
-        let (chunk, values) = (self.chunk.clone(), Vec::new());
-        Ok(Box::new(LeafDecoder::<T> {
-            chunk,
-            convert,
-            reader: None,
-            values,
-            defined: Vec::new(),
-            repeated: Vec::new(),
-        }))
+        let (leaf, values, defined, repeated) = (self.clone(), Vec::new(), Vec::new(), Vec::new());
+        Ok(Box::new(LeafDecoder::<T> { leaf, convert, reader: None, values, defined, repeated }))
+    }
+
+    /// Bytes in one value as it is given out; `None` for text.
+    fn size(&self) -> Option<usize> {
+        arrow_types::dtype(&self.value_type).map(|dtype| dtype.size())
     }
 }
 
 impl Stored for Leaf {
+    fn rows(&self) -> usize {
+        self.chunk.rows
+    }
+
+    fn blobs(&self) -> Vec<Blob> {
+        vec![self.chunk.blob.clone()]
+    }
+
     fn decoder(&self) -> Decoded<Box<dyn SegmentDecoder>> {
         let scale = arrow_types::decimal(&self.value_type).map(|(_, scale)| scale);
-        let size = arrow_types::dtype(&self.value_type).map(|dtype| dtype.size());
-        match (self.chunk.descriptor.physical_type(), scale, size) {
+        match (self.chunk.descriptor.physical_type(), scale, self.size()) {
             (Physical::BOOLEAN, None, Some(1)) => self.typed::<BoolType>(copied()),
             (Physical::INT32, None, Some(1)) => self.typed::<Int32Type>(mapped(|&x| [x as u8])),
             (Physical::INT32, None, Some(2)) => self.typed::<Int32Type>(mapped(|&x| (x as u16).to_le_bytes())),
@@ -85,7 +94,7 @@ impl Stored for Leaf {
 }
 
 struct LeafDecoder<T: DataType> {
-    chunk: Arc<ColumnChunk>,
+    leaf: Leaf,
     convert: Convert<T::T>,
     reader: Option<ColumnReaderImpl<T>>,
     /// The last batch: its values that are not null, its definition levels and its repetition levels.
@@ -97,8 +106,8 @@ struct LeafDecoder<T: DataType> {
 impl<T: DataType> LeafDecoder<T> {
     /// A reader that stands at `row`, and has come there from the page in which `from` starts.
     fn reader_at(&self, row: usize, from: usize, width: usize) -> Decoded<ColumnReaderImpl<T>> {
-        let (pages, first_value) = self.chunk.pages_for(from, width)?;
-        let mut reader = ColumnReaderImpl::new(self.chunk.descriptor.clone(), Box::new(pages));
+        let (pages, first_value) = self.leaf.chunk.pages_for(from, width)?;
+        let mut reader = ColumnReaderImpl::new(self.leaf.chunk.descriptor.clone(), Box::new(pages));
         // Where the first page begins within a row, the crate counts the rest of it as one.
         let mut ahead = row - first_value / width;
         if first_value > 0 && ahead > 0 && width > 1 {
@@ -115,18 +124,14 @@ impl<T: DataType> LeafDecoder<T> {
 
     fn read_batch(&mut self, rows: Range<usize>, width: usize) -> Decoded<()> {
         let resumed = self.reader.take().map_or_else(|| self.reader_at(rows.start, rows.start, width), Ok)?;
-        let Self { chunk, reader, values, defined, repeated, .. } = self;
+        let Self { leaf, reader, values, defined, repeated, .. } = self;
         let reader = reader.insert(resumed);
         values.clear();
         defined.clear();
         repeated.clear();
-        let (mut count, ..) = reader.read_records(rows.len(), Some(defined), Some(repeated), values)?;
-        if count < rows.len() {
-            // The crate does not count the chunk's last row if its last page is an empty one.
-            count = count.max(repeated.iter().filter(|&&level| level == 0).count());
-        }
+        let (count, ..) = reader.read_records(rows.len(), Some(defined), Some(repeated), values)?;
         sound!(count == rows.len(), "a column has too few rows");
-        sound!(rows.end < chunk.rows || reader.skip_records(1)? == 0, "a column has too many rows");
+        sound!(rows.end < leaf.chunk.rows || reader.skip_records(1)? == 0, "a column has too many rows");
         sound!(repeated.first().is_none_or(|&level| level == 0), "a list continues where a row should start");
         Ok(())
     }
@@ -138,44 +143,38 @@ impl<T: DataType> LeafDecoder<T> {
             && self.repeated.iter().step_by(width).all(|&level| level == 0)
     }
 
-    /// The definition level from which a place in the innermost list exists, be its value null or not.
-    fn place_level(&self) -> i16 {
-        let descriptor = &self.chunk.descriptor;
-        descriptor.max_def_level() - i16::from(descriptor.self_type().is_optional())
-    }
-
-    /// The slow way, for a batch with a null or a ragged row.
-    fn spread(&mut self, first_row: usize, rules: &Rules<'_>, out: &mut [u8], size: usize) -> Decoded<()> {
+    /// The batch, whatever nulls and lengths its rows have.
+    fn batch_lists(&mut self) -> Lists {
         // A column stores no levels where they could only be 0.
         let levels = self.defined.len().max(self.values.len());
         self.defined.resize(levels, 0);
         self.repeated.resize(levels, 0);
-        let (present, place) = (self.chunk.descriptor.max_def_level(), self.place_level());
-        let (mut values, mut defined) = (&self.values[..], &self.defined[..]);
-        let rows = self.repeated.chunk_by(|_, &next| next != 0).zip(out.chunks_exact_mut(rules.width * size));
-        for (row, (repeated, out)) in (first_row..).zip(rows) {
-            let levels;
-            (levels, defined) = defined.split_at(repeated.len());
-            out.fill(0);
-            if self.chunk.nullable && levels == [0] {
-                rules.allow_null(row, None)?;
+        let (descriptor, size) = (&self.leaf.chunk.descriptor, self.leaf.size().unwrap_or(0));
+        let present = descriptor.max_def_level();
+        // The level from which a place in the innermost list exists, be its value null or not.
+        let place = present - i16::from(descriptor.self_type().is_optional());
+        let (mut lists, mut defined, mut end) = (Lists::default(), &self.defined[..], 0);
+        for repeated in self.repeated.chunk_by(|_, &next| next != 0) {
+            let (start, levels) = (end, defined.split_off(..repeated.len()).unwrap_or_default());
+            if self.leaf.nullable && levels == [0] {
+                lists.rows.push(None);
                 continue;
             }
-            let places = || levels.iter().filter(|&&level| level >= place);
-            if places().count() != rules.width {
-                return Err(rules.ragged(row, places().count()));
+            for &level in levels.iter().filter(|&&level| level >= place) {
+                lists.nulls.extend((level != present).then_some(end));
+                end += 1;
             }
-            for (position, (&level, out)) in places().zip(out.chunks_exact_mut(size)).enumerate() {
-                match values.split_first() {
-                    Some((value, rest)) if level == present => {
-                        (self.convert)(std::slice::from_ref(value), out);
-                        values = rest;
-                    }
-                    _ => rules.allow_null(row, Some(position))?,
-                }
-            }
+            lists.rows.push(Some(start..end));
         }
-        Ok(())
+        lists.values = vec![0; end * size];
+        // The values between each null and the next.
+        let mut start = 0;
+        for (nulls_before, &null) in lists.nulls.iter().chain([&end]).enumerate() {
+            let values = &self.values[start - nulls_before..null - nulls_before];
+            (self.convert)(values, &mut lists.values[start * size..null * size]);
+            start = null + 1;
+        }
+        lists
     }
 }
 
@@ -188,27 +187,21 @@ impl<T: DataType> SegmentDecoder for LeafDecoder<T> {
             if self.is_dense(count, rules.width) {
                 (self.convert)(&self.values, out);
             } else {
-                self.spread(first, rules, out, row_bytes / rules.width)?;
+                self.batch_lists().spread(first, rules, out)?;
             }
         }
         Ok(())
     }
 
-    fn text(&mut self, rows: Range<usize>, rules: &Rules<'_>, out: &mut Vec<String>) -> Decoded<()> {
-        self.read_batch(rows.clone(), 1)?;
-        if let Some(null) = self.defined.iter().position(|&level| level != self.chunk.descriptor.max_def_level()) {
-            rules.allow_null(rows.start + null, None)?;
-        }
-        self.values.iter().try_for_each(|value| utf8(value.as_bytes()).map(|text| out.push(text)))
+    fn lists(&mut self, rows: Range<usize>) -> Decoded<Lists> {
+        self.read_batch(rows, 1).map(|()| self.batch_lists())
     }
 
-    fn first_width(&mut self, rows: Range<usize>) -> Decoded<Option<usize>> {
-        for row in rows {
-            self.read_batch(row..row + 1, 1)?;
-            if let width @ 1.. = self.defined.iter().filter(|&&level| level >= self.place_level()).count() {
-                return Ok(Some(width));
-            }
-        }
-        Ok(None)
+    fn text(&mut self, rows: Range<usize>, each: EachText<'_>) -> Decoded<()> {
+        self.read_batch(rows.clone(), 1)?;
+        self.defined.resize(rows.len(), 0);
+        let (present, mut values) =
+            (self.leaf.chunk.descriptor.max_def_level(), self.values.iter().map(AsBytes::as_bytes));
+        self.defined.iter().try_for_each(|&level| each(if level == present { values.next() } else { None }))
     }
 }

@@ -6,16 +6,22 @@ use prost::encoding::decode_varint;
 use crate::readers::fault::{Decoded, damaged, size, sound};
 use crate::readers::limits::MAX_NESTING;
 
+/// Some kinds of field.
+pub(super) const TRUE: u8 = 1;
+pub(super) const FALSE: u8 = 2;
+pub(super) const LIST: u8 = 9;
+pub(super) const STRUCT: u8 = 12;
+
 /// The bytes that are still to be read.
 pub(super) struct Thrift<'a>(pub &'a [u8]);
 
 impl<'a> Thrift<'a> {
     pub fn take(&mut self, len: usize) -> Decoded<&'a [u8]> {
-        self.0.split_off(..len).ok_or_else(|| damaged("a header ends early"))
+        self.0.split_off(..len).ok_or_else(|| damaged("a header or a page ends early"))
     }
 
     pub fn varint(&mut self) -> Decoded<u64> {
-        decode_varint(&mut self.0).map_err(|_| damaged("a header holds a malformed number"))
+        decode_varint(&mut self.0).map_err(|_| damaged("a number is malformed"))
     }
 
     pub fn integer(&mut self) -> Decoded<i64> {
@@ -41,17 +47,17 @@ impl<'a> Thrift<'a> {
     pub fn skip(&mut self, kind: u8, depth: usize) -> Decoded<()> {
         sound!(depth < MAX_NESTING, "a header is nested too deeply");
         match kind {
-            1 | 2 => Ok(()),
+            TRUE | FALSE => Ok(()),
             3 => self.take(1).map(drop),
             4..=6 => self.varint().map(drop),
             7 => self.take(8).map(drop),
             8 => size(self.varint()?).and_then(|len| self.take(len).map(drop)),
-            9 | 10 => {
+            LIST | 10 => {
                 // In a list, a bool takes a byte.
                 let (len, item) = self.list()?;
                 (0..len).try_for_each(|_| self.skip(item.max(3), depth + 1))
             }
-            12 => {
+            STRUCT => {
                 let mut id = 0;
                 while let Some(kind) = self.field(&mut id)? {
                     self.skip(kind, depth + 1)?;

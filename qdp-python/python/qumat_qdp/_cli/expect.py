@@ -46,7 +46,8 @@ def expect_file(
     readout = parse_readout(expectation_spec(circuit, [parse_observable(name) for name in names], shots))
     encoding, stages, dtype = native_encoding(circuit), (None, readout, seed), np.dtype(engine.precision)
     # No states are held, but counting a little of them keeps a batch short enough for the bar to move.
-    settings = streaming(engine, qubits, circuit, (rows, width), max(dtype.itemsize * len(names), 1 << qubits >> 6))
+    row_bytes = max(dtype.itemsize * len(names), 1 << qubits >> 6)
+    settings = streaming(engine, qubits, circuit, source, (rows, width), row_bytes)
 
     with replacing(output) as draft, draft.open("wb") as file, naming(path):
         if suffix == ".npy":

@@ -38,7 +38,7 @@ def encode_file(
     engine = QdpEngine(0, device.precision, device.backend)
     source, (rows, width), qubits = open_input(path, qubits, method, options)
     dtype = np.result_type(engine.precision, np.complex64)
-    settings = streaming(engine, qubits, method, (rows, width), dtype.itemsize << qubits)
+    settings = streaming(engine, qubits, method, source, (rows, width), dtype.itemsize << qubits)
     with replacing(output) as draft, draft.open("wb") as states, naming(path):
         start_npy(states, (rows, 1 << qubits), dtype)
         with contextlib.closing(native.states(settings, source)) as batches, progress("encode", rows) as bar:
@@ -71,15 +71,16 @@ def _given_qubits(qubits: int | None, method: EncodingMethod) -> int | None:
 
 
 def streaming(
-    engine: QdpEngine, qubits: int, method: EncodingMethod, shape: tuple[int, int], row_bytes: int
+    engine: QdpEngine, qubits: int, method: EncodingMethod, source: Rows, shape: tuple[int, int], row_bytes: int
 ) -> Settings:
     """Return the settings that take an input of `shape` in order, where each row's output takes `row_bytes`."""
+    label_bytes = source.label_bytes if isinstance(source, _native.FileSource) else 0
     return Settings(
         device=engine.backend,
         precision=engine.precision,
         num_qubits=qubits,
         encoding_method=method,
-        batch_size=min(shape[0], max(1, _BATCH_BYTES // max(row_bytes, 8 * shape[1]))),
+        batch_size=min(shape[0], max(1, _BATCH_BYTES // max(row_bytes, 8 * shape[1], label_bytes))),
         prefetch_depth=2,
     )
 

@@ -1,0 +1,70 @@
+//! Folders: of Parquet files, or of the Arrow files that Hugging Face's `save_to_disk` writes.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::fault::{Decoded, damaged, refuse};
+use super::limits::{MAX_HEADER_BYTES, at_most};
+use super::select::list;
+use super::source::Opened;
+use super::storage::Blob;
+use super::{PARQUET, ReadOptions, ipc, parquet};
+
+/// Where a saved dataset lists its files.
+const STATE: &str = "state.json";
+
+#[derive(Deserialize)]
+struct State {
+    #[serde(rename = "_data_files")]
+    files: Vec<DataFile>,
+}
+
+#[derive(Deserialize)]
+struct DataFile {
+    filename: String,
+}
+
+/// Whether a file in a folder may be needed.
+pub(super) fn wants(path: &Path) -> bool {
+    PARQUET.matches(path) || path.ends_with(STATE) || path.extension().is_some_and(|extension| extension == "arrow")
+}
+
+pub(super) fn open(files: Vec<(String, Blob)>, options: &ReadOptions) -> Decoded<Opened> {
+    let (mut parts, others): (Vec<_>, Vec<_>) = files.into_iter().partition(|(name, _)| PARQUET.matches(name.as_ref()));
+    if parts.is_empty() {
+        return ipc::open_parts(&saved_dataset(others.into_iter().collect())?, options);
+    }
+    parts.sort_by_cached_key(|(name, _)| (with_padded_numbers(name), name.clone()));
+    parquet::open_parts(&parts, options)
+}
+
+/// A key that sorts `part-2` before `part-10`.
+fn with_padded_numbers(name: &str) -> Vec<u8> {
+    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
+    let padding = |run: &[u8]| if run[0].is_ascii_digit() { 20usize.saturating_sub(run.len()) } else { 0 };
+    runs.flat_map(|run| std::iter::repeat_n(b'0', padding(run)).chain(run.iter().copied())).collect()
+}
+
+/// The files that the dataset lists, in order. Any other Arrow file beside them is a cache.
+fn saved_dataset(files: HashMap<String, Blob>) -> Decoded<Vec<(String, Blob)>> {
+    let Some(state) = files.get(STATE) else {
+        let splits = files.keys().filter_map(|name| name.strip_suffix(STATE)?.strip_suffix('/'));
+        let mut splits: Vec<_> = splits.map(str::to_owned).collect();
+        splits.sort();
+        return match splits.first() {
+            Some(first) => {
+                refuse!("the folder holds the splits {}: add one to the path, as in /{first}", list(splits.iter()))
+            }
+            None => refuse!("the folder holds no .parquet files, and no dataset from Hugging Face's save_to_disk"),
+        };
+    };
+    let state = state.read(0, at_most(state.len(), MAX_HEADER_BYTES, "bytes of state.json")?)?;
+    let state: State = serde_json::from_slice(&state).map_err(|error| damaged(error).in_part(STATE))?;
+    let part = |DataFile { filename }| match files.get(&filename) {
+        Some(blob) => Ok((filename, blob.clone())),
+        None => refuse!("{STATE} lists {filename:?}, which is not in the folder"),
+    };
+    state.files.into_iter().map(part).collect()
+}

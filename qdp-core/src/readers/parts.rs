@@ -1,0 +1,128 @@
+//! Files that an Arrow schema describes, Parquet or IPC, and folders of them, as one table.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, FieldRef, Schema};
+use rayon::prelude::*;
+
+use super::column::{Column, Role, Segment, Stored};
+use super::fault::{Decoded, guarded, refuse};
+use super::select::{Selection, list};
+use super::storage::Blob;
+use super::table::Table;
+use super::tensors::Permuted;
+use super::vectors::{self, Vectors};
+use super::{ReadOptions, arrow_types};
+use crate::base::error::option;
+use crate::base::threads::pool;
+
+/// The chosen columns of one file, whose format stores a segment as an `S`.
+pub(super) struct Part<S> {
+    name: Arc<str>,
+    columns: Vec<PartColumn<S>>,
+    skipped: Vec<String>,
+}
+
+struct PartColumn<S> {
+    field: FieldRef,
+    role: Role,
+    /// The column's segments, or for Spark's vectors those of each member in turn.
+    members: Vec<Vec<Arc<S>>>,
+}
+
+impl<S: Stored + 'static> Part<S> {
+    /// `segments(at, member, data_type)` finds the column at a position in the schema, or a member of its struct.
+    pub fn new(
+        schema: &Schema,
+        selection: Selection,
+        options: &ReadOptions,
+        segments: impl Fn(usize, Option<usize>, &DataType) -> Decoded<Vec<S>>,
+    ) -> Decoded<Self> {
+        let column = |(at, role): (usize, Role)| {
+            let field = schema.fields()[at].clone();
+            let members = match vectors::members(field.data_type()) {
+                Some(members) => members.map(|(member, data_type)| (Some(member), data_type)).to_vec(),
+                None => vec![(None, field.data_type())],
+            };
+            let shared = |(member, data_type)| Ok(segments(at, member, data_type)?.into_iter().map(Arc::new).collect());
+            Ok(PartColumn { members: members.into_iter().map(shared).collect::<Decoded<_>>()?, field, role })
+        };
+        let columns = selection.roles(options).into_iter().map(column).collect::<Decoded<_>>()?;
+        Ok(Self { name: "".into(), columns, skipped: selection.skipped })
+    }
+
+    fn segments(&self, at: usize) -> Decoded<Vec<Segment>> {
+        let PartColumn { field, members, .. } = &self.columns[at];
+        let (dtype, axes) = (arrow_types::dtype(field.data_type()), Permuted::axes(field)?);
+        let segment = |index: usize| {
+            let member = |at: usize| members[at][index].clone() as Arc<dyn Stored>;
+            let stored: Arc<dyn Stored> = match (vectors::members(field.data_type()), &axes) {
+                (Some(types), _) => Arc::new(Vectors::new(std::array::from_fn(|at| (member(at), types[at].1)))),
+                (_, Some(axes)) => Arc::new(Permuted(member(0), axes.clone())),
+                _ => member(0),
+            };
+            Segment { dtype, part: self.name.clone(), stored }
+        };
+        Ok((0..members[0].len()).map(segment).collect())
+    }
+
+    /// Puts the columns in the order of the first part's.
+    fn align(&mut self, first: &Self) -> Decoded<()> {
+        let names = |part: &Self| list(part.columns.iter().map(|column| column.field.name()));
+        let mut same = self.columns.len() == first.columns.len();
+        for (at, wanted) in first.columns.iter().enumerate() {
+            match self.columns.iter().skip(at).position(|column| column.field.name() == wanted.field.name()) {
+                Some(found) => self.columns.swap(at, at + found),
+                None => same = false,
+            }
+        }
+        if !same {
+            let (ours, theirs) = (names(self), names(first));
+            let (name, other, columns) = (&self.name, &first.name, option("columns=[...]"));
+            return refuse!("{name} has the columns {ours}, but {other} has {theirs}: choose with {columns}");
+        }
+        Ok(())
+    }
+}
+
+/// The files that have rows, at least one, with their columns in one order.
+pub(super) struct Parts<S>(Vec<Part<S>>);
+
+impl<S: Stored + 'static> Parts<S> {
+    /// `read` gives `None` for a file without rows. A file that is not in a folder has an empty name.
+    pub fn read(files: &[(String, Blob)], read: impl Fn(&Blob) -> Decoded<Option<Part<S>>> + Sync) -> Decoded<Self> {
+        let named = |(name, blob): &(String, Blob)| match guarded(|| read(blob)) {
+            Ok(part) => part.map(|part| Ok(Part { name: name.as_str().into(), ..part })),
+            Err(fault) => Some(Err(fault.in_part(name))),
+        };
+        let parts = match files {
+            [file] => Vec::from_iter(named(file)),
+            _ => pool()?.install(|| files.par_iter().filter_map(named).collect()),
+        };
+        let mut parts = parts.into_iter().collect::<Decoded<Vec<_>>>()?;
+        let Some((first, others)) = parts.split_first_mut() else { return refuse!("there are no rows") };
+        others.iter_mut().try_for_each(|other| other.align(first))?;
+        Ok(Self(parts))
+    }
+
+    pub fn first_name(&self) -> &str {
+        &self.0[0].name
+    }
+
+    /// The segments of the first feature.
+    pub fn first_column(&self) -> impl Iterator<Item = &S> {
+        self.0.iter().flat_map(|part| &part.columns[0].members[0]).map(|segment| &**segment)
+    }
+
+    pub fn table(&self) -> Decoded<Table> {
+        let column = |(at, PartColumn { field, role, .. }): (usize, &PartColumn<S>)| {
+            let segments = self.0.iter().map(|part| part.segments(at)).collect::<Decoded<Vec<_>>>()?;
+            let shape = arrow_types::row_shape(field.data_type())?;
+            Column::new(field.name().clone(), *role, shape, segments.into_iter().flatten().collect())
+        };
+        let mut seen = HashSet::new();
+        let skipped = self.0.iter().flat_map(|part| &part.skipped).filter(|&name| seen.insert(name)).cloned().collect();
+        Table::new(self.0[0].columns.iter().enumerate().map(column).collect::<Decoded<_>>()?, skipped)
+    }
+}
