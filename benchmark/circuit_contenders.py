@@ -94,7 +94,7 @@ def lightning_qubit(case: Case, inputs: Inputs) -> Call:
     import pennylane as qml
 
     device = qml.device("lightning.qubit", wires=case.qubits, c_dtype=np.complex64)
-    qnode = qml.QNode(_pennylane_model, device, interface="torch", diff_method="adjoint", device_vjp=True)
+    qnode = qml.QNode(pennylane_model, device, interface="torch", diff_method="adjoint", device_vjp=True)
     return _torch_call(lambda x, w: torch.stack(qnode(x, w), 1), case, inputs)
 
 
@@ -104,14 +104,15 @@ def default_qubit(case: Case, inputs: Inputs) -> Callable[[], Call]:
     import pennylane as qml
 
     device = qml.device("default.qubit", wires=case.qubits)
-    qnode = qml.QNode(_pennylane_model, device, interface="jax", diff_method="backprop")
+    qnode = qml.QNode(pennylane_model, device, interface="jax", diff_method="backprop")
     try:
         return _jax_compiler(lambda x, w: jnp.stack(qnode(x, w), 1), case, inputs)
     except AttributeError as error:
         raise NotRun(f"this PennyLane does not work with this JAX: {error}") from None
 
 
-def _pennylane_model(x: Any, w: Any) -> list[Any]:
+def pennylane_model(x: Any, w: Any) -> list[Any]:
+    """The model as a quantum function of a batch."""
     import pennylane as qml
 
     n = x.shape[1]

@@ -34,7 +34,7 @@ _HOMES = {
     "_metrics": ("fidelity", "trace_distance"),
     "_native": ("QuantumTensor", "__version__"),
 }
-_SUBMODULES = ("feature_maps", "jax", "qiskit", "sklearn", "torch", "torch_ref")
+_SUBMODULES = ("feature_maps", "jax", "pennylane", "qiskit", "sklearn", "torch", "torch_ref")
 
 # A type checker reads only a literal list.
 __all__ = [

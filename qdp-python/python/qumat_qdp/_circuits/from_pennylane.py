@@ -6,7 +6,7 @@ import itertools
 import numbers
 import threading
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
 
@@ -27,7 +27,7 @@ for _kind in Expression, Imaginary, SymbolArray:
     autoray.register_backend(_kind, "numpy")
 
 # The operations that have the same angles, qubits and matrix as one of the gates.
-_NAMES = {
+GATE_NAMES = {
     qml.Hadamard: "h",
     qml.PauliX: "x",
     qml.PauliY: "y",
@@ -66,21 +66,17 @@ _PATCH_LOCK = threading.RLock()
 def imported(function: Any, num_features: int, weight_shapes: Mapping[str, Any], wires: Any) -> Program:
     """Return the program of `Circuit.from_pennylane`."""
     if isinstance(function, qml.QNode):
-        if len(function.compile_pipeline):
-            raise InvalidInputError("a QNode's transforms cannot be traced: give qnode.func to leave them out")
-        function, wires = function.func, function.device.wires if wires is None else wires
+        function, wires = function_of(function), function.device.wires if wires is None else wires
     if not callable(function) or not isinstance(weight_shapes, Mapping):
         raise InvalidInputError("from_pennylane takes a quantum function or a QNode, and a dict of the weights' shapes")
     row = features(num_features) if whole_number("num_features", num_features, 0) else np.empty(0, object)
-    blocks = {name: weights(*_shape(shape), name=name) for name, shape in weight_shapes.items()}
-    arguments = {name: block.view(SymbolArray) if block.ndim else block.item() for name, block in blocks.items()}
-    with _states_left_unread(), qml.QueuingManager.stop_recording():
+    shapes = {name: _shape(shape) for name, shape in weight_shapes.items()}
+    arguments = weight_arguments(shapes)
+    with tracing():
         tape = qml.tape.make_qscript(function)(row.copy().view(SymbolArray), **arguments)
-        labels = _default_wires(tape) if wires is None else _labels(wires)
-        program, reader = Program(qubit_count(len(labels)), "big"), _Reader(labels, row)
-        shapes = {name: block.shape for name, block in blocks.items()}
-        fill(program, reader.steps(tape.operations), reader.parts_of, len(row), shapes)
-        program.wires = labels
+        labels = default_wires(tape) if wires is None else _labels(wires)
+        reader = Reader(labels, row)
+        program = reader.program(reader.steps(tape.operations), shapes)
         is_expectation = [isinstance(item, qml.measurements.ExpectationMP) for item in tape.measurements]
         if any(is_expectation):
             observables = [item.obs for item in itertools.compress(tape.measurements, is_expectation)]
@@ -89,6 +85,35 @@ def imported(function: Any, num_features: int, weight_shapes: Mapping[str, Any],
     if has_variance or (any(is_expectation) and not all(is_expectation)):
         warnings.warn("the circuit keeps only the function's expectation values, and drops the rest", stacklevel=3)
     return program
+
+
+def function_of(qnode: Any) -> Any:
+    """Return a QNode's quantum function, if that is all that it runs."""
+    if len(qnode.compile_pipeline):
+        raise InvalidInputError("a QNode's transforms cannot be traced: give qnode.func to leave them out")
+    return qnode.func
+
+
+def weight_arguments(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+    """Return the symbols of each block of weights, as a quantum function takes them."""
+    blocks = {name: weights(*shape, name=name) for name, shape in shapes.items()}
+    return {name: block.view(SymbolArray) if block.ndim else block.item() for name, block in blocks.items()}
+
+
+def refuse_unless_gate(op: Any) -> None:
+    """Refuse by name an operation that is outside QDP's scope."""
+    if isinstance(op, qml.ops.MidMeasure | qml.ops.PauliMeasure):
+        raise InvalidInputError("QDP does not run a mid-circuit measurement or a reset")
+    if isinstance(op, qml.ops.Conditional):
+        raise InvalidInputError("QDP does not run control flow")
+    if isinstance(op, qml.operation.Channel | qml.QubitDensityMatrix):
+        raise InvalidInputError("QDP does not run a noise channel or a mixed state")
+
+
+def start_on(qubits: tuple[int, ...], num_qubits: int) -> Start:
+    """Return the start that puts the row, normalised, on some of the qubits."""
+    # Padding with zeros leaves the highest bits in |0>.
+    return Start(AmplitudeEmbedding(pad_with=0.0), range(num_qubits - len(qubits), num_qubits), qubits)
 
 
 def _shape(shape: Any) -> tuple[int, ...]:
@@ -104,7 +129,7 @@ def _labels(wires: Any) -> tuple[Hashable, ...]:
         raise InvalidInputError(f"wires must be distinct labels: {error}") from None
 
 
-def _default_wires(tape: Any) -> tuple[Hashable, ...]:
+def default_wires(tape: Any) -> tuple[Hashable, ...]:
     """Return the wires in `default.qubit`'s order.
 
     It keeps the numbers if those with gates are 0 to k and the measured ones continue from there. Otherwise it goes by
@@ -125,26 +150,27 @@ def _default_wires(tape: Any) -> tuple[Hashable, ...]:
     return tuple(dict.fromkeys(used + measured + with_gates))
 
 
-def _is_symbolic(value: Any) -> bool:
+def is_symbolic(value: Any) -> bool:
+    """Return whether a value, or any in a list or an array, depends on a symbol."""
     if isinstance(value, list | tuple):
-        return any(map(_is_symbolic, value))
+        return any(map(is_symbolic, value))
     if isinstance(value, np.ndarray):
-        return value.dtype == object and any(map(_is_symbolic, value.flat))
+        return value.dtype == object and any(map(is_symbolic, value.flat))
     return isinstance(value, Expression | Imaginary)
 
 
 @contextlib.contextmanager
-def _states_left_unread() -> Iterator[None]:
-    """Keep the two operations that inspect their values from doing so on symbols. Numbers are treated as ever."""
-    with _PATCH_LOCK:
+def tracing() -> Iterator[None]:
+    """Queue nothing, and keep the two operations that inspect their values from doing so on symbols."""
+    with _PATCH_LOCK, qml.QueuingManager.stop_recording():
         preprocess, initialise = qml.StatePrep._preprocess, qml.BasisState.__init__
 
         def amplitudes(state: Any, *args: Any, **kwargs: Any) -> Any:
-            return np.asarray(state, object) if _is_symbolic(state) else preprocess(state, *args, **kwargs)
+            return np.asarray(state, object) if is_symbolic(state) else preprocess(state, *args, **kwargs)
 
         @functools.wraps(initialise)
         def bits(self: Any, state: Any, wires: Any, **kwargs: Any) -> None:
-            if _is_symbolic(state):
+            if is_symbolic(state) and np.ndim(state) < 2:
                 super(qml.BasisState, self).__init__(np.asarray(state, object).ravel(), wires=wires, **kwargs)
             else:
                 initialise(self, state, wires, **kwargs)
@@ -156,38 +182,40 @@ def _states_left_unread() -> Iterator[None]:
             yield
 
 
-class _Reader:
+class Reader:
+    """Converts operations on the wires `labels`, whose parameters are constants or symbols, into gates."""
+
     def __init__(self, labels: Sequence[Hashable], row: Any) -> None:
         self._places = {label: qubit for qubit, label in enumerate(labels)}
         self._row = row
 
-    def steps(self, operations: Sequence[Any]) -> list[Part]:
-        return [Step(op, self._qubits(op.wires)) for op in operations]
+    def program(self, steps: Iterable[Part], weight_shapes: dict[str, tuple[int, ...]]) -> Program:
+        program = Program(qubit_count(len(self._places)), "big")
+        program.wires = tuple(self._places)
+        return fill(program, steps, self.parts_of, len(self._row), weight_shapes)
 
-    def _qubits(self, wires: Any) -> tuple[int, ...]:
+    def steps(self, operations: Sequence[Any]) -> list[Part]:
+        return [Step(op, self.qubits(op.wires)) for op in operations]
+
+    def qubits(self, wires: Any) -> tuple[int, ...]:
         if strangers := [wire for wire in wires if wire not in self._places]:
             raise InvalidInputError(f"wire {strangers[0]!r} is not one of the circuit's, {list(self._places)}")
         return tuple(self._places[wire] for wire in wires)
 
     def parts_of(self, op: Any, qubits: tuple[int, ...]) -> Sequence[Part]:
-        if name := _NAMES.get(type(op)):
+        if name := GATE_NAMES.get(type(op)):
             return [Gate(name, tuple(map(as_angle, op.data)), qubits)]
         if isinstance(op, qml.Identity | qml.Barrier | qml.Snapshot | qml.WireCut):
             return []
-        if isinstance(op, qml.ops.MidMeasure):
-            raise InvalidInputError("QDP does not run a mid-circuit measurement or a reset")
-        if isinstance(op, qml.ops.Conditional):
-            raise InvalidInputError("QDP does not run control flow")
-        if isinstance(op, qml.operation.Channel | qml.QubitDensityMatrix):
-            raise InvalidInputError("QDP does not run a noise channel or a mixed state")
+        refuse_unless_gate(op)
         if isinstance(op, qml.GlobalPhase):
             return [Gate("global_phase", (-as_angle(op.data[0]),), ())]
         if isinstance(op, qml.PauliRot | qml.MultiRZ):
             word = op.hyperparameters.get("pauli_word", "Z" * len(qubits))
             return [self._rotation(as_angle(op.data[0]), dict(zip(op.wires, word, strict=True)))]
         if isinstance(op, qml.ops.Controlled):
-            controls = zip(self._qubits(op.control_wires), map(bool, op.control_values), strict=True)
-            return [Step(op.base, self._qubits(op.base.wires), tuple(controls))]
+            controls = zip(self.qubits(op.control_wires), map(bool, op.control_values), strict=True)
+            return [Step(op.base, self.qubits(op.base.wires), tuple(controls))]
         if isinstance(op, qml.ops.Adjoint):
             return [Step(op.base, qubits, inverted=True)]
         if isinstance(op, qml.ops.Pow) and isinstance(op.z, numbers.Real) and float(op.z).is_integer():
@@ -196,13 +224,13 @@ class _Reader:
             rotations = self._commuting_rotations(op.base, op.coeff.imag)
             if rotations is not None:
                 return rotations
-        is_symbolic = _is_symbolic(op.data)
-        if isinstance(op, qml.StatePrep | qml.BasisState) and is_symbolic:
+        varies = is_symbolic(op.data)
+        if isinstance(op, qml.StatePrep | qml.BasisState) and varies:
             return [self._start(op, qubits)]
-        if isinstance(op, qml.ops.Pow) and is_symbolic:
+        if isinstance(op, qml.ops.Pow) and varies:
             raise InvalidInputError("which root a fractional power takes depends on the angle: scale the angle instead")
         # `default.qubit` prefers a matrix too, and some decompositions differ from it by a global phase.
-        if op.has_matrix and not is_symbolic and 1 <= len(qubits) <= MAX_UNITARY_QUBITS:
+        if op.has_matrix and not varies and 1 <= len(qubits) <= MAX_UNITARY_QUBITS:
             return [unitary_gate(without_tensors(op.matrix()), reversed(qubits))]
         try:
             return self.steps(op.decomposition())
@@ -213,7 +241,7 @@ class _Reader:
 
     def _rotation(self, angle: Angle, letters: Mapping[Hashable, str]) -> Gate:
         word = {wire: letter for wire, letter in letters.items() if letter != "I"}
-        return Gate("pauli_rotation", (angle,), self._qubits(word), word="".join(word.values()))
+        return Gate("pauli_rotation", (angle,), self.qubits(word), word="".join(word.values()))
 
     def _commuting_rotations(self, generator: Any, time: Any) -> list[Gate] | None:
         """Return exp(i time generator) as a rotation for each of the generator's Pauli words, if they commute."""
@@ -241,5 +269,4 @@ class _Reader:
             return Start(AmplitudeEmbedding(pad, op.hyperparameters["normalize"]), range(n), qubits)
         if pad and len(values) < size:
             raise InvalidInputError("it must cover all the wires, unless pad_with is 0")
-        # Padding with zeros leaves the highest bits in |0>.
-        return Start(AmplitudeEmbedding(pad_with=0.0), range(n - len(qubits), n), qubits)
+        return start_on(qubits, n)

@@ -88,16 +88,25 @@ def _terms(observable: Any, num_qubits: int, wires: Sequence[Hashable]) -> Itera
             is_bound = not getattr(coefficient, "parameters", True)
             yield coefficient.numeric() if is_bound else coefficient, dict(enumerate(reversed(label)))
     elif pennylane and isinstance(observable, pennylane.operation.Operator):
-        qubits = {wire: qubit for qubit, wire in enumerate(wires)}
-        if strangers := [wire for wire in observable.wires if wire not in qubits]:
+        if strangers := [wire for wire in observable.wires if wire not in wires]:
             raise InvalidInputError(f"wire {strangers[0]!r} is not one of the circuit's, {list(wires)}")
-        for word, coefficient in pauli_sentence(observable, pennylane).items():
-            yield coefficient, {qubits[wire]: letter for wire, letter in word.items()}
+        yield from _sentence_terms(pauli_sentence(observable, pennylane), wires)
     else:
         raise InvalidInputError(
             "it must be a Pauli word such as 'X0 Z3', a dict of words and coefficients, a Qiskit Pauli or "
             f"SparsePauliOp, or a PennyLane operator, got {observable!r}"
         )
+
+
+def _sentence_terms(sentence: Any, wires: Sequence[Hashable]) -> Iterator[tuple[Any, Mapping[int, str]]]:
+    qubits = {wire: qubit for qubit, wire in enumerate(wires)}
+    for word, coefficient in sentence.items():
+        yield coefficient, {qubits[wire]: letter for wire, letter in word.items()}
+
+
+def sentence_words(sentence: Any, wires: Sequence[Hashable]) -> dict[str, float]:
+    """Return a PennyLane `PauliSentence` on some of `wires` as a dict of words and coefficients."""
+    return as_words(_summed(_sentence_terms(sentence, wires)))
 
 
 def _summed(terms: Iterable[tuple[Any, Mapping[int, str]]]) -> Observable:
