@@ -1,5 +1,7 @@
 //! The matrices of one-qubit gates.
 
+use std::ops::Neg;
+
 use num_complex::Complex64;
 use qdp_kernels::circuit::FactorKind;
 
@@ -11,20 +13,25 @@ pub(crate) fn adjoint(&[[a, b], [c, d]]: &Matrix) -> Matrix {
     [[a.conj(), c.conj()], [b.conj(), d.conj()]]
 }
 
-pub(crate) fn product(left: &Matrix, &[[a, b], [c, d]]: &Matrix) -> Matrix {
-    left.map(|[first, second]| [first * a + second * c, first * b + second * d])
-}
-
 /// `exp(-i angle G)`, for the generator that `kind` names.
 pub(crate) fn rotation_matrix(kind: FactorKind, angle: f64) -> Matrix {
     let (sin, cos) = angle.sin_cos();
-    let (real, phase, zero) = (Complex64::from(cos), Complex64::new(cos, -sin), Complex64::ZERO);
+    rotation_entries(kind, [0.0, 1.0, cos, sin]).map(|row| row.map(|[re, im]| Complex64::new(re, im)))
+}
+
+/// The real and imaginary parts of the same, in any type of number.
+#[inline(always)]
+pub(crate) fn rotation_entries<R: Copy + Neg<Output = R>>(
+    kind: FactorKind,
+    [o, one, cos, sin]: [R; 4],
+) -> [[[R; 2]; 2]; 2] {
+    let (real, phase, zero) = ([cos, o], [cos, -sin], [o, o]);
     match kind {
-        FactorKind::X => [[real, Complex64::new(0.0, -sin)], [Complex64::new(0.0, -sin), real]],
-        FactorKind::Y => [[real, (-sin).into()], [sin.into(), real]],
-        FactorKind::Z => [[phase, zero], [zero, phase.conj()]],
+        FactorKind::X => [[real, [o, -sin]], [[o, -sin], real]],
+        FactorKind::Y => [[real, [-sin, o]], [[sin, o], real]],
+        FactorKind::Z => [[phase, zero], [zero, [cos, sin]]],
         FactorKind::Identity => [[phase, zero], [zero, phase]],
-        FactorKind::One => [[Complex64::ONE, zero], [zero, phase]],
+        FactorKind::One => [[[one, o], zero], [zero, phase]],
         FactorKind::Matrix => unreachable!("a matrix has no angle"),
     }
 }

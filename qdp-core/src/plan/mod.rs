@@ -10,7 +10,7 @@ mod matrix;
 mod stages;
 
 pub use encodings::{Encoding, Entanglement, Rotation};
-pub(crate) use matrix::{IDENTITY, Matrix, adjoint, product, rotation_matrix};
+pub(crate) use matrix::{IDENTITY, Matrix, adjoint, rotation_entries, rotation_matrix};
 use num_complex::Complex64;
 pub(crate) use stages::Stages;
 

@@ -148,7 +148,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn has_start(&self) -> bool {
+    pub fn has_start(&self) -> bool {
         !matches!(self.plan.start, Start::Zero)
     }
 

@@ -1,17 +1,17 @@
 //! From features and weights to each row's coefficients, and from moments back to gradients, all in float64.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use num_complex::Complex64;
-use qdp_kernels::circuit::{Coefficients, Export, Factor, FactorKind, Fused, NONE, Node};
+use qdp_kernels::circuit::{Coefficients, Export, Factor, FactorKind, NONE, Node};
 
+use super::fused::{Fuser, ROWS};
 use super::lanes::Wide;
-use super::{for_each_index, row_at};
+use super::{for_each, row_at};
 use crate::array::Rows;
 use crate::base::error::Result;
-use crate::base::turns::to_turns;
+use crate::cpu::simd::vectorised;
 use crate::plan::circuit::{Function, Level, Program};
-use crate::plan::{IDENTITY, Matrix, adjoint, product, rotation_matrix};
 use crate::stages::Direction;
 
 /// Gives the index of the first bad row.
@@ -31,61 +31,85 @@ pub(super) unsafe fn run<T: Wide>(
         // SAFETY: that is the shared level's table, which nothing writes now.
         table => unsafe { std::slice::from_raw_parts(table as *const f64, shared.num_entries as usize) },
     };
-    for_each_index(args.count as usize, 16 * level.nodes.len() + 128 * level.factors.len(), |_, index| {
-        // SAFETY: the caller vouches for the addresses, and each index writes only its own row of each array.
-        unsafe {
-            let values = row_at(args.values, index, level.nodes.len());
-            let row = Row { level, args, index, rows, weights, matrices, values };
-            match direction {
-                Direction::Forward => return row.forward::<T>(row_at(args.imports, 0, shared.nodes.len())),
-                Direction::Backward => row.backward::<T>(),
+    let (count, first_bad) = (args.count as usize, AtomicUsize::new(usize::MAX));
+    let cost = ROWS * (16 * level.nodes.len() + 32 * level.factors.len());
+    for_each(count.div_ceil(ROWS), cost, |workers, group| {
+        // SAFETY: the caller vouches for the addresses, and each group writes only its own rows of each array.
+        let (imports, group) = unsafe {
+            let row = |lane: usize| Row::<T>::new(level, args, (group * ROWS + lane).min(count - 1), rows, weights);
+            (row_at(args.imports, 0, shared.nodes.len()), &std::array::from_fn::<_, ROWS, _>(row))
+        };
+        let live = &group[..ROWS.min(count - group[0].index)];
+        if direction == Direction::Backward {
+            vectorised!(workers, |simd| Fuser { simd, level, matrices }.backward(live));
+            live.iter().for_each(|row| row.differentiate(args.adds_to_rows != 0));
+            return;
+        }
+        for row in live {
+            let is_good = row.evaluate(imports) && matrices[0] == 1.0;
+            row.table[0].set(if is_good { T::one() } else { T::nan() });
+            if !is_good {
+                first_bad.fetch_min(row.index, Ordering::Relaxed);
             }
         }
-        true
-    })
+        vectorised!(workers, |simd| Fuser { simd, level, matrices }.forward(live));
+    })?;
+    Ok(Some(first_bad.into_inner()).filter(|&index| index < count))
 }
 
-struct Row<'a> {
+/// One row's part of each array. Those that a direction does not use are empty.
+pub(super) struct Row<'a, T> {
     level: &'a Level,
-    args: &'a Coefficients,
     index: usize,
     rows: &'a Rows<'a>,
     weights: &'a Rows<'a>,
-    matrices: &'a [f64],
     values: &'a [Cell<f64>],
+    pub table: &'a [Cell<T>],
+    pub moments: &'a [Cell<T>],
+    pub uses: &'a [Cell<f64>],
+    pub exports: &'a [Cell<f64>],
+    of_rows: &'a [Cell<T>],
+    /// The weights' gradient is written through the view of its type.
+    of_weights: (&'a [Cell<f32>], &'a [Cell<f64>]),
 }
 
-impl Row<'_> {
-    /// This row's part of an array, as `row_at` gives it.
-    unsafe fn own<'a, V>(&self, address: u64, len: u32) -> &'a [Cell<V>] {
+impl<'a, T: Wide> Row<'a, T> {
+    /// # Safety
+    /// As for `row_at`, for this row of each of the arrays.
+    unsafe fn new(level: &'a Level, args: &Coefficients, index: usize, rows: &'a Rows, weights: &'a Rows) -> Self {
+        let num_moments = if args.level == 0 { level.num_uses } else { args.num_moments };
+        let (single, double) = if args.single_weights == 0 { (0, args.of_weights) } else { (args.of_weights, 0) };
         // SAFETY: the caller's promise is passed on.
-        unsafe { row_at(address, self.index, len as usize) }
+        unsafe {
+            Self {
+                level,
+                index,
+                rows,
+                weights,
+                values: row_at(args.values, index, level.nodes.len()),
+                table: row_at(args.table, index, args.num_entries as usize),
+                moments: row_at(args.moments, index, num_moments as usize),
+                uses: row_at(args.uses, index, level.num_uses as usize),
+                exports: row_at(args.exports, index, args.num_exports as usize),
+                of_rows: row_at(args.of_rows, index, rows.width()),
+                of_weights: (row_at(single, index, weights.width()), row_at(double, index, weights.width())),
+            }
+        }
     }
 
+    #[inline(always)]
     fn value(&self, slot: u32) -> f64 {
         self.values[slot as usize].get()
     }
 
-    fn factors(&self, fused: &Fused) -> &[Factor] {
-        &self.level.factors[fused.factors[0] as usize..fused.factors[1] as usize]
-    }
-
-    fn angle(&self, factor: &Factor) -> f64 {
+    #[inline(always)]
+    pub fn angle(&self, factor: &Factor) -> f64 {
         f64::from(factor.scale) * self.value(factor.source)
     }
 
-    fn matrix(&self, factor: &Factor) -> Matrix {
-        match factor.kind {
-            FactorKind::Matrix => bytemuck::cast_slice(&self.matrices[factor.source as usize..][..8])[0],
-            kind => rotation_matrix(kind, self.angle(factor)),
-        }
-    }
-
-    /// Returns whether the row is good.
-    unsafe fn forward<T: Wide>(&self, imports: &[Cell<f64>]) -> bool {
-        // SAFETY: the caller vouches for the table.
-        let (table, mut is_good) =
-            (unsafe { self.own::<T>(self.args.table, self.args.num_entries) }, self.matrices[0] == 1.0);
+    /// Works out the nodes' values, and returns whether the row is good.
+    fn evaluate(&self, imports: &[Cell<f64>]) -> bool {
+        let mut is_good = true;
         for &Node { kind, slot, operands: [a, b], .. } in &self.level.nodes {
             self.values[slot as usize].set(match kind {
                 Node::CONSTANT => f64::from_bits(u64::from(b) << 32 | u64::from(a)),
@@ -100,58 +124,23 @@ impl Row<'_> {
                 _ => Function::ALL[(kind - Node::FUNCTIONS) as usize].value(self.value(a), self.value(b)),
             });
         }
-        is_good &=
-            self.level.factors.iter().all(|factor| factor.kind == FactorKind::Matrix || self.angle(factor).is_finite());
-        for fused in &self.level.fused {
-            let (factors, entries) = (self.factors(fused).iter(), &table[fused.entry as usize..]);
-            if fused.is_term != 0 {
-                entries[0].set(T::from_turns(
-                    factors.fold(fused.turns, |sum, factor| sum.wrapping_add(to_turns(self.angle(factor)))),
-                ));
-            } else {
-                let matrix =
-                    factors.map(|factor| self.matrix(factor)).reduce(|earlier, later| product(&later, &earlier));
-                let parts: [f64; 8] = bytemuck::cast(matrix.unwrap_or(IDENTITY));
-                entries.iter().zip(parts).for_each(|(entry, part)| entry.set(T::of(part)));
-            }
-        }
-        table[0].set(if is_good { T::one() } else { T::nan() });
-        is_good
+        let is_finite = |factor: &Factor| factor.kind == FactorKind::Matrix || self.angle(factor).is_finite();
+        is_good && self.level.factors.iter().all(is_finite)
     }
 
-    unsafe fn backward<T: Wide>(&self) {
-        let (args, num_weights) = (self.args, self.weights.width() as u32);
-        let num_moments = if args.level == 0 { self.level.num_uses } else { args.num_moments };
-        // SAFETY: the caller vouches for the arrays. The weights' gradient is written through the view of its type.
-        let (moments, uses, exports, of_rows, of_weights) = unsafe {
-            (
-                self.own::<T>(args.moments, num_moments),
-                self.own::<f64>(args.uses, self.level.num_uses),
-                self.own::<f64>(args.exports, args.num_exports),
-                self.own::<T>(args.of_rows, self.rows.width() as u32),
-                match args.single_weights {
-                    0 => (&[][..], self.own::<f64>(args.of_weights, num_weights)),
-                    _ => (self.own::<f32>(args.of_weights, num_weights), &[][..]),
-                },
-            )
-        };
-        for fused in self.level.fused.iter().filter(|fused| fused.moment != NONE) {
-            let moment = |index: usize| {
-                if index == 0 || fused.is_term == 0 { moments[fused.moment as usize + index].get().into() } else { 0.0 }
-            };
-            self.carry_back(fused, [0, 1, 2, 3].map(moment), uses, exports);
-        }
+    /// Carries the derivatives by the factors' angles back through the nodes.
+    fn differentiate(&self, adds_to_rows: bool) {
         for &Node { kind, slot, operands: [a, b], operand_uses, uses: [first, end] } in self.level.nodes.iter().rev() {
-            let sum = uses[first as usize..end as usize].iter().fold(0.0, |sum, share| sum + share.get());
+            let sum = self.uses[first as usize..end as usize].iter().fold(0.0, |sum, share| sum + share.get());
             match kind {
                 Node::FEATURE => {
-                    of_rows[a as usize].update(|old| T::of(if args.adds_to_rows != 0 { old.into() + sum } else { sum }))
+                    self.of_rows[a as usize].update(|old| T::of(if adds_to_rows { old.into() + sum } else { sum }))
                 }
                 Node::WEIGHT => {
-                    of_weights.0.get(a as usize).inspect(|single| single.set(sum as f32));
-                    of_weights.1.get(a as usize).inspect(|double| double.set(sum));
+                    self.of_weights.0.get(a as usize).inspect(|single| single.set(sum as f32));
+                    self.of_weights.1.get(a as usize).inspect(|double| double.set(sum));
                 }
-                Node::IMPORT if b != NONE => exports[b as usize].set(sum),
+                Node::IMPORT if b != NONE => self.exports[b as usize].set(sum),
                 Node::IMPORT | Node::CONSTANT => {}
                 _ => {
                     let by = Function::ALL[(kind - Node::FUNCTIONS) as usize].derivatives(
@@ -160,35 +149,8 @@ impl Row<'_> {
                         self.value(slot),
                     );
                     let used = operand_uses.into_iter().zip(by).filter(|(index, _)| *index != NONE);
-                    used.for_each(|(index, by)| uses[index as usize].set(sum * by));
+                    used.for_each(|(index, by)| self.uses[index as usize].set(sum * by));
                 }
-            }
-        }
-    }
-
-    /// A gate's moments form a Hermitian matrix H, such that the derivative by a rotation at its end is
-    /// `scale * tr(G H)`. H is carried back through the factors.
-    fn carry_back(&self, fused: &Fused, [zero, one, x, y]: [f64; 4], uses: &[Cell<f64>], exports: &[Cell<f64>]) {
-        let below = Complex64::new(x, y) / 2.0;
-        let mut h = [[zero.into(), below.conj()], [below, one.into()]];
-        for (index, factor) in self.factors(fused).iter().enumerate().rev() {
-            let moments @ [zero, one, x, y] = [h[0][0].re, h[1][1].re, 2.0 * h[1][0].re, 2.0 * h[1][0].im];
-            let put = |trace: f64| uses[factor.derivative as usize].set(f64::from(factor.scale) * trace);
-            match factor.kind {
-                _ if factor.derivative == NONE => {}
-                FactorKind::Matrix => exports[factor.derivative as usize..]
-                    .iter()
-                    .zip(moments)
-                    .for_each(|(export, moment)| export.set(moment)),
-                FactorKind::X => put(x),
-                FactorKind::Y => put(y),
-                FactorKind::Z => put(zero - one),
-                FactorKind::Identity => put(zero + one),
-                FactorKind::One => put(one),
-            }
-            if index > 0 && fused.is_term == 0 {
-                let matrix = self.matrix(factor);
-                h = product(&adjoint(&matrix), &product(&h, &matrix));
             }
         }
     }

@@ -140,6 +140,7 @@ impl<T: Wide, S: Simd> Neg for Lanes<T, S> {
 
 /// The real and the imaginary parts of an amplitude in each lane, as a tile holds them.
 pub(super) type Stored<T, S> = [<T as Wide>::Vector<S>; 2];
+pub(super) type Tiles<T, S> = [Stored<T, S>];
 
 #[derive(Clone, Copy)]
 pub(super) struct Amplitudes<T: Wide, S: Simd> {

@@ -1,9 +1,12 @@
 //! The kernels that run a plan's stages. Each does what its namesake in qdp-kernels/cuda/circuit does.
 
 mod coefficients;
+mod fused;
+mod gates;
 mod lanes;
 mod ops;
 mod pass;
+mod reached;
 mod readout;
 
 use std::cell::Cell;
@@ -85,7 +88,7 @@ unsafe fn launch_in<T: Wide>(run: &Run, kernel: Kernel) -> Result<Option<usize>>
                 let bad_row = coefficients::run::<T>(program, direction, &args, rows, weights)?;
                 return Ok(bad_row.map(|row| rows.first_row + row));
             }
-            Kernel::Pass(direction, args) => pass::run::<T>(program, direction, &args),
+            Kernel::Pass(direction, args) => pass::run::<T>(program, direction, &args, run.has_start()),
             Kernel::Sum(args) => readout::sum::<T>(&args),
             Kernel::Combine(args) => readout::combine::<T>(program, &args),
             Kernel::Estimate(args) => readout::estimate::<T>(program, &args),
@@ -111,12 +114,11 @@ unsafe fn row_at<'a, T>(address: u64, row: usize, len: usize) -> &'a [Cell<T>] {
 }
 
 /// Calls `work` for each index below `count`, each at about the `cost` of writing so many amplitudes.
-/// Gives the first index for which it returned `false`.
-fn for_each_index(count: usize, cost: usize, work: impl Fn(Workers, usize) -> bool + Sync) -> Result<Option<usize>> {
+fn for_each(count: usize, cost: usize, work: impl Fn(Workers, usize) + Sync) -> Result<()> {
     let per_task = (super::workers::TASK / cost.max(1)).max(1);
     Workers::run(count.saturating_mul(cost), false, |workers| {
-        workers.split(&mut vec![(); count], per_task, Option::or, |first, task| {
-            (first..first + task.len()).filter(|&index| !work(workers, index)).min()
+        workers.for_each(&mut vec![(); count], per_task, |first, task| {
+            (first..first + task.len()).for_each(|index| work(workers, index))
         })
     })
 }

@@ -3,7 +3,8 @@
 use pulp::Simd;
 use qdp_kernels::circuit::{NONE, Op, Parity, Stage, WINDOW_BITS};
 
-use super::lanes::{Amplitudes, Lanes, Stored, Wide, walsh_transform};
+use super::gates::Gate;
+use super::lanes::{Amplitudes, Lanes, Tiles, Wide, walsh_transform};
 use super::pass::Group;
 use crate::cpu::phasors::phasor;
 use crate::plan::circuit::{combine, is_odd};
@@ -11,54 +12,93 @@ use crate::plan::circuit::{combine, is_odd};
 const WINDOW: usize = 1 << WINDOW_BITS;
 /// A sum runs over this many windows before it joins the total, so that rounding does not pile up.
 const WINDOWS_PER_SUM: usize = 16;
-
-type Tiles<T, S> = [Stored<T, S>];
+/// A run of gates takes this many windows at a time, which stay in the first-level cache meanwhile.
+const WINDOWS_PER_BLOCK: usize = 4;
+const GATES_PER_RUN: usize = 8;
 
 pub(super) struct Staged<'a, T, S> {
     group: &'a Group<'a, T, S>,
     stage: &'a Stage,
     /// The step in place for each amplitude of a window.
     offsets: [usize; WINDOW],
+    /// For each bit of a window, the offsets at which that bit is 0.
+    lowers: [[u32; WINDOW / 2]; WINDOW_BITS],
     num_windows: usize,
 }
 
 impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
-    const ALL_LANES: u32 = (1 << Lanes::<T, S>::LEN) - 1;
-
     #[inline(always)]
     pub fn new(group: &'a Group<'a, T, S>, stage: &'a Stage) -> Self {
-        let offsets = std::array::from_fn(|index| combine(&stage.directions, index as u32) as usize);
-        Self { group, stage, offsets, num_windows: (1 << group.args.tile_bits) / WINDOW }
+        let offsets: [_; WINDOW] = std::array::from_fn(|index| combine(&stage.directions, index as u32) as usize);
+        let lowers = std::array::from_fn(|bit| std::array::from_fn(|pair| offsets[pair + (pair >> bit << bit)] as u32));
+        Self { group, stage, offsets, lowers, num_windows: (1 << group.args.tile_bits) / WINDOW }
     }
 
+    /// Applies the stage to the state alone; or undoes it on the state and its gradient, and sums its moments.
     #[inline(always)]
-    pub fn forward(&self, op: &Op, state: &mut Tiles<T, S>) {
-        match op.kind {
-            Op::DIAGONAL => self.turn(op, [state], true),
-            Op::MEASURE_EVEN | Op::MEASURE_ODD => self.collect(op, state, state),
-            _ => self.gate(op, [state]),
+    pub fn run<const COUNT: usize>(&self, mut tiles: [&mut Tiles<T, S>; COUNT]) {
+        let (group, [mut first, mut end]) = (self.group, self.stage.ops.map(|index| index as usize));
+        let mut gates = Vec::with_capacity(GATES_PER_RUN);
+        while first < end && !group.is_stopped() {
+            let index = if COUNT == 1 { first } else { end - 1 };
+            (first, end) = if COUNT == 1 { (first + 1, end) } else { (first, end - 1) };
+            let (op, pairs) = (&group.program.ops[index], group.reached.pairs(index));
+            let joins_run = op.kind < Op::DIAGONAL && pairs.is_none();
+            if joins_run {
+                gates.push(Gate::new(group, self.stage, op));
+            }
+            if !joins_run || gates.len() == GATES_PER_RUN || first == end {
+                self.run_gates(&mut gates, &mut tiles);
+            }
+            match (pairs, &mut tiles[..]) {
+                (Some(pairs), _) => {
+                    let mut gate = Gate::new(group, self.stage, op);
+                    gate.apply(&mut tiles, &[0], pairs);
+                    gate.finish(group);
+                }
+                _ if joins_run => {}
+                (_, [state]) => self.forward(op, state),
+                (_, [state, adjoint]) => self.backward(op, state, adjoint),
+                _ => unreachable!("there are one or two sets of tiles"),
+            }
+        }
+    }
+
+    /// Runs the gates a block of windows at a time, and drops them.
+    #[inline(always)]
+    fn run_gates<const COUNT: usize>(&self, gates: &mut Vec<Gate<T, S, COUNT>>, tiles: &mut [&mut Tiles<T, S>; COUNT]) {
+        let block = WINDOWS_PER_BLOCK.min(self.num_windows);
+        for first in (0..if gates.is_empty() { 0 } else { self.num_windows }).step_by(block) {
+            let bases: [u32; WINDOWS_PER_BLOCK] =
+                std::array::from_fn(|window| self.base(first + window % block) as u32);
+            for gate in gates.iter_mut() {
+                gate.apply(tiles, &bases[..block], &self.lowers[usize::from(gate.op.kind)]);
+            }
+        }
+        for gate in gates.drain(..) {
+            gate.finish(self.group);
         }
     }
 
     #[inline(always)]
-    pub fn backward(&self, op: &Op, state: &mut Tiles<T, S>, adjoint: &mut Tiles<T, S>) {
-        match op.kind {
-            Op::DIAGONAL => {
-                self.collect(op, adjoint, state);
-                self.turn(op, [state, adjoint], false);
+    fn forward(&self, op: &Op, state: &mut Tiles<T, S>) {
+        if op.kind == Op::DIAGONAL { self.turn(op, [state], true) } else { self.collect(op, state, state) }
+    }
+
+    #[inline(always)]
+    fn backward(&self, op: &Op, state: &mut Tiles<T, S>, adjoint: &mut Tiles<T, S>) {
+        if op.kind == Op::DIAGONAL {
+            self.collect(op, adjoint, state);
+            return self.turn(op, [state, adjoint], false);
+        }
+        let entries = self.entries::<false>(op);
+        for window in 0..self.num_windows {
+            let (base, weights) = (self.base(window), self.spread(op, &entries, window));
+            for (offset, weight) in self.offsets.iter().zip(weights) {
+                let sum = self.load(adjoint, base ^ offset);
+                adjoint[base ^ offset] =
+                    self.flipped(op, state, base ^ offset).scaled_onto(weight + weight, sum).stored();
             }
-            Op::MEASURE_EVEN | Op::MEASURE_ODD => {
-                let entries = self.entries::<false>(op);
-                for window in 0..self.num_windows {
-                    let (base, weights) = (self.base(window), self.spread(op, &entries, window));
-                    for (offset, weight) in self.offsets.iter().zip(weights) {
-                        let sum = self.load(adjoint, base ^ offset);
-                        adjoint[base ^ offset] =
-                            self.flipped(op, state, base ^ offset).scaled_onto(weight + weight, sum).stored();
-                    }
-                }
-            }
-            _ => self.gate(op, [state, adjoint]),
         }
     }
 
@@ -72,104 +112,18 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
         Amplitudes::load(self.group.simd, tiles[place])
     }
 
-    fn parities(&self, op: &Op) -> &'a [Parity] {
-        &self.group.program.parities[op.first as usize..][..op.count.into()]
-    }
-
-    /// The lanes in whose tiles the mask's parity is the opposite of what it is in a row's first tile.
-    #[inline(always)]
-    fn odd_lanes(&self, mask: u32) -> u32 {
-        let lanes = self.group.lanes[..Lanes::<T, S>::LEN].iter().enumerate();
-        if mask >> self.group.args.tile_bits == 0 {
-            0
-        } else {
-            lanes.map(|(number, lane)| u32::from(is_odd(mask, lane.first_position)) << number).sum()
-        }
-    }
-
-    /// Applies a gate to the state alone; or undoes it on the state and its gradient, and sums its moments.
-    #[inline(always)]
-    fn gate<const COUNT: usize>(&self, op: &Op, tiles: [&mut Tiles<T, S>; COUNT]) {
-        let (simd, bit) = (self.group.simd, usize::from(op.kind));
-        // Where a window starts with its qubit at 1, the gate's two amplitudes trade places.
-        let swapped = self.odd_lanes(self.stage.selectors[bit]);
-        let mut matrix = [Amplitudes::load(simd, bytemuck::Zeroable::zeroed()); 4];
-        for (index, entry) in matrix.iter_mut().enumerate() {
-            let at = |lane: usize| op.operand as usize + 2 * if swapped >> lane & 1 == 1 { 3 - index } else { index };
-            entry.re = Lanes::from_fn(simd, |lane| self.group.lanes[lane].table[at(lane)].get());
-            entry.im = Lanes::from_fn(simd, |lane| self.group.lanes[lane].table[at(lane) + 1].get());
-        }
-        let [a, b, c, d] = matrix;
-        let [a, b, c, d] = if COUNT == 1 { matrix } else { [a.conj(), c.conj(), b.conj(), d.conj()] };
-        let controls: Vec<_> =
-            self.parities(op).iter().map(|control| (control, self.odd_lanes(control.mask))).collect();
-        let lowers: [usize; WINDOW / 2] = std::array::from_fn(|pair| pair + (pair >> bit << bit));
-        let (step, mut moments) = (self.offsets[1 << bit], [Lanes::zero(simd); 4]);
-
-        for base in (0..self.num_windows).map(|window| self.base(window)) {
-            for index in lowers {
-                let mut active = Self::ALL_LANES;
-                for &(control, odd) in &controls {
-                    active &= if (control.pattern >> index & 1 == 1) != is_odd(control.mask, base as u32) {
-                        !odd
-                    } else {
-                        odd
-                    };
-                }
-                if active == 0 {
-                    continue;
-                }
-                let lower = base ^ self.offsets[index % WINDOW];
-                let (mut old, mut new) = ([[a; 2]; COUNT], [[a; 2]; COUNT]);
-                for which in 0..COUNT {
-                    let [p, q] = [self.load(tiles[which], lower), self.load(tiles[which], lower ^ step)];
-                    (old[which], new[which]) = ([p, q], [a.mul_add(p, b.times(q)), c.mul_add(p, d.times(q))]);
-                }
-                if active != Self::ALL_LANES {
-                    let changed =
-                        Lanes::from_fn(simd, |lane| if active >> lane & 1 == 1 { T::one() } else { T::zero() });
-                    let kept = Lanes::from_fn(simd, |_| T::one()) - changed;
-                    for (new, old) in new.as_flattened_mut().iter_mut().zip(old.as_flattened_mut()) {
-                        (*new, *old) = (new.scaled_onto(changed, old.scaled(kept)), old.scaled(changed));
-                    }
-                }
-                for which in 0..COUNT {
-                    (tiles[which][lower], tiles[which][lower ^ step]) =
-                        (new[which][0].stored(), new[which][1].stored());
-                }
-                if let [[p, q], [l, m]] = old[..] {
-                    let [zero, one, x, y] = moments;
-                    let (il, im) = (l.times_i(), m.times_i());
-                    let x = il.real_product(q, im.real_product(p, x));
-                    moments = [
-                        il.real_product(p, zero),
-                        im.real_product(q, one),
-                        x,
-                        m.real_product(p, il.times_i().real_product(q, y)),
-                    ];
-                }
-            }
-        }
-        if COUNT == 2 && op.moment != NONE {
-            let [zero, one, x, y] = moments;
-            for (index, choices) in (op.moment..).zip([[zero, one], [one, zero], [x, x], [y, -y]]) {
-                self.group.put_sum(index, |lane| choices[(swapped >> lane & 1) as usize].lane(lane));
-            }
-        }
-    }
-
     /// Each of an op's entries, with the sign that the lane's tile gives it.
     #[inline(always)]
     fn entries<const TURNS: bool>(&self, op: &Op) -> Vec<Lanes<T, S, TURNS>> {
         let signed = |parity: &Parity| {
-            let odd = self.odd_lanes(parity.mask);
+            let odd = self.group.odd_lanes(parity.mask);
             Lanes::from_fn(self.group.simd, |lane| match self.group.lanes[lane].table[parity.entry as usize].get() {
                 entry if odd >> lane & 1 == 0 => entry,
                 entry if TURNS => T::from_turns(entry.turns().wrapping_neg()),
                 entry => -entry,
             })
         };
-        self.parities(op).iter().map(signed).collect()
+        self.group.parities(op).iter().map(signed).collect()
     }
 
     /// For each amplitude of a window, the sum of the entries, each with the sign of its parity.
@@ -181,7 +135,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
         window: usize,
     ) -> [Lanes<T, S, TURNS>; WINDOW] {
         let (base, mut values) = (self.base(window) as u32, [Lanes::zero(self.group.simd); WINDOW]);
-        for (parity, &entry) in self.parities(op).iter().zip(entries) {
+        for (parity, &entry) in self.group.parities(op).iter().zip(entries) {
             let sum = &mut values[parity.pattern as usize % WINDOW];
             *sum = if is_odd(parity.mask, base) { *sum - entry } else { *sum + entry };
         }
@@ -224,7 +178,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
     /// For each parity, the signed sum of `Re(conj(flipped left) right)`: a word's value, or a term's moment.
     #[inline(always)]
     fn collect(&self, op: &Op, left: &Tiles<T, S>, right: &Tiles<T, S>) {
-        let (zero, parities) = (Lanes::<T, S>::zero(self.group.simd), self.parities(op));
+        let (zero, parities) = (Lanes::<T, S>::zero(self.group.simd), self.group.parities(op));
         if parities.iter().all(|parity| parity.sum == NONE) {
             return;
         }
@@ -244,7 +198,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
             }
         }
         for (parity, [recent, total]) in parities.iter().zip(sums) {
-            let (odd, sum) = (self.odd_lanes(parity.mask), recent + total);
+            let (odd, sum) = (self.group.odd_lanes(parity.mask), recent + total);
             self.group.put_sum(parity.sum, |lane| if odd >> lane & 1 == 0 { sum.lane(lane) } else { -sum.lane(lane) });
         }
     }

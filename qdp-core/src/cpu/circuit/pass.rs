@@ -5,16 +5,17 @@ use std::cell::Cell;
 
 use num_complex::Complex;
 use pulp::Simd;
-use qdp_kernels::circuit::{NONE, Op, Pass};
+use qdp_kernels::circuit::{NONE, Op, Parity, Pass};
 
 use super::lanes::{Lanes, MOST_LANES, Stored, Wide};
 use super::ops::Staged;
+use super::reached::Reached;
 use super::row_at;
 use crate::array::HostBuffer;
 use crate::base::error::Result;
 use crate::cpu::simd::vectorised;
 use crate::cpu::workers::{TASK, Workers};
-use crate::plan::circuit::{Program, combine};
+use crate::plan::circuit::{Program, combine, is_odd};
 use crate::stages::Direction;
 
 /// Amplitudes that are copied for one lane before the next: a cache line or two of the state.
@@ -22,13 +23,14 @@ const RUN: usize = 8;
 
 /// # Safety
 /// As for `launch_in`.
-pub(super) unsafe fn run<T: Wide>(program: &Program, direction: Direction, args: &Pass) -> Result<()> {
+pub(super) unsafe fn run<T: Wide>(program: &Program, direction: Direction, args: &Pass, has_start: bool) -> Result<()> {
     let stages = &program.stages[args.stages[0] as usize..args.stages[1] as usize];
     let ops: usize = stages.iter().map(|stage| (stage.ops[1] - stage.ops[0]) as usize).sum();
     let tile_cost = ((8 + ops) << args.tile_bits) * if direction == Direction::Forward { 1 } else { 4 };
     let tiles = (args.count as usize) << (args.position_bits - args.tile_bits);
     let bases = [args.read_basis, args.basis, args.adjoint_basis];
     let offsets = &bases.map(|basis| offsets(&basis[..args.tile_bits as usize]));
+    let reached = &if has_start || args.stages[0] > 0 { Reached::default() } else { Reached::new(program, stages) };
     Workers::run(tiles.max(MOST_LANES).saturating_mul(tile_cost), false, |workers| {
         vectorised!(workers, |simd| {
             let lanes = lanes_of::<T, _>(simd);
@@ -40,8 +42,9 @@ pub(super) unsafe fn run<T: Wide>(program: &Program, direction: Direction, args:
                 };
                 for first in (first..first + task.len()).step_by(lanes) {
                     // SAFETY: the caller vouches for the addresses, and each group has tiles of its own.
-                    let group =
-                        unsafe { Group::<T, _>::new(simd, workers, program, args, first..tiles.min(first + lanes)) };
+                    let group = unsafe {
+                        Group::<T, _>::new(simd, workers, program, args, reached, first..tiles.min(first + lanes))
+                    };
                     let scratch = scratch.bytes_mut();
                     vectorised!(@with simd, group.run(direction, offsets, scratch));
                 }
@@ -80,6 +83,7 @@ pub(super) struct Group<'a, T, S> {
     pub simd: S,
     pub program: &'a Program,
     pub args: &'a Pass,
+    pub reached: &'a Reached,
     /// Those past the last tile repeat the last row's, and are not written.
     pub lanes: [Lane<'a, T>; MOST_LANES],
     live: usize,
@@ -94,6 +98,7 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
         workers: Workers<'a>,
         program: &'a Program,
         args: &'a Pass,
+        reached: &'a Reached,
         tiles: std::ops::Range<usize>,
     ) -> Self {
         let bits = args.position_bits - args.tile_bits;
@@ -107,7 +112,7 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
             };
             Lane { row, first_position: (tile as u32 & ((1 << bits) - 1)) << args.tile_bits, table, sums }
         });
-        Self { simd, program, args, lanes, live: tiles.len(), workers }
+        Self { simd, program, args, reached, lanes, live: tiles.len(), workers }
     }
 
     #[inline(always)]
@@ -115,24 +120,16 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
         let (args, goes_back) = (self.args, direction == Direction::Backward);
         let (state, adjoint) = bytemuck::cast_slice_mut::<_, Stored<T, S>>(scratch).split_at_mut(1 << args.tile_bits);
         let stages = &self.program.stages[args.stages[0] as usize..args.stages[1] as usize];
-        let ops = |[first, end]: [u32; 2]| self.program.ops[first as usize..end as usize].iter();
-        let goes_on = |_: &&Op| !self.workers.is_stopped();
         self.read(args.states[0], &args.read_basis, read_offsets, T::one(), bytemuck::cast_slice_mut(state));
         if !goes_back || args.runs_forward != 0 {
             for stage in stages.iter().filter(|stage| stage.measures == 0 || (!goes_back && args.sums != 0)) {
-                let staged = Staged::new(self, stage);
-                for op in ops(stage.ops).take_while(goes_on) {
-                    staged.forward(op, state);
-                }
+                Staged::new(self, stage).run([state]);
             }
         }
         if goes_back {
             self.read(args.adjoints[0], &args.basis, offsets, T::zero(), bytemuck::cast_slice_mut(adjoint));
             for stage in stages.iter().rev() {
-                let staged = Staged::new(self, stage);
-                for op in ops(stage.ops).rev().take_while(goes_on) {
-                    staged.backward(op, state, adjoint);
-                }
+                Staged::new(self, stage).run([state, adjoint]);
             }
             self.write(args.adjoints[1], &args.adjoint_basis, adjoint_offsets, bytemuck::cast_slice(adjoint));
         }
@@ -189,6 +186,24 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
                 amplitude.set(Complex::new(tiles[at], tiles[at + len]))
             });
         }
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.workers.is_stopped()
+    }
+
+    pub fn parities(&self, op: &Op) -> &'a [Parity] {
+        &self.program.parities[op.first as usize..][..op.count.into()]
+    }
+
+    /// The lanes in whose tiles the mask's parity is the opposite of what it is in a row's first tile.
+    #[inline(always)]
+    pub fn odd_lanes(&self, mask: u32) -> u32 {
+        if mask >> self.args.tile_bits == 0 {
+            return 0;
+        }
+        let lanes = self.lanes[..Lanes::<T, S>::LEN].iter().enumerate();
+        lanes.map(|(number, lane)| u32::from(is_odd(mask, lane.first_position)) << number).sum()
     }
 
     #[inline(always)]

@@ -7,22 +7,14 @@ use qdp_kernels::args::Sum;
 use qdp_kernels::circuit::{Combine, Draws, Estimate, Marginal, Sample, TREE_BITS};
 
 use super::lanes::Wide;
-use super::{for_each_index, row_at};
+use super::{for_each, row_at};
 use crate::base::error::Result;
 use crate::base::random::hash;
-use crate::cpu::workers::{TASK, Workers};
+use crate::cpu::workers::TASK;
 use crate::plan::circuit::{Program, combine as combine_bits};
 
 /// Bits of an index whose steps are looked up in a table.
 const TABLE_BITS: u32 = 8;
-
-fn for_each(count: usize, cost: usize, work: impl Fn(Workers, usize) + Sync) -> Result<()> {
-    let always = |workers: Workers, index| {
-        work(workers, index);
-        true
-    };
-    for_each_index(count, cost, always).map(drop)
-}
 
 fn total<'a, T: Wide>(values: impl Iterator<Item = &'a Cell<T>>) -> f64 {
     values.fold(0.0, |sum, value| sum + value.get().into())

@@ -1,0 +1,124 @@
+//! One-qubit gates on a group of tiles.
+
+use pulp::Simd;
+use qdp_kernels::circuit::{NONE, Op, Parity, Stage};
+
+use super::lanes::{Amplitudes, Lanes, MOST_LANES, Tiles, Wide};
+use super::pass::Group;
+use crate::plan::circuit::is_odd;
+
+/// A gate that is applied to the state alone or, with a `COUNT` of 2, undone on the state and its gradient.
+pub(super) struct Gate<'a, T: Wide, S: Simd, const COUNT: usize> {
+    matrix: [Amplitudes<T, S>; 4],
+    moments: [Lanes<T, S>; 4],
+    /// Each control, and the lanes in whose tiles it has the opposite parity.
+    controls: Vec<(&'a Parity, u32)>,
+    /// In these lanes the qubit is 1 at the lower place of a pair, so the two amplitudes trade roles.
+    swapped: u32,
+    /// The step in place from a pair's lower amplitude to the other.
+    step: usize,
+    pub op: &'a Op,
+}
+
+impl<'a, T: Wide, S: Simd, const COUNT: usize> Gate<'a, T, S, COUNT> {
+    const ALL_LANES: u32 = (1 << Lanes::<T, S>::LEN) - 1;
+
+    #[inline(always)]
+    pub fn new(group: &Group<'a, T, S>, stage: &Stage, op: &'a Op) -> Self {
+        let (simd, bit) = (group.simd, usize::from(op.kind));
+        let (swapped, mut parts) = (group.odd_lanes(stage.selectors[bit]), [[T::zero(); MOST_LANES]; 8]);
+        for (number, lane) in group.lanes[..Lanes::<T, S>::LEN].iter().enumerate() {
+            // Swapping reverses the four entries, and keeps each one's two parts in order.
+            let (entries, flip) = (&lane.table[op.operand as usize..][..8], 6 * (swapped as usize >> number & 1));
+            for (index, part) in parts.iter_mut().enumerate() {
+                part[number] = entries[index ^ flip].get();
+            }
+        }
+        let mut matrix = [Amplitudes::load(simd, bytemuck::Zeroable::zeroed()); 4];
+        for (entry, [re, im]) in matrix.iter_mut().zip(parts.as_chunks().0) {
+            (entry.re, entry.im) = (Lanes::from_fn(simd, |lane| re[lane]), Lanes::from_fn(simd, |lane| im[lane]));
+        }
+        let [a, b, c, d] = matrix;
+        Self {
+            matrix: if COUNT == 1 { matrix } else { [a.conj(), c.conj(), b.conj(), d.conj()] },
+            moments: [Lanes::zero(simd); 4],
+            controls: group.parities(op).iter().map(|control| (control, group.odd_lanes(control.mask))).collect(),
+            swapped,
+            step: stage.directions[bit] as usize,
+            op,
+        }
+    }
+
+    /// Works on the pair at each sum of a base and an offset.
+    #[inline(always)]
+    pub fn apply(&mut self, tiles: &mut [&mut Tiles<T, S>; COUNT], bases: &[u32], offsets: &[u32]) {
+        if self.controls.is_empty() {
+            self.apply_to_pairs::<false>(tiles, bases, offsets)
+        } else {
+            self.apply_to_pairs::<true>(tiles, bases, offsets)
+        }
+    }
+
+    #[inline(always)]
+    fn apply_to_pairs<const CONTROLLED: bool>(
+        &mut self,
+        tiles: &mut [&mut Tiles<T, S>; COUNT],
+        bases: &[u32],
+        offsets: &[u32],
+    ) {
+        let ([a, b, c, d], step, mut moments) = (self.matrix, self.step, self.moments);
+        let simd = a.re.0;
+        for base in bases {
+            for offset in offsets {
+                let (lower, mut active) = ((base ^ offset) as usize, Self::ALL_LANES);
+                for &(control, odd) in self.controls.iter().take_while(|_| CONTROLLED) {
+                    active &= if (control.pattern & 1 == 1) != is_odd(control.mask, lower as u32) { !odd } else { odd };
+                }
+                if active == 0 {
+                    continue;
+                }
+                let (mut old, mut new) = ([[a; 2]; COUNT], [[a; 2]; COUNT]);
+                for which in 0..COUNT {
+                    let p = Amplitudes::load(simd, tiles[which][lower]);
+                    let q = Amplitudes::load(simd, tiles[which][lower ^ step]);
+                    (old[which], new[which]) = ([p, q], [a.mul_add(p, b.times(q)), c.mul_add(p, d.times(q))]);
+                }
+                if active != Self::ALL_LANES {
+                    let changed =
+                        Lanes::from_fn(simd, |lane| if active >> lane & 1 == 1 { T::one() } else { T::zero() });
+                    let kept = Lanes::from_fn(simd, |_| T::one()) - changed;
+                    for (new, old) in new.as_flattened_mut().iter_mut().zip(old.as_flattened_mut()) {
+                        (*new, *old) = (new.scaled_onto(changed, old.scaled(kept)), old.scaled(changed));
+                    }
+                }
+                for which in 0..COUNT {
+                    (tiles[which][lower], tiles[which][lower ^ step]) =
+                        (new[which][0].stored(), new[which][1].stored());
+                }
+                if let [[p, q], [l, m]] = old[..] {
+                    let ([zero, one, x, y], il, im) = (moments, l.times_i(), m.times_i());
+                    // Only one addition each waits for the pair before.
+                    let none = Lanes::zero(simd);
+                    moments = [
+                        il.real_product(p, zero),
+                        im.real_product(q, one),
+                        x + il.real_product(q, im.real_product(p, none)),
+                        y + m.real_product(p, il.times_i().real_product(q, none)),
+                    ];
+                }
+            }
+        }
+        self.moments = moments;
+    }
+
+    /// Hands over the moments that undoing the gate has summed.
+    #[inline(always)]
+    pub fn finish(&self, group: &Group<T, S>) {
+        if COUNT == 2 && self.op.moment != NONE {
+            let [zero, one, x, y] = self.moments;
+            for (index, choices) in (self.op.moment..).zip([[zero, one], [one, zero], [x, x], [y, -y]]) {
+                group.put_sum(index, |lane| choices[(self.swapped >> lane & 1) as usize].lane(lane));
+            }
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The few amplitudes that the first gates of a circuit reach from |0...0>. The others are still zero.
+//!
+//! Going back, the gradient by an amplitude that is zero enters no moment, so the same pairs are enough.
+
+use qdp_kernels::circuit::{Op, Stage};
+
+use crate::plan::circuit::{Program, is_odd};
+
+/// Past this many ops the lists would cost more than they save.
+const MOST_OPS: usize = 64;
+
+/// For each of the program's first ops, the lower place of each pair that it must work on. A term has none.
+#[derive(Default)]
+pub(super) struct Reached(Vec<Vec<u32>>);
+
+impl Reached {
+    /// Takes the stages of the first pass.
+    pub fn new(program: &Program, stages: &[Stage]) -> Self {
+        let (mut pairs, mut places) = (Vec::new(), vec![0]);
+        let ops = stages.iter().flat_map(|stage| (stage.ops[0]..stage.ops[1]).map(move |index| (stage, index)));
+        for (stage, index) in ops.take(MOST_OPS) {
+            let kind = program.ops[index as usize].kind;
+            if kind >= Op::DIAGONAL {
+                pairs.push(Vec::new());
+                continue;
+            }
+            let (step, selector) = (stage.directions[usize::from(kind)], stage.selectors[usize::from(kind)]);
+            if !places.contains(&step) {
+                if 2 * places.len() == 1 << program.tile_bits {
+                    break;
+                }
+                places.extend(places.iter().map(|place| place ^ step).collect::<Vec<_>>());
+            }
+            pairs.push(places.iter().copied().filter(|&place| !is_odd(selector, place)).collect());
+        }
+        Self(pairs)
+    }
+
+    /// The pairs of the op with this index, if it is a gate that need not work on all.
+    pub fn pairs(&self, op: usize) -> Option<&[u32]> {
+        self.0.get(op).map(Vec::as_slice).filter(|pairs| !pairs.is_empty())
+    }
+}
