@@ -7,6 +7,7 @@ import torch
 import oracle
 from qumat_qdp import Circuit, InvalidInputError, QuantumDataLoader
 from qumat_qdp.feature_maps import AngleEmbedding, ZZFeatureMap
+from qumat_qdp.torch import encode
 
 X = np.arange(8.0).reshape(2, 2, 2)
 ADVICE = r"shape \(2, 2, 2\) were flattened.* reshape the data to \(-1, 2\), and the result to \(2, 2, -1\)$"
@@ -18,6 +19,7 @@ def test_a_sequence_is_told_how_to_reshape(engine, form):
     for call in (
         lambda: engine.encode(form(X), 2, method),
         lambda: engine.expectation(form(X), Circuit(2, start=method)),
+        lambda: encode(torch.tensor(X), 2, method),
         lambda: iter(QuantumDataLoader(num_qubits=2, encoding_method=method).source_array(form(X))),
     ):
         with pytest.raises(InvalidInputError, match=ADVICE) as refusal:

@@ -79,9 +79,13 @@ def test_in_support_vector_machines(backend, by_map):
     assert_close(*(cross_val_score(QSVC(quantum_kernel=one), X, y, cv=2, error_score="raise") for one in kernels))
 
 
-def test_in_pegasos_which_starts_with_no_rows():
-    kernels = [kind(feature_map=zz_feature_map(3)) for kind in (QuantumKernel, FidelityStatevectorKernel)]
-    y = classes(X)
+@pytest.mark.parametrize(
+    "ours",
+    [QuantumKernel(feature_map=zz_feature_map(3)), FidelityKernel(3, ZZFeatureMap(), precision="float64")],
+    ids=["QuantumKernel", "FidelityKernel"],
+)
+def test_in_pegasos_which_starts_with_no_rows(ours):
+    kernels, y = [ours, FidelityStatevectorKernel(feature_map=zz_feature_map(3))], classes(X)
     assert_close(*(PegasosQSVC(one, num_steps=8, seed=1).fit(X, y).decision_function(NEW) for one in kernels), 1e-8)
 
 

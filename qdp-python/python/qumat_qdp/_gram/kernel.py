@@ -78,6 +78,9 @@ class FidelityKernel(Tunable):
 
     def evaluate(self, x_vec: Any, y_vec: Any = None) -> NDArray[np.floating]:
         """Return the matrix as a NumPy array of two axes, as Qiskit's kernels do."""
+        # `PegasosQSVC` starts without support vectors.
+        if y_vec is not None and np.shape(y_vec)[:1] == (0,):
+            return np.empty((len(x_vec) if np.ndim(x_vec) > 1 else 1, 0))
         return to_numpy(gram(x_vec, y_vec, **_arguments(self)))
 
 

@@ -91,8 +91,7 @@ class Rows:
         # In the data's own type, integers would wrap and narrow floats would round the angles.
         check_room_for_copy(block, 16 if self.is_complex else 8)
         with np.errstate(over="ignore", invalid="ignore"):
-            block = block * self._factors
-        return block
+            return np.asarray(block * self._factors)
 
     def near(self, place: Any, span: slice) -> Any:
         """Return a block of two axes that an engine on `place` can read, which is where it lies if that is there."""

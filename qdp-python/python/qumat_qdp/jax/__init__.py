@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qumat_qdp._arguments import precision_name
+from qumat_qdp._arrays.sequences import check_flattened_width
 from qumat_qdp._arrays.sizes import rows_shape
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec
@@ -103,7 +104,9 @@ def _run(
         precision = "float64" if np.float64 in dtypes or np.complex128 in dtypes else "float32"
     elif (precision := precision_name(precision)) != jax.dtypes.canonicalize_dtype(precision).name:
         raise InvalidInputError("precision='float64' needs JAX's 64-bit types: set jax_enable_x64")
-    x = x.reshape(rows_shape(x.shape, parse_spec(spec).takes_column))
+    encoding = parse_spec(spec)
+    check_flattened_width(x.shape, encoding, num_qubits)
+    x = x.reshape(rows_shape(x.shape, encoding.takes_column))
     return run(Call(num_qubits, spec, readout, precision, bool(check)), x, _joined(blocks))
 
 

@@ -3,6 +3,8 @@
 Rows have two axes. So do the weights, which are one row that all rows share, or a row for each.
 """
 
+# mypy: allow-untyped-calls
+
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple

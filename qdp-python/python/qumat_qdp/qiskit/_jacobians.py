@@ -5,7 +5,6 @@ each gate's angle takes fewer passes. Both are exact.
 """
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.expressions import rebuilt, symbols
 from qumat_qdp._circuits.program import Gate, Program
+from qumat_qdp._circuits.shifts import shift_rule
 from qumat_qdp._circuits.tape import evaluate
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._host_calls import pull_back, run
@@ -22,8 +22,6 @@ from qumat_qdp.qiskit._batches import rows_and_weights, run_sets, spans
 
 # An adjoint pass takes about as long as this many forward ones.
 _ADJOINT_COST = 2
-# Without further controls, every output depends on an angle of these gates as a + b cos(angle) + c sin(angle).
-_ONE_FREQUENCY = {"rx", "ry", "rz", "p", "u", "cp", "mcp", "rxx", "ryy", "rzz", "rzx", "global_phase"}
 
 
 class Outputs:
@@ -116,7 +114,8 @@ def _shifts(circuit: Circuit, with_features: bool, most_terms: int) -> _Shifts |
     program, nodes = circuit._program, circuit._program.tape.nodes
     varies = evaluate(nodes, lambda _: False, lambda s: with_features or s.block is not None, lambda _, *a: any(a))
     places = [(g, k) for g, gate in enumerate(program.gates) for k, node in enumerate(gate.angles) if varies[node]]
-    terms = [(angle, *term) for angle, (g, _) in enumerate(places) for term in _rule(program.gates[g])]
+    rules = [shift_rule(program.gates[g].name, k, bool(program.gates[g].controls), True) for g, k in places]
+    terms = [(angle, *term) for angle, rule in enumerate(rules) for term in rule]
     if not 0 < len(terms) < most_terms:
         return None
     gates, phases = program.gates_with(rebuilt(nodes)), []
@@ -129,14 +128,6 @@ def _shifts(circuit: Circuit, with_features: bool, most_terms: int) -> _Shifts |
         new.extend(content, program.num_features, {**program.weight_shapes, "further": (len(places),)})
     angles, steps, factors = map(np.array, zip(*terms, strict=True))
     return _Shifts(len(places), Circuit._holding(shifted), Circuit._holding(phase), angles, steps, factors)
-
-
-def _rule(gate: Gate) -> list[tuple[float, float]]:
-    """Return the steps and factors for the derivative by one of a gate's angles."""
-    # An output's frequencies in the angle are 1 to `count` times `base`. No gate gives others than 1/2, 1, 3/2 and 2.
-    base, count = (1, 1) if gate.name in _ONE_FREQUENCY and not gate.controls else (0.5, 4)
-    points = [(k + 0.5) * math.pi / count for k in range(-count, count)]
-    return [(x / base, base * math.sin(count * x) / (4 * count * math.sin(x / 2) ** 2)) for x in points]
 
 
 def _extended(sets: NDArray[Any], places: NDArray[np.intp], values: Any, count: int) -> NDArray[np.float64]:

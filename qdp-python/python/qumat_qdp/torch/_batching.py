@@ -1,5 +1,7 @@
 """The rules for `vmap`, which make one call of all the batches' rows."""
 
+# mypy: allow-untyped-calls
+
 from collections.abc import Callable, Sequence
 from typing import Any
 

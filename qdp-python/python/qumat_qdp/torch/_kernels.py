@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from qumat_qdp import _native
+from qumat_qdp._arrays.sequences import check_flattened_width
 from qumat_qdp._arrays.sizes import check_room, check_room_for_copy, rows_shape
 from qumat_qdp._arrays.streams import torch_stream
 from qumat_qdp._arrays.tensors import readable
@@ -38,6 +39,8 @@ def run(
     """Return the states of the rows, or what is read out of them."""
     encoding = parse_spec(spec)
     rows, width = rows_shape(x.shape, encoding.takes_column)
+    if x.ndim > 2:
+        check_flattened_width(x.shape, encoding, num_qubits)
     engine, stream = _engine_and_stream(x, precision)
     stages = _stages(x, weights if rows else None, by_row, readout)
     _, count = encoding.output_layout(num_qubits, width, precision, stages)

@@ -111,7 +111,7 @@ class _Run(torch.autograd.Function):
         return grad_x if of_x else None, grad_weights if of_weights else None, None, None, None, None, None, None
 
     @staticmethod
-    def jvp(ctx: Any, dx: Tensor | None, dweights: Tensor | None, *_: None) -> Tensor:
+    def jvp(ctx: Any, dx: Tensor | None, dweights: Tensor | None, *unused: None) -> Tensor:
         if dx is not None:
             refuse_discrete_rows(ctx.options[2])
         with _tangents_of_outer_levels(ctx) as (x, weights):
@@ -143,7 +143,7 @@ class _Backward(torch.autograd.Function):
         return *changes(op, *ctx.saved_tensors, *directions, *ctx.needs_input_grad[1:3]), *(None,) * 7
 
     @staticmethod
-    def jvp(ctx: Any, dgrad: Tensor | None, dx: Tensor | None, dweights: Tensor | None, *_: None) -> Any:
+    def jvp(ctx: Any, dgrad: Tensor | None, dx: Tensor | None, dweights: Tensor | None, *unused: None) -> Any:
         with _tangents_of_outer_levels(ctx) as (grad, x, weights):
             totals = _backward(torch.zeros_like(grad) if dgrad is None else dgrad, x, weights, *ctx.options, *ctx.made)
             if dx is None and dweights is None:

@@ -17,7 +17,7 @@ from torch.func import vjp
 
 from qumat_qdp._arrays.sizes import rows_shape
 from qumat_qdp._encodings import parse_spec
-from qumat_qdp.torch._shift_rules import Unrolled, unrolled
+from qumat_qdp.torch._unrolled import Unrolled, unrolled
 
 # A step holds a few tensors of about this many values.
 _STEP_VALUES = 1 << 21

@@ -1,14 +1,14 @@
-"""A circuit as a function of its angles and its start's amplitudes, and the exact derivatives by those angles."""
+"""A circuit as a function of its angles and its start's amplitudes."""
 
 import functools
 import json
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from qumat_qdp._circuits.shifts import shift_rule
 from qumat_qdp._encodings import discrete_name, parse_spec
 from qumat_qdp.torch_ref._states import form_of
 
@@ -30,7 +30,7 @@ class Unrolled:
 
     def __init__(self, spec: str, num_qubits: int, through_rows: bool) -> None:
         is_circuit = parse_spec(spec).name == "circuit"
-        fields = json.loads(spec) if is_circuit else {"start": spec, "nodes": [], "gates": []}
+        fields: dict[str, Any] = json.loads(spec) if is_circuit else {"start": spec, "nodes": [], "gates": []}
         self._nodes, self._gates, start = fields["nodes"], fields["gates"], fields["start"]
         self._roots = [node for gate in self._gates for node in gate["angles"]]
         self._is_smooth = start is not None and not discrete_name(start)
@@ -83,10 +83,10 @@ class Unrolled:
         moves = self._evaluate(lambda kind, _: kind in moving, lambda _, *operands: any(operands))
         places = [(gate, position) for gate in self._gates for position in range(len(gate["angles"]))]
         return [
-            shift
-            for angle, place in enumerate(places)
+            Shift(angle, *term)
+            for angle, (gate, position) in enumerate(places)
             if moves[angle]
-            for shift in _rule(angle, *_frequencies(*place, is_read_out))
+            for term in shift_rule(gate["gate"], position, "controls" in gate, is_read_out)
         ]
 
     def _evaluate(self, leaf: Callable[..., Any], apply: Callable[..., Any]) -> list[Any]:
@@ -102,25 +102,3 @@ class Unrolled:
 
 
 unrolled = functools.lru_cache(maxsize=16)(Unrolled)
-
-
-def _frequencies(gate: dict[str, Any], position: int, is_read_out: bool) -> tuple[float, int]:
-    """Return ω and R, where a result is a sum of sines and cosines of 0, ωθ, ..., Rωθ in this angle θ of the gate.
-
-    A state has the frequencies of the gate's entries, and a read-out has their differences.
-    """
-    name = gate["gate"]
-    if name in ("p", "cp", "mcp", "global_phase") or (name in ("u", "cu") and position):
-        return 1, 1  # The entries have 0 and 1.
-    if name == "r" and position:
-        return 1, 1 + is_read_out  # They have -1, 0 and 1.
-    if name.startswith("c") or "controls" in gate:
-        return 0.5, 1 + is_read_out  # They have -1/2, 0 and 1/2.
-    return 1 if is_read_out else 0.5, 1  # They have -1/2 and 1/2.
-
-
-def _rule(angle: int, frequency: float, count: int) -> Iterator[Shift]:
-    """Yield the parameter-shift rule for `count` multiples of a frequency: the derivative of their interpolation."""
-    for k in range(2 * count):
-        step = (2 * k + 1) * math.pi / (2 * count)
-        yield Shift(angle, step / frequency, (-1) ** k * frequency / (4 * count * math.sin(step / 2) ** 2))
