@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from qumat_qdp import InvalidInputError, read
+from qumat_qdp import InvalidInputError, QdpEngine, QuantumDataLoader, read
 
 X = np.random.default_rng(0).normal(size=(21, 6))
 NUMBERS = ["bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"]
@@ -259,6 +259,18 @@ def test_bad_rows_deep_in_a_large_file(tmp_path, large, name):
     write(pa.table({"x": pa.ListArray.from_arrays(offsets, large.ravel())}), tmp_path / name)
     with pytest.raises(InvalidInputError, match="row 10000 has 60 values"):
         read(tmp_path / name)
+
+
+def test_a_wide_table_with_large_dictionaries(tmp_path, backend):
+    """Each column's dictionary fills up, which takes a whole read and a stream different ways."""
+    x = np.random.default_rng(0).random((130, 140_000)).T
+    pq.write_table(pa.table(wide(x)), path := tmp_path / "a.parquet", compression="none")
+    assert np.array_equal(read(path).features, x)
+    expected = x[::997] / np.linalg.norm(x[::997], axis=1, keepdims=True)
+    states = QdpEngine(backend=backend).encode(path, 8).to_numpy()
+    np.testing.assert_allclose(states[::997, :130], expected, atol=1e-6)
+    loader = QuantumDataLoader(0, 8, 997).device(backend).source_file(path, streaming=True)
+    np.testing.assert_allclose([batch.to_numpy()[0, :130] for batch in loader], expected, atol=1e-6)
 
 
 def test_only_the_chosen_columns_are_decoded(tmp_path):

@@ -63,6 +63,7 @@ impl QdpEngine {
         }
         self.check_output(plan, file.len(), &states)?;
         let check = options.check.then(|| plan.clone());
+        let file = &file.for_whole();
         let blocks = file.blocks().iter().cloned();
         let mut pieces = decode_ahead(file, blocks, 0..file.len(), *self.device(), check, MOST_BYTES_AHEAD)?;
         let mut row = 0;

@@ -77,6 +77,7 @@ impl Lists {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Segment {
     /// `None` for text.
     pub dtype: Option<DType>,
@@ -110,11 +111,11 @@ impl Rules<'_> {
     /// Passes if a null at this row and position in its list is to be read as 0.
     pub fn allow_null(&self, row: usize, position: Option<usize>) -> Decoded<()> {
         let Column { name, role, shape, .. } = self.column;
-        let position = position.filter(|_| !shape.is_empty()).map(|at| format!("[{at}]")).unwrap_or_default();
-        match role {
-            Role::Feature { fill_zero: true } => Ok(()),
-            _ => Err(Fault::null(self.first_row + row, &format!("'{name}'{position}"), *role == Role::Label)),
+        if *role == (Role::Feature { fill_zero: true }) {
+            return Ok(());
         }
+        let position = position.filter(|_| !shape.is_empty()).map(|at| format!("[{at}]")).unwrap_or_default();
+        Err(Fault::null(self.first_row + row, &format!("'{name}'{position}"), *role == Role::Label))
     }
 
     pub fn ragged(&self, row: usize, len: usize) -> Fault {
@@ -132,6 +133,7 @@ pub(super) enum Role {
     Label,
 }
 
+#[derive(Clone)]
 pub(super) struct Column {
     pub name: String,
     pub role: Role,

@@ -9,6 +9,8 @@ use crate::base::error::MahoutError;
 pub(super) const CHUNK_BYTES: usize = 4 << 20;
 /// The most that one reader decodes column by column before turning it into rows.
 pub(super) const SLAB_BYTES: usize = 256 << 20;
+/// The same where that saves much work, for a job whose result holds every row anyway.
+pub(super) const WHOLE_SLAB_BYTES: usize = 1 << 30;
 /// What all the readers of a source should hold together.
 pub(super) const READERS_BYTES: usize = 384 << 20;
 

@@ -10,7 +10,6 @@ use rayon::prelude::*;
 
 use super::column::{Column, ColumnDecoder};
 use super::fault::{Decoded, Fault, guarded};
-use super::limits::SLAB_BYTES;
 use crate::array::HostBuffer;
 use crate::base::dtype::DType;
 use crate::base::threads::pool;
@@ -19,10 +18,12 @@ use crate::base::threads::pool;
 const PARALLEL_BYTES: usize = 256 << 10;
 
 /// The columns that make a row.
+#[derive(Clone)]
 pub(super) struct Layout {
     pub columns: Vec<Column>,
     pub dtype: DType,
     pub row_bytes: usize,
+    pub slab_bytes: usize,
     /// Whether a column's decoder is dropped after each slab. A dictionary and a page for each of
     /// a thousand columns would outweigh the slab.
     pub reopen: bool,
@@ -34,7 +35,7 @@ impl Layout {
     }
 
     pub fn slab_rows(&self) -> usize {
-        (SLAB_BYTES / self.row_bytes).max(1)
+        (self.slab_bytes / self.row_bytes).max(1)
     }
 }
 
@@ -74,7 +75,7 @@ impl Packer {
     }
 
     fn decode_slab(&mut self, rows: Range<usize>) -> Decoded<()> {
-        let Layout { columns, dtype, row_bytes, reopen } = &*self.layout;
+        let Layout { columns, dtype, row_bytes, reopen, .. } = &*self.layout;
         let bytes = rows.len() * row_bytes;
         let kept = self.slab.take().filter(|slab| slab.bytes().len() >= bytes);
         // Few sizes, so that a later slab can have the same memory.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::fault::{Decoded, Fault, guarded, refuse};
 use super::labels::{LabelType, Labels, TextSizes};
-use super::limits::CHUNK_BYTES;
+use super::limits::{CHUNK_BYTES, WHOLE_SLAB_BYTES};
+use crate::array::check_room;
 use crate::base::dtype::DType;
 use crate::base::error::{MahoutError, Result, input_name, printable};
 use crate::base::interrupt::{self, Interrupt};
@@ -31,6 +32,8 @@ pub(super) struct Notes {
     pub skipped: Vec<String>,
     pub warning: Option<String>,
     pub text_sizes: TextSizes,
+    /// A faster way to read every row, with slabs of [`WHOLE_SLAB_BYTES`].
+    pub for_whole: Option<Arc<Opened>>,
 }
 
 /// Makes a decoder for a range of rows.
@@ -133,6 +136,14 @@ impl FileSource {
             start: Box::new(move |_| Ok(Box::new(AsOneRow(column.clone())))),
         };
         Self { file: Arc::new(file), ..self.clone() }
+    }
+
+    /// The file as it is best read by a job that keeps a result for every row, if memory is plentiful.
+    pub(crate) fn for_whole(&self) -> Self {
+        let has_room =
+            || check_room(self.len().saturating_mul(self.row_bytes()).saturating_add(4 * WHOLE_SLAB_BYTES)).is_ok();
+        let file = self.file.notes.for_whole.as_ref().filter(|_| has_room()).unwrap_or(&self.file);
+        Self { file: file.clone(), ..self.clone() }
     }
 
     /// The memory that one row's label takes; for text, an estimate for where the labels are longest.

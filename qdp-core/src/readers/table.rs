@@ -7,7 +7,7 @@ use super::cast::common;
 use super::column::{Column, ColumnDecoder, Role};
 use super::fault::{Decoded, refuse};
 use super::labels::TextSizes;
-use super::limits::{CHUNK_BYTES, READERS_BYTES, width_of, zeroed};
+use super::limits::{CHUNK_BYTES, READERS_BYTES, SLAB_BYTES, width_of, zeroed};
 use super::packer::{Layout, Packer};
 use super::remote::{Joined, join};
 use super::select::Selection;
@@ -16,10 +16,11 @@ use super::storage::Blob;
 use super::{LabelType, Labels, ReadOptions};
 
 /// Features and labels with equally many rows.
+#[derive(Clone)]
 pub(super) struct Table {
     pub features: Layout,
     label: Option<Column>,
-    skipped: Vec<String>,
+    notes: Notes,
 }
 
 impl Selection {
@@ -35,7 +36,7 @@ fn layout(columns: Vec<Column>) -> Decoded<Layout> {
         return refuse!("there are no numbers to read");
     };
     let width = width_of(&[columns.iter().map(|column| column.width).sum()])?;
-    Ok(Layout { columns, dtype, row_bytes: width * dtype.size(), reopen: false })
+    Ok(Layout { columns, dtype, row_bytes: width * dtype.size(), slab_bytes: SLAB_BYTES, reopen: false })
 }
 
 impl Table {
@@ -46,7 +47,9 @@ impl Table {
             return refuse!("'{}' has {} rows, but '{}' has {}", first.name, first.rows(), odd.name, odd.rows());
         }
         let label = columns.pop_if(|column| column.role == Role::Label);
-        Ok(Self { features: layout(columns)?, label, skipped })
+        let text = label.as_ref().filter(|column| column.dtype.is_none());
+        let text_sizes = text.map(TextSizes::of_column).transpose()?.unwrap_or_default();
+        Ok(Self { features: layout(columns)?, label, notes: Notes { skipped, text_sizes, ..Notes::default() } })
     }
 
     pub fn is_remote(&self) -> bool {
@@ -65,8 +68,6 @@ impl Table {
     pub fn open(self, segments: impl Iterator<Item = (usize, usize)>, decoder_bytes: usize) -> Decoded<Opened> {
         let is_remote = self.is_remote();
         let blocks = blocks(segments, CHUNK_BYTES / self.features.row_bytes);
-        let text = self.label.as_ref().filter(|column| column.dtype.is_none());
-        let text_sizes = text.map(TextSizes::of_column).transpose()?.unwrap_or_default();
         let (label_type, label) = match self.label {
             None => (None, None),
             Some(column) => match column.dtype {
@@ -88,7 +89,7 @@ impl Table {
             width: features.row_bytes / features.dtype.size(),
             dtype: features.dtype,
             columns: features.columns.iter().map(|column| column.name.clone()).collect(),
-            notes: Notes { skipped: self.skipped, text_sizes, warning: None },
+            notes: self.notes,
             one_dimensional: false,
             label_type,
             blocks,

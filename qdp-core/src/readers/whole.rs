@@ -21,7 +21,7 @@ impl FileSource {
         }
         // The blocks' labels are held twice while they are joined.
         check_room(self.all_label_bytes().saturating_mul(2))?;
-        run_while(proceed, || self.interrupt.watch(|| self.read_blocks(features)))
+        run_while(proceed, || self.interrupt.watch(|| self.for_whole().read_blocks(features)))
     }
 
     fn read_blocks(&self, mut features: &mut [u8]) -> Result<Option<Labels>> {

@@ -357,6 +357,14 @@ impl SegmentDecoder for ArrayDecoder {
     }
 
     fn text(&mut self, rows: Range<usize>, each: EachText<'_>) -> Decoded<()> {
+        if let (Values::Strings(offsets, stream), None) = (&mut self.values, &self.leaf.validity) {
+            // The usual case needs no entries.
+            let offsets = offsets.offsets(rows.clone())?;
+            let text = stream.read(offsets[0], offsets[rows.len()] - offsets[0])?;
+            return offsets
+                .windows(2)
+                .try_for_each(|ends| each(Some(&text[ends[0] - offsets[0]..ends[1] - offsets[0]])));
+        }
         self.entries(rows)?.iter().try_for_each(|text| each(text.as_deref()))
     }
 }

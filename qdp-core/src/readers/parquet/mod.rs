@@ -14,7 +14,7 @@ use std::sync::Arc;
 use self::leaf::Leaf;
 use self::pages::{ColumnChunk, File};
 use super::fault::{Decoded, size, sound};
-use super::limits::READERS_BYTES;
+use super::limits::{READERS_BYTES, SLAB_BYTES, WHOLE_SLAB_BYTES};
 use super::parts::{Part, Parts};
 use super::remote::REQUEST_BYTES;
 use super::source::Opened;
@@ -46,8 +46,16 @@ pub(super) fn open_parts(files: &[(String, Blob)], options: &ReadOptions) -> Dec
         (4 * page_rows).max(2 * chunk_rows).next_multiple_of(chunk_rows)
     };
     table.features.reopen = true;
-    let steps = chunks.iter().map(|chunk| (chunk.rows, if chunk.is_regular(width) { step } else { usize::MAX }));
-    table.open(steps, 3 * page_bytes)
+    let steps =
+        |step| chunks.iter().map(move |chunk| (chunk.rows, if chunk.is_regular(width) { step } else { usize::MAX }));
+    let mut opened = table.clone().open(steps(step), 3 * page_bytes)?;
+    // Each slab decodes every column's dictionary again. For floats that is several times the work of the slab itself.
+    let dictionaries = chunks[0].dictionary_bytes()? * table.features.columns.len();
+    if dictionaries > SLAB_BYTES / 2 && chunks[0].rows > step {
+        table.features.slab_bytes = WHOLE_SLAB_BYTES;
+        opened.notes.for_whole = Some(Arc::new(table.open(steps(usize::MAX), 3 * page_bytes)?));
+    }
+    Ok(opened)
 }
 
 /// `None` if the file has no rows, in which case its column types often mean nothing.

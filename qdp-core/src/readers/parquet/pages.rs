@@ -4,12 +4,14 @@
 
 use std::sync::{Arc, OnceLock};
 
+use bytes::buf::Reader;
 use bytes::{Buf, Bytes};
+use parking_lot::Mutex;
 use parquet::basic::Compression;
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::Result as ParquetResult;
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::reader::SerializedPageReader;
+use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::guards;
@@ -94,8 +96,18 @@ impl ColumnChunk {
         Ok((self.pages(start)?, start.first_value))
     }
 
+    /// The stored bytes of the dictionary, or 0.
+    pub fn dictionary_bytes(self: &Arc<Self>) -> Decoded<usize> {
+        Ok(self.starts()?[0].offset)
+    }
+
     fn pages(self: &Arc<Self>, next: PageStart) -> Decoded<Pages> {
-        Ok(Pages { chunk: self.clone(), blob: self.blob.opened()?, next, ahead: Bytes::new(), has_dictionary: false })
+        let (chunk, blob, page) = (self.clone(), self.blob.opened()?, Arc::<OnePage>::default());
+        let endless = ColumnChunkMetaData::builder(self.descriptor.clone())
+            .set_compression(self.compression)
+            .set_total_compressed_size(i64::MAX);
+        let decoder = SerializedPageReader::new(page.clone(), &endless.build()?, self.rows, None)?;
+        Ok(Pages { chunk, blob, next, ahead: Bytes::new(), has_dictionary: false, page, decoder })
     }
 
     fn starts(self: &Arc<Self>) -> Decoded<&[PageStart]> {
@@ -125,18 +137,21 @@ struct Header {
 
 impl Header {
     fn parse(all: &[u8]) -> Decoded<Self> {
+        const TYPE: i64 = 1;
         const UNCOMPRESSED_PAGE_SIZE: i64 = 2;
         const COMPRESSED_PAGE_SIZE: i64 = 3;
         const DATA_PAGE: i64 = 5;
-        const DICTIONARY_PAGE: i64 = 7;
         const DATA_PAGE_V2: i64 = 8;
+        // What the type may be.
+        const DATA_TYPES: [i64; 2] = [0, 3];
+        const DICTIONARY_TYPE: i64 = 2;
         // Within a data page's own header.
         const NUM_VALUES: i64 = 1;
         const IS_COMPRESSED: i64 = 7;
-        let (mut bytes, mut header, mut id) = (Thrift(all), Self::default(), 0);
+        let (mut bytes, mut header, mut id, mut page_type) = (Thrift(all), Self::default(), 0, 0);
         while let Some(kind) = bytes.field(&mut id)? {
-            header.is_dictionary |= id == DICTIONARY_PAGE;
             match (id, kind) {
+                (TYPE, _) => page_type = bytes.integer()?,
                 (UNCOMPRESSED_PAGE_SIZE, _) => header.expanded_bytes = size(bytes.integer()?)?,
                 (COMPRESSED_PAGE_SIZE, _) => header.stored_bytes = size(bytes.integer()?)?,
                 (DATA_PAGE | DATA_PAGE_V2, STRUCT) => {
@@ -152,7 +167,31 @@ impl Header {
                 _ => bytes.skip(kind, 0)?,
             }
         }
-        Ok(Self { len: all.len() - bytes.0.len(), ..header })
+        sound!(header.values == 0 || DATA_TYPES.contains(&page_type), "a page that is no data page has values");
+        Ok(Self { len: all.len() - bytes.0.len(), is_dictionary: page_type == DICTIONARY_TYPE, ..header })
+    }
+}
+
+/// The page that the crate is to decompress next, whichever offset it asks for.
+#[derive(Default)]
+struct OnePage(Mutex<Bytes>);
+
+impl Length for OnePage {
+    fn len(&self) -> u64 {
+        u64::MAX
+    }
+}
+
+impl ChunkReader for OnePage {
+    type T = Reader<Bytes>;
+
+    fn get_read(&self, _: u64) -> ParquetResult<Self::T> {
+        Ok(self.0.lock().clone().reader())
+    }
+
+    fn get_bytes(&self, _: u64, len: usize) -> ParquetResult<Bytes> {
+        let page = std::mem::take(&mut *self.0.lock());
+        Ok(page.slice(page.len().saturating_sub(len)..))
     }
 }
 
@@ -164,6 +203,8 @@ pub(super) struct Pages {
     /// What has been fetched of the bytes from the next page on.
     ahead: Bytes,
     has_dictionary: bool,
+    page: Arc<OnePage>,
+    decoder: SerializedPageReader<OnePage>,
 }
 
 impl Pages {
@@ -204,6 +245,10 @@ impl Pages {
 
     fn pass(&mut self, header: &Header) {
         self.ahead.advance(self.ahead.len().min(header.len + header.stored_bytes));
+        if self.ahead.len() <= HEADER_BYTES {
+            // The next header should not keep a whole page in memory.
+            self.ahead = Bytes::copy_from_slice(&self.ahead);
+        }
         self.next.offset += header.len + header.stored_bytes;
         self.next.first_value += header.values;
     }
@@ -228,10 +273,8 @@ impl Pages {
             corrected[at] ^= FALSE ^ TRUE;
             bytes = corrected.into();
         }
-        let alone = ColumnChunkMetaData::builder(chunk.descriptor.clone())
-            .set_compression(chunk.compression)
-            .set_total_compressed_size(bytes.len() as i64);
-        let page = SerializedPageReader::new(Arc::new(bytes), &alone.build()?, chunk.rows, None)?.get_next_page()?;
+        *self.page.0.lock() = bytes;
+        let page = self.decoder.get_next_page()?;
         let page = page.filter(|page| page.is_dictionary_page() || page.num_values() as usize == header.values);
         let page = page.ok_or_else(|| damaged("a page's header contradicts itself"))?;
         self.has_dictionary |= page.is_dictionary_page();
