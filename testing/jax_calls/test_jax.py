@@ -244,12 +244,14 @@ def test_without_64_bit_types():
         assert_values(result, oracle.expectation(circuit, x, weights=w), circuit, "float32")
         with pytest.raises(InvalidInputError, match="jax_enable_x64"):
             qdp.encode(x, 3, "angle", precision="float64")
-        with pytest.raises(InvalidInputError, match="do not fit"):
-            qdp.encode(np.array([2**32 + 1]), 1, "basis")
+        for index in np.array([2**32 + 1]), [2**32 + 1], np.array([2.0**25 + 1]), [1 + 1e-9]:
+            with pytest.raises(InvalidInputError, match="do not fit"):
+                qdp.encode(index, 26, "basis")
+        assert qdp.encode(np.array([1.0]), 1, "basis").tolist() == [[0, 1]]
 
 
 def test_it_needs_no_torch(backend):
-    code = "import sys, qumat_qdp.jax as q; print(q.encode([3., 4.], 1).real.tolist(), 'torch' in sys.modules)"
+    code = "import sys, qumat_qdp.jax as q; print(q.encode([3., 4.], 1).real[0, 0].item(), 'torch' in sys.modules)"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert printed.startswith("[[0.6000")
+    assert float(printed.split()[0]) == pytest.approx(0.6)
     assert printed.endswith("False\n")

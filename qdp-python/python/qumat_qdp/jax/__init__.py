@@ -1,5 +1,6 @@
 """Differentiable encodings and circuits for JAX. They run inside its compiled programs, in its buffers."""
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,7 +14,7 @@ from qumat_qdp._arrays.sizes import rows_shape
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec
 from qumat_qdp._circuits.values import is_by_name, weight_blocks
-from qumat_qdp._encodings import EncodingMethod, parse_spec, qubits_and_method, spec_of
+from qumat_qdp._encodings import EncodingMethod, discrete_name, parse_spec, qubits_and_method, spec_of
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.jax._calls import Call, run
 
@@ -95,7 +96,7 @@ def _run(
         if not isinstance(method, Circuit) or method.num_features or method.start is not None:
             raise InvalidInputError("x is None, but only a circuit without features or a start needs no rows")
         x = np.empty((1, 0), np.float32)
-    x = _array("x", x)
+    x = _array("x", x, bool(discrete_name(spec)))
     if weights is not None:
         weights = {name: _stacked(weights[name]) for name in weights} if is_by_name(weights) else _stacked(weights)
     blocks = weight_blocks(method.weight_shapes, weights) if isinstance(method, Circuit) else []
@@ -107,7 +108,8 @@ def _run(
     encoding = parse_spec(spec)
     check_flattened_width(x.shape, encoding, num_qubits)
     x = x.reshape(rows_shape(x.shape, encoding.takes_column))
-    return run(Call(num_qubits, spec, readout, precision, bool(check)), x, _joined(blocks))
+    result: jax.Array = run(Call(num_qubits, spec, readout, precision, bool(check)), x, _joined(blocks))
+    return result
 
 
 def _stacked(block: Any) -> Any:
@@ -116,13 +118,16 @@ def _stacked(block: Any) -> Any:
     return _array("the weights", block) if is_list else block
 
 
-def _array(name: str, values: Any) -> jax.Array:
-    if isinstance(values, np.ndarray):
+def _array(name: str, values: Any, is_discrete: bool = False) -> jax.Array:
+    if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values)):
         if np.ma.is_masked(values):
             raise InvalidInputError(f"{name} has masked values: fill them")
-        narrow = jax.dtypes.canonicalize_dtype(values.dtype) if values.dtype.kind in "iu" else values.dtype
-        if narrow != values.dtype and (values.astype(narrow) != values).any():
-            raise InvalidInputError(f"{name} has integers that do not fit JAX's {narrow}: set jax_enable_x64")
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):
+            values = np.asarray(values)
+    if isinstance(values, np.ndarray) and values.dtype.kind in ("iuf" if is_discrete else "iu"):
+        narrow = jax.dtypes.canonicalize_dtype(values.dtype)
+        if narrow != values.dtype and not np.array_equal(values.astype(narrow), values, equal_nan=True):
+            raise InvalidInputError(f"{name} has values that do not fit JAX's {narrow}: set jax_enable_x64")
     try:
         array = jnp.asarray(values)
     except (TypeError, ValueError, OverflowError) as error:

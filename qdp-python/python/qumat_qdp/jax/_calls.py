@@ -70,8 +70,35 @@ def _pull_back(call: Call, inputs: tuple[Array, Array], grad: Any) -> tuple[Arra
     )
 
 
-run = jax.custom_vjp(_checked, nondiff_argnums=(0,))
-run.defvjp(_record, _pull_back, symbolic_zeros=True)
+_differentiable = jax.custom_vjp(_checked, nondiff_argnums=(0,))
+_differentiable.defvjp(_record, _pull_back, symbolic_zeros=True)
+
+
+def run(call: Call, x: Array, weights: Array) -> Any:
+    """Return each row's result. On a mesh with explicit axes, each device runs the rows that it holds."""
+    shardings = [jax.typeof(array).sharding for array in (x, weights)]
+    if mesh := next((sharding.mesh for sharding in shardings if sharding.mesh.explicit_axes), None):
+        return _run_in_shards(call, mesh, x, weights)
+    # In `shard_map`, shared weights must vary as the rows do, so that JAX adds up the devices' gradients.
+    axes = _varying_axes(x) | _varying_axes(weights)
+    return _differentiable(call, _varying(x, axes), _varying(weights, axes))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _run_in_shards(call: Call, mesh: Any, x: Array, weights: Array) -> Any:
+    by_row, whole = jax.P(jax.typeof(x).sharding.spec[0]), jax.P()
+    with jax.sharding.use_abstract_mesh(mesh):
+        on_each = jax.shard_map(functools.partial(run, call), out_specs=by_row, axis_names=set(mesh.explicit_axes))
+        return on_each(jax.reshard(x, by_row), jax.reshard(weights, whole))
+
+
+def _varying_axes(array: Array) -> frozenset[Any]:
+    return frozenset(jax.typeof(array).manual_axis_type.varying)
+
+
+def _varying(array: Array, axes: frozenset[Any]) -> Any:
+    missing = axes and axes - _varying_axes(array)
+    return jax.lax.pcast(array, tuple(missing), to="varying") if missing else array
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -103,11 +130,12 @@ def _backward(call: Call, x: Array, weights: Array, grad: Array) -> Any:
 
 def _native_call(call: Call, arrays: Sequence[Array], results: Any, batched: Callable[..., Any]) -> Any:
     """Call the handler. Under `vmap`, call `batched` with the arrays stacked, and whether all rows share weights."""
+    like_rows = functools.partial(_varying, axes=_varying_axes(arrays[0]))
     if not len(arrays[0]):
-        return jax.tree.map(lambda result: jnp.zeros(result.shape, result.dtype), results)
+        return jax.tree.map(lambda result: like_rows(jnp.zeros(result.shape, result.dtype)), results)
     attributes = {name: str(getattr(call, name)) for name in ("num_qubits", "encoding", "readout", "check")}
     function = jax.custom_batching.custom_vmap(
-        lambda *arrays: jax.ffi.ffi_call(_TARGET, results)(*arrays, **attributes)
+        lambda *arrays: jax.tree.map(like_rows, jax.ffi.ffi_call(_TARGET, results)(*arrays, **attributes))
     )
 
     @function.def_vmap
