@@ -116,6 +116,24 @@ def test_shots_are_seeded_by_qiskit_s_globals_and_may_be_made_positive(backend):
     assert_close(np.linalg.eigvalsh(estimate(1)), np.linalg.eigvalsh(raw).clip(0), 1e-9)
 
 
+def test_an_estimate_with_repeated_eigenvalues_loses_only_its_negative_ones():
+    """Rows that are far apart give an estimate of mostly zeros."""
+    x, matrices = 6 * random(60, 6), []
+    for enforce_psd in False, True:
+        algorithm_globals.random_seed = 0
+        matrices.append(QuantumKernel(feature_map=zz_feature_map(6), shots=2, enforce_psd=enforce_psd).evaluate(x))
+    raw, nearest = matrices
+    assert_close(np.linalg.eigvalsh(nearest), np.linalg.eigvalsh(raw).clip(0), 1e-9)
+    assert_close(nearest @ (nearest - raw), np.zeros_like(raw), 1e-9)
+
+
+def test_qiskit_s_settings_of_its_cache_are_accepted():
+    options = {"feature_map": zz_feature_map(3), "cache_size": 4, "auto_clear_cache": False}
+    ours = QuantumKernel(**options)
+    ours.clear_cache()
+    assert_close(ours.evaluate(X), FidelityStatevectorKernel(**options).evaluate(X), 1e-10)
+
+
 def test_qiskit_s_sampled_kernel_on_the_sampler(backend):
     samplers = Sampler(100, 1, backend=backend), StatevectorSampler(default_shots=100, seed=1)
     kernels = [FidelityQuantumKernel(feature_map=zz_feature_map(3), fidelity=ComputeUncompute(one)) for one in samplers]

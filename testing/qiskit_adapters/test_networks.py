@@ -194,6 +194,11 @@ def test_a_transpiled_circuit_gives_the_outcomes_of_its_own_qubits():
         assert_same(results(SamplerQNN(circuit=qc, **arguments), x, w), expected)
     manager = generate_preset_pass_manager(1, **options)
     assert_same(results(SamplerQNN(circuit=body, pass_manager=manager, **arguments), x, w), expected)
+    options |= {"coupling_map": [[0, 1], [1, 2], [2, 3], [3, 4]], "initial_layout": [4, 2, 3]}
+    placed, manager = transpile(body, **options), generate_preset_pass_manager(1, **options)
+    parity = results(EstimatorQNN(circuit=body, **arguments), x, w)
+    assert_same(results(EstimatorQNN(circuit=placed, **arguments), x, w), parity)
+    assert_same(results(EstimatorQNN(circuit=body, pass_manager=manager, **arguments), x, w), parity)
 
 
 def test_interpret_can_change_and_needs_to_know_only_outcomes_that_occur():

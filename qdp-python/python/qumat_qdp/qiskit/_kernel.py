@@ -24,6 +24,7 @@ class QuantumKernel(Versioned, TrainableKernel):
         enforce_psd: Whether an estimated matrix of rows with themselves has its negative eigenvalues set to zero.
         backend: As for `gram`, like `max_memory`.
         dtype: The precision of the simulation, "float64" or "float32".
+        cache_size: It is accepted and not used, like `auto_clear_cache`: no states are kept between calls.
     """
 
     __module__ = "qumat_qdp.qiskit"
@@ -38,6 +39,8 @@ class QuantumKernel(Versioned, TrainableKernel):
         backend: str = "auto",
         dtype: str = "float64",
         max_memory: int | None = None,
+        cache_size: int | None = None,
+        auto_clear_cache: bool = True,
     ) -> None:
         super().__init__(feature_map=feature_map, training_parameters=training_parameters, enforce_psd=enforce_psd)
         self._num_features = converted(feature_map, self.training_parameters).circuit.num_features
@@ -64,5 +67,11 @@ class QuantumKernel(Versioned, TrainableKernel):
             seed=self._shots and int(algorithm_globals.random.integers(2**63)),
         ).astype(np.float64, copy=False)
         if self._shots and is_symmetric and self.enforce_psd:
-            matrix = self._make_psd(matrix)
+            # Qiskit's `_make_psd` uses `eig`, whose vectors for a repeated eigenvalue are not orthogonal.
+            values, vectors = np.linalg.eigh(matrix)
+            roots = vectors * np.sqrt(values.clip(0))
+            matrix = roots @ roots.T
         return matrix
+
+    def clear_cache(self) -> None:
+        """Do nothing, as no states are kept."""

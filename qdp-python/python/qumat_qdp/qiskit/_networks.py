@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from qiskit.primitives import StatevectorEstimator, StatevectorSampler
 from qiskit.primitives.containers import ObservablesArray
-from qiskit.quantum_info import SparseObservable
+from qiskit.quantum_info import SparseObservable, SparsePauliOp
 from qiskit_machine_learning import neural_networks
 
 from qumat_qdp._circuits.circuit import Circuit
@@ -111,6 +111,9 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):
             default_precision=0.0,
             pass_manager=pass_manager,
         )
+        if observables is None and (layout := self.circuit.layout):
+            # Qiskit's default reads the hardware's first qubits, wherever the circuit's own have gone.
+            self._observables = (SparsePauliOp("Z" * self.num_virtual_qubits).apply_layout(layout),)
         self._model = Circuit.from_qiskit(self.circuit, self.input_params, self.weight_params)
         self._outputs  # noqa: B018 (refuses a bad observable now)
 
