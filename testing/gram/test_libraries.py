@@ -19,7 +19,7 @@ METHODS = ["amplitude", "angle", maps.ZZFeatureMap()]
 @pytest.fixture(params=["cupy", "jax"])
 def on_gpu(request):
     library = pytest.importorskip(request.param)
-    if request.param == "jax" and library.default_backend() != "gpu":
+    if request.param == "jax" and library.default_backend() == "cpu":
         pytest.skip("JAX has no GPU")
     return library.numpy.asarray if request.param == "jax" else library.asarray
 

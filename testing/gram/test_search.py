@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import load_iris
+from sklearn.gaussian_process.kernels import WhiteKernel
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -44,8 +45,9 @@ def test_matrices_do_not_multiply_with_folds_or_values_of_c(backend):
         (SVC(), {"kernel": [KERNEL, "linear"]}, {}, {}),
         (SVR(kernel=KERNEL, tol=1e-9), GRID, {"cv": KFold(3, shuffle=True, random_state=0)}, {}),
         (KernelRidge(kernel=FidelityGPKernel(4, "angle")), {"alpha": [0.1, 1], "kernel__scale": [0.1, 1]}, {}, {}),
+        (KernelRidge(kernel=FidelityGPKernel(4, "angle") + WhiteKernel(0.5)), {"alpha": [0.1, 1]}, {}, {}),
     ],
-    ids=["weights", "groups", "metrics", "chosen", "failures", "grids", "names", "svr", "ridge"],
+    ids=["weights", "groups", "metrics", "chosen", "failures", "grids", "names", "svr", "ridge", "noise"],
 )
 @pytest.mark.filterwarnings("ignore:One or more of the test scores", "ignore::sklearn.exceptions.FitFailedWarning")
 def test_the_results_are_those_of_the_plain_search(model, grid, options, params):

@@ -13,7 +13,7 @@ import qumat_qdp
 from gram.support import assert_matrix, expected
 from qumat_qdp import FidelityKernel, InvalidInputError, Table
 from qumat_qdp import feature_maps as maps
-from qumat_qdp.sklearn import FidelityGPKernel
+from qumat_qdp.sklearn import FidelityGPKernel, PauliFeatures
 
 ROWS = np.array([[3.0, 4.0, 1.0], [5.0, 12.0, 2.0], [1.0, 0.0, 7.0], [0.0, 2.0, 9.0]])
 FRAME, MATRIX = pd.DataFrame(ROWS, columns=list("abc")), expected(ROWS, None, 2, "amplitude")
@@ -117,3 +117,13 @@ def test_an_svc_never_holds_sparse_rows_dense():
     np.testing.assert_array_equal(predicted, labels[200:])
     overlaps = (x[:9] @ x[:9].T).toarray()
     assert_matrix(model.kernel(x[:9]), overlaps**2 / np.outer(overlaps.diagonal(), overlaps.diagonal()))
+
+
+def test_a_scale_with_names_must_follow_the_columns():
+    scale = pd.Series({"a": 1.0, "b": 2.0, "c": 3.0})
+    assert_matrix(qumat_qdp.gram(FRAME, num_qubits=2, scale=scale), expected(ROWS * [1, 2, 3], None, 2, "amplitude"))
+    z = PauliFeatures("angle", scale=scale).fit_transform(FRAME)[:, 2::3]
+    np.testing.assert_allclose(z, np.cos(2 * ROWS * [1, 2, 3]), atol=1e-10)
+    for call in FidelityKernel(2, scale=scale[::-1]), PauliFeatures("angle", scale=scale[::-1]).fit:
+        with pytest.raises(InvalidInputError, match="x has the columns 'a', 'c' where scale has 'c', 'a'"):
+            call(FRAME)

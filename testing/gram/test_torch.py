@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import oracle
 from gradients import twin
@@ -121,15 +122,27 @@ def test_second_derivatives_are_exact(backend, tiling):
         torch.testing.assert_close(curvature(trained(x, other, first, second)), wanted, atol=1e-9, rtol=0)
 
 
-def test_vmap_and_jacrev(backend, tiling):
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_the_transforms_of_torch_func(backend, tiling):
     x, firsts, second = (leaf.detach() for leaf in leaves(backend, (7, 2), (3, 2), 1))
     ours, theirs = (lambda rows, first, f=f: f(rows, rows, first, second) for f in (trained, closed_form))
     for transform in (
         lambda f: torch.func.vmap(f, (None, 0))(x, firsts),
         lambda f: torch.func.jacrev(f, (0, 1))(x, firsts[0]),
+        lambda f: torch.func.jacfwd(f, (0, 1))(x, firsts[0]),
+        lambda f: torch.func.hessian(lambda first: f(x, first).sin().sum())(firsts[0]),
+        lambda f: torch.func.jacfwd(torch.func.jacfwd(lambda size: f(x * size, firsts[0])))(second),
         lambda f: torch.func.vmap(torch.func.grad(lambda first: f(x, first).sin().sum()))(firsts),
     ):
         torch.testing.assert_close(transform(ours), transform(theirs), atol=1e-10, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_forward_mode_along_one_side(backend, tiling):
+    x, y, dy, first, second = (leaf.detach() for leaf in leaves(backend, (8, 2), (7, 2), (7, 2), 2, 1))
+    with forward_ad.dual_level():
+        matrices = (f(x, forward_ad.make_dual(y, dy), first, second) for f in (trained, closed_form))
+        torch.testing.assert_close(*(forward_ad.unpack_dual(one).tangent for one in matrices), atol=1e-10, rtol=0)
 
 
 @pytest.mark.parametrize("is_whole", [True, False])

@@ -19,7 +19,7 @@ from qumat_qdp._engine import QdpEngine, is_cuda_available
 from qumat_qdp._errors import InvalidInputError, Message, Option, QdpError, naming
 from qumat_qdp._files.output import check_npy_path
 from qumat_qdp._gram import forms, libraries, results
-from qumat_qdp._gram.columns import refuse_unlike_columns
+from qumat_qdp._gram.columns import column_names, refuse_unlike_columns
 from qumat_qdp._gram.host import Host, shared_engine
 from qumat_qdp._gram.ranks import Ranks
 from qumat_qdp._gram.rows import Rows, scale_factors
@@ -93,6 +93,8 @@ def gram(
         left = Rows("x", x, *common)
         right = left if y is None or y is x else Rows("y", y, *common)
         sides, shape = [left] if right is left else [left, right], (len(left), len(right))
+        if factors is not None and len(factors) > 1:
+            refuse_unlike_columns(left.columns or right.columns, column_names(scale), "scale")
         home = _common_device(left, right)
         form = _choose_form(left, right, num_qubits, encoding, values, engine)
         block_rows, kept_blocks = fitting_tiles(form, shape, max_memory)

@@ -23,20 +23,23 @@ def column_names(data: Any) -> list[str] | None:
     return None if names is None else [str(name) for name in names]
 
 
-def refuse_unlike_columns(x: list[str] | None, y: list[str] | None) -> None:
-    """Refuse names that differ or come in another order. Positions in the place of names match any names."""
+def refuse_unlike_columns(x: list[str] | None, y: list[str] | None, other: str = "y") -> None:
+    """Refuse names that differ or come in another order. Positions in the place of names match any names.
+
+    `other` is the argument that `y` has the names of.
+    """
     if not x or not y or x == y or ((_are_positions(x) or _are_positions(y)) and set(x).isdisjoint(y)):
         return
     only_x, only_y = _missing(x, y), _missing(y, x)
     if only_x or only_y:
-        causes = [f"only {side} has {_listed(names)}" for side, names in (("x", only_x), ("y", only_y)) if names]
+        causes = [f"only {side} has {_listed(names)}" for side, names in (("x", only_x), (other, only_y)) if names]
         raise InvalidInputError(
-            f"x and y have different columns: {', and '.join(causes)}. Select the same ones, or rename them"
+            f"x and {other} have different columns: {', and '.join(causes)}. Select the same ones, or rename them"
         )
     unlike = [pair for pair in itertools.zip_longest(x, y) if pair[0] != pair[1]]
     ours, theirs = (_listed(list(names)) for names in zip(*unlike, strict=True))
     raise InvalidInputError(
-        f"x has the columns {ours} where y has {theirs}: select the columns of both in the same order"
+        f"x has the columns {ours} where {other} has {theirs}: select the columns of both in the same order"
     )
 
 

@@ -41,7 +41,11 @@ def holds(library: str, precision: str) -> bool:
 
 def given_back(matrix: Any, library: str) -> Any:
     """Return a library's array over a tensor's memory."""
-    if matrix.is_cuda:
+    cuda, take = sys.modules["torch"].cuda, sys.modules["jax.numpy" if library == "jax" else library].from_dlpack
+    if not matrix.is_cuda:
+        return take(matrix)
+    # torch exports a tensor only from its current GPU.
+    with cuda.device(matrix.device):
         # The library may free or change the rows once the call returns, and it knows nothing of torch's stream.
-        sys.modules["torch"].cuda.current_stream(matrix.device).synchronize()
-    return (sys.modules["jax"].numpy if library == "jax" else sys.modules[library]).from_dlpack(matrix)
+        cuda.current_stream().synchronize()
+        return take(matrix)

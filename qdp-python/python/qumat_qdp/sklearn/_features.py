@@ -15,6 +15,7 @@ from qumat_qdp._circuits.readouts import expectation_spec
 from qumat_qdp._encodings import EncodingMethod, native_encoding
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._gram.columns import column_names, refuse_unlike_columns
 from qumat_qdp._gram.forms import check_rows
 from qumat_qdp._gram.kernel import Tunable
 from qumat_qdp._gram.rows import Rows, scale_factors
@@ -118,7 +119,10 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
         return np.array([name or "0" for name in names], object)
 
     def _rows(self, X: Any, reset: bool) -> Rows:
-        return Rows("X", validate_data(self, X, reset=reset, accept_sparse="csr"), False, scale_factors(self.scale))
+        rows = Rows("X", validate_data(self, X, reset=reset, accept_sparse="csr"), False, scale_factors(self.scale))
+        if np.ndim(self.scale) and len(self.scale) > 1:
+            refuse_unlike_columns(column_names(X), column_names(self.scale), "scale")
+        return rows
 
     def _circuit(self, num_qubits: int) -> Circuit:
         method = self.encoding_method

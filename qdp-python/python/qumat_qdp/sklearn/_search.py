@@ -115,7 +115,8 @@ class KernelGridSearchCV(Versioned, GridSearchCV):  # type: ignore[misc]
         self, model: Any, candidates: list[Candidate], X: Any, y: Any, folds: list[Any], params: dict[str, Any]
     ) -> tuple[Any, NDArray[Any] | None]:
         """Return the search of the candidates that share the kernel of `model`, and its matrix."""
-        matrix = to_numpy(model.kernel(X)) if _makes_matrices(model.kernel) else None
+        # Estimators give a kernel both sides, and a `WhiteKernel` adds its noise only when it gets one.
+        matrix = to_numpy(model.kernel(X, X)) if _makes_matrices(model.kernel) else None
         options = self.get_params(deep=False) | {
             "estimator": model if matrix is None else model.set_params(kernel="precomputed"),
             "param_grid": [

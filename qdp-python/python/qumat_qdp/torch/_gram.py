@@ -4,7 +4,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -207,32 +207,41 @@ def _tiles(x: Tensor, y: Tensor | None, size: int) -> Iterator[tuple[slice, slic
             yield rows, columns, x[rows], None if y is None and left == top else other[columns]
 
 
+def _assembled(x: Tensor, y: Tensor | None, size: int, make_tile: Callable[..., Tensor]) -> Any:
+    """Return the matrix of what `make_tile` gives for each item of `_tiles`."""
+    matrix = None
+    for rows, columns, a, b in _tiles(x, y, size):
+        tile = make_tile(rows, columns, a, b)
+        if matrix is None:
+            # Under `vmap`, this has the tile's batch axis.
+            matrix = tile.new_empty((len(x), len(x if y is None else y)))
+        matrix[rows, columns] = tile
+        if y is None and b is not None:
+            matrix[columns, rows] = tile.T
+    return matrix
+
+
 class _Tiled(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
     def forward(x: Tensor, y: Tensor | None, weights: Tensor | None, plan: _Plan, size: int) -> Any:
-        matrix = None
-        for rows, columns, a, b in _tiles(x, y, size):
-            tile = plan.tile(a, b, weights)
-            if matrix is None:
-                # Under `vmap`, this has the tile's batch axis.
-                matrix = tile.new_empty((len(x), len(x if y is None else y)))
-            matrix[rows, columns] = tile
-            if y is None and b is not None:
-                matrix[columns, rows] = tile.T
-        return matrix
+        return _assembled(x, y, size, lambda rows, columns, a, b: plan.tile(a, b, weights))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
         if ctx.needs_input_grad[0] or ctx.needs_input_grad[1]:
             refuse_discrete_rows("amplitude" if inputs[3].rows_are_states else inputs[3].spec)
         ctx.save_for_backward(*inputs[:3])
+        ctx.save_for_forward(*inputs[:3])
+        ctx.set_materialize_grads(False)
         # The rows have been checked.
         ctx.plan, ctx.size = dataclasses.replace(inputs[3], check=False), inputs[4]
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        if grad is None:
+            return (None,) * 5
         x, y, weights = ctx.saved_tensors
         # The gradients of the blocks of x and of y, and of the weights, each by its first row.
         sums: list[dict[int, Tensor]] = [{}, {}, {}]
@@ -248,6 +257,22 @@ class _Tiled(torch.autograd.Function):
                 blocks[first] = blocks[first] + part if first in blocks else part
         of_x, of_y = (torch.cat([blocks[first] for first in sorted(blocks)]) if blocks else None for blocks in sums[:2])
         return of_x, of_y, sums[2].get(0), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, dx: Tensor | None, dy: Tensor | None, dweights: Tensor | None, *_: None) -> Any:
+        def change(rows: slice, columns: slice, a: Tensor, b: Tensor | None) -> Tensor:
+            of_b = None if b is None else dx if y is None else dy
+            parts = {"x": (dx, rows), "y": (of_b, columns), "weights": (dweights, ...)}
+            direction = {name: whole[part] for name, (whole, part) in parts.items() if whole is not None}
+            inputs = {"x": a, "y": b, "weights": weights}
+            moving = {name: inputs[name] for name in direction}
+            tile, pull_back, *_ = torch.func.vjp(lambda some: ctx.plan.tile(**inputs | some), moving)
+            # The pull-back of a pull-back pushes forward, and unlike forward mode it can be nested in anything.
+            result: Tensor = torch.func.vjp(pull_back, torch.zeros_like(tile))[1]((direction,))[0]
+            return result
+
+        with _ops._tangents_of_outer_levels(ctx) as (x, y, weights):
+            return _assembled(x, y, ctx.size, change)
 
 
 def _pull_back(plan: _Plan, inputs: dict[str, Any], wanted: list[str], grad: Tensor) -> dict[str, Tensor]:
