@@ -26,7 +26,7 @@ LAYER_SPEEDUP = {"cpu": 20, "cuda": 200}
 OVER_NOTHING = {8: 1.5}
 # The quick programs are timed in turns, so that a change in the machine's load falls on all of them.
 TURNS = 3
-SECONDS = {"cuda": 0.15, "cpu": 0.5}
+SECONDS = {"cuda": 0.1, "cpu": 0.5}
 
 
 class Zeros(torch.autograd.Function):

@@ -17,7 +17,7 @@ from pennylane_plugin.support import why_no_jax
 
 # Tests for the other mode of shots, for another way of differentiating, or for PennyLane's old interface.
 NOT_FOR_THIS_RUN = "analytic|[Ss]hots|only works with|old (device )?interface"
-UNSUPPORTED = "QubitDensityMatrix|Qutrit|CVNeural|Interferometer|(Displacement|Squeezing)Embedding|MeasurementTransform"
+UNSUPPORTED = "QubitDensityMatrix|Qutrit|CVNeural|Interferometer|(Displacement|Squeezing)Embedding|CustomMeasurement"
 
 
 @pytest.mark.parametrize("shots", [None, 20_000])

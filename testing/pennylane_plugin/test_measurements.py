@@ -99,6 +99,19 @@ def test_a_changed_observable_is_read_anew():
     assert_same([ours(0.3), theirs(0.3)], [2 * before] * 2)
 
 
+def test_batched_coefficients_and_an_empty_batch(backend):
+    def function(x, factors):
+        qml.AngleEmbedding(x, [0, 1])
+        return qml.expval(qml.s_prod(factors, qml.Z(0)) + qml.Y(1))
+
+    ours, _ = qnodes(function, 2, backend)
+    x, factors = np.arange(6.0).reshape(3, 2), np.array([2, -1, 0.5])
+    assert_same(ours(x, factors), factors * np.cos(x[:, 0]) - np.sin(x[:, 1]))
+    assert ours(torch.tensor(x[:0], device=backend), 2.0).shape == (0,)
+    with pytest.raises(InvalidInputError, match="no rows"):
+        ours(x[:0], 2.0)
+
+
 def test_single_precision(backend):
     function = measured(lambda: (qml.state(), qml.expval(qml.Z(0)), qml.var(qml.Hermitian(HERMITIAN, [0, 3]))))
     ours, theirs = qnodes(function, WIRES, backend, "float32")

@@ -76,7 +76,7 @@ class TorchLayer(qml.qnn.TorchLayer):  # type: ignore[misc]
                 find = torch.compiler.disable(find)  # type: ignore[no-untyped-call]
             trace = find(width, bool(batch))
         rows = inputs if inputs.ndim == 2 else inputs.reshape(-1, width)
-        blocks = {name: getattr(self, name).to(rows.device) for name in self.qnode_weights} or None
+        blocks = {name: self._weights(name).to(rows.device) for name in self.qnode_weights} or None
         precision = "float64" if rows.dtype in (torch.float64, torch.complex128) else "float32"
 
         def run(readout: Readout) -> Any:
@@ -92,11 +92,15 @@ class TorchLayer(qml.qnn.TorchLayer):  # type: ignore[misc]
         result: torch.Tensor = outputs[0] if len(outputs) == 1 else torch.stack(outputs)
         return result.to(inputs.dtype) if inputs.is_floating_point() or inputs.is_complex() else result
 
+    def _weights(self, name: str) -> Any:
+        # PennyLane's layer looks for an attribute in the QNode first, which takes long. Pruning moves a parameter.
+        return self._parameters[name] if name in self._parameters else getattr(self, name)
+
     def _trace(self, width: int, is_batch: bool) -> _Trace:
         self._traces = {key: trace for key, trace in self._traces.items() if trace.function is self.qnode.func}
         if (width, is_batch) not in self._traces:
             _refuse_unless_exact(self.qnode)
-            shapes = {name: tuple(getattr(self, name).shape) for name in self.qnode_weights}
+            shapes = {name: tuple(self._weights(name).shape) for name in self.qnode_weights}
             try:
                 with tracing():
                     self._traces[width, is_batch] = _traced(self.qnode, self.input_arg, shapes, width, is_batch)

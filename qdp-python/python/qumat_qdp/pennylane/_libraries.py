@@ -1,5 +1,6 @@
 """Runs a circuit on the arrays of NumPy and autograd, torch or JAX, so that their own gradients pass through."""
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -64,7 +65,9 @@ class Library:
         """Return arrays that all begin with the axes `rows` as one, with their other axes flattened side by side."""
         if all(getattr(value, "ndim", 0) == len(rows) for value in values):
             return self.xp.stack(values, len(rows))
-        return self.xp.concatenate([self.xp.reshape(value, (*rows, -1)) for value in values], len(rows))
+        sizes = [math.prod(getattr(value, "shape", ())[len(rows) :]) for value in values]
+        flat = [self.xp.reshape(value, (*rows, size)) for value, size in zip(values, sizes, strict=True)]
+        return self.xp.concatenate(flat, len(rows))
 
 
 class Host(Library):
@@ -144,8 +147,8 @@ class Torch(_Transformable):
         from qumat_qdp import torch as functions
 
         self.xp, self._functions, self._vmap, self._precision = torch, functions, torch.vmap, precision
-        self._places = {value.device for value in values if isinstance(value, torch.Tensor)}
-        self._home = next((place for place in self._places if place.type != "cpu"), torch.device("cpu"))
+        gpus = (value.device for value in values if isinstance(value, torch.Tensor) and not value.is_cpu)
+        self._home = next(gpus, torch.device("cpu"))
         self._place = self._home if backend in ("auto", self._home.type) else torch.device(backend)
 
     def array(self, value: Any) -> Any:
@@ -154,7 +157,7 @@ class Torch(_Transformable):
         return self.xp.from_numpy(np.array(value)).to(self._place)
 
     def joined(self, values: Sequence[Any], rows: tuple[int, ...]) -> Any:
-        if len(self._places) > 1 and len({value.device for value in values}) > 1:
+        if len({value.device for value in values}) > 1:
             values = [self.array(value) for value in values]
         return self.array(super().joined(values, rows))
 

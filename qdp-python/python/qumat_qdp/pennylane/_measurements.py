@@ -49,7 +49,7 @@ class Measurements:
 
     def __init__(self, measurements: Sequence[Any], labels: Labels) -> None:
         self._labels, self._places = labels, {label: qubit for qubit, label in enumerate(labels)}
-        self._observables: list[dict[str, float]] = []
+        self._observables: list[str | dict[str, float]] = []
         self.words = Readout("expectation", (self._observables,))
         # Whether the columns of `words` are the results.
         self.are_words = all(type(item) is qml.measurements.ExpectationMP for item in measurements)
@@ -89,7 +89,7 @@ class Measurements:
         if sentence is not None and len(sentence) <= _MOST_WORDS_TO_SQUARE:
             mean, square = self._column(sentence), self._column(sentence, squared=True)
             return lambda call: call.expectations[square] - call.expectations[mean] ** 2
-        if observable.pauli_rep is not None and not is_variance and (terms := _scaled_sentences(observable)):
+        if not is_variance and (terms := _scaled_sentences(observable)):
             columns = [(factors, self._column(sentence)) for factors, sentence in terms]
             return lambda call: qml.math.real(
                 sum(math.prod(map(call.library.array, factors)) * call.expectations[k] for factors, k in columns)
@@ -111,9 +111,11 @@ class Measurements:
 
 
 @functools.lru_cache(maxsize=4096)
-def _words(terms: tuple[tuple[Any, complex], ...], labels: Labels, squared: bool) -> dict[str, float]:
+def _words(terms: tuple[tuple[Any, complex], ...], labels: Labels, squared: bool) -> str | dict[str, float]:
     sentence = qml.pauli.PauliSentence(terms)
-    return sentence_words(sentence @ sentence if squared else sentence, labels)
+    words = sentence_words(sentence @ sentence if squared else sentence, labels)
+    # Each call looks its observables up, which is quicker for a bare word.
+    return next(iter(words)) if list(words.values()) == [1] else words
 
 
 def _is_constant(observable: Any) -> bool:
@@ -124,7 +126,7 @@ def _is_constant(observable: Any) -> bool:
 def _scaled_sentences(op: Any) -> list[tuple[tuple[Any, ...], Any]] | None:
     """Return an observable as a sum of constant Pauli sentences, each with the factors that scale it, if it is one."""
     if _is_constant(op):
-        return [((), op.pauli_rep)]
+        return None if op.pauli_rep is None else [((), op.pauli_rep)]
     if isinstance(op, qml.ops.SProd):
         terms = _scaled_sentences(op.base)
         return terms and [((op.scalar, *factors), sentence) for factors, sentence in terms]
