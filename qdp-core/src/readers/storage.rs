@@ -74,7 +74,7 @@ impl Local {
         let (found, now) = (&self.found, file.metadata()?);
         let content = |of: &Metadata| (of.len(), of.mtime(), of.mtime_nsec());
         // A program can restore the mtime, but not the ctime. That also moves when an open file is deleted or linked.
-        let status = |of: &Metadata| (of.ino(), of.ctime(), of.ctime_nsec());
+        let status = |of: &Metadata| (of.ctime(), of.ctime_nsec());
         let is_relinked = found.ino() == now.ino() && found.nlink() != now.nlink();
         if content(found) != content(&now) || status(found) != status(&now) && !is_relinked {
             return refuse!("the file has changed since it was opened");

@@ -5,6 +5,7 @@
 //! it cannot serve a store or compressed buffers, and a mapped file that shrinks kills the process.
 
 mod array;
+mod buffers;
 mod messages;
 
 use arrow_schema::DataType;
