@@ -98,6 +98,34 @@ def test_two_files_with_a_scale_and_a_memory_limit(qdp, backend, precision):
     assert_matrix(np.load("k.npy"), expected(X / 10, X[:4] / 10, 3, maps.ZZFeatureMap()), precision)
 
 
+@pytest.mark.parametrize("command", ["encode", "gram", "expect"])
+def test_the_summary_names_the_skipped_columns(qdp, command):
+    Path("x.txt").write_text("name;a;b;\x1b[1m;kind\nx;3;4;p;7\ny;5;12;q;8\n")
+    run = qdp(f"{command} x.txt --label -1 -o out.npy")
+    assert (run.status, run.err) == (0, "")
+    assert run.out.endswith("; skipped 'name', '\\x1b[1m'\n")
+    right = {"encode": [0.6, 0.8], "gram": [1, (63 / 65) ** 2], "expect": [-0.28]}
+    np.testing.assert_allclose(np.load("out.npy")[0], right[command], atol=1e-6)
+    assert qdp(f"{command} x.txt --columns -4,-3 -o out.npy").out.endswith("'\\x1b[1m', 'kind'\n")
+
+
+def test_a_warning_about_a_file_names_the_flags(qdp):
+    Path("x.csv").write_text("0,1\n0.5,0.25\n0.75,0.5\n")
+    status, out, err = qdp("encode x.csv -o out.npy")
+    assert (status, out[:14], err.count("\n")) == (0, "out.npy: 2 x 2", 1)
+    assert re.match(r"qdp: warning: x\.csv: .* --header .* --no-header ", err)
+
+
+def test_control_characters_in_a_file_s_name_are_shown_escaped(qdp):
+    np.save("\x1b[2J.npy", X)
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        run = qdp("gram --plot k.svg -o", "\x07.npy", "\x1b[2J.npy")
+    assert run.out.startswith(r"\x07.npy: 9 x 9")
+    assert r">row of \x1b[2J.npy<" in Path("k.svg").read_text()
+    for arguments in ("-q 1 -o out.npy", "\x1b[2J.npy"), ("-o out.npy", "\x1b[2J.csv"), ("a.npy -o", "\x1b[2J.csv"):
+        assert r"\x1b[2J." in qdp("encode " + arguments[0], arguments[1]).err
+
+
 def test_the_heat_map_shows_the_matrix(qdp):
     # A dollar sign would start a formula.
     np.save("$^$.npy", [0] * 30 + [1] * 10)

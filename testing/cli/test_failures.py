@@ -33,7 +33,7 @@ def contents(folder="."):
     ("arguments", "message"),
     [
         ("missing.csv", "missing.csv"),
-        ("x.txt", "x.txt"),
+        ("x.xlsx", "x.xlsx"),
         ("late.npy", "late.npy: row 90, column 1 is nan"),
         ("late.npy -e angle", "late.npy: row 90, column 1 is nan"),
         ("x.npy -q 1", "x.npy: 3 values per row exceeds state vector size 2: use --qubits 2"),
@@ -66,8 +66,8 @@ def test_bad_input_is_one_line_and_status_2(qdp, command, arguments, message, mo
     late[90, 1] = np.nan
     np.save("late.npy", late)
     np.save("index.npy", [3, -1])
-    texts = {"out.npy": "before", "x.txt": "1", "semicolons.csv": "a;b\n1;2\n", "nulls.csv": "a,b\n1,\n2,3\n"}
-    for name, text in (texts | {"title.csv": "My data\na,b\n1,2\n"}).items():
+    texts = {"out.npy": "before", "x.xlsx": "1", "semicolons.csv": "x;1,5\ny;2,5\n", "nulls.csv": "a,b\n1,\n2,3\n"}
+    for name, text in (texts | {"title.csv": "My data\n1,2\n"}).items():
         Path(name).write_text(text)
     before = contents()
     status, out, err = qdp(f"{command} -o out.npy {arguments}")
@@ -189,11 +189,9 @@ HINTS = [
     ("1,2,3\n4,5,6", "-q 1", "use num_qubits=2", "use --qubits 2"),
     ("1,2\n4,5", "-e AmplitudeEmbedding", "use normalize=True", "use --normalize"),
     ("1,2,3\n4,5,6", "-q 2 -e RawFeatureVector", "or pad_with,", "or --pad-with,"),
-    ("a;b\n1;2", "", "pass delimiter=';', with decimal=','", "pass --delimiter ';', with --decimal ','"),
-    ("a;b\n1;2", "", "(or delimiter=',' if", "(or --delimiter ',' if"),
-    ("sep=;\na;b\n1;2", "", "and skip_rows=1", "and --skip-rows 1"),
-    ("Title\na,b\n1,2", "", "pass skip_rows, and if", "pass --skip-rows, and if"),
-    ("Title\na,b\n1,2", "", "delimiter and decimal", "--delimiter and --decimal"),
+    ("x;1,5\ny;2,5", "", "pass delimiter=',' or delimiter=';'", "pass --delimiter ',' or --delimiter ';'"),
+    ("Title\n1,2", "", "is a title, pass skip_rows;", "is a title, pass --skip-rows;"),
+    ("Title\n1,2", "", "one number, pass decimal=','", "one number, pass --decimal ','"),
     ("Title,\n1,2\n3,4", "", "skip_rows, or else header=True", "--skip-rows, or else --header"),
     (
         "a,2\n1,2\n3,4",

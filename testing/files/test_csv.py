@@ -1,14 +1,18 @@
 """Text files as programs and spreadsheets save them: read right, or refused with the cause."""
 
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from qumat_qdp import InvalidInputError, read
+from qumat_qdp import InvalidInputError, QuantumDataLoader, read
 
 ROWS = [[1.5, 20.0], [-3.0, 0.004]]
 CLEAN = "a,b\n1.5,20\n-3,0.004\n"
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 @pytest.fixture
@@ -50,19 +54,11 @@ def test_the_same_table_however_it_is_saved(read_text, text, options):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a;b\n1,5;20\n-3;0,004\n", "delimiter=';'"),
-        ("1,5;20,1\n-3,2;0,004\n", "delimiter=';'"),
-        ("x;1,5\ny;2,5\n", "delimiter=';'"),
-        ("a\tb\n1\t2\n", r"delimiter='\\t'"),
-        ("1.5 20\n-3 4\n", "delimiter=' '"),
-        ("sep=;\na;b\n1;2\n", "delimiter=';' and skip_rows=1"),
         ('a,b\n"1,5",20\n"2,5",30\n', "row 0, column 'a' holds '1,5'.*decimal=','"),
         ('a,b\n1,"1,234.5"\n2,"2,234.5"\n', "thousands"),
         ("a,b\n1,12%\n2,15%\n", "row 0, column 'b' holds '12%'"),
-        ("Title\n" + CLEAN, "skip_rows"),
-        ("Title,\n" + CLEAN, "skip_rows"),
         (CLEAN + "oops,5\n", "row 2, column 'a' holds 'oops', not a number"),
-        ("a,b\n1,2\n" + "?,3\n" * 9, r"row 1, column 'a' holds '\?'"),
+        ("a,b\n1,2\n" + "-,3\n" * 9, "row 1, column 'a' holds '-'"),
         ("1.5,oops\n" + "2,3\n" * 3, "word 'oops'.*header=True"),
         ("0,1\n5,7\n", "header=True"),
         ("name,2019,2020\nx,1.5,2.5\ny,3.5,4.5\n", "even steps.*header=True"),
@@ -78,13 +74,23 @@ def test_the_same_table_however_it_is_saved(read_text, text, options):
         ('a\n1\n""\n2\n', "row 1, column 'a' is null"),
         ('a,note\n1,"open\n2,x\n3,y\n', "quote is left open"),
         (CLEAN + "TRUE,5\n", "row 2, column 'a' holds 'TRUE'"),
-        ("\ta\tb\n0\t1\t2\n", r"delimiter='\\t'"),
-        ("Made by me\nOn a Monday\n" + CLEAN, "skip_rows"),
         ("Title,\n,\n1,2\n", "skip_rows"),
         ("Title,\n400,410\n1.5,2.5\n", "skip_rows"),
         ("a,b\n1,(2)\n", r"holds '\(2\)'.*brackets"),
         ("a,note\n1,\n2,\n", "'note' is null in every row.*columns="),
         ("name,a,b\nx,1.5,2\ny,3,4\nTotal:,4.5,6\n,,\n", "row 2 is the total"),
+        ("name,a,b\nx,1,2\ny,2,2\nz,4,3\nMean,2.33,2.3\n", "row 3 is the mean"),
+        ("name;a\nx;1,5\ny;2\nAVERAGE:;1,75\nDeviation;0,25\n", "row 2 is the mean"),
+        ("name,a\nx,1\ny,2\nSum,3\nMean,1.5\n", "row 2 is the total"),
+        ("a,b\n1,5 kg\n2,7 kg\n", "row 0, column 'b' holds '5 kg'.*units"),
+        ("1,5 kg\n2,700 g\n", "row 0, column '1' holds '5 kg'.*units"),
+        ("a;b\n1;20,5°C\n2;-3°C\n", "row 0, column 'b' holds '20,5°C'.*units"),
+        ("a,b\n1,1.5m/s\n2,NA\n3,2m/s\n", "row 0, column 'b' holds '1.5m/s'.*units"),
+        ("1 1:3 2:4\n-1 1:5 2:12\n", "libsvm.*load_svmlight_file"),
+        ("# made by sklearn\n1,2 qid:1 0:0.5 # one\n3 qid:1 7:1e-3\n", "libsvm"),
+        ('"a,b"\n"3,4"\n"5,12"\n', "each line is in quotes"),
+        ('"a;""b"""\n"3.5;4"\n', "each line is in quotes"),
+        ("```csv\n" + CLEAN + "```\n", r"row 2 has 1 cells \('```'\)"),
         ("a,b\n", "no rows"),
         ("a,b\nx,y\n", "no numeric column"),
         (CLEAN.encode("utf-16-le"), "UTF-8"),
@@ -104,17 +110,61 @@ def test_the_first_row_is_data_unless_it_is_a_header(read_text):
     assert read_text("0,1\n5,7\n", header=False).features.tolist() == [[0, 1], [5, 7]]
     assert read_text("1,2,3\n4,5,6\n7,8,9\n").features.tolist() == [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
     assert read_text("0\n5\n").features.tolist() == [[0], [5]]
-    for index in [True, False]:
-        assert read_text(pd.DataFrame(ROWS).to_csv(index=index)).features.tolist() == ROWS
+    assert read_text(pd.DataFrame(ROWS).to_csv()).features.tolist() == ROWS
+    assert read_text("0,1,y\n1.5,20,7\n-3,0.004,8\n", label="y").features.tolist() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "first_row"), [("0,1\n1.5,20\n-3,0.004\n", [0, 1]), ("x,NA,?\ny,1.5,20\nz,-3,0.004\n", [0, 0])]
+)
+def test_a_header_that_could_be_a_row_is_dropped_with_a_warning(read_text, text, first_row):
+    with pytest.warns(UserWarning, match=r"a\.csv: the first row.*header=True.*header=False") as caught:
+        assert read_text(text).features.tolist() == ROWS
+    assert caught[0].filename == __file__
+    assert read_text(text, header=True).features.tolist() == ROWS
+    assert read_text(text, header=False, null_handling="fill_zero").features.tolist() == [first_row, *ROWS]
 
 
 def test_a_last_row_is_data_unless_it_is_both_called_a_total_and_one(read_text):
     assert read_text("name,a\nx,1\ny,2\ntotal,4\n").features.tolist() == [[1], [2], [4]]
     assert read_text("name,a\nx,1\ny,2\nsummer,3\n").features.tolist() == [[1], [2], [3]]
+    assert read_text("name,a\nx,1\ny,2\nmean,4\n").features.tolist() == [[1], [2], [4]]
+    assert read_text("grade,a\npoor,1\naverage,2\ngood,3\naverage,2\n").features.tolist() == [[1], [2], [3], [2]]
+
+
+@pytest.mark.parametrize(
+    "cells", [("1st", "1st"), ("12A", "14C"), ("5 Main St", "7 Main St"), ("2024 Q1", "2024 Q1"), ("5-Jan", "6-Jan")]
+)
+def test_text_that_begins_with_a_number_is_not_a_measure(read_text, cells):
+    table = read_text("a,b\n1,{}\n2,{}\n".format(*cells))
+    assert (table.features.tolist(), table.skipped) == ([[1], [2]], ["b"])
+
+
+@pytest.mark.parametrize("text", ["a,b,y\n1,{0},0\n2,3,1\n", "a,b,y\n1,2,{0}\n2,3,1\n", "a,b,y\n1,{0},0\n2,{0},1\n"])
+@pytest.mark.parametrize("null_handling", ["reject", "fill_zero"])
+def test_a_question_mark_is_missing_wherever_na_is(read_text, text, null_handling):
+    def outcome(mark):
+        try:
+            table = read_text(text.format(mark), label="y", null_handling=null_handling)
+        except InvalidInputError as error:
+            assert "is null" in str(error)  # noqa: PT017
+            return str(error)
+        return table.features.tolist(), table.labels.tolist(), table.columns
+
+    assert outcome("?") == outcome("NA")
 
 
 def test_integers_stay_exact(read_text):
     assert_array_equal(read_text(f"a,b\n{2**53 + 1},True\n").features, np.array([[2**53 + 1, 1]]), strict=True)
+
+
+@pytest.mark.parametrize("decimal", [".", ","])
+def test_numbers_of_any_length_are_rounded_as_python_rounds_them(read_text, decimal):
+    rng = np.random.default_rng(0)
+    cells = ["-0.0", ".5", "5."]
+    cells += [f"{rng.normal() * 10.0 ** rng.integers(9):.{rng.integers(1, 13)}f}" for _ in range(5000)]
+    found = read_text("a\n" + "\n".join(cells).replace(".", decimal), decimal=decimal, delimiter=";").features
+    assert found.tobytes() == np.array([float(cell) for cell in cells]).tobytes()
 
 
 def test_missing_cells_may_be_zero(read_text):
@@ -130,6 +180,12 @@ def test_labels_keep_their_kind(read_text, labels):
     assert [(label, type(label)) for label in found] == [(label, type(label)) for label in labels]
 
 
+def test_labels_too_long_for_int64_stay_apart(read_text):
+    ids = ["18446744073709551615", "18446744073709551614", "7", "-9223372036854775809"]
+    assert read_text("x,y\n" + "".join(f"1,{label}\n" for label in ids), label="y").labels.tolist() == ids
+    assert read_text("x,y\n1,1e30\n1,inf\n", label="y").labels.tolist() == [1e30, np.inf]
+
+
 def test_a_stray_word_among_numeric_labels_is_refused(read_text):
     with pytest.raises(InvalidInputError, match="row 2, column 'y' holds 'oops'"):
         read_text("x,y\n1,0\n1,1\n1,oops\n", label="y")
@@ -142,3 +198,36 @@ def test_a_file_of_many_blocks(tmp_path):
     table = read(tmp_path / "a.TSV", label="note")
     assert_array_equal(table.features, x)
     assert table.labels.tolist() == notes
+
+
+def test_a_line_past_the_limit_is_refused_before_it_is_read_through(read_text, tmp_path):
+    (tmp_path / "long.csv").write_bytes(b"1," * 33_000_000)
+    start = time.process_time()
+    with pytest.raises(InvalidInputError, match="columns is over the limit"):
+        read(tmp_path / "long.csv")
+    assert time.process_time() - start < 2
+    with pytest.raises(InvalidInputError, match=r"over the limit of 67108864 bytes.*quote"):
+        read_text(b'a,b\n1,"' + b"x" * (65 << 20))
+
+
+def test_many_empty_columns_take_linear_time(read_text):
+    start = time.process_time()
+    table = read_text("".join(f"{row}{',' * 160_000}\n" for row in ("3,4", "5,12", "8,15")), label=-1)
+    assert (table.features.tolist(), table.labels.tolist(), table.skipped) == ([[3], [5], [8]], [4, 12, 15], [])
+    assert time.process_time() - start < 3
+
+
+def test_a_utf16_table_that_is_rewritten_in_mid_epoch_gives_no_mixed_rows(tmp_path):
+    (path := tmp_path / "a.csv").write_text("a,b\n" + "3,4\n" * 3_000_000, "utf-16")
+    loader = QuantumDataLoader(num_qubits=1, batch_size=10_000).device("cpu").source_file(path, streaming=True)
+    batches = iter(loader)
+    next(batches)
+    with path.open("r+", encoding="utf-16") as file:
+        file.write("a,b\n" + "4,3\n" * 3_000_000)
+
+    def finish():
+        for batch in batches:
+            np.testing.assert_allclose(batch.to_numpy()[:, 0], 0.6, atol=1e-6)
+
+    with pytest.raises(InvalidInputError, match="has changed since it was opened"):
+        finish()

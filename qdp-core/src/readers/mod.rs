@@ -61,19 +61,25 @@ use crate::base::interrupt::{Interrupt, run_while};
 struct Format {
     name: &'static str,
     extensions: &'static [&'static str],
-    open: fn(Blob, &ReadOptions) -> Decoded<Opened>,
+    open: Open,
 }
 
-const PARQUET: Format = Format { name: "Parquet", extensions: &["parquet", "parq", "pq"], open: parquet::open };
+enum Open {
+    Binary(fn(Blob, &ReadOptions) -> Decoded<Opened>),
+    /// The path tells the wrapper and the usual delimiter.
+    Text(fn(Blob, &Path, &ReadOptions) -> Decoded<Opened>),
+}
+
+const PARQUET: Format =
+    Format { name: "Parquet", extensions: &["parquet", "parq", "pq"], open: Open::Binary(parquet::open) };
 const FORMATS: &[Format] = &[
     PARQUET,
-    Format { name: "Arrow IPC", extensions: &["arrow", "arrows", "feather", "ipc"], open: ipc::open },
-    Format { name: "npy", extensions: &["npy"], open: npy::open },
-    Format { name: "npz", extensions: &["npz"], open: npy::open_archive },
-    Format { name: "safetensors", extensions: &["safetensors"], open: safetensors::open },
-    Format { name: "CSV", extensions: &["csv"], open: |blob, options| csv::open(blob, ',', options) },
-    Format { name: "TSV", extensions: &["tsv"], open: |blob, options| csv::open(blob, '\t', options) },
-    Format { name: "TensorProto", extensions: &["pb"], open: tensor_proto::open },
+    Format { name: "Arrow IPC", extensions: &["arrow", "arrows", "feather", "ipc"], open: Open::Binary(ipc::open) },
+    Format { name: "npy", extensions: &["npy"], open: Open::Binary(npy::open) },
+    Format { name: "npz", extensions: &["npz"], open: Open::Binary(npy::open_archive) },
+    Format { name: "safetensors", extensions: &["safetensors"], open: Open::Binary(safetensors::open) },
+    Format { name: "text", extensions: csv::EXTENSIONS, open: Open::Text(csv::open) },
+    Format { name: "TensorProto", extensions: &["pb"], open: Open::Binary(tensor_proto::open) },
 ];
 
 impl Format {
@@ -98,13 +104,14 @@ fn open_watched(path: &Path, options: &ReadOptions, interrupt: &Interrupt) -> Re
     let format = FORMATS.iter().find(|format| format.matches(path));
     let kind = format.map_or("Parquet or Arrow", |format| format.name);
     FileSource::new(path.display().to_string(), kind, interrupt.clone(), || {
-        if !matches!(kind, "CSV" | "TSV") {
+        if !matches!(format, Some(Format { open: Open::Text(_), .. })) {
             options.refuse_text_options()?;
         }
         match (storage::find(path, folder::wants, interrupt), format) {
             (Ok(Found::Folder(parts)), _) => folder::open(parts, options),
             (Ok(Found::File(blob)), Some(_)) if blob.len() == 0 => refuse!("the file is empty"),
-            (Ok(Found::File(blob)), Some(format)) => (format.open)(blob, options),
+            (Ok(Found::File(blob)), Some(Format { open: Open::Binary(open), .. })) => open(blob, options),
+            (Ok(Found::File(blob)), Some(Format { open: Open::Text(open), .. })) => open(blob, path, options),
             (Ok(Found::File(_)), None) => {
                 let known: Vec<_> = FORMATS.iter().flat_map(|format| format.extensions).copied().collect();
                 refuse!("unsupported file extension: use .{}, or from Python .pt or .pth", known.join(", ."))

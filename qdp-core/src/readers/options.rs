@@ -30,16 +30,17 @@ impl std::str::FromStr for NullHandling {
 pub struct ReadOptions {
     /// The columns, or an archive's arrays, that make a row, in this order. `None` takes the one
     /// list column if there is one, else every numeric column but the label and a pandas index.
+    /// A number that is no column's name is a position, and "-1" is the last column.
     pub columns: Option<Vec<String>>,
     /// The column or array that holds the labels.
     pub label: Option<String>,
     /// What becomes of a missing feature.
     pub null_handling: NullHandling,
-    /// What parts the cells of a text file. `None` is a comma, or a tab for `.tsv`.
+    /// The character between a text file's cells. `None` infers it from the first lines.
     pub delimiter: Option<char>,
-    /// The decimal mark of a text file.
+    /// The decimal mark of a text file. With `'.'`, decimal commas are still read where they have one meaning.
     pub decimal: char,
-    /// Lines to pass over at the top of a text file.
+    /// Lines to skip at the top of a text file, before titles and a header are looked for.
     pub skip_rows: usize,
     /// Whether a text file's first row names the columns. `None` tells from its cells.
     pub header: Option<bool>,
@@ -67,7 +68,7 @@ impl ReadOptions {
     pub(super) fn refuse_text_options(&self) -> Decoded<()> {
         if self.delimiter.is_some() || self.decimal != '.' || self.skip_rows != 0 || self.header.is_some() {
             let names = ["delimiter", "decimal", "skip_rows"].map(option).join(", ");
-            return refuse!("{names} and {} apply only to .csv and .tsv files", option("header"));
+            return refuse!("{names} and {} apply only to .csv and other text files", option("header"));
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 """The package's exceptions, and messages that keep the options and inputs which they name as data."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
@@ -56,6 +57,11 @@ class Message(str):
         return str, (str(self),)
 
 
+def printable(text: str) -> str:
+    """Return text with its control characters escaped, so that a name from a file cannot steer a terminal."""
+    return re.sub("[\x00-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
 def from_core(pieces: list[str]) -> Message:
     """Return a message of the native module, which comes as text, then a kind, a name and more text for each name."""
     parts: list[object] = [pieces[0]]
@@ -72,4 +78,4 @@ def naming(name: str) -> Iterator[None]:
     except InvalidInputError as error:
         if any(isinstance(part, InputName) for part in Message(error).parts):
             raise
-        raise InvalidInputError(Message(InputName(name), ": ", error)) from error.__cause__
+        raise InvalidInputError(Message(InputName(printable(name)), ": ", error)) from error.__cause__

@@ -1,7 +1,10 @@
 //! What one cell of a text file holds.
 
-/// How spreadsheets, pandas, R and databases write a missing value.
-const MISSING: &[&str] = &["na", "n/a", "#n/a", "<na>", "null", "none", "\\n"];
+/// How spreadsheets, pandas, R, Weka and databases write a missing value.
+const MISSING: &[&str] = &["na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "?"];
+/// How spreadsheets mark a row that sums up the others.
+pub(super) const TOTALS: &[&str] = &["total", "grand total", "sum"];
+pub(super) const MEANS: &[&str] = &["mean", "average", "avg"];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Cell {
@@ -13,7 +16,32 @@ pub(super) enum Cell {
 }
 
 impl Cell {
+    #[inline]
     pub fn parse(bytes: &[u8], decimal: u8) -> Self {
+        Self::short_number(bytes, decimal).unwrap_or_else(|| Self::parse_any(bytes, decimal))
+    }
+
+    /// Most cells are a few digits. Up to 15 are exact as a float, as is their power of ten, so one division rounds rightly.
+    #[inline]
+    fn short_number(bytes: &[u8], decimal: u8) -> Option<Self> {
+        let (sign, text) = bytes.strip_prefix(b"-").map_or((1, bytes), |rest| (-1, rest));
+        text.last().filter(|last| last.is_ascii_digit() && text.len() <= 15)?;
+        let (mut digits, mut scale) = (0i64, 0i64);
+        for &byte in text {
+            match byte {
+                b'0'..=b'9' => (digits, scale) = (10 * digits + i64::from(byte - b'0'), 10 * scale),
+                _ if byte == decimal && scale == 0 => scale = 1,
+                _ => return None,
+            }
+        }
+        Some(if scale == 0 {
+            Self::Integer(sign * digits)
+        } else {
+            Self::Real(sign as f64 * (digits as f64 / scale as f64))
+        })
+    }
+
+    fn parse_any(bytes: &[u8], decimal: u8) -> Self {
         let Ok(text) = std::str::from_utf8(bytes).map(str::trim) else { return Self::Word };
         if let Ok(integer) = text.parse() {
             return Self::Integer(integer);
@@ -41,10 +69,46 @@ impl Cell {
     }
 }
 
+/// Whether `mark` could separate the thousands of this number, as in `1,234` but not `0,234` or `1,23`.
+pub(super) fn is_grouped(cell: &[u8], mark: u8) -> bool {
+    let cell = cell.trim_ascii();
+    let mut groups = cell.strip_prefix(b"-").unwrap_or(cell).split(|&byte| byte == mark);
+    let digits = |group: &[u8]| group.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let leads = |first: &[u8]| (1..=3).contains(&first.len()) && digits(first) == first.len() && first[0] != b'0';
+    groups.next().is_some_and(leads) && groups.all(|group| digits(group) == 3)
+}
+
+/// What follows the number in a word like `5 kg`, `20°C` or `1.5m/s`, with its space.
+pub(super) fn unit(word: &str) -> Option<&str> {
+    let (word, begins_unit) = (Some(word.trim()).filter(|word| !word.starts_with(char::is_alphabetic))?, |c: char| {
+        c.is_alphabetic() || "°℃\u{fffd}".contains(c)
+    });
+    let (number, unit) = word.split_at(word.rfind([' ', '\u{a0}']).or_else(|| word.find(begins_unit))?);
+    // A digit may be a power, as in `m2`, but `2024 Q1` and `12ab3` are codes.
+    let name = unit.trim_start();
+    let has_power = name != unit && name.starts_with(char::is_lowercase);
+    let is_unit = name.starts_with(begins_unit)
+        && name.len() <= 12
+        && (has_power || !name.contains(|c: char| c.is_ascii_digit() || c == '-'))
+        && !["st", "nd", "rd", "th"].contains(&unit);
+    (is_unit && number.ends_with(char::is_numeric) && is_dressed_for_people(number)).then_some(unit)
+}
+
+/// Whether a cell is one of `marks`, as in `Total` or `totals:`.
+pub(super) fn is_marked(cell: &[u8], marks: &[&str]) -> bool {
+    let ends = |rest: &[u8]| rest.iter().all(|byte| b":sS".contains(byte));
+    let is_marked = |mark: &&str| {
+        let parts = cell.trim_ascii().split_at_checked(mark.len());
+        parts.is_some_and(|(word, rest)| word.eq_ignore_ascii_case(mark.as_bytes()) && ends(rest))
+    };
+    marks.iter().any(is_marked)
+}
+
 /// Whether a word is numbers in a form that is not read. A column of those must not be passed
 /// over as text, unlike one of dates, times or addresses.
 pub(super) fn is_dressed_number(word: &str) -> bool {
-    is_dressed_for_people(word) || is_printed_by_python(word)
+    let has_letter = || word.bytes().any(|byte| byte.is_ascii_alphabetic() && !b"eE".contains(&byte));
+    !has_letter() && is_dressed_for_people(word) || is_printed_by_python(word)
 }
 
 /// Like `[0.1, 0.2]`, `(1+2j)` or `tensor(0.5)`, which is how pandas saves such cells.

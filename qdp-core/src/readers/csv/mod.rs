@@ -1,18 +1,26 @@
-//! CSV and TSV files. The csv crate splits them into cells, and the rest judges which of those are
+//! Text files. The csv crate splits them into cells, and the rest judges how, and which cells are
 //! numbers. Opening a file reads it through, since only that tells its rows and types.
 
 mod cell;
+mod dialect;
+mod header;
 mod records;
+mod sample;
 mod survey;
 mod tally;
+mod text;
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
-use self::cell::{Cell, is_dressed_number};
-use self::records::{Records, Text};
+use self::cell::{Cell, is_dressed_number, unit};
+use self::dialect::Layout;
+use self::records::{Dialect, Records};
 use self::survey::{Survey, survey};
 use self::tally::Tally;
+pub(super) use self::text::EXTENSIONS;
+use self::text::Text;
 use super::cast::common;
 use super::fault::{Decoded, Fault, damaged, refuse, sound};
 use super::limits::{CHUNK_BYTES, READERS_BYTES};
@@ -24,7 +32,8 @@ use crate::base::dtype::DType;
 use crate::base::error::option;
 
 struct Sheet {
-    text: Text,
+    text: Arc<Text>,
+    dialect: Dialect,
     names: Vec<String>,
     features: Vec<usize>,
     dtype: DType,
@@ -34,16 +43,29 @@ struct Sheet {
     starts: Vec<(usize, usize)>,
 }
 
-pub(super) fn open(blob: Blob, usual_delimiter: char, options: &ReadOptions) -> Decoded<Opened> {
-    let delimiter = options.delimiter.unwrap_or(usual_delimiter);
+pub(super) fn open(blob: Blob, path: &Path, options: &ReadOptions) -> Decoded<Opened> {
+    let delimiter = options.delimiter.unwrap_or(',');
     if !delimiter.is_ascii() || delimiter.is_ascii_alphanumeric() || "\"\r\n".contains(delimiter) {
         return refuse!("{delimiter:?} cannot be a delimiter: use one like ',', ';' or '\\t'");
     }
     if !matches!(options.decimal, '.' | ',') {
         return refuse!("decimal must be '.' or ',', not {:?}", options.decimal);
     }
-    let text = Text::new(blob, delimiter as u8, options.decimal as u8)?;
-    let survey = survey(&text, options)?;
+    let text = Arc::new(Text::new(blob, path)?);
+    let mut layout = dialect::infer(&text, options)?;
+    match open_as(text.clone(), layout.clone(), options) {
+        // The decimal commas of the first lines may be in a column that is not wanted.
+        Err(fault @ Fault::Row(..)) if layout.dialect.decimal != options.decimal as u8 => {
+            layout.dialect.decimal = options.decimal as u8;
+            open_as(text, layout, options).or(Err(fault))
+        }
+        opened => opened,
+    }
+}
+
+fn open_as(text: Arc<Text>, layout: Layout, options: &ReadOptions) -> Decoded<Opened> {
+    let dialect = layout.dialect;
+    let survey = survey(&text, layout, options)?;
     if survey.rows == 0 {
         return refuse!("there are no rows below the header");
     }
@@ -58,14 +80,14 @@ pub(super) fn open(blob: Blob, usual_delimiter: char, options: &ReadOptions) -> 
     }
     let candidates = candidates(&survey);
     let selection = select(&candidates, options, "column").map_err(|fault| with_hint(fault, &survey))?;
-    let Survey { tallies, rows, starts, .. } = survey;
+    let Survey { tallies, rows, starts, warning, .. } = survey;
     let names: Vec<_> = candidates.into_iter().map(|candidate| candidate.name).collect();
     let label = selection.label.map(|at| (at, (!tallies[at].is_text_label()).then(|| tallies[at].dtype())));
 
     let numeric = selection.features.iter().copied().chain(label.and_then(|(at, dtype)| dtype.map(|_| at)));
     let words = numeric.filter_map(|at| tallies[at].stray().map(|(row, word)| (*row, at, word)));
     if let Some((row, at, word)) = words.min() {
-        return Err(not_a_number(row, &names[at], word, text.decimal));
+        return Err(not_a_number(row, &names[at], word, dialect.decimal));
     }
     if let Some(&at) = selection.features.iter().find(|&&at| tallies[at].is_empty() && !options.fills_zero()) {
         let (name, columns, fill) = (&names[at], option("columns=[...]"), option("null_handling='fill_zero'"));
@@ -76,14 +98,16 @@ pub(super) fn open(blob: Blob, usual_delimiter: char, options: &ReadOptions) -> 
     let dtype = selection.features.iter().map(|&at| tallies[at].dtype()).fold(DType::Bool, common);
     let ends = starts.iter().skip(1).map(|&(row, _)| row).chain([rows]);
     let blocks = starts.iter().zip(ends).map(|(&(start, _), end)| start..end).collect();
+    let text_sizes =
+        label.filter(|(_, dtype)| dtype.is_none()).map(|(at, _)| tallies[at].word_sizes).unwrap_or_default();
     let fill_zero = options.fills_zero();
-    let sheet = Arc::new(Sheet { text, names, features: selection.features, dtype, label, fill_zero, starts });
+    let sheet = Arc::new(Sheet { text, dialect, names, features: selection.features, dtype, label, fill_zero, starts });
     Ok(Opened {
         rows,
         width: sheet.features.len(),
         dtype,
         columns: sheet.features.iter().map(|&at| sheet.names[at].clone()).collect(),
-        notes: Notes { skipped: selection.skipped, ..Notes::default() },
+        notes: Notes { skipped: selection.skipped, warning, text_sizes, ..Notes::default() },
         one_dimensional: false,
         label_type: label
             .map(|(_, dtype)| dtype.map_or(LabelType::Text, |dtype| LabelType::Numbers { dtype, shape: Vec::new() })),
@@ -91,7 +115,7 @@ pub(super) fn open(blob: Blob, usual_delimiter: char, options: &ReadOptions) -> 
         max_readers: READERS_BYTES / (3 * CHUNK_BYTES),
         start: Box::new(move |rows| {
             let (first, offset) = sheet.starts[sheet.starts.partition_point(|&(row, _)| row <= rows.start) - 1];
-            let mut records = sheet.text.records_from(offset)?;
+            let mut records = Records::new(sheet.text.bytes_from(offset)?, offset, dialect);
             (first..rows.start).try_for_each(|_| records.advance().map(drop))?;
             Ok(Box::new(SheetDecoder { sheet: sheet.clone(), records }))
         }),
@@ -119,7 +143,7 @@ fn candidates(survey: &Survey) -> Vec<Candidate> {
         },
         holds: match tally {
             _ if is_unnamed(at) && tally.is_empty() && is_margin(at) => Holds::Nothing,
-            _ if tally.is_text() => Holds::Text,
+            _ if tally.is_text() && !tally.has_units() => Holds::Text,
             _ => Holds::Number,
         },
         is_index: has_index && at < index,
@@ -156,18 +180,15 @@ fn not_a_number(row: usize, column: &str, word: &str, decimal: u8) -> Fault {
     let (mark, choose) = (option(format!("decimal='{other}'")), option("columns=[...]"));
     let remedy = if Cell::parse(word.as_bytes(), other as u8).is_number() {
         format!("pass {mark} if that is its decimal mark, or save numbers without thousands separators")
-    } else if is_dressed_number(word) {
+    } else if is_dressed_number(word) || unit(word).is_some() {
         format!(
             "save one plain number in a cell, with no brackets, units or thousands separators and any sign in front, \
          or choose the features with {choose}"
         )
     } else {
-        format!("correct it, or choose the features with {choose}{}", title_hint(row))
+        format!("correct it, delete the row, or choose the features with {choose}{}", title_hint(row))
     };
-    Fault::Row(
-        row,
-        format!("row {row}, column '{column}' holds '{:.60}', not a number: {remedy}", word.escape_debug().to_string()),
-    )
+    Fault::Row(row, format!("row {row}, column '{column}' holds '{:.60}', not a number: {remedy}", word))
 }
 
 struct SheetDecoder {
@@ -192,7 +213,7 @@ impl SheetDecoder {
     fn number(&self, row: usize, at: usize, dtype: DType, is_label: bool) -> Decoded<[u8; 8]> {
         let whole =
             |value: i64| if dtype == DType::Float64 { (value as f64).to_le_bytes() } else { value.to_le_bytes() };
-        match Cell::parse(self.cell(at), self.sheet.text.decimal) {
+        match Cell::parse(self.cell(at), self.sheet.dialect.decimal) {
             Cell::Missing if self.sheet.fill_zero && !is_label => Ok([0; 8]),
             Cell::Missing => Err(self.null(row, at, is_label)),
             Cell::Bool(value) => Ok(whole(value.into())),

@@ -1,20 +1,29 @@
 //! One pass over a text file, which finds its header, its rows and what each column holds.
 
+use std::collections::VecDeque;
+
 use csv::ByteRecord;
 
-use super::cell::{Cell, is_dressed_number};
-use super::records::Text;
+use super::cell::{Cell, MEANS, TOTALS, is_marked};
+use super::dialect::Layout;
+use super::header::{First, judge_first};
+use super::records::{Dialect, Records};
 use super::tally::Tally;
+use super::text::Text;
 use crate::base::error::option;
+use crate::base::interrupt;
 use crate::readers::ReadOptions;
 use crate::readers::fault::{Decoded, refuse};
-use crate::readers::limits::{CHUNK_BYTES, at_most};
+use crate::readers::limits::CHUNK_BYTES;
 
-const MAX_COLUMNS: usize = 1 << 20;
+/// How many of the last rows may be summaries, as a total, a mean and a deviation are.
+const LAST_ROWS: usize = 4;
 
 pub(super) struct Survey {
     /// The cells of the header, if there is one.
     pub header: Option<Vec<String>>,
+    /// A choice that may be wrong.
+    pub warning: Option<String>,
     /// Their records are numbered as rows.
     pub tallies: Vec<Tally>,
     pub rows: usize,
@@ -22,9 +31,9 @@ pub(super) struct Survey {
     pub starts: Vec<(usize, usize)>,
 }
 
-pub(super) fn survey(text: &Text, options: &ReadOptions) -> Decoded<Survey> {
-    let top = text.after_lines(options.skip_rows)?;
-    let (mut records, mut leading) = (text.records_from(top)?, 0);
+pub(super) fn survey(text: &Text, layout: Layout, options: &ReadOptions) -> Decoded<Survey> {
+    let Layout { dialect, top, header, warning } = layout;
+    let (mut records, mut leading) = (Records::new(text.bytes_from(top)?, top, dialect), 0);
     loop {
         match records.advance()? {
             false => return refuse!("there are no rows"),
@@ -32,111 +41,109 @@ pub(super) fn survey(text: &Text, options: &ReadOptions) -> Decoded<Survey> {
             true => break,
         }
     }
-    let (first, second_offset) = (records.cells.clone(), records.offset());
+    let (first, second_offset) = (header.unwrap_or_else(|| records.cells.clone()), records.offset());
     let names: Vec<_> = first.iter().map(|cell| String::from_utf8_lossy(cell).trim().to_owned()).collect();
-    let mut tallies = vec![Tally::default(); at_most(first.len(), MAX_COLUMNS, "columns")?];
+    let mut tallies = vec![Tally::default(); first.len()];
 
     // Until the header is known, records count from 0 at the first one.
     let (mut count, mut filled, mut starts) = (1, 1, Vec::new());
-    let (mut offset, mut block_bytes, mut ragged) = (second_offset, 0, None);
-    let (mut last, mut found) = (ByteRecord::new(), records.advance()?);
-    if options.delimiter.is_none() {
-        check_delimiter(&first, if found { &records.cells } else { &first }, text)?;
-    }
-    while found {
-        if block_bytes >= CHUNK_BYTES && !text.is_utf16 {
-            starts.push((count, offset));
+    let (mut offset, mut block_bytes, mut is_ragged) = (second_offset, 0, false);
+    let mut last = VecDeque::from(vec![(0, ByteRecord::new()); LAST_ROWS]);
+    while records.advance()? {
+        if block_bytes >= CHUNK_BYTES {
+            // A few compressed bytes may hold many blocks.
+            interrupt::check()?;
+            starts.extend(text.is_seekable().then_some((count, offset)));
             block_bytes = 0;
         }
         if !records.is_empty_row() {
-            if records.cells.len() != first.len() {
-                ragged = Some(records.cells.len());
+            is_ragged = records.cells.len() != first.len();
+            if is_ragged {
                 break;
             }
             for (tally, cell) in tallies.iter_mut().zip(&records.cells) {
-                tally.add(count, cell, text.decimal);
+                tally.add(count, cell, dialect.decimal);
             }
-            check_quotes(&records.cells, text)?;
+            check_quotes(&records.cells, dialect)?;
             filled = count + 1;
-            std::mem::swap(&mut last, &mut records.cells);
+            last.rotate_right(1);
+            last[0].0 = count;
+            std::mem::swap(&mut last[0].1, &mut records.cells);
         }
         block_bytes += (records.offset() - offset).max(8 * first.len());
-        (count, offset, found) = (count + 1, records.offset(), records.advance()?);
+        (count, offset) = (count + 1, records.offset());
     }
 
-    let has_header = options.header.map_or_else(|| is_header(&names, &tallies, text.decimal, options), Ok);
+    let judged = match options.header {
+        Some(true) => Ok(First::Header),
+        Some(false) => Ok(First::Row),
+        None => judge_first(&names, &tallies, dialect.decimal, options),
+    };
+    let has_header = matches!(judged, Ok(First::Header | First::AssumedHeader));
     // The row of record `n`. Empty rows above a header are padding; above data, they are data.
-    let row = |record: usize, has_header: bool| if has_header { record - 1 } else { record + leading };
-    if let Some(len) = ragged {
-        let (row, width) = (row(count, has_header.unwrap_or(false)), first.len());
-        let hint = if count <= 8 && len > width {
-            let [skip, delimiter, decimal] = ["skip_rows", "delimiter", "decimal"].map(option);
-            let title = &names[0];
-            format!(
-                "; if '{title:.60}' is a title, pass {skip}, and if commas are decimal marks, {delimiter} and {decimal}"
-            )
-        } else {
-            String::new()
-        };
-        return refuse!("row {row} has {len} cells, but the first line has {width}: rows must be equally long{hint}");
+    let row = |record: usize| if has_header { record - 1 } else { record + leading };
+    if is_ragged {
+        return ragged(row(count), &records.cells, &first, dialect);
     }
-    let has_header = has_header?;
+    let assumption = (judged? == First::AssumedHeader).then(|| {
+        let (names, data) = (option("header=True"), option("header=False"));
+        format!("the first row is taken for column names: pass {names} to agree, or {data} if it is data")
+    });
     for (tally, cell) in tallies.iter_mut().zip(&first) {
         if !has_header {
-            tally.add(0, cell, text.decimal);
+            tally.add(0, cell, dialect.decimal);
         }
-        tally.renumber(|record| row(record, has_header));
+        tally.renumber(row);
     }
-    if is_total(&last, &tallies, text.decimal) {
-        return refuse!("row {} is the total of the rows above it: delete it", row(filled - 1, has_header));
+    if let Some((record, kind)) = find_summary(&last, &tallies, dialect.decimal) {
+        return refuse!("row {} is the {kind} of the rows above it: delete it", row(record));
     }
     // Spreadsheets leave rows of bare delimiters at the end; with `fill_zero` those are rows of nulls.
-    let rows = row(if options.fills_zero() { count } else { filled }, has_header);
-    let later = starts.into_iter().map(|(record, offset)| (row(record, has_header), offset));
+    let rows = row(if options.fills_zero() { count } else { filled });
+    let later = starts.into_iter().map(|(record, offset)| (row(record), offset));
     let starts =
         [(0, if has_header { second_offset } else { top })].into_iter().chain(later.filter(|&(row, _)| row < rows));
-    Ok(Survey { header: has_header.then_some(names), tallies, rows, starts: starts.collect() })
+    Ok(Survey {
+        header: has_header.then_some(names),
+        warning: assumption.or(warning),
+        tallies,
+        rows,
+        starts: starts.collect(),
+    })
 }
 
-/// Refuses a file whose first two lines are parted alike by a delimiter that is not the one in use.
-fn check_delimiter(first: &ByteRecord, second: &ByteRecord, text: &Text) -> Decoded<()> {
-    let Text { delimiter: in_use, decimal, .. } = *text;
-    for delimiter in [b';', b'\t', b'|', b',', b' '] {
-        let count = |record: &ByteRecord| -> usize {
-            // Blanks around the delimiter in use are only padding.
-            let cells = record.iter().map(|cell| if record.len() > 1 { cell.trim_ascii() } else { cell });
-            cells.flatten().filter(|&&byte| byte == delimiter).count()
-        };
-        let plausible = match delimiter {
-            b',' | b' ' => {
-                let all_numbers =
-                    || second[0].split(|&byte| byte == delimiter).all(|cell| Cell::parse(cell, b'.').is_number());
-                first.len() == 1 && second.len() == 1 && all_numbers() && (delimiter != b',' || decimal == b'.')
-            }
-            _ => delimiter != in_use,
-        };
-        let declared = first.as_slice().strip_prefix(b"sep=") == Some(&[delimiter]);
-        if declared || plausible && count(first) > 0 && count(first) == count(second) {
-            let [other, in_use] = [delimiter, in_use].map(|byte| option(format!("delimiter={:?}", char::from(byte))));
-            let also = if declared { format!(" and {}", option("skip_rows=1")) } else { String::new() };
-            let (delimiter, comma) = (char::from(delimiter), option("decimal=','"));
-            return refuse!(
-                "cells seem to be parted by {delimiter:?}: pass {other}{also}, with {comma} \
-                 for numbers like 1,5 (or {in_use} if that is right)"
-            );
-        }
+fn ragged<T>(row: usize, cells: &ByteRecord, first: &ByteRecord, dialect: Dialect) -> Decoded<T> {
+    let line = |cells: &ByteRecord| {
+        let start = cells.iter().take(40).collect::<Vec<_>>().join(&dialect.delimiter);
+        format!("'{:.40}'", String::from_utf8_lossy(&start))
+    };
+    let (len, width) = (cells.len(), first.len());
+    let mut hint = String::new();
+    if row < 8 {
+        hint += &format!("; if {} is a title, pass {}", line(first), option("skip_rows"));
     }
-    Ok(())
+    if dialect.delimiter == b',' && len + width == 3 {
+        hint += &format!("; if each line is one number, pass {}", option("decimal=','"));
+    } else if dialect.is_aligned && len < width {
+        hint += &format!("; if two spaces enclose a missing value, pass {}", option("delimiter=' '"));
+    } else if row < 8 {
+        hint +=
+            &format!("; if cells are not parted by {:?}, pass {}", char::from(dialect.delimiter), option("delimiter"));
+    }
+    refuse!(
+        "row {row} has {len} cells ({}), but the first line has {width}: rows must be equally long{hint}",
+        line(cells)
+    )
 }
 
 /// Refuses a cell that has swallowed the rows after it.
-fn check_quotes(record: &ByteRecord, text: &Text) -> Decoded<()> {
+fn check_quotes(record: &ByteRecord, dialect: Dialect) -> Decoded<()> {
     if record.len() < 2 || !record.as_slice().contains(&b'\n') {
         return Ok(());
     }
     let is_row = |line: &[u8]| {
-        let cells = || line.split(|&byte| byte == text.delimiter);
-        cells().count() == record.len() && cells().any(|cell| Cell::parse(cell, text.decimal).is_number())
+        let cells = || line.split(|&byte| byte == dialect.delimiter);
+        cells().count() == record.len() && cells().any(|cell| Cell::parse(cell, dialect.decimal).is_number())
     };
     match record.iter().find(|cell| cell.split(|&byte| byte == b'\n').skip(1).any(is_row)) {
         Some(cell) => refuse!("a quote is left open before {:?}", String::from_utf8_lossy(&cell[..cell.len().min(40)])),
@@ -144,62 +151,30 @@ fn check_quotes(record: &ByteRecord, text: &Text) -> Decoded<()> {
     }
 }
 
-/// Whether the last record calls itself a total, and one of its numbers is the sum of those above.
-fn is_total(last: &ByteRecord, tallies: &[Tally], decimal: u8) -> bool {
-    let says_so = |cell: &[u8]| {
-        let word = String::from_utf8_lossy(cell).trim().to_lowercase();
-        matches!(word.trim_end_matches([':', 's']), "total" | "grand total" | "sum")
-    };
-    let adds_up = |(cell, tally): (&[u8], &Tally)| {
-        let value = match Cell::parse(cell, decimal) {
-            Cell::Integer(value) => value as f64,
-            Cell::Real(value) => value,
-            _ => return false,
-        };
-        // The tally includes this cell, and spreadsheets save numbers as they are shown, rounded.
-        tally.integers + tally.reals > 2 && (tally.sum - 2.0 * value).abs() < 1e-3 * value.abs()
-    };
-    last.iter().any(says_so) && last.iter().zip(tallies).any(adds_up)
-}
-
-/// Whether the first record names the columns, judged by how it differs from those below it.
-fn is_header(names: &[String], below: &[Tally], decimal: u8, options: &ReadOptions) -> Decoded<bool> {
-    let cells: Vec<_> = names.iter().map(|name| Cell::parse(name.as_bytes(), decimal)).collect();
-    let is_name = |at: usize| cells[at] == Cell::Word && !is_dressed_number(&names[at]);
-    let asked_for =
-        |name: &String| options.label.iter().chain(options.columns.iter().flatten()).any(|asked| asked == name);
-    let numbers: Vec<_> = (0..cells.len()).filter(|&at| cells[at].is_number()).collect();
-    if numbers.is_empty() || (0..cells.len()).any(|at| is_name(at) && asked_for(&names[at])) {
-        return Ok((0..cells.len()).any(is_name));
-    }
-    let named_numbers = (0..cells.len()).find(|&at| is_name(at) && !below[at].is_text() && !below[at].is_empty());
-    // pandas numbers the columns of a bare array from 0.
-    let counts = numbers.iter().enumerate().all(|(count, &at)| names[at] == count.to_string());
-    let over_reals = numbers.iter().all(|&at| below[at].reals > 0);
-    let remedy =
-        format!("pass {} if it names the columns, or {} if it is data", option("header=True"), option("header=False"));
-    match named_numbers {
-        _ if counts && numbers.len() > 1 && (over_reals || named_numbers.is_some()) => Ok(true),
-        _ if counts && names[0].is_empty() && numbers[0] == 1 && below[0].reals == 0 => Ok(true),
-        Some(at) => refuse!("the first row holds numbers and the word '{:.60}': {remedy}", names[at]),
-        None if counts && (numbers.len() > 1 || cells.len() == 1 && over_reals) && !below[numbers[0]].is_empty() => {
-            refuse!("the first row counts from 0, as pandas' default column names do: {remedy}")
+/// A record among the `last`, which go upward, that calls itself the total or the mean of those above it, and is.
+fn find_summary(last: &VecDeque<(usize, ByteRecord)>, tallies: &[Tally], decimal: u8) -> Option<(usize, &'static str)> {
+    let mut above: Vec<_> = tallies.iter().map(|tally| (tally.sum, tally.integers + tally.reals)).collect();
+    last.iter().find_map(|(record, cells)| {
+        let (mut numbers, mut sums, mut means) = (0, 0, 0);
+        for (cell, (sum, count)) in cells.iter().zip(&mut above) {
+            let value = match Cell::parse(cell, decimal) {
+                Cell::Integer(value) => value as f64,
+                Cell::Real(value) => value,
+                _ => continue,
+            };
+            (*sum, *count, numbers) = (*sum - value, *count - 1, numbers + 1);
+            // Spreadsheets save numbers as they are shown, rounded.
+            let places = cell.trim_ascii().iter().rev().position(|&byte| byte == decimal).unwrap_or(0);
+            let (slack, rounding) = (1e-3 * value.abs(), 0.501 * 0.1f64.powi(places as i32));
+            sums += usize::from(*count > 1 && (*sum - value).abs() < slack);
+            means += usize::from(*count > 1 && (*sum / *count as f64 - value).abs() < slack.max(rounding));
         }
-        None if is_scale(&numbers, &cells, below) => {
-            refuse!("the first row rises in even steps, as a header of years or wavelengths does: {remedy}")
+        // "average" is also a grade, and any row may be near the mean in a few columns.
+        let is_mean = |(cell, tally): (_, &Tally)| tally.means == 1 && is_marked(cell, MEANS);
+        if sums > 0 && cells.iter().any(|cell| is_marked(cell, TOTALS)) {
+            Some((*record, "total"))
+        } else {
+            (means > 0 && 2 * means >= numbers && cells.iter().zip(tallies).any(is_mean)).then_some((*record, "mean"))
         }
-        None => Ok(false),
-    }
-}
-
-/// Whether the first record's `numbers` are whole and rise evenly, above columns of fractions.
-fn is_scale(numbers: &[usize], first: &[Cell], below: &[Tally]) -> bool {
-    let step = |pair: &[usize]| match (first[pair[0]], first[pair[1]]) {
-        (Cell::Integer(a), Cell::Integer(b)) => b.checked_sub(a).filter(|&step| step > 0),
-        _ => None,
-    };
-    let mut steps = numbers.windows(2).map(step);
-    // Any two numbers are an even step apart, so that tells nothing unless it is 1.
-    steps.next().flatten().is_some_and(|size| (numbers.len() > 2 || size == 1) && steps.all(|step| step == Some(size)))
-        && numbers.iter().all(|&at| below[at].reals > below[at].integers.max(1))
+    })
 }

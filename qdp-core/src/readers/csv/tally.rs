@@ -1,7 +1,8 @@
 //! What a column of a text file holds, judged from all its cells.
 
-use super::cell::{Cell, is_dressed_number};
+use super::cell::{Cell, MEANS, is_dressed_number, is_marked, unit};
 use crate::base::dtype::DType;
+use crate::readers::labels::TextSizes;
 
 #[derive(Clone, Default)]
 pub(super) struct Tally {
@@ -13,6 +14,13 @@ pub(super) struct Tally {
     words: usize,
     /// The words that are numbers in a form that is not read.
     dressed: usize,
+    /// The words that are a number and a unit.
+    measures: usize,
+    /// The words that could mark a row of means.
+    pub means: usize,
+    /// The reals that are integers too long for 64 bits.
+    long_integers: usize,
+    pub word_sizes: TextSizes,
     has_different_words: bool,
     /// Whether an integer has leading zeros, as a code does.
     has_code: bool,
@@ -29,7 +37,12 @@ fn keep_first(first: &mut Option<Sighting>, record: usize, bytes: &[u8]) {
     }
 }
 
+fn is_whole(number: &[u8]) -> bool {
+    number.trim_ascii().iter().skip(1).all(u8::is_ascii_digit)
+}
+
 impl Tally {
+    #[inline]
     pub fn add(&mut self, record: usize, bytes: &[u8], decimal: u8) {
         match Cell::parse(bytes, decimal) {
             Cell::Missing => {}
@@ -39,6 +52,7 @@ impl Tally {
             }
             Cell::Real(value) => {
                 self.reals += 1;
+                self.long_integers += usize::from(value.abs() > 9e18 && is_whole(bytes));
                 self.sum += value;
             }
             Cell::Integer(value) => {
@@ -46,14 +60,22 @@ impl Tally {
                 self.integers += 1;
                 self.has_code |= matches!(bytes.trim_ascii(), [b'0', _, ..]);
             }
-            Cell::Word => {
-                let word = String::from_utf8_lossy(bytes);
-                self.words += 1;
-                self.dressed += usize::from(is_dressed_number(&word));
-                self.has_different_words |= self.first_word.as_ref().is_some_and(|(_, first)| *first != word);
-                keep_first(&mut self.first_word, record, bytes);
-            }
+            Cell::Word => self.add_word(record, bytes),
         }
+    }
+
+    fn add_word(&mut self, record: usize, bytes: &[u8]) {
+        let word = String::from_utf8_lossy(bytes);
+        self.words += 1;
+        self.word_sizes.add(bytes.len());
+        self.dressed += usize::from(is_dressed_number(&word));
+        self.has_different_words |= self.first_word.as_ref().is_some_and(|(_, first)| *first != word);
+        keep_first(&mut self.first_word, record, bytes);
+        self.means += usize::from(is_marked(bytes, MEANS));
+        // Codes like `12A` and `14C` end in various letters. Units are alike, or words in lower case.
+        let is_like_first = |found| self.first_word.as_ref().is_some_and(|(_, first)| unit(first) == Some(found));
+        let is_word = |found: &str| found.strip_prefix(' ').is_some_and(|name| name.starts_with(char::is_lowercase));
+        self.measures += usize::from(unit(&word).is_some_and(|found| is_word(found) || is_like_first(found)));
     }
 
     pub fn renumber(&mut self, number: impl Fn(usize) -> usize) {
@@ -80,12 +102,17 @@ impl Tally {
         words > 0 && (numbers == 0 || self.has_different_words && words > 4 * numbers)
     }
 
-    /// Labels may also be codes, or classes like 1, 2 and "other", or bands like "<5" and "5-10".
+    pub fn has_units(&self) -> bool {
+        2 * self.measures > self.words
+    }
+
+    /// Labels may also be codes, ids that a float would merge, classes like 1, 2 and "other",
+    /// or bands like "<5" and "5-10".
     pub fn is_text_label(&self) -> bool {
         self.is_text()
             || self.numbers() == 0 && self.words - self.dressed > 1
-            || self.reals + self.dressed == 0
-                && (self.has_code || self.words > 1 || self.words >= self.numbers().max(1))
+            || self.reals + self.dressed == self.long_integers
+                && (self.has_code || self.long_integers > 0 || self.words > 1 || self.words >= self.numbers().max(1))
     }
 
     pub fn dtype(&self) -> DType {

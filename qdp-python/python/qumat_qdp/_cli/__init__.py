@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from qumat_qdp._cli.commands import app
 from qumat_qdp._cli.messages import Console, in_flags
-from qumat_qdp._errors import InvalidInputError, QdpError
+from qumat_qdp._errors import InvalidInputError, QdpError, printable
 
 _BAD_INPUT = (InvalidInputError, FileNotFoundError, NotADirectoryError, PermissionError)
 # Signals that do not end a process, that no handler can catch, or that a faulty instruction would raise for ever.
@@ -28,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _say(*parts: object) -> None:
-    print("qdp:", *"".join(map(in_flags, parts)).splitlines(), file=sys.stderr)
+    print("qdp:", *map(printable, "".join(map(in_flags, parts)).splitlines()), file=sys.stderr)
 
 
 def _run(arguments: list[str]) -> int:

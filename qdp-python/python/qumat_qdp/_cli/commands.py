@@ -18,7 +18,7 @@ from qumat_qdp._cli.options import (
     with_groups,
 )
 from qumat_qdp._encodings import native_encoding
-from qumat_qdp._errors import QdpError
+from qumat_qdp._errors import QdpError, printable
 
 app = typer.Typer(
     add_completion=False,
@@ -27,7 +27,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_FORMATS = "CSV, TSV, Parquet, Arrow, npy, npz, safetensors, TensorProto or torch file, or an s3:// or gs:// URL"
+_FORMATS = "text, Parquet, Arrow, npy, npz, HDF5, safetensors, TensorProto or torch file, or an s3:// or gs:// URL"
 # A URL is no Path, which would fold its two slashes into one.
 Input = Annotated[str, typer.Argument(metavar="INPUT", help=f"A {_FORMATS}.")]
 Output = Annotated[
@@ -67,7 +67,7 @@ def encode(
     """
     from qumat_qdp._cli.jobs import encode_file
 
-    print(f"{output}:", encode_file(path, output, qubits, encoding.method(), file.for_read(), device))
+    _report(output, encode_file(path, output, qubits, encoding.method(), file.for_read(), device))
 
 
 @app.command(epilog="Example: `qdp expect rows.csv --circuit model.qasm -O Z0 -O 'X0 X1' -o values.csv`")
@@ -105,7 +105,7 @@ def expect(
     from qumat_qdp._cli.expect import expect_file
 
     method, options = encoding.method(), file.for_read()
-    print(f"{output}:", expect_file(path, output, qubits, method, options, device, observables, shots, seed))
+    _report(output, expect_file(path, output, qubits, method, options, device, observables, shots, seed))
 
 
 @app.command(epilog="Example: `qdp gram iris.csv -e ZZFeatureMap --scale 0.1 -o k.npy --plot k.png`")
@@ -142,7 +142,7 @@ def gram(
     method, options = encoding.method(), file.for_read()
     settings = {"max_memory": max_memory, "shots": shots, "seed": seed}
     if summary := gram_files(paths, output, plot, qubits, method, options, device, parse_scale(scale), **settings):
-        print(f"{output}:", summary)
+        _report(output, summary)
 
 
 @app.command(epilog="Example: `qdp bench -q 16 -e angle`")
@@ -197,6 +197,10 @@ def info() -> None:
         **why_not,
         torch=torch,
     )
+
+
+def _report(output: Path, summary: str) -> None:
+    print(printable(f"{output}: {summary}"))
 
 
 def _table(**rows: object) -> None:

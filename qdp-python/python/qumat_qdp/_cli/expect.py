@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from qumat_qdp._arguments import chosen_seed
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec, parse_readout
-from qumat_qdp._cli.jobs import open_input, progress, streaming, summary
+from qumat_qdp._cli.jobs import left_out, open_input, progress, streaming, summary
 from qumat_qdp._cli.options import DeviceOptions, parse_observable
 from qumat_qdp._encodings import EncodingMethod, native_encoding
 from qumat_qdp._engine import QdpEngine
@@ -40,7 +40,7 @@ def expect_file(
     if shots is None and seed is not None:
         raise InvalidInputError("--seed decides the draws of --shots, which is not given")
     engine, seed = QdpEngine(0, device.precision, device.backend), chosen_seed(seed)
-    source, (rows, width), qubits = open_input(path, qubits, method, options)
+    source, (rows, width), qubits, skipped = open_input(path, qubits, method, options)
     circuit = method if isinstance(method, Circuit) else Circuit(qubits, start=method)
     names = [" ".join(text.split()) for text in sums or ()] or [f"Z{qubit}" for qubit in range(qubits)]
     readout = parse_readout(expectation_spec(circuit, [parse_observable(name) for name in names], shots))
@@ -61,7 +61,8 @@ def expect_file(
                 _write(file, block, suffix)
                 bar.update(len(block))
     held = summary((rows, len(names)), dtype, native_encoding(method).name, width, qubits)
-    return f"{held}, on {engine.backend}" + ("" if shots is None else f", from {shots} shots with seed {seed}")
+    draws = "" if shots is None else f", from {shots} shots with seed {seed}"
+    return f"{held}, on {engine.backend}{draws}{left_out(skipped)}"
 
 
 def _header_cell(name: str) -> str:

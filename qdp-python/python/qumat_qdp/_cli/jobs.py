@@ -19,8 +19,9 @@ from qumat_qdp._encodings import CircuitBase, EncodingMethod, native_encoding, q
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InputName, InvalidInputError, Message, naming
 from qumat_qdp._files.output import check_npy_path, replacing, start_npy
-from qumat_qdp._files.reading import read
-from qumat_qdp._files.sources import Rows, in_memory, native_rows, open_rows
+from qumat_qdp._files.reading import open_file, read
+from qumat_qdp._files.sources import Rows, as_rows, in_memory, native_rows
+from qumat_qdp._files.table import ReadOptions
 from qumat_qdp._gram import gram
 from qumat_qdp._gram.ranks import Ranks
 from qumat_qdp._gram.structure import qubits_past_states
@@ -28,6 +29,7 @@ from qumat_qdp._loader import native
 from qumat_qdp._loader.settings import Settings
 
 _BATCH_BYTES = 16 << 20
+_MOST_NAMED = 20
 
 
 def encode_file(
@@ -36,7 +38,7 @@ def encode_file(
     """Stream a file's states into `output`, and say what it holds."""
     check_npy_path(output, [path])
     engine = QdpEngine(0, device.precision, device.backend)
-    source, (rows, width), qubits = open_input(path, qubits, method, options)
+    source, (rows, width), qubits, skipped = open_input(path, qubits, method, options)
     dtype = np.result_type(engine.precision, np.complex64)
     settings = streaming(engine, qubits, method, source, (rows, width), dtype.itemsize << qubits)
     with replacing(output) as draft, draft.open("wb") as states, naming(path):
@@ -46,16 +48,18 @@ def encode_file(
                 block = (batch[0] if isinstance(batch, tuple) else batch).to_numpy()
                 states.write(block.data)
                 bar.update(len(block))
-    return f"{summary((rows, 1 << qubits), dtype, native_encoding(method).name, width, qubits)}, on {engine.backend}"
+    held = summary((rows, 1 << qubits), dtype, native_encoding(method).name, width, qubits)
+    return f"{held}, on {engine.backend}{left_out(skipped)}"
 
 
 def open_input(
     path: str, qubits: int | None, method: EncodingMethod, options: dict[str, Any]
-) -> tuple[Rows, tuple[int, int], int]:
-    """Return a file's rows, their number and width, and the number of qubits, which suits that width."""
+) -> tuple[Rows, tuple[int, int], int, list[str]]:
+    """Return a file's rows, their number and width, a number of qubits that suits it, and the skipped columns."""
     encoding, qubits = native_encoding(method), _given_qubits(qubits, method)
     _native.silence_panics()
-    source = open_rows(path, **options)
+    file = open_file(path, ReadOptions(**options))
+    source = as_rows(file)
     rows, width = _native.sample_shape(native_rows(source), encoding)
     with naming(path):
         if qubits is None and fewest_qubits.takes_indices(encoding, width):
@@ -63,7 +67,7 @@ def open_input(
             qubits = fewest_qubits.for_indices(encoding, source.features[:])
         qubits = qubits or fewest_qubits.for_width(encoding, width)
         encoding.check_width(qubits, width)
-    return source, (rows, width), qubits
+    return source, (rows, width), qubits, getattr(file, "skipped", [])
 
 
 def _given_qubits(qubits: int | None, method: EncodingMethod) -> int | None:
@@ -110,7 +114,7 @@ def gram_files(
         check_can_draw(plot)
     encoding, qubits = native_encoding(method), _given_qubits(qubits, method)
     _native.silence_panics()
-    (sides, width), needs = _read_sides(paths, options, encoding), []
+    (sides, width, skipped), needs = _read_sides(paths, options, encoding), []
     for path, side in zip(paths, sides, strict=True):
         with naming(path):
             if qubits is None and fewest_qubits.takes_indices(encoding, width):
@@ -144,11 +148,13 @@ def gram_files(
         with ranks.together():
             if plot and not ranks.rank:
                 draw(matrix, drafts[1], f"{encoding.name}, {_counted(qubits, 'qubit')}", paths)
-    return None if ranks.rank else summary(matrix.shape, matrix.dtype, encoding.name, width, qubits)
+    return None if ranks.rank else summary(matrix.shape, matrix.dtype, encoding.name, width, qubits) + left_out(skipped)
 
 
-def _read_sides(paths: list[str], options: dict[str, Any], encoding: _native.Encoding) -> tuple[list[Any], int]:
-    """Return each file's rows, and the width that they share."""
+def _read_sides(
+    paths: list[str], options: dict[str, Any], encoding: _native.Encoding
+) -> tuple[list[Any], int, list[str]]:
+    """Return each file's rows, the width that they share, and the columns that either skips."""
     tables = [read(path, **options) for path in paths]
     sides, first, last = [table.features for table in tables], tables[0].columns, tables[-1].columns
     widths = [_native.sample_shape(side, encoding)[1] for side in sides]
@@ -160,13 +166,19 @@ def _read_sides(paths: list[str], options: dict[str, Any], encoding: _native.Enc
     if unlike and len(first) == len(last) > 1:
         name, other = unlike[0]
         warnings.warn(f"the column {name!r} of {paths[0]} is compared with {other!r} of {paths[1]}", stacklevel=1)
-    return sides, widths[0]
+    return sides, widths[0], list(dict.fromkeys(name for table in tables for name in table.skipped))
 
 
 def summary(shape: tuple[int, int], dtype: np.dtype[Any], name: str, width: int, qubits: int) -> str:
     """Say what an output holds."""
     # The width shows at once if a column of labels or row numbers was taken for a feature.
     return f"{shape[0]} x {shape[1]} {dtype}, {name} of {_counted(width, 'value')} on {_counted(qubits, 'qubit')}"
+
+
+def left_out(skipped: list[str]) -> str:
+    """Return the end of a summary, which names the columns that are neither features nor the label."""
+    more = f" and {len(skipped) - _MOST_NAMED} more" if len(skipped) > _MOST_NAMED else ""
+    return f"; skipped {', '.join(f'{name!r:.80}' for name in skipped[:_MOST_NAMED])}{more}" if skipped else ""
 
 
 def _counted(count: int, noun: str) -> str:

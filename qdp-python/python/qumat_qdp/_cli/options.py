@@ -116,10 +116,12 @@ class FileOptions(_Group):
         list[str] | None,
         _file("The columns or arrays that make a row, as a,b,c.", metavar="NAMES", show_default="all numeric ones"),
     ] = None
-    label: Annotated[str | None, _file("The column of labels, which is left out of the rows.", metavar="NAME")] = None
+    label: Annotated[
+        str | None, _file("The column of labels, which is left out of the rows. -1 is the last.", metavar="NAME")
+    ] = None
     null_handling: Annotated[Nulls, _file("What becomes of a missing value.")] = Nulls.reject
-    delimiter: Annotated[str | None, _file("CSV: the cell separator.", show_default="comma; tab for .tsv")] = None
-    decimal: Annotated[str, _file("CSV: the decimal mark.")] = "."
+    delimiter: Annotated[str | None, _file("CSV: the cell separator.", show_default="inferred")] = None
+    decimal: Annotated[str, _file("CSV: the decimal mark. Commas are inferred where they have one meaning.")] = "."
     skip_rows: Annotated[int, _file("CSV: lines to skip at the top.", min=0)] = 0
     header: Annotated[bool | None, _file("CSV: whether the first row names the columns. Its cells usually tell.")] = (
         None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._errors import InvalidInputError, printable
 
 _FORMATS = (".png", ".pdf", ".svg")
 _MOST_PIXELS = 2000
@@ -36,6 +36,6 @@ def draw(matrix: NDArray[Any], path: Path, title: str, inputs: list[str]) -> Non
     axes.set_title(title)
     for axis, source in [(axes.yaxis, inputs[0]), (axes.xaxis, inputs[-1])]:
         name = Path(os.fsencode(source).decode(errors="replace")).name
-        axis.set_label_text(f"row of {name}", parse_math=False)
+        axis.set_label_text(f"row of {printable(name)}", parse_math=False)
         axis.set_major_locator(MaxNLocator("auto", integer=True))
     figure.savefig(path)

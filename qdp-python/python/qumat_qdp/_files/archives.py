@@ -6,7 +6,7 @@ import io
 from collections.abc import Iterator, Sequence
 
 from qumat_qdp import _native
-from qumat_qdp._errors import InvalidInputError, Message, Option, OutOfMemoryError, QdpError, naming
+from qumat_qdp._errors import InvalidInputError, Message, Option, OutOfMemoryError, QdpError, naming, printable
 from qumat_qdp._files.table import ReadOptions
 
 _MOST_LISTED = 40
@@ -38,10 +38,12 @@ def opening(path: str, options: ReadOptions) -> Iterator[None]:
         with naming(path):
             if options != ReadOptions(options.columns, options.label, options.null_handling):
                 three = Message(Option("delimiter"), ", ", Option("decimal"), ", ", Option("skip_rows"))
-                raise InvalidInputError(Message(three, " and ", Option("header"), " apply only to .csv and .tsv files"))
+                raise InvalidInputError(
+                    Message(three, " and ", Option("header"), " apply only to .csv and other text files")
+                )
             yield
     except MemoryError as error:
-        raise OutOfMemoryError(f"{path}: {error}") from None
+        raise OutOfMemoryError(f"{printable(path)}: {error}") from None
 
 
 def refuse_names(options: ReadOptions) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from qumat_qdp import _native
 from qumat_qdp._arrays.host import readable_dtype
 from qumat_qdp._arrays.sizes import check_room
-from qumat_qdp._errors import InvalidInputError, QdpError
+from qumat_qdp._errors import InvalidInputError, QdpError, printable
 from qumat_qdp._files.archives import check_lengths, decoding, feature_names, no_such_array, opening, path_or_content
 from qumat_qdp._files.supplied import Supplier, chunk_rows
 from qumat_qdp._files.table import ReadOptions
@@ -26,7 +26,7 @@ def open_hdf5(path: str, options: ReadOptions) -> _native.FileSource:
     try:
         import h5py
     except ImportError:
-        raise QdpError(f"{path}: HDF5 files need h5py: pip install 'quantum-data-plane[hdf5]'") from None
+        raise QdpError(f"{printable(path)}: HDF5 files need h5py: pip install 'quantum-data-plane[hdf5]'") from None
     # The threads that decode would wait for h5py's lock for ever.
     if h5py._objects.phil._is_owned():
         raise QdpError(f"{path}: QDP cannot read HDF5 from within a call of h5py, as visit is: collect the names first")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from qumat_qdp import _native
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._arrays.sparse import SparseRows
-from qumat_qdp._errors import InvalidInputError, OutOfMemoryError
+from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, printable
 from qumat_qdp._files.archives import opening
 from qumat_qdp._files.hdf5 import open_hdf5
 from qumat_qdp._files.sparse_files import read_sparse_file
@@ -50,16 +50,17 @@ def read(
 ) -> Table:
     """Read a file, a folder of Parquet files, or an `s3://` or `gs://` URL into memory.
 
-    The extension tells the format: Parquet, Arrow IPC, npy, npz, safetensors, HDF5, CSV, TSV, TensorProto or torch's.
+    The extension tells the format: Parquet, Arrow IPC, npy, npz, safetensors, HDF5, text, TensorProto or torch's.
 
     Args:
         path: What to read.
         columns: The columns, or an archive's arrays, that make a row, in this order. By default the one list
-            column if there is one, else every numeric column but the label and a stored pandas index.
+            column if there is one, else every numeric column but the label and a stored pandas index. A number
+            that is no column's name is a position, and -1 is the last column.
         label: The column or array that holds the labels.
         null_handling: "reject" refuses a missing feature by row and column; "fill_zero" reads it as 0.
-        delimiter: The character between a text file's cells. By default a comma, or a tab for `.tsv`.
-        decimal: The decimal mark of a text file, "." or ",".
+        delimiter: The character between a text file's cells. By default the first lines tell.
+        decimal: The decimal mark of a text file, "." or ",". Commas are inferred where they have one meaning.
         skip_rows: Lines to skip at the top of a text file.
         header: Whether a text file's first row names the columns. By default its cells tell.
 
@@ -90,7 +91,7 @@ def read_source(source: _native.FileSource, name: str) -> Table:
         check_room(needed)
         data = np.empty(size, np.uint8)
     except MemoryError:
-        message = f"{name}: {rows} rows of {width} values need {needed} bytes: stream them with the loader"
+        message = f"{printable(name)}: {rows} rows of {width} values need {needed} bytes: stream them with the loader"
         raise OutOfMemoryError(message) from None
     stored = source.read_all(data)
     features = typed(data, source.dtype).reshape((rows,) if source.is_one_dimensional else (rows, width))

@@ -53,7 +53,11 @@ def open_rows(path: PathLike, **options: Any) -> Rows:
     """Open a file with the options of `read`. It is read whole only if it cannot be streamed."""
     from qumat_qdp._files.reading import open_file
 
-    file = open_file(path, ReadOptions(**options))
+    return as_rows(open_file(path, ReadOptions(**options)))
+
+
+def as_rows(file: "_native.FileSource | Table | SparseRows") -> Rows:
+    """Return what `open_file` gave as a source of rows."""
     if isinstance(file, SparseRows):
         return ArrayRows(file)
     return ArrayRows.of(file.features, file.labels) if isinstance(file, Table) else file

@@ -9,7 +9,7 @@ from qumat_qdp import _native
 from qumat_qdp._arrays.exchange import to_rows
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._arrays.sparse import SparseRows
-from qumat_qdp._errors import InvalidInputError, QdpError
+from qumat_qdp._errors import InvalidInputError, QdpError, printable
 from qumat_qdp._files.archives import decoding, opening, path_or_content, refuse_names
 from qumat_qdp._files.table import ReadOptions
 
@@ -33,7 +33,7 @@ def read_sparse_file(path: str, options: ReadOptions) -> SparseRows | NDArray[An
         try:
             from scipy.sparse import load_npz
         except ImportError:
-            raise QdpError(f"{path} holds a sparse matrix, which needs SciPy: pip install scipy") from None
+            raise QdpError(f"{printable(path)} holds a sparse matrix, which needs SciPy: pip install scipy") from None
         if not isinstance(file, str):
             file.seek(0)
         matrix = load_npz(file)

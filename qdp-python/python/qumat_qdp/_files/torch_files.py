@@ -65,7 +65,7 @@ def _table(saved: object, options: ReadOptions) -> Table:
                 return np.array(item, dtype=object)
             if all(isinstance(label, int | float) for label in item):
                 return np.array(item)
-        return _array(f"'{name}'", item)
+        return _array(repr(name), item)
 
     arrays = [named(name) for name in names]
     labels = None if label is None else named(label, is_label=True)

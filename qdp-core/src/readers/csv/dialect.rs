@@ -1,0 +1,227 @@
+//! A text file's delimiter and decimal mark: those under which its first lines are a table of numbers.
+
+use std::sync::Arc;
+
+use csv::ByteRecord;
+
+use super::cell::{Cell, is_grouped};
+use super::records::Dialect;
+use super::sample::{HEAD_BYTES, Kind, Sample, is_blank, kind, split};
+use super::text::Text;
+use crate::base::error::option;
+use crate::readers::ReadOptions;
+use crate::readers::fault::{Decoded, refuse};
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+
+/// How a file is split, and where its table begins.
+#[derive(Clone)]
+pub(super) struct Layout {
+    pub dialect: Dialect,
+    pub top: usize,
+    /// What stands in for the first record, which may have a cell more or fewer than the rows.
+    pub header: Option<ByteRecord>,
+    pub warning: Option<String>,
+}
+
+/// Where no delimiter gives a table, the usual one is taken, so that reading with it reports what is wrong.
+pub(super) fn infer(text: &Text, options: &ReadOptions) -> Decoded<Layout> {
+    let mut start = text.after_lines(options.skip_rows)?;
+    let (mut bytes, mut given) = (text.read(start, HEAD_BYTES)?, options.delimiter.map(|given| given as u8));
+    // Excel's way to declare a delimiter.
+    if let [b's', b'e', b'p', b'=', declared, b'\r' | b'\n', ..] | [b'"', b's', b'e', b'p', b'=', declared, b'"', ..] =
+        bytes[..]
+    {
+        start += if bytes[0] == b'"' { 7 } else { 5 };
+        (bytes, given) = (text.read(start, HEAD_BYTES)?, given.or(Some(declared)));
+    }
+    let head = Head { bytes: bytes.into(), usual: text.usual_delimiter, options };
+    if options.columns.is_none() && given.or(head.usual) != Some(b'\t') && is_libsvm(&head.bytes) {
+        return refuse!("this is libsvm text: read it with sklearn.datasets.load_svmlight_file");
+    }
+    let plain = head.dialect(given.or(head.usual).unwrap_or(b','));
+    let chosen = if given.is_none() { head.choose()? } else { None };
+    let Some(sample) = chosen.or_else(|| head.sample(plain.delimiter)) else {
+        return head.check_quoted_lines(plain).map(|()| Layout {
+            dialect: plain,
+            top: start,
+            header: None,
+            warning: None,
+        });
+    };
+    if sample.width() == 1 && options.decimal == '.' {
+        head.check_quoted_lines(plain)?;
+    }
+    if options.delimiter.is_none() && has_thousands(&sample) {
+        let delimiter = delimiter_option(&sample);
+        return refuse!("if the numbers have thousands separators, save them without; if not, pass {delimiter}");
+    }
+    let dialect = Dialect { decimal: if has_decimal_commas(&sample) { b',' } else { plain.decimal }, ..sample.dialect };
+    let warning = sample.doubt.as_ref().map(|other| {
+        format!("the lines can be read in two ways: pass {} to agree, or else {other}", delimiter_option(&sample))
+    });
+    Ok(Layout { dialect, top: start + sample.top, header: sample.header, warning })
+}
+
+struct Head<'a> {
+    bytes: Arc<[u8]>,
+    usual: Option<u8>,
+    options: &'a ReadOptions,
+}
+
+impl Head<'_> {
+    fn dialect(&self, delimiter: u8) -> Dialect {
+        Dialect { delimiter, is_aligned: false, decimal: self.options.decimal as u8 }
+    }
+
+    /// Spaces come in runs, unless the table is even only if two of them enclose a missing value.
+    fn sample(&self, delimiter: u8) -> Option<Sample> {
+        let single = Sample::new(&self.bytes, self.dialect(delimiter), self.usual == Some(delimiter));
+        let aligned = Dialect { is_aligned: true, ..self.dialect(delimiter) };
+        let Some(runs) = (delimiter == b' ').then(|| Sample::new(&self.bytes, aligned, false)).flatten() else {
+            return single;
+        };
+        // A caller who asks for spaces may count the columns by single ones, or have missing values further down.
+        let has_gap = |row: &ByteRecord| {
+            row.iter().skip_while(|c| is_blank(c)).skip_while(|c| !is_blank(c)).any(|c| !is_blank(c))
+        };
+        let is_meant = |single: &Sample| {
+            self.options.delimiter.is_some() && (self.options.columns.is_some() || !single.rows.iter().any(has_gap))
+        };
+        let fit = |sample: &Sample| (sample.is_explained, sample.is_even(), sample.header.is_some());
+        single.filter(|single| (fit(single), is_meant(single)) > (fit(&runs), false)).or(Some(runs))
+    }
+
+    /// The one table of several columns that beats all others, if there is any.
+    fn choose(&self) -> Decoded<Option<Sample>> {
+        let present = DELIMITERS.into_iter().chain([b' ']).filter(|delimiter| self.bytes.contains(delimiter));
+        let mut tables: Vec<_> = present.filter_map(|delimiter| self.sample(delimiter)).filter(is_table).collect();
+        let is_prose = |one: &&Sample| tables.iter().any(|other| self.is_prose(one, other));
+        let (prose, rivals): (Vec<_>, Vec<_>) = tables.iter().partition(is_prose);
+        let wins =
+            |one: &Sample| !is_prose(&one) && rivals.iter().all(|&other| std::ptr::eq(one, other) || beats(one, other));
+        let Some(at) = tables.iter().position(wins) else {
+            let options = rivals.into_iter().map(delimiter_option).collect::<Vec<_>>().join(" or ");
+            if tables.is_empty() {
+                return self.or_one_column(None);
+            }
+            return refuse!("the lines can be split in several ways: pass {options}");
+        };
+        let best = &tables[at];
+        let is_richer = |one: &&Sample| one.even_lines >= best.even_lines && one.numbers() > best.numbers();
+        let doubt = prose.into_iter().find(is_richer).map(delimiter_option);
+        self.or_one_column(Some(Sample { doubt, ..tables.swap_remove(at) }))
+    }
+
+    /// Whether the spaces or commas that split `one` are only part of the text in the cells of `other`. The file's
+    /// extension vouches for that, unless a third delimiter parts the first rows alike, and so do tabs that hide no number.
+    fn is_prose(&self, one: &Sample, other: &Sample) -> bool {
+        let (ours, theirs) = (one.dialect.delimiter, other.dialect.delimiter);
+        let count = |row: &ByteRecord| row.as_slice().iter().filter(|byte| b";|\t".contains(byte)).count();
+        let has_third =
+            || count(&other.rows[0]) > 0 && other.rows.iter().take(2).all(|row| count(row) == count(&other.rows[0]));
+        let is_usual = Some(theirs) == self.usual && other.is_explained && other.top == 0;
+        let is_vouched = match (ours, theirs) {
+            (b' ', b',') => is_usual && (other.header.is_some() || !has_third()),
+            (b' ', b'\t') => is_usual || one.numbers() <= other.numbers(),
+            (b',', b'\t') => is_usual,
+            _ => false,
+        };
+        is_vouched && other.is_even() && !one.is_cleaner_than(other)
+    }
+
+    /// Lines like `1,5` are two integers or one fraction. A header like `a,b` tells which, and so does `decimal`.
+    /// A file that has nothing but such lines is two columns, unless its name says that tabs part them.
+    fn or_one_column(&self, best: Option<Sample>) -> Decoded<Option<Sample>> {
+        let is_pairs = |pairs: &Sample| {
+            let is_named = pairs.header.as_ref().is_some_and(|names| !names[1].starts_with(b" "));
+            pairs.dialect.delimiter == b',' && pairs.width() == 2 && !is_named
+        };
+        let is_column = |lines: &Sample| lines.cells().all(|line| kind(line) == Kind::Number || !line.contains(&b','));
+        let column = best.as_ref().is_none_or(is_pairs).then(|| self.sample(0).filter(is_column)).flatten();
+        let is_open =
+            |pairs: &Sample| self.usual.map_or(pairs.header.is_some(), |usual| usual != b',') || pairs.top > 0;
+        match (column, best) {
+            (Some(column), _) if self.options.decimal == ',' => Ok(Some(column)),
+            (Some(_), Some(pairs)) if pairs.is_explained && is_open(&pairs) => {
+                let (one, two) = (option("decimal=','"), delimiter_option(&pairs));
+                refuse!("pass {one} if each line is one number, or {two} if it is two")
+            }
+            (Some(_), Some(pairs)) if self.usual.is_none() => {
+                Ok(Some(Sample { doubt: Some(option("decimal=','")), ..pairs }))
+            }
+            (_, best) => Ok(best),
+        }
+    }
+
+    /// Refuses what a spreadsheet saves after it has put each whole line in one cell.
+    fn check_quoted_lines(&self, dialect: Dialect) -> Decoded<()> {
+        let is_whole = |line: &ByteRecord| line.len() == 1 && DELIMITERS.iter().any(|mark| line[0].contains(mark));
+        if self.bytes.starts_with(b"\"")
+            && split(&self.bytes, dialect).is_some_and(|(_, lines)| lines.iter().all(is_whole))
+        {
+            return refuse!(
+                "each line is in quotes: remove them, or pass {} if each is one number",
+                option("decimal=','")
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Whether there are several columns, which are not split at the padding of another delimiter, as in `1, 2`.
+fn is_table(sample: &Sample) -> bool {
+    let is_padded = |cell: &[u8]| cell.last().is_some_and(|last| DELIMITERS.contains(last));
+    sample.width() > 1 && !(sample.dialect.delimiter == b' ' && sample.rows.iter().all(|row| row.iter().any(is_padded)))
+}
+
+/// The better table explains the lines above it, or else is cleaner, or else has more lines of one length.
+/// Spaces split any text finely, so being cleaner is not enough for them.
+fn beats(one: &Sample, other: &Sample) -> bool {
+    match (one.is_explained, other.is_explained) {
+        (ours, theirs) if ours != theirs => ours,
+        _ if one.is_cleaner_than(other) && one.dialect.delimiter != b' ' => true,
+        _ => one.even_lines > other.even_lines && !other.is_cleaner_than(one),
+    }
+}
+
+fn delimiter_option(sample: &Sample) -> String {
+    option(format!("delimiter={:?}", char::from(sample.dialect.delimiter)))
+}
+
+/// The cells that are fractions only with this decimal mark.
+fn fractions(sample: &Sample, mark: u8) -> impl Iterator<Item = &[u8]> {
+    sample.cells().filter(move |cell| cell.contains(&mark) && Cell::parse(cell, mark).is_number())
+}
+
+/// Whether no number has a point, and one has a comma that cannot separate thousands.
+fn has_decimal_commas(sample: &Sample) -> bool {
+    sample.dialect.delimiter != b','
+        && fractions(sample, b',').any(|cell| !is_grouped(cell, b','))
+        && fractions(sample, b'.').next().is_none()
+}
+
+/// Whether each line could be one number like `1 234`, or each point in a file of semicolons could be as in `1.234`.
+fn has_thousands(sample: &Sample) -> bool {
+    let mut lines = sample.rows.iter().map(|row| row.iter().collect::<Vec<_>>().join(&b' '));
+    match sample.dialect {
+        Dialect { delimiter: b' ', .. } => sample.header.is_none() && lines.all(|line| is_grouped(&line, b' ')),
+        Dialect { delimiter: b';', decimal: b'.', .. } => {
+            fractions(sample, b'.').map(|cell| is_grouped(cell, b'.')).min().unwrap_or(false)
+        }
+        _ => false,
+    }
+}
+
+/// Whether the lines are a label and then pairs like `3:0.5`, which are not all times like `10:30`.
+fn is_libsvm(head: &[u8]) -> bool {
+    let is_number = |text: &&str| text.parse::<f64>().is_ok();
+    let text = String::from_utf8_lossy(head);
+    let lines = text.lines().filter_map(|line| line.split('#').next()?.trim().split_once([' ', '\t']));
+    let values = lines.flat_map(|(labels, pairs)| {
+        let is_labelled = labels.split(',').all(|label| is_number(&label));
+        let is_pair = move |(index, _): &(&str, &str)| is_labelled && (*index == "qid" || is_number(index));
+        pairs.split_whitespace().map(move |pair| Some(pair.split_once(':').filter(is_pair)?.1).filter(is_number))
+    });
+    values.take(100).collect::<Option<Vec<_>>>().is_some_and(|values| values.iter().any(|value| value.len() != 2))
+}
