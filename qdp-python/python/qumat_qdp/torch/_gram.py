@@ -262,7 +262,7 @@ class _Tiled(torch.autograd.Function):
     def jvp(ctx: Any, dx: Tensor | None, dy: Tensor | None, dweights: Tensor | None, *_: None) -> Any:
         def change(rows: slice, columns: slice, a: Tensor, b: Tensor | None) -> Tensor:
             of_b = None if b is None else dx if y is None else dy
-            parts = {"x": (dx, rows), "y": (of_b, columns), "weights": (dweights, ...)}
+            parts = {"x": (dx, rows), "y": (of_b, columns), "weights": (dweights, slice(None))}
             direction = {name: whole[part] for name, (whole, part) in parts.items() if whole is not None}
             inputs = {"x": a, "y": b, "weights": weights}
             moving = {name: inputs[name] for name in direction}
