@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 
 MIB = 2**20
-IN_JAX = "circuit in JAX"  # The reference model, through qumat_qdp.jax.
+REFERENCE = "circuit"  # The reference model.
+IN_JAX = "circuit in JAX"  # The same, through qumat_qdp.jax.
+# Other circuits. The last two are the reference model with other read-outs.
+SHAPES = ("efficient_su2", "pauli_feature_map", "xx+yy+zz", "controlled", "read-xyz", "read-100-words")
+SU2, FEATURE_MAP, CHAIN, CONTROLLED, XYZ, WORDS = SHAPES
 NATIVE = ("amplitude", "angle", "basis", "phase", "iqp-z", "iqp")
 # With their default arguments: one repetition of IQPEmbedding and two of ZZFeatureMap, both on all pairs.
 FEATURE_MAPS = ("AngleEmbedding", "IQPEmbedding", "ZZFeatureMap")
@@ -23,6 +27,8 @@ class Case:
     from_numpy: bool = False  # The rows are a float64 NumPy array instead.
     backward: bool = False  # The call also finds the gradient of the rows.
     threads: int | None = None
+    layers: int = 4  # Of a circuit.
+    distinct_rows: int | None = None  # A circuit's rows repeat after this many, so that the reference is quick.
 
     @property
     def width(self) -> int:

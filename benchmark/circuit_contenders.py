@@ -1,21 +1,23 @@
-"""The reference model in QDP and its peers.
-
-Each layer is RY(x_k) and Rot(w_k) on every qubit k, then CNOT(k, k + 1) around the ring. It gives Z of each qubit.
-"""
+"""The circuits of `circuit_shapes.py` in QDP and its peers."""
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cases import IN_JAX, Case
+from cases import IN_JAX, REFERENCE, SU2, Case
+from circuit_expert import FusedInJax, InJax, InTorch
+from circuit_shapes import gates, observables, weight_shape
 from contenders import Call, NotRun
 
-LAYERS = 4
+LAYERS = Case.layers
 Model = Callable[[Any, Any], Any]
+
+_IN_PENNYLANE = {"cx": "CNOT", "p": "PhaseShift", "rot": "Rot", "rxx": "IsingXX", "ryy": "IsingYY", "rzz": "IsingZZ"}
 
 
 class Inputs(NamedTuple):
@@ -26,76 +28,83 @@ class Inputs(NamedTuple):
     incoming: Tensor  # The gradient of the output.
 
 
-def qdp(case: Case, inputs: Inputs) -> Call:
-    """QDP, with its check of the rows. As for each peer, the call gives the values and then any gradients."""
-    import qumat_qdp
+def qdp_circuit(case: Case) -> Any:
+    """Return a case's `Circuit`."""
     from qumat_qdp import Circuit, features, weights
 
-    n = case.qubits
-    symbols, circuit = features(n), Circuit(n)
-    for layer in weights(*inputs.w.shape):
-        for k in range(n):
-            circuit.ry(symbols[k], k).rot(*layer[k], k)
-        for k in range(n):
-            circuit.cx(k, (k + 1) % n)
+    circuit, shape = Circuit(case.qubits), weight_shape(case)
+    for name, angles, qubits in gates(case.encoding, features(case.qubits), weights(*shape) if all(shape) else None):
+        getattr(circuit, name)(*angles, *qubits)
+    return circuit
+
+
+def qdp_model(case: Case, check: bool = True) -> Model:
+    """Return QDP's function of x and w."""
+    import qumat_qdp
+
+    circuit, sums = qdp_circuit(case), observables(case.encoding, case.qubits)
     if case.encoding == IN_JAX:
-        return _jax_compiler(lambda x, w: qumat_qdp.jax.expectation(x, circuit, weights=w), case, inputs)()
-    return _torch_call(lambda x, w: qumat_qdp.torch.expectation(x, circuit, weights=w), case, inputs)
+        return lambda x, w: qumat_qdp.jax.expectation(x, circuit, weights=w)
+    # Z on each qubit is the default, which a user would not write out.
+    written = [{" ".join(f"{a}{k}" for a, k in word): factor for word, factor in terms.items()} for terms in sums]
+    read, has_weights = None if sums == observables(REFERENCE, case.qubits) else written, bool(circuit.weight_shapes)
+    return lambda x, w: qumat_qdp.torch.expectation(x, circuit, read, weights=w if has_weights else None, check=check)
+
+
+def qdp(case: Case, inputs: Inputs) -> Call:
+    """QDP, with its check of the rows. As for each peer, the call gives the values and then any gradients."""
+    if case.encoding == IN_JAX:
+        return _jax_compiler(qdp_model(case), case, inputs)()
+    return _torch_call(qdp_model(case), case, inputs)
 
 
 def eager_torch(case: Case, inputs: Inputs) -> Call:
-    """Expert code in eager torch: four qubits at a time as a 16 x 16 matrix for each row, and the ring as a gather."""
-    if case.qubits % 4:
-        raise NotRun("needs a multiple of 4 qubits")
-    source, signs = (torch.as_tensor(table, device=case.backend) for table in _tables(case.qubits))
-    rows, groups = case.rows, case.qubits // 4
-
-    def model(x: Tensor, w: Tensor) -> Tensor:
-        u = _matrices(torch, x, w)
-        for size in 4, 16:
-            u = u[:, :, 1::2, :, None, :, None] * u[:, :, 0::2, None, :, None, :]
-            u = u.reshape(rows, LAYERS, -1, size, size)
-        state = u[:, 0, 0, :, 0]
-        for k in range(1, groups):
-            state = (u[:, 0, k, :, 0, None] * state[:, None]).flatten(1)
-        for layer in range(1, LAYERS):
-            state = state.index_select(1, source)
-            for k in range(groups):
-                state = (u[:, layer, k] @ state.view(rows, -1, 16).mT).flatten(1)
-        return (state.real**2 + state.imag**2).index_select(1, source) @ signs
-
-    return _torch_call(model, case, inputs)
+    """Expert code in eager torch."""
+    return _torch_call(InTorch(case), case, inputs)
 
 
 def jitted_jax(case: Case, inputs: Inputs) -> Callable[[], Call]:
-    """Expert code under jax.jit: a scan over the layers, one qubit at a time."""
+    """Expert code under jax.jit. On a CPU, XLA's fused sums lose to matrix products in all but the smallest states."""
+    return _jax_compiler((FusedInJax if case.backend == "cuda" or case.qubits <= 4 else InJax)(case), case, inputs)
+
+
+def jax_products(case: Case, inputs: Inputs) -> Callable[[], Call]:
+    """Expert code under jax.jit, with matrix products on a GPU too."""
+    return _jax_compiler(InJax(case), case, inputs)
+
+
+def tensorcircuit_ng(case: Case, inputs: Inputs) -> Callable[[], Call]:
+    """TensorCircuit-NG's states under jax.jit and vmap, with the expert's read-out."""
     import jax
-    import jax.numpy as jnp
+    import tensorcircuit as tc
 
-    source, signs = _tables(case.qubits)
+    tc.set_backend("jax")
+    # The expert's read-out of the reference model would do the last ring of CNOTs again. That of SU2 is a plain Z.
+    n, read_out = case.qubits, InJax(replace(case, encoding=SU2) if case.encoding == REFERENCE else case).read_out
 
-    def layer(state: Any, u: Any) -> tuple[Any, None]:
-        for k in range(case.qubits):
-            state = state.reshape(case.rows, -1, 2, 1 << k)
-            state = u[:, k, None, :, 0, None] * state[:, :, :1] + u[:, k, None, :, 1, None] * state[:, :, 1:]
-        return state.reshape(case.rows, -1).at[:, source].get(unique_indices=True), None
+    def state(row: Any, w: Any) -> Any:
+        circuit = tc.Circuit(n)
+        for name, angles, qubits in gates(case.encoding, row, w):
+            # Its first qubit is the highest bit. Its U gate is Rot, but for a global phase.
+            names = ("lbd", "theta", "phi") if name == "rot" else ("theta",) * len(angles)
+            gate = getattr(circuit, {"p": "phase", "rot": "u"}.get(name, name))
+            gate(*(n - 1 - k for k in qubits), **dict(zip(names, angles, strict=True)))
+        return circuit.state()
 
-    def model(x: Any, w: Any) -> Any:
-        start = jnp.zeros((case.rows, 2**case.qubits), "complex64").at[:, 0].set(1)
-        state, _ = jax.lax.scan(layer, start, _matrices(jnp, x, w).swapaxes(0, 1))
-        # The default on a GPU is TF32, which keeps three digits.
-        return jnp.dot(state.real**2 + state.imag**2, signs, precision="highest")
-
-    return _jax_compiler(model, case, inputs)
+    return _jax_compiler(lambda x, w: read_out(jax.vmap(state, (0, None))(x, w)), case, inputs)
 
 
-def lightning_qubit(case: Case, inputs: Inputs) -> Call:
-    """PennyLane's C++ simulator under torch, with one adjoint pass for each row."""
+def lightning(name: str, case: Case, inputs: Inputs) -> Call:
+    """One of PennyLane's C++ simulators under torch, with one adjoint pass for each row. It takes host tensors."""
     import pennylane as qml
 
-    device = qml.device("lightning.qubit", wires=case.qubits, c_dtype=np.complex64)
+    try:
+        device = qml.device(name, wires=case.qubits, c_dtype=np.complex64)
+    except (ImportError, qml.exceptions.DeviceError):
+        raise NotRun(f"{name} is not installed") from None
     qnode = qml.QNode(pennylane_model, device, interface="torch", diff_method="adjoint", device_vjp=True)
-    return _torch_call(lambda x, w: torch.stack(qnode(x, w), 1), case, inputs)
+    on_host = Inputs(*(tensor.cpu() for tensor in inputs))
+    return _torch_call(lambda x, w: torch.stack(qnode(x, w, case.encoding), 1), case, on_host)
 
 
 def default_qubit(case: Case, inputs: Inputs) -> Callable[[], Call]:
@@ -106,49 +115,31 @@ def default_qubit(case: Case, inputs: Inputs) -> Callable[[], Call]:
     device = qml.device("default.qubit", wires=case.qubits)
     qnode = qml.QNode(pennylane_model, device, interface="jax", diff_method="backprop")
     try:
-        return _jax_compiler(lambda x, w: jnp.stack(qnode(x, w), 1), case, inputs)
+        return _jax_compiler(lambda x, w: jnp.stack(qnode(x, w, case.encoding), 1), case, inputs)
     except AttributeError as error:
         raise NotRun(f"this PennyLane does not work with this JAX: {error}") from None
 
 
-def pennylane_model(x: Any, w: Any) -> list[Any]:
-    """The model as a quantum function of a batch."""
+def pennylane_model(x: Any, w: Any, shape: str = REFERENCE) -> list[Any]:
+    """A circuit as a quantum function of a batch."""
     import pennylane as qml
 
-    n = x.shape[1]
-    for layer in w:
-        for k in range(n):
-            qml.RY(x[:, k], k)
-            qml.Rot(*layer[k], k)
-        for k in range(n):
-            qml.CNOT([k, (k + 1) % n])
-    return [qml.expval(qml.Z(k)) for k in range(n)]
-
-
-def _matrices(xp: Any, x: Any, w: Any) -> Any:
-    """Return Rot(w) RY(x), with the shape (rows, layers, qubits, 2, 2)."""
-    a = xp.exp(-0.5j * (w[..., 0] + w[..., 2])) * xp.cos(w[..., 1] / 2)
-    b = xp.exp(-0.5j * (w[..., 0] - w[..., 2])) * xp.sin(w[..., 1] / 2)
-    cos, sin = xp.cos(x / 2)[:, None], xp.sin(x / 2)[:, None]
-    a, b = a * cos - b.conj() * sin, b * cos + a.conj() * sin
-    return xp.stack([xp.stack([a, -b.conj()], -1), xp.stack([b, a.conj()], -1)], -2)
-
-
-@functools.cache
-def _tables(n: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return where the ring of CNOTs takes each amplitude from, and each Z's signs."""
-    source = np.arange(2**n)
-    for k in reversed(range(n)):
-        source ^= (source >> k & 1) << (k + 1) % n
-    return source, (1 - 2 * (np.arange(2**n)[:, None] >> np.arange(n) & 1)).astype(np.float32)
+    for name, angles, qubits in gates(shape, x, w):
+        getattr(qml, _IN_PENNYLANE.get(name, name.upper()))(*angles, wires=qubits)
+    measured = []
+    for terms in observables(shape, x.shape[1]):
+        words = [functools.reduce(qml.prod, [getattr(qml, letter)(k) for letter, k in word]) for word in terms]
+        measured.append(qml.expval(qml.dot(list(terms.values()), words) if len(words) > 1 else words[0]))
+    return measured
 
 
 def _torch_call(model: Model, case: Case, inputs: Inputs) -> Call:
     x, w = (tensor.detach().requires_grad_(case.backward) for tensor in inputs[:2])
+    trained = (x, w) if len(w) else (x,)
 
     def with_gradients() -> tuple[Tensor, ...]:
         values = model(x, w)
-        return values.detach(), *torch.autograd.grad(values, (x, w), inputs.incoming)
+        return values.detach(), *torch.autograd.grad(values, trained, inputs.incoming)
 
     return with_gradients if case.backward else lambda: (model(x, w),)
 
@@ -159,10 +150,12 @@ def _jax_compiler(model: Model, case: Case, inputs: Inputs) -> Callable[[], Call
 
     def with_gradients(x: Any, w: Any, incoming: Any) -> tuple[Any, ...]:
         values, pull_back = jax.vjp(model, x, w)
-        return values, *pull_back(incoming)
+        return values, *pull_back(incoming)[: 2 if len(w) else 1]
 
     arguments = jax.device_put([tensor.cpu().numpy() for tensor in inputs], jax.devices(case.backend)[0])
-    lowered = jax.jit(with_gradients if case.backward else lambda x, w, _: (model(x, w),)).lower(*arguments)
+    # The default on a GPU is TF32, which keeps three digits.
+    with jax.default_matmul_precision("highest"):
+        lowered = jax.jit(with_gradients if case.backward else lambda x, w, _: (model(x, w),)).lower(*arguments)
 
     def compile_call() -> Call:
         compiled = lowered.compile()
@@ -175,10 +168,14 @@ CONTENDERS = {
     "QDP": qdp,
     "torch": eager_torch,
     "jax.jit": jitted_jax,
-    "lightning.qubit": lightning_qubit,
+    "jax.matmul": jax_products,
+    "TensorCircuit-NG": tensorcircuit_ng,
+    "lightning.qubit": functools.partial(lightning, "lightning.qubit"),
+    "lightning.gpu": functools.partial(lightning, "lightning.gpu"),
     "default.qubit": default_qubit,
 }
 # These give a function that compiles the call, in place of the call.
-COMPILED = ("jax.jit", "default.qubit")
-# lightning.qubit takes one row at a time, so a few are timed and the time is scaled.
-MOST_ROWS = {"lightning.qubit": 8}
+COMPILED = ("jax.jit", "jax.matmul", "TensorCircuit-NG", "default.qubit")
+# These take one row at a time, so a few are timed and the time is scaled.
+MOST_ROWS = {"lightning.qubit": 8, "lightning.gpu": 8}
+ONLY_ON = {"lightning.qubit": "cpu", "default.qubit": "cpu", "jax.matmul": "cuda", "lightning.gpu": "cuda"}

@@ -1,4 +1,4 @@
-"""Times the reference model beside its peers, after checking the values and gradients of each, and measures its memory.
+"""Times circuits beside their peers, after checking the values and gradients of each, and measures QDP's memory.
 
 Exits with 1 if a value is wrong. A missed target is reported, and does not change the exit status.
 """
@@ -10,8 +10,10 @@ import functools
 import os
 import re
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,40 +22,86 @@ from torch import Tensor
 import measure
 import reference
 import targets
-from cases import IN_JAX, MIB, Case
-from circuit_contenders import COMPILED, CONTENDERS, LAYERS, MOST_ROWS, Inputs, qdp
+from cases import IN_JAX, MIB, REFERENCE, SHAPES, Case
+from circuit_contenders import COMPILED, CONTENDERS, LAYERS, MOST_ROWS, ONLY_ON, Inputs, qdp
+from circuit_shapes import observables, weight_shape
 from contenders import Call, NotRun, engine
 from measure import Result
 from report import Cell, print_table
 from workers import THREAD_COUNTS
 
-SIZES = {
-    "cuda": [(4, 256), (8, 256), (8, 65536), (12, 256), (12, 4096), (16, 256), (20, 16)],
-    "cpu": [(8, 256), (12, 256)],
-}
-PEERS = {"cuda": ["torch", "jax.jit"], "cpu": ["torch", "lightning.qubit", "default.qubit"]}
+SIZES = {"cuda": list(targets.REFERENCE_US), "cpu": list(targets.OVER_TORCH)}
+SHAPE_SIZES = {"cuda": [(6, 4096), (10, 1024), (14, 256), (18, 16)], "cpu": [(6, 256), (10, 256), (14, 16), (18, 2)]}
+EXPERTS = ["torch", "jax.jit"]
 SECONDS = {"cuda": 0.1, "cpu": 1.0}
 # Autograd keeps a state for each gate of the reference, so it takes this many amplitudes at a time.
 REFERENCE_AMPLITUDES = {"cuda": 2**22, "cpu": 2**16}
+# The rows of a case that repeats them. An odd number, so that rows a power of two apart differ.
+FEW_ROWS = 3
 
 
-def random_inputs(qubits: int, rows: int, device: str, layers: int = LAYERS) -> Inputs:
-    """Return the same numbers for the same size."""
-    rng = np.random.default_rng([qubits, rows])
-    arrays = rng.uniform(0, 3, (rows, qubits)), rng.uniform(0, 6, (layers, qubits, 3)), rng.normal(size=(rows, qubits))
-    return Inputs(*(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays))
+def random_inputs(qubits: int, rows: int, device: str) -> Inputs:
+    """Return the reference model's inputs."""
+    return inputs_of(Case(REFERENCE, qubits, rows, device))
 
 
-@functools.cache
-def exact(qubits: int, rows: int, device: str) -> tuple[Tensor, Tensor, Tensor]:
-    """Return every row's values, and the gradients of x and w, in float64."""
-    x, w, incoming = (tensor.double().requires_grad_() for tensor in random_inputs(qubits, rows, device))
-    values = torch.empty_like(x)
-    for some in torch.arange(rows, device=device).split(max(1, REFERENCE_AMPLITUDES[device] >> qubits)):
-        part = reference.circuit_expectations(x[some], w)
-        (part * incoming[some]).sum().backward()
-        values[some] = part.detach()
-    return values, x.grad, w.grad
+def inputs_of(case: Case) -> Inputs:
+    """Return the same numbers for the same circuit and size."""
+    rng, distinct = np.random.default_rng([case.qubits, case.rows]), case.distinct_rows or case.rows
+    x, w = rng.uniform(0, 3, (distinct, case.qubits)), rng.uniform(0, 6, weight_shape(case))
+    incoming = rng.normal(size=(distinct, len(observables(case.encoding, case.qubits))))
+    x, w, incoming = (torch.tensor(array, dtype=torch.float32, device=case.backend) for array in (x, w, incoming))
+    each = torch.arange(case.rows, device=case.backend) % distinct
+    return Inputs(x[each], w, incoming[each])
+
+
+def exact(case: Case, inputs: Inputs) -> tuple[Tensor, ...]:
+    """Return every row's values and, if the case asks, the gradients of x and of any weights, in float64."""
+    each = torch.arange(case.rows, device=case.backend) % (case.distinct_rows or case.rows)
+    repeats = each.bincount()[:, None]
+    x, w = (tensor.detach().double().requires_grad_(case.backward) for tensor in (inputs.x[: len(repeats)], inputs.w))
+    parts = []
+    for some in each[: len(x)].split(max(1, REFERENCE_AMPLITUDES[case.backend] >> case.qubits)):
+        values = reference.circuit_expectations(x[some], w, case.encoding)
+        if case.backward:
+            (values * inputs.incoming[some] * repeats[some]).sum().backward()
+        parts.append(values.detach())
+    gradients = ((x.grad / repeats)[each], w.grad)[: 2 if len(w) else 1] if case.backward else ()
+    return torch.cat(parts)[each], *gradients
+
+
+@functools.lru_cache(maxsize=2)
+def _wanted(case: Case) -> tuple[Tensor, ...]:
+    return exact(case, inputs_of(case))
+
+
+def worst_error(results: tuple[Any, ...], wanted: tuple[Tensor, ...]) -> float:
+    """Return the worst relative error in the 2-norm, which is NaN if any is."""
+    errors = []
+    for result, expected in zip(results, wanted, strict=True):
+        result = result if isinstance(result, Tensor) else torch.tensor(np.asarray(result))
+        errors.append((torch.dist(result.to(expected), expected) / expected.norm()).item())
+    return float(np.max(errors))
+
+
+def fault_of(name: str, error: float) -> Result | None:
+    """Return a contender's result if this error is too large for it."""
+    is_right = error <= (measure.QDP_GRADIENT_TOLERANCE if name.startswith("QDP") else measure.PEER_TOLERANCE)
+    return None if is_right else {"failed": f"wrong values, by {error:.1e}"}
+
+
+def attempt(name: str, action: Callable[[], Any]) -> Any:
+    """Return what `action` returns or, as a result, why a peer could not do it. The other contenders still run."""
+    try:
+        return action()
+    except Exception as error:
+        if name.startswith("QDP"):
+            raise
+        if isinstance(error, NotRun):
+            return {"not_run": str(error)}
+        if isinstance(error, ModuleNotFoundError):
+            return {"not_run": f"{error.name} is not installed"}
+        return {"failed": " ".join(f"{type(error).__name__}: {error}".split())[:300]}
 
 
 def timed_part(name: str, case: Case) -> Case:
@@ -61,7 +109,7 @@ def timed_part(name: str, case: Case) -> Case:
     return dataclasses.replace(case, rows=min(case.rows, MOST_ROWS.get(name, case.rows)))
 
 
-def prepare(names: list[str], cases: list[Case]) -> dict[tuple[str, Case], Call | str]:
+def prepare(names: list[str], cases: list[Case]) -> dict[tuple[str, Case], Call | Result]:
     """Return each contender's call for each case, or why it has none. All compiling ends before any timing starts."""
     calls, compiling = {}, {}
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
@@ -69,34 +117,31 @@ def prepare(names: list[str], cases: list[Case]) -> dict[tuple[str, Case], Call 
         for case in sorted(cases, key=lambda case: (case.backward, case.qubits), reverse=True):
             for name in names:
                 part = timed_part(name, case)
-                try:
-                    calls[name, case] = CONTENDERS[name](part, random_inputs(part.qubits, part.rows, part.backend))
-                except NotRun as reason:
-                    calls[name, case] = str(reason)
-                except ModuleNotFoundError as missing:
-                    if name == "QDP":
-                        raise
-                    calls[name, case] = f"{missing.name} is not installed"
-                else:
-                    if name in COMPILED:
-                        compiling[name, case] = threads.submit(calls[name, case])
+                call = attempt(name, functools.partial(CONTENDERS[name], part, inputs_of(part)))
+                calls[name, case] = call
+                if name in COMPILED and callable(call):
+                    compiling[name, case] = threads.submit(attempt, name, call)
     return calls | {key: future.result() for key, future in compiling.items()}
 
 
-def check_and_time(name: str, case: Case, call: Call | str) -> Result:
-    """Time a call whose values and gradients are right, by their relative error in the 2-norm."""
-    if isinstance(call, str):
-        return {"not_run": call}
-    part, errors = timed_part(name, case), []
-    wanted = exact(part.qubits, part.rows, part.backend)[: 3 if case.backward else 1]
-    for result, expected in zip(call(), wanted, strict=True):
-        result = result if isinstance(result, Tensor) else torch.tensor(np.asarray(result))
-        errors.append((torch.dist(result.to(expected), expected) / expected.norm()).item())
-    error = float(np.max(errors))
-    if not error <= (measure.QDP_GRADIENT_TOLERANCE if name == "QDP" else measure.PEER_TOLERANCE):
-        return {"failed": f"wrong values, by {error:.1e}"}
-    us = measure.wall_us(call, case.backend, SECONDS[case.backend]) * case.rows / part.rows
+def check_and_time(name: str, case: Case, call: Call | Result, seconds: float | None = None) -> Result:
+    """Time a call whose values and gradients are right."""
+    if not callable(call):
+        return call
+    part = timed_part(name, case)
+    error = worst_error(call(), _wanted(part))
+    if fault := fault_of(name, error):
+        return fault
+    us = measure.wall_us(call, case.backend, seconds or SECONDS[case.backend]) * case.rows / part.rows
     return {"us": us, "error": error} | ({"rows_timed": part.rows} if part != case else {})
+
+
+def judged(case: Case, results: dict[str, Result], limits: Callable[[Case, targets.Times], list[float]]) -> Cell:
+    """Return a table's cell, with the tightest limit on QDP's time and whether it was met."""
+    times = {name: result["us"] for name, result in results.items() if "us" in result}
+    limit = min(limits(case, times), default=None)
+    met = {} if limit is None else {"speed": "QDP" in times and times["QDP"] <= limit}
+    return {"case": dataclasses.asdict(case), "results": results, "limit_us": limit, "met": met}
 
 
 def print_speed(names: list[str], cases: list[Case]) -> bool:
@@ -104,24 +149,24 @@ def print_speed(names: list[str], cases: list[Case]) -> bool:
     calls, errors, failed = prepare(names, cases), {}, []
 
     def cell(case: Case) -> Cell:
-        results = {name: check_and_time(name, case, calls[name, case]) for name in names}
-        times = {name: result["us"] for name, result in results.items() if "us" in result}
-        errors.update({name: max(errors.get(name, 0), results[name]["error"]) for name in times})
+        results = {}
+        for name in names:
+            results[name] = attempt(name, functools.partial(check_and_time, name, case, calls.pop((name, case))))
+            if "us" in results[name]:
+                errors[name] = max(errors.get(name, 0), results[name]["error"])
         failed.extend(name for name in names if "failed" in results[name])
-        limit = min(targets.circuits(case, times), default=None)
-        met = {} if limit is None else {"speed": "QDP" in times and times["QDP"] <= limit}
-        return {"case": dataclasses.asdict(case), "results": results, "limit_us": limit, "met": met}
+        return judged(case, results, targets.circuits)
 
-    for backward, name, title in (False, "forward", "Z of each qubit"), (True, "gradients", "forward and backward"):
+    for backward, name, title in (False, "forward", "the read-out"), (True, "gradients", "forward and backward"):
         if chosen := [case for case in cases if case.backward == backward]:
-            print_table({"name": name, "title": title, "matrix_by": None, "memory": False}, map(cell, chosen))
+            print_table({"name": name, "title": title, "lead": True}, map(cell, chosen))
     print("\nworst errors:", ", ".join(f"{name} {error:.0e}" for name, error in errors.items()))
     return not failed
 
 
-def peak_bytes(case: Case, layers: int = LAYERS) -> int:
+def peak_bytes(case: Case) -> int:
     """Return the memory that QDP's second call takes beyond its results. The first plans the circuit."""
-    call = qdp(case, random_inputs(case.qubits, case.rows, case.backend, layers))
+    call = qdp(case, inputs_of(case))
     results = sum(result.nbytes for result in call())
     return max(0, (measure.peak_bytes if case.backend == "cuda" else peak_resident_bytes)(call) - results)
 
@@ -147,9 +192,10 @@ def print_memory(cases: list[Case]) -> None:
     print(*(f"{heading:>9}" for heading in headings))
     for case in cases:
         backward, longer = dataclasses.replace(case, backward=True), dataclasses.replace(case, rows=10 * case.rows)
+        deeper = dataclasses.replace(backward, layers=10 * LAYERS)
         shallow, entries = peak_bytes(backward), [case.qubits, case.rows]
         for usual, tenfold, limit in (
-            (shallow, peak_bytes(backward, 10 * LAYERS), targets.deeper_circuit_bytes(shallow)),
+            (shallow, peak_bytes(deeper), targets.deeper_circuit_bytes(shallow)),
             (peak_bytes(case), peak_bytes(longer), targets.readout_bytes(longer)),
         ):
             entries += [
@@ -174,36 +220,58 @@ def size(text: str) -> tuple[int, int]:
     return qubits, rows
 
 
-def main() -> int:
-    """Run the command and return its exit status."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    add, peers = parser.add_argument, [name for name in CONTENDERS if name != "QDP"]
-    add("--backend", choices=("auto", "cuda", "cpu"), default="auto")
-    add("--sizes", nargs="+", type=size, metavar="QUBITSxROWS", help="such as 8x256, instead of the targets' own")
-    add("--peers", nargs="*", choices=peers, metavar="NAME", help=f"of {', '.join(peers)}; or none")
-    add("--jax", action="store_true", help="time a step through qumat_qdp.jax, beside expert JAX alone")
-    add("--no-memory", action="store_true", help="leave out the table of memory")
-    add("--calling-thread", action="store_true", help="run torch's backward passes on the calling thread")
-    options = parser.parse_args()
+def parser_of(description: str) -> argparse.ArgumentParser:
+    """Return a parser with the options that `set_up` reads."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--backend", choices=("auto", "cuda", "cpu"), default="auto")
+    parser.add_argument("--calling-thread", action="store_true", help="run torch's backward passes on this thread")
+    return parser
 
+
+def set_up(options: argparse.Namespace) -> str:
+    """Make the libraries' settings, name the device, and return the backend."""
     backend = engine(options.backend).backend
-    peers = PEERS[backend] if options.peers is None else options.peers
     if backend == "cpu":
         keep_to_two_cores()
-    elif unsuited := set(peers) - set(PEERS["cuda"]):
-        parser.error(f"{unsuited.pop()} is a peer on the CPU only: add --backend cpu")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     torch.set_float32_matmul_precision("highest")
     torch.autograd.set_multithreading_enabled(not options.calling_thread)
-    device = torch.cuda.get_device_name() if backend == "cuda" else "Two CPU threads"
-    print(f"{device}; the reference model with {LAYERS} layers, in complex64", flush=True)
+    print(f"{torch.cuda.get_device_name() if backend == 'cuda' else 'Two CPU threads'}; complex64", flush=True)
+    return backend
 
+
+def main() -> int:
+    """Run the command and return its exit status."""
+    parser = parser_of(__doc__)
+    add, peers = parser.add_argument, [name for name in CONTENDERS if name != "QDP"]
+    add("--sizes", nargs="+", type=size, metavar="QUBITSxROWS", help="such as 8x256, instead of the targets' own")
+    add("--peers", nargs="*", choices=peers, metavar="NAME", help=f"of {', '.join(peers)}; or none")
+    add("--shapes", nargs="*", choices=SHAPES, metavar="NAME", help=f"time other circuits: all, or {', '.join(SHAPES)}")
+    add("--jax", action="store_true", help="time a step through qumat_qdp.jax, beside expert JAX alone")
+    add("--no-memory", action="store_true", help="leave out the table of memory")
+    options = parser.parse_args()
+
+    backend = set_up(options)
+    suited = [name for name in peers if ONLY_ON.get(name, backend) == backend]
+    if unsuited := [name for name in options.peers or () if name not in suited]:
+        parser.error(f"{unsuited[0]} is a peer only with --backend {ONLY_ON[unsuited[0]]}")
+    usual = suited if options.shapes is None else EXPERTS
+    names = ["QDP", *dict.fromkeys(usual if options.peers is None else options.peers)]
+
+    sizes = dict.fromkeys(options.sizes or ())
     if options.jax:
-        steps = [Case(IN_JAX, qubits, rows, backend, backward=True) for qubits, rows in options.sizes or SIZES["cpu"]]
+        steps = [Case(IN_JAX, *each, backend, backward=True) for each in sizes or [(8, 256), (12, 256)]]
         return int(not print_speed(["QDP", "jax.jit"], steps))
-    forward = [Case("circuit", qubits, rows, backend) for qubits, rows in options.sizes or SIZES[backend]]
+    if options.shapes is not None:
+        cases = [
+            Case(shape, *each, backend, backward=True, distinct_rows=FEW_ROWS)
+            for shape in dict.fromkeys(options.shapes or SHAPES)
+            for each in sizes or SHAPE_SIZES[backend]
+        ]
+        return int(not print_speed(names, cases))
+    forward = [Case(REFERENCE, *each, backend) for each in sizes or SIZES[backend]]
     backward = [dataclasses.replace(case, backward=True) for case in forward]
-    right = print_speed(["QDP", *peers], forward + backward if backend == "cuda" else backward)
+    right = print_speed(names, forward + backward if backend == "cuda" else backward)
     if not options.no_memory:
         print_memory(forward)
     return int(not right)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import torch
 
+import targets
 from qumat_qdp import QdpBenchmark, QdpEngine, QuantumDataLoader
 
 ENCODINGS = ("amplitude", "angle", "basis", "phase", "iqp", "iqp-z")
@@ -39,6 +40,10 @@ def compare(description: str, unit: str, measure: Callable[[QdpBenchmark], float
         peer = measure(benchmark.backend("pytorch").batches(options.peer_batches, options.batch_size))
         figures = (ours[len(ours) // 2], ours[0], ours[-1], peer)
         print(f"{encoding:<16}" + "".join(f"{x:>12,.0f}" if x >= 1000 else f"{x:>12.3g}" for x in figures))
+        job = engine.backend, encoding, options.qubits, options.batch_size, options.precision
+        if unit == "vectors/s" and job == ("cuda", "amplitude", 16, 64, "float32"):
+            target = targets.LOADER_STATES_A_SECOND
+            print(f"  target {target:,}: {'met' if figures[0] >= target else 'MISSED'}")
 
 
 def _check(loader: QuantumDataLoader) -> None:

@@ -51,18 +51,31 @@ def machine(backend: str) -> Result:
 
 
 def floor(case: Case, seconds: float) -> Result:
-    """Time the quickest of torch's ways to fill the output or, for amplitude, to copy the bytes read and written."""
+    """Time the quickest of torch's ways to fill the output or, for amplitude, to copy the bytes read and written.
+
+    With gradients it is the whole call of torch's `sin` on the rows, forward and backward.
+    """
+    if case.backward:
+        x = _random_rows(case)
+        return {"us": wall_us(_with_backward(x.sin, x, torch.ones_like(x)), case.backend, seconds)}
     if case.encoding == "amplitude":
-        moved = case.output_bytes + case.rows * case.width * case.real_bytes
-        source = torch.empty(moved // 8, device=case.backend)
-        # Random numbers are slow to make on a CPU, where the values have no bearing on the time.
-        source.uniform_() if source.is_cuda else source.fill_(0.3)
-        target = torch.empty_like(source)
-        ways = [lambda: target.copy_(source), lambda: torch.neg(source, out=target)]
-    else:
-        target = torch.empty(case.output_bytes // 4, device=case.backend)
-        ways = [functools.partial(target.view(dtype).fill_, 0.3) for dtype in (torch.float32, torch.float64)]
-    return {"us": min(_device_us(way) if target.is_cuda else wall_us(way, "cpu", seconds / 2) for way in ways)}
+        return copy(case.output_bytes + case.rows * case.width * case.real_bytes, case.backend, seconds)
+    target = torch.empty(case.output_bytes // 4, device=case.backend)
+    ways = [functools.partial(target.view(dtype).fill_, 0.3) for dtype in (torch.float32, torch.float64)]
+    return _quickest(ways, case.backend, seconds)
+
+
+def copy(moved: int, backend: str, seconds: float) -> Result:
+    """Time the quickest copy that reads and writes this many bytes in all."""
+    source = torch.empty(moved // 8, device=backend)
+    # Random numbers are slow to make on a CPU, where the values have no bearing on the time.
+    source.uniform_() if source.is_cuda else source.fill_(0.3)
+    target = torch.empty_like(source)
+    return _quickest([lambda: target.copy_(source), lambda: torch.neg(source, out=target)], backend, seconds)
+
+
+def _quickest(ways: list[Call], backend: str, seconds: float) -> Result:
+    return {"us": min(_device_us(way) if backend == "cuda" else wall_us(way, "cpu", seconds / 2) for way in ways)}
 
 
 def contender(name: str, case: Case, seconds: float, memory: bool) -> Result:
@@ -169,13 +182,18 @@ def _device_us(call: Call, batches: int = 3, calls: int = 4) -> float:
     return statistics.median(events[i].elapsed_time(events[i + 1]) for i in range(batches)) * 1e3 / calls
 
 
+def device_bytes() -> int:
+    """Return the GPU memory that is in use, by the driver's count."""
+    torch.cuda.synchronize()
+    free, total = torch.cuda.mem_get_info()
+    return total - free
+
+
 def peak_bytes(call: Call) -> int:
     """Return the GPU memory that a call takes: the peak in torch's allocator, plus all that the driver gave QDP's."""
 
     def outside_torch() -> int:
-        torch.cuda.synchronize()
-        free, total = torch.cuda.mem_get_info()
-        return total - free - torch.cuda.memory_reserved()
+        return device_bytes() - torch.cuda.memory_reserved()
 
     # QDP's cache keeps what a call used, so from empty its growth is the peak.
     contenders.engine("cuda").empty_cache()

@@ -8,6 +8,9 @@ import math
 import torch
 from torch import Tensor
 
+import circuit_shapes
+from cases import IN_JAX, REFERENCE, WORDS, XYZ
+
 _BITS, _SPINS = (0, 1), (1, -1)
 
 
@@ -41,11 +44,27 @@ def states(x: Tensor, n: int, encoding: str) -> Tensor:
     raise ValueError(f"no reference for {encoding}")
 
 
-def circuit_expectations(x: Tensor, w: Tensor) -> Tensor:
-    """Return Z of each qubit after layers of RY(x_k) and Rot(w_k) on each qubit k, and CNOTs in a ring."""
-    rows, n = x.shape
+def circuit_expectations(x: Tensor, w: Tensor, shape: str = REFERENCE) -> Tensor:
+    """Return the read-out of one of the circuits in `circuit_shapes`."""
+    n = x.shape[1]
     index = torch.arange(2**n, device=x.device)
-    state = (index == 0).to(torch.complex128).expand(rows, -1)
+    state = (index == 0).to(torch.complex128).expand(len(x), -1)
+    if shape in (REFERENCE, IN_JAX, XYZ, WORDS):
+        state = _reference_model(state, index, x, w)
+    else:
+        for gate in circuit_shapes.gates(shape, x, w):
+            state = _gate(state, index, *gate)
+    if shape in (XYZ, WORDS):
+        sums = circuit_shapes.observables(shape, n)
+        images = (sum(factor * _pauli(state, index, word) for word, factor in terms.items()) for terms in sums)
+        return torch.stack([(state.conj() * image).real.sum(1) for image in images], 1)
+    squares = torch.view_as_real(state).square().sum(2)
+    return torch.stack([(squares * (1 - 2 * (index >> k & 1))).sum(1) for k in range(n)], 1)
+
+
+def _reference_model(state: Tensor, index: Tensor, x: Tensor, w: Tensor) -> Tensor:
+    """Apply layers of RY(x_k) and Rot(w_k) on each qubit k, and CNOTs in a ring."""
+    n = x.shape[1]
     for layer in w:
         # The upper and lower halves of each qubit's matrix, which does its four rotations in turn.
         zero, one = torch.eye(2, dtype=torch.complex128, device=x.device)
@@ -56,9 +75,34 @@ def circuit_expectations(x: Tensor, w: Tensor) -> Tensor:
             low, high = state.unflatten(1, (-1, 2)).unbind(2)
             state = torch.cat([low * half[:, k, :1] + high * half[:, k, 1:] for half in (zero, one)], 1)
         for k in range(n):
-            state = state.index_select(1, index ^ (index >> k & 1) << (k + 1) % n)
-    squares = torch.view_as_real(state).square().sum(2)
-    return torch.stack([(squares * (1 - 2 * (index >> k & 1))).sum(1) for k in range(n)], 1)
+            state = _gate(state, index, "cx", (), (k, (k + 1) % n))
+    return state
+
+
+def _gate(state: Tensor, index: Tensor, name: str, angles: tuple[Tensor, ...], qubits: tuple[int, ...]) -> Tensor:
+    """Apply cx, h, p, or a rotation about the Pauli word that its name ends in, such as ry, rxx or crz."""
+    first = index >> qubits[0] & 1
+    if name == "cx":
+        return state.index_select(1, index ^ first << qubits[1])
+    if name == "h":
+        return sum(_pauli(state, index, ((letter, qubits[0]),)) for letter in "XZ") / 2**0.5
+    angle, is_controlled = angles[0].reshape(-1, 1), name.startswith("c")
+    if name == "p":
+        return torch.where(first == 1, torch.complex(angle.cos(), angle.sin()) * state, state)
+    word = tuple(zip(name.lstrip("cr").upper(), qubits[is_controlled:], strict=True))
+    turned = (angle / 2).cos() * state - 1j * (angle / 2).sin() * _pauli(state, index, word)
+    return torch.where(first == 1, turned, state) if is_controlled else turned
+
+
+def _pauli(state: Tensor, index: Tensor, word: circuit_shapes.Word) -> Tensor:
+    for letter, k in word:
+        if letter != "X":
+            state = torch.where(index >> k & 1 == 1, -state, state)
+        if letter != "Z":
+            state = state.unflatten(1, (-1, 2, 1 << k)).flip(2).flatten(1)
+        if letter == "Y":
+            state = 1j * state
+    return state
 
 
 def _ry(zero: Tensor, one: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:

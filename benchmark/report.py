@@ -12,7 +12,7 @@ Cell = dict[str, Any]
 
 def print_table(table: dict[str, Any], cells: Iterable[Cell]) -> None:
     """Print `cells` under the heading of `table`, and then what was missed, failed or left out."""
-    seen = _print_matrix(table, cells) if table["matrix_by"] else _print_rows(table, cells)
+    seen = _print_matrix(table, cells) if table.get("matrix_by") else _print_rows(table, cells)
     verdicts = [verdict for cell in seen for verdict in cell["met"].values()]
     if verdicts:
         print(f"{sum(verdicts)} of {len(verdicts)} targets met")
@@ -32,6 +32,12 @@ def ratio(cell: Cell) -> float | None:
     return qdp / floor if qdp and floor else None
 
 
+def _lead(results: dict[str, Any]) -> float | None:
+    """Return the fastest peer's time over QDP's, if both were measured."""
+    peers = [result["us"] for name, result in results.items() if "us" in result and not name.startswith("QDP")]
+    return min(peers) / results["QDP"]["us"] if peers and "us" in results["QDP"] else None
+
+
 def _print_rows(table: dict[str, Any], cells: Iterable[Cell]) -> list[Cell]:
     print(f"\n{table['name']}: {table['title']}; µs a call (! missed, ~ scaled from fewer rows)")
     seen = []
@@ -44,15 +50,17 @@ def _print_rows(table: dict[str, Any], cells: Iterable[Cell]) -> list[Cell]:
         columns["target"] = _number(cell["limit_us"], ".0f")
         columns["met"] = {True: "yes", False: "NO!", None: "-"}[met.get("speed")]
         columns |= {name: _time(result) for name, result in results.items() if name not in ("floor", "QDP")}
-        for name in results if table["memory"] else ():
+        if table.get("lead"):
+            columns["lead"] = _number(_lead(results), ".1f")
+        for name in results if table.get("memory") else ():
             if name != "floor":
                 extra = results[name].get("extra_bytes")
                 mark = "!" * (name == "QDP" and met.get("memory") is False)
                 columns[f"{name} +MiB"] = _number(extra and extra / MIB, ".0f") + mark
         widths = [max(len(name), 3 if name == "met" else 5 if name == "ratio" else 7) for name in columns]
         if not seen:
-            print(f"{'encoding':14}", *map(str.rjust, columns, widths))
-        print(f"{case.label:14}", *map(str.rjust, columns.values(), widths), flush=True)
+            print(f"{'encoding':17}", *map(str.rjust, columns, widths))
+        print(f"{case.label:17}", *map(str.rjust, columns.values(), widths), flush=True)
         seen.append(cell)
     return seen
 

@@ -1,9 +1,9 @@
 """The suites: which cases each one times, beside which peers and against which targets."""
 
+import dataclasses
 import os
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import targets
@@ -11,9 +11,10 @@ from cases import ENCODINGS, Case, rows_in
 
 GPU_PEERS = ("torch", "torch.compile", "jax.jit", "PennyLane", "Qiskit", "Mahout")
 CPU_PEERS = ("NumPy", "NumPy-pooled")
+_CONTINUOUS = [encoding for encoding in ENCODINGS if encoding != "basis"]
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Table:
     """Cases that are printed and drawn together."""
 
@@ -61,10 +62,16 @@ def calls(options: Namespace) -> Iterator[Table]:
 
 def gradients(options: Namespace) -> Iterator[Table]:
     """Forward plus backward, beside torch's autograd."""
-    mib, continuous = options.mib or 512, [encoding for encoding in ENCODINGS if encoding != "basis"]
-    cases = _grid(options, mib, (8, 12, 16, 20), only=continuous, backward=True)
+    mib = options.mib or 512
+    cases = _grid(options, mib, (8, 12, 16, 20), only=_CONTINUOUS, backward=True)
     title = f"forward plus backward, {mib:g} MiB of complex64"
     yield Table("gradients", title, cases, targets.gradients, ["torch"], floor=False, memory=True)
+
+
+def small(options: Namespace) -> Iterator[Table]:
+    """Forward plus backward for a batch so small that the time is overhead."""
+    cases = [dataclasses.replace(case, rows=256) for case in _grid(options, 0, (8,), only=_CONTINUOUS, backward=True)]
+    yield Table("small", "forward plus backward, 256 rows", cases, targets.small, ["torch"], seconds=0.1)
 
 
 def peers(options: Namespace) -> Iterator[Table]:
@@ -102,4 +109,4 @@ def _grid(
     ]
 
 
-SUITES = {suite.__name__: suite for suite in (headline, sweep, calls, gradients, peers, cpu)}
+SUITES = {suite.__name__: suite for suite in (headline, sweep, calls, gradients, small, peers, cpu)}

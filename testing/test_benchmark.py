@@ -27,7 +27,7 @@ def run(*arguments):
 
 def test_every_suite_is_printed_saved_and_drawn(tmp_path):
     saved = tmp_path / "run.json"
-    suites = ["headline", "sweep", "calls", "gradients", "peers", "cpu"]
+    suites = ["headline", "sweep", "calls", "gradients", "small", "peers", "cpu"]
     small = ["--backend", "cpu", "--mib", "0.01", "--qubits", "5", "--encodings", "amplitude", "iqp", "--threads", "2"]
     printed = run(*suites, *small, "--peers", "torch", "NumPy", "--json", saved)
 
