@@ -8,6 +8,7 @@ mod ops;
 mod pass;
 mod reached;
 mod readout;
+mod transfer;
 
 use std::cell::Cell;
 

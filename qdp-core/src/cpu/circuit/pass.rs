@@ -11,15 +11,13 @@ use super::lanes::{Lanes, MOST_LANES, Stored, Wide};
 use super::ops::Staged;
 use super::reached::Reached;
 use super::row_at;
+use super::transfer::Layout;
 use crate::array::HostBuffer;
 use crate::base::error::Result;
 use crate::cpu::simd::vectorised;
 use crate::cpu::workers::{TASK, Workers};
-use crate::plan::circuit::{Program, combine, is_odd};
+use crate::plan::circuit::{Program, is_odd};
 use crate::stages::Direction;
-
-/// Amplitudes that are copied for one lane before the next: a cache line or two of the state.
-const RUN: usize = 8;
 
 /// # Safety
 /// As for `launch_in`.
@@ -28,8 +26,7 @@ pub(super) unsafe fn run<T: Wide>(program: &Program, direction: Direction, args:
     let ops: usize = stages.iter().map(|stage| (stage.ops[1] - stage.ops[0]) as usize).sum();
     let tile_cost = ((8 + ops) << args.tile_bits) * if direction == Direction::Forward { 1 } else { 4 };
     let tiles = (args.count as usize) << (args.position_bits - args.tile_bits);
-    let bases = [args.read_basis, args.basis, args.adjoint_basis];
-    let offsets = &bases.map(|basis| offsets(&basis[..args.tile_bits as usize]));
+    let layouts = &[&args.read_basis, &args.basis, &args.adjoint_basis].map(|basis| Layout::new(args, basis));
     let reached = &if has_start || args.stages[0] > 0 { Reached::default() } else { Reached::new(program, stages) };
     Workers::run(tiles.max(MOST_LANES).saturating_mul(tile_cost), false, |workers| {
         vectorised!(workers, |simd| {
@@ -46,7 +43,7 @@ pub(super) unsafe fn run<T: Wide>(program: &Program, direction: Direction, args:
                         Group::<T, _>::new(simd, workers, program, args, reached, first..tiles.min(first + lanes))
                     };
                     let scratch = scratch.bytes_mut();
-                    vectorised!(@with simd, group.run(direction, offsets, scratch));
+                    vectorised!(@with simd, group.run(direction, layouts, scratch));
                 }
                 None
             });
@@ -59,20 +56,10 @@ fn lanes_of<T: Wide, S: Simd>(_: S) -> usize {
     Lanes::<T, S>::LEN
 }
 
-/// The step in an amplitude's index for each place of a tile.
-fn offsets(basis: &[u32]) -> Vec<u32> {
-    basis.iter().fold(vec![0], |mut offsets, step| {
-        offsets.extend_from_within(..);
-        let half = offsets.len() / 2;
-        offsets[half..].iter_mut().for_each(|offset| *offset ^= step);
-        offsets
-    })
-}
-
 /// One lane's tile.
 #[derive(Clone, Copy)]
 pub(super) struct Lane<'a, T> {
-    row: usize,
+    pub row: usize,
     pub first_position: u32,
     pub table: &'a [Cell<T>],
     /// Empty for a spare lane.
@@ -86,7 +73,7 @@ pub(super) struct Group<'a, T, S> {
     pub reached: &'a Reached,
     /// Those past the last tile repeat the last row's, and are not written.
     pub lanes: [Lane<'a, T>; MOST_LANES],
-    live: usize,
+    pub live: usize,
     workers: Workers<'a>,
 }
 
@@ -116,76 +103,24 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
     }
 
     #[inline(always)]
-    fn run(&self, direction: Direction, [read_offsets, offsets, adjoint_offsets]: &[Vec<u32>; 3], scratch: &mut [u8]) {
+    fn run(&self, direction: Direction, [of_source, layout, of_adjoints]: &[Layout; 3], scratch: &mut [u8]) {
         let (args, goes_back) = (self.args, direction == Direction::Backward);
         let (state, adjoint) = bytemuck::cast_slice_mut::<_, Stored<T, S>>(scratch).split_at_mut(1 << args.tile_bits);
         let stages = &self.program.stages[args.stages[0] as usize..args.stages[1] as usize];
-        self.read(args.states[0], &args.read_basis, read_offsets, T::one(), bytemuck::cast_slice_mut(state));
+        self.read(args.states[0], of_source, T::one(), state);
         if !goes_back || args.runs_forward != 0 {
             for stage in stages.iter().filter(|stage| stage.measures == 0 || (!goes_back && args.sums != 0)) {
                 Staged::new(self, stage).run([state]);
             }
         }
         if goes_back {
-            self.read(args.adjoints[0], &args.basis, offsets, T::zero(), bytemuck::cast_slice_mut(adjoint));
+            self.read(args.adjoints[0], layout, T::zero(), adjoint);
             for stage in stages.iter().rev() {
                 Staged::new(self, stage).run([state, adjoint]);
             }
-            self.write(args.adjoints[1], &args.adjoint_basis, adjoint_offsets, bytemuck::cast_slice(adjoint));
+            self.write(args.adjoints[1], of_adjoints, adjoint);
         }
-        self.write(args.states[1], &args.basis, offsets, bytemuck::cast_slice(state));
-    }
-
-    /// Calls `visit(lane, index of its real part in the tiles, amplitude in memory)`.
-    #[inline(always)]
-    fn for_each_amplitude(
-        &self,
-        address: u64,
-        basis: &[u32],
-        offsets: &[u32],
-        mut visit: impl FnMut(usize, usize, &Cell<Complex<T>>),
-    ) {
-        let lanes = self.lanes.map(|lane| {
-            // SAFETY: the maker of this group vouched for the states, and only this tile's part of each is used.
-            (unsafe { row_at(address, lane.row, 1 << self.args.num_qubits) }, combine(basis, lane.first_position))
-        });
-        for (first, offsets) in (0..).step_by(RUN).zip(offsets.as_chunks::<RUN>().0) {
-            for (lane, &(state, start)) in lanes[..self.live].iter().enumerate() {
-                for (place, offset) in (first..).zip(offsets) {
-                    // A state may be smaller than a window.
-                    if let Some(amplitude) = state.get((start ^ offset) as usize) {
-                        visit(lane, 2 * place * Lanes::<T, S>::LEN + lane, amplitude);
-                    }
-                }
-            }
-        }
-    }
-
-    /// Without a source, a state is zero but for its `first` amplitude. That of a bad row is NaN.
-    #[inline(always)]
-    fn read(&self, source: u64, basis: &[u32], offsets: &[u32], first: T, tiles: &mut [T]) {
-        let (len, health) = (Lanes::<T, S>::LEN, self.lanes.map(|lane| lane.table[0].get()));
-        if source == 0 || self.live < len || self.args.num_qubits < self.args.position_bits {
-            let zeros = Lanes::<T, S>::from_fn(self.simd, |lane| T::zero() * health[lane]);
-            bytemuck::cast_slice_mut(tiles).fill(zeros.1);
-        }
-        if source == 0 {
-            let firsts = (0..len).filter(|&lane| self.lanes[lane].first_position == 0);
-            return firsts.for_each(|lane| tiles[lane] = first * health[lane]);
-        }
-        self.for_each_amplitude(source, basis, offsets, |lane, at, amplitude| {
-            Complex { re: tiles[at], im: tiles[at + len] } = amplitude.get() * health[lane];
-        });
-    }
-
-    #[inline(always)]
-    fn write(&self, target: u64, basis: &[u32], offsets: &[u32], tiles: &[T]) {
-        if target != 0 {
-            let len = Lanes::<T, S>::LEN;
-            self.for_each_amplitude(target, basis, offsets, |_, at, amplitude| {
-                amplitude.set(Complex::new(tiles[at], tiles[at + len]))
-            });
-        }
+        self.write(args.states[1], layout, state);
     }
 
     pub fn is_stopped(&self) -> bool {

@@ -1,0 +1,142 @@
+//! Copies amplitudes between the states in memory and a group of tiles, whose lanes lie side by side.
+
+use std::cell::Cell;
+
+use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
+use num_complex::Complex;
+use pulp::Simd;
+use qdp_kernels::circuit::Pass;
+
+use super::lanes::{Amplitudes, Lanes, MOST_LANES, Tiles, Wide};
+use super::pass::Group;
+use super::row_at;
+use crate::cpu::simd::lanes;
+use crate::plan::circuit::combine;
+
+/// Amplitudes that are copied for one lane before the next: a cache line or two of the state.
+const RUN: usize = 8;
+
+/// A run's real and imaginary parts for every lane, either lane after lane or with a part in each register.
+type Block<T, S> = [<T as Wide>::Vector<S>; 2 * RUN];
+
+/// Where a tile's amplitudes lie in a state.
+pub(super) struct Layout<'a> {
+    basis: &'a [u32],
+    /// The step in an amplitude's index for each place of a tile.
+    offsets: Vec<u32>,
+    /// Whether each run of places is an aligned run of the state, in an order that is the same for all tiles.
+    has_runs: bool,
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(args: &Pass, basis: &'a [u32]) -> Self {
+        let (of_places, of_tiles) = basis.split_at(args.tile_bits as usize);
+        let offsets = of_places.iter().fold(vec![0], |mut offsets, step| {
+            offsets.extend_from_within(..);
+            let half = offsets.len() / 2;
+            offsets[half..].iter_mut().for_each(|offset| *offset ^= step);
+            offsets
+        });
+        let has_runs = args.num_qubits == args.position_bits
+            && offsets[..RUN].iter().all(|&offset| (offset as usize) < RUN)
+            && of_tiles.iter().all(|&step| (step as usize).is_multiple_of(RUN));
+        Self { basis, offsets, has_runs }
+    }
+}
+
+impl<T: Wide, S: Simd> Group<'_, T, S> {
+    /// Without a source, a state is zero but for its `first` amplitude. That of a bad row is NaN.
+    #[inline(always)]
+    pub fn read(&self, source: u64, layout: &Layout, first: T, tiles: &mut Tiles<T, S>) {
+        let health = Lanes::<T, S>::from_fn(self.simd, |lane| self.lanes[lane].table[0].get());
+        let none = Lanes::zero(self.simd) * health;
+        if source == 0 {
+            let is_first = |lane: usize| self.lanes[lane].first_position == 0;
+            let firsts = Lanes::from_fn(self.simd, |lane| if is_first(lane) { first } else { T::zero() });
+            tiles.fill([none.1; 2]);
+            tiles[0][0] = (firsts * health).1;
+            return;
+        }
+        let states = self.states(source, layout);
+        for (offsets, tiles) in layout.offsets.as_chunks::<RUN>().0.iter().zip(tiles.as_chunks_mut::<RUN>().0) {
+            let mut block = Block::<T, S>::zeroed();
+            let runs = cast_slice_mut::<_, Complex<T>>(&mut block).as_chunks_mut::<RUN>().0;
+            for (run, &(state, start)) in runs.iter_mut().zip(&states[..self.live]) {
+                if layout.has_runs {
+                    let source = &state[(start ^ offsets[0]) as usize & !(RUN - 1)..][..RUN];
+                    run.iter_mut().zip(source).for_each(|(amplitude, source)| *amplitude = source.get());
+                    continue;
+                }
+                for (amplitude, offset) in run.iter_mut().zip(offsets) {
+                    // A state may be smaller than a window.
+                    *amplitude = state.get((start ^ offset) as usize).map_or(Complex::zeroed(), Cell::get);
+                }
+            }
+            let block = unzip::<T, S>(unzip::<T, S>(unzip::<T, S>(unzip::<T, S>(block))));
+            for (place, (stored, &offset)) in tiles.iter_mut().zip(offsets).enumerate() {
+                let parts = block.as_chunks().0[if layout.has_runs { offset as usize % RUN } else { place }];
+                *stored = Amplitudes::load(self.simd, parts).scaled(health).stored();
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn write(&self, target: u64, layout: &Layout, tiles: &Tiles<T, S>) {
+        if target == 0 {
+            return;
+        }
+        let states = self.states(target, layout);
+        for (offsets, tiles) in layout.offsets.as_chunks::<RUN>().0.iter().zip(tiles.as_chunks::<RUN>().0) {
+            let mut block = Block::<T, S>::zeroed();
+            for (place, (&stored, &offset)) in tiles.iter().zip(offsets).enumerate() {
+                block.as_chunks_mut().0[if layout.has_runs { offset as usize % RUN } else { place }] = stored;
+            }
+            let block = zip::<T, S>(zip::<T, S>(zip::<T, S>(zip::<T, S>(block))));
+            let runs = cast_slice::<_, Complex<T>>(&block).as_chunks::<RUN>().0;
+            for (run, &(state, start)) in runs.iter().zip(&states[..self.live]) {
+                if layout.has_runs {
+                    let target = &state[(start ^ offsets[0]) as usize & !(RUN - 1)..][..RUN];
+                    run.iter().zip(target).for_each(|(&amplitude, target)| target.set(amplitude));
+                    continue;
+                }
+                for (&amplitude, offset) in run.iter().zip(offsets) {
+                    state.get((start ^ offset) as usize).inspect(|target| target.set(amplitude));
+                }
+            }
+        }
+    }
+
+    /// Each lane's state, and the index of its tile's first amplitude.
+    #[inline(always)]
+    fn states(&self, address: u64, layout: &Layout) -> [(&[Cell<Complex<T>>], u32); MOST_LANES] {
+        self.lanes.map(|lane| {
+            // SAFETY: the maker of this group vouched for the states, and only this tile's part of each is used.
+            let state = unsafe { row_at(address, lane.row, 1 << self.args.num_qubits) };
+            (state, combine(layout.basis, lane.first_position))
+        })
+    }
+}
+
+/// Moves the values at even indices to the first half, and the others to the second. Four times over, that turns a
+/// block that goes lane after lane into one with a part in each register.
+#[inline(always)]
+fn unzip<T: Wide, S: Simd>(block: Block<T, S>) -> Block<T, S> {
+    let mut halves = block;
+    for (index, pair) in block.as_chunks::<2>().0.iter().enumerate() {
+        let values = cast_slice::<_, T>(pair);
+        (halves[index], halves[RUN + index]) = (lanes(|lane| values[2 * lane]), lanes(|lane| values[2 * lane + 1]));
+    }
+    halves
+}
+
+/// Undoes [`unzip`].
+#[inline(always)]
+fn zip<T: Wide, S: Simd>(halves: Block<T, S>) -> Block<T, S> {
+    let (mut block, len) = (halves, Lanes::<T, S>::LEN);
+    for (index, pair) in block.as_chunks_mut::<2>().0.iter_mut().enumerate() {
+        let both = [halves[index], halves[RUN + index]];
+        let value = |at: usize| cast_slice::<_, T>(&both)[at % 2 * len + at / 2];
+        *pair = [lanes(value), lanes(|lane| value(len + lane))];
+    }
+    block
+}
