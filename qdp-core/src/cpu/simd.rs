@@ -127,6 +127,19 @@ pub(super) fn lanes<Register: Pod, V: Pod>(value: impl Fn(usize) -> V) -> Regist
     register[0]
 }
 
+/// A register of values from a pair of them: lane k is the pair's value at `index(k)`.
+#[inline(always)]
+pub(super) fn pick<Register: Pod, V: Pod>(pair: [Register; 2], index: impl Fn(usize) -> usize) -> Register {
+    #[cfg(target_arch = "x86_64")]
+    if size_of::<Register>() == 64 {
+        let words = size_of::<V>() / 4;
+        let indices = lanes(|word| (index(word / words) * words + word % words) as u32);
+        // SAFETY: only AVX-512 has registers of this size.
+        return cast(unsafe { x86::_mm512_permutex2var_epi32(cast(pair[0]), indices, cast(pair[1])) });
+    }
+    lanes(|lane| bytemuck::cast_slice::<_, V>(&pair)[index(lane)])
+}
+
 /// Scratch space that starts on a cache line, so that no vector straddles two.
 #[repr(align(64))]
 pub(super) struct Aligned<T, const LEN: usize>(pub [T; LEN]);

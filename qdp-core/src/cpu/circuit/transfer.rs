@@ -10,11 +10,12 @@ use qdp_kernels::circuit::Pass;
 use super::lanes::{Amplitudes, Lanes, MOST_LANES, Tiles, Wide};
 use super::pass::Group;
 use super::row_at;
-use crate::cpu::simd::lanes;
+use crate::cpu::simd::{pick, prefetch};
 use crate::plan::circuit::combine;
 
 /// Amplitudes that are copied for one lane before the next: a cache line or two of the state.
 const RUN: usize = 8;
+const RUNS_AHEAD: usize = 2;
 
 /// A run's real and imaginary parts for every lane, either lane after lane or with a part in each register.
 type Block<T, S> = [<T as Wide>::Vector<S>; 2 * RUN];
@@ -42,6 +43,19 @@ impl<'a> Layout<'a> {
             && of_tiles.iter().all(|&step| (step as usize).is_multiple_of(RUN));
         Self { basis, offsets, has_runs }
     }
+
+    /// The offsets of a run. The processor cannot foresee where later runs lie, so this asks for one of them too.
+    #[inline(always)]
+    fn run<A>(&self, number: usize, states: &[(&[A], u32)]) -> &[u32; RUN] {
+        let runs = self.offsets.as_chunks::<RUN>().0;
+        let later = runs[(number + RUNS_AHEAD).min(runs.len() - 1)][0];
+        for &(state, start) in states {
+            let run = state.as_ptr().wrapping_add((start ^ later) as usize & !(RUN - 1));
+            prefetch(run.cast());
+            prefetch(run.wrapping_add(RUN - 1).cast());
+        }
+        &runs[number]
+    }
 }
 
 impl<T: Wide, S: Simd> Group<'_, T, S> {
@@ -58,7 +72,8 @@ impl<T: Wide, S: Simd> Group<'_, T, S> {
             return;
         }
         let states = self.states(source, layout);
-        for (offsets, tiles) in layout.offsets.as_chunks::<RUN>().0.iter().zip(tiles.as_chunks_mut::<RUN>().0) {
+        for (number, tiles) in tiles.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
+            let offsets = layout.run(number, &states[..self.live]);
             let mut block = Block::<T, S>::zeroed();
             let runs = cast_slice_mut::<_, Complex<T>>(&mut block).as_chunks_mut::<RUN>().0;
             for (run, &(state, start)) in runs.iter_mut().zip(&states[..self.live]) {
@@ -72,7 +87,7 @@ impl<T: Wide, S: Simd> Group<'_, T, S> {
                     *amplitude = state.get((start ^ offset) as usize).map_or(Complex::zeroed(), Cell::get);
                 }
             }
-            let block = unzip::<T, S>(unzip::<T, S>(unzip::<T, S>(unzip::<T, S>(block))));
+            transpose::<T, S, false>(&mut block);
             for (place, (stored, &offset)) in tiles.iter_mut().zip(offsets).enumerate() {
                 let parts = block.as_chunks().0[if layout.has_runs { offset as usize % RUN } else { place }];
                 *stored = Amplitudes::load(self.simd, parts).scaled(health).stored();
@@ -86,12 +101,13 @@ impl<T: Wide, S: Simd> Group<'_, T, S> {
             return;
         }
         let states = self.states(target, layout);
-        for (offsets, tiles) in layout.offsets.as_chunks::<RUN>().0.iter().zip(tiles.as_chunks::<RUN>().0) {
+        for (number, tiles) in tiles.as_chunks::<RUN>().0.iter().enumerate() {
+            let offsets = layout.run(number, &states[..self.live]);
             let mut block = Block::<T, S>::zeroed();
             for (place, (&stored, &offset)) in tiles.iter().zip(offsets).enumerate() {
                 block.as_chunks_mut().0[if layout.has_runs { offset as usize % RUN } else { place }] = stored;
             }
-            let block = zip::<T, S>(zip::<T, S>(zip::<T, S>(zip::<T, S>(block))));
+            transpose::<T, S, true>(&mut block);
             let runs = cast_slice::<_, Complex<T>>(&block).as_chunks::<RUN>().0;
             for (run, &(state, start)) in runs.iter().zip(&states[..self.live]) {
                 if layout.has_runs {
@@ -117,26 +133,29 @@ impl<T: Wide, S: Simd> Group<'_, T, S> {
     }
 }
 
-/// Moves the values at even indices to the first half, and the others to the second. Four times over, that turns a
-/// block that goes lane after lane into one with a part in each register.
+/// Turns a block that goes lane after lane into one with a part in each register or, if `BACK`, the reverse.
 #[inline(always)]
-fn unzip<T: Wide, S: Simd>(block: Block<T, S>) -> Block<T, S> {
-    let mut halves = block;
-    for (index, pair) in block.as_chunks::<2>().0.iter().enumerate() {
-        let values = cast_slice::<_, T>(pair);
-        (halves[index], halves[RUN + index]) = (lanes(|lane| values[2 * lane]), lanes(|lane| values[2 * lane + 1]));
+fn transpose<T: Wide, S: Simd, const BACK: bool>(block: &mut Block<T, S>) {
+    let mut other = Block::<T, S>::zeroed();
+    for _ in 0..2 {
+        shuffle::<T, S, BACK>(block, &mut other);
+        shuffle::<T, S, BACK>(&other, block);
     }
-    halves
 }
 
-/// Undoes [`unzip`].
+/// Moves the values at even indices to the first half and the others to the second or, if `BACK`, the reverse.
 #[inline(always)]
-fn zip<T: Wide, S: Simd>(halves: Block<T, S>) -> Block<T, S> {
-    let (mut block, len) = (halves, Lanes::<T, S>::LEN);
-    for (index, pair) in block.as_chunks_mut::<2>().0.iter_mut().enumerate() {
-        let both = [halves[index], halves[RUN + index]];
-        let value = |at: usize| cast_slice::<_, T>(&both)[at % 2 * len + at / 2];
-        *pair = [lanes(value), lanes(|lane| value(len + lane))];
+fn shuffle<T: Wide, S: Simd, const BACK: bool>(source: &Block<T, S>, target: &mut Block<T, S>) {
+    let len = Lanes::<T, S>::LEN;
+    for index in 0..RUN {
+        let (neighbours, halves) = ([2 * index, 2 * index + 1], [index, RUN + index]);
+        let ([first, second], places) = if BACK { (halves, neighbours) } else { (neighbours, halves) };
+        for (which, place) in places.into_iter().enumerate() {
+            let from = |lane: usize| match which * len + lane {
+                at if BACK => at % 2 * len + at / 2,
+                _ => 2 * lane + which,
+            };
+            target[place] = pick::<_, T>([source[first], source[second]], from);
+        }
     }
-    block
 }
