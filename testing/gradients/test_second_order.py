@@ -215,6 +215,11 @@ def test_a_basis_start(backend, start):
         jacfwd(lambda x: expectation(x, circuit, weights=w.detach()))(x.double())
 
 
+def test_a_tensor_with_a_tangent_is_no_constant():
+    with pytest.raises(InvalidInputError, match="gradient"):
+        jacfwd(lambda a: expectation(None, Circuit(1).ry(a, 0)))(torch.tensor(1.0))
+
+
 def test_no_rows(backend):
     x, w = leaf(np.empty((0, 1)), backend), leaf([0.7, 0.2], backend)
     incoming = x.new_empty(0, 1)

@@ -236,6 +236,16 @@ def test_bad_arguments(call, message):
         call()
 
 
+@pytest.mark.parametrize(
+    "value_of",
+    [lambda a: qdp.expectation(None, Circuit(1).ry(a, 0)), lambda a: qdp.expectation(None, Circuit(1), [{"Z0": a}])],
+    ids=["angle", "coefficient"],
+)
+def test_a_traced_value_is_no_constant(value_of):
+    with pytest.raises(InvalidInputError, match="gradient"):
+        jax.grad(lambda a: value_of(a).sum())(1.0)
+
+
 def test_without_64_bit_types():
     with jax.enable_x64(False):
         x, w = np.random.default_rng(0).random((4, 3)), np.random.default_rng(1).random((2, 3, 3))

@@ -1,5 +1,6 @@
 """torch's functions on symbols, which quantum functions that were written for `TorchLayer` call."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -47,8 +48,10 @@ def without_tensors(value: Any) -> Any:
     """Return a constant with NumPy arrays in the place of torch tensors, which must need no gradient."""
     if isinstance(value, list | tuple):
         return [without_tensors(item) for item in value]
+    if (jax := sys.modules.get("jax")) and isinstance(value, jax.core.Tracer):
+        raise InvalidInputError("a traced JAX value would lose its gradient as a constant: use weights")
     if not is_torch_tensor(value):
         return value
-    if value.requires_grad:
+    if value.requires_grad or sys.modules["torch"].autograd.forward_ad.unpack_dual(value).tangent is not None:
         raise InvalidInputError("a tensor would lose its gradient as a constant: detach it, or use weights")
     return np.asarray(value.tolist())
