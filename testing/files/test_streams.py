@@ -109,3 +109,10 @@ def test_long_labels_count_toward_the_memory_bound(tmp_path, name, job):
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stderr
     assert int(run.stdout.split()[-1]) < 600 << 10
+
+
+def test_one_long_label_does_not_make_a_whole_read_look_too_large(tmp_path):
+    rows = 2_000_000
+    text = pa.DictionaryArray.from_arrays((np.arange(rows) == 5).astype(np.int8), ["", "a" * (32 << 20)])
+    pq.write_table(pa.table({"x": np.ones(rows, np.int8), "text": text}), tmp_path / "a.parquet")
+    assert sum(map(len, read(tmp_path / "a.parquet", label="text").labels)) == 32 << 20

@@ -86,7 +86,7 @@ def read_source(source: _native.FileSource, name: str) -> Table:
     rows, width = source.shape
     size = rows * width * _stored_type(source.dtype).itemsize
     # Labels are copied as they are joined, and bfloat16 as it is widened.
-    needed = size * (3 if source.dtype == "bfloat16" else 1) + rows * 2 * source.label_bytes
+    needed = size * (3 if source.dtype == "bfloat16" else 1) + 2 * source.all_label_bytes
     try:
         check_room(needed)
         data = np.empty(size, np.uint8)
