@@ -1,4 +1,4 @@
-"""Draws each table of a run, from its JSON alone."""
+"""Draws the figures of a run."""
 
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ _STYLES = {
 
 
 def draw(run: dict[str, Any], path: Path) -> None:
-    """Write a PNG for each table of `run`, named as `path` is and then as the table."""
+    """Write a PNG for each table of `run`, from its JSON alone, named as `path` is and then as the table."""
     for table in run["tables"]:
         cells = [cell for cell in table["cells"] if "us" in cell["results"]["QDP"]]
         if not cells:
@@ -35,6 +35,23 @@ def draw(run: dict[str, Any], path: Path) -> None:
         hardware = run["machine"]["gpu" if cells[0]["case"]["backend"] == "cuda" else "cpu"]
         figure.suptitle(f"{table['title'][0].upper()}{table['title'][1:]}, {hardware}")
         figure.savefig(path.with_name(f"{path.stem}-{table['name']}.png"), dpi=130)
+
+
+def times_by_name(panels: dict[str, dict[str, float]], title: str) -> Figure:
+    """Return a panel for each table of milliseconds, with a line for each name. QDP's own are in its colour."""
+    figure = Figure((9, 3.2), layout="constrained")
+    every_axes = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
+    for axes, (heading, times) in zip(every_axes, panels.items(), strict=True):
+        colours = [_STYLES["QDP"][0] if name.startswith("QDP") else "0.5" for name in times]
+        axes.scatter(times.values(), times.keys(), 60, color=colours, zorder=2)
+        for name, ms in times.items():
+            text = f"{ms:,.0f}" if ms >= 10 else f"{ms:.2g}"
+            axes.annotate(text, (ms, name), (8, 0), textcoords="offset points", va="center")
+        axes.set(title=heading, xscale="log", xlabel="ms (less is better)", ylim=(len(times) - 0.5, -0.5), xmargin=0.2)
+        axes.xaxis.set(major_formatter="{x:,.9g}", minor_formatter=NullFormatter())
+        axes.grid(color="0.9")
+    figure.suptitle(title)
+    return figure
 
 
 def _dots(cells: list[dict[str, Any]]) -> Figure:

@@ -55,12 +55,12 @@ def qdp(case: Case, inputs: Inputs) -> Call:
     """QDP, with its check of the rows. As for each peer, the call gives the values and then any gradients."""
     if case.encoding == IN_JAX:
         return _jax_compiler(qdp_model(case), case, inputs)()
-    return _torch_call(qdp_model(case), case, inputs)
+    return torch_call(qdp_model(case), case, inputs)
 
 
 def eager_torch(case: Case, inputs: Inputs) -> Call:
     """Expert code in eager torch."""
-    return _torch_call(InTorch(case), case, inputs)
+    return torch_call(InTorch(case), case, inputs)
 
 
 def jitted_jax(case: Case, inputs: Inputs) -> Callable[[], Call]:
@@ -104,7 +104,7 @@ def lightning(name: str, case: Case, inputs: Inputs) -> Call:
         raise NotRun(f"{name} is not installed") from None
     qnode = qml.QNode(pennylane_model, device, interface="torch", diff_method="adjoint", device_vjp=True)
     on_host = Inputs(*(tensor.cpu() for tensor in inputs))
-    return _torch_call(lambda x, w: torch.stack(qnode(x, w, case.encoding), 1), case, on_host)
+    return torch_call(lambda x, w: torch.stack(qnode(x, w, case.encoding), 1), case, on_host)
 
 
 def default_qubit(case: Case, inputs: Inputs) -> Callable[[], Call]:
@@ -133,7 +133,8 @@ def pennylane_model(x: Any, w: Any, shape: str = REFERENCE) -> list[Any]:
     return measured
 
 
-def _torch_call(model: Model, case: Case, inputs: Inputs) -> Call:
+def torch_call(model: Model, case: Case, inputs: Inputs) -> Call:
+    """Return the call of a model that takes torch tensors."""
     x, w = (tensor.detach().requires_grad_(case.backward) for tensor in inputs[:2])
     trained = (x, w) if len(w) else (x,)
 

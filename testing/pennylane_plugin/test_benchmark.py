@@ -28,3 +28,13 @@ def test_each_swap_is_checked_timed_and_judged(backend):
     assert re.search(r"^ +2 +3( +[\d.]+){3}( +[\d.]+x +[<>]= [\d.]+ (yes|NO!)){2}$", right, re.MULTILINE)
     assert right.endswith(" of 3 targets met\nstatus 0")
     assert wrong.endswith("QDP's gave wrong values at 2 qubits, by 1.0e-03\nstatus 1")
+
+
+def test_the_chart_of_a_training_step(tmp_path):
+    pytest.importorskip("jax")
+    program, plot = Path(__file__).parents[2] / "benchmark" / "training_step.py", tmp_path / "step.png"
+    options = ["--backend", "cpu", "--sizes", "4x2", "--plot", plot]
+    printed = subprocess.check_output([sys.executable, program, *options], text=True)
+    errors = [float(error) for error in re.findall(r"ms, error (\S+)", printed)]
+    assert (len(errors), max(errors) < 1e-5) == (6, True)
+    assert matplotlib.image.imread(plot).std() > 0.05
