@@ -133,6 +133,16 @@ def pennylane_model(x: Any, w: Any, shape: str = REFERENCE) -> list[Any]:
     return measured
 
 
+def on_the_rows_device(call: Call, x: Tensor) -> Call:
+    """Return a call of `default.qubit` that works on a GPU. It makes its first state on torch's default device."""
+
+    def on_gpu() -> Any:
+        with x.device:
+            return call()
+
+    return on_gpu if x.is_cuda else call
+
+
 def torch_call(model: Model, case: Case, inputs: Inputs) -> Call:
     """Return the call of a model that takes torch tensors."""
     x, w = (tensor.detach().requires_grad_(case.backward) for tensor in inputs[:2])

@@ -15,7 +15,7 @@ from torch import Tensor
 
 import measure
 import reference
-from circuit_contenders import pennylane_model
+from circuit_contenders import on_the_rows_device, pennylane_model
 from circuits import REFERENCE_AMPLITUDES, keep_to_two_cores, random_inputs, size
 from contenders import Call, engine
 from qumat_qdp.pennylane import TorchLayer
@@ -119,6 +119,7 @@ def milliseconds(qubits: int, rows: int, backend: str) -> dict[str, float] | str
         {name: training_step(make(), x, target) for name, make in models.items()},
         first_step(x, w, target),
     )
+    steps |= {name: on_the_rows_device(steps[name], x) for name in ("default.qubit", "qml.qnn")}
     for name, step in steps.items():
         results = step()
         for result, exact in zip(results, expected, strict=True) if name != "nothing" else ():

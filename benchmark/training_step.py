@@ -12,7 +12,7 @@ import torch
 
 import chart
 from cases import IN_JAX, REFERENCE, Case
-from circuit_contenders import eager_torch, jitted_jax, pennylane_model, qdp, torch_call
+from circuit_contenders import eager_torch, jitted_jax, on_the_rows_device, pennylane_model, qdp, torch_call
 from circuits import check_and_time, inputs_of, parser_of, set_up, size
 from contenders import Call
 
@@ -26,7 +26,7 @@ def calls_of(case: Case) -> dict[str, Call]:
         return torch_call(lambda x, w: torch.stack(qnode(x, w), 1).float(), case, inputs)
 
     return {
-        "PennyLane, default.qubit": on_device("default.qubit"),
+        "PennyLane, default.qubit": on_the_rows_device(on_device("default.qubit"), inputs.x),
         "A simulator written in torch": eager_torch(case, inputs),
         "A simulator written in JAX": jitted_jax(case, inputs)(),
         "QDP as PennyLane's device": on_device("qdp"),
