@@ -87,6 +87,7 @@ def test_the_same_table_however_it_is_saved(read_text, text, options):
         ("a;b\n1;20,5°C\n2;-3°C\n", "row 0, column 'b' holds '20,5°C'.*units"),
         ("a,b\n1,1.5m/s\n2,NA\n3,2m/s\n", "row 0, column 'b' holds '1.5m/s'.*units"),
         ("1 1:3 2:4\n-1 1:5 2:12\n", "libsvm.*load_svmlight_file"),
+        ("1 1:13 2:14\n-1 1:15 2:12\n", "libsvm"),
         ("# made by sklearn\n1,2 qid:1 0:0.5 # one\n3 qid:1 7:1e-3\n", "libsvm"),
         ('"a,b"\n"3,4"\n"5,12"\n', "each line is in quotes"),
         ('"a;""b"""\n"3.5;4"\n', "each line is in quotes"),

@@ -72,6 +72,7 @@ def test_a_table_with_a_header_reads_without_options(saved, text, name):
         "3,0;4,0;oak\n5,0;12,0;elm\n",
         "3\t4\tred oak\n5\t12\told elm\n",
         " 3.0  4.0\n 5.0 12.0\n",
+        "3\t4\n5\t\t12\n",
         "3, 4, red oak\n5, 12, old elm\n",
         "# A comment of five words\n3 4\n5 12\n",
         "#ff0000,3,4\n#00ff00,5,12\n",
@@ -113,6 +114,9 @@ DOUBTS = [
     ("Title\n3,4\n5,12\n", "'Title' is a title, pass skip_rows", {"skip_rows": 1}, T),
     ("My data\na b\n3 4\n5 12\n", "title, pass skip_rows", {"skip_rows": 1}, T),
     ("leaf length  width\n3 4\n5 12\n", "title, pass skip_rows", {"skip_rows": 1}, T),
+    ('"a" "b"\n"1" 3 4\n"2" 5 12\n', "index, pass skip_rows and columns", {"skip_rows": 1, "columns": [1, 2]}, T),
+    ("My data\n3;Room 4\n5;Room 12\n", "delimiter=';' or", {"delimiter": ";", "skip_rows": 1}, [[3], [5]]),
+    ("x;\n1,5;\n2,25;\n", "holds '1,5'.*decimal=','", {"decimal": ","}, ONE_COLUMN),
     ("1 234\n12 345\n", "thousands separators.*delimiter=' '", {"delimiter": " "}, [[1, 234], [12, 345]]),
     ("a;b\n1.234;5\n", "thousands separators.*delimiter=';'", {"delimiter": ";"}, [[1.234, 5]]),
     ("a;b\n1,234;5\n", "holds '1,234'.*decimal=','", {"decimal": ","}, [[1.234, 5]]),
@@ -164,6 +168,7 @@ def test_commas_in_a_column_that_is_not_wanted_are_no_decimal_marks(saved):
 def test_libsvm_text_is_refused_with_its_delimiter_too(saved):
     with pytest.raises(InvalidInputError, match="libsvm"):
         read(saved("1 1:3 2:4\n-1 1:5 2:12\n", "a.txt"), delimiter=" ")
+    assert read(saved("3 10:30\n5 11:45\n")).features.tolist() == [[3], [5]]
 
 
 def zipped(content, names=("a.csv",), method=zipfile.ZIP_DEFLATED):

@@ -114,7 +114,7 @@ fn open_watched(path: &Path, options: &ReadOptions, interrupt: &Interrupt) -> Re
             (Ok(Found::File(blob)), Some(Format { open: Open::Text(open), .. })) => open(blob, path, options),
             (Ok(Found::File(_)), None) => {
                 let known: Vec<_> = FORMATS.iter().flat_map(|format| format.extensions).copied().collect();
-                refuse!("unsupported file extension: use .{}, or from Python .pt or .pth", known.join(", ."))
+                refuse!("unsupported file extension: use .{}, or from Python .h5, .pt or .pth", known.join(", ."))
             }
             (Err(fault), _) => Err(fault),
         }

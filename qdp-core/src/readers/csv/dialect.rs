@@ -13,6 +13,8 @@ use crate::readers::ReadOptions;
 use crate::readers::fault::{Decoded, refuse};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
+/// A delimiter that text does not hold.
+const UNSPLIT: u8 = 0;
 
 /// How a file is split, and where its table begins.
 #[derive(Clone)]
@@ -40,18 +42,15 @@ pub(super) fn infer(text: &Text, options: &ReadOptions) -> Decoded<Layout> {
         return refuse!("this is libsvm text: read it with sklearn.datasets.load_svmlight_file");
     }
     let plain = head.dialect(given.or(head.usual).unwrap_or(b','));
-    let chosen = if given.is_none() { head.choose()? } else { None };
-    let Some(sample) = chosen.or_else(|| head.sample(plain.delimiter)) else {
-        return head.check_quoted_lines(plain).map(|()| Layout {
-            dialect: plain,
-            top: start,
-            header: None,
-            warning: None,
-        });
-    };
-    if sample.width() == 1 && options.decimal == '.' {
-        head.check_quoted_lines(plain)?;
+    let chosen = if given.is_none() { head.or_one_column(head.choose()?)? } else { None };
+    let sample = chosen.or_else(|| head.sample(plain.delimiter));
+    if sample.as_ref().is_none_or(|sample| sample.width() == 1 && options.decimal == '.')
+        && head.has_quoted_lines(plain)
+    {
+        let comma = option("decimal=','");
+        return refuse!("each line is in quotes: remove them, or pass {comma} if each is one number");
     }
+    let Some(sample) = sample else { return Ok(Layout { dialect: plain, top: start, header: None, warning: None }) };
     if options.delimiter.is_none() && has_thousands(&sample) {
         let delimiter = delimiter_option(&sample);
         return refuse!("if the numbers have thousands separators, save them without; if not, pass {delimiter}");
@@ -94,27 +93,29 @@ impl Head<'_> {
 
     /// The one table of several columns that beats all others, if there is any.
     fn choose(&self) -> Decoded<Option<Sample>> {
-        let present = DELIMITERS.into_iter().chain([b' ']).filter(|delimiter| self.bytes.contains(delimiter));
+        let has_blanks = self.bytes.contains(&b' ') || self.bytes.contains(&b'\t');
+        let present = DELIMITERS.into_iter().filter(|delimiter| self.bytes.contains(delimiter));
+        let present = present.chain(has_blanks.then_some(b' '));
         let mut tables: Vec<_> = present.filter_map(|delimiter| self.sample(delimiter)).filter(is_table).collect();
+        if tables.is_empty() {
+            return Ok(None);
+        }
         let is_prose = |one: &&Sample| tables.iter().any(|other| self.is_prose(one, other));
         let (prose, rivals): (Vec<_>, Vec<_>) = tables.iter().partition(is_prose);
         let wins =
             |one: &Sample| !is_prose(&one) && rivals.iter().all(|&other| std::ptr::eq(one, other) || beats(one, other));
         let Some(at) = tables.iter().position(wins) else {
             let options = rivals.into_iter().map(delimiter_option).collect::<Vec<_>>().join(" or ");
-            if tables.is_empty() {
-                return self.or_one_column(None);
-            }
             return refuse!("the lines can be split in several ways: pass {options}");
         };
         let best = &tables[at];
         let is_richer = |one: &&Sample| one.even_lines >= best.even_lines && one.numbers() > best.numbers();
         let doubt = prose.into_iter().find(is_richer).map(delimiter_option);
-        self.or_one_column(Some(Sample { doubt, ..tables.swap_remove(at) }))
+        Ok(Some(Sample { doubt, ..tables.swap_remove(at) }))
     }
 
-    /// Whether the spaces or commas that split `one` are only part of the text in the cells of `other`. The file's
-    /// extension vouches for that, unless a third delimiter parts the first rows alike, and so do tabs that hide no number.
+    /// Whether the spaces or commas that split `one` are only part of the text in the cells of `other`. Tabs that hide
+    /// no number show that. So does the file's extension, unless a third delimiter parts the first rows alike.
     fn is_prose(&self, one: &Sample, other: &Sample) -> bool {
         let (ours, theirs) = (one.dialect.delimiter, other.dialect.delimiter);
         let count = |row: &ByteRecord| row.as_slice().iter().filter(|byte| b";|\t".contains(byte)).count();
@@ -131,14 +132,14 @@ impl Head<'_> {
     }
 
     /// Lines like `1,5` are two integers or one fraction. A header like `a,b` tells which, and so does `decimal`.
-    /// A file that has nothing but such lines is two columns, unless its name says that tabs part them.
+    /// A file that has nothing but such lines is two columns if its name says so, and probably if it says nothing.
     fn or_one_column(&self, best: Option<Sample>) -> Decoded<Option<Sample>> {
         let is_pairs = |pairs: &Sample| {
             let is_named = pairs.header.as_ref().is_some_and(|names| !names[1].starts_with(b" "));
             pairs.dialect.delimiter == b',' && pairs.width() == 2 && !is_named
         };
         let is_column = |lines: &Sample| lines.cells().all(|line| kind(line) == Kind::Number || !line.contains(&b','));
-        let column = best.as_ref().is_none_or(is_pairs).then(|| self.sample(0).filter(is_column)).flatten();
+        let column = best.as_ref().is_none_or(is_pairs).then(|| self.sample(UNSPLIT).filter(is_column)).flatten();
         let is_open =
             |pairs: &Sample| self.usual.map_or(pairs.header.is_some(), |usual| usual != b',') || pairs.top > 0;
         match (column, best) {
@@ -154,18 +155,11 @@ impl Head<'_> {
         }
     }
 
-    /// Refuses what a spreadsheet saves after it has put each whole line in one cell.
-    fn check_quoted_lines(&self, dialect: Dialect) -> Decoded<()> {
+    /// Whether this is what a spreadsheet saves after it has put each whole line in one cell.
+    fn has_quoted_lines(&self, dialect: Dialect) -> bool {
         let is_whole = |line: &ByteRecord| line.len() == 1 && DELIMITERS.iter().any(|mark| line[0].contains(mark));
-        if self.bytes.starts_with(b"\"")
+        self.bytes.starts_with(b"\"")
             && split(&self.bytes, dialect).is_some_and(|(_, lines)| lines.iter().all(is_whole))
-        {
-            return refuse!(
-                "each line is in quotes: remove them, or pass {} if each is one number",
-                option("decimal=','")
-            );
-        }
-        Ok(())
     }
 }
 
@@ -176,13 +170,14 @@ fn is_table(sample: &Sample) -> bool {
 }
 
 /// The better table explains the lines above it, or else is cleaner, or else has more lines of one length.
-/// Spaces split any text finely, so being cleaner is not enough for them.
+/// Spaces split any text finely, and any title, so they need more against a delimiter that is seldom in text.
 fn beats(one: &Sample, other: &Sample) -> bool {
-    match (one.is_explained, other.is_explained) {
-        (ours, theirs) if ours != theirs => ours,
-        _ if one.is_cleaner_than(other) && one.dialect.delimiter != b' ' => true,
-        _ => one.even_lines > other.even_lines && !other.is_cleaner_than(one),
+    let (is_spaces, is_cleaner) = (one.dialect.delimiter == b' ', one.is_cleaner_than(other));
+    let is_solid = other.dialect.delimiter != b',' && other.is_even() && 2 * other.rows.len() > one.rows.len();
+    if one.is_explained != other.is_explained {
+        return one.is_explained && (is_cleaner || !(is_spaces && is_solid));
     }
+    is_cleaner && !is_spaces || one.even_lines > other.even_lines && !other.is_cleaner_than(one)
 }
 
 fn delimiter_option(sample: &Sample) -> String {
@@ -194,9 +189,10 @@ fn fractions(sample: &Sample, mark: u8) -> impl Iterator<Item = &[u8]> {
     sample.cells().filter(move |cell| cell.contains(&mark) && Cell::parse(cell, mark).is_number())
 }
 
-/// Whether no number has a point, and one has a comma that cannot separate thousands.
+/// Whether no number has a point, and one has a comma that cannot separate thousands, nor the line's only two cells.
 fn has_decimal_commas(sample: &Sample) -> bool {
     sample.dialect.delimiter != b','
+        && sample.rows.iter().any(|row| row.iter().filter(|cell| !is_blank(cell)).count() > 1)
         && fractions(sample, b',').any(|cell| !is_grouped(cell, b','))
         && fractions(sample, b'.').next().is_none()
 }
@@ -215,13 +211,15 @@ fn has_thousands(sample: &Sample) -> bool {
 
 /// Whether the lines are a label and then pairs like `3:0.5`, which are not all times like `10:30`.
 fn is_libsvm(head: &[u8]) -> bool {
-    let is_number = |text: &&str| text.parse::<f64>().is_ok();
+    let is_number = |text: &str| text.parse::<f64>().is_ok();
     let text = String::from_utf8_lossy(head);
     let lines = text.lines().filter_map(|line| line.split('#').next()?.trim().split_once([' ', '\t']));
-    let values = lines.flat_map(|(labels, pairs)| {
-        let is_labelled = labels.split(',').all(|label| is_number(&label));
-        let is_pair = move |(index, _): &(&str, &str)| is_labelled && (*index == "qid" || is_number(index));
-        pairs.split_whitespace().map(move |pair| Some(pair.split_once(':').filter(is_pair)?.1).filter(is_number))
+    let pairs = lines.flat_map(|(labels, pairs)| {
+        let is_labelled = labels.split(',').all(is_number);
+        let is_pair =
+            move |&(index, value): &_| is_labelled && (index == "qid" || is_number(index)) && is_number(value);
+        pairs.split_whitespace().map(move |pair| pair.split_once(':').filter(is_pair))
     });
-    values.take(100).collect::<Option<Vec<_>>>().is_some_and(|values| values.iter().any(|value| value.len() != 2))
+    let pairs: Option<Vec<_>> = pairs.take(100).collect();
+    pairs.is_some_and(|pairs| pairs.iter().any(|(index, value)| (index.len(), value.len()) != (2, 2)))
 }

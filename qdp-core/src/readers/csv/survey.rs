@@ -119,7 +119,12 @@ fn ragged<T>(row: usize, cells: &ByteRecord, first: &ByteRecord, dialect: Dialec
     };
     let (len, width) = (cells.len(), first.len());
     let mut hint = String::new();
-    if row < 8 {
+    if row < 8 && first.iter().any(|cell| Cell::parse(cell, dialect.decimal) == Cell::Word) {
+        // R's write.table and a printed data frame have no name above the index.
+        if row == 0 && width > 1 && len == width + 1 {
+            hint +=
+                &format!("; if rows begin with an index, pass {} and {}", option("skip_rows"), option("columns=[...]"));
+        }
         hint += &format!("; if {} is a title, pass {}", line(first), option("skip_rows"));
     }
     if dialect.delimiter == b',' && len + width == 3 {
