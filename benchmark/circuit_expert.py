@@ -208,7 +208,14 @@ class InTorch(Simulator):
         values = torch.stack(list(factors.values()), 1).gather(1, order)
         starts = self.constant(np.arange(2**self.n + 1, dtype=np.int32) * len(factors))
         with warnings.catch_warnings(action="ignore"):  # That the format is in beta.
-            matrix = torch.sparse_csr_tensor(starts, columns.flatten(), values.flatten(), check_invariants=True)
+            matrix = torch.sparse_csr_tensor(
+                starts,
+                columns.flatten(),
+                values.flatten(),
+                (len(index),) * 2,
+                device=index.device,
+                check_invariants=True,
+            )
         return lambda state: (matrix @ state.T.contiguous()).T
 
 

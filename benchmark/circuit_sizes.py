@@ -23,7 +23,7 @@ ROWS = (1, 3, 7, 10, 30, 70, 100, 255, 256, 257, 700, 1000, 2570, 7000, 10_000, 
 LAYERS = (1, 2, 3, 4, 5, 7, 10, 13, 20, 30, 40)
 # A state that fits in a GPU block's memory or a core's first cache, and one that does not.
 HELD = {"cuda": [(8, 16_384), (15, 128)], "cpu": [(8, 256), (15, 4)]}
-LARGE = {"cuda": 26, "cpu": 22}
+LARGE = {"cuda": 26, "cpu": 20}
 SECONDS = {"cuda": 0.015, "cpu": 0.1}
 
 
