@@ -25,6 +25,8 @@ def test_a_table_s_columns_go_by_name_or_position_and_the_rest_are_named(tmp_pat
         assert (table.features.tolist(), table.labels.tolist()) == (T, [7, 8])
         assert (table.columns, table.skipped) == (["a", "b"], ["name"])
     assert read(path, columns=["b"], label="name").skipped == ["a", "kind"]
+    with pytest.raises(InvalidInputError, match="there is no column 'Kind': did you mean 'kind'"):
+        read(path, label="Kind")
     for position in -5, 5:
         with pytest.raises(InvalidInputError, match=f"there is no column '{position}'"):
             read(path, label=position)

@@ -48,7 +48,10 @@ pub(super) fn select(candidates: &[Candidate], options: &ReadOptions, noun: &str
     let position =
         |name: &str| positions.get(name).copied().or_else(|| Some(Some(*numbered.get(&name.parse().ok()?)?)));
     let find = |name: &String, may_be_text: bool| match position(name) {
-        None => refuse!("there is no {noun} '{name}': the {noun}s are {}", all()),
+        None => match candidates.iter().find(|candidate| candidate.name.to_lowercase() == name.trim().to_lowercase()) {
+            Some(alike) => refuse!("there is no {noun} '{name}': did you mean '{}'?", alike.name),
+            None => refuse!("there is no {noun} '{name}': the {noun}s are {}", all()),
+        },
         Some(None) => refuse!("several {noun}s are called '{name}': rename them"),
         Some(Some(position)) => match &candidates[position].holds {
             Holds::Text if !may_be_text => refuse!("{noun} '{name}' holds text, not numbers"),
