@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from qumat_qdp import InvalidInputError, QuantumDataLoader, read
+from qumat_qdp._files.sources import open_rows
 
 ROWS = [[1.5, 20.0], [-3.0, 0.004]]
 CLEAN = "a,b\n1.5,20\n-3,0.004\n"
@@ -232,3 +233,8 @@ def test_a_utf16_table_that_is_rewritten_in_mid_epoch_gives_no_mixed_rows(tmp_pa
 
     with pytest.raises(InvalidInputError, match="has changed since it was opened"):
         finish()
+
+
+def test_the_length_of_text_labels_counts_toward_a_stream_s_memory(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n" + f"1,{'w' * 2000}\n" * 10)
+    assert 2000 <= open_rows(tmp_path / "a.csv", label="y").label_bytes < 2200
