@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from qumat_qdp import InvalidInputError
+from qumat_qdp import Circuit, InvalidInputError, QdpEngine
 
 qml = pytest.importorskip("pennylane")
 
@@ -81,6 +81,9 @@ EMBEDDINGS = {
     "IQPEmbedding": lambda x: qml.IQPEmbedding(x, WIRES),
     "AmplitudeEmbedding": lambda x: qml.AmplitudeEmbedding(x, WIRES, pad_with=0.25),
     "some wires' amplitudes": lambda x: qml.AmplitudeEmbedding(x, WIRES[1:], pad_with=0.0),
+    "repeat": lambda x: qml.AngleEmbedding(x[:, :2].repeat(1, 2)[:, 1:], WIRES),
+    "transpose": lambda x: qml.Rot(*torch.sin(x).transpose(0, 1), "a"),
+    "std and var": lambda x: qml.AngleEmbedding(x / x.std(1, keepdim=True) + x.var(-1, correction=0)[:, None], WIRES),
     "controlled": lambda x: (qml.H("a"), qml.ctrl(qml.adjoint(qml.AngleEmbedding(x[:, 1:], WIRES[:2])), "a")),
 }
 
@@ -94,6 +97,38 @@ def test_functions_that_take_the_batch(name, backend):
 def test_a_function_of_one_row_takes_a_batch_too(width):
     ours, theirs = both(qnode_of(lambda x: [qml.RY(x[k], WIRES[k % 3]) for k in range(len(x))]))
     assert_same(ours(rows(3, width)), torch.stack([theirs(row) for row in rows(3, width)]))
+
+
+@pytest.mark.parametrize(
+    "angles",
+    [
+        lambda x, w: x.repeat(2)[1:4],
+        lambda x, w: w[0].transpose(0, 1)[0],
+        lambda x, w: x / w.std(),
+        lambda x, w: x * w.var(1)[0],
+    ],
+    ids=["repeat", "transpose", "std", "var"],
+)
+def test_methods_have_torch_s_meanings_and_are_refused_where_numpy_s_may_be_meant(angles):
+    def function(inputs, w):
+        qml.AngleEmbedding(angles(inputs, w), range(3))
+        return qml.probs()
+
+    qnode, shapes = qml.QNode(function, qml.device("default.qubit")), {"w": (2, 3, 3)}
+    assert_same(*[values_and_gradients(layer, rows(3)) for layer in both(qnode, shapes)])
+    with pytest.raises(InvalidInputError, match="different meanings"):
+        Circuit.from_pennylane(qnode, 3, shapes)
+
+
+def test_numpy_s_functions_keep_their_meanings():
+    def function(x):
+        qml.AngleEmbedding(np.tile(x, 2)[1:4] / np.std(x) + np.repeat(x, 2)[:3] * np.transpose(x[None])[:, 0], range(3))
+        return qml.state()
+
+    states = QdpEngine(precision="float64", backend="cpu").encode(
+        rows(1, 3), encoding_method=Circuit.from_pennylane(function, 3)
+    )
+    assert_same(states.to_numpy()[0], qml.QNode(function, qml.device("default.qubit"))(rows(3).numpy()))
 
 
 def test_bits():

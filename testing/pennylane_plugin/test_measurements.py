@@ -15,7 +15,7 @@ from qumat_qdp import InvalidInputError, QdpError, is_cuda_available
 
 qml = pytest.importorskip("pennylane")
 
-from pennylane_plugin.support import HERMITIAN, U1, assert_agree, assert_same, qnodes, scramble  # noqa: E402
+from pennylane_plugin.support import HERMITIAN, U1, assert_agree, assert_same, import_jax, qnodes, scramble  # noqa: E402
 
 WIRES = ["c", 0, "a", 3]
 ANGLES = [0.4, np.array([0.4]), np.array([0.4, -1.2, 2])]
@@ -153,6 +153,14 @@ def test_seeds():
     assert draws(device) == draws(qml.device("qdp", seed=3)) != draws(device)
     assert draws(qml.device("qdp")) != draws(qml.device("qdp"))
     assert len({(np.random.seed(5), str(draws(qml.device("qdp", seed="global")))) for _ in range(2)}) == 1
+
+
+def test_a_jax_key_is_a_seed():
+    random = import_jax().random
+    keys = random.PRNGKey(1), random.key(1), random.key(2)
+    nodes = [qml.QNode(lambda: qml.H(0) and qml.sample(), qml.device("qdp", seed=key), shots=64) for key in keys]
+    first, second, third = (node().tolist() for node in nodes)
+    assert first == second != third
 
 
 def test_snapshots_and_the_tracker():

@@ -285,7 +285,7 @@ def test_random_layers_without_a_seed_differ_at_each_call():
         (lambda: qml.QubitDensityMatrix(np.eye(2) / 2, 0), "mixed state"),
         (lambda: (qml.H(0), qml.H(1) @ qml.BitFlip(0.1, 0)), "operation 1, Prod: .*noise channel"),
         (lambda: qml.GlobalPhase(1j), "real number"),
-        (lambda: qml.Projector([1], 0), "not unitary"),
+        (lambda: qml.Projector([1], 0), "not unitary.*postselection"),
         (lambda: qml.QubitUnitary(np.ones((2, 2)), 0), "QubitUnitary: .*not unitary"),
         (lambda: qml.Displacement(0.1, 0.2, 0), "Displacement: it has neither a decomposition"),
         (lambda: qml.RX(np.ones((2, 2)), 0), r"RX: .*shape \(2, 2\)"),

@@ -19,11 +19,11 @@ from qumat_qdp._circuits.expressions import Angle, Expression, Imaginary, as_ang
 from qumat_qdp._circuits.importing import Part, Start, Step, fill, repeated
 from qumat_qdp._circuits.observables import parse_observables, pauli_sentence
 from qumat_qdp._circuits.program import MAX_UNITARY_QUBITS, Gate, Program, unitary_gate
-from qumat_qdp._circuits.torch_calls import SymbolArray, without_tensors
+from qumat_qdp._circuits.torch_calls import SymbolArray, SymbolTensor, without_tensors
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.feature_maps import AmplitudeEmbedding, BasisEmbedding
 
-for _kind in Expression, Imaginary, SymbolArray:
+for _kind in Expression, Imaginary, SymbolArray, SymbolTensor:
     autoray.register_backend(_kind, "numpy")
 
 # The operations that have the same angles, qubits and matrix as one of the gates.
@@ -71,7 +71,7 @@ def imported(function: Any, num_features: int, weight_shapes: Mapping[str, Any],
         raise InvalidInputError("from_pennylane takes a quantum function or a QNode, and a dict of the weights' shapes")
     row = features(num_features) if whole_number("num_features", num_features, 0) else np.empty(0, object)
     shapes = {name: _shape(shape) for name, shape in weight_shapes.items()}
-    arguments = weight_arguments(shapes)
+    arguments = weight_arguments(shapes, SymbolArray)
     with tracing():
         tape = qml.tape.make_qscript(function)(row.copy().view(SymbolArray), **arguments)
         labels = default_wires(tape) if wires is None else _labels(wires)
@@ -94,10 +94,10 @@ def function_of(qnode: Any) -> Any:
     return qnode.func
 
 
-def weight_arguments(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+def weight_arguments(shapes: Mapping[str, tuple[int, ...]], kind: type[SymbolArray]) -> dict[str, Any]:
     """Return the symbols of each block of weights, as a quantum function takes them."""
     blocks = {name: weights(*shape, name=name) for name, shape in shapes.items()}
-    return {name: block.view(SymbolArray) if block.ndim else block.item() for name, block in blocks.items()}
+    return {name: block.view(kind) if block.ndim else block.item() for name, block in blocks.items()}
 
 
 def refuse_unless_gate(op: Any) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import sys
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -38,8 +39,8 @@ class QdpDevice(Device):  # type: ignore[misc]
         precision: "float64" for complex128 states, or "float32" for complex64.
         backend: "cpu", "cuda", or "auto", which runs torch tensors where they are and NumPy arrays on a GPU if one
             works. JAX arrays always run where JAX puts them.
-        seed: For the draws of shots: anything that `numpy.random.default_rng` takes, or "global" to follow
-            `numpy.random.seed`. None takes a fresh one.
+        seed: For the draws of shots: anything that `numpy.random.default_rng` takes, a JAX key, or "global" to
+            follow `numpy.random.seed`. None takes a fresh one.
         shots: The default for QNodes. PennyLane now prefers `qml.set_shots`.
     """
 
@@ -58,7 +59,7 @@ class QdpDevice(Device):  # type: ignore[misc]
         self._precision, self._backend = precision_name(precision), backend_name(backend)
         try:
             is_global = isinstance(seed, str) and seed == "global"
-            self._rng = np.random.default_rng(np.random.randint(10**7) if is_global else seed)
+            self._rng = np.random.default_rng(np.random.randint(10**7) if is_global else _without_jax(seed))
         except (TypeError, ValueError) as error:
             raise InvalidInputError(f"seed must suit numpy.random.default_rng, got {seed!r}: {error}") from None
         if self._backend == "cuda":
@@ -173,6 +174,12 @@ class QdpDevice(Device):  # type: ignore[misc]
         super().__init__(wires=state["wires"])
         self._shots = qml.measurements.Shots(state["shots"] or None)
         self._precision, self._backend, self._rng = state["precision"], state["backend"], state["rng"]
+
+
+def _without_jax(seed: Any) -> Any:
+    """Return the bits of a JAX key, which `default.qubit` takes as a seed too."""
+    jax = sys.modules.get("jax")
+    return np.asarray(jax.random.key_data(seed)) if jax is not None and isinstance(seed, jax.Array) else seed
 
 
 class _NotAGateError(InvalidInputError, qml.exceptions.DeviceError):  # type: ignore[misc]

@@ -19,10 +19,10 @@ from qumat_qdp._circuits.from_pennylane import (
     tracing,
     weight_arguments,
 )
-from qumat_qdp._circuits.torch_calls import SymbolArray
+from qumat_qdp._circuits.torch_calls import SymbolTensor
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version
-from qumat_qdp.pennylane._libraries import Readout, Torch
+from qumat_qdp.pennylane._libraries import Readout, Torch, is_traced
 from qumat_qdp.pennylane._measurements import Measurements
 from qumat_qdp.pennylane._tapes import wires_to_simulate
 
@@ -134,7 +134,7 @@ def _refuse_unless_exact(qnode: Any) -> None:
 def _traced(qnode: Any, argument: str, shapes: dict[str, tuple[int, ...]], width: int, is_batch: bool) -> _Trace:
     def record(inputs: Any) -> tuple[Any, Any]:
         with qml.queuing.AnnotatedQueue() as queue:
-            returned = qnode.func(**{argument: inputs.view(SymbolArray)}, **weight_arguments(shapes))
+            returned = qnode.func(**{argument: inputs.view(SymbolTensor)}, **weight_arguments(shapes, SymbolTensor))
         return qml.tape.QuantumScript.from_queue(queue), returned
 
     row = features(width)
@@ -145,7 +145,9 @@ def _traced(qnode: Any, argument: str, shapes: dict[str, tuple[int, ...]], width
         if not isinstance(item, qml.measurements.StateMeasurement):
             raise InvalidInputError(f"the layer gives exact values, but {item} needs shots")
         data = () if item.obs is None else item.obs.data
-        if is_symbolic(data) or any(getattr(value, "requires_grad", False) for value in data if torch.is_tensor(value)):
+        if is_symbolic(data) or any(
+            value.requires_grad or is_traced(value) for value in data if torch.is_tensor(value)
+        ):
             raise InvalidInputError(f"an observable must be constant, not depend on inputs or weights: {_INSTEAD}")
     labels = wires_to_simulate(tape, [wire for op in tape.operations for wire in op.wires], qnode.device.wires)
     reader = Reader(labels, row)

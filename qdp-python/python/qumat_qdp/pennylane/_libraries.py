@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, NoReturn
 
 import autograd.numpy
 import numpy as np
-from autograd.extend import Box, defvjp_argnums, primitive
+from autograd.extend import Box, defvjp, defvjp_argnums, primitive
 from autograd.tracer import getval
 
 from qumat_qdp import _host_calls
 from qumat_qdp._arrays.tensors import is_torch_tensor, needs_grad
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec
+from qumat_qdp._circuits.torch_calls import is_transformed, values_of
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError, QdpError
 
@@ -31,13 +32,15 @@ def is_traced(value: Any) -> bool:
     """Return whether a value would lose a gradient as a constant, or is not known yet."""
     if type(value) is np.ndarray:
         return value.dtype == object and any(map(is_traced, value.flat))
+    if is_torch_tensor(value):
+        return needs_grad(value) or is_transformed(value)
     jax = sys.modules.get("jax")
-    return isinstance(value, Box) or needs_grad(value) or (jax is not None and isinstance(value, jax.core.Tracer))
+    return isinstance(value, Box) or (jax is not None and isinstance(value, jax.core.Tracer))
 
 
 def on_host(value: Any) -> Any:
     """Return a value that is not traced as a NumPy array."""
-    return np.asarray(value.tolist() if is_torch_tensor(value) else value)
+    return values_of(value) if is_torch_tensor(value) else np.asarray(value)
 
 
 class Library:
@@ -51,6 +54,16 @@ class Library:
 
     def run(self, circuit: Circuit, readout: Readout, rows: Any, weights: Any) -> Any:
         """Return what is read out of each row. `weights` is None, flat, or has one flat set for each row."""
+        raise NotImplementedError
+
+    def sparse_product(self, matrix: Any, vectors: Any) -> Any:
+        """Return a SciPy sparse matrix times each column of `vectors`."""
+        entries = matrix.tocoo()
+        rows, columns = (self.array(indices.astype(np.int64)) for indices in (entries.row, entries.col))
+        return self._sums(self.array(entries.data)[:, None] * vectors[columns], rows, matrix.shape[0])
+
+    def _sums(self, terms: Any, rows: Any, count: int) -> Any:
+        """Return `count` rows, each the sum of the terms that `rows` assigns to it."""
         raise NotImplementedError
 
     def columns(self, results: Any) -> Sequence[Any]:
@@ -91,6 +104,14 @@ class Host(Library):
     def columns(self, results: Any) -> Sequence[Any]:
         return list(results.T)
 
+    def sparse_product(self, matrix: Any, vectors: Any) -> Any:
+        return _sparse_product(matrix, vectors)
+
+
+@primitive  # type: ignore[untyped-decorator]
+def _sparse_product(matrix: Any, vectors: Any) -> Any:
+    return matrix @ vectors
+
 
 @primitive  # type: ignore[untyped-decorator]
 def _run_on_host(rows: Any, weights: Any, engine: QdpEngine, circuit: Circuit, spec: str) -> Any:
@@ -116,6 +137,7 @@ def _refuse_second_derivative(*_: Any) -> NoReturn:
     raise QdpError("a second derivative under autograd needs a QNode with max_diff=2")
 
 
+defvjp(_sparse_product, lambda _, matrix, vectors: lambda grad: _sparse_product(matrix.T, grad), argnums=[1])
 defvjp_argnums(_run_on_host, _vjp)
 defvjp_argnums(_pull_back, _refuse_second_derivative)
 
@@ -162,8 +184,14 @@ class Torch(_Transformable):
         return self.array(super().joined(values, rows))
 
     def columns(self, results: Any) -> Sequence[Any]:
-        # The views that `unbind` gives cannot be changed in place.
+        # The views that `unbind` gives cannot be changed in place. torch 2.11 cannot `vmap` the quicker way to copy.
+        if self.xp._C._are_functorch_transforms_active():
+            return [column.clone() for column in results.unbind(-1)]
         return self.xp.unbind_copy(results, -1)  # type: ignore[no-any-return]
+
+    def _sums(self, terms: Any, rows: Any, count: int) -> Any:
+        # Unlike `index_add`, this adds in a fixed order on a GPU.
+        return terms.new_zeros(count, terms.shape[1]).index_put((rows,), terms, accumulate=True)
 
     def returned(self, result: Any) -> Any:
         return result if self._place is self._home else result.to(self._home)
@@ -182,3 +210,6 @@ class Jax(_Transformable):
 
     def array(self, value: Any) -> Any:
         return self.xp.asarray(value)
+
+    def _sums(self, terms: Any, rows: Any, count: int) -> Any:
+        return self.xp.zeros((count, terms.shape[1]), terms.dtype).at[rows].add(terms)

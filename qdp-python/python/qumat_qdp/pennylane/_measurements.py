@@ -103,19 +103,23 @@ class Measurements:
 
     def _column(self, sentence: Any, squared: bool = False) -> int:
         terms = tuple([(word, complex(factor)) for word, factor in sentence.items()])
-        self._observables.append(_words(terms, self._labels, squared))
+        words = _short_words if len(terms) <= 4 else _long_words
+        self._observables.append(words(terms, self._labels, squared))
         return len(self._observables) - 1
 
     def _probabilities(self, wires: Any) -> Readout:
         return Readout("probabilities", ([self._places[wire] for wire in wires],))
 
 
-@functools.lru_cache(maxsize=4096)
 def _words(terms: tuple[tuple[Any, complex], ...], labels: Labels, squared: bool) -> str | dict[str, float]:
     sentence = qml.pauli.PauliSentence(terms)
     words = sentence_words(sentence @ sentence if squared else sentence, labels)
     # Each call looks its observables up, which is quicker for a bare word.
     return next(iter(words)) if list(words.values()) == [1] else words
+
+
+# A sweep over a Hamiltonian's coefficients would otherwise leave thousands of long sums in memory.
+_short_words, _long_words = (functools.lru_cache(maxsize=size)(_words) for size in (4096, 64))
 
 
 def _is_constant(observable: Any) -> bool:
@@ -167,6 +171,25 @@ def _applied(op: Any, tensor: Any, is_batched: bool, library: Library) -> Any:
         raise InvalidInputError(f"{op.name} is batched, which an observable can be only in the expval of Pauli words")
     if isinstance(op, qml.ops.SProd):
         return library.array(op.scalar) * _applied(op.base, tensor, is_batched, library)
-    if isinstance(op, qml.SparseHamiltonian) and not isinstance(tensor, np.ndarray):
-        op = qml.Hermitian(op.sparse_matrix().toarray(), op.wires)
-    return apply_operation(op, tensor, is_state_batched=is_batched)
+    if not isinstance(op, qml.SparseHamiltonian | qml.Projector):
+        return apply_operation(op, tensor, is_state_batched=is_batched)
+    # The dense matrix of either may be far larger than the states.
+    axes, front = [wire + is_batched for wire in op.wires], list(range(len(op.wires)))
+    moved = library.xp.moveaxis(tensor, axes, front)
+    vectors = moved.reshape((2 ** len(axes), -1))
+    if isinstance(op, qml.SparseHamiltonian):
+        vectors = library.sparse_product(op.sparse_matrix(), vectors)
+    else:
+        ket = _ket(op, library)[:, None]
+        vectors = ket * library.xp.sum(library.xp.conj(ket) * vectors, 0)
+    return library.xp.moveaxis(vectors.reshape(moved.shape), front, axes)
+
+
+def _ket(projector: Any, library: Library) -> Any:
+    values = library.array(projector.data[0])
+    if not isinstance(projector, qml.ops.qubit.BasisStateProjector):
+        return values
+    ket = library.array(np.ones(1, np.float32))
+    for bit in list(values)[::-1]:
+        ket = library.xp.concatenate([ket * (1 - bit), ket * bit])
+    return ket

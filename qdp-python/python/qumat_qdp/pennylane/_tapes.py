@@ -3,6 +3,7 @@
 import itertools
 import math
 import numbers
+import operator
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -102,6 +103,8 @@ class Operations:
             return self._add(op.base, controls + more, inverted)
         if isinstance(op, qml.ops.Adjoint):
             return self._add(op.base, controls, not inverted)
+        if isinstance(op, qml.Projector):
+            raise InvalidInputError("it is not unitary, and QDP does not run postselection")
         if isinstance(op, qml.Snapshot):
             return None
         labels = op.wires.labels
@@ -110,6 +113,11 @@ class Operations:
             for group, more_values in zip(self.values, values, strict=True):
                 group += more_values
             return self._keep(recipe, labels, controls, inverted)
+        if type(op) is qml.ops.Exp and isinstance(op.base, qml.ops.SProd):
+            # The i of exp(-i t H) may be in either factor.
+            return self._add(qml.ops.Exp(op.base.base, op.coeff * op.base.scalar), controls, inverted)
+        if type(op) is qml.ops.Evolution and (base := _without_hamiltonians(op.base)) is not op.base:
+            return self._add(qml.ops.Evolution(base, op.data[0]), controls, inverted)
         if type(op) is qml.ops.Exp and (time := _time(op.coeff)) is not None:
             return self._add(qml.ops.Evolution(op.base, time), controls, inverted)
         if (matrix := _constant_matrix(op, MAX_UNITARY_QUBITS)) is not None:
@@ -215,6 +223,18 @@ def _is_plain(value: Any) -> bool:
     if isinstance(value, type):
         return value.__module__.startswith("pennylane.")
     return value is None or isinstance(value, str | qml.wires.Wires | numbers.Number | np.bool_)
+
+
+def _without_hamiltonians(op: Any) -> Any:
+    """Return an operator with a plain sum for each `qml.Hamiltonian`, whose lists have no recipe, or else itself."""
+    if isinstance(op, qml.ops.SProd):
+        base = _without_hamiltonians(op.base)
+        return op if base is op.base else qml.ops.SProd(op.scalar, base)
+    if not isinstance(op, qml.ops.Sum):
+        return op
+    operands = [*map(_without_hamiltonians, op.operands)]
+    is_same = type(op) is qml.ops.Sum and all(map(operator.is_, operands, op.operands))
+    return op if is_same else qml.ops.Sum(*operands) if len(operands) > 1 else operands[0] if operands else 0 * qml.I()
 
 
 def _time(coefficient: Any) -> Any:

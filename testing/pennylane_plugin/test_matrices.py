@@ -1,0 +1,141 @@
+"""Matrices under gradients: none is taken for a constant when it varies, or made dense when it is not."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+
+from qumat_qdp import InvalidInputError
+
+qml = pytest.importorskip("pennylane")
+
+from pennylane_plugin.support import (  # noqa: E402
+    HERMITIAN,
+    U2,
+    assert_same,
+    qnodes,
+    scramble,
+    value_and_gradients,
+    value_and_slopes,
+)
+
+X = np.random.default_rng(4).normal(size=(3, 3))
+with_each_library = pytest.mark.parametrize("interface", ["autograd", "torch", "jax.jit"])
+
+
+def prepare(x):
+    qml.AngleEmbedding(x, range(3)), scramble(range(3))
+
+
+def as_matrix(a, b):
+    qml.QubitUnitary(qml.RX.compute_matrix(a), 0), qml.RX(b, 0)
+    return qml.expval(qml.Z(0))
+
+
+def with_dual(f):
+    def slope(a, b):
+        with torch.autograd.forward_ad.dual_level():
+            dual = torch.autograd.forward_ad.make_dual(a, torch.ones_like(a))
+            return torch.autograd.forward_ad.unpack_dual(f(dual, b)).tangent
+
+    return slope
+
+
+def through_grad(f):
+    return lambda a, b: torch.autograd.grad(torch.func.grad(f, 1)(a.requires_grad_(), b), a)[0]
+
+
+@pytest.mark.parametrize(
+    ("transform", "expected"),
+    [
+        (with_dual, -np.sin(0.8)),
+        (torch.func.jacfwd, -np.sin(0.8)),
+        (lambda f: torch.func.jacfwd(torch.func.jacrev(f, 1)), -np.cos(0.8)),
+        (lambda f: torch.func.jacrev(torch.func.jacfwd(f, 1)), -np.cos(0.8)),
+        (lambda f: torch.func.jacfwd(torch.func.jacfwd(f, 1)), -np.cos(0.8)),
+        (through_grad, -np.cos(0.8)),
+        (lambda f: lambda a, b: torch.vmap(f, (0, None))(a[None], b)[0], np.cos(0.8)),
+    ],
+)
+def test_torch_s_transforms_never_take_a_varying_matrix_for_a_constant(transform, expected):
+    def result(function):
+        return transform(qnodes(function)[0])(*[torch.tensor(x, dtype=torch.float64) for x in (0.3, 0.5)])
+
+    def rotations(a, b):
+        qml.QubitUnitary(torch.tensor([[0, 1j], [1, 0]], dtype=torch.complex128), 0)
+        qml.RX(a, 0), qml.RX(b, 0)
+        return qml.expval(-qml.Z(0))
+
+    assert_same(result(rotations), expected)
+    with pytest.raises(InvalidInputError, match="its matrix is trainable or traced"):
+        result(as_matrix)
+
+
+def test_the_factor_i_may_be_in_an_exponential_s_operator():
+    def function(w):
+        scramble(range(3)), qml.exp(-1j * w[0] * (qml.X(0) @ qml.X(1) + qml.Z(2))), qml.exp(1j * qml.Y(1), w[1] + w[2])
+        return qml.state()
+
+    ours, theirs = qnodes(function, 3)
+    assert_same(value_and_gradients("torch", ours, X[0]), value_and_slopes(theirs, X[0]), 1e-7)
+
+
+@with_each_library
+@pytest.mark.parametrize(
+    "evolve",
+    [
+        qml.evolve,
+        lambda hamiltonian, t: qml.exp(hamiltonian, -1j * t),
+        lambda hamiltonian, t: qml.evolve(qml.s_prod(0.5, qml.sum(hamiltonian, hamiltonian)), t),
+    ],
+    ids=["evolve", "exp", "nested"],
+)
+def test_a_hamiltonian_whose_terms_commute_needs_no_matrix(interface, evolve):
+    def function(gate, w):
+        for wire in range(10):
+            qml.H(wire)
+        with qml.QueuingManager.stop_recording():
+            words = [qml.Z(k) @ qml.Z(k + 1) for k in range(9)]
+            hamiltonian = qml.Hamiltonian([w[1], *np.linspace(-1, 1, 8)], words, grouping_type="qwc")
+        gate(hamiltonian, w[0])
+        return qml.expval(qml.X(1)), qml.expval(qml.Y(8) @ qml.Z(9))
+
+    ours, theirs = qnodes(function, 10)
+    expected = value_and_slopes(lambda w: theirs(lambda h, t: qml.ApproxTimeEvolution(h, t, 1), w), X[0, :2])
+    assert_same(value_and_gradients(interface, lambda w: ours(evolve, w), X[0, :2]), expected, 1e-7)
+
+
+@with_each_library
+@pytest.mark.parametrize("x", [X[0], X], ids=["no batch", "three rows"])
+def test_sparse_observables_and_projectors(interface, x, backend):
+    def function(x, ket):
+        prepare(x)
+        sparse = qml.SparseHamiltonian(scipy.sparse.csr_matrix(HERMITIAN), [2, 0])
+        state, bits = qml.Projector(ket, [2, 0]), qml.Projector([1, 0], [2, 0])
+        return qml.var(sparse), qml.expval(state), qml.expval(bits @ qml.X(1) + sparse)
+
+    def exact(x, ket):
+        states = qnodes(lambda: prepare(x) or qml.state(), [2, 0, 1])[1]().reshape(*x.shape[:-1], 4, 2)
+        image = torch.tensor(HERMITIAN) @ states
+        mean, square = ((bra.conj() * image).real.sum((-1, -2)) for bra in (states, image))
+        flips = 2 * (states[..., 2, 0].conj() * states[..., 2, 1]).real
+        return square - mean**2, (ket.conj() @ states).abs().square().sum(-1), flips + mean
+
+    results = value_and_gradients(interface, qnodes(function, 3, backend)[0], x, U2[0], device=backend)
+    assert_same(results, value_and_gradients("torch", exact, x, U2[0]))
+
+
+@with_each_library
+def test_wide_observables_never_become_dense_matrices(interface):
+    """Each would take 1 TiB."""
+    wires, size = range(18), 2**18
+    matrix = qml.X(17).sparse_matrix(wires)
+
+    def function(t):
+        qml.RY(t, 17)
+        flip = qml.SparseHamiltonian(matrix, wires)
+        zeros = qml.Projector(np.eye(1, size)[0], wires) + qml.Projector([0] * 18, wires)
+        return qml.expval(flip + zeros)
+
+    expected = [np.sin(0.3) + 1 + np.cos(0.3), np.cos(0.3) - np.sin(0.3)]
+    assert_same(value_and_gradients(interface, qnodes(function, 18)[0], 0.3), expected)
