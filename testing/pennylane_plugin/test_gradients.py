@@ -283,6 +283,22 @@ def test_pennylane_s_optimisers_and_its_own_layer():
     assert_same(*[layer(torch.tensor(X, dtype=torch.float32)) for layer in pair], 1e-6)
 
 
+def test_the_metric_tensor_of_generators_that_are_not_unitary():
+    def gates(w):
+        return qml.RX(w[0], 0), qml.CRY(w[1], [0, 1]), qml.H(1), qml.PhaseShift(w[2], 1)
+
+    (ours, theirs), w = qnodes(lambda w: gates(w) and qml.expval(qml.Z(1)), 3), qml.numpy.array(X[0])
+    with pytest.raises(InvalidInputError, match="not unitary"):
+        qml.metric_tensor(ours)(w)
+    # The reference is the definition, as `qml.metric_tensor` errs on this circuit with `default.qubit`.
+    state = qnodes(lambda w: gates(w) and qml.state(), 3)[1]
+    slopes = np.array([(state(X[0] + step) - state(X[0] - step)) / 2e-6 for step in 1e-6 * np.eye(3)])
+    overlaps = slopes.conj() @ state(X[0])
+    expected = (slopes.conj() @ slopes.T - np.outer(overlaps, overlaps.conj())).real
+    assert_same(qml.adjoint_metric_tensor(ours)(w), expected, 1e-8)
+    assert_same(*[qml.metric_tensor(qnode, approx="block-diag")(w) for qnode in (ours, theirs)])
+
+
 def test_a_result_can_be_changed_in_place():
     results = qnodes(model)[0](torch.tensor(X), torch.tensor(W, requires_grad=True))
     expected = results[0] + results[1]
