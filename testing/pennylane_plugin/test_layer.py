@@ -146,6 +146,12 @@ def test_it_traces_once_for_each_width():
     assert_same(results[:-1], [theirs(x) for x in inputs[:-1]])
 
 
+def test_the_number_of_rows_may_shape_the_batch():
+    ours, theirs = both(qnode_of(lambda x: qml.AngleEmbedding(x.reshape(len(x), 2, 3).sum(1), WIRES)))
+    inputs = rows(9, 6)
+    assert_same(ours(inputs), theirs(inputs))
+
+
 def test_it_trains_as_pennylane_s_does(backend):
     losses = []
     for layer, place in zip(both(qnode_of()), [backend, "cpu"], strict=True):
@@ -226,6 +232,11 @@ def test_a_stored_layer_gives_what_it_gave():
         (qnode_of(lambda x: qml.BitFlip(0.1, 0)), "BitFlip: .*noise channel"),
         (qnode_of(lambda x: qml.measure(0)), "mid-circuit measurement"),
         (qnode_of(lambda x: qml.AngleEmbedding(x - x.mean(0), WIRES)), "other rows"),
+        (qnode_of(lambda x: qml.AngleEmbedding(x / len(x), WIRES)), "number of rows"),
+        (qnode_of(lambda x: qml.RX((2 * x).shape[0], 0)), "number of rows"),
+        (qnode_of(lambda x: qml.RX(qml.math.shape(x[:, 0])[-1], 0)), "number of rows"),
+        (qnode_of(lambda x: qml.RX(np.size(x), 0)), "number of rows"),
+        (qnode_of(lambda x: [qml.RX(count, 0) for count in x.shape]), "number of rows"),
         (qnode_of(lambda x: qml.RX(x[0, 0], 0)), "other rows"),
         (qnode_of(lambda x: qml.AngleEmbedding(torch.relu(x), WIRES)), "torch's relu"),
         (qnode_of(lambda x: qml.AngleEmbedding(x.sigmoid(), WIRES)), "cannot be traced.*sigmoid"),

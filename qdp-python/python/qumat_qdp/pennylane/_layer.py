@@ -5,13 +5,12 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pennylane as qml
 import torch
 
 from qumat_qdp import torch as functions
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.expressions import features, weights
+from qumat_qdp._circuits.expressions import features
 from qumat_qdp._circuits.from_pennylane import (
     Reader,
     function_of,
@@ -22,12 +21,11 @@ from qumat_qdp._circuits.from_pennylane import (
 from qumat_qdp._circuits.torch_calls import SymbolTensor
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version
+from qumat_qdp.pennylane._batches import OTHER_ROWS, stand_in
 from qumat_qdp.pennylane._libraries import Readout, Torch, is_traced
 from qumat_qdp.pennylane._measurements import Measurements
 from qumat_qdp.pennylane._tapes import wires_to_simulate
 
-# No argument can have this name.
-_OTHER_ROWS = "the other rows"
 # The modules of the simulators that add nothing to a circuit. A device with a transform is of another class.
 _EXACT_DEVICES = ("pennylane.devices.default_", "pennylane.devices.reference_", "pennylane_lightning.", "qumat_qdp.")
 _INSTEAD = "qml.qnn.TorchLayer with qml.device('qdp') calls the QNode each time, and needs no tracing"
@@ -38,6 +36,8 @@ class _Trace:
     function: object
     circuit: Circuit
     measurements: Measurements
+    # PennyLane's hash of each measurement.
+    hashes: list[int]
     # For each of the layer's outputs, how many measurements lie side by side in it. None for a lone measurement.
     groups: tuple[int, ...] | None
 
@@ -132,13 +132,24 @@ def _refuse_unless_exact(qnode: Any) -> None:
 
 
 def _traced(qnode: Any, argument: str, shapes: dict[str, tuple[int, ...]], width: int, is_batch: bool) -> _Trace:
+    """Trace a row alone or in a batch. A function that reads the batch's length is traced with two lengths."""
+    row, size = features(width), 4 if width == 3 else 3
+    batch, asked = stand_in(row, size)
+    trace = _trace_of(qnode, argument, shapes, row, batch if is_batch else None)
+    if asked:
+        other = _trace_of(qnode, argument, shapes, row, stand_in(row, 7 if width == 5 else 5)[0])
+        if (other.circuit, other.hashes) != (trace.circuit, trace.hashes):
+            raise InvalidInputError(f"the circuit depends on the number of rows in the batch: {_INSTEAD}")
+    return trace
+
+
+def _trace_of(qnode: Any, argument: str, shapes: dict[str, tuple[int, ...]], row: Any, batch: Any) -> _Trace:
     def record(inputs: Any) -> tuple[Any, Any]:
         with qml.queuing.AnnotatedQueue() as queue:
-            returned = qnode.func(**{argument: inputs.view(SymbolTensor)}, **weight_arguments(shapes, SymbolTensor))
+            returned = qnode.func(**{argument: inputs}, **weight_arguments(shapes, SymbolTensor))
         return qml.tape.QuantumScript.from_queue(queue), returned
 
-    row = features(width)
-    tape, returned = (is_batch and _one_of_a_batch(record, row)) or record(row.copy())
+    tape, returned = (batch is not None and _one_of_a_batch(record, batch)) or record(row.copy().view(SymbolTensor))
     if not tape.measurements or [*map(id, _flattened(returned))] != [*map(id, tape.measurements)]:
         raise InvalidInputError("the QNode must return its measurements, in the order in which it makes them")
     for item in tape.measurements:
@@ -152,23 +163,21 @@ def _traced(qnode: Any, argument: str, shapes: dict[str, tuple[int, ...]], width
     labels = wires_to_simulate(tape, [wire for op in tape.operations for wire in op.wires], qnode.device.wires)
     reader = Reader(labels, row)
     program = reader.program(reader.steps(tape.operations), shapes)
-    if _OTHER_ROWS in program.weight_shapes:
+    if OTHER_ROWS in program.weight_shapes:
         raise InvalidInputError(f"the gates of one row depend on other rows of the batch: {_INSTEAD}")
     (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape.copy(operations=[]))
-    return _Trace(qnode.func, Circuit._holding(program), Measurements(tape.measurements, labels), _groups(returned))
+    circuit, measurements = Circuit._holding(program), Measurements(tape.measurements, labels)
+    return _Trace(qnode.func, circuit, measurements, [item.hash for item in tape.measurements], _groups(returned))
 
 
-def _one_of_a_batch(record: Any, row: Any) -> tuple[Any, Any] | None:
+def _one_of_a_batch(record: Any, batch: Any) -> tuple[Any, Any] | None:
     """Return the tape of one row among others, as PennyLane's layer gives a function the whole batch.
 
     None means that the function does not broadcast, as when it is written for one row and takes `inputs[k]`.
     """
-    size = 4 if len(row) == 3 else 3
-    batch = np.tile(weights(len(row), name=_OTHER_ROWS), (size, 1))
-    batch[1] = row
     try:
         tape, returned = record(batch)
-        if tape.batch_size != size:
+        if tape.batch_size != len(batch):
             return None
     except InvalidInputError:
         raise
