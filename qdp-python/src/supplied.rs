@@ -28,6 +28,7 @@ pub struct Supplier {
     name: String,
     shape: (usize, usize),
     dtype: String,
+    label_lengths: Vec<usize>,
     block_rows: usize,
     columns: Vec<String>,
     skipped: Vec<String>,
@@ -51,7 +52,19 @@ impl Supplier {
             });
             attached.unwrap_or_else(|| Err(io::Error::other("the interpreter is exiting").into()))
         });
-        Ok(Supplied { name, rows, width, dtype, columns, skipped, one_dimensional, label_type, block_rows, supply })
+        Ok(Supplied {
+            name,
+            rows,
+            width,
+            dtype,
+            columns,
+            skipped,
+            one_dimensional,
+            label_type,
+            label_lengths: self.label_lengths,
+            block_rows,
+            supply,
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -141,3 +142,22 @@ def test_polars_128_bit_integers_stop_no_other_column(tmp_path, name):
     assert (table.features.tolist(), table.skipped) == ([[3, 4], [5, 12]], ["big", "many", "for"])
     with pytest.raises(InvalidInputError, match=re.escape("128-bit integers (cast")):
         read(tmp_path / name, columns=["big"])
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("value", [b"\x89PNG", {"array": [3.0, 4.0], "rate": 8}, {"a": 3.0, "b": 4.0}])
+def test_one_number_beside_bytes_or_structs_is_read_with_a_warning(save, value):
+    path = save({"data": [value] * 2, "label": [7, 8]})
+    with pytest.warns(UserWarning, match="'data' holds bytes or structs.*only feature is 'label'.*columns="):
+        assert read(path).features.tolist() == [[7], [8]]
+    assert read(path, columns=["label"]).features.tolist() == [[7], [8]]
+    assert read(save({"data": [value], "a": [3], "b": [4]})).features.tolist() == [[3, 4]]
+
+
+def test_decimal_labels_that_float64_would_merge_are_refused(save):
+    ids = pa.array(map(Decimal, [2**53 - 1, 2**53, 2**53 + 1]), pa.decimal128(38, 0))
+    assert read(save({"x": [1.0], "id": ids[:1]}), label="id").labels.tolist() == [2**53 - 1]
+    with pytest.raises(InvalidInputError, match=r"row 1, column 'id' is too long.*int64"):
+        read(save({"x": np.ones(3), "id": ids}), label="id")
+    labels = read(save({"x": np.ones(3), "id": ids.cast(pa.int64())}), label="id").labels
+    assert labels.tolist() == [2**53 - 1, 2**53, 2**53 + 1]

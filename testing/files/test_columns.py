@@ -73,3 +73,34 @@ def test_control_characters_in_names_are_shown_escaped(tmp_path, suffix):
     assert r"\x1b[2J" in str(caught.value)
     assert r"\x1b[31m\x9b" in str(caught.value)
     assert read(path, columns=["b"]).skipped.count("\x1b[31m\x9b") == 1
+
+
+def test_pandas_numbered_columns_go_before_its_index(tmp_path):
+    pd.DataFrame([[7, 3, 4], [8, 5, 12]]).to_csv(path := tmp_path / "a.csv")
+    table = read(path, label=0)
+    assert (table.features.tolist(), table.labels.tolist()) == (T, [7, 8])
+    assert read(path, columns=[0, 1]).features.tolist() == [[7, 3], [8, 5]]
+
+
+def test_an_error_names_the_column_at_a_position(tmp_path):
+    FRAME.to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(InvalidInputError, match="column 'name' holds text"):
+        read(tmp_path / "a.parquet", columns=[-4])
+
+
+def test_a_partition_key_is_named_as_left_out_and_no_other_column_stands_in_for_it(tmp_path):
+    FRAME.to_parquet(tmp_path, partition_cols=["kind"])
+    table = read(tmp_path)
+    assert (table.features.tolist(), table.skipped) == (T, ["name", "kind"])
+    with pytest.raises(InvalidInputError, match="partitioned by 'kind', so column -1 is unclear"):
+        read(tmp_path, label=-1)
+    with pytest.raises(InvalidInputError, match="without partitioning it by 'kind'"):
+        read(tmp_path, label="kind")
+
+
+def test_a_partition_key_that_the_parts_hold_too_is_a_column(tmp_path):
+    for kind, rows in FRAME.groupby("kind"):
+        (tmp_path / f"kind={kind}").mkdir()
+        rows.to_parquet(tmp_path / f"kind={kind}" / "0.parquet", index=False)
+    table = read(tmp_path, label="kind")
+    assert (table.features.tolist(), table.labels.tolist(), table.skipped) == (T, [7, 8], ["name"])

@@ -234,3 +234,30 @@ def test_a_damaged_wrapper_is_refused(saved, name):
 def test_a_wrapper_that_is_not_around_one_text_is_refused(saved, name, content, message):
     with pytest.raises(InvalidInputError, match=message):
         read(saved(content, name))
+
+
+@pytest.mark.parametrize("form", ["{} # checked", "{}.0±0.1", "{}.0 +/- 0.1", "{}.0D+00", "[{}", "[[{}.", "{}]"])
+def test_a_column_of_annotated_numbers_is_refused_and_not_passed_over(saved, form):
+    path = saved("a,b,c\n" + "".join(f"{a},{b},{form.format(7 + a)}\n" for a, b in T))
+    with pytest.raises(InvalidInputError, match=r"row 0, column 'c' holds.*one plain number.*columns=\["):
+        read(path)
+    assert read(path, columns=["a", "b"]).features.tolist() == T
+
+
+@pytest.mark.parametrize("text", ["[3, 4, 1]\n[5, 12, 1]\n", "[[3. 4. 1.]\n [5. 12. 1.]]\n"])
+def test_printed_lists_do_not_lose_their_first_and_last_columns(saved, text):
+    with pytest.raises(InvalidInputError, match="no brackets"):
+        read(saved(text, "a.txt"))
+
+
+@pytest.mark.parametrize("classes", [("<=50K", ">50K"), ('"(0,5]"', '"(5,9]"'), ("[1]", "[2]"), ("3D-1", "4D-2")])
+def test_bands_and_codes_are_text(saved, classes):
+    table = read(saved("a,b,c\n3,4,{}\n5,12,{}\n".format(*classes)))
+    assert (table.features.tolist(), table.skipped) == (T, ["c"])
+
+
+def test_semicolons_after_each_line_of_commas_do_not_hide_the_last_column(saved):
+    path = saved("a,b,c;;\n3.0,4.0,1.5;;\n5.0,12.0,2.5;;\n")
+    with pytest.raises(InvalidInputError, match="holds '1.5;;'"):
+        read(path)
+    assert read(path, columns=["a", "b"]).features.tolist() == T

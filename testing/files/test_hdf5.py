@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 import oracle
 from loader.support import run_program
 from qumat_qdp import InvalidInputError, OutOfMemoryError, QdpError, QuantumDataLoader, gram, read
+from qumat_qdp._files.sources import open_rows
 
 h5py = pytest.importorskip("h5py")
 
@@ -220,3 +221,27 @@ def test_ctrl_c_fork_and_exit_while_threads_are_in_python(tmp_path):
         live = [iter(streamed), iter(shuffled)]
     """
     assert run_program(tmp_path, program).stderr == ""
+
+
+def test_labels_in_another_encoding_are_not_called_damage(save):
+    with pytest.raises(InvalidInputError, match=r"the label b'ros\\xe9' is not UTF-8"):
+        read(save({"x": T, "y": np.array([b"red", b"ros\xe9"])}), label="y")
+
+
+@pytest.mark.parametrize("dtype", ["S2000", h5py.string_dtype()], ids=["fixed", "variable"])
+def test_the_length_of_text_labels_counts_toward_a_stream_s_memory(save, dtype):
+    path = save({"x": np.ones((3000, 1)), "y": np.array([b"w" * 2000] * 3000, dtype)})
+    assert 2000 <= open_rows(path, label="y").label_bytes < 2200
+
+
+def test_an_array_whose_name_is_not_utf8_is_left_out(save):
+    table = read(save({"x": T, b"ros\xe9": [7, 8]}), columns=["x"])
+    assert (table.features.tolist(), table.skipped) == (T.tolist(), ["ros\ufffd"])
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.pt"])
+@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir])
+def test_a_pipe_or_a_folder_is_refused_at_once(tmp_path, name, make):
+    make(tmp_path / name)
+    with pytest.raises(InvalidInputError, match=f"{name}: this is not a regular file"):
+        read(tmp_path / name)

@@ -95,7 +95,9 @@ PEAK = "print(next(line.split()[1] for line in open('/proc/self/status') if line
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads memory as Linux gives it")
-@pytest.mark.parametrize(("name", "job"), [("a.parquet", STREAM), ("a.parquet", COMMAND), ("a.arrow", STREAM)])
+@pytest.mark.parametrize(
+    ("name", "job"), [("a.parquet", STREAM), ("a.parquet", COMMAND), ("a.arrow", STREAM), ("a.h5", STREAM)]
+)
 def test_long_labels_count_toward_the_memory_bound(tmp_path, name, job):
     """A small file whose labels, 1 GB in all, are long only after its first rows."""
     rows, path = 600_000, str(tmp_path / name)
@@ -103,6 +105,11 @@ def test_long_labels_count_toward_the_memory_bound(tmp_path, name, job):
     table = pa.table({"x": np.ones(rows), "text": text})
     if name == "a.parquet":
         pq.write_table(table, path)
+    elif name == "a.h5":
+        with pytest.importorskip("h5py").File(path, "w") as file:
+            file["x"] = np.ones(rows)
+            labels = file.create_dataset("text", (rows,), "S2000", compression="lzf", fillvalue=b"a" * 2000)
+            labels[:100_000] = np.zeros(100_000, "S2000")
     else:
         table.to_pandas().to_feather(path)
     code = job.format(path=path, total=500_000 * 2000) + PEAK

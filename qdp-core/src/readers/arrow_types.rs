@@ -89,7 +89,9 @@ pub(super) fn choose(schema: &Schema, options: &ReadOptions) -> Decoded<Selectio
     let is_list = |candidate: &Candidate| candidate.holds == Holds::Numbers;
     let images = schema.fields().iter().find(|field| is_media(field.data_type()));
     let Some(images) = images.filter(|_| options.columns.is_none()) else {
-        return select(&candidates, options, "column");
+        let selection = select(&candidates, options, "column")?;
+        let warning = options.columns.is_none().then(|| passed_over(schema, &candidates, &selection)).flatten();
+        return Ok(Selection { warning, ..selection });
     };
     // The numbers beside images are their labels or sizes, unless they are a list, such as an embedding.
     match select(&candidates, options, "column") {
@@ -102,6 +104,24 @@ pub(super) fn choose(schema: &Schema, options: &ReadOptions) -> Decoded<Selectio
             option("columns=[...]")
         ),
     }
+}
+
+/// A warning if one number is all that is left beside bytes or a struct, as it is then likelier their label.
+fn passed_over(schema: &Schema, candidates: &[Candidate], selection: &Selection) -> Option<String> {
+    let [only] = selection.features[..] else { return None };
+    let is_opaque = |field: &&FieldRef| match value_type(field.data_type()) {
+        DataType::FixedSizeBinary(16) => false,
+        DataType::Struct(_) => dtype(field.data_type()).is_none(),
+        other => other.is_binary(),
+    };
+    let (opaque, Candidate { name, holds, .. }) = (schema.fields().iter().find(is_opaque)?.name(), &candidates[only]);
+    (*holds == Holds::Number).then(|| {
+        let columns = option("columns=[...]");
+        format!(
+            "column '{opaque}' holds bytes or structs, which are not read, so the only feature is '{name}': \
+             name it in {columns} to agree, or save the features as a list column"
+        )
+    })
 }
 
 /// Whether this is a struct around a file's bytes, as Hugging Face and Spark store images, sound and video.

@@ -144,6 +144,8 @@ pub(super) struct Column {
     pub width: usize,
     /// Whether decoders give every row's first value, then every row's second, and so on.
     pub column_major: bool,
+    /// Whether the values are stored as decimals, which are rounded to float64.
+    pub is_decimal: bool,
     pub segments: Vec<Segment>,
     /// Where each segment's rows end.
     ends: Vec<usize>,
@@ -169,7 +171,9 @@ impl Column {
         };
         match width_of(&shape)? {
             0 => refuse!("every row of '{name}' is empty or null"),
-            width => Ok(Self { name, role, dtype, shape, width, column_major: false, segments, ends }),
+            width => {
+                Ok(Self { name, role, dtype, shape, width, column_major: false, is_decimal: false, segments, ends })
+            }
         }
     }
 

@@ -5,8 +5,9 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::fault::{Decoded, damaged, refuse};
+use super::fault::{Decoded, Fault, damaged, refuse};
 use super::limits::{MAX_HEADER_BYTES, at_most};
+use super::parts::partition_keys;
 use super::select::list;
 use super::source::Opened;
 use super::storage::Blob;
@@ -37,7 +38,19 @@ pub(super) fn open(files: Vec<(String, Blob)>, options: &ReadOptions) -> Decoded
         return ipc::open_parts(&saved_dataset(others.into_iter().collect())?, options);
     }
     parts.sort_by_cached_key(|(name, _)| (with_padded_numbers(name), name.clone()));
-    parquet::open_parts(&parts, options)
+    let keys: Vec<_> = partition_keys(&parts[0].0).collect();
+    let mut asked = options.label.iter().chain(options.columns.iter().flatten());
+    // pandas and Spark show the keys as the last columns.
+    let from_end = |name: &&String| name.parse::<isize>().is_ok_and(|position| position < 0);
+    if let (Some(key), Some(position)) = (keys.last(), asked.clone().find(from_end)) {
+        return refuse!("the folder is partitioned by '{key}', so column {position} is unclear: give its name");
+    }
+    parquet::open_parts(&parts, options).map_err(|fault| match (fault, asked.find(|name| keys.contains(&&***name))) {
+        (Fault::Refused(cause), Some(key)) if cause.contains(&format!("no column '{key}'")) => Fault::Refused(format!(
+            "{cause}; partition keys are not read, so save the table without partitioning it by '{key}'"
+        )),
+        (fault, _) => fault,
+    })
 }
 
 /// A key that sorts `part-2` before `part-10`.

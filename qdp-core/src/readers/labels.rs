@@ -79,6 +79,13 @@ impl TextSizes {
         self.mean().max(self.heaviest / Self::STRETCH_ROWS)
     }
 
+    /// From the lengths of evenly spaced labels among `rows`, each of which stands for those around it.
+    pub fn of_sample(lengths: &[usize], rows: usize) -> Self {
+        let (mut sizes, around) = (Self::default(), (rows / lengths.len().max(1)).clamp(1, Self::STRETCH_ROWS));
+        lengths.iter().flat_map(|&len| std::iter::repeat_n(len, around)).for_each(|len| sizes.add(len));
+        sizes
+    }
+
     pub fn of_column(column: &Column) -> Decoded<Self> {
         let segments = column.segments.par_iter().step_by(column.segments.len().div_ceil(Self::MEASURED_SEGMENTS));
         let [most_rows, most_bytes] = [Self::MEASURED_ROWS, Self::MEASURED_BYTES].map(|all| all / segments.len());

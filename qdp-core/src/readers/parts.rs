@@ -22,6 +22,7 @@ pub(super) struct Part<S> {
     name: Arc<str>,
     columns: Vec<PartColumn<S>>,
     skipped: Vec<String>,
+    warning: Option<String>,
 }
 
 struct PartColumn<S> {
@@ -49,7 +50,7 @@ impl<S: Stored + 'static> Part<S> {
             Ok(PartColumn { members: members.into_iter().map(shared).collect::<Decoded<_>>()?, field, role })
         };
         let columns = selection.roles(options).into_iter().map(column).collect::<Decoded<_>>()?;
-        Ok(Self { name: "".into(), columns, skipped: selection.skipped })
+        Ok(Self { name: "".into(), columns, skipped: selection.skipped, warning: selection.warning })
     }
 
     fn segments(&self, at: usize) -> Decoded<Vec<Segment>> {
@@ -86,6 +87,12 @@ impl<S: Stored + 'static> Part<S> {
     }
 }
 
+/// The columns whose values are in a part's path, as `year` is in `year=2024/0.parquet`.
+pub(super) fn partition_keys(part: &str) -> impl Iterator<Item = &str> {
+    let folders = part.rsplit_once('/').map_or("", |(folders, _)| folders);
+    folders.split('/').filter_map(|folder| Some(folder.split_once('=')?.0))
+}
+
 /// The files that have rows, at least one, with their columns in one order.
 pub(super) struct Parts<S>(Vec<Part<S>>);
 
@@ -119,10 +126,17 @@ impl<S: Stored + 'static> Parts<S> {
         let column = |(at, PartColumn { field, role, .. }): (usize, &PartColumn<S>)| {
             let segments = self.0.iter().map(|part| part.segments(at)).collect::<Decoded<Vec<_>>>()?;
             let shape = arrow_types::row_shape(field.data_type())?;
-            Column::new(field.name().clone(), *role, shape, segments.into_iter().flatten().collect())
+            let mut column = Column::new(field.name().clone(), *role, shape, segments.into_iter().flatten().collect())?;
+            column.is_decimal = arrow_types::decimal(arrow_types::value_type(field.data_type())).is_some();
+            Ok(column)
         };
-        let mut seen = HashSet::new();
-        let skipped = self.0.iter().flat_map(|part| &part.skipped).filter(|&name| seen.insert(name)).cloned().collect();
-        Table::new(self.0[0].columns.iter().enumerate().map(column).collect::<Decoded<_>>()?, skipped)
+        let first = &self.0[0];
+        let is_unread = |key: &&str| first.columns.iter().all(|column| column.field.name() != key);
+        let keys = self.0.iter().flat_map(|part| partition_keys(&part.name)).filter(is_unread);
+        let (names, mut seen) = (self.0.iter().flat_map(|part| &part.skipped).map(String::as_str), HashSet::new());
+        let skipped = names.chain(keys).filter(|&name| seen.insert(name)).map(str::to_owned).collect();
+        let mut table = Table::new(first.columns.iter().enumerate().map(column).collect::<Decoded<_>>()?, skipped)?;
+        table.notes.warning.clone_from(&first.warning);
+        Ok(table)
     }
 }

@@ -34,14 +34,21 @@ pub(super) struct Selection {
     pub label: Option<usize>,
     /// The names of the other candidates.
     pub skipped: Vec<String>,
+    /// Why these may not be the features that were meant.
+    pub warning: Option<String>,
 }
 
 /// Applies `columns` and `label`. `noun` is what the format calls a column.
 pub(super) fn select(candidates: &[Candidate], options: &ReadOptions, noun: &str) -> Decoded<Selection> {
     let all = || list(candidates.iter().map(|candidate| &candidate.name));
     let mut positions = HashMap::new();
-    for (position, candidate) in candidates.iter().enumerate() {
+    let (index, others): (Vec<_>, Vec<_>) = candidates.iter().enumerate().partition(|(_, column)| column.is_index);
+    for (position, candidate) in others {
         positions.entry(candidate.name.as_str()).and_modify(|seen| *seen = None).or_insert(Some(position));
+    }
+    // An index without a name is known by its position, which pandas' default names of columns repeat.
+    for (position, candidate) in index {
+        positions.entry(candidate.name.as_str()).or_insert(Some(position));
     }
     // An archive's arrays are in no particular order.
     let numbered = LazyCell::new(|| if noun == "array" { HashMap::new() } else { numbered(candidates) });
@@ -53,9 +60,9 @@ pub(super) fn select(candidates: &[Candidate], options: &ReadOptions, noun: &str
             None => refuse!("there is no {noun} '{name}': the {noun}s are {}", all()),
         },
         Some(None) => refuse!("several {noun}s are called '{name}': rename them"),
-        Some(Some(position)) => match &candidates[position].holds {
-            Holds::Text if !may_be_text => refuse!("{noun} '{name}' holds text, not numbers"),
-            Holds::Other(what) => refuse!("{noun} '{name}' holds {what}, not numbers"),
+        Some(Some(position)) => match (&candidates[position].name, &candidates[position].holds) {
+            (name, Holds::Text) if !may_be_text => refuse!("{noun} '{name}' holds text, not numbers"),
+            (name, Holds::Other(what)) => refuse!("{noun} '{name}' holds {what}, not numbers"),
             _ => Ok(position),
         },
     };
@@ -87,7 +94,7 @@ pub(super) fn select(candidates: &[Candidate], options: &ReadOptions, noun: &str
     let mut is_skipped: Vec<_> = candidates.iter().map(|candidate| candidate.holds != Holds::Nothing).collect();
     features.iter().chain(&label).for_each(|&at| is_skipped[at] = false);
     let skipped = (0..candidates.len()).filter(|&at| is_skipped[at]).map(|at| candidates[at].name.clone()).collect();
-    Ok(Selection { features, label, skipped })
+    Ok(Selection { features, label, skipped, warning: None })
 }
 
 /// The position that each number stands for. -1 is the last column that is neither an index nor a margin.

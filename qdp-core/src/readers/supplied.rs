@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::fault::{Decoded, Fault};
+use super::labels::TextSizes;
 use super::limits::{MAX_ROWS, at_most, width_of};
 use super::source::{Decoder, Notes, Opened};
 use super::{FileSource, LabelType, Labels};
@@ -26,6 +27,8 @@ pub struct Supplied {
     pub skipped: Vec<String>,
     pub one_dimensional: bool,
     pub label_type: Option<LabelType>,
+    /// The lengths of some evenly spaced text labels.
+    pub label_lengths: Vec<usize>,
     pub block_rows: usize,
     pub supply: Supply,
 }
@@ -34,7 +37,8 @@ impl Supplied {
     /// The rows as a file, of which one reader at a time asks for consecutive rows.
     pub fn into_file(self) -> Result<FileSource> {
         let Self { name, rows, width, dtype, columns, one_dimensional, label_type, block_rows, supply, .. } = self;
-        let (interrupt, notes) = (Interrupt::default(), Notes { skipped: self.skipped, ..Default::default() });
+        let (interrupt, text_sizes) = (Interrupt::default(), TextSizes::of_sample(&self.label_lengths, rows));
+        let notes = Notes { skipped: self.skipped, text_sizes, ..Default::default() };
         FileSource::new(name, "supplied", interrupt.clone(), || {
             let (rows, width) = (at_most(rows, MAX_ROWS, "rows")?, width_of(&[width])?);
             // However many rows are claimed, their blocks must not fill the memory.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::cast::common;
 use super::column::{Column, ColumnDecoder, Role};
-use super::fault::{Decoded, refuse};
+use super::fault::{Decoded, Fault, refuse};
 use super::labels::TextSizes;
 use super::limits::{CHUNK_BYTES, READERS_BYTES, SLAB_BYTES, width_of, zeroed};
 use super::packer::{Layout, Packer};
@@ -20,7 +20,7 @@ use super::{LabelType, Labels, ReadOptions};
 pub(super) struct Table {
     pub features: Layout,
     label: Option<Column>,
-    notes: Notes,
+    pub notes: Notes,
 }
 
 impl Selection {
@@ -145,6 +145,14 @@ impl LabelDecoder {
     }
 }
 
+/// Refuses a decimal label so long that another could be rounded to the same float64.
+fn check_decimal_labels(column: &Column, first_row: usize, labels: &[u8]) -> Decoded<()> {
+    let is_long = |bytes| bytemuck::pod_read_unaligned::<f64>(bytes).abs() >= 2f64.powi(53);
+    let Some(at) = column.is_decimal.then(|| labels.chunks_exact(8).position(is_long)).flatten() else { return Ok(()) };
+    let (row, name) = (first_row + at / column.width, &column.name);
+    Err(Fault::Row(row, format!("row {row}, column '{name}' is too long for float64: cast it to text or to int64")))
+}
+
 struct TableDecoder {
     features: Packer,
     label: Option<LabelDecoder>,
@@ -170,7 +178,8 @@ impl Decoder for TableDecoder {
             Some(LabelDecoder::Text(decoder, column)) => Some(Labels::Text(decoder.text(column, rows)?)),
             Some(LabelDecoder::Numbers(packer)) => {
                 let mut labels = zeroed(rows.len() * packer.layout.row_bytes)?;
-                packer.pack(rows, horizon, &mut labels)?;
+                packer.pack(rows.clone(), horizon, &mut labels)?;
+                check_decimal_labels(&packer.layout.columns[0], rows.start, &labels)?;
                 Some(Labels::Numbers(labels))
             }
         })

@@ -80,9 +80,8 @@ pub(super) fn is_grouped(cell: &[u8], mark: u8) -> bool {
 
 /// What follows the number in a word like `5 kg`, `20°C` or `1.5m/s`, with its space.
 pub(super) fn unit(word: &str) -> Option<&str> {
-    let (word, begins_unit) = (Some(word.trim()).filter(|word| !word.starts_with(char::is_alphabetic))?, |c: char| {
-        c.is_alphabetic() || "°℃\u{fffd}".contains(c)
-    });
+    let word = Some(word.trim()).filter(|word| !word.starts_with(char::is_alphabetic))?;
+    let begins_unit = |c: char| c.is_alphabetic() || "°℃\u{fffd}".contains(c);
     let (number, unit) = word.split_at(word.rfind([' ', '\u{a0}']).or_else(|| word.find(begins_unit))?);
     // A digit may be a power, as in `m2`, but `2024 Q1` and `12ab3` are codes.
     let name = unit.trim_start();
@@ -108,7 +107,22 @@ pub(super) fn is_marked(cell: &[u8], marks: &[&str]) -> bool {
 /// over as text, unlike one of dates, times or addresses.
 pub(super) fn is_dressed_number(word: &str) -> bool {
     let has_letter = || word.bytes().any(|byte| byte.is_ascii_alphabetic() && !b"eE".contains(&byte));
-    !has_letter() && is_dressed_for_people(word) || is_printed_by_python(word)
+    !has_letter() && is_dressed_for_people(word) || is_printed_by_python(word) || is_annotated(word)
+}
+
+/// Like `4 # a comment`, `1.0±0.1`, Fortran's `1.0D+00`, the `[3` and `4]` at the ends of a printed list, or `4;`.
+fn is_annotated(word: &str) -> bool {
+    let (word, is_number) = (word.trim(), |text: &str| text.trim().replace(',', ".").parse::<f64>().is_ok());
+    let has_error =
+        |mark: &&str| word.split_once(mark).is_some_and(|(value, error)| is_number(value) && is_number(error));
+    let (opened, closed) = (word.trim_start_matches('['), word.trim_end_matches([']', ';']));
+    word.starts_with(|c: char| c.is_ascii_digit() || "+-.[".contains(c))
+        && word.contains(['#', '±', '/', 'D', '[', ']', ';'])
+        && (word.split_once('#').is_some_and(|(value, _)| value.ends_with(' ') && is_number(value))
+            || ["±", "+/-"].iter().any(has_error)
+            || word.contains('.') && ["D+", "D-"].iter().any(has_error)
+            || is_number(opened)
+            || is_number(closed))
 }
 
 /// Like `[0.1, 0.2]`, `(1+2j)` or `tensor(0.5)`, which is how pandas saves such cells.

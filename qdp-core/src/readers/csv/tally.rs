@@ -75,7 +75,9 @@ impl Tally {
         // Codes like `12A` and `14C` end in various letters. Units are alike, or words in lower case.
         let is_like_first = |found| self.first_word.as_ref().is_some_and(|(_, first)| unit(first) == Some(found));
         let is_word = |found: &str| found.strip_prefix(' ').is_some_and(|name| name.starts_with(char::is_lowercase));
-        self.measures += usize::from(unit(&word).is_some_and(|found| is_word(found) || is_like_first(found)));
+        // Bands like `<=50K` and `>50K` are classes.
+        let found = unit(&word).filter(|_| !word.trim_start().starts_with(['<', '>']));
+        self.measures += usize::from(found.is_some_and(|found| is_word(found) || is_like_first(found)));
     }
 
     pub fn renumber(&mut self, number: impl Fn(usize) -> usize) {

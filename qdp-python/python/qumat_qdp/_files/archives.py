@@ -3,6 +3,8 @@
 import contextlib
 import errno
 import io
+import os
+import stat
 from collections.abc import Iterator, Sequence
 
 from qumat_qdp import _native
@@ -14,7 +16,12 @@ _MOST_LISTED = 40
 
 def path_or_content(path: str) -> str | io.BytesIO:
     """Return a local file's path, or all the bytes of an object in a store."""
-    return io.BytesIO(_native.fetch(path)) if "://" in path else path
+    if "://" in path:
+        return io.BytesIO(_native.fetch(path))
+    # A library would wait on a pipe for ever.
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise InvalidInputError("this is not a regular file")
+    return path
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ from qumat_qdp._files.table import ReadOptions
 
 # The most that is decoded at once to get past the end of the file's own chunks.
 _MOST_BAND_BYTES = 128 << 20
+_MEASURED_LABELS = 256
 
 
 def open_hdf5(path: str, options: ReadOptions) -> _native.FileSource:
@@ -48,7 +49,8 @@ class _Reader:
             label = None if self._label is None else self._dataset(root, self._label, may_be_text=True)
             self._names = self._choose(datasets, label, options)
             features = [self._dataset(root, name, may_be_text=False) for name in self._names]
-            self._skipped = [name for name, dataset in datasets.items() if dataset not in [*features, label]]
+            used = {*features, label}
+            self._skipped = [name for name, dataset in datasets.items() if dataset not in used]
             named = [*zip(self._names, features, strict=True), *([] if label is None else [(self._label, label)])]
             check_lengths([(name, dataset.shape[0]) for name, dataset in named])
             self._dtype = np.result_type(*(readable_dtype(dataset.dtype) for dataset in features))
@@ -58,13 +60,14 @@ class _Reader:
             self._band_rows = max(1, min(stored_rows, _MOST_BAND_BYTES // self._row_bytes))
             self._is_one_dimensional = len(named) == 1 and features[0].ndim == 1
             self._label_type = None if label is None else self._type_of_label(label)
+            self._label_lengths = self._lengths(label) if label is not None and self._is_text(label) else []
         # The first row's number and the rows. A compressed chunk is decoded whole, so what is left of it is kept.
         self._band: tuple[int, NDArray[Any]] | None = None
 
     @property
     def supplier(self) -> Supplier:
         block_rows = max(1, chunk_rows(self._row_bytes) // self._band_rows) * self._band_rows
-        described = self._names, self._skipped, self._is_one_dimensional, self._label_type
+        described = self._names, self._skipped, self._is_one_dimensional, self._label_type, self._label_lengths
         return Supplier(self._name, self._shape, self._dtype.name, block_rows, self._take, *described)
 
     def _take(self, numbers: NDArray[np.intp]) -> tuple[NDArray[Any], NDArray[Any] | None]:
@@ -85,7 +88,16 @@ class _Reader:
 
     def _labels(self, dataset: Any, start: int, stop: int) -> NDArray[Any]:
         labels = dataset.asstr("utf-8") if self._is_text(dataset) else dataset.astype(readable_dtype(dataset.dtype))
-        return np.asarray(labels[start:stop])
+        try:
+            return np.asarray(labels[start:stop])
+        except UnicodeDecodeError as error:
+            raise InvalidInputError(f"the label {error.object!r:.60} is not UTF-8: save the labels as UTF-8") from None
+
+    def _lengths(self, labels: Any) -> list[int]:
+        """Return the bytes that some evenly spaced text labels take as they are read."""
+        if labels.dtype.kind == "S":
+            return [labels.dtype.itemsize]
+        return [len(labels[row]) for row in range(0, len(labels), math.ceil(len(labels) / _MEASURED_LABELS))]
 
     def _type_of_label(self, dataset: Any) -> tuple[str, list[int]]:
         return "str" if self._is_text(dataset) else readable_dtype(dataset.dtype).name, list(dataset.shape[1:])
@@ -96,9 +108,10 @@ class _Reader:
     def _datasets(self, root: Any) -> dict[str, Any]:
         found: dict[str, Any] = {}
 
-        def visit(name: str, item: Any) -> None:
+        def visit(name: str | bytes, item: Any) -> None:
             if isinstance(item, self._h5py.Dataset):
-                found[name] = item
+                # h5py gives a name that is not UTF-8 as bytes.
+                found[name if isinstance(name, str) else name.decode(errors="replace")] = item
 
         root.visititems(visit)
         return found
@@ -144,5 +157,6 @@ class _Reader:
     def _current_stamp(self) -> tuple[int, ...]:
         if not isinstance(self._file, str):
             return ()
+        # Mounted buckets and FAT drives renumber files, so the inode is left out.
         status = os.stat(self._file)
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -34,6 +34,8 @@ class Supplier:
     skipped: list[str] = field(default_factory=list)
     is_one_dimensional: bool = False
     label_type: tuple[str, list[int]] | None = None
+    # The bytes of some evenly spaced text labels, by which their memory is judged.
+    label_lengths: list[int] = field(default_factory=list)
 
     @classmethod
     def of_sparse(cls, rows: SparseRows) -> Self:
