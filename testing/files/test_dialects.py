@@ -250,14 +250,24 @@ def test_printed_lists_do_not_lose_their_first_and_last_columns(saved, text):
         read(saved(text, "a.txt"))
 
 
-@pytest.mark.parametrize("classes", [("<=50K", ">50K"), ('"(0,5]"', '"(5,9]"'), ("[1]", "[2]"), ("3D-1", "4D-2")])
-def test_bands_and_codes_are_text(saved, classes):
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ("<=50K", ">50K"),
+        ('"(0,5]"', '"(5,9]"'),
+        ("[1]", "[2]"),
+        ("3D-1", "4D-2"),
+        ("5 May", "7 May"),
+        ("2024 Jan", "2025 Jan"),
+    ],
+)
+def test_bands_codes_and_dates_are_text(saved, classes):
     table = read(saved("a,b,c\n3,4,{}\n5,12,{}\n".format(*classes)))
     assert (table.features.tolist(), table.skipped) == (T, ["c"])
 
 
 def test_semicolons_after_each_line_of_commas_do_not_hide_the_last_column(saved):
     path = saved("a,b,c;;\n3.0,4.0,1.5;;\n5.0,12.0,2.5;;\n")
-    with pytest.raises(InvalidInputError, match="holds '1.5;;'"):
+    with pytest.raises(InvalidInputError, match=r"holds '1\.5;;'"):
         read(path)
     assert read(path, columns=["a", "b"]).features.tolist() == T

@@ -5,6 +5,8 @@ const MISSING: &[&str] = &["na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "
 /// How spreadsheets mark a row that sums up the others.
 pub(super) const TOTALS: &[&str] = &["total", "grand total", "sum"];
 pub(super) const MEANS: &[&str] = &["mean", "average", "avg"];
+/// What follows the number in a date like `5 May` or `2024 Jan`, and is no unit.
+const MONTHS: &str = "january february march april may june july august september october november december";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Cell {
@@ -89,7 +91,8 @@ pub(super) fn unit(word: &str) -> Option<&str> {
     let is_unit = name.starts_with(begins_unit)
         && name.len() <= 12
         && (has_power || !name.contains(|c: char| c.is_ascii_digit() || c == '-'))
-        && !["st", "nd", "rd", "th"].contains(&unit);
+        && !["st", "nd", "rd", "th"].contains(&unit)
+        && !MONTHS.split(' ').any(|month| [month, &month[..3]].iter().any(|it| name.eq_ignore_ascii_case(it)));
     (is_unit && number.ends_with(char::is_numeric) && is_dressed_for_people(number)).then_some(unit)
 }
 
@@ -117,7 +120,7 @@ fn is_annotated(word: &str) -> bool {
         |mark: &&str| word.split_once(mark).is_some_and(|(value, error)| is_number(value) && is_number(error));
     let (opened, closed) = (word.trim_start_matches('['), word.trim_end_matches([']', ';']));
     word.starts_with(|c: char| c.is_ascii_digit() || "+-.[".contains(c))
-        && word.contains(['#', '±', '/', 'D', '[', ']', ';'])
+        && (word.contains(['#', '±', 'D', '[', ']', ';']) || word.contains("+/-"))
         && (word.split_once('#').is_some_and(|(value, _)| value.ends_with(' ') && is_number(value))
             || ["±", "+/-"].iter().any(has_error)
             || word.contains('.') && ["D+", "D-"].iter().any(has_error)
