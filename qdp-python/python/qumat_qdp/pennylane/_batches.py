@@ -30,8 +30,8 @@ def stand_in(row: Any, size: int) -> tuple[Any, list[object]]:
 
     # Slices and results of arithmetic have this class too.
     class Batch(SymbolTensor):
-        @property
-        def shape(self) -> Any:  # type: ignore[override]
+        @property  # type: ignore[misc]
+        def shape(self) -> Any:
             return Shape(super().shape) if _is_asked_by_the_function() else super().shape
 
         @property
