@@ -66,7 +66,7 @@ def test_the_footer_s_total_of_rows_may_be_left_at_zero(tmp_path, total):
         with pytest.raises(InvalidInputError, match="do not add up"):
             read(path)
     else:
-        assert_array_equal(read(path).features.ravel(), pq.read_table(path)["id"])
+        assert_array_equal(read(path, columns=["id"]).features.ravel(), pq.read_table(path)["id"])
 
 
 def test_long_statistics_in_a_page_s_header(tmp_path):
