@@ -49,7 +49,7 @@ def _forward(x: Tensor, weights: Tensor | None, by_row: bool, *options: Any) -> 
     inputs: tuple[object, ...] = x, weights, by_row, *options
     call: Callable[..., Any]
     if _in_torch_func():
-        call = _Run.apply
+        call = _CompiledRun.apply if torch.compiler.is_compiling() else _Run.apply
     elif not (torch.compiler.is_compiling() or _needs_dispatcher(x, weights)):
         call = _run_directly
     elif weights is None and not options[2]:
@@ -77,10 +77,10 @@ def _needs_dispatcher(*tensors: Tensor | None) -> bool:
     return torch._C._is_tracing()
 
 
-class _Run(torch.autograd.Function):
-    @staticmethod
-    def vmap(*arguments: Any) -> Any:
-        return run_batched(_forward, *arguments)
+class _CompiledRun(torch.autograd.Function):
+    """The compiler traces no function that has a rule of its own for `vmap` or forward mode."""
+
+    generate_vmap_rule = True
 
     @staticmethod
     def forward(
@@ -109,6 +109,14 @@ class _Run(torch.autograd.Function):
         of_x, of_weights = ctx.needs_input_grad[:2]
         grad_x, grad_weights = _backward(grad, *ctx.saved_tensors, *ctx.options, of_x, of_weights)
         return grad_x if of_x else None, grad_weights if of_weights else None, None, None, None, None, None, None
+
+
+class _Run(_CompiledRun):
+    generate_vmap_rule = False
+
+    @staticmethod
+    def vmap(*arguments: Any) -> Any:
+        return run_batched(_forward, *arguments)
 
     @staticmethod
     def jvp(ctx: Any, dx: Tensor | None, dweights: Tensor | None, *unused: None) -> Tensor:
