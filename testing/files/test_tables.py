@@ -306,6 +306,15 @@ def test_a_folder_reads_its_parts_in_counting_order(tmp_path):
     assert read(tmp_path / "data").features.tolist() == [[part, part + 0.5 if part else 0] for part in range(12)]
 
 
+@pytest.mark.parametrize("codec", ["gzip", "snappy", "brotli", "zstd"])
+def test_a_name_may_end_in_the_codec_of_its_pages(tmp_path, codec):
+    pd.DataFrame({"a": [1, 2]}).to_parquet(tmp_path / "0.parquet")
+    pd.DataFrame({"a": [3, 4]}).to_parquet(tmp_path / f"1.parquet.{codec}", compression=codec)
+    (tmp_path / f"notes.{codec}").write_text("not data")
+    assert read(tmp_path / f"1.parquet.{codec}").features.tolist() == [[3], [4]]
+    assert read(tmp_path).features.tolist() == [[1], [2], [3], [4]]
+
+
 def test_a_folder_names_the_part_that_is_wrong(tmp_path):
     with pytest.raises(InvalidInputError, match=r"no \.parquet files"):
         read(tmp_path)

@@ -82,9 +82,16 @@ const FORMATS: &[Format] = &[
     Format { name: "TensorProto", extensions: &["pb"], open: Open::Binary(tensor_proto::open) },
 ];
 
+/// What follows the extension in a name like `df.parquet.gzip`, which tells the codec of the file's own pages.
+const PARQUET_CODECS: &[&str] = &["gzip", "snappy", "brotli", "zstd"];
+
 impl Format {
     fn matches(&self, path: &Path) -> bool {
-        path.extension().is_some_and(|found| self.extensions.iter().any(|known| found.eq_ignore_ascii_case(known)))
+        let ends_in = |path: &Path, extensions: &[&str]| {
+            path.extension().is_some_and(|found| extensions.iter().any(|known| found.eq_ignore_ascii_case(known)))
+        };
+        let names_codec = self.name == PARQUET.name && ends_in(path, PARQUET_CODECS);
+        ends_in(if names_codec { path.file_stem().map_or(path, Path::new) } else { path }, self.extensions)
     }
 }
 

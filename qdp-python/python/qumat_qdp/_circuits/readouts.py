@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def expectation_spec(circuit: Circuit, observables: Any = None, shots: int | None = None) -> str:
     """Return the read-out of expectation values, which are exact unless there are `shots`."""
-    return _expectation_spec(_key_of(circuit), observables, None if shots is None else whole_number("shots", shots, 1))
+    return _expectation_spec(_key_of(circuit), observables, None if shots is None else _shot_count(shots))
 
 
 def probabilities_spec(circuit: Circuit, qubits: Any = None) -> str:
@@ -27,7 +27,7 @@ def probabilities_spec(circuit: Circuit, qubits: Any = None) -> str:
 
 def samples_spec(circuit: Circuit, shots: int, qubits: Any = None) -> str:
     """Return the read-out of `shots` outcomes of `qubits`, or of all the qubits."""
-    return _outcomes_spec(_key_of(circuit), qubits, whole_number("shots", shots, 1))
+    return _outcomes_spec(_key_of(circuit), qubits, _shot_count(shots))
 
 
 @functools.lru_cache(maxsize=256)
@@ -36,6 +36,10 @@ def parse_readout(spec: str) -> "_native.Readout":
     from qumat_qdp import _native
 
     return _native.Readout(spec)
+
+
+def _shot_count(shots: Any) -> int:
+    return whole_number("shots", shots, 1, 2**32 - 1)
 
 
 def _key_of(circuit: Any) -> str:
