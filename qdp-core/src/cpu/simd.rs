@@ -131,11 +131,20 @@ pub(super) fn lanes<Register: Pod, V: Pod>(value: impl Fn(usize) -> V) -> Regist
 #[inline(always)]
 pub(super) fn pick<Register: Pod, V: Pod>(pair: [Register; 2], index: impl Fn(usize) -> usize) -> Register {
     #[cfg(target_arch = "x86_64")]
-    if size_of::<Register>() == 64 {
+    {
         let words = size_of::<V>() / 4;
-        let indices = lanes(|word| (index(word / words) * words + word % words) as u32);
-        // SAFETY: only AVX-512 has registers of this size.
-        return cast(unsafe { x86::_mm512_permutex2var_epi32(cast(pair[0]), indices, cast(pair[1])) });
+        let word = |word| (index(word / words) * words + word % words) as u32;
+        match size_of::<Register>() {
+            // SAFETY: only AVX-512 has registers of this size.
+            64 => return cast(unsafe { x86::_mm512_permutex2var_epi32(cast(pair[0]), lanes(word), cast(pair[1])) }),
+            // SAFETY: as above, for AVX2.
+            32 => unsafe {
+                let first = x86::_mm256_permutevar8x32_ps(cast(pair[0]), lanes(word));
+                let second = x86::_mm256_permutevar8x32_ps(cast(pair[1]), lanes(word));
+                return cast(x86::_mm256_blendv_ps(first, second, lanes(|at| if word(at) < 8 { 0 } else { -1 })));
+            },
+            _ => {}
+        }
     }
     lanes(|lane| bytemuck::cast_slice::<_, V>(&pair)[index(lane)])
 }

@@ -3,8 +3,9 @@
 use pulp::Simd;
 use qdp_kernels::circuit::{NONE, Op, Parity, Stage};
 
-use super::lanes::{Amplitudes, Lanes, MOST_LANES, Tiles, Wide};
+use super::lanes::{Amplitudes, Lanes, Tiles, Wide};
 use super::pass::Group;
+use super::transpose::transposed;
 use crate::plan::circuit::is_odd;
 
 /// A gate that is applied to the state alone or, with a `COUNT` of 2, undone on the state and its gradient.
@@ -26,19 +27,17 @@ impl<'a, T: Wide, S: Simd, const COUNT: usize> Gate<'a, T, S, COUNT> {
     #[inline(always)]
     pub fn new(group: &Group<'a, T, S>, stage: &Stage, op: &'a Op) -> Self {
         let (simd, bit) = (group.simd, usize::from(op.kind));
-        let (swapped, mut parts) = (group.odd_lanes(stage.selectors[bit]), [[T::zero(); MOST_LANES]; 8]);
-        for (number, lane) in group.lanes[..Lanes::<T, S>::LEN].iter().enumerate() {
-            // Swapping reverses the four entries, and keeps each one's two parts in order.
-            let (entries, flip) = (&lane.table[op.operand as usize..][..8], 6 * (swapped as usize >> number & 1));
-            for (index, part) in parts.iter_mut().enumerate() {
-                part[number] = entries[index ^ flip].get();
+        let (swapped, mut parts) = (group.odd_lanes(stage.selectors[bit]), [bytemuck::Zeroable::zeroed(); 8]);
+        let matrices = bytemuck::cast_slice_mut::<T::Vector<S>, [[T; 2]; 4]>(&mut parts);
+        for (number, (matrix, lane)) in matrices.iter_mut().zip(&group.lanes).enumerate() {
+            let entries = &lane.table[op.operand as usize..][..8];
+            matrix.as_flattened_mut().iter_mut().zip(entries).for_each(|(part, entry)| *part = entry.get());
+            if swapped >> number & 1 == 1 {
+                matrix.reverse();
             }
         }
-        let mut matrix = [Amplitudes::load(simd, bytemuck::Zeroable::zeroed()); 4];
-        for (entry, [re, im]) in matrix.iter_mut().zip(parts.as_chunks().0) {
-            (entry.re, entry.im) = (Lanes::from_fn(simd, |lane| re[lane]), Lanes::from_fn(simd, |lane| im[lane]));
-        }
-        let [a, b, c, d] = matrix;
+        let parts = transposed::<T, S, false, 8>(parts);
+        let matrix @ [a, b, c, d] = std::array::from_fn(|entry| Amplitudes::load(simd, parts.as_chunks().0[entry]));
         Self {
             matrix: if COUNT == 1 { matrix } else { [a.conj(), c.conj(), b.conj(), d.conj()] },
             moments: [Lanes::zero(simd); 4],

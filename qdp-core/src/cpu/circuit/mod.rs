@@ -9,6 +9,7 @@ mod pass;
 mod reached;
 mod readout;
 mod transfer;
+mod transpose;
 
 use std::cell::Cell;
 

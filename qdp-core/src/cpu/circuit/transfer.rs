@@ -10,7 +10,8 @@ use qdp_kernels::circuit::Pass;
 use super::lanes::{Amplitudes, Lanes, MOST_LANES, Tiles, Wide};
 use super::pass::Group;
 use super::row_at;
-use crate::cpu::simd::{pick, prefetch};
+use super::transpose::transposed;
+use crate::cpu::simd::prefetch;
 use crate::plan::circuit::combine;
 
 /// Amplitudes that are copied for one lane before the next: a cache line or two of the state.
@@ -87,7 +88,7 @@ impl<T: Wide, S: Simd> Group<'_, T, S> {
                     *amplitude = state.get((start ^ offset) as usize).map_or(Complex::zeroed(), Cell::get);
                 }
             }
-            transpose::<T, S, false>(&mut block);
+            let block = transposed::<T, S, false, _>(block);
             for (place, (stored, &offset)) in tiles.iter_mut().zip(offsets).enumerate() {
                 let parts = block.as_chunks().0[if layout.has_runs { offset as usize % RUN } else { place }];
                 *stored = Amplitudes::load(self.simd, parts).scaled(health).stored();
@@ -107,7 +108,7 @@ impl<T: Wide, S: Simd> Group<'_, T, S> {
             for (place, (&stored, &offset)) in tiles.iter().zip(offsets).enumerate() {
                 block.as_chunks_mut().0[if layout.has_runs { offset as usize % RUN } else { place }] = stored;
             }
-            transpose::<T, S, true>(&mut block);
+            let block = transposed::<T, S, true, _>(block);
             let runs = cast_slice::<_, Complex<T>>(&block).as_chunks::<RUN>().0;
             for (run, &(state, start)) in runs.iter().zip(&states[..self.live]) {
                 if layout.has_runs {
@@ -130,32 +131,5 @@ impl<T: Wide, S: Simd> Group<'_, T, S> {
             let state = unsafe { row_at(address, lane.row, 1 << self.args.num_qubits) };
             (state, combine(layout.basis, lane.first_position))
         })
-    }
-}
-
-/// Turns a block that goes lane after lane into one with a part in each register or, if `BACK`, the reverse.
-#[inline(always)]
-fn transpose<T: Wide, S: Simd, const BACK: bool>(block: &mut Block<T, S>) {
-    let mut other = Block::<T, S>::zeroed();
-    for _ in 0..2 {
-        shuffle::<T, S, BACK>(block, &mut other);
-        shuffle::<T, S, BACK>(&other, block);
-    }
-}
-
-/// Moves the values at even indices to the first half and the others to the second or, if `BACK`, the reverse.
-#[inline(always)]
-fn shuffle<T: Wide, S: Simd, const BACK: bool>(source: &Block<T, S>, target: &mut Block<T, S>) {
-    let len = Lanes::<T, S>::LEN;
-    for index in 0..RUN {
-        let (neighbours, halves) = ([2 * index, 2 * index + 1], [index, RUN + index]);
-        let ([first, second], places) = if BACK { (halves, neighbours) } else { (neighbours, halves) };
-        for (which, place) in places.into_iter().enumerate() {
-            let from = |lane: usize| match which * len + lane {
-                at if BACK => at % 2 * len + at / 2,
-                _ => 2 * lane + which,
-            };
-            target[place] = pick::<_, T>([source[first], source[second]], from);
-        }
     }
 }
