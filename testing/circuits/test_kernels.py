@@ -193,6 +193,16 @@ def test_each_row_may_have_its_own_weights(engine, n):
     call.assert_backward(rng, x, w)
 
 
+@pytest.mark.parametrize("width", [2, 70])
+def test_features_that_come_again_at_other_scales_and_about_other_axes(engine, width):
+    rng, circuit, x = np.random.default_rng(width), Circuit(2), features(width)
+    for k in [*range(width), *reversed(range(width))]:
+        circuit.ry(x[k], 0).rx(x[k], 0).p(x[k], 0).ryy(x[k], 0, 1).rz(x[k], 1).h(1)
+    for call in calls(engine, rng, circuit):
+        call.assert_forward(rows := inputs(rng, 19, width)[0], np.zeros(0))
+        call.assert_backward(rng, rows, np.zeros(0))
+
+
 @pytest.mark.parametrize("n", [1, 6, 14])
 def test_a_circuit_without_gates(engine, n):
     for call in calls(engine, np.random.default_rng(n), Circuit(n)):

@@ -16,6 +16,9 @@ pub(super) const ROWS: usize = 8;
 /// Row by row.
 type Matrix<S> = [Amplitudes<f64, S>; 4];
 
+/// The cosines and sines of recent angles, each under its slot and scale. Many circuits upload a feature often.
+type Recent<S> = [Option<((u32, f32), [Lanes<f64, S>; 2])>; 32];
+
 pub(super) struct Fuser<'a, S> {
     pub simd: S,
     pub level: &'a Level,
@@ -29,6 +32,7 @@ impl<S: Simd> Fuser<'_, S> {
     #[inline(always)]
     pub fn forward<T: Wide>(&self, rows: &[Row<T>]) {
         for rows in rows.chunks(Self::LANES) {
+            let recent = &mut [None; _];
             for fused in &self.level.fused {
                 let (factors, entry) = (self.factors(fused), fused.entry as usize);
                 if fused.is_term != 0 {
@@ -39,9 +43,9 @@ impl<S: Simd> Fuser<'_, S> {
                     continue;
                 }
                 // A gate has at least one factor.
-                let mut matrix = self.matrix(&factors[0], rows);
+                let mut matrix = self.matrix(&factors[0], rows, recent);
                 for factor in &factors[1..] {
-                    matrix = product(self.matrix(factor, rows), matrix);
+                    matrix = product(self.matrix(factor, rows, recent), matrix);
                 }
                 for (lane, row) in rows.iter().enumerate() {
                     for ([re, im], value) in row.table[entry..][..8].as_chunks().0.iter().zip(&matrix) {
@@ -57,6 +61,7 @@ impl<S: Simd> Fuser<'_, S> {
     #[inline(always)]
     pub fn backward<T: Wide>(&self, rows: &[Row<T>]) {
         for rows in rows.chunks(Self::LANES) {
+            let recent = &mut [None; _];
             for fused in self.level.fused.iter().filter(|fused| fused.moment != NONE) {
                 let mut moments = [[0.0; ROWS]; 4];
                 for (lane, row) in rows.iter().enumerate() {
@@ -64,7 +69,8 @@ impl<S: Simd> Fuser<'_, S> {
                     moments.iter_mut().zip(own).for_each(|(all, moment)| all[lane] = moment.get().into());
                 }
                 let [zero, one, x, y] = &moments;
-                self.carry_back(fused, [self.gather(zero), self.gather(one), self.gather(x), self.gather(y)], rows);
+                let moments = [self.gather(zero), self.gather(one), self.gather(x), self.gather(y)];
+                self.carry_back(fused, moments, rows, recent);
             }
         }
     }
@@ -72,7 +78,13 @@ impl<S: Simd> Fuser<'_, S> {
     /// A gate's moments form a Hermitian matrix H, such that the derivative by a rotation at its end is
     /// `scale * tr(G H)`. H is carried back through the factors.
     #[inline(always)]
-    fn carry_back<T: Wide>(&self, fused: &Fused, mut moments: [Lanes<f64, S>; 4], rows: &[Row<T>]) {
+    fn carry_back<T: Wide>(
+        &self,
+        fused: &Fused,
+        mut moments: [Lanes<f64, S>; 4],
+        rows: &[Row<T>],
+        recent: &mut Recent<S>,
+    ) {
         let (none, half) = (self.splat(0.0), self.splat(0.5));
         for (index, factor) in self.factors(fused).iter().enumerate().rev() {
             let ([zero, one, x, y], derivative) = (moments, factor.derivative as usize);
@@ -93,7 +105,7 @@ impl<S: Simd> Fuser<'_, S> {
             }
             if index > 0 && fused.is_term == 0 {
                 let (matrix @ [a, b, c, d], below) =
-                    (self.matrix(factor, rows), Amplitudes { re: x, im: y }.scaled(half));
+                    (self.matrix(factor, rows, recent), Amplitudes { re: x, im: y }.scaled(half));
                 let h = [Amplitudes { re: zero, im: none }, below.conj(), below, Amplitudes { re: one, im: none }];
                 let [zero, _, below, one] = product([a.conj(), c.conj(), b.conj(), d.conj()], product(h, matrix));
                 moments = [zero.re, one.re, below.re + below.re, below.im + below.im];
@@ -106,7 +118,7 @@ impl<S: Simd> Fuser<'_, S> {
     }
 
     #[inline(always)]
-    fn matrix<T: Wide>(&self, factor: &Factor, rows: &[Row<T>]) -> Matrix<S> {
+    fn matrix<T: Wide>(&self, factor: &Factor, rows: &[Row<T>], recent: &mut Recent<S>) -> Matrix<S> {
         let mut matrix = [Amplitudes { re: self.splat(0.0), im: self.splat(0.0) }; 4];
         if factor.kind == FactorKind::Matrix {
             for (entry, &[re, im]) in matrix.iter_mut().zip(self.matrices[factor.source as usize..][..8].as_chunks().0)
@@ -115,16 +127,33 @@ impl<S: Simd> Fuser<'_, S> {
             }
             return matrix;
         }
+        let [cosines, sines] = self.cosines_and_sines(factor, rows, recent);
+        let parts = [self.splat(0.0), self.splat(1.0), cosines, sines];
+        for (entry, &[re, im]) in matrix.iter_mut().zip(rotation_entries(factor.kind, parts).as_flattened()) {
+            *entry = Amplitudes { re, im };
+        }
+        matrix
+    }
+
+    #[inline(always)]
+    fn cosines_and_sines<T: Wide>(
+        &self,
+        factor: &Factor,
+        rows: &[Row<T>],
+        recent: &mut Recent<S>,
+    ) -> [Lanes<f64, S>; 2] {
+        let (angle, place) = ((factor.source, factor.scale), factor.source as usize % recent.len());
+        if let Some((known, parts)) = recent[place]
+            && known == angle
+        {
+            return parts;
+        }
         let (mut turns, [mut cosines, mut sines]) = ([0; ROWS], [[0.0; ROWS]; 2]);
         turns.iter_mut().zip(rows).for_each(|(turns, row)| *turns = to_turns(row.angle(factor)));
         for lane in 0..Self::LANES {
             num_complex::Complex { re: cosines[lane], im: sines[lane] } = phasor::<f64>(turns[lane]);
         }
-        let parts = [self.splat(0.0), self.splat(1.0), self.gather(&cosines), self.gather(&sines)];
-        for (entry, &[re, im]) in matrix.iter_mut().zip(rotation_entries(factor.kind, parts).as_flattened()) {
-            *entry = Amplitudes { re, im };
-        }
-        matrix
+        recent[place].insert((angle, [self.gather(&cosines), self.gather(&sines)])).1
     }
 
     #[inline(always)]
