@@ -3,6 +3,8 @@
 #pragma once
 #include "phases.cuh"
 
+INLINE bool has_diagonal(const Pass& pass) { return pass.steps + pass.starts_with_diagonal > 1; }
+
 // The steps of one pass. Each window is known at compile time, and branches mostly join while the
 // tile is in shared memory: otherwise the compiler spends a tenth of the kernel on moving registers.
 template <typename Tile, typename Phases>
@@ -11,6 +13,7 @@ struct Steps {
   Tile& tile;
   const Phases& phases;
   u32 left;
+  bool starts_with_diagonal = phases.args.pass.starts_with_diagonal;
 
   // The upper windows overlap, so the first one visited takes the bits that they share.
   INLINE u32 bits(u32 from, u32 to) const { return phases.args.pass.transformed & low_mask(to) & ~low_mask(from); }
@@ -21,10 +24,29 @@ struct Steps {
     return false;
   }
 
+  template <u32 WINDOW, bool SHORTCUT>
+  INLINE bool ends_in() const { return left == 1 || (SHORTCUT && left == 2 && phases.can_apply_in(WINDOW)); }
+
+  template <u32 WINDOW, bool SHORTCUT>
+  INLINE bool finish() {
+    if (!SHORTCUT || left == 1) return write<WINDOW>();
+    phases.template apply<WINDOW>(tile);
+    return write<WINDOW>();
+  }
+
+  // Runs up to the first diagonal, inclusive, if a tile that was just read can stay in its window for that.
+  INLINE bool run_as_read() {
+    if (!has_diagonal(phases.args.pass) || !phases.can_apply_in(HIGH) || (!starts_with_diagonal && bits(0, HIGH))) return false;
+    tile.template transform<HIGH>(starts_with_diagonal ? 0 : bits(HIGH, Tile::L));
+    phases.template apply<HIGH>(tile);
+    left -= starts_with_diagonal ? 1 : 2, starts_with_diagonal = false;
+    return true;
+  }
+
   // From a tile that was just read, runs up to the first diagonal, inclusive. Like `run_rest`, it
   // returns true with the tile in the lowest window, or false if it has written it.
   INLINE bool run_after_read() {
-    const bool transforms = left > 0 && !phases.args.pass.starts_with_diagonal;
+    const bool transforms = left > 0 && !starts_with_diagonal;
     if (transforms) {
       left--;
       tile.template transform<HIGH>(bits(HIGH, Tile::L));
@@ -39,11 +61,13 @@ struct Steps {
     }
     tile.template from_shared<LOW>();
     tile.template transform<LOW>(transforms ? bits(0, MIDDLE) : 0);
-    if (left > 0) left--, phases.template apply<false>(tile);
+    if (left > 0) left--, phases.template apply<LOW>(tile);
     return true;
   }
 
-  // Runs the transforms and diagonals that are left.
+  // Runs the transforms and diagonals that are left. With SHORTCUT a last diagonal is applied in the window where its
+  // transform ends, which saves two trips through shared memory.
+  template <bool SHORTCUT = false>
   INLINE bool run_rest() {
     const u32 high_bits = bits(2 * MIDDLE, Tile::L);
 #pragma unroll 1
@@ -52,17 +76,17 @@ struct Steps {
       tile.template to_shared<LOW>(MIDDLE);
       tile.template from_shared<MIDDLE>();
       tile.template transform<MIDDLE>(bits(MIDDLE, 2 * MIDDLE));
-      if (left == 1 && !high_bits) return write<MIDDLE>();
+      if (!high_bits && ends_in<MIDDLE, SHORTCUT>()) return finish<MIDDLE, SHORTCUT>();
       tile.template to_shared<MIDDLE>(high_bits ? HIGH : LOW);
       if (high_bits) {
         tile.template from_shared<HIGH>();
-        if (left == 1 && phases.args.run_bits) __syncthreads();  // The next tile is stored over this one.
+        if (ends_in<HIGH, SHORTCUT>() && phases.args.run_bits) __syncthreads();  // The next tile is stored over this one.
         tile.template transform<HIGH>(high_bits);
-        if (left == 1) return write<HIGH>();
+        if (ends_in<HIGH, SHORTCUT>()) return finish<HIGH, SHORTCUT>();
         tile.template to_shared<HIGH>(LOW);
       }
       tile.template from_shared<LOW>();
-      phases.template apply<false>(tile);
+      phases.template apply<LOW>(tile);
     }
     return true;
   }
@@ -73,8 +97,6 @@ struct Steps {
     write<MIDDLE>();
   }
 };
-
-INLINE bool has_diagonal(const Pass& pass) { return pass.steps + pass.starts_with_diagonal > 1; }
 
 // A pass that makes its states. A block makes several tiles of a long row, which share the row's terms.
 template <typename Tile, Sines SINES, bool FOLDS>
@@ -90,10 +112,10 @@ INLINE void layers_encode_from_ones(const LayersArgs& args) {
   do {
     Tile tile;
     if constexpr (FOLDS) phases.fold(tile);
-    phases.template apply<!FOLDS>(tile, FOLDS ? args.pass.folded_bits : 0);
+    phases.template apply<Tile::LOW, !FOLDS>(tile, FOLDS ? args.pass.folded_bits : 0);
     __syncwarp();  // Other lanes may still be reading the last tile.
     Steps<Tile, decltype(phases)> steps{tile, phases, args.pass.steps - 1};
-    if (steps.run_rest()) steps.write_from_low();
+    if (steps.template run_rest<true>()) steps.write_from_low();
   } while (++place.fixed & low_mask(args.run_bits));
 }
 

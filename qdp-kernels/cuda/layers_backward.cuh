@@ -4,9 +4,9 @@
 #pragma once
 #include "layers.cuh"
 
-// Writes or adds the moments of `sums`, which lie as a tile does in the lowest window, to moments[row][tile][term].
+// Writes or adds the moments of `sums`, which lie as a tile does in this window, to moments[row][tile][term].
 // The terms are in qubit order, and the sum over all is last.
-template <typename Tile>
+template <typename Tile, u32 WINDOW>
 INLINE void write_moments(typename Tile::Real (&sums)[Tile::HELD], const LayersArgs& args,
                           const Placement<Tile::R, Tile::L>& place, bool adds) {
   using Real = typename Tile::Real;
@@ -40,7 +40,7 @@ INLINE void write_moments(typename Tile::Real (&sums)[Tile::HELD], const LayersA
 
   const u32 n = place.n, terms = term_index(0, n) + 1, fixed_bits = max(n, L) - L;
   for_each_term<THREADS>(terms, [&](u32 j, u32 k, u32 first_row, u32 step) {
-    const u32 slots = k < n ? 1 << j | 1 << k : 0, threads = (slots >> R) & (THREADS - 1);
+    const u32 slots = Tile::by_holder(WINDOW, k < n ? 1 << j | 1 << k : 0), threads = (slots >> R) & (THREADS - 1);
     const u32 a = qubit_of_bit(args.batch, place.bit_of_slot(j)), b = qubit_of_bit(args.batch, place.bit_of_slot(k));
     const u32 term = k < n ? term_index(min(a, b), max(a, b)) : terms - 1;
     for (u32 row = first_row; row < place.rows; row += step) {
@@ -55,9 +55,25 @@ INLINE void write_moments(typename Tile::Real (&sums)[Tile::HELD], const LayersA
   });
 }
 
+// Takes the moments of a tile whose diagonal was just undone. Without a partner that was the first diagonal, before
+// which the state is the same real number throughout.
+template <u32 WINDOW, typename Tile>
+INLINE void take_moments(Tile& tile, const LayersArgs& args, const Placement<Tile::R, Tile::L>& place, const void* partner, bool adds) {
+  using Real = typename Tile::Real;
+  Real sums[Tile::HELD];
+#pragma unroll
+  for (u32 i = 0; i < Tile::HELD; i++) sums[i] = partner ? 0 : tile.values[i].im;
+  if (partner) {
+    tile.template for_each_stored<WINDOW>(
+        place, static_cast<const Complex<Real>*>(partner),
+        [&](u32 i, const Complex<Real>* before) { sums[i] = (tile.values[i] * conjugate(load(before))).im; });
+  }
+  write_moments<Tile, WINDOW>(sums, args, place, adds);
+  if (partner) __syncthreads();  // The sums lie where the tile is stored next.
+}
+
 template <typename Tile, Sines SINES>
 INLINE void layers_backward(const LayersArgs& args) {
-  using Real = typename Tile::Real;
   const Placement<Tile::R, Tile::L> place(args, blockIdx.x);
   Phases<Tile, SINES, true> phases(args, place);
   Tile tile;
@@ -70,22 +86,21 @@ INLINE void layers_backward(const LayersArgs& args) {
     phases.fix();
   }
   Steps<Tile, decltype(phases)> steps{tile, phases, args.pass.steps};
-  if (!steps.run_after_read()) return;
-  if (args.partner) {
-    Real sums[Tile::HELD] = {};
-    tile.template for_each_stored<Tile::LOW>(
-        place, static_cast<const Complex<Real>*>(args.partner),
-        [&](u32 i, const Complex<Real>* partner) { sums[i] = (tile.values[i] * conjugate(load(partner))).im; });
-    write_moments<Tile>(sums, args, place, args.adds_to_moments);
-    __syncthreads();  // The sums lie where the tile is stored next.
+  const void* partner = args.partner;
+  if (steps.run_as_read()) {
+    const bool ends = steps.left == 0 && args.ends_in_moments;
+    if (partner || ends) take_moments<Tile::HIGH>(tile, args, place, partner, args.adds_to_moments);
+    if (steps.left == 0) {
+      if (!ends) steps.template write<Tile::HIGH>();
+      return;
+    }
+    partner = nullptr;
   }
+  if (!steps.run_after_read()) return;
+  if (partner) take_moments<Tile::LOW>(tile, args, place, partner, args.adds_to_moments);
   if (!steps.run_rest()) return;
   if (!args.ends_in_moments) return steps.write_from_low();
-  // The state before the first diagonal is the same real number throughout.
-  Real sums[Tile::HELD];
-#pragma unroll
-  for (u32 i = 0; i < Tile::HELD; i++) sums[i] = tile.values[i].im;
-  write_moments<Tile>(sums, args, place, args.adds_to_moments || args.partner);
+  take_moments<Tile::LOW>(tile, args, place, nullptr, args.adds_to_moments || args.partner);
 }
 
 // Turns each row's total moments into the gradient of its values, which goes to `batch.states`.

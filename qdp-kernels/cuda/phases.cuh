@@ -192,23 +192,27 @@ struct Phases {
     __syncthreads();
   }
 
-  // Multiplies the tile, whose window must be the lowest, by the diagonal; or sets it to the diagonal.
-  // The `cleared` lowest of the fixed bits count as clear.
-  template <bool SETS>
+  // Whether a thread's amplitudes in this window are all of one row.
+  INLINE bool can_apply_in(u32 window) const { return window + R <= slots(); }
+
+  // Multiplies the tile by the diagonal, or sets it to the diagonal. The `cleared` lowest of the fixed bits count as clear.
+  // Here the window's bits are numbered first, and then the thread's.
+  template <u32 WINDOW, bool SETS = false>
   INLINE void apply(Tile& tile, u32 cleared = 0) const {
     const u32 row = min(place.own_row(), place.rows - 1);
     const auto* packs = reinterpret_cast<const Pack<Turn>*>(terms_of(row));
     const auto term = [&](u32 j, u32 k) {
-      const Pack<Turn> pack = packs[term_index(j, k) / PACKED];
-      return pack.values[term_index(j, k) % PACKED];
+      const u32 a = Tile::slot_of(WINDOW, j), b = Tile::slot_of(WINDOW, k), index = term_index(min(a, b), max(a, b));
+      const Pack<Turn> pack = packs[index / PACKED];
+      return pack.values[index % PACKED];
     };
     const Turn* fields = fields_of(row, place.fixed >> cleared << cleared);
-    const auto own = [&](u32 slot) { return value(threadIdx.x >> (slot - R)); };
+    const auto own = [&](u32 k) { return value(threadIdx.x >> (k - R)); };
 
     Turn phase = fields[slots()], pairs = 0, steps[R] = {};
 #pragma unroll
     for (u32 k = R; k < L; k++) {
-      if (k >= place.n) break;
+      if (k >= WINDOW + R && k >= place.n) break;
       Turn below = 0;
 #pragma unroll
       for (u32 j = 0; j < L; j++) {
@@ -216,12 +220,12 @@ struct Phases {
         else if (j < k) below += own(j) * term(j, k);
       }
       pairs += own(k) * below;
-      phase += own(k) * fields[k];
+      phase += own(k) * fields[Tile::slot_of(WINDOW, k)];
     }
     Turn couplings[R][R];
 #pragma unroll
     for (u32 k = 0; k < R; k++) {
-      steps[k] = fields[k] + pair_sign() * steps[k];
+      steps[k] = fields[WINDOW + k] + pair_sign() * steps[k];
 #pragma unroll
       for (u32 j = 0; j < R; j++) couplings[j][k] = j < k ? coupling() * term(j, k) : 0;
     }
@@ -232,7 +236,7 @@ struct Phases {
         phase -= steps[k];
 #pragma unroll
         for (u32 j = 0; j < R; j++) {
-          if (j != k) steps[k] += term(min(j, k), max(j, k));
+          if (j != k) steps[k] += term(j, k);
           if (j < k) pairs += term(j, k);
         }
         steps[k] *= 2;

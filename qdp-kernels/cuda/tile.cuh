@@ -58,6 +58,14 @@ struct Tile {
 
   Complex<Real> values[HELD];
 
+  // The bit of the tile that is bit k of a thread's number and, below that, an amplitude's place in `values`.
+  INLINE static u32 slot_of(u32 window, u32 k) { return k < R ? window + k : k < window + R ? k - R : k; }
+
+  // The inverse, for a mask of slots.
+  INLINE static u32 by_holder(u32 window, u32 slots) {
+    return (slots >> window & (HELD - 1)) | (slots & low_mask(window)) << R | (slots & ~low_mask(window + R));
+  }
+
   // The index in the tile of this thread's first amplitude.
   template <u32 WINDOW>
   INLINE static u32 first() { return ((threadIdx.x >> WINDOW) << (WINDOW + R)) | (threadIdx.x & low_mask(WINDOW)); }

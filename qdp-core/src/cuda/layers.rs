@@ -60,6 +60,8 @@ impl Job<'_> {
             _ if layers.repeats > MOST_REPEATS_FOR_FAST_SINES => (PRECISE, PRECISE),
             ..=4 => (SMALL, SMALL),
             5 if matches!(layers.phases, Phases::Listed) => (SMALL, SMALL),
+            // Two small windows are the whole row, so a last diagonal is applied in the second.
+            8 if count > 1 && count % 2 == 1 => (SMALL, SMALL),
             _ if count == 1 || !self.fits_large_tiles() => (MEDIUM, MEDIUM),
             22 => (MEDIUM, LARGE),
             23 if count == 2 => (MEDIUM, HUGE),
