@@ -139,6 +139,20 @@ def test_a_bad_row_comes_after_the_good_batches_with_its_number_in_the_source(ba
         next(batches)
 
 
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_large_piece_is_packed_and_checked_a_share_at_a_time(backend, source, shuffle, tmp_path):
+    # The shares of an odd width start at any alignment.
+    x, labels = rng.random((300, 1001), np.float32), np.arange(300)
+    loader = QuantumDataLoader(num_qubits=10, batch_size=300).device(backend).shuffle(shuffle)
+    ((states, order),) = with_source(loader, source, tmp_path, x, labels)
+    assert sorted(order) == list(labels)
+    oracle.assert_close(states, oracle.states(x[order], 10, "amplitude"), "float32")
+    x[order[290], 1000] = np.nan
+    with pytest.raises(InvalidInputError, match=f"row {order[290]}, column 1000 is nan"):
+        list(with_source(loader, source, tmp_path, x, labels))
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.complex64])
 @pytest.mark.parametrize("column", [0, 63, 99])
 def test_the_check_of_long_rows_is_exact_at_the_ends_of_the_range(dtype, column):

@@ -139,3 +139,26 @@ fn out_of_memory(bytes: usize) -> MahoutError {
         "out of host memory: {bytes} bytes are needed and {free} bytes are free{limit}: use fewer rows or fewer qubits"
     ))
 }
+
+/// Copies bytes that this thread will not read again. Where it can, it spares memory the reading of the old ones.
+pub(crate) fn copy_past_cache(source: &[u8], target: &mut [u8]) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+        let (head, vectors, tail) = bytemuck::pod_align_to_mut::<u8, __m128i>(target);
+        let (of_head, rest) = source.split_at(head.len());
+        let (of_vectors, of_tail) = rest.as_chunks::<16>();
+        head.copy_from_slice(of_head);
+        tail.copy_from_slice(of_tail);
+        // SAFETY: each vector is aligned, and the fence comes before anything else touches them.
+        unsafe {
+            vectors
+                .iter_mut()
+                .zip(of_vectors)
+                .for_each(|(vector, &bytes)| _mm_stream_si128(vector, bytemuck::cast(bytes)));
+            _mm_sfence();
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    target.copy_from_slice(source);
+}

@@ -8,7 +8,7 @@ mod rows;
 mod states;
 
 pub use host_memory::check_room;
-pub(crate) use host_memory::{HostBuffer, empty_host_cache, try_vec};
+pub(crate) use host_memory::{HostBuffer, copy_past_cache, empty_host_cache, try_vec};
 pub use options::{EncodeOptions, Stream};
 pub use output::Output;
 pub use rows::{Place, Rows};

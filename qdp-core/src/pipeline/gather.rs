@@ -8,6 +8,7 @@ use super::piece_rows;
 use super::prefetch::{Prefetcher, Queue, lock};
 use super::schedule::Schedule;
 use super::window::{Window, Windows};
+use crate::array::{HostBuffer, copy_past_cache};
 use crate::backend::Staged;
 use crate::base::dtype::DType;
 use crate::base::error::Result;
@@ -20,6 +21,8 @@ use crate::readers::Labels;
 const PARCEL_BYTES: usize = 256 << 10;
 /// A parcel is at most this share of the queue, so that the next is ready before it is used up.
 const PARCELS_AHEAD: usize = 4;
+/// A larger piece is packed and checked this much at a time, in a core's own cache, so that it crosses to memory once.
+const SHARE_BYTES: usize = 256 << 10;
 
 /// Checked rows of one batch: all of them, or some if the batch is large or spans two windows.
 pub(super) struct Piece {
@@ -44,10 +47,35 @@ impl Packing {
     }
 
     fn pack(&self, window: &Window, positions: Range<usize>) -> Result<Piece> {
-        let mut buffer = self.device.0.allocate_staging(positions.len() * self.row_bytes())?;
-        let (rows, labels) = window.pack(positions, buffer.bytes_mut())?;
-        check_packed(&self.plan, self.dtype, buffer.bytes(), |index| rows[index])?;
+        let (row_bytes, mut buffer) =
+            (self.row_bytes(), self.device.0.allocate_staging(positions.len() * self.row_bytes())?);
+        let share_rows = SHARE_BYTES / row_bytes;
+        if !(1..positions.len()).contains(&share_rows) || window.is_supplied() {
+            let (rows, labels) = self.pack_and_check(window, positions, buffer.bytes_mut())?;
+            return Ok(Piece { buffer, rows, labels });
+        }
+        let (mut cached, mut rows, mut labels) = (HostBuffer::new(share_rows * row_bytes)?, Vec::new(), None);
+        for (first, target) in positions.step_by(share_rows).zip(buffer.bytes_mut().chunks_mut(share_rows * row_bytes))
+        {
+            let share = &mut cached.bytes_mut()[..target.len()];
+            let (more_rows, more_labels) =
+                self.pack_and_check(window, first..first + target.len() / row_bytes, share)?;
+            copy_past_cache(share, target);
+            rows.extend(more_rows);
+            Labels::append(&mut labels, more_labels);
+        }
         Ok(Piece { buffer, rows, labels })
+    }
+
+    fn pack_and_check(
+        &self,
+        window: &Window,
+        positions: Range<usize>,
+        packed: &mut [u8],
+    ) -> Result<(Vec<usize>, Option<Labels>)> {
+        let (rows, labels) = window.pack(positions, packed)?;
+        check_packed(&self.plan, self.dtype, packed, |index| rows[index])?;
+        Ok((rows, labels))
     }
 }
 

@@ -38,6 +38,11 @@ pub(super) struct Window {
 }
 
 impl Window {
+    /// Whether each call of [`Self::pack`] is one to the caller's own function, which is best given many rows.
+    pub fn is_supplied(&self) -> bool {
+        matches!(self.store, Store::Supplied(_))
+    }
+
     /// Packs the rows at `positions`, and returns their numbers in the source and their labels.
     pub fn pack(&self, positions: Range<usize>, packed: &mut [u8]) -> Result<(Vec<usize>, Option<Labels>)> {
         let (first, row_bytes) = (self.positions.start, packed.len() / positions.len());
