@@ -93,7 +93,12 @@ def _named(name: str) -> "_native.Encoding":
 
 def parse_spec(spec: str) -> "_native.Encoding":
     """Return the core's form of what `spec_of` gave."""
-    return (_recent_short if len(spec) < 1 << 18 else _recent_long)(spec).encoding
+    return held_spec(spec).encoding
+
+
+def held_spec(spec: str) -> "Spec":
+    """As `shared_spec`, and hold it for a while."""
+    return (_recent_short if len(spec) < 1 << 18 else _recent_long)(spec)
 
 
 def refuse_discrete_rows(spec: str) -> None:
@@ -118,6 +123,8 @@ class Spec:
 
     def __init__(self, text: str) -> None:
         self.text = text
+        # What the torch operators have worked out for recent calls.
+        self.calls: dict[object, Any] = {}
 
     @functools.cached_property
     def encoding(self) -> "_native.Encoding":

@@ -181,7 +181,9 @@ class QuantumLayer(torch.nn.Module):
         """Return the expectation values for the rows of `x`, with the shape (rows, observables)."""
         shapes, needs_rows, num_qubits, spec, readout = self._call
         blocks = {name: getattr(self, name) for name in shapes}
-        x, weights, precision = operands(x, blocks, shapes, self.precision, needs_rows)
+        x, weights, precision = operands(
+            x, blocks.popitem()[1] if len(blocks) == 1 else blocks, shapes, self.precision, needs_rows
+        )
         return _ops.run(x, weights, num_qubits, spec, readout, precision, self.check)
 
     def extra_repr(self) -> str:

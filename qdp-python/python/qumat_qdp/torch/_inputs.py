@@ -24,6 +24,9 @@ def operands(
                 "x must be a torch tensor, got NoneType: only a circuit that reads no row needs none"
             )
         raise InvalidInputError(f"x must be a torch tensor, got {type(x).__name__}: use torch.as_tensor, or QdpEngine")
+    if precision is None and x is not None and _is_ready(weights, shapes, x):
+        is_double = x.dtype in _DOUBLE or (weights is not None and weights.dtype in _DOUBLE)
+        return x, weights, "float64" if is_double else "float32"
     is_named = is_by_name(weights)
     tensors = [block for block in (weights.values() if is_named else [weights]) if isinstance(block, Tensor)]
     if weights is not None and torch.compiler.is_compiling():
@@ -43,6 +46,18 @@ def operands(
     if len(blocks) == 1:
         return x, _beside(x, blocks[0]), precision
     return x, _joined([_beside(x, block) for block in blocks]), precision
+
+
+def _is_ready(weights: Any, shapes: Mapping[str, tuple[int, ...]], x: Tensor) -> bool:
+    """Return whether weights are of the usual kind, which needs no more checks. Those take as long as a small batch."""
+    if not isinstance(weights, Tensor):
+        return weights is None and not shapes
+    return (
+        [weights.shape] == [*shapes.values()]
+        and weights.dtype.is_floating_point
+        and weights.layout is torch.strided
+        and weights.device == x.device
+    )
 
 
 def constant(value: Any) -> Any:

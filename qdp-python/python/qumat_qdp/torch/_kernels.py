@@ -19,11 +19,12 @@ from qumat_qdp._arrays.sizes import check_room, check_room_for_copy, rows_shape
 from qumat_qdp._arrays.streams import torch_stream
 from qumat_qdp._arrays.tensors import readable
 from qumat_qdp._circuits.readouts import parse_readout
-from qumat_qdp._encodings import parse_spec, refuse_discrete_rows
+from qumat_qdp._encodings import held_spec, parse_spec, refuse_discrete_rows
 from qumat_qdp._errors import InvalidInputError
 
 _STATE_DTYPES = {"float32": torch.complex64, "float64": torch.complex128}
 _REAL_DTYPES = {"float32": torch.float32, "float64": torch.float64}
+_MOST_CALLS = 32
 
 
 def run(
@@ -37,17 +38,14 @@ def run(
     check: bool,
 ) -> Tensor:
     """Return the states of the rows, or what is read out of them."""
-    encoding = parse_spec(spec)
-    rows, width = rows_shape(x.shape, encoding.takes_column)
-    if x.ndim > 2:
-        check_flattened_width(x.shape, encoding, num_qubits)
-    engine, stream = _engine_and_stream(x, precision)
-    stages = _stages(x, weights if rows else None, by_row, readout)
-    _, count = encoding.output_layout(num_qubits, width, precision, stages)
-    out = _new(x, (rows, count), (_REAL_DTYPES if readout else _STATE_DTYPES)[precision])
-    if rows:
-        workspace = None if x.is_cpu else _workspace(x, engine, rows, width, num_qubits, encoding, False, stages)
-        engine.encode_into(_capsule(x), num_qubits, encoding, to_dlpack(out), stream, check, stages, workspace)
+    call = _call_for(x, weights, by_row, num_qubits, spec, readout, precision)
+    out = call.new(x, call.shape, call.dtype)
+    if call.rows:
+        stages, stream = call.stages(weights), call.stream()
+        workspace = None if x.is_cpu else call.workspace(x, False, stages)
+        call.engine.encode_into(
+            _capsule(x), num_qubits, call.encoding, to_dlpack(out), stream, check, stages, workspace
+        )
     return out
 
 
@@ -66,22 +64,18 @@ def run_backward(
     """Return the gradients of `x` and `weights`. One that is not asked for is empty."""
     if of_x:
         refuse_discrete_rows(spec)
-    encoding = parse_spec(spec)
-    rows, width = rows_shape(x.shape, encoding.takes_column)
-    engine, stream = _engine_and_stream(x, precision)
-    grad_x = _new(x, (rows, width), (_STATE_DTYPES if x.is_complex() else _REAL_DTYPES)[precision])
+    call = _call_for(x, weights, by_row, num_qubits, spec, readout, precision)
+    real = _REAL_DTYPES[precision]
+    grad_x = call.new(x, (call.rows, call.width), _STATE_DTYPES[precision] if x.is_complex() else real)
     wanted = weights if of_weights else None
-    grad_weights = _new(x, (0,) if wanted is None else wanted.shape, _REAL_DTYPES[precision])
-    if rows:
-        stages = _stages(x, weights, by_row, readout)
-        workspace = _workspace(x, engine, rows, width, num_qubits, encoding, True, stages)
+    grad_weights = call.new(x, (0,) if wanted is None else wanted.shape, real)
+    if call.rows:
         if not grad.is_contiguous():
             check_room_for_copy(grad, grad.itemsize)
             grad = grad.contiguous()
-        flat = None if wanted is None else to_dlpack(_flat(grad_weights, by_row))
-        engine.backward(
-            _capsule(x), num_qubits, encoding, _capsule(grad), to_dlpack(grad_x), workspace, stream, stages, flat
-        )
+        stages, flat = call.stages(weights), None if wanted is None else to_dlpack(_flat(grad_weights, by_row))
+        arrays = _capsule(grad), to_dlpack(grad_x), call.workspace(x, True, stages)
+        call.engine.backward(_capsule(x), num_qubits, call.encoding, *arrays, call.stream(), stages, flat)
     else:
         grad_weights.zero_()
     return _like(grad_x, x) if of_x else x.new_empty(0), grad_weights if wanted is None else _like(grad_weights, wanted)
@@ -109,12 +103,57 @@ def run_backward_shapes(grad: Tensor, x: Tensor, weights: Tensor | None, *option
     return grad_x, x.new_empty(0, dtype=_REAL_DTYPES[precision])
 
 
-def _stages(x: Tensor, weights: Tensor | None, by_row: bool, readout: str) -> Any:
-    if weights is None:
-        return (None, parse_readout(readout), 0) if readout else None
-    if weights.device != x.device:
-        raise InvalidInputError(f"the weights are on {weights.device}, but x is on {x.device}")
-    return _capsule(_flat(weights, by_row)), parse_readout(readout) if readout else None, 0
+class _Call:
+    """What follows from a call's shapes and options. Working that out takes as long as running a small batch."""
+
+    def __init__(
+        self, x: Tensor, by_row: bool, num_qubits: int, encoding: _native.Encoding, readout: str, precision: str
+    ) -> None:
+        self.rows, self.width = rows_shape(x.shape, encoding.takes_column)
+        if x.ndim > 2:
+            check_flattened_width(x.shape, encoding, num_qubits)
+        self._device_id = None if x.is_cpu else x.get_device()
+        self.engine, self.encoding, self._num_qubits = _engine(self._device_id, precision), encoding, num_qubits
+        self._by_row, self._readout = by_row, parse_readout(readout) if readout else None
+        _, count = encoding.output_layout(num_qubits, self.width, precision, self.stages(None))
+        self.shape, self.dtype = (self.rows, count), (_REAL_DTYPES if readout else _STATE_DTYPES)[precision]
+        self._workspace_bytes: dict[bool, int] = {}
+
+    def stream(self) -> int:
+        return 0 if self._device_id is None else torch_stream(self._device_id) or 0
+
+    def stages(self, weights: Tensor | None) -> Any:
+        if weights is None:
+            return None if self._readout is None else (None, self._readout, 0)
+        return _capsule(_flat(weights, self._by_row)), self._readout, 0
+
+    def workspace(self, x: Tensor, backward: bool, stages: Any) -> object | None:
+        if (size := self._workspace_bytes.get(backward)) is None:
+            size = self.engine.workspace_bytes(self.rows, self.width, self._num_qubits, self.encoding, backward, stages)
+            self._workspace_bytes[backward] = size
+        return to_dlpack(self.new(x, (size,), torch.uint8)) if size else None
+
+    def new(self, x: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        if self._device_id is None:
+            check_room(math.prod(shape) * dtype.itemsize)
+        return x.new_empty(shape, dtype=dtype)
+
+
+def _call_for(
+    x: Tensor, weights: Tensor | None, by_row: bool, num_qubits: int, spec: str, readout: str, precision: str
+) -> _Call:
+    device = x.device
+    if x.layout is not torch.strided or not (x.is_cuda or x.is_cpu):
+        raise InvalidInputError(f"x must be a dense tensor on the CPU or a CUDA device, got {x.layout} on {device}")
+    if weights is not None and weights.device != device:
+        raise InvalidInputError(f"the weights are on {weights.device}, but x is on {device}")
+    held, key = held_spec(spec), (x.shape, device, by_row, num_qubits, readout, precision)
+    call: _Call | None = held.calls.get(key)
+    if call is None:
+        if len(held.calls) >= _MOST_CALLS:
+            held.calls.clear()
+        call = held.calls[key] = _Call(x, by_row, num_qubits, held.encoding, readout, precision)
+    return call
 
 
 def _flat(weights: Tensor, by_row: bool) -> Tensor:
@@ -125,26 +164,6 @@ def _like(gradient: Tensor, tensor: Tensor) -> Tensor:
     if gradient.ndim != tensor.ndim:
         gradient = gradient.view(tensor.shape)
     return gradient if gradient.dtype is tensor.dtype else gradient.to(tensor.dtype)
-
-
-def _workspace(x: Tensor, engine: _native.Engine, *call: Any) -> object | None:
-    size = engine.workspace_bytes(*call)
-    return to_dlpack(_new(x, (size,), torch.uint8)) if size else None
-
-
-def _new(x: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    if x.is_cpu:
-        check_room(math.prod(shape) * dtype.itemsize)
-    return x.new_empty(shape, dtype=dtype)
-
-
-def _engine_and_stream(x: Tensor, precision: str) -> tuple[_native.Engine, int]:
-    if x.layout != torch.strided or not (x.is_cuda or x.is_cpu):
-        raise InvalidInputError(f"x must be a dense tensor on the CPU or a CUDA device, got {x.layout} on {x.device}")
-    if x.is_cpu:
-        return _engine(None, precision), 0
-    device_id = x.get_device()
-    return _engine(device_id, precision), torch_stream(device_id) or 0
 
 
 # The core opens a GPU in the relaxed capture mode, so the first call may come inside a CUDA graph capture.

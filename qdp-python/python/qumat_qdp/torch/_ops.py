@@ -178,9 +178,12 @@ def _save(ctx: Any, tensors: Sequence[Tensor | None], options: Sequence[Any]) ->
 def _with_autograd(kernel: Callable[..., Any], function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """Return what `torch.library.register_autograd` would, but quicker, and with forward mode."""
 
-    def unrecorded(*inputs: object) -> Any:
+    def below_autograd(*inputs: object) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return kernel(*inputs)
+
+    # An operator would come back here.
+    unrecorded = below_autograd if isinstance(kernel, torch._ops.OpOverload) else kernel
 
     # A function with a `setup_context` of its own inspects its signature at every call.
     class Qdp(torch.autograd.Function):
