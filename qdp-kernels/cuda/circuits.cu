@@ -4,9 +4,13 @@
 #include "circuit/readout.cuh"
 #include "kernel.cuh"
 
-#define CIRCUIT_KERNELS(name, Real, threads, blocks, backward_blocks)                                                       \
-  KERNEL(circuit_pass_##name, WithTables<CircuitPass>, threads, blocks, circuit_pass<Real>)                                 \
-  KERNEL(circuit_pass_backward_##name, WithTables<CircuitPass>, threads, backward_blocks, circuit_pass_backward<Real>)      \
+#define PASS_KERNELS(stem, name, threads, ...)                                          \
+  KERNEL(stem##_##name, WithTables<CircuitPass>, threads, 3, circuit_pass<__VA_ARGS__>) \
+  KERNEL(stem##_backward_##name, WithTables<CircuitPass>, threads, 2, circuit_pass_backward<__VA_ARGS__>)
+
+#define CIRCUIT_KERNELS(name, Real, threads)                                                                                \
+  PASS_KERNELS(circuit_pass, name, threads, Real, false)                                                                    \
+  PASS_KERNELS(circuit_plain_pass, name, threads, Real, true)                                                               \
   KERNEL(circuit_coefficients_##name, WithTables<CoefficientsOnGpu>, COEFFICIENT_THREADS, 3, circuit_coefficients<Real>)    \
   KERNEL(circuit_coefficients_backward_##name, WithTables<CoefficientsOnGpu>, COEFFICIENT_THREADS, 2,                       \
          circuit_coefficients_backward<Real>)                                                                               \
@@ -16,6 +20,6 @@
   KERNEL(circuit_marginal_backward_##name, WithTables<Marginal>, 256, 1, circuit_marginal_backward<Real>)                   \
   KERNEL(circuit_sample_##name, WithTables<Sample>, 256, 1, circuit_sample<Real>)
 
-CIRCUIT_KERNELS(f32, float, 256, 3, 2)
-CIRCUIT_KERNELS(f64, double, 128, 3, 2)
+CIRCUIT_KERNELS(f32, float, 256)
+CIRCUIT_KERNELS(f64, double, 128)
 KERNEL(circuit_export_f64, WithTables<Export>, EXPORT_THREADS, 1, circuit_export_sums)

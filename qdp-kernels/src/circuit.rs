@@ -123,7 +123,14 @@ pub struct Stage {
     pub selectors: [u32; WINDOW_BITS],
     pub ops: [u32; 2],
     pub measures: u32,
-    pub padding: u32,
+    /// How many of a tile's windows may hold an amplitude other than zero. They come first.
+    pub live_windows: u32,
+    /// The number of ops if they are all gates without controls, on the bits 0, 1 and so on; else 0. Their matrices
+    /// then follow each other from `entry`, and from `moment` so do the moments of those in the mask `trained`.
+    pub plain_gates: u32,
+    pub entry: u32,
+    pub moment: u32,
+    pub trained: u32,
     /// A window's first place is the xor of two of these: one for each half of its number.
     pub bases: [[u16; 16]; 2],
 }
@@ -227,6 +234,8 @@ pub struct Pass {
     /// The bits of a position, which has at least a window's, and those within a tile.
     pub position_bits: u32,
     pub tile_bits: u32,
+    /// The state is zero, before and after this pass, at any position of more bits than this.
+    pub live_bits: u32,
     pub stages: [u32; 2],
     /// Whether a backward pass is given the states from before its stages, and so runs them first.
     pub runs_forward: u32,
@@ -313,7 +322,7 @@ pub struct Sample {
 const _: () = assert!(
     size_of::<Node>() == 32
         && size_of::<Fused>() == 32
-        && size_of::<Stage>() == 112
+        && size_of::<Stage>() == 128
         && size_of::<Tables>() == 176
         && size_of::<CoefficientsOnGpu>() == 944
         && size_of::<Pass>() == 456

@@ -5,6 +5,7 @@ sums from 10. A state takes several tiles from 11, 12 or 13 qubits, as the preci
 call the native module, so that they can give each row its own weights and see each gradient by itself.
 """
 
+import itertools
 import json
 
 import numpy as np
@@ -165,6 +166,43 @@ def test_circuits_of_few_kinds_of_gate(engine, n, names):
     x = x[:, : circuit.num_features]
     call.assert_forward(x, w)
     call.assert_backward(rng, x, w, by_x=bool(x.size))
+
+
+def plain_circuit(rng, n, qubits, layers):
+    """Only one-qubit gates and CNOTs, which have kernels of their own. Some gates are fixed, and have no moments."""
+    circuit, x, w = Circuit(n), features(3), weights(6)
+    for _ in range(layers):
+        for k in qubits:
+            if k == qubits[0] or rng.random() < 0.7:
+                circuit.ry(rng.choice(x), k).rot(*rng.choice(w, 3), k)
+            else:
+                circuit.rot(*rng.uniform(-3, 3, 3), k)
+        for control, target in itertools.pairwise([*qubits, qubits[0]] if len(qubits) > 1 else qubits):
+            circuit.cx(control, target)
+    return circuit
+
+
+@pytest.mark.parametrize("n", SIZES[:-1])
+def test_plain_gates(engine, n):
+    rng = np.random.default_rng(n)
+    circuit, (x, w) = plain_circuit(rng, n, range(n), 3), inputs(rng, 35 if n < 8 else 3 if n < 13 else 2)
+    for call in calls(engine, rng, circuit):
+        call.assert_forward(x, w)
+        call.assert_backward(rng, x, w)
+
+
+@pytest.mark.parametrize("is_plain", [True, False])
+@pytest.mark.parametrize(("n", "reached"), [(10, 2), (12, 7), (14, 3), (17, 13)])
+def test_qubits_that_no_gate_reaches(engine, n, reached, is_plain):
+    """Most windows and tiles stay zero, and are skipped."""
+    rng = np.random.default_rng(n)
+    qubits, (x, w) = list(range(n - reached, n)), inputs(rng, 2 if n < 17 else 1)
+    circuit = plain_circuit(rng, n, qubits, 2)
+    if not is_plain:
+        circuit.rzz(features(3)[0], 0, qubits[-1]).crx(weights(6)[1], qubits[0], qubits[1])
+    for call in calls(engine, rng, circuit):
+        call.assert_forward(x, w)
+        call.assert_backward(rng, x, w)
 
 
 @pytest.mark.parametrize("n", [2, 7, 13])

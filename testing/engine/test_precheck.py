@@ -7,7 +7,7 @@ import torch
 
 from engine import reference
 from engine.support import assert_close, assert_same_bits, sample
-from qumat_qdp import InvalidInputError, QdpEngine
+from qumat_qdp import Circuit, InvalidInputError, QdpEngine, features
 from qumat_qdp.feature_maps import BasisEmbedding, IQPEmbedding, ZFeatureMap, ZZFeatureMap
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("backend", ["cuda"])]
@@ -70,3 +70,18 @@ def test_states_are_waited_for_though_the_call_is_not(backend):
         first = engine.encode(x.flip(0), 24, "iqp")
     # The last pass runs backwards, so it writes the first row last.
     assert_close(first.to_torch()[:1].clone(), expected, "float32")
+
+
+def test_a_circuit_s_states_are_waited_for_though_the_call_ends_with_its_check(backend):
+    engine, circuit, side = QdpEngine(backend=backend), Circuit(22), torch.cuda.Stream()
+    for k in range(22 * 200):
+        circuit.ry(features(1)[0], k % 22).cx(k % 22, (k + 1) % 22)
+    x = torch.tensor([[0.3], [0.9]], device="cuda")
+    expected = engine.encode(x.cpu(), circuit).to_torch().clone()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        states = engine.encode(x, circuit)
+    assert_same_bits(states.to_torch().clone(), expected)
+    x[1] = math.nan
+    with pytest.raises(InvalidInputError, match=r"^row 1, column 0 is"):
+        engine.encode(x, circuit)

@@ -33,7 +33,11 @@ pub(super) struct Workers<'a> {
 impl Workers<'_> {
     /// Runs `work`, which costs about as much as writing `cost` amplitudes, here or in the pool.
     pub fn run<R: Send>(cost: usize, streaming: bool, work: impl FnOnce(Workers) -> R + Send) -> Result<R> {
-        let pool = (cost >= LEAST_PARALLEL_COST).then(pool).transpose()?.filter(|pool| pool.current_num_threads() > 1);
+        let is_awake = cost > TASK && rayon::current_thread_index().is_some();
+        let pool = (cost >= LEAST_PARALLEL_COST || is_awake)
+            .then(pool)
+            .transpose()?
+            .filter(|pool| pool.current_num_threads() > 1);
         let interrupt = (cost >= LEAST_INTERRUPTIBLE_COST).then(Interrupt::default);
         let finish = |threads| {
             let result = work(Workers { arch: Arch::new(), threads, streaming, interrupt: interrupt.as_ref() });
@@ -48,6 +52,12 @@ impl Workers<'_> {
             Some(interrupt) => interrupt.watch(run),
             None => run(),
         }
+    }
+
+    /// Runs `work`, whose calls of [`Self::run`] have this cost in all. If it is short, the pool is woken only once.
+    pub fn run_many<R: Send>(cost: usize, work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
+        // Longer work must stay on the caller's thread, which alone learns of an interrupt.
+        if cost < LEAST_INTERRUPTIBLE_COST { Self::run(cost, false, |_| work())? } else { work() }
     }
 
     pub fn is_stopped(self) -> bool {

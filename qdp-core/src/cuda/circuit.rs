@@ -106,7 +106,10 @@ impl<'a> Circuit<'a> {
                 let tiles = if direction == Direction::Forward { 1 } else { 2 };
                 let shared_bytes = (tiles * threads * precision.amplitude_bytes()) << WINDOW_BITS;
                 let grid = Grid::covering((args.count as usize) << (program.position_bits - WINDOW_BITS), threads);
-                self.queue(&named("circuit_pass", direction), *precision, Grid { shared_bytes, ..grid }, args)
+                let stages = &program.stages[args.stages[0] as usize..args.stages[1] as usize];
+                let is_plain = stages.iter().all(|stage| stage.plain_gates > 0 || stage.measures != 0);
+                let name = named(if is_plain { "circuit_plain_pass" } else { "circuit_pass" }, direction);
+                self.queue(&name, *precision, Grid { shared_bytes, ..grid }, args)
             }
             Kernel::Sum(args) => Job::sum(&self.gpu.kernels, *precision, args, self.stream),
             Kernel::Combine(args) => {
@@ -131,6 +134,7 @@ impl<'a> Circuit<'a> {
                 let bits = args.num_qubits - if direction == Direction::Forward { args.summed.count_ones() } else { 0 };
                 self.queue(&named("circuit_marginal", direction), *precision, a_thread_each(args.count << bits), args)
             }
+            Kernel::Checked => Ok(()),
             Kernel::Sample(args) => {
                 self.queue("circuit_sample", *precision, a_thread_each(args.draws.count * args.draws.shots), args)
             }

@@ -16,9 +16,9 @@ use crate::array::Stream;
 use crate::base::error::{MahoutError, Result};
 use crate::base::interrupt;
 
-/// The CUDA whose calls are used here. One call from 12.5 is used only where the driver has it.
+/// The CUDA whose calls are used here. Those of 12.5 are used only where the driver has them.
 const OLDEST_DRIVER_API: i32 = 12000;
-const DRIVER_API_WITH_CONTEXT_EVENTS: i32 = 12050;
+const RECENT_DRIVER_API: i32 = 12050;
 
 const FORKED: &str = "CUDA cannot be used in a forked child of a process that has used it: start workers with \
                       the 'spawn' method, or use the CPU backend in them";
@@ -104,7 +104,8 @@ pub(super) fn version_name(version: i32) -> String {
 pub(super) struct Context {
     raw: sys::CUcontext,
     pub device: sys::CUdevice,
-    has_context_events: bool,
+    /// Whether the calls of CUDA 12.5 may be used.
+    pub has_recent_driver: bool,
     process: u32,
 }
 
@@ -118,8 +119,8 @@ impl Context {
         let device = result::device::get(ordinal as i32)?;
         // SAFETY: the driver just gave out `device`.
         let raw = unsafe { result::primary_ctx::retain(device) }?;
-        let has_context_events = Driver::get()?.version >= DRIVER_API_WITH_CONTEXT_EVENTS && !acts_as_oldest();
-        Ok(Self { raw, device, has_context_events, process: std::process::id() })
+        let has_recent_driver = Driver::get()?.version >= RECENT_DRIVER_API && !acts_as_oldest();
+        Ok(Self { raw, device, has_recent_driver, process: std::process::id() })
     }
 
     /// Whether this process is a forked child, in which every inherited handle must be left alone.
@@ -145,7 +146,7 @@ impl Context {
     /// Makes `event` stand for the work now queued on every stream, whoever owns it.
     /// An older driver cannot, so there this waits for that work instead.
     pub fn record_all_streams(&self, event: &Event) -> Result<()> {
-        if !self.has_context_events {
+        if !self.has_recent_driver {
             return Ok(result::ctx::synchronize()?);
         }
         // SAFETY: both handles are alive.

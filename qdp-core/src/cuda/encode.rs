@@ -43,6 +43,8 @@ pub(super) fn encode(
     if check && !waits_for_states && !on_host && !has_stages && encode_prechecked(gpu, job(rows), output)? {
         return Ok(false);
     }
+    // Host rows may come in several uploads, each with checks of its own.
+    let returns_early = has_stages && !waits_for_states && !on_host;
     let small = on_host && input_bytes <= SMALL_INPUT_BYTES;
     // The host would take longer over a circuit's angles than the GPU takes over the whole circuit.
     let checked_here = check && small && !has_stages;
@@ -76,7 +78,10 @@ pub(super) fn encode(
                 (lent.end - lent.start < needed as u64).then(|| DeviceBuffer::new(gpu, needed, stream)).transpose()?;
             let (circuit, workspace) =
                 (Circuit::new(gpu, run, stream)?, own.as_ref().map_or(lent.start, |own| own.address()));
-            let launch = |kernel: Kernel| circuit.launch(kernel, &status_at);
+            let launch = |kernel: Kernel| match (kernel, &status) {
+                (Kernel::Checked, Some(status)) if returns_early => status.close(stream),
+                (kernel, _) => circuit.launch(kernel, &status_at),
+            };
             let with =
                 |weights: &Rows| feed(&|chunk, target| circuit.run.forward(&launch, chunk, weights, target, workspace));
             match plan.weights_place() {
@@ -90,7 +95,7 @@ pub(super) fn encode(
     let bad_row = status.wait(stream);
     match queued.and(bad_row)? {
         Some(row) => Err(explain(gpu, plan, &rows.slice(row..row + 1))?),
-        None => Ok(true),
+        None => Ok(!returns_early),
     }
 }
 
@@ -102,9 +107,10 @@ fn encode_prechecked(gpu: &'static Gpu, job: Job, states: &Output) -> Result<boo
     let of_head = if first > 0 { head.encode(states.row_address(0), status.argument(0)) } else { Ok(()) };
     let reporting =
         of_head.and_then(|()| tail.apply_precheck(precheck, states.row_address(first), status.argument(first)));
+    let closed = reporting.and_then(|()| status.close(stream));
+    let queued = closed.and_then(|()| tail.encode_after_precheck(precheck, states.row_address(first)));
     // Also after a failure, as in `encode`.
-    let rest = || reporting.and_then(|()| tail.encode_after_precheck(precheck, states.row_address(first)));
-    Ok(status.wait_behind(stream, rest)?.is_none())
+    Ok(queued.and(status.wait(stream))?.is_none())
 }
 
 fn explain(gpu: &Gpu, plan: &Plan, bad_row: &Rows) -> Result<MahoutError> {

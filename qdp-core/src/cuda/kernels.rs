@@ -39,6 +39,8 @@ pub(super) struct Kernels {
     pub cluster_blocks: usize,
     /// The most shared memory that a block may have.
     pub shared_bytes: usize,
+    /// Whether a kernel may start before the one ahead of it has ended, as kernel.cuh describes.
+    starts_early: bool,
 }
 
 /// The shape of a launch.
@@ -87,7 +89,8 @@ impl Kernels {
             ),
         };
         let (mut functions, mut cluster_blocks) = (HashMap::new(), if has_clusters { MOST_CLUSTER_BLOCKS } else { 1 });
-        let mut named = Vec::new();
+        // Older drivers cannot capture an early start in a graph.
+        let (mut named, mut starts_early) = (Vec::new(), context.has_recent_driver);
         for (fatbin, names) in qdp_kernels::MODULES {
             // SAFETY: the bytes are a fatbin from nvcc. The module is never unloaded.
             let module = unsafe { result::module::load_data(fatbin.as_ptr().cast()) }.map_err(|error| {
@@ -102,8 +105,10 @@ impl Kernels {
                 let attribute = |attribute| result::function::get_function_attribute(function, attribute);
                 let dynamic = shared_bytes as i32 - attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
                 sys::cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic).result()?;
-                // Code that the driver compiled from older PTX has no clusters, whatever the card has.
-                let mut blocks = i32::from(attribute(CU_FUNC_ATTRIBUTE_PTX_VERSION)? >= 90) * cluster_blocks as i32;
+                // Code that the driver compiled from older PTX has none of Hopper's instructions, whatever the card has.
+                let is_for_hopper = attribute(CU_FUNC_ATTRIBUTE_PTX_VERSION)? >= 90;
+                starts_early &= is_for_hopper;
+                let mut blocks = i32::from(is_for_hopper) * cluster_blocks as i32;
                 if blocks > 1 && name.starts_with("dense_") {
                     let config =
                         config(Grid { blocks: blocks as usize, threads: MOST_CLUSTER_THREADS, ..Grid::default() });
@@ -113,7 +118,7 @@ impl Kernels {
                 functions.insert(name, Function(function));
             }
         }
-        Ok(Self { functions, cluster_blocks, shared_bytes })
+        Ok(Self { functions, cluster_blocks, shared_bytes, starts_early })
     }
 
     /// Queues the kernel `name`.
@@ -129,13 +134,21 @@ impl Kernels {
         let Function(function) = *self.functions.get(name).ok_or_else(|| failed(&"there is no such kernel"))?;
         i32::try_from(grid.blocks).map_err(|_| failed(&"too many rows, so encode fewer at a time"))?;
         // SAFETY: all zeros is the attribute that is ignored.
-        let mut cluster: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
+        let [mut early, mut cluster]: [sys::CUlaunchAttribute; 2] = unsafe { std::mem::zeroed() };
+        if self.starts_early {
+            early.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+            early.value.programmaticStreamSerializationAllowed = 1;
+        }
         cluster.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
         (cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z) =
             (1 << grid.cluster_bits, 1, 1);
-        let clustered = u32::from(grid.cluster_bits > 0);
-        let config =
-            sys::CUlaunchConfig { hStream: stream.raw(), attrs: &mut cluster, numAttrs: clustered, ..config(grid) };
+        let (mut attributes, count) = ([early, cluster], 1 + u32::from(grid.cluster_bits > 0));
+        let config = sys::CUlaunchConfig {
+            hStream: stream.raw(),
+            attrs: attributes.as_mut_ptr(),
+            numAttrs: count,
+            ..config(grid)
+        };
         let mut parameters = [std::ptr::from_ref(args).cast_mut().cast::<c_void>()];
         // SAFETY: the driver copies the argument, and the caller vouches for the rest.
         let launched = unsafe { sys::cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), null_mut()) };

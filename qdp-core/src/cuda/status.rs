@@ -1,5 +1,6 @@
 //! Where kernels report the first bad row.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use cudarc::driver::{result, sys};
@@ -19,6 +20,7 @@ pub(super) struct Status {
     failed: PinnedBuffer,
     first_bad_row: Arc<DeviceBuffer>,
     reported: Event,
+    is_closed: Cell<bool>,
 }
 
 impl Status {
@@ -31,7 +33,7 @@ impl Status {
         let first_bad_row = DeviceBuffer::new(gpu, size_of::<u64>(), stream)?;
         // SAFETY: the buffer holds that many bytes.
         unsafe { result::memset_d8_async(first_bad_row.address(), u8::MAX, size_of::<u64>(), stream.raw()) }?;
-        Ok(Self { failed, first_bad_row, reported: Event::new()? })
+        Ok(Self { failed, first_bad_row, reported: Event::new()?, is_closed: Cell::new(false) })
     }
 
     /// The kernel argument, for a launch whose rows start at `first_row` of the call's.
@@ -40,14 +42,15 @@ impl Status {
         args::Status { first_bad_row: self.first_bad_row.address(), failed, first_row: first_row as u64 }
     }
 
-    /// Waits for `stream`, and gives the first row that its kernels reported.
-    pub fn wait(self, stream: Stream) -> Result<Option<usize>> {
-        self.wait_behind(stream, || Ok(()))
+    /// Says that no kernel which is queued from now on reports anything, so that [`Self::wait`] need not wait for those.
+    pub fn close(&self, stream: Stream) -> Result<()> {
+        self.reported.record(stream).map(|()| self.is_closed.set(true))
     }
 
-    /// As [`Self::wait`], but first lets `queue_more` queue work that is not waited for.
-    pub fn wait_behind(self, stream: Stream, queue_more: impl FnOnce() -> Result<()>) -> Result<Option<usize>> {
-        let waited = self.reported.record(stream).and_then(|()| queue_more().and(self.reported.synchronize()));
+    /// Waits for the kernels on `stream`, and gives the first row that they reported.
+    pub fn wait(self, stream: Stream) -> Result<Option<usize>> {
+        let closed = if self.is_closed.take() { Ok(()) } else { self.reported.record(stream) };
+        let waited = closed.and_then(|()| self.reported.synchronize());
         if let Err(error) = waited {
             // A kernel may yet write to the flag, so its memory must not be reused.
             std::mem::forget(self);

@@ -39,6 +39,8 @@ pub(crate) enum Kernel<'a> {
     Export(Export),
     Marginal(Direction, Marginal),
     Sample(Sample),
+    /// No kernel, but the point after which none finds a bad row.
+    Checked,
 }
 
 /// Runs or queues a kernel, whose addresses hold all that it reads and writes. It notes any bad row.
@@ -133,8 +135,10 @@ impl<'a> Run<'a> {
     ) -> Result<()> {
         let chunk_rows = self.chunk_rows(rows.len());
         let buffers = &self.lay_out(workspace, chunk_rows);
-        for first in (0..rows.len()).step_by(chunk_rows) {
-            let rows = rows.slice(first..rows.len().min(first + chunk_rows));
+        // A short chunk comes first, so that much work is left for a GPU when the last row has been checked.
+        for later in (0..rows.len()).step_by(chunk_rows).rev() {
+            let first = (rows.len() - later).saturating_sub(chunk_rows);
+            let rows = rows.slice(first..rows.len() - later);
             let own = if self.stages.has_weights_by_row() { rows.first_row..rows.first_row + rows.len() } else { 0..1 };
             let chunk = Chunk { run: self, launch, buffers, rows, weights: weights.slice(own) };
             for level in usize::from(first > 0)..2 {
@@ -142,6 +146,9 @@ impl<'a> Run<'a> {
             }
             if self.has_start() {
                 launch(Kernel::Start(&chunk.rows, buffers.start))?;
+            }
+            if later == 0 {
+                launch(Kernel::Checked)?;
             }
             work(&chunk, first)?;
         }
@@ -226,6 +233,7 @@ impl Chunk<'_> {
             num_qubits: self.run.plan.num_qubits as u32,
             position_bits: program.position_bits as u32,
             tile_bits: program.tile_bits as u32,
+            live_bits: pass.live_bits as u32,
             stages: [pass.stages.start, pass.stages.end],
             read_basis: if reads_earlier { earlier_basis } else { basis },
             adjoint_basis: earlier_basis,

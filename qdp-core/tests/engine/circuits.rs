@@ -14,8 +14,17 @@ const SIZES: [usize; 5] = [2, 5, 8, 10, 14];
 const ROWS: usize = 3;
 const WEIGHTS: [f64; 3] = [0.7, -1.3, 2.1];
 
-/// The circuit that `exact` applies to the start that `Encoding::Angle` gives, or to |0...0>.
-fn model(n: usize, has_start: bool) -> Circuit {
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    FromZero,
+    /// It starts from what `Encoding::Angle` gives.
+    WithStart,
+    /// It has only the one-qubit gates and the CNOTs.
+    Plain,
+}
+
+/// The circuit that `exact` applies.
+fn model(n: usize, shape: Shape) -> Circuit {
     let mut circuit = Circuit::new(n, n, 3).unwrap();
     let w = [0, 1, 2].map(|index| circuit.weight(index).unwrap());
     let sine = circuit.apply(Function::Sin, &[w[2]]).unwrap();
@@ -29,13 +38,16 @@ fn model(n: usize, has_start: bool) -> Circuit {
             Gate::new("rzz", &[product], &[k, next]),
             Gate::new("ry", &[w[1]], &[k]).controlled_by(next, false).inverse(),
         ];
-        gates.into_iter().for_each(|gate| _ = circuit.push(gate).unwrap());
+        gates
+            .into_iter()
+            .take(if shape == Shape::Plain { 3 } else { 5 })
+            .for_each(|gate| _ = circuit.push(gate).unwrap());
     }
-    if has_start { circuit.with_start(Encoding::Angle).unwrap() } else { circuit }
+    if shape == Shape::WithStart { circuit.with_start(Encoding::Angle).unwrap() } else { circuit }
 }
 
-fn exact(x: &[f64], w: &[f64], has_start: bool) -> Vec<Complex64> {
-    let (n, start) = (x.len(), x.iter().map(|&x| Complex64::from(if has_start { x } else { 0.0 })));
+fn exact(x: &[f64], w: &[f64], shape: Shape) -> Vec<Complex64> {
+    let (n, start) = (x.len(), x.iter().map(|&x| Complex64::from(if shape == Shape::WithStart { x } else { 0.0 })));
     let mut state = oracle::state(&Encoding::Angle, n, &start.collect::<Vec<_>>());
     for (k, &x) in x.iter().enumerate() {
         let (bit, next) = (1 << k, 1 << ((k + 1) % n));
@@ -47,6 +59,9 @@ fn exact(x: &[f64], w: &[f64], has_start: bool) -> Vec<Complex64> {
         change(&|i, old| ry(x, i, old));
         change(&|i, old| old[i] * (w[0] / 2.0).cos() - Complex64::I * old[i ^ bit] * (w[0] / 2.0).sin());
         change(&|i, old| old[if i & bit == 0 { i } else { i ^ next }]);
+        if shape == Shape::Plain {
+            continue;
+        }
         change(&|i, old| {
             old[i] * Complex64::cis(x * w[2].sin() * if (i & bit == 0) == (i & next == 0) { -0.5 } else { 0.5 })
         });
@@ -74,8 +89,8 @@ fn read(readout: &Readout, state: &[Complex64]) -> Vec<f64> {
     if let Readout::Probabilities { .. } = readout { chances } else { vec![1.0 + 2.0 * (chances[0] + chances[1]), y] }
 }
 
-fn case(n: usize, has_start: bool) -> (Plan, Vec<f64>) {
-    let plan = Encoding::from(model(n, has_start)).plan(n, n).unwrap().with_weights(&WEIGHTS).unwrap();
+fn case(n: usize, shape: Shape) -> (Plan, Vec<f64>) {
+    let plan = Encoding::from(model(n, shape)).plan(n, n).unwrap().with_weights(&WEIGHTS).unwrap();
     (plan, sample(&Encoding::Angle, n, ROWS * n, DType::Float64).iter().map(|value| value.re).collect())
 }
 
@@ -97,29 +112,30 @@ fn assert_near(found: &[f64], expected: &[f64], tolerance: f64) {
     assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() <= tolerance), "{found:?} is not {expected:?}");
 }
 
-fn cases() -> impl Iterator<Item = (usize, bool, Precision)> {
-    SIZES.into_iter().flat_map(|n| [(n, false, PRECISIONS[n % 2]), (n, true, PRECISIONS[1 - n % 2])])
+fn cases() -> impl Iterator<Item = (usize, Shape, Precision)> {
+    let shapes = [(Shape::FromZero, 0), (Shape::WithStart, 1), (Shape::Plain, 0), (Shape::Plain, 1)];
+    SIZES.into_iter().flat_map(move |n| shapes.map(|(shape, turn)| (n, shape, PRECISIONS[(n + turn) % 2])))
 }
 
 fn states(device: Device) {
-    for (n, has_start, precision) in cases() {
-        let (plan, x) = case(n, has_start);
+    for (n, shape, precision) in cases() {
+        let (plan, x) = case(n, shape);
         let rows = Rows::from_slice(&x, ROWS, n).unwrap();
         let found =
             QdpEngine::on_device(device, precision).encode_rows(&plan, &rows, EncodeOptions::default()).unwrap();
         assert_states(
             &found,
-            &x.chunks(n).flat_map(|x| exact(x, &WEIGHTS, has_start)).collect::<Vec<_>>(),
+            &x.chunks(n).flat_map(|x| exact(x, &WEIGHTS, shape)).collect::<Vec<_>>(),
             &format!("{n} qubits"),
         );
     }
 }
 
 fn read_outs(device: Device) {
-    for (n, has_start, precision) in cases() {
+    for (n, shape, precision) in cases() {
         for readout in [expectation(n, None), last_and_first(n)] {
-            let (plan, x) = case(n, has_start);
-            let expected: Vec<_> = x.chunks(n).flat_map(|x| read(&readout, &exact(x, &WEIGHTS, has_start))).collect();
+            let (plan, x) = case(n, shape);
+            let expected: Vec<_> = x.chunks(n).flat_map(|x| read(&readout, &exact(x, &WEIGHTS, shape))).collect();
             let (engine, plan) = (QdpEngine::on_device(device, precision), plan.with_readout(readout).unwrap());
             let tolerance = if precision == Precision::Float32 { 4e-6 } else { 1e-12 };
             assert_near(&read_out(&engine, &plan, &x, expected.len() / ROWS), &expected, tolerance);
@@ -130,11 +146,10 @@ fn read_outs(device: Device) {
 /// The tolerances are five standard deviations.
 fn draws(device: Device) {
     const SHOTS: usize = 2500;
-    for (n, has_start, precision) in cases() {
-        let ((plan, x), engine) = (case(n, has_start), QdpEngine::on_device(device, precision));
-        let of_rows = |readout: Readout| {
-            x.chunks(n).flat_map(|x| read(&readout, &exact(x, &WEIGHTS, has_start))).collect::<Vec<_>>()
-        };
+    for (n, shape, precision) in cases() {
+        let ((plan, x), engine) = (case(n, shape), QdpEngine::on_device(device, precision));
+        let of_rows =
+            |readout: Readout| x.chunks(n).flat_map(|x| read(&readout, &exact(x, &WEIGHTS, shape))).collect::<Vec<_>>();
         let estimated = plan.clone().with_readout(expectation(n, Some(SHOTS))).unwrap();
         assert_near(&read_out(&engine, &estimated, &x, 2), &of_rows(expectation(n, None)), 0.1);
 
@@ -157,13 +172,13 @@ fn draws(device: Device) {
 /// Compares with central differences, by each row's first feature and by each weight.
 fn backward(device: Device) {
     const STEP: f64 = 1e-6;
-    for (n, has_start, precision) in cases() {
+    for (n, shape, precision) in cases() {
         for readout in [expectation(n, None), last_and_first(n)] {
-            let ((plan, x), engine) = (case(n, has_start), QdpEngine::on_device(device, precision));
+            let ((plan, x), engine) = (case(n, shape), QdpEngine::on_device(device, precision));
             let (place, real, width) =
                 (device.place(), precision.real_dtype(), read(&readout, &[Complex64::ONE; 4]).len());
             let loss = |x: &[f64], w: &[f64]| {
-                read(&readout, &exact(x, w, has_start)).iter().zip(1..).map(|(v, k)| v * f64::from(k)).sum::<f64>()
+                read(&readout, &exact(x, w, shape)).iter().zip(1..).map(|(v, k)| v * f64::from(k)).sum::<f64>()
             };
             let moved = |values: &[f64], index: usize, by: f64| {
                 [&values[..index], &[values[index] + by], &values[index + 1..]].concat()
@@ -198,7 +213,7 @@ fn backward(device: Device) {
 }
 
 fn bad_input(device: Device) {
-    let (engine, mut circuit) = (QdpEngine::on_device(device, Precision::Float32), model(2, false));
+    let (engine, mut circuit) = (QdpEngine::on_device(device, Precision::Float32), model(2, Shape::FromZero));
     let x = circuit.feature(1).unwrap();
     assert_invalid(circuit.push(Gate::new("cx", &[], &[1, 1])), "gate 10, cx: qubit 1 is used twice");
     assert_invalid(circuit.push(Gate::new("rx", &[x], &[2])), "qubit 2 is out of range");
@@ -218,6 +233,10 @@ fn bad_input(device: Device) {
     assert_invalid(encode(&[], [1.0; 4]), "3 weights, but 0 are given");
     assert_invalid(encode(&[0.0, f64::INFINITY, 0.0], [1.0; 4]), "weight 1 is inf");
     assert_invalid(encode(&WEIGHTS, [1.0, 1.0, 1.0, -2.0]), "row 1: log of -2.0 in gate 10, p");
-    assert_states(&encode(&WEIGHTS, [1.0; 4]).unwrap(), &exact(&[1.0; 2], &WEIGHTS, false).repeat(2), "afterwards");
+    assert_states(
+        &encode(&WEIGHTS, [1.0; 4]).unwrap(),
+        &exact(&[1.0; 2], &WEIGHTS, Shape::FromZero).repeat(2),
+        "afterwards",
+    );
     assert_invalid(plan.with_readout(Readout::Probabilities { qubits: vec![2] }), "qubit 2 is out of range");
 }

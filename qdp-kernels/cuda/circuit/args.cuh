@@ -39,7 +39,7 @@ struct alignas(16) Parity {
 };
 
 struct alignas(16) Stage {
-  u32 directions[WINDOW_BITS], selectors[WINDOW_BITS], ops[2], measures, padding;
+  u32 directions[WINDOW_BITS], selectors[WINDOW_BITS], ops[2], measures, live_windows, plain_gates, entry, moment, trained;
   unsigned short bases[2][16];
 };
 
@@ -100,7 +100,7 @@ struct CircuitPass {
   u64 count;
   const void* table;
   void *states[2], *adjoints[2], *sums;
-  u32 first_sum, num_sums, num_entries, num_qubits, position_bits, tile_bits, stages[2], runs_forward;
+  u32 first_sum, num_sums, num_entries, num_qubits, position_bits, tile_bits, live_bits, stages[2], runs_forward;
   u32 read_basis[MAX_QUBITS], adjoint_basis[MAX_QUBITS], basis[MAX_QUBITS];
 };
 
@@ -142,6 +142,6 @@ struct Sample {
   u32 outcome_bits;
 };
 
-static_assert(sizeof(Node) == 32 && sizeof(Fused) == 32 && sizeof(Stage) == 112 && sizeof(Tables) == 176 &&
+static_assert(sizeof(Node) == 32 && sizeof(Fused) == 32 && sizeof(Stage) == 128 && sizeof(Tables) == 176 &&
               sizeof(CoefficientsOnGpu) == 944 && sizeof(CircuitPass) == 456 && sizeof(Combine) == 48 &&
               sizeof(Marginal) == 168 && sizeof(Sample) == 88);

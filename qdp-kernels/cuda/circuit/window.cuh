@@ -27,6 +27,16 @@ struct Gate {
     p = {fma(a.re, p.re, p_re), fma(a.re, p.im, p_im)};
     q = {fma(d.re, q.re, q_re), fma(d.re, q.im, q_im)};
   }
+
+  // Adds a pair's share of this gate's four moments, and takes the gate off the state and its gradient.
+  INLINE void undo(Window<Real>& state, Window<Real>& adjoint, u32 lower, u32 upper, Real* moments) const {
+    const Complex<Real> p = state[lower], q = state[upper], l = adjoint[lower], m = adjoint[upper];
+    moments[0] = fma(l.re, p.im, fma(-l.im, p.re, moments[0]));
+    moments[1] = fma(m.re, q.im, fma(-m.im, q.re, moments[1]));
+    moments[2] = fma(l.re, q.im, fma(-l.im, q.re, fma(m.re, p.im, fma(-m.im, p.re, moments[2]))));
+    moments[3] = fma(m.re, p.re, fma(m.im, p.im, fma(-l.re, q.re, fma(-l.im, q.im, moments[3]))));
+    inverse().apply(state[lower], state[upper]), inverse().apply(adjoint[lower], adjoint[upper]);
+  }
 };
 
 // Calls visit(lower, upper) for the pairs across a bit of the window whose lower index is among the `active` bits.

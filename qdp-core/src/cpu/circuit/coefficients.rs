@@ -14,6 +14,11 @@ use crate::cpu::simd::vectorised;
 use crate::plan::circuit::{Function, Level, Program};
 use crate::stages::Direction;
 
+/// As a number of amplitudes written.
+pub(super) fn row_cost(level: &Level) -> usize {
+    16 * (level.nodes.len() + level.factors.len())
+}
+
 /// Gives the index of the first bad row.
 ///
 /// # Safety
@@ -32,8 +37,7 @@ pub(super) unsafe fn run<T: Wide>(
         table => unsafe { std::slice::from_raw_parts(table as *const f64, shared.num_entries as usize) },
     };
     let (count, first_bad) = (args.count as usize, AtomicUsize::new(usize::MAX));
-    let cost = ROWS * (16 * level.nodes.len() + 32 * level.factors.len());
-    for_each(count.div_ceil(ROWS), cost, |workers, group| {
+    for_each(count.div_ceil(ROWS), ROWS * row_cost(level), |workers, group| {
         // SAFETY: the caller vouches for the addresses, and each group writes only its own rows of each array.
         let (imports, group) = unsafe {
             let row = |lane: usize| Row::<T>::new(level, args, (group * ROWS + lane).min(count - 1), rows, weights);

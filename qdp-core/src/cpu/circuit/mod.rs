@@ -13,6 +13,8 @@ mod transpose;
 
 use std::cell::Cell;
 
+use qdp_kernels::circuit::WINDOW_BITS;
+
 use self::lanes::Wide;
 use super::workers::Workers;
 use crate::array::{Gradient, HostBuffer, Output, Rows};
@@ -20,6 +22,7 @@ use crate::base::dtype::Precision;
 use crate::base::error::Result;
 use crate::base::interrupt;
 use crate::base::threads::pool;
+use crate::plan::circuit::Readout;
 use crate::plan::{Plan, Stages};
 use crate::stages::{Direction, Kernel, Run};
 
@@ -35,21 +38,40 @@ pub(super) fn encode(
     output: &Output,
 ) -> Result<Option<usize>> {
     let run = new_run(plan, stages, precision, Direction::Forward)?;
-    let (workspace, first_bad) = (HostBuffer::new(run.workspace_bytes(rows.len(), |_| 0))?, Cell::new(None));
-    let launch = |kernel: Kernel| {
-        let found = launch(&run, kernel)?.map(|number| number - rows.first_row);
-        first_bad.set(first_bad.get().into_iter().chain(found).min());
-        Ok(())
-    };
-    run.forward(&launch, rows, stages.weights(), output.row_address(0), workspace.as_ptr() as u64)?;
-    Ok(first_bad.get())
+    let (workspace, output) = (HostBuffer::new(run.workspace_bytes(rows.len(), |_| 0))?, output.row_address(0));
+    Workers::run_many(cost(&run, stages, rows, Direction::Forward), || {
+        let first_bad = Cell::new(None);
+        let launch = |kernel: Kernel| {
+            let found = launch(&run, kernel)?.map(|number| number - rows.first_row);
+            first_bad.set(first_bad.get().into_iter().chain(found).min());
+            Ok(())
+        };
+        run.forward(&launch, rows, stages.weights(), output, workspace.as_ptr() as u64)?;
+        Ok(first_bad.get())
+    })
 }
 
 pub(super) fn backward(plan: &Plan, stages: &Stages, rows: &Rows, gradient: &Gradient, of_weights: u64) -> Result<()> {
     let run = new_run(plan, stages, gradient.precision(), Direction::Backward)?;
     let workspace = HostBuffer::new(run.workspace_bytes(rows.len(), |_| 0))?;
     let launch = |kernel: Kernel| launch(&run, kernel).map(drop);
-    run.backward(&launch, rows, stages.weights(), gradient, of_weights, workspace.as_ptr() as u64)
+    Workers::run_many(cost(&run, stages, rows, Direction::Backward), || {
+        run.backward(&launch, rows, stages.weights(), gradient, of_weights, workspace.as_ptr() as u64)
+    })
+}
+
+/// What all of a call's kernels cost, as a number of amplitudes written. Starts and draws are not counted but
+/// taken to be long.
+fn cost(run: &Run, stages: &Stages, rows: &Rows, direction: Direction) -> usize {
+    let (program, [shared, own]) = (&run.program, run.program.levels.each_ref().map(coefficients::row_cost));
+    if run.has_start()
+        || matches!(*stages.readout, Readout::Samples { .. } | Readout::Expectation { shots: Some(_), .. })
+    {
+        return usize::MAX;
+    }
+    let of_sums = program.combinations[0].1.len() + (program.parities.len() << (program.position_bits - WINDOW_BITS));
+    let of_row = (pass::amplitude_cost(program.ops.len(), direction) << program.position_bits) + own + of_sums;
+    of_row.saturating_mul(rows.len()).saturating_add(shared)
 }
 
 fn new_run<'a>(plan: &'a Plan, stages: &'a Stages, precision: Precision, direction: Direction) -> Result<Run<'a>> {
@@ -98,6 +120,7 @@ unsafe fn launch_in<T: Wide>(run: &Run, kernel: Kernel) -> Result<Option<usize>>
             Kernel::Marginal(Direction::Forward, args) => readout::marginal::<T>(&args),
             Kernel::Marginal(Direction::Backward, args) => readout::marginal_backward::<T>(&args),
             Kernel::Sample(args) => readout::sample::<T>(&args),
+            Kernel::Checked => Ok(()),
         }
     }
     .map(|()| None)

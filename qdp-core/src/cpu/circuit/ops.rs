@@ -31,7 +31,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
     pub fn new(group: &'a Group<'a, T, S>, stage: &'a Stage) -> Self {
         let offsets: [_; WINDOW] = std::array::from_fn(|index| combine(&stage.directions, index as u32) as usize);
         let lowers = std::array::from_fn(|bit| std::array::from_fn(|pair| offsets[pair + (pair >> bit << bit)] as u32));
-        Self { group, stage, offsets, lowers, num_windows: (1 << group.args.tile_bits) / WINDOW }
+        Self { group, stage, offsets, lowers, num_windows: stage.live_windows as usize }
     }
 
     /// Applies the stage to the state alone; or undoes it on the state and its gradient, and sums its moments.

@@ -19,12 +19,17 @@ use crate::cpu::workers::{TASK, Workers};
 use crate::plan::circuit::{Program, is_odd};
 use crate::stages::Direction;
 
+/// What a pass of so many ops costs for each amplitude, in amplitudes written.
+pub(super) fn amplitude_cost(ops: usize, direction: Direction) -> usize {
+    (8 + ops) / if direction == Direction::Forward { 4 } else { 1 }
+}
+
 /// # Safety
 /// As for `launch_in`.
 pub(super) unsafe fn run<T: Wide>(program: &Program, direction: Direction, args: &Pass, has_start: bool) -> Result<()> {
     let stages = &program.stages[args.stages[0] as usize..args.stages[1] as usize];
     let ops: usize = stages.iter().map(|stage| (stage.ops[1] - stage.ops[0]) as usize).sum();
-    let tile_cost = ((8 + ops) << args.tile_bits) * if direction == Direction::Forward { 1 } else { 4 };
+    let tile_cost = amplitude_cost(ops, direction) << args.tile_bits;
     let tiles = (args.count as usize) << (args.position_bits - args.tile_bits);
     let layouts = &[&args.read_basis, &args.basis, &args.adjoint_basis].map(|basis| Layout::new(args, basis));
     let reached = &if has_start || args.stages[0] > 0 { Reached::default() } else { Reached::new(program, stages) };
@@ -106,7 +111,14 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
     fn run(&self, direction: Direction, [of_source, layout, of_adjoints]: &[Layout; 3], scratch: &mut [u8]) {
         let (args, goes_back) = (self.args, direction == Direction::Backward);
         let (state, adjoint) = bytemuck::cast_slice_mut::<_, Stored<T, S>>(scratch).split_at_mut(1 << args.tile_bits);
-        let stages = &self.program.stages[args.stages[0] as usize..args.stages[1] as usize];
+        let mut stages = &self.program.stages[args.stages[0] as usize..args.stages[1] as usize];
+        if self.lanes[..self.live].iter().all(|lane| lane.first_position >> args.live_bits != 0) {
+            self.lanes.iter().flat_map(|lane| lane.sums).for_each(|sum| sum.set(T::zero()));
+            if [args.states, args.adjoints].iter().all(|&[source, target]| target == 0 || target == source) {
+                return;
+            }
+            stages = &[];
+        }
         self.read(args.states[0], of_source, T::one(), state);
         if !goes_back || args.runs_forward != 0 {
             for stage in stages.iter().filter(|stage| stage.measures == 0 || (!goes_back && args.sums != 0)) {

@@ -78,7 +78,7 @@ impl Circuit {
             return Err(invalid!("a circuit cannot be the start of another: add its gates instead"));
         }
         start.full_width(self.num_qubits)?;
-        Ok(Self { start: Some(start), ..self })
+        Ok(Self { start: Some(start), programs: Default::default(), ..self })
     }
 
     /// Makes qubit 0 the highest bit of an amplitude's index, as in PennyLane.

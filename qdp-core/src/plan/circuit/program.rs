@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use qdp_kernels::circuit::{Op, Parity, Stage, WINDOW_BITS, Weighted};
+use qdp_kernels::circuit::{NONE, Op, Parity, Stage, WINDOW_BITS, Weighted};
 
 use super::coefficients::{Level, Planner};
 use super::lower::{Operation, lower};
 use super::schedule::{Positions, Queue, Tile, Window, in_layers};
-use super::span::{combine, is_odd, parities};
+use super::span::{Span, combine, is_odd, parities};
 use super::{Circuit, Observable};
 use crate::base::error::Result;
 use crate::base::interrupt;
@@ -19,12 +19,15 @@ use crate::base::interrupt;
 const MOST_CACHED: usize = 16;
 /// Words that do not fit a pass are put off, until there are this many.
 const WORD_LOOKAHEAD: usize = 256;
+/// One thread sums a term's factors, so a term of more, such as a global phase, is cut up.
+const MOST_FACTORS_PER_TERM: usize = 32;
 
 #[derive(Debug)]
 pub(crate) struct Pass {
     pub stages: Range<u32>,
     /// The step in address for each bit of a position.
     pub basis: Vec<u32>,
+    pub live_bits: usize,
     pub moments: Range<u32>,
     pub words: Range<u32>,
     pub changes_state: bool,
@@ -93,11 +96,13 @@ impl Program {
         let words: BTreeSet<_> = terms.map(|&(_, x, z)| Word::of(circuit, x, z)).collect();
         let mut planner = Planner::new(circuit, key.weights_by_row, words.len());
         let (mut operations, mut words) = (Queue::from(operations), VecDeque::from_iter(words));
+        // From |0...0>, the state is zero but at sums of the directions of the gates so far.
+        let mut reached = Span::of((0..position_bits).filter(|_| circuit.start.is_some()).map(|bit| 1 << bit));
         while program.passes.is_empty() || !operations.is_empty() || !words.is_empty() {
             let mut tile = Tile::new(position_bits, tile_bits);
             let run = in_layers(tile.fill(&mut operations))?;
             let measured = if operations.is_empty() { take_words(&mut words, &mut tile) } else { Vec::new() };
-            program.add_pass(&mut planner, run, &measured, tile.into_positions())?;
+            program.add_pass(&mut planner, run, &measured, tile, &mut reached)?;
         }
         program.num_moments = planner.num_moments;
         (program.levels, program.constants, program.export_targets) = planner.finish();
@@ -110,24 +115,40 @@ impl Program {
         self.passes[0].basis.iter().map(|&step| combine(&self.start_steps, step)).collect()
     }
 
-    fn add_pass(&mut self, planner: &mut Planner, mut run: Queue, words: &[Word], positions: Positions) -> Result<()> {
+    fn add_pass(
+        &mut self,
+        planner: &mut Planner,
+        mut run: Queue,
+        words: &[Word],
+        tile: Tile,
+        reached: &mut Span,
+    ) -> Result<()> {
         let (first_stage, first_moment, first_word) = (self.stages.len(), planner.num_moments, self.word_keys.len());
-        let changes_state = !run.is_empty();
+        let (changes_state, mut positions, mut windows) = (!run.is_empty(), tile.into_positions(reached), Vec::new());
         while !run.is_empty() {
             interrupt::check()?;
             let mut window = Window::default();
             let operations = Vec::from(window.fill(&mut run));
-            let (stage, first_op) = (window.stage(&positions), self.ops.len());
+            windows.push((window, operations));
+        }
+        positions.spread_over_banks(windows.iter().map(|(window, _)| window));
+        // Only in the first pass does all that has been reached lie in one tile.
+        let is_first = self.passes.is_empty() && reached.dimension() == 0;
+        for (window, operations) in windows {
+            interrupt::check()?;
+            let (stage, first_op) = (window.stage(&positions, is_first.then_some(reached)), self.ops.len());
+            operations.iter().for_each(|operation| _ = reached.insert(operation.direction));
             for alike in operations.chunk_by(|a, b| a.is_term() && b.is_term()) {
                 match window.bit_of(&alike[0]) {
                     Some(bit) => self.add_gate(planner, &alike[0], bit, &stage, &positions),
                     None => self.add_terms(planner, alike, &stage, &positions),
                 }
             }
-            self.stages.push(Stage { ops: [first_op as u32, self.ops.len() as u32], ..stage });
+            let ops = [first_op as u32, self.ops.len() as u32];
+            self.stages.push(with_plain_gates(Stage { ops, ..stage }, &self.ops[first_op..]));
         }
         if !words.is_empty() {
-            let (stage, first_op) = (Window::default().stage(&positions), self.ops.len());
+            let (stage, first_op) = (Window::default().stage(&positions, None), self.ops.len());
             for alike in words.chunk_by(|a, b| (a.flips, a.has_odd_ys) == (b.flips, b.has_odd_ys)) {
                 let sums = (self.word_keys.len() as u32..).zip(alike);
                 let sums = sums.map(|(sum, word)| (positions.of_mask(word.signs), sum + 1, sum)).collect();
@@ -139,7 +160,8 @@ impl Program {
         }
         self.passes.push(Pass {
             stages: first_stage as u32..self.stages.len() as u32,
-            basis: positions.basis,
+            basis: positions.basis(),
+            live_bits: positions.live_bits,
             moments: first_moment..planner.num_moments,
             words: first_word as u32..self.word_keys.len() as u32,
             changes_state,
@@ -160,11 +182,13 @@ impl Program {
     fn add_terms(&mut self, planner: &mut Planner, terms: &[Operation], stage: &Stage, positions: &Positions) {
         let mut by_mask = BTreeMap::<u32, Vec<_>>::new();
         terms.iter().for_each(|term| by_mask.entry(term.mask).or_default().extend(&term.factors));
-        let add = |(mask, factors): (u32, Vec<_>)| {
-            let (entry, moment) = planner.add_term(&factors);
+        let add = |(mask, factors)| {
+            let (entry, moment) = planner.add_term(factors);
             (positions.of_mask(mask), entry, moment)
         };
-        self.add_parities(Op::DIAGONAL, 0, by_mask.into_iter().map(add).collect(), stage);
+        let terms =
+            by_mask.iter().flat_map(|(&mask, all)| all.chunks(MOST_FACTORS_PER_TERM).map(move |some| (mask, some)));
+        self.add_parities(Op::DIAGONAL, 0, terms.map(add).collect(), stage);
     }
 
     /// Adds ops for masks that each come with their entry and their sum.
@@ -199,6 +223,18 @@ impl Program {
             (std::iter::once(0).chain(ends).collect(), rows.concat())
         })
     }
+}
+
+/// Fills in [`Stage::plain_gates`] and its fellows, if the ops are such gates.
+fn with_plain_gates(stage: Stage, ops: &[Op]) -> Stage {
+    let (numbered, entry) = ((0u32..).zip(ops), ops[0].operand);
+    let is_plain = |(bit, op): (u32, &Op)| (op.kind.into(), op.count, op.operand) == (bit, 0, entry + 8 * bit);
+    if ops.len() > WINDOW_BITS || !numbered.clone().all(is_plain) {
+        return stage;
+    }
+    let trained = numbered.map(|(bit, op)| u32::from(op.moment != NONE) << bit).sum();
+    let moment = ops.iter().map(|op| op.moment).fold(NONE, u32::min);
+    Stage { plain_gates: ops.len() as u32, entry, moment, trained, ..stage }
 }
 
 fn take_words(words: &mut VecDeque<Word>, tile: &mut Tile) -> Vec<Word> {
@@ -257,5 +293,37 @@ impl Circuit {
         cache.push_front((key, program.clone()));
         cache.truncate(MOST_CACHED);
         Ok(program)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::circuit::Gate;
+
+    fn planned_rings(n: usize) -> Arc<Program> {
+        let mut circuit = Circuit::new(n, 1, 0).unwrap();
+        let x = circuit.feature(0).unwrap();
+        for _ in 0..4 {
+            (0..n).for_each(|k| _ = circuit.push(Gate::new("ry", &[x], &[k])).unwrap());
+            (0..n).for_each(|k| _ = circuit.push(Gate::new("cx", &[], &[k, (k + 1) % n])).unwrap());
+        }
+        circuit.program(12, false, &[]).unwrap()
+    }
+
+    #[test]
+    fn the_windows_of_a_small_tile_lie_in_many_banks() {
+        let banks = |stage: &Stage| BTreeSet::from(stage.bases[0].map(|place| place % 16)).len();
+        let all: Vec<_> = planned_rings(8).stages.iter().map(banks).collect();
+        assert!(all.iter().map(|banks| 16 / banks).sum::<usize>() <= 3 * all.len() / 2, "{all:?}");
+    }
+
+    #[test]
+    fn rings_are_plain_and_skip_what_they_have_not_reached() {
+        let program = planned_rings(26);
+        assert!(program.stages.iter().all(|stage| stage.plain_gates > 0));
+        assert_eq!(program.stages[..3].iter().map(|stage| stage.live_windows).collect::<Vec<_>>(), [1, 16, 256]);
+        let live: Vec<_> = program.passes.iter().map(|pass| pass.live_bits).collect();
+        assert!(live[0] == 12 && live[1] <= 24 && live.ends_with(&[26]), "{live:?}");
     }
 }

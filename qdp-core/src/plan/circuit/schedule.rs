@@ -11,6 +11,7 @@ use super::lower::Operation;
 use super::span::{Span, combine, is_odd, parities};
 use crate::base::error::Result;
 use crate::base::interrupt;
+use crate::base::random::hash;
 
 /// A tile always has runs of this many low bits, so that its accesses take whole cache lines.
 const LOW_BITS: usize = 3;
@@ -21,6 +22,10 @@ const STAGE_LOOKAHEAD: usize = 32;
 const MOST_SUMS_PER_PASS: usize = 512;
 /// The bits of a place that choose its bank of shared memory.
 const BANK_BITS: usize = 4;
+/// These bound the search for a mixing. A larger tile nearly always has windows in every bank.
+const MOST_SEARCHED_THREAD_BITS: usize = 6;
+const MOST_SEARCHED_STAGES: usize = 24;
+const MIXINGS_TRIED: u64 = 512;
 
 pub(super) type Queue = VecDeque<Operation>;
 
@@ -56,9 +61,7 @@ pub(super) struct Tile {
 
 impl Tile {
     pub fn new(position_bits: usize, tile_bits: usize) -> Self {
-        let mut span = Span::default();
-        (0..LOW_BITS).for_each(|bit| _ = span.insert(1 << bit));
-        Self { span, position_bits, tile_bits, sums: 0 }
+        Self { span: Span::of((0..LOW_BITS).map(|bit| 1 << bit)), position_bits, tile_bits, sums: 0 }
     }
 
     /// Makes room for work along a direction, which leaves so many sums, if there is room.
@@ -78,38 +81,90 @@ impl Tile {
         take_commuting(queue, LOOKAHEAD, |next, _| self.admits(next.direction, if next.is_term() { 1 } else { 4 }))
     }
 
-    pub fn into_positions(mut self) -> Positions {
-        for bit in 0..self.position_bits {
+    /// `reached` spans the addresses at which the state may be other than zero before the pass.
+    pub fn into_positions(mut self, reached: &Span) -> Positions {
+        let units = (0..self.position_bits).map(|bit| 1 << bit);
+        for unit in units.clone() {
             if self.span.dimension() < self.tile_bits {
-                self.span.insert(1 << bit);
+                self.span.insert(unit);
             }
         }
-        let mut basis = self.span.sorted();
-        let pivots: Vec<u32> = basis.iter().map(|vector| 1 << vector.ilog2()).collect();
-        // Mixing high bits into the low ones spreads any window over the banks.
-        (BANK_BITS..self.tile_bits).for_each(|bit| basis[bit] ^= basis[bit % BANK_BITS]);
-        basis.extend((0..self.position_bits).map(|bit| 1 << bit).filter(|unit| !pivots.contains(unit)));
-        Positions { basis, pivots }
+        let (mut basis, mut all) = (self.span.sorted(), self.span.clone());
+        let pivots = basis.iter().map(|vector| 1 << vector.ilog2()).collect();
+        let mut extend = |steps: Vec<u32>| {
+            basis.extend(steps.into_iter().filter(|&step| all.insert(step)).map(|step| self.span.reduce(step)));
+            basis.len()
+        };
+        let live_bits = extend(reached.sorted());
+        extend(units.collect());
+        let mixing = (BANK_BITS..self.tile_bits).map(|bit| 1 << (bit % BANK_BITS)).collect();
+        Positions { unmixed: basis, pivots, mixing, live_bits }
     }
 }
 
 /// A pass's own coordinates: a tile's number, and below it a place in the tile.
 pub(super) struct Positions {
-    /// The step in address for each bit of a position.
-    pub basis: Vec<u32>,
+    /// The step in address for each bit of a position, but for the mixing.
+    unmixed: Vec<u32>,
     /// The bits of an address that tell apart the places of a tile.
     pivots: Vec<u32>,
+    /// For each higher bit of a place, the bank bits that it flips too. That spreads a stage's windows over the banks.
+    mixing: Vec<u32>,
+    /// The tiles that the state may have reached come first, and their positions have so many bits.
+    pub live_bits: usize,
 }
 
 impl Positions {
+    /// The step in address for each bit of a position.
+    pub fn basis(&self) -> Vec<u32> {
+        let mut basis = self.unmixed.clone();
+        basis[BANK_BITS..]
+            .iter_mut()
+            .zip(&self.mixing)
+            .for_each(|(step, &banks)| *step ^= combine(&self.unmixed, banks));
+        basis
+    }
+
     pub fn of_direction(&self, direction: u32) -> u32 {
-        let unmixed = parities(&self.pivots, direction);
-        (BANK_BITS..self.pivots.len()).fold(unmixed, |place, bit| place ^ (unmixed >> bit & 1) << (bit % BANK_BITS))
+        mixed(&self.mixing, parities(&self.pivots, direction))
     }
 
     pub fn of_mask(&self, mask: u32) -> u32 {
-        parities(&self.basis, mask)
+        let unmixed = parities(&self.unmixed, mask);
+        unmixed ^ parities(&self.mixing, unmixed) << BANK_BITS
     }
+
+    /// A small tile has few windows, which often share banks. This looks for a mixing with which fewer do.
+    pub fn spread_over_banks<'a>(&mut self, windows: impl Iterator<Item = &'a Window>) {
+        let thread_bits = self.pivots.len() - WINDOW_BITS;
+        if !(1..=MOST_SEARCHED_THREAD_BITS).contains(&thread_bits) {
+            return;
+        }
+        // Mixing twice undoes it.
+        let unmixed = |window: &Window| window.steps(self).map(|step| mixed(&self.mixing, step)).collect();
+        let stages: Vec<Vec<u32>> = windows.take(MOST_SEARCHED_STAGES).map(unmixed).collect();
+        // Short rows that share a warp differ in the other bank bits.
+        let bank_bits = thread_bits.min(BANK_BITS);
+        let conflicts = |mixing: &Vec<u32>| -> usize {
+            let banks = |steps: &Vec<u32>| Span::of(steps.iter().map(|&step| mixed(mixing, step) % (1 << bank_bits)));
+            stages.iter().map(|steps| 1 << (bank_bits - banks(steps).dimension())).sum()
+        };
+        let drawn = |draw| (0..thread_bits).map(|bit| hash(draw, bit as u64) as u32 % (1 << BANK_BITS)).collect();
+        let mut fewest = conflicts(&self.mixing);
+        for mixing in (0..MIXINGS_TRIED).map(drawn) {
+            if fewest == stages.len() {
+                break;
+            }
+            let count = conflicts(&mixing);
+            if count < fewest {
+                (self.mixing, fewest) = (mixing, count);
+            }
+        }
+    }
+}
+
+fn mixed(mixing: &[u32], place: u32) -> u32 {
+    place ^ combine(mixing, place >> BANK_BITS)
 }
 
 /// Puts operations in layers of gates and of terms, since a run of terms costs little more than one term.
@@ -151,24 +206,39 @@ impl Window {
         self.0.iter().position(|&qubit| qubit == (gate.direction, gate.mask))
     }
 
-    /// Lays out the windows of a tile. Each starts at a place where its qubits are all 0.
-    pub fn stage(&self, positions: &Positions) -> Stage {
-        let (mut stage, used) = (Stage::default(), self.0.len());
+    /// The first place of the window that holds a place: that where the window's qubits are all 0.
+    fn first_place(&self, positions: &Positions, place: u32) -> u32 {
+        let set = self.0.iter().filter(|qubit| is_odd(positions.of_mask(qubit.1), place));
+        set.fold(place, |place, qubit| place ^ positions.of_direction(qubit.0))
+    }
+
+    /// Steps that span the first places of all the windows.
+    fn steps(&self, positions: &Positions) -> impl Iterator<Item = u32> {
+        (0..positions.pivots.len()).map(|bit| self.first_place(positions, 1 << bit))
+    }
+
+    /// Lays out the windows of a tile. `reached`, if known, spans the addresses where the state may be other than zero.
+    pub fn stage(&self, positions: &Positions, reached: Option<&Span>) -> Stage {
+        let (mut stage, thread_bits) = (Stage::default(), positions.pivots.len() - WINDOW_BITS);
         for (bit, &(direction, mask)) in self.0.iter().enumerate() {
             (stage.directions[bit], stage.selectors[bit]) =
                 (positions.of_direction(direction), positions.of_mask(mask));
         }
+        let to_window = |step| self.first_place(positions, positions.of_direction(step));
+        let live = reached.filter(|reached| reached.dimension() < positions.pivots.len());
+        let live = live.map(|reached| Span::of(reached.sorted().into_iter().map(to_window)));
+        let live = live.filter(|live| live.dimension() < thread_bits);
+        stage.live_windows = 1 << live.as_ref().map_or(thread_bits, Span::dimension);
+
         // Neighbouring threads get the steps that lead to different banks.
-        let (mut seen, mut banks, mut near, mut far) = (Span::default(), Span::default(), Vec::new(), Vec::new());
-        for unit in (0..positions.pivots.len()).map(|bit| 1 << bit) {
-            let step = unit ^ combine(&stage.directions, parities(&stage.selectors, unit));
-            if seen.insert(step) {
-                if banks.insert(step % (1 << BANK_BITS)) { &mut near } else { &mut far }.push(step);
-            }
+        let (mut seen, mut banks, mut ordered) = (Span::default(), Span::default(), Vec::new());
+        for steps in [live.unwrap_or_default().sorted(), self.steps(positions).collect()] {
+            let new = steps.into_iter().filter(|&step| seen.insert(step));
+            let (near, far): (Vec<_>, Vec<_>) = new.partition(|step| banks.insert(step % (1 << BANK_BITS)));
+            ordered.extend(near.into_iter().chain(far));
         }
-        near.append(&mut far);
-        let (of_threads, spare) = near.split_at(positions.pivots.len() - WINDOW_BITS);
-        stage.directions[used..].copy_from_slice(spare);
+        let (of_threads, spare) = ordered.split_at(thread_bits);
+        stage.directions[self.0.len()..].copy_from_slice(spare);
         stage.bases =
             [0, 4].map(|shift| std::array::from_fn(|half| combine(of_threads, (half as u32) << shift) as u16));
         stage

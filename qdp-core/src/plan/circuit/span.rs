@@ -20,6 +20,12 @@ pub(super) fn parities(vectors: &[u32], mask: u32) -> u32 {
 pub(super) struct Span(Vec<u32>);
 
 impl Span {
+    pub fn of(vectors: impl Iterator<Item = u32>) -> Self {
+        let mut span = Self::default();
+        vectors.for_each(|vector| _ = span.insert(vector));
+        span
+    }
+
     pub fn dimension(&self) -> usize {
         self.0.len()
     }
@@ -49,7 +55,8 @@ impl Span {
         vector == 0 || !self.0.iter().any(|&other| is_odd(other, vector))
     }
 
-    fn reduce(&self, vector: u32) -> u32 {
+    /// The least vector that differs from this one by one of the subspace.
+    pub fn reduce(&self, vector: u32) -> u32 {
         self.0.iter().fold(vector, |rest, other| rest.min(rest ^ other))
     }
 }

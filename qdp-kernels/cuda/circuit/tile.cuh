@@ -1,0 +1,132 @@
+// The amplitudes that a block keeps in shared memory: a tile of one row, or the whole states of a few.
+#pragma once
+#include "../sums.cuh"
+#include "window.cuh"
+
+template <typename Real>
+struct Tile {
+  static constexpr u32 LINE_BYTES = 128;
+  const Tables& tables;
+  const CircuitPass& args;
+  // This thread's number among those of its tile, and how many of them share a warp.
+  u32 thread, lane_bits;
+  u64 row;
+  bool is_spare, has_adjoint;
+  u32 first_position, origin;
+  const Real* table;
+  Real* sums;
+
+  INLINE Tile(const WithTables<CircuitPass>& all, bool has_adjoint) : tables(all.tables), args(all.args), has_adjoint(has_adjoint) {
+    const u32 thread_bits = args.tile_bits - WINDOW_BITS, row_bits = args.position_bits - WINDOW_BITS;
+    const u64 number = u64(blockIdx.x) * blockDim.x + threadIdx.x;
+    thread = threadIdx.x & low_mask(thread_bits), lane_bits = min(thread_bits, 5u);
+    is_spare = number >> row_bits >= args.count, row = is_spare ? args.count - 1 : number >> row_bits;
+    first_position = (u32(number) & low_mask(row_bits)) >> thread_bits << args.tile_bits;
+    // Short rows that share a warp are moved apart in the banks.
+    origin = (threadIdx.x - thread) << WINDOW_BITS | ((threadIdx.x - thread) & 15);
+    table = static_cast<const Real*>(args.table) + row * args.num_entries;
+    sums = static_cast<Real*>(args.sums) + (number >> lane_bits) * args.num_sums - args.first_sum;
+  }
+
+  INLINE void meet() const {
+    if (args.tile_bits > WINDOW_BITS + 5) __syncthreads();
+    else __syncwarp();
+  }
+
+  // In shared memory, lines of the state and of its gradient take turns.
+  template <bool ADJOINT>
+  INLINE Complex<Real>* slot(u32 byte) const {
+    return reinterpret_cast<Complex<Real>*>(shared_memory<char>() + byte + (ADJOINT ? LINE_BYTES : 0));
+  }
+
+  INLINE u32 step_of(u32 places) const {
+    const u32 bytes = places * sizeof(Complex<Real>);
+    return has_adjoint ? bytes + (bytes & -LINE_BYTES) : bytes;
+  }
+
+  INLINE u32 byte_of(u32 place) const { return step_of(origin ^ (place & low_mask(args.tile_bits))); }
+
+  INLINE static u32 spanned(u32 i, u32 first, const u32 (&steps)[WINDOW_BITS]) {
+    return first ^ (i & 1 ? steps[0] : 0) ^ (i & 2 ? steps[1] : 0) ^ (i & 4 ? steps[2] : 0) ^ (i & 8 ? steps[3] : 0);
+  }
+
+  // Calls visit(i, byte in shared memory, index in the state) for this thread's share of the tile.
+  template <typename Visit>
+  INLINE void for_each_index(const u32 (&basis)[MAX_QUBITS], Visit visit) const {
+    const u32 from = args.tile_bits - WINDOW_BITS, steps[] = {basis[from], basis[from + 1], basis[from + 2], basis[from + 3]};
+    u32 first = 0;
+#pragma unroll 2
+    for (u32 bit = 0; bit < args.position_bits; bit++) first ^= (first_position | thread) >> bit & 1 ? basis[bit] : 0;
+    const u32 bytes[] = {step_of(1 << from), step_of(2 << from), step_of(4 << from), step_of(8 << from)}, first_byte = byte_of(thread);
+    EACH_IN_WINDOW(i) visit(i, spanned(i, first_byte, bytes), spanned(i, first, steps));
+  }
+
+  // Without a source, the state is |0...0> and its gradient is zero. A state may be smaller than a window.
+  template <bool ADJOINT>
+  INLINE void read(const void* source, const u32 (&basis)[MAX_QUBITS]) const {
+    const Real health = *table;
+    if (!source) {
+      for_each_index(basis, [&](u32 i, u32 byte, u32) {
+        store(slot<ADJOINT>(byte), Complex<Real>{Real(!ADJOINT && (first_position | thread | i) == 0), 0} * health);
+      });
+      return;
+    }
+    const auto* state = static_cast<const Complex<Real>*>(source) + (row << args.num_qubits);
+    Window<Real> found;
+    for_each_index(basis, [&](u32 i, u32, u32 index) { found[i] = index >> args.num_qubits || is_spare ? Complex<Real>{} : load(state + index); });
+    for_each_index(basis, [&](u32 i, u32 byte, u32) { store(slot<ADJOINT>(byte), found[i] * health); });
+  }
+
+  template <bool ADJOINT>
+  INLINE void write(void* target, const u32 (&basis)[MAX_QUBITS]) const {
+    if (!target || is_spare) return;
+    auto* state = static_cast<Complex<Real>*>(target) + (row << args.num_qubits);
+    for_each_index(basis, [&](u32, u32 byte, u32 index) {
+      if (!(index >> args.num_qubits)) store(state + index, load(slot<ADJOINT>(byte)));
+    });
+  }
+
+  // Whether the circuit has not reached this tile, so that it holds only zeros.
+  INLINE bool is_empty() const { return first_position >> args.live_bits; }
+
+  // The same for this warp's windows.
+  INLINE bool is_idle(const Stage& stage) const { return (thread & ~31u) >= stage.live_windows; }
+
+  // Whether an empty tile must be written all the same.
+  INLINE bool is_copied() const {
+    return (args.states[1] && args.states[1] != args.states[0]) || (args.adjoints[1] && args.adjoints[1] != args.adjoints[0]);
+  }
+
+  // Only for a tile of whole warps.
+  INLINE void clear_sums() const {
+    for (u32 i = thread & 31; args.sums && i < args.num_sums; i += 32) sums[args.first_sum + i] = 0;
+  }
+
+  // Each warp, or each row within one, writes a partial sum of each value. `index_of` its number says where, or NONE.
+  // At each bit of their own numbers, lanes trade the half of the values that the other goes on with.
+  template <u32 COUNT, u32 BIT = 0, typename IndexOf>
+  INLINE void put_sums(const Real (&values)[COUNT], IndexOf index_of) const {
+    if constexpr (COUNT == 1) {
+      // Past its own lanes a sum is added to itself, which is undone at the end. Branches would take longer.
+      const u32 lanes = low_mask(lane_bits), doublings = 5 - lane_bits, index = index_of(thread & low_mask(BIT));
+      Real sum = values[0];
+#pragma unroll
+      for (u32 bit = BIT; bit < 5; bit++) sum += from_lane_xor(sum, lanes & 1u << bit);
+      if (!is_spare && (thread & lanes) >> BIT == 0 && index != NONE) sums[index] = sum * __uint_as_float(127 - doublings << 23);
+    } else if (BIT == lane_bits) {
+#pragma unroll
+      for (u32 i = 0; i < COUNT; i++) {
+        const u32 index = index_of(i << BIT | (thread & low_mask(BIT)));
+        if (!is_spare && index != NONE) sums[index] = values[i];
+      }
+    } else {
+      const bool is_upper = thread >> BIT & 1;
+      Real kept[COUNT / 2];
+#pragma unroll
+      for (u32 i = 0; i < COUNT / 2; i++) {
+        kept[i] = (is_upper ? values[2 * i + 1] : values[2 * i]) + from_lane_xor(is_upper ? values[2 * i] : values[2 * i + 1], 1u << BIT);
+      }
+      put_sums<COUNT / 2, BIT + 1>(kept, index_of);
+    }
+  }
+};
