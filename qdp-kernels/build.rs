@@ -9,7 +9,7 @@ use std::process::Command;
 /// Machine code also runs on later cards of the same major version, so these cover sm_70 to sm_121.
 const ALL_ARCHITECTURES: [u32; 6] = [70, 75, 80, 90, 100, 120];
 
-const SOURCES: [&str; 2] = ["encodings", "circuits"];
+const SOURCES: [&str; 3] = ["encodings", "circuits", "fidelities"];
 
 /// With `_GNU_SOURCE`, glibc 2.42 declares `rsqrt` differently from nvcc's headers.
 const FLAGS: [&str; 6] =

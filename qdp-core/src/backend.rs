@@ -8,9 +8,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::array::{EncodeOptions, Gradient, HostBuffer, Output, Place, Rows, Stream};
+use crate::array::{EncodeOptions, FidelityTile, Gradient, HostBuffer, Output, Place, Rows, Stream};
 use crate::base::dtype::Precision;
-use crate::base::error::Result;
+use crate::base::error::{Result, invalid};
 use crate::plan::Plan;
 use crate::stages::Direction;
 
@@ -63,6 +63,16 @@ pub(crate) trait Backend: Sync {
         of_weights: u64,
         stream: Stream,
     ) -> Result<()>;
+
+    /// Writes complex64 states in the form that [`Self::fidelities`] takes. Only a GPU has these two, as the CPU's
+    /// products are left to the caller's BLAS. They check their own arrays.
+    fn split_states(&self, _: &Rows, _is_real: bool, _: &Output, _: Stream) -> Result<()> {
+        Err(invalid!("only a GPU splits states"))
+    }
+
+    fn fidelities(&self, _: &FidelityTile, _: Stream) -> Result<()> {
+        Err(invalid!("only a GPU multiplies blocks of states"))
+    }
 
     /// Copies one packed row of amplitudes into as many of either precision.
     fn convert(&self, source: &Rows, target: Output, stream: Stream) -> Result<()>;

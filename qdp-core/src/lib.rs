@@ -37,5 +37,6 @@ pub use pipeline::{Batch, PipelineConfig, PipelineIterator, Source, compute_opti
 pub use plan::{Encoding, Entanglement, MAX_QUBITS, Plan, Rotation, circuit};
 #[doc(hidden)]
 pub use {
-    array::Gradient, array::Output, array::check_room, backend::Completion, base::interrupt::run_while, plan::Structure,
+    array::FidelityTile, array::Gradient, array::Output, array::check_room, backend::Completion,
+    base::interrupt::run_while, plan::Structure,
 };

@@ -165,7 +165,39 @@ pub struct Sum {
     pub group_bits: u32,
 }
 
-// args.cuh asserts the same sizes.
+/// Turns complex64 states into a *factor*, whose rows are steps of [`FACTOR_STEP`] float16.
+/// `cuda/fidelities.cu` lays out this and the next.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Split {
+    pub states: u64,
+    pub factor: u64,
+    pub count: u64,
+    pub amplitudes: u32,
+    pub steps: u32,
+    /// Whether a step takes the real parts of 32 amplitudes, and not 16 whole ones.
+    pub is_real: u32,
+}
+
+pub const FACTOR_STEP: usize = 64;
+
+/// The fidelity of each state of one factor with each of another.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Fidelities {
+    pub factors: [u64; 2],
+    /// Where the first entry goes, and that of the transpose. If they are the same, so are the factors.
+    pub tile: u64,
+    pub mirror: u64,
+    /// `[slab][part][row][column]`, where the overlaps go instead until a second kernel sums them.
+    pub partials: u64,
+    pub matrix_stride: u64,
+    pub counts: [u32; 2],
+    pub steps: u32,
+    pub slabs: u32,
+}
+
+// The kernels assert the same sizes.
 const _: () = assert!(
     size_of::<Batch>() == 440
         && size_of::<Dense>() == 512
@@ -173,4 +205,6 @@ const _: () = assert!(
         && size_of::<Layers>() == 968
         && size_of::<Precheck>() == 456
         && size_of::<Sum>() == 40
+        && size_of::<Split>() == 40
+        && size_of::<Fidelities>() == 64
 );

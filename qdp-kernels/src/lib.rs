@@ -15,9 +15,10 @@ macro_rules! fatbin {
 }
 
 /// Each source's compiled kernels, and their names. They are empty in a build without CUDA.
-pub static MODULES: [(&[u8], &[&str]); 2] = [(fatbin!("encodings"), BUILT.2[0]), (fatbin!("circuits"), BUILT.2[1])];
+pub static MODULES: [(&[u8], &[&str]); 3] =
+    [(fatbin!("encodings"), BUILT.2[0]), (fatbin!("circuits"), BUILT.2[1]), (fatbin!("fidelities"), BUILT.2[2])];
 
-const BUILT: (i32, i32, [&[&str]; 2]) = include!(concat!(env!("OUT_DIR"), "/built.rs"));
+const BUILT: (i32, i32, [&[&str]; 3]) = include!(concat!(env!("OUT_DIR"), "/built.rs"));
 
 /// The CUDA that a driver must run to load [`MODULES`], as 1000 * major + 10 * minor.
 pub const CUDA_VERSION: i32 = BUILT.0;

@@ -7,7 +7,7 @@ use pyo3::buffer::PyUntypedBuffer;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use qdp_core::dlpack::{DLManagedTensor, DLManagedTensorVersioned, DLTensor, FLAG_IS_COPIED, FLAG_READ_ONLY, VERSION};
-use qdp_core::{DType, Place, Rows};
+use qdp_core::{DType, Output, Place, Rows};
 
 use crate::errors::{Result, invalid};
 
@@ -82,6 +82,11 @@ impl Array {
             Self::Capsule { writable: true, .. } => self.rows(false),
             _ => Err(invalid("out is read-only")),
         }
+    }
+
+    pub fn output(&self) -> Result<Output<'_>> {
+        // SAFETY: the exporter allows writing, and the caller handed the buffer over to be filled.
+        Ok(unsafe { Output::from_view(&self.writable_rows()?, None) }?)
     }
 }
 

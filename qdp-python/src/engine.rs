@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 use qdp_core::metrics::{Metric, row_wise};
-use qdp_core::{Device, EncodeOptions, Gradient, NoGpu, Output, QdpEngine, StatesMut, Stream, Structure};
+use qdp_core::{Device, EncodeOptions, FidelityTile, Gradient, NoGpu, Output, QdpEngine, StatesMut, Stream, Structure};
 
 use crate::array::Array;
 use crate::circuit::{Stages, plan};
@@ -221,6 +221,29 @@ impl Engine {
         let gradient = Gradient { of_states: grad_states.rows(false)?, of_rows: grad_data.writable_rows()?, workspace };
         // SAFETY: the exporters allow writing, and the caller made the buffers for this call.
         detached(py, || unsafe { self.0.backward_with_weights(&plan, &rows, &gradient, of_weights.as_ref(), stream) })
+    }
+
+    fn split_states(&self, py: Python<'_>, states: Array, is_real: bool, factor: Array, stream: usize) -> Result<()> {
+        let (states, factor, stream) = (states.rows(false)?, factor.output()?, stream_from(stream)?);
+        detached(py, || self.0.split_states(&states, is_real, factor, stream))
+    }
+
+    #[allow(clippy::too_many_arguments)]
+    fn write_fidelities(
+        &self,
+        py: Python<'_>,
+        factors: (Array, Array),
+        is_real: bool,
+        matrix: Array,
+        corner: (usize, usize),
+        is_symmetric: bool,
+        partials: Option<Array>,
+        stream: usize,
+    ) -> Result<()> {
+        let (matrix, partials) = (matrix.output()?, partials.as_ref().map(Array::output).transpose()?);
+        let (factors, stream) = ([factors.0.rows(false)?, factors.1.rows(false)?], stream_from(stream)?);
+        let tile = FidelityTile { factors, is_real, matrix, corner: corner.into(), is_symmetric, partials };
+        detached(py, || self.0.write_fidelities(tile, stream))
     }
 
     fn completion(&self, stream: usize) -> Result<Option<Completion>> {

@@ -8,7 +8,6 @@ import oracle
 import qumat_qdp
 from gram.support import assert_exactly_symmetric, assert_matrix, expected, near_rows
 from qumat_qdp import feature_maps as maps
-from qumat_qdp._gram import gpu
 
 METHODS = [
     *oracle.NATIVE,
@@ -164,8 +163,32 @@ def test_past_100_repetitions_the_bound_of_float32_grows_in_proportion(gram, pre
     assert np.abs(matrix - expected(x, None, 2, method)).max() <= bound
 
 
-@pytest.mark.parametrize(("card", "run"), [((7, 5), 256), ((8, 0), 256), ((9, 0), 512), ((10, 0), 512), ((12, 0), 256)])
-def test_older_and_rtx_tensor_cores_sum_shorter_runs(monkeypatch, card, run):
-    monkeypatch.setattr(gpu, "card_of", lambda _: gpu.Card(torch.device("cpu"), card, 0))
-    real, short = (gpu.open_gpu(qumat_qdp.QdpEngine(backend="cpu"), 2**30, 513, parts) for parts in (1, 2))
-    assert real.columns_for(513) == 2 * short.columns_for(257) == 512 + run
+@pytest.mark.gpu
+@pytest.mark.parametrize("phase", [1, 1 + 1j])
+def test_the_longest_slabs_of_equal_terms_do_not_drift(phase):
+    # A tile of so many entries is not cut into shorter slabs. A step sums 16 terms before it joins the total.
+    few = np.repeat(2.0 ** -np.r_[0, 8, np.arange(13.01, 16, 0.125)][:, None], 8192, axis=1) * phase
+    few[:, 0] = 1
+    x = torch.tensor(few, device="cuda").repeat(120, 1)
+    for factor in 1, phase / abs(phase):
+        wanted = np.tile(expected(few, few * factor, 13, "amplitude"), (120, 120))
+        assert_matrix(qumat_qdp.gram(x, x * factor, num_qubits=13), wanted)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_complex", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "others", "width"),
+    [(1, 1, 2), (63, 65, 17), (129, 70, 1030), (1153, 1025, 37), (300, 257, 9001), (4200, 130, 6)],
+)
+def test_the_kernel_fills_ragged_tiles_in_place(rows, others, width, is_complex):
+    rng = np.random.default_rng(3)
+    real, imag = rng.standard_normal((2, 1, width)) + rng.standard_normal((2, rows + others, width))
+    both = real + 1j * imag if is_complex else real
+    states = both / np.linalg.norm(both, axis=1, keepdims=True)
+    wanted, (x, y) = np.abs(states.conj() @ states.T) ** 2, torch.tensor(both, device="cuda").split([rows, others])
+    square = qumat_qdp.gram(x, num_qubits=14)
+    assert_matrix(square, wanted[:rows, :rows])
+    assert_exactly_symmetric(square)
+    assert_matrix(qumat_qdp.gram(x, y, num_qubits=14), wanted[:rows, rows:])
+    assert_matrix(qumat_qdp.gram(y, x, num_qubits=14), wanted[rows:, :rows])

@@ -60,7 +60,7 @@ def test_a_small_matrix_takes_few_launches_and_no_copy_to_the_host(gram, monkeyp
     assert_matrix(matrix, expected(x, None, 8, method))
 
 
-@pytest.mark.parametrize("gram", ["torch-large", pytest.param("cuda-large", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("gram", ON_GPU, indirect=True)
 @pytest.mark.parametrize("width", [256, 300, 2048])
 def test_short_complex_sums_of_equal_terms_do_not_drift(gram, width):
     x = np.repeat(2.0 ** -np.r_[0, 4, 8, np.arange(11.01, 14, 0.25)][:, None], width, axis=1) * (1 + 1j)

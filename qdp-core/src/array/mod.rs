@@ -10,7 +10,7 @@ mod states;
 pub use host_memory::check_room;
 pub(crate) use host_memory::{HostBuffer, copy_past_cache, empty_host_cache, try_vec};
 pub use options::{EncodeOptions, Stream};
-pub use output::Output;
+pub use output::{FidelityTile, Output};
 pub use rows::{Place, Rows};
 pub use states::{Gradient, MAX_QUBITS, StatesMut};
 pub(crate) use states::{check_num_qubits, state_bytes};

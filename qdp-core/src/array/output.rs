@@ -76,3 +76,20 @@ impl<'a> Output<'a> {
         unsafe { std::slice::from_raw_parts_mut(self.start.cast(), self.num_rows * self.width) }
     }
 }
+
+/// One tile of a matrix of fidelities, and the arrays that a GPU works it out from.
+#[derive(Debug)]
+pub struct FidelityTile<'a> {
+    /// The states of the tile's rows and of its columns, as `QdpEngine::split_states` writes them.
+    pub factors: [Rows<'a>; 2],
+    /// Whether they were split as real states.
+    pub is_real: bool,
+    /// The whole float32 matrix.
+    pub matrix: Output<'a>,
+    /// The row and the column of the tile's first entry.
+    pub corner: [usize; 2],
+    /// Whether the tile's transpose is written too. On the diagonal, both factors must then be the same.
+    pub is_symmetric: bool,
+    /// To sum the states in slabs: a row of float32 for each, with room for each part of each overlap.
+    pub partials: Option<Output<'a>>,
+}

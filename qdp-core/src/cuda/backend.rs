@@ -12,7 +12,7 @@ use super::job::{Backward, suffix};
 use super::kernels::Grid;
 use super::memory::DeviceBuffer;
 use super::pinned::PinnedBuffer;
-use crate::array::{EncodeOptions, Gradient, Output, Place, Rows, Stream, empty_host_cache};
+use crate::array::{EncodeOptions, FidelityTile, Gradient, Output, Place, Rows, Stream, empty_host_cache};
 use crate::backend::{Backend, Completion, Memory, Staged};
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::{Result, invalid};
@@ -88,6 +88,14 @@ impl Backend for Gpu {
         let circuit = Circuit::new(self, self.plan_run(plan, stages, precision, Direction::Backward)?, stream)?;
         let launch = |kernel: Kernel| circuit.launch(kernel, &|_| args::Status::default());
         circuit.run.backward(&launch, rows, stages.weights(), gradient, of_weights, workspace)
+    }
+
+    fn split_states(&self, states: &Rows, is_real: bool, factor: &Output, stream: Stream) -> Result<()> {
+        self.launch_split(states, is_real, factor, stream)
+    }
+
+    fn fidelities(&self, tile: &FidelityTile, stream: Stream) -> Result<()> {
+        self.launch_fidelities(tile, stream)
     }
 
     fn convert(&self, source: &Rows, target: Output, stream: Stream) -> Result<()> {

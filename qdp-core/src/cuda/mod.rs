@@ -5,6 +5,7 @@ mod circuit;
 mod dense;
 mod driver;
 mod encode;
+mod fidelities;
 mod job;
 mod kernels;
 mod layers;

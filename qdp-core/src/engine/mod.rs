@@ -10,7 +10,7 @@ mod state_vector;
 pub use device::Device;
 pub use state_vector::StateVector;
 
-use crate::array::{EncodeOptions, Output, Place, Rows, StatesMut, Stream, state_bytes};
+use crate::array::{EncodeOptions, FidelityTile, Output, Place, Rows, StatesMut, Stream, state_bytes};
 use crate::backend::{Completion, Staged};
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::{MahoutError, Result, invalid};
@@ -109,6 +109,18 @@ impl QdpEngine {
         self.check_input(plan, &rows)?;
         self.check_output(plan, rows.len(), &states)?;
         self.run(plan, &rows, Some(staged), states, EncodeOptions::new(stream, false)).map(drop)
+    }
+
+    /// Queues the splitting of complex64 states on a GPU into float16: 64 for every 16 amplitudes, or every 32 real ones.
+    #[doc(hidden)]
+    pub fn split_states(&self, states: &Rows, is_real: bool, factor: Output, stream: Stream) -> Result<()> {
+        self.device.0.split_states(states, is_real, &factor, stream)
+    }
+
+    /// Queues the work that fills a tile of a matrix of fidelities, on a GPU.
+    #[doc(hidden)]
+    pub fn write_fidelities(&self, tile: FidelityTile, stream: Stream) -> Result<()> {
+        self.device.0.fidelities(&tile, stream)
     }
 
     /// The point that `stream` has now come to, until which GPU input and `out` must be kept.

@@ -22,6 +22,7 @@ macro_rules! on_each_device {
 mod circuits;
 mod dlpack;
 mod entries;
+mod fidelities;
 mod interrupts;
 mod kernels;
 mod metrics;

@@ -58,6 +58,8 @@ def one_of(name: str, value: Any, *choices: str) -> str:
 def precision_name(value: Any, name: str = "precision") -> str:
     """Return "float32" or "float64" for any of their spellings, or refuse `value` by the argument's `name`."""
     text = str(value)
+    if text in ("float32", "float64"):
+        return text
     return one_of(name, _PRECISION_ALIASES.get(text.lower(), text), "float32", "float64")
 
 

@@ -1,8 +1,6 @@
 """The package's exceptions, and messages that keep the options and inputs which they name as data."""
 
-import contextlib
 import re
-from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 
@@ -70,12 +68,17 @@ def from_core(pieces: list[str]) -> Message:
     return Message(*parts)
 
 
-@contextlib.contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Start a message about bad input with the input's name, unless it has one."""
-    try:
-        yield
-    except InvalidInputError as error:
-        if any(isinstance(part, InputName) for part in Message(error).parts):
-            raise
-        raise InvalidInputError(Message(InputName(printable(name)), ": ", error)) from error.__cause__
+class naming:
+    """Start a message about bad input with the input's name, unless it has one. A generator would take longer."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, InvalidInputError) and not any(
+            isinstance(part, InputName) for part in Message(error).parts
+        ):
+            raise InvalidInputError(Message(InputName(printable(self._name)), ": ", error)) from error.__cause__

@@ -96,6 +96,17 @@ class Engine:
         stages: _Stages = None,
         grad_weights: object | None = None,
     ) -> None: ...
+    def split_states(self, states: object, is_real: bool, factor: object, stream: int) -> None: ...
+    def write_fidelities(
+        self,
+        factors: tuple[object, object],
+        is_real: bool,
+        matrix: object,
+        corner: tuple[int, int],
+        is_symmetric: bool,
+        partials: object | None,
+        stream: int,
+    ) -> None: ...
     def completion(self, stream: int) -> Completion | None: ...
     def empty_cache(self) -> None: ...
 

@@ -25,7 +25,7 @@ from qumat_qdp._gram.ranks import Ranks
 from qumat_qdp._gram.rows import Rows, scale_factors
 from qumat_qdp._gram.shots import draw_shots
 from qumat_qdp._gram.structure import MOST_FLOAT32_FACTORS, MOST_STATE_QUBITS, kernel_qubits_and_method, structure_of
-from qumat_qdp._gram.tiles import Put, Tiles, fitting_tiles
+from qumat_qdp._gram.tiles import Put, Tiles, fitting_tiles, only_tile
 from qumat_qdp._pickles import public
 
 
@@ -98,6 +98,9 @@ def gram(
         home = _common_device(left, right)
         form = _choose_form(left, right, num_qubits, encoding, values, engine)
         block_rows, kept_blocks = fitting_tiles(form, shape, max_memory)
+    is_one_tile = block_rows >= max(shape) and ranks.size == 1 and out is None and not progress
+    if is_one_tile and form.device.writes_tiles and home == form.device.place:
+        return only_tile(form, left, right)
     if ranks.size > 1:
         block_rows, drawn_seed = min(ranks.gather(block_rows)), ranks.gather(drawn_seed)[0]
         settings = num_qubits, spec_of(method), values is None or values.tobytes(), precision, shots, seed
@@ -105,14 +108,14 @@ def gram(
     tiles = Tiles(form, left, right, block_rows, kept_blocks, ranks.rank, ranks.size)
 
     # No row is read until the matrix has its room, so one that cannot fit is refused at once.
-    def fill(put: Put) -> None:
+    def fill(put: Put, matrix: Any) -> None:
         with form.device.working():
             with ranks.together():
                 tiles.check()
             if ranks.size > 1:
                 ranks.agree(tuple(_checksum(side, block_rows) for side in sides))
             with ranks.together():
-                steps: Any = tiles.compute(put)
+                steps: Any = tiles.compute(put, matrix)
                 if progress and ranks.rank == 0:
                     from tqdm import tqdm
 
@@ -165,12 +168,12 @@ def _open_engine(precision: str, backend: str, x: Any, y: Any) -> QdpEngine:
     return QdpEngine(0, precision, "cpu")
 
 
-def _open_device(engine: QdpEngine, entries: int, amplitudes: int, parts: int) -> Host:
+def _open_device(engine: QdpEngine, amplitudes: int, parts: int) -> Host:
     if engine.backend == "cpu":
         return Host(engine)
     from qumat_qdp._gram.gpu import open_gpu
 
-    return open_gpu(engine, entries, amplitudes, parts)
+    return open_gpu(engine, amplitudes, parts)
 
 
 def _choose_form(
@@ -192,7 +195,7 @@ def _choose_form(
     parts = 1 if kind == "dense" and not (structure.pad.imag or x.is_complex or y.is_complex) else 2
     if kind == "product" and x.width > MOST_FLOAT32_FACTORS:
         engine = shared_engine(engine.device_id, "float64", engine.backend)
-    common = _open_device(engine, len(x) * len(y), structure.amplitudes, parts), encoding, num_qubits, x.width
+    common = _open_device(engine, structure.amplitudes, parts), encoding, num_qubits, x.width
     if structure.amplitudes:
         return (forms.Dense if kind == "dense" else forms.States)(*common, structure, parts, weights)
     return forms.Basis(*common) if kind == "basis" else forms.Product(*common)

@@ -170,30 +170,15 @@ class States(Form):
             super().check(rows, span)
 
     def cost(self) -> Cost:
-        size, copies = self.device.itemsize, self.device.factor_copies
-        kept, states = copies * self.parts * self._columns * size, 2 * size << self._qubits
+        kept, states = self.device.factor_bytes(self.parts, self._columns), 2 * self.device.itemsize << self._qubits
         entry = self.device.overlap_bytes(self.parts, self._columns) + 32
-        return Cost(kept, states + (kept if copies > 1 else 0) + 32 * self.width, entry)
+        return Cost(kept, states + 32 * self.width, entry)
 
     def prepare(self, rows: Rows, span: slice, check: bool) -> Any:
-        states = self._states(rows, span, check)
-        is_whole = self._columns == 1 << self._qubits
-        return self.device.factor(states if is_whole else states[:, : self._columns], self.parts)
+        return self.device.factor(self._states(rows, span, check), self.parts, self._columns)
 
     def fidelities(self, a: Any, b: Any) -> Any:
-        return self.device.squares(self._overlaps(a, b))
-
-    def _overlaps(self, a: Any, b: Any) -> Any:
-        device = self.device
-        if self._columns <= device.slab_columns:
-            return device.overlaps(a, b)
-        totals = device.xp.zeros((self.parts, a.shape[-2], b.shape[-2]), dtype=device.xp.float64, device=device.place)
-        for start in range(0, self._columns, device.slab_columns):
-            slab = a[..., start : start + device.slab_columns]
-            other = slab if a is b else b[..., start : start + device.slab_columns]
-            for total, part in zip(totals, device.overlaps(slab, other), strict=True):
-                total += part
-        return totals
+        return self.device.fidelities(a, b, self.parts, self._columns)
 
 
 class Dense(States):

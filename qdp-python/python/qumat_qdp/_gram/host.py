@@ -26,8 +26,8 @@ class Host:
     strip_rows = 32
     # A longer float32 sum of equal terms drifts past the error bound, so longer rows are summed slab by slab.
     slab_columns = 2048
-    factor_copies = 1
-    """How many times a factor holds each value."""
+    writes_tiles = False
+    """Whether there is a `write_tile`."""
 
     def __init__(self, engine: QdpEngine) -> None:
         self.engine = engine
@@ -64,9 +64,29 @@ class Host:
         """Return the number of columns, at least `width`, that `overlaps` works best with."""
         return width
 
-    def factor(self, states: Any, parts: int) -> Any:
-        """Return the real parts of `states`, and if `parts` is 2 their imaginary parts, in the form for `overlaps`."""
-        return self.xp.stack((states.real, states.imag)[:parts])
+    def factor(self, states: Any, parts: int, columns: int) -> Any:
+        """Return the first `columns` of `states` in the form that is multiplied. If `parts` is 1 they are real."""
+        return self.xp.stack((states.real[:, :columns], states.imag[:, :columns])[:parts])
+
+    def factor_bytes(self, parts: int, columns: int) -> int:
+        """Return the memory that a factor takes for each row."""
+        return parts * columns * self.itemsize
+
+    def fidelities(self, a: Any, b: Any, parts: int, columns: int) -> Any:
+        """Return a new tile for two factors."""
+        if columns <= self.slab_columns:
+            return self.squares(self.overlaps(a, b))
+        totals = self.xp.zeros((parts, a.shape[-2], b.shape[-2]), dtype=self.xp.float64, device=self.place)
+        for start in range(0, columns, self.slab_columns):
+            slab = a[..., start : start + self.slab_columns]
+            other = slab if a is b else b[..., start : start + self.slab_columns]
+            for total, part in zip(totals, self.overlaps(slab, other), strict=True):
+                total += part
+        return self.squares(totals)
+
+    def write_tile(self, a: Any, b: Any, matrix: Any, corner: tuple[int, int], is_symmetric: bool) -> None:
+        """Write the finished tile of two factors, and with `is_symmetric` its transpose, into a matrix beside them."""
+        raise NotImplementedError
 
     def overlaps(self, a: Any, b: Any) -> list[Any]:
         """Return the parts of the inner products of two factors, which are the same object on the diagonal."""

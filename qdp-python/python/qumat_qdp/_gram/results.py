@@ -15,8 +15,8 @@ from qumat_qdp._gram.host import Host
 from qumat_qdp._gram.ranks import Ranks
 from qumat_qdp._gram.tiles import Put
 
-Fill = Callable[[Put], None]
-"""Checks the rows and computes this rank's tiles. If it fails on one rank, it raises on all."""
+Fill = Callable[[Put, Any], None]
+"""Checks the rows and computes this rank's tiles, as `Tiles.compute`. If it fails on one rank, it raises on all."""
 Finish = Callable[[Any, Put], None] | None
 """Reads the whole matrix, and replaces its tiles by NumPy arrays."""
 
@@ -44,7 +44,7 @@ def in_memory(
             raise OutOfMemoryError(
                 f"a {shape[0]} x {shape[1]} matrix needs {size} bytes, more than is free: give out a .npy file to write"
             ) from None
-    fill(put)
+    fill(put, matrix if stays_on_gpu else None)
     ranks.add_up(matrix)
     if finish:
         finish(matrix, lambda rows, columns, tile: put(rows, columns, device.xp.asarray(tile)))
@@ -79,7 +79,7 @@ def on_disk(
         with contextlib.ExitStack() as closing:
             with ranks.together():
                 file = closing.enter_context(open(draft, "wb", opener=_existing))
-            fill(lambda rows, columns, tile: write(rows, columns, device.to_numpy(tile)))
+            fill(lambda rows, columns, tile: write(rows, columns, device.to_numpy(tile)), None)
             with ranks.together(), file:
                 file.flush()
                 os.fsync(file.fileno())

@@ -41,6 +41,17 @@ def fitting_tiles(form: Form, lengths: tuple[int, int], max_memory: int | None) 
     return rows, 1 + more_blocks
 
 
+def only_tile(form: Form, x: Rows, y: Rows) -> Any:
+    """Return a matrix of one tile, from a device that finishes its tiles. `Tiles` takes longer than a small one."""
+    with form.device.working():
+        with naming(x.name):
+            a = b = form.prepare(x, slice(0, len(x)), True)
+        if y is not x:
+            with naming(y.name):
+                b = form.prepare(y, slice(0, len(y)), True)
+        return form.fidelities(a, b)
+
+
 @dataclasses.dataclass
 class Tiles:
     """The tiles that fall to `rank`. Where `y` is `x`, only those on and above the diagonal are computed."""
@@ -80,8 +91,9 @@ class Tiles:
         with naming(side.name):
             return self.form.prepare(side, side.span(number, self.block_rows), False)
 
-    def compute(self, put: Put) -> Iterator[None]:
-        """Give each tile to `put`, yielding after each."""
+    def compute(self, put: Put, matrix: Any) -> Iterator[None]:
+        """Give each tile to `put`, yielding after each. A device may write to the whole `matrix` instead, if any."""
+        self._matrix = matrix if self.form.device.writes_tiles else None
         numbers = range(self._counts[0])
         for first in numbers[:: self.kept_blocks]:
             panel, blocks = numbers[first : first + self.kept_blocks], dict[int, Any]()
@@ -111,7 +123,10 @@ class Tiles:
             yield
 
     def _compute_tile(self, rows: slice, columns: slice, a: Any, b: Any, put: Put) -> None:
-        device, tile = self.form.device, self.form.fidelities(a, b)
+        device = self.form.device
+        if self._matrix is not None:
+            return device.write_tile(a, b, self._matrix, (rows.start, columns.start), self.x is self.y)
+        tile = self.form.fidelities(a, b)
         device.xp.clip(tile, 0, 1, out=tile)
         if self.x is self.y and rows == columns:
             # No matrix product promises the same bits for both orders of a pair.

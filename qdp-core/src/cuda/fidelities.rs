@@ -1,0 +1,112 @@
+//! Launches the kernels that multiply two blocks of states, after checking their arrays.
+
+use qdp_kernels::args::{self, FACTOR_STEP};
+
+use super::Gpu;
+use super::kernels::Grid;
+use crate::array::{FidelityTile, Output, Place, Rows, Stream};
+use crate::base::dtype::DType;
+use crate::base::error::{Result, invalid};
+
+/// A kernel's name, and the side of a block's square.
+const LARGE: (&str, usize) = ("_large", 128);
+const SMALL: (&str, usize) = ("_small", 64);
+/// Three buffers of a padded step, for a row of each factor.
+const SHARED_BYTES_PER_ROW: usize = 3 * 2 * 144;
+/// With fewer large squares than this, most multiprocessors would have none.
+const FEWEST_LARGE_SQUARES: usize = 64;
+const THREADS: usize = 256;
+
+fn require(fits: bool) -> Result<()> {
+    fits.then_some(()).ok_or_else(|| invalid!("the arrays of a product do not fit in device, dtype, shape or layout"))
+}
+
+impl Gpu {
+    /// The kernels read 16 bytes at a time, and count in 32 bits.
+    fn can_read(&self, array: &Rows, dtype: DType, multiple: usize) -> bool {
+        (array.place(), array.dtype(), array.start.addr() % 16) == (Place::Cuda(self.ordinal), dtype, 0)
+            && array.is_packed()
+            && array.width().is_multiple_of(multiple)
+            && array.len() <= 1 << 30
+            && (1..1 << 32).contains(&(array.len() * array.width() / multiple))
+    }
+
+    fn can_write(&self, array: &Output, dtype: DType) -> bool {
+        (array.place, array.dtype) == (Place::Cuda(self.ordinal), dtype)
+    }
+
+    pub(super) fn launch_split(&self, states: &Rows, is_real: bool, factor: &Output, stream: Stream) -> Result<()> {
+        let steps = factor.width / FACTOR_STEP;
+        require(
+            self.can_read(states, DType::Complex64, 2)
+                && self.can_write(factor, DType::Float16)
+                && (factor.num_rows, factor.width % FACTOR_STEP, factor.start.addr() % 16) == (states.len(), 0, 0)
+                && (1..=1 << 26).contains(&steps),
+        )?;
+        let args = args::Split {
+            states: states.row_address(0),
+            factor: factor.row_address(0),
+            count: states.len() as u64,
+            amplitudes: states.width() as u32,
+            steps: steps as u32,
+            is_real: is_real.into(),
+        };
+        let (_entered, grid) = (self.context.enter()?, Grid::covering(states.len() * steps * 8, THREADS));
+        // SAFETY: each step gets eight threads, and the arrays were just checked.
+        unsafe { self.kernels.launch("split_states_f32", grid, &args, stream) }
+    }
+
+    fn check_tile(&self, tile: &FidelityTile) -> Result<()> {
+        let FidelityTile { factors: [a, b], matrix, corner: [row, column], .. } = tile;
+        let parts = if tile.is_real { 1 } else { 2 };
+        let has_room = |partials: &Output| {
+            self.can_write(partials, DType::Float32)
+                && partials.width == parts * a.len() * b.len()
+                && (1..=a.width() / FACTOR_STEP).contains(&partials.num_rows)
+        };
+        require(
+            tile.factors.iter().all(|factor| self.can_read(factor, DType::Float16, FACTOR_STEP))
+                && a.width() == b.width()
+                && self.can_write(matrix, DType::Float32)
+                && row.saturating_add(a.len()) <= matrix.num_rows
+                && column.saturating_add(b.len()) <= matrix.width
+                && (!tile.is_symmetric || (matrix.num_rows == matrix.width && (row != column || a.len() == b.len())))
+                && tile.partials.as_ref().is_none_or(has_room),
+        )
+    }
+
+    pub(super) fn launch_fidelities(&self, tile: &FidelityTile, stream: Stream) -> Result<()> {
+        self.check_tile(tile)?;
+        let FidelityTile { factors, matrix, corner: [row, column], partials, .. } = tile;
+        let (counts, slabs) = (factors.each_ref().map(Rows::len), partials.as_ref().map_or(1, |all| all.num_rows));
+        let address = |row: usize, column: usize| matrix.row_address(row) + (column * size_of::<f32>()) as u64;
+        let args = args::Fidelities {
+            factors: factors.each_ref().map(|factor| factor.row_address(0)),
+            tile: address(*row, *column),
+            mirror: if tile.is_symmetric { address(*column, *row) } else { 0 },
+            partials: partials.as_ref().map_or(0, |partials| partials.row_address(0)),
+            matrix_stride: matrix.width as u64,
+            counts: counts.map(|count| count as u32),
+            steps: (factors[0].width() / FACTOR_STEP) as u32,
+            slabs: slabs as u32,
+        };
+        let squares = |side: usize| counts[0].div_ceil(side) * counts[1].div_ceil(side) * slabs;
+        let is_large = counts.iter().all(|&count| count > SMALL.1)
+            && squares(LARGE.1) >= FEWEST_LARGE_SQUARES
+            && self.kernels.shared_bytes >= LARGE.1 * SHARED_BYTES_PER_ROW;
+        let (variant, side) = if is_large { LARGE } else { SMALL };
+        let shared_bytes = side * SHARED_BYTES_PER_ROW;
+        let grid = Grid { blocks: squares(side), threads: 2 * side, shared_bytes, cluster_bits: 0 };
+        let family = if tile.is_real { "fidelities_real" } else { "fidelities_complex" };
+        let _entered = self.context.enter()?;
+        // SAFETY: each square of each slab gets a block, and then each entry a thread. The arrays were just checked.
+        unsafe {
+            self.kernels.launch(&[family, variant].concat(), grid, &args, stream)?;
+            if partials.is_some() {
+                let grid = Grid::covering(counts[0] * counts[1], THREADS);
+                self.kernels.launch(&[family, "_of_slabs"].concat(), grid, &args, stream)?;
+            }
+        }
+        Ok(())
+    }
+}
