@@ -20,7 +20,7 @@ KERNEL(dense_totals, DenseArgs, 1024, 1, dense_totals_of_rows)
 
 #define LAYERS_KERNELS(name, threads, blocks, ...)                                          \
   KERNEL(layers_encode_from_ones_##name, LayersArgs, threads, blocks, layers_encode_from_ones<__VA_ARGS__, false>) \
-  KERNEL(layers_encode_folded_##name, LayersArgs, threads, blocks, layers_encode_from_ones<__VA_ARGS__, true>) \
+  KERNEL(layers_encode_folded_##name, LayersArgs, threads, blocks < 4 ? blocks : 4, layers_encode_from_ones<__VA_ARGS__, true>) \
   KERNEL(layers_encode_from_stored_##name, LayersArgs, threads, blocks, layers_encode_from_stored<__VA_ARGS__>)
 
 LAYERS_KERNELS(f32_small, 256, 4, Tile<float, 4, 12>, Sines::Fast)

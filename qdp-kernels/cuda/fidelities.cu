@@ -5,7 +5,7 @@
 #include <cuda_pipeline.h>
 #include <mma.h>
 
-#include "complex.cuh"
+#include "halves.cuh"
 #include "kernel.cuh"
 
 namespace wmma = nvcuda::wmma;
@@ -13,7 +13,7 @@ namespace wmma = nvcuda::wmma;
 // src/args.rs has the same structs and describes their fields.
 struct SplitArgs {
   const Complex<float>* states;
-  half2* factor;
+  u32* factor;
   u64 count;
   u32 amplitudes, steps, is_real;
 };
@@ -49,11 +49,9 @@ INLINE void split_states(const SplitArgs& args) {
   }
 #pragma unroll
   for (u32 part = 0; part < 2; part++) {
-    const float a = SCALE * (part ? pair.y : pair.x), b = SCALE * (part ? pair.w : pair.z);
-    const half2 rounded = __floats2half2_rn(a, b);
-    half2* planes = args.factor + (step * PLANES + part * IMAGINARY) * (STEP / 2) + thread % (STEP / 2);
-    planes[ROUNDED * STEP / 2] = rounded;
-    planes[CORRECTION * STEP / 2] = __floats2half2_rn(a - __low2float(rounded), b - __high2float(rounded));
+    const Halves halves(SCALE * (part ? pair.y : pair.x), SCALE * (part ? pair.w : pair.z));
+    u32* planes = args.factor + (step * PLANES + part * IMAGINARY) * (STEP / 2) + thread % (STEP / 2);
+    planes[ROUNDED * STEP / 2] = halves.rounded, planes[CORRECTION * STEP / 2] = halves.correction;
   }
 }
 
@@ -82,10 +80,11 @@ INLINE void add_products(Sums& sums, const Left (&left)[PLANES], const Right* wi
 // and two fragments of the others. Real states have overlaps of one part.
 template <u32 SIDE, u32 PARTS>
 struct Square {
-  static constexpr u32 THREADS = 2 * SIDE, DOWN = SIDE / 2 / STEP, ACROSS = 2, BUFFERS = 3, RESULT_PITCH = SIDE + 4;
+  static constexpr u32 THREADS = 2 * SIDE, DOWN = SIDE / 2 / STEP, ACROSS = 2, BUFFERS = 3, COPIES = 8, RESULT_PITCH = SIDE + 4;
 
   const FidelitiesArgs& args;
-  u32 firsts[2], slab;
+  // `sources` are the first steps of the rows that this thread copies from.
+  u32 firsts[2], slab, sources[COPIES];
   Sums totals[DOWN][ACROSS][PARTS];
 
   INLINE Square(const FidelitiesArgs& args) : args(args) {
@@ -96,14 +95,22 @@ struct Square {
   INLINE half* planes(u32 buffer, u32 side, u32 row) const { return shared_memory<half>() + ((2 * buffer + side) * SIDE + row) * PITCH; }
   INLINE u32 warp_first(u32 side) const { return side ? threadIdx.x / 64 * ACROSS * STEP : (threadIdx.x / 32 & 1) * DOWN * STEP; }
 
-  // Eight threads copy a row's step. Past a block's last row they repeat it.
+  // Eight threads copy a row's step. Past a factor's last row they repeat it.
+  INLINE void find_sources() {
+#pragma unroll
+    for (u32 i = 0; i < COPIES; i++) {
+      const u32 side = i % 2, row = firsts[side] + i / 2 * (THREADS / 8) + threadIdx.x / 8;
+      sources[i] = min(row, args.counts[side] - 1) * args.steps;
+    }
+  }
+
   INLINE void fetch(u32 step, u32 end, u32 buffer) const {
     if (step < end) {
+      half* target = planes(buffer, 0, threadIdx.x / 8) + threadIdx.x % 8 * 8;
 #pragma unroll
-      for (u32 i = 0; i < 8; i++) {
-        const u32 side = i % 2, row = i / 2 * (THREADS / 8) + threadIdx.x / 8, piece = threadIdx.x % 8 * 8;
-        const u32 index = min(firsts[side] + row, args.counts[side] - 1) * args.steps + step;
-        __pipeline_memcpy_async(planes(buffer, side, row) + piece, args.factors[side] + piece + u64(index) * (PLANES * STEP), 16);
+      for (u32 i = 0; i < COPIES; i++) {
+        const uint4* source = reinterpret_cast<const uint4*>(args.factors[i % 2]) + threadIdx.x % 8 + u64(sources[i] + step) * 8;
+        __pipeline_memcpy_async(target + (i % 2 * SIDE + i / 2 * (THREADS / 8)) * PITCH, source, 16);
       }
     }
     __pipeline_commit();
@@ -141,6 +148,7 @@ struct Square {
 #pragma unroll
     for (u32 i = 0; i < DOWN * ACROSS * PARTS; i++) wmma::fill_fragment(totals[i / PARTS / ACROSS][i / PARTS % ACROSS][i % PARTS], 0.f);
     const u32 start = u64(args.steps) * slab / args.slabs, end = u64(args.steps) * (slab + 1) / args.slabs;
+    find_sources();
     fetch(start, end, 0);
     fetch(start + 1, end, 1);
 #pragma unroll 1

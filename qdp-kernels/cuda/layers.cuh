@@ -1,7 +1,7 @@
 // The layers family. One launch is one pass: each block makes or reads a tile, applies diagonals and
 // Hadamard transforms in turn, and writes it. qdp-core/src/cuda/passes.rs plans the passes.
 #pragma once
-#include "phases.cuh"
+#include "fold.cuh"
 
 INLINE bool has_diagonal(const Pass& pass) { return pass.steps + pass.starts_with_diagonal > 1; }
 
@@ -106,12 +106,13 @@ INLINE void layers_encode_from_ones(const LayersArgs& args) {
   Phases<Tile, SINES, false> phases(args, place);
   if (!FOLDS && args.parities && place.n <= Tile::R) phases.read_own_parities();
   else phases.read_terms();
-  if constexpr (FOLDS) phases.tabulate_fold();
+  const Fold<Tile, SINES> fold{phases};
+  if constexpr (FOLDS) fold.tabulate();
   phases.fix();
 #pragma unroll 1
   do {
     Tile tile;
-    if constexpr (FOLDS) phases.fold(tile);
+    if constexpr (FOLDS) fold.sum(tile);
     phases.template apply<Tile::LOW, !FOLDS>(tile, FOLDS ? args.pass.folded_bits : 0);
     __syncwarp();  // Other lanes may still be reading the last tile.
     Steps<Tile, decltype(phases)> steps{tile, phases, args.pass.steps - 1};

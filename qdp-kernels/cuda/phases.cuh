@@ -12,8 +12,6 @@
 #include "tile.cuh"
 #include "turns.cuh"
 
-constexpr u32 MOST_FOLDED_BITS = 4;
-
 // Of the term for slots, or qubits, j <= k.
 __host__ __device__ constexpr u32 term_index(u32 j, u32 k) { return k * (k + 1) / 2 + j; }
 
@@ -70,13 +68,14 @@ struct Phases {
   const Placement<R, L>& place;
   Real magnitude;
 
-  // Shared memory holds the tile, a table of 2^R factors for each value of the folded bits, and the rows.
+  // Shared memory holds the tile, the table of fold.cuh, and the rows.
   INLINE u32 slots() const { return max(place.n, u32(R)); }
   INLINE Complex<Real>* fold_table() const { return shared_memory<Complex<Real>>() + Tile::SHARED_AMPLITUDES; }
+  INLINE u32 fold_table_size() const { return args.pass.folded_bits ? 2 * HELD << max(args.pass.folded_bits, 3u) : 0; }
   // An odd number of packs keeps rows in different banks.
   INLINE u32 turns_per_row() const { return ((term_index(0, slots()) + slots() + PACKED) / PACKED | 1) * PACKED; }
   INLINE Turn* terms_of(u32 row) const {
-    return reinterpret_cast<Turn*>(fold_table() + (low_mask(args.pass.folded_bits) << R)) + row * turns_per_row();
+    return reinterpret_cast<Turn*>(fold_table() + fold_table_size()) + row * turns_per_row();
   }
   // The constant follows the last field. A long row has a set of both for each of some neighbouring tiles.
   INLINE Turn* fields_of(u32 row, u32 tile = 0) const {
@@ -257,56 +256,6 @@ struct Phases {
 #pragma unroll
       for (int j = 0; j < R; j++) coupled[j] = steps[j] + couplings[j][BITS - 1];
       spread<SETS, BITS - 1, FIRST + (1 << (BITS - 1))>(tile, phase + steps[BITS - 1], coupled, couplings);
-    }
-  }
-
-  // Folding transforms a few bits outside the tile with no exchange between blocks: each block sums
-  // over all their values h itself. Relative to h = 0, the term for h is a factor that depends on the
-  // thread times one that depends on the amplitude within it, which this tabulates. Call it before `fix`.
-  INLINE void tabulate_fold() const {
-    const Turn* terms = terms_of(0);
-    for (u32 entry = threadIdx.x; entry < low_mask(args.pass.folded_bits) << R; entry += Tile::THREADS) {
-      const u32 folded = (entry >> R) + 1;
-      Turn phase = 0;
-#pragma unroll 1
-      for (u32 f = 0; f < args.pass.folded_bits; f++) {
-        if (!((folded >> f) & 1)) continue;
-#pragma unroll
-        for (u32 j = 0; j < R; j++) phase += ((entry >> j) & 1) * terms[term_index(j, L + f)];
-        for (u32 g = 0; g < f; g++) phase += ((folded >> g) & 1) * terms[term_index(L + g, L + f)];
-      }
-      store(fold_table() + entry, unit<Sines::Precise>(coupling() * phase));
-    }
-  }
-
-  // Sets the tile to that sum. The diagonal for h = 0 must be applied next.
-  INLINE void fold(Tile& tile) const {
-    constexpr Turn HALF = Turn(1) << (8 * sizeof(Turn) - 1);
-    const Turn* fields = fields_of(0, place.fixed & ~low_mask(args.pass.folded_bits));
-    Turn steps[MOST_FOLDED_BITS] = {};
-#pragma unroll
-    for (u32 f = 0; f < MOST_FOLDED_BITS; f++) {
-      if (f >= args.pass.folded_bits) break;
-#pragma unroll
-      for (u32 j = 0; j < L; j++) steps[f] += value(threadIdx.x << R >> j) * terms_of(0)[term_index(j, L + f)];
-      steps[f] = rise() * (fields[L + f] + pair_sign() * steps[f]) + ((place.fixed >> f) & 1) * HALF;
-    }
-#pragma unroll
-    for (int i = 0; i < HELD; i++) tile.values[i] = {1, 0};
-    using Factors = Pack<Complex<Real>>;
-    const Factors* table = reinterpret_cast<const Factors*>(fold_table());
-#pragma unroll 1
-    for (u32 folded = 1; folded >> args.pass.folded_bits == 0; folded++, table += HELD / Factors::SIZE) {
-      Turn phase = 0;
-#pragma unroll
-      for (u32 f = 0; f < MOST_FOLDED_BITS; f++) phase += ((folded >> f) & 1) * steps[f];
-      const Complex<Real> of_thread = unit<SINES>(phase);
-#pragma unroll
-      for (int i = 0; i < HELD; i += Factors::SIZE) {
-        const Factors factors = table[i / Factors::SIZE];
-#pragma unroll
-        for (int j = 0; j < Factors::SIZE; j++) tile.values[i + j] = multiply_add(of_thread, factors.values[j], tile.values[i + j]);
-      }
     }
   }
 };
