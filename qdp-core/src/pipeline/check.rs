@@ -56,7 +56,11 @@ fn is_plainly_good(plan: &Plan, dtype: DType, packed: &[u8]) -> bool {
         infinity: T,
     ) -> bool {
         for row in bytemuck::cast_slice::<u8, T>(packed).chunks(width) {
-            let largest = row.iter().fold(T::zeroed(), |largest, &bits| largest.max(bits & most));
+            // `fold` is not inlined, and so would not get the wide instructions.
+            let mut largest = T::zeroed();
+            for &bits in row {
+                largest = largest.max(bits & most);
+            }
             if largest == T::zeroed() || largest >= infinity {
                 return false;
             }

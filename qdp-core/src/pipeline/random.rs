@@ -79,10 +79,12 @@ impl Synthetic {
     pub fn fill(&self, row: usize, packed: &mut [u8]) {
         let key = hash(self.key, row as u64);
         match self.values {
-            Values::Integers { bits } => fill_with(key, bytemuck::cast_slice_mut(packed), |word| word >> (32 - bits)),
+            Values::Integers { bits } => {
+                fill_with(key, bytemuck::cast_slice_mut(packed), move |word| word >> (32 - bits))
+            }
             Values::Reals { bound, unit_norm } => {
                 let (values, unit) = (bytemuck::cast_slice_mut(packed), bound / (1 << 23) as f32);
-                fill_with(key, values, |word| ((word.cast_signed() >> 8) | 1) as f32 * unit);
+                fill_with(key, values, move |word| ((word.cast_signed() >> 8) | 1) as f32 * unit);
                 if unit_norm {
                     let norm = values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt() as f32;
                     values.iter_mut().for_each(|value| *value /= norm);
@@ -93,11 +95,12 @@ impl Synthetic {
 }
 
 /// Hashes each column's number in 32 bits, which vector instructions do faster than memory takes them.
+/// They are used only if the closures own what they capture, as a write might otherwise change it.
 fn fill_with<T>(key: u64, values: &mut [T], convert: impl Fn(u32) -> T) {
     let (offset, stride) = (key as u32, (key >> 32) as u32 | 1);
     pulp::Arch::new().dispatch(
         #[inline(always)]
-        || {
+        move || {
             let mut counter = offset;
             for value in values {
                 let x = (counter ^ (counter >> 16)).wrapping_mul(0x85eb_ca6b);
