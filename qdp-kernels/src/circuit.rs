@@ -122,7 +122,9 @@ pub struct Stage {
     /// The bits of a position whose parity is the value of that bit's qubit.
     pub selectors: [u32; WINDOW_BITS],
     pub ops: [u32; 2],
-    pub measures: u32,
+    pub measures: u16,
+    /// Whether there are four plain gates, on qubits that are still 0.
+    pub is_fresh: u16,
     /// How many of a tile's windows may hold an amplitude other than zero. They come first.
     pub live_windows: u32,
     /// The number of ops if they are all gates without controls, on the bits 0, 1 and so on; else 0. Their matrices
@@ -280,7 +282,8 @@ pub struct Estimate {
     pub num_words: u32,
 }
 
-/// Sums `exports[row][export]` over the rows, into the shared level's uses.
+/// Sums `exports[row][export]` over the rows, into the shared level's uses. A GPU first sums each run of many rows
+/// into its first, which it is told by no `uses`.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Export {
@@ -289,6 +292,9 @@ pub struct Export {
     pub uses: u64,
     pub num_exports: u32,
     pub adds: u32,
+    /// How far apart the rows that are summed lie, and how many of them make a run.
+    pub row_step: u32,
+    pub run: u32,
 }
 
 /// Sums squared amplitudes into `[row][partial][outcome]` or, backward, multiplies amplitudes by the gradient.

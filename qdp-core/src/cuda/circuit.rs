@@ -3,7 +3,7 @@
 use std::sync::{Arc, PoisonError};
 
 use qdp_kernels::args;
-use qdp_kernels::circuit::{CoefficientsOnGpu, LevelTables, Tables, WINDOW_BITS, WithTables};
+use qdp_kernels::circuit::{CoefficientsOnGpu, Export, LevelTables, Tables, WINDOW_BITS, WithTables};
 
 use super::Gpu;
 use super::job::{Backward, Job, rows_argument};
@@ -24,6 +24,7 @@ const FEWEST_PASS_THREADS: usize = 64;
 const TILE_BYTES: usize = 32 << 10;
 const EXPORT_THREADS: usize = 1024;
 const EXPORTS_PER_BLOCK: usize = 4;
+const EXPORT_RUN: u32 = 2048;
 
 /// A program's tables, and the memory that holds them.
 struct Uploaded(Tables, Arc<DeviceBuffer>);
@@ -121,15 +122,11 @@ impl<'a> Circuit<'a> {
                 a_thread_each(32 * args.draws.count * u64::from(args.num_words)),
                 args,
             ),
-            Kernel::Export(args) => {
-                let blocks = (args.num_exports as usize).div_ceil(EXPORTS_PER_BLOCK);
-                self.queue(
-                    "circuit_export",
-                    Precision::Float64,
-                    Grid { blocks, threads: EXPORT_THREADS, ..Grid::default() },
-                    args,
-                )
+            Kernel::Export(args) if args.count > 2 * u64::from(EXPORT_RUN) => {
+                self.export(Export { uses: 0, adds: 0, run: EXPORT_RUN, ..args })?;
+                self.export(Export { count: args.count.div_ceil(EXPORT_RUN.into()), row_step: EXPORT_RUN, ..args })
             }
+            Kernel::Export(args) => self.export(args),
             Kernel::Marginal(direction, args) => {
                 let bits = args.num_qubits - if direction == Direction::Forward { args.summed.count_ones() } else { 0 };
                 self.queue(&named("circuit_marginal", direction), *precision, a_thread_each(args.count << bits), args)
@@ -139,6 +136,17 @@ impl<'a> Circuit<'a> {
                 self.queue("circuit_sample", *precision, a_thread_each(args.draws.count * args.draws.shots), args)
             }
         }
+    }
+
+    fn export(&self, args: Export) -> Result<()> {
+        let runs = args.count.div_ceil(args.run.into()) as usize;
+        let blocks = runs * (args.num_exports as usize).div_ceil(EXPORTS_PER_BLOCK);
+        self.queue(
+            "circuit_export",
+            Precision::Float64,
+            Grid { blocks, threads: EXPORT_THREADS, ..Grid::default() },
+            args,
+        )
     }
 
     fn queue<Args>(&self, name: &str, precision: Precision, grid: Grid, args: Args) -> Result<()> {

@@ -114,7 +114,8 @@ impl<'a> Run<'a> {
             let (buffers, num_exports) = (chunk.buffers, self.program.export_targets.len() as u32);
             if num_exports > 0 {
                 let (count, exports, adds) = (chunk.rows.len() as u64, buffers.exports, u32::from(first > 0));
-                launch(Kernel::Export(Export { count, exports, uses: buffers.uses[0], num_exports, adds }))?;
+                let (uses, run) = (buffers.uses[0], count as u32);
+                launch(Kernel::Export(Export { count, exports, uses, num_exports, adds, row_step: 1, run }))?;
             }
             if first + chunk.rows.len() < rows.len() {
                 return Ok(());

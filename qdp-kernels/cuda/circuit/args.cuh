@@ -39,7 +39,9 @@ struct alignas(16) Parity {
 };
 
 struct alignas(16) Stage {
-  u32 directions[WINDOW_BITS], selectors[WINDOW_BITS], ops[2], measures, live_windows, plain_gates, entry, moment, trained;
+  u32 directions[WINDOW_BITS], selectors[WINDOW_BITS], ops[2];
+  unsigned short measures, is_fresh;
+  u32 live_windows, plain_gates, entry, moment, trained;
   unsigned short bases[2][16];
 };
 
@@ -123,9 +125,8 @@ struct Estimate {
 
 struct Export {
   u64 count;
-  const double* exports;
-  double* uses;
-  u32 num_exports, adds;
+  double *exports, *uses;
+  u32 num_exports, adds, row_step, run;
 };
 
 struct Marginal {

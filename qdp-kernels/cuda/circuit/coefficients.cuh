@@ -186,15 +186,17 @@ INLINE void circuit_coefficients_backward(const WithTables<CoefficientsOnGpu>& a
 
 constexpr u32 EXPORT_THREADS = 1024, EXPORTS_PER_BLOCK = 4;
 
-// A block sums a few neighbouring exports over all rows, always in the same order.
+// A block sums a few neighbouring exports over a run of rows, always in the same order.
 INLINE void circuit_export_sums(const WithTables<Export>& all) {
   const Export& args = all.args;
-  const u32 index = blockIdx.x * EXPORTS_PER_BLOCK + threadIdx.x % EXPORTS_PER_BLOCK;
+  const u32 blocks_per_run = (args.num_exports - 1) / EXPORTS_PER_BLOCK + 1;
+  const u32 index = blockIdx.x % blocks_per_run * EXPORTS_PER_BLOCK + threadIdx.x % EXPORTS_PER_BLOCK;
+  const u64 first = u64(blockIdx.x / blocks_per_run) * args.run, end = min(first + args.run, args.count);
   double sum = 0;
   if (index < args.num_exports) {
 #pragma unroll 8
-    for (u64 row = threadIdx.x / EXPORTS_PER_BLOCK; row < args.count; row += EXPORT_THREADS / EXPORTS_PER_BLOCK) {
-      sum += args.exports[row * args.num_exports + index];
+    for (u64 row = first + threadIdx.x / EXPORTS_PER_BLOCK; row < end; row += EXPORT_THREADS / EXPORTS_PER_BLOCK) {
+      sum += args.exports[row * args.row_step * args.num_exports + index];
     }
   }
   __shared__ double sums[EXPORT_THREADS];
@@ -204,6 +206,6 @@ INLINE void circuit_export_sums(const WithTables<Export>& all) {
     if (threadIdx.x < half) sum += sums[threadIdx.x + half];
   }
   if (threadIdx.x >= EXPORTS_PER_BLOCK || index >= args.num_exports) return;
-  double& target = args.uses[all.tables.export_targets[index]];
+  double& target = args.uses ? args.uses[all.tables.export_targets[index]] : args.exports[first * args.num_exports + index];
   target = args.adds ? target + sum : sum;
 }

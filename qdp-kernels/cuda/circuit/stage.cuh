@@ -130,8 +130,13 @@ INLINE void run_gates(const Tile<Real>& tile, const Stage& stage) {
   Window<Real> state;
   EACH_IN_WINDOW(i) state[i] = load(staged.template slot<false>(i));
   if constexpr (PLAIN) {
+    // In a fresh window, an amplitude is zero until the gates have come to its highest bit.
+    const bool is_fresh = stage.is_fresh;
     for_each_plain_gate<false>(tile, stage, [&](u32 bit, const Gate<Real>& gate) {
-      for_each_pair<false>(bit, 0, [&](u32 lower, u32 upper) { gate.apply(state[lower], state[upper]); });
+      if (!is_fresh) return for_each_pair<false>(bit, 0, [&](u32 lower, u32 upper) { gate.apply(state[lower], state[upper]); });
+      EACH_IN_WINDOW(i) {
+        if (i >> bit == 0) state[i | 1 << bit] = gate.c * state[i], state[i] = gate.a * state[i];
+      }
     });
   } else {
     for_each_op<false>(tile.tables, stage, [&](const Op& op) {
@@ -155,8 +160,15 @@ INLINE void undo_gates(const Tile<Real>& tile, const Stage& stage) {
   EACH_IN_WINDOW(i) state[i] = load(staged.template slot<false>(i)), adjoint[i] = load(staged.template slot<true>(i));
   Real of_plain_gates[4 * WINDOW_BITS] = {};
   if constexpr (PLAIN) {
+    const bool is_fresh = stage.is_fresh;
     for_each_plain_gate<true>(tile, stage, [&](u32 bit, const Gate<Real>& gate) {
-      for_each_pair<false>(bit, 0, [&](u32 lower, u32 upper) { gate.undo(state, adjoint, lower, upper, of_plain_gates + 4 * bit); });
+      const auto undo = [&](bool reached) {
+        for_each_pair<false>(bit, 0, [&](u32 lower, u32 upper) {
+          if ((lower >> bit == 0) == reached) gate.undo(state, adjoint, lower, upper, of_plain_gates + 4 * bit);
+        });
+      };
+      undo(true);
+      if (!is_fresh) undo(false);
     });
   } else {
     for_each_op<true>(tile.tables, stage, [&](const Op& op) {

@@ -5,7 +5,7 @@
 
 template <typename Real>
 struct Tile {
-  static constexpr u32 LINE_BYTES = 128;
+  static constexpr u32 LINE_BYTES = 128, MOST_THREAD_BITS = 8;
   const Tables& tables;
   const CircuitPass& args;
   // This thread's number among those of its tile, and how many of them share a warp.
@@ -55,8 +55,10 @@ struct Tile {
   INLINE void for_each_index(const u32 (&basis)[MAX_QUBITS], Visit visit) const {
     const u32 from = args.tile_bits - WINDOW_BITS, steps[] = {basis[from], basis[from + 1], basis[from + 2], basis[from + 3]};
     u32 first = 0;
-#pragma unroll 2
-    for (u32 bit = 0; bit < args.position_bits; bit++) first ^= (first_position | thread) >> bit & 1 ? basis[bit] : 0;
+#pragma unroll
+    for (u32 bit = 0; bit < MOST_THREAD_BITS; bit++) first ^= thread >> bit & 1 ? basis[bit] : 0;
+#pragma unroll 1
+    for (u32 bits = first_position; bits; bits &= bits - 1) first ^= basis[__ffs(bits) - 1];
     const u32 bytes[] = {step_of(1 << from), step_of(2 << from), step_of(4 << from), step_of(8 << from)}, first_byte = byte_of(thread);
     EACH_IN_WINDOW(i) visit(i, spanned(i, first_byte, bytes), spanned(i, first, steps));
   }

@@ -137,6 +137,7 @@ impl Program {
         for (window, operations) in windows {
             interrupt::check()?;
             let (stage, first_op) = (window.stage(&positions, is_first.then_some(reached)), self.ops.len());
+            let are_zero = operations.iter().all(|operation| reached.is_orthogonal_to(operation.mask));
             operations.iter().for_each(|operation| _ = reached.insert(operation.direction));
             for alike in operations.chunk_by(|a, b| a.is_term() && b.is_term()) {
                 match window.bit_of(&alike[0]) {
@@ -145,7 +146,8 @@ impl Program {
                 }
             }
             let ops = [first_op as u32, self.ops.len() as u32];
-            self.stages.push(with_plain_gates(Stage { ops, ..stage }, &self.ops[first_op..]));
+            let stage = with_plain_gates(Stage { ops, ..stage }, &self.ops[first_op..]);
+            self.stages.push(Stage { is_fresh: (are_zero && stage.plain_gates == WINDOW_BITS as u32).into(), ..stage });
         }
         if !words.is_empty() {
             let (stage, first_op) = (Window::default().stage(&positions, None), self.ops.len());
@@ -323,6 +325,7 @@ mod tests {
         let program = planned_rings(26);
         assert!(program.stages.iter().all(|stage| stage.plain_gates > 0));
         assert_eq!(program.stages[..3].iter().map(|stage| stage.live_windows).collect::<Vec<_>>(), [1, 16, 256]);
+        assert_eq!(program.stages[..3].iter().map(|stage| stage.is_fresh).collect::<Vec<_>>(), [1; 3]);
         let live: Vec<_> = program.passes.iter().map(|pass| pass.live_bits).collect();
         assert!(live[0] == 12 && live[1] <= 24 && live.ends_with(&[26]), "{live:?}");
     }
