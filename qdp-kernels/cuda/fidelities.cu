@@ -59,7 +59,11 @@ using Sums = wmma::fragment<wmma::accumulator, STEP, STEP, STEP, float>;
 using Left = wmma::fragment<wmma::matrix_a, STEP, STEP, STEP, half, wmma::row_major>;
 using Right = wmma::fragment<wmma::matrix_b, STEP, STEP, STEP, half, wmma::col_major>;
 
-INLINE float fidelity(float re, float im) { return min(fma(re, re, im * im) / (SCALE * SCALE * SCALE * SCALE), 1.f); }
+// `min` would turn a NaN into 1.
+INLINE float fidelity(float re, float im) {
+  const float value = fma(re, re, im * im) / (SCALE * SCALE * SCALE * SCALE);
+  return value > 1 ? 1 : value;
+}
 
 // Adds the products of the left's two parts with two of the right's, the smallest first. Those of two corrections
 // are below 2^-22.

@@ -279,3 +279,21 @@ def test_gradients_on_the_cpu_have_the_same_bits_with_any_number_of_threads():
         return subprocess.check_output([sys.executable, "-c", GRADIENT_BITS], env=env)
 
     assert bits(1) == bits(3)
+
+
+DEEP_ROWS_IN_THREADS = """
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np, qumat_qdp
+circuit, x = qumat_qdp.Circuit(10), qumat_qdp.features(1)[0]
+for k in range(8500):
+    circuit.ry(x, k % 10).cx(k % 10, (k + 1) % 10)
+engine = qumat_qdp.QdpEngine(backend="cpu")
+with ThreadPoolExecutor(4) as threads:
+    print(len({value.item() for value in threads.map(lambda _: engine.expectation([0.3], circuit, ["Z0"]), range(40))}))
+"""
+
+
+def test_more_callers_than_the_cpu_has_workers_do_not_wait_for_each_other():
+    """One deep row is a short call, though its pass costs as much as a vector of rows."""
+    env = os.environ | {"RAYON_NUM_THREADS": "2", "PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.check_output([sys.executable, "-c", DEEP_ROWS_IN_THREADS], env=env, timeout=60).strip() == b"1"

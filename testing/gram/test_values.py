@@ -6,7 +6,7 @@ import torch
 
 import oracle
 import qumat_qdp
-from gram.support import assert_exactly_symmetric, assert_matrix, expected, near_rows
+from gram.support import BOUND, assert_exactly_symmetric, assert_matrix, expected, near_rows
 from qumat_qdp import feature_maps as maps
 
 METHODS = [
@@ -161,6 +161,16 @@ def test_past_100_repetitions_the_bound_of_float32_grows_in_proportion(gram, pre
     matrix = gram(x, x.copy(), num_qubits=2, encoding_method=method, precision=precision)
     bound = 5e-5 * repeats / 100 if precision == "float32" else 1e-10
     assert np.abs(matrix - expected(x, None, 2, method)).max() <= bound
+
+
+def test_the_bound_grows_with_a_circuit_s_gates(gram, precision):
+    # One rotation, rounded the same way each time, on a qubit that no CNOT reaches in effect.
+    circuit, x = qumat_qdp.Circuit(2), np.random.default_rng(0).uniform(-np.pi, np.pi, (40, 1))
+    for _ in range(1000):
+        circuit.ry(qumat_qdp.features(1)[0], 0).cx(1, 0)
+    matrix = gram(x, x.copy(), encoding_method=circuit, precision=precision)
+    bound = BOUND[precision] + len(circuit) * (2e-7 if precision == "float32" else 4e-15)
+    assert np.abs(matrix - np.cos(500 * (x - x.T)) ** 2).max() <= bound
 
 
 @pytest.mark.gpu

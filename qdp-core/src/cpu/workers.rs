@@ -33,12 +33,11 @@ pub(super) struct Workers<'a> {
 impl Workers<'_> {
     /// Runs `work`, which costs about as much as writing `cost` amplitudes, here or in the pool.
     pub fn run<R: Send>(cost: usize, streaming: bool, work: impl FnOnce(Workers) -> R + Send) -> Result<R> {
-        let is_awake = cost > TASK && rayon::current_thread_index().is_some();
-        let pool = (cost >= LEAST_PARALLEL_COST || is_awake)
-            .then(pool)
-            .transpose()?
-            .filter(|pool| pool.current_num_threads() > 1);
-        let interrupt = (cost >= LEAST_INTERRUPTIBLE_COST).then(Interrupt::default);
+        let pool = (cost > TASK).then(pool).transpose()?;
+        // A worker that watched for an interrupt would wait for the others, which might all be doing the same.
+        let is_worker = pool.is_some_and(|pool| pool.current_thread_index().is_some());
+        let interrupt = (cost >= LEAST_INTERRUPTIBLE_COST && !is_worker).then(Interrupt::default);
+        let pool = pool.filter(|pool| pool.current_num_threads() > 1 && (cost >= LEAST_PARALLEL_COST || is_worker));
         let finish = |threads| {
             let result = work(Workers { arch: Arch::new(), threads, streaming, interrupt: interrupt.as_ref() });
             finish_streaming();

@@ -50,6 +50,7 @@ def gram(
     """Return K[i, j] = |<ψ(x_i)|ψ(y_j)>|², within 5e-5 in float32 and 1e-10 in float64.
 
     For `IQPEmbedding` and `ZZFeatureMap` with r > 100 repetitions, the bound in float32 is 5e-5 * r / 100.
+    Each gate of a circuit adds 2e-7 in float32, and 4e-15 in float64.
 
     Args:
         x: Rows, as `QdpEngine.encode` takes them, or a `Table`. A tensor that requires grad is refused.
