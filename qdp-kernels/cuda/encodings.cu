@@ -19,13 +19,14 @@ DENSE_KERNELS(f32_narrow_long, 2, float, float, 1, 128)
 KERNEL(dense_totals, DenseArgs, 1024, 1, dense_totals_of_rows)
 
 #define LAYERS_KERNELS(name, threads, blocks, ...)                                          \
-  KERNEL(layers_encode_from_ones_##name, LayersArgs, threads, blocks, layers_encode_from_ones<__VA_ARGS__, false>) \
-  KERNEL(layers_encode_folded_##name, LayersArgs, threads, blocks < 4 ? blocks : 4, layers_encode_from_ones<__VA_ARGS__, true>) \
+  KERNEL(layers_encode_from_ones_##name, LayersArgs, threads, blocks, layers_encode_from_ones<__VA_ARGS__, Folding::None>) \
+  KERNEL(layers_encode_folded_##name, LayersArgs, threads, blocks, layers_encode_from_ones<__VA_ARGS__, Folding::InEachThread>) \
   KERNEL(layers_encode_from_stored_##name, LayersArgs, threads, blocks, layers_encode_from_stored<__VA_ARGS__>)
 
 LAYERS_KERNELS(f32_small, 256, 4, Tile<float, 4, 12>, Sines::Fast)
 LAYERS_KERNELS(f32_medium, 128, 5, Tile<float, 5, 12>, Sines::Fast)
 LAYERS_KERNELS(f32_large, 256, 2, Tile<float, 5, 13>, Sines::Fast)
+KERNEL(layers_encode_folded_f32_wide, LayersArgs, 256, 2, layers_encode_from_ones<Tile<float, 5, 13>, Sines::Fast, Folding::OnTensorCores>)
 KERNEL(layers_encode_from_stored_f32_huge, LayersArgs, 512, 1, layers_encode_from_stored<Tile<float, 5, 14>, Sines::Fast>)
 LAYERS_KERNELS(f32_precise, 256, 3, Tile<float, 4, 12>, Sines::Precise)
 LAYERS_KERNELS(f64, 128, 4, Tile<double, 4, 11>, Sines::Precise)

@@ -5,15 +5,18 @@
 #include "halves.cuh"
 #include "phases.cuh"
 
-constexpr u32 MOST_FOLDED_BITS = 4;
+// Tensor cores take eight values of h at a time, so for fewer they gain nothing.
+enum class Folding { None, InEachThread, OnTensorCores };
 
-template <typename Tile, Sines SINES>
+template <typename Tile, Sines SINES, Folding FOLDING>
 struct Fold {
+  static constexpr u32 MOST_FOLDED_BITS = FOLDING == Folding::OnTensorCores ? 5 : 4;
   using Real = typename Tile::Real;
   using Turn = Turns<Real>;
   using Steps = Turn[MOST_FOLDED_BITS];
   static constexpr u32 R = Tile::R, L = Tile::L, HELD = Tile::HELD;
-  static constexpr bool ON_TENSOR_CORES = HAS_WIDE_PRODUCT && HELD == 32 && SINES == Sines::Fast;
+  static constexpr bool ON_TENSOR_CORES = HAS_WIDE_PRODUCT && FOLDING == Folding::OnTensorCores;
+  static_assert(!ON_TENSOR_CORES || HELD == 32);
 
   const Phases<Tile, SINES, false>& phases;
   const u32 bits = phases.args.pass.folded_bits;

@@ -99,14 +99,15 @@ struct Steps {
 };
 
 // A pass that makes its states. A block makes several tiles of a long row, which share the row's terms.
-template <typename Tile, Sines SINES, bool FOLDS>
+template <typename Tile, Sines SINES, Folding FOLDING>
 INLINE void layers_encode_from_ones(const LayersArgs& args) {
+  constexpr bool FOLDS = FOLDING != Folding::None;
   prefetch_rows_ahead(args.batch, Tile::L + args.run_bits);
   Placement<Tile::R, Tile::L> place(args, blockIdx.x << args.run_bits);
   Phases<Tile, SINES, false> phases(args, place);
   if (!FOLDS && args.parities && place.n <= Tile::R) phases.read_own_parities();
   else phases.read_terms();
-  const Fold<Tile, SINES> fold{phases};
+  const Fold<Tile, SINES, FOLDING> fold{phases};
   if constexpr (FOLDS) fold.tabulate();
   phases.fix();
 #pragma unroll 1

@@ -87,7 +87,8 @@ INLINE void layers_backward(const LayersArgs& args) {
   }
   Steps<Tile, decltype(phases)> steps{tile, phases, args.pass.steps};
   const void* partner = args.partner;
-  if (steps.run_as_read()) {
+  // The small tile is only for rows that are too short for this, and has no registers to spare.
+  if (sizeof(tile.values) > 128 && steps.run_as_read()) {
     const bool ends = steps.left == 0 && args.ends_in_moments;
     if (partner || ends) take_moments<Tile::HIGH>(tile, args, place, partner, args.adds_to_moments);
     if (steps.left == 0) {

@@ -23,13 +23,24 @@ struct Kernel {
     variant: &'static str,
     window_bits: usize,
     tile_bits: usize,
+    /// Folding doubles its arithmetic with each bit; up to here that costs less than another pass.
+    most_folded_bits: usize,
     /// Tiles are joined into runs only while this many blocks are left.
     fewest_blocks: usize,
 }
 
-const SMALL: Kernel = Kernel { backward: false, variant: "_small", window_bits: 4, tile_bits: 12, fewest_blocks: 4096 };
+const SMALL: Kernel = Kernel {
+    backward: false,
+    variant: "_small",
+    window_bits: 4,
+    tile_bits: 12,
+    most_folded_bits: 4,
+    fewest_blocks: 4096,
+};
 const MEDIUM: Kernel = Kernel { variant: "_medium", window_bits: 5, ..SMALL };
-const LARGE: Kernel = Kernel { variant: "_large", tile_bits: 13, fewest_blocks: 1024, ..MEDIUM };
+const LARGE: Kernel = Kernel { variant: "_large", tile_bits: 13, most_folded_bits: 5, fewest_blocks: 1024, ..MEDIUM };
+/// Takes the place of that one where it would fold this many bits, and does so on tensor cores.
+const WIDE: (Kernel, u32) = (Kernel { variant: "_wide", ..LARGE }, 3);
 /// Only for stored states.
 const HUGE: Kernel = Kernel { variant: "_huge", tile_bits: 14, ..LARGE };
 const PRECISE: Kernel = Kernel { variant: "_precise", ..SMALL };
@@ -66,7 +77,7 @@ impl Job<'_> {
             22 => (MEDIUM, LARGE),
             23 if count == 2 => (MEDIUM, HUGE),
             24.. if count == 2 => (LARGE, HUGE),
-            13 | 15..=17 | 23.. => (LARGE, LARGE),
+            15..=18 | 23.. => (LARGE, LARGE),
             _ => (MEDIUM, MEDIUM),
         };
         let steps: Vec<_> = [Diagonal, Transform].into_iter().cycle().take(count).collect();
@@ -192,11 +203,13 @@ impl Job<'_> {
         steps: &[Step],
         mut args: args::Layers,
     ) -> Result<()> {
-        let passes = plan_passes(self.plan.num_qubits, kernel.tile_bits, steps, opening.map(|first| first.tile_bits));
+        let from_ones = opening.map(|first| (first.tile_bits, first.most_folded_bits));
+        let passes = plan_passes(self.plan.num_qubits, kernel.tile_bits, steps, from_ones);
         let ends_in_moments = args.ends_in_moments;
         for (index, &pass) in passes.iter().enumerate() {
             (args.pass, args.ends_in_moments) = (pass, if index + 1 == passes.len() { ends_in_moments } else { 0 });
             let kernel = opening.filter(|_| index == 0 && has_gap(&pass)).unwrap_or(kernel);
+            let kernel = if kernel.variant == LARGE.variant && pass.folded_bits >= WIDE.1 { WIDE.0 } else { kernel };
             let family = match (kernel.backward, args.source, pass.folded_bits) {
                 (true, ..) => "layers_backward",
                 (false, 0, 0) => "layers_encode_from_ones",

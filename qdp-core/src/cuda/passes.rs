@@ -9,8 +9,6 @@ use qdp_kernels::args::Pass;
 
 /// A tile that spans high bits still keeps runs of this many low ones, so that its accesses coalesce.
 const FEWEST_LOW_BITS: usize = 3;
-/// Folding doubles its arithmetic with each bit; up to here that costs less than another pass.
-const MOST_FOLDED_BITS: usize = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
@@ -21,9 +19,15 @@ pub(super) enum Step {
 /// The passes for `steps`, which alternate.
 ///
 /// `from_ones` says that the state starts as all ones, so that a block can make any amplitude itself, which lets
-/// the first transform fold. If that does not save all further passes, the first one spans the highest bits, in
-/// tiles of the bits given. It only writes, and short runs cost far less to write than to read and write.
-pub(super) fn plan_passes(num_qubits: usize, tile_bits: usize, steps: &[Step], from_ones: Option<usize>) -> Vec<Pass> {
+/// the first transform fold. It holds the bits of the first pass's tiles, and the most that may be folded. If folding
+/// does not save all further passes, the first one spans the highest bits.
+/// It only writes, and short runs cost far less to write than to read and write.
+pub(super) fn plan_passes(
+    num_qubits: usize,
+    tile_bits: usize,
+    steps: &[Step],
+    from_ones: Option<(usize, usize)>,
+) -> Vec<Pass> {
     let spanning = |bits: Range<usize>, tile_bits: usize| Pass {
         low_bits: (tile_bits - bits.len()) as u32,
         high_from: bits.start as u32,
@@ -36,11 +40,11 @@ pub(super) fn plan_passes(num_qubits: usize, tile_bits: usize, steps: &[Step], f
     // The first pass, and how many bits beyond a contiguous tile it leaves.
     let (first, mut rest) = match from_ones.filter(|_| steps.contains(&Step::Transform)) {
         None => (contiguous, beyond),
-        Some(_) if beyond <= MOST_FOLDED_BITS => (Pass { folded_bits: beyond as u32, ..contiguous }, 0),
-        Some(first_tile_bits) => {
+        Some((_, most_folded)) if beyond <= most_folded => (Pass { folded_bits: beyond as u32, ..contiguous }, 0),
+        Some((first_tile_bits, most_folded)) => {
             let left = beyond.saturating_sub(first_tile_bits - FEWEST_LOW_BITS);
             // Fold where that saves a pass.
-            let folded = Some(left % most_per_pass).filter(|&bits| bits <= MOST_FOLDED_BITS).unwrap_or(0);
+            let folded = Some(left % most_per_pass).filter(|&bits| bits <= most_folded).unwrap_or(0);
             let first = spanning(tile_bits + left..num_qubits, first_tile_bits);
             (Pass { folded_bits: folded as u32, ..first }, left - folded)
         }
@@ -98,9 +102,9 @@ mod tests {
     fn each_transform_covers_each_bit_once() {
         for (num_qubits, tile_bits) in (1..=30).flat_map(|n| [11, 12, 13, 14].map(|bits| (n, bits))) {
             let starts = [
-                (0, Some(tile_bits)),
-                (0, Some(tile_bits.min(12))),
-                (0, Some(tile_bits.min(13))),
+                (0, Some((tile_bits, 4))),
+                (0, Some((tile_bits.min(12), 4))),
+                (0, Some((tile_bits.min(13), 5))),
                 (0, None),
                 (1, None),
             ];

@@ -148,7 +148,9 @@ def _open_engine(precision: str, backend: str, x: Any, y: Any) -> QdpEngine:
     backend = backend_name(backend)
     if backend == "cpu":
         return shared_engine(0, precision, backend)
-    if not is_cuda_available():
+    if (device_id := libraries.gpu_of(x)) is None:
+        device_id = libraries.gpu_of(y)
+    if device_id is None and not is_cuda_available():
         return QdpEngine(0, precision, backend)
     try:
         torch = import_torch("2.8", "gram on a GPU")
@@ -157,7 +159,7 @@ def _open_engine(precision: str, backend: str, x: Any, y: Any) -> QdpEngine:
     except QdpError as error:
         cause = Message(error, ", or use ", Option("backend", "'cpu'"))
     else:
-        if (device_id := libraries.gpu_of(x)) is None and (device_id := libraries.gpu_of(y)) is None:
+        if device_id is None:
             device_id = torch.cuda.current_device()
         try:
             return shared_engine(device_id, precision, "cuda")

@@ -75,8 +75,11 @@ class Gpu(Host):
             with torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else contextlib.nullcontext():
                 yield
         except torch.OutOfMemoryError as error:
-            cause = f"{self.place} has too little free memory: lower "
-            raise OutOfMemoryError(Message(cause, Option("max_memory"), ". ", error)) from None
+            raise self._out_of_memory(error) from None
+
+    def _out_of_memory(self, error: BaseException) -> OutOfMemoryError:
+        cause = f"{self.place} has too little free memory: lower "
+        return OutOfMemoryError(Message(cause, Option("max_memory"), ". ", error))
 
     def squares(self, parts: Any) -> Any:
         tile = parts[0] * parts[0]
@@ -108,6 +111,17 @@ class TensorCores(Gpu):
 
     tile_rows = 4096
     writes_tiles = True
+
+    # Autocast cannot reach these kernels, and a generator would take a tenth of a small call.
+    def working(self) -> Any:
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, torch.OutOfMemoryError):
+            raise self._out_of_memory(error) from None
 
     def factor(self, states: Any, parts: int, columns: int) -> Any:
         rows, steps = states.shape[0], _steps(parts, columns)
