@@ -77,8 +77,11 @@ def tensorcircuit_ng(case: Case, inputs: Inputs) -> Callable[[], Call]:
     """TensorCircuit-NG's states under jax.jit and vmap, with the expert's read-out."""
     import jax
     import tensorcircuit as tc
+    from tensornetwork.backends.backend_factory import get_backend
 
-    tc.set_backend("jax")
+    # Its contractions ask for the default precision by name, which on a GPU is TF32.
+    for backend in tc.set_backend("jax"), get_backend("jax"):
+        backend.jax_precision = jax.lax.Precision.HIGHEST
     # The expert's read-out of the reference model would do the last ring of CNOTs again. That of SU2 is a plain Z.
     n, read_out = case.qubits, InJax(replace(case, encoding=SU2) if case.encoding == REFERENCE else case).read_out
 

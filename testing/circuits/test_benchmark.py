@@ -167,3 +167,12 @@ def test_a_wrong_step_is_neither_timed_nor_soaked():
     _, wrong = run("circuit_training", "--backend cpu --sizes 2x2 --steps 10", SPOIL)
     assert wrong.count("QDP failed (wrong values") == 2
     assert wrong.endswith("status 1")
+
+
+def test_tensorcircuit_asks_for_no_product_in_tf32(program, monkeypatch):
+    pytest.importorskip("tensorcircuit")
+    programs = []
+    monkeypatch.setattr("jax.stages.Lowered.compile", lambda lowered: programs.append(lowered.as_text()))
+    case = program["Case"]("circuit", 2, 2, "cpu", backward=True)
+    program["CONTENDERS"]["TensorCircuit-NG"](case, program["inputs_of"](case))()
+    assert set(re.findall(r"precision = \[(\w+)", programs[0])) == {"HIGHEST"}

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +21,7 @@ _GROUP_SIZE = 4**_GROUP_QUBITS
 _WORD_BITS = 64
 
 
-@dataclasses.dataclass(frozen=True)
-class Cost:
+class Cost(NamedTuple):
     """Upper bounds of working memory, in bytes."""
 
     kept_row: int

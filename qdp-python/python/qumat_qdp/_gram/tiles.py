@@ -1,6 +1,7 @@
 """Cuts a matrix into tiles that fit in memory, and computes one rank's share of them."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._errors import Message, Option, OutOfMemoryError, naming
-from qumat_qdp._gram.forms import Form
+from qumat_qdp._gram.forms import Cost, Form
 from qumat_qdp._gram.rows import Rows
 
 Put = Callable[[slice, slice, Any], None]
@@ -24,21 +25,27 @@ def refuse_low_limit(max_memory: int, needed: int) -> None:
 
 def fitting_tiles(form: Form, lengths: tuple[int, int], max_memory: int | None) -> tuple[int, int]:
     """Return the rows in a block, and how many blocks can be kept while the others pass by."""
-    cost = form.cost()
+    device, usual = form.device, form.device.default_memory()
+    rows, kept_blocks, used = _fitting_tiles(form.cost(), device.tile_rows, lengths, max_memory, usual)
+    if device.xp is np and used > usual:
+        check_room(used)
+    return rows, kept_blocks
 
+
+@functools.lru_cache
+def _fitting_tiles(
+    cost: Cost, most_rows: int, lengths: tuple[int, int], max_memory: int | None, usual_memory: int
+) -> tuple[int, int, int]:
     def needed(rows: int) -> int:
         return rows * (2 * cost.kept_row + cost.new_row + rows * cost.entry)
 
-    budget = max(form.device.default_memory(), needed(1)) if max_memory is None else max_memory
+    budget = max(usual_memory, needed(1)) if max_memory is None else max_memory
     refuse_low_limit(budget, needed(1))
-    rows = min(form.device.tile_rows, max(lengths))
+    rows = min(most_rows, max(lengths))
     while needed(rows) > budget:
         rows //= 2
     more_blocks = min((budget - needed(rows)) // (rows * cost.kept_row), (min(lengths) - 1) // rows)
-    used = needed(rows) + more_blocks * rows * cost.kept_row
-    if form.device.xp is np and used > form.device.default_memory():
-        check_room(used)
-    return rows, 1 + more_blocks
+    return rows, 1 + more_blocks, needed(rows) + more_blocks * rows * cost.kept_row
 
 
 def only_tile(form: Form, x: Rows, y: Rows) -> Any:
