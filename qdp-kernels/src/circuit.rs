@@ -11,6 +11,8 @@ use crate::args::{MAX_QUBITS, Rows, Status};
 pub const NONE: u32 = u32::MAX;
 /// A stage works on windows of 2^this amplitudes.
 pub const WINDOW_BITS: usize = 4;
+/// A GPU's warp takes 2^this windows, or those of several short rows.
+pub const WARP_BITS: usize = 5;
 /// Rows of a table, and the matrices in them, start at multiples of this many entries.
 pub const ENTRY_ALIGNMENT: u32 = 4;
 /// Each level of the tree that samples are drawn from sums 2^this probabilities.
@@ -107,7 +109,9 @@ pub struct Parity {
     pub mask: u32,
     /// For a control, which amplitudes it lets through in a window whose first has even parity. For a term or a
     /// word, which bits of the window change the parity.
-    pub pattern: u32,
+    pub pattern: u16,
+    /// For a term, the step to where a Walsh transform of a warp's windows leaves this parity's sum.
+    pub place: u16,
     pub entry: u32,
     /// A term's moment, or a word's sum.
     pub sum: u32,

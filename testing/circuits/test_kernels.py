@@ -168,6 +168,24 @@ def test_circuits_of_few_kinds_of_gate(engine, n, names):
     call.assert_backward(rng, x, w, by_x=bool(x.size))
 
 
+@pytest.mark.parametrize("terms", [14, 17, 150])
+@pytest.mark.parametrize("n", SIZES[3:-1])
+def test_long_runs_of_diagonal_gates(engine, n, terms):
+    """From 16 terms on, the threads of a warp share them. Some angles are constant, and have no moment."""
+    rng, circuit, x, w = np.random.default_rng(n), Circuit(n), features(3), weights(6)
+    for _ in range(2):
+        for k in range(n):
+            circuit.ry(x[k % 3], k).rx(w[k % 6], k).cx(k, (k + 1) % n)
+        for mask in rng.choice(2**n - 1, min(terms, 2**n - 1), replace=False) + 1:
+            angle = rng.choice([rng.choice(x) * rng.choice(w), rng.choice(w), rng.uniform(-3, 3)]) / 4
+            circuit.pauli_rotation(angle, " ".join(f"Z{k}" for k in range(n) if mask >> k & 1))
+        circuit.global_phase(x[0])
+    x, w = inputs(rng, 35 if n < 8 else 3 if n < 13 else 2)
+    for call in calls(engine, rng, circuit)[:2]:
+        call.assert_forward(x, w)
+        call.assert_backward(rng, x, w)
+
+
 def plain_circuit(rng, n, qubits, layers):
     """Only one-qubit gates and CNOTs, which have kernels of their own. Some gates are fixed, and have no moments."""
     circuit, x, w = Circuit(n), features(3), weights(6)

@@ -3,7 +3,7 @@
 use std::sync::{Arc, PoisonError};
 
 use qdp_kernels::args;
-use qdp_kernels::circuit::{CoefficientsOnGpu, Export, LevelTables, Tables, WINDOW_BITS, WithTables};
+use qdp_kernels::circuit::{CoefficientsOnGpu, Export, LevelTables, Tables, WARP_BITS, WINDOW_BITS, WithTables};
 
 use super::Gpu;
 use super::job::{Backward, Job, rows_argument};
@@ -18,12 +18,13 @@ use crate::stages::{Direction, Kernel, Run};
 
 const THREADS: usize = 256;
 /// Each warp leaves a partial sum.
-const PARTIAL_BITS: usize = WINDOW_BITS + 5;
+const PARTIAL_BITS: usize = WINDOW_BITS + WARP_BITS;
 /// Blocks of short rows are kept small, so that a small batch still reaches many multiprocessors.
 const FEWEST_PASS_THREADS: usize = 64;
 const TILE_BYTES: usize = 32 << 10;
 const EXPORT_THREADS: usize = 1024;
 const EXPORTS_PER_BLOCK: usize = 4;
+/// One block would be slow to sum a long batch, so runs of this many rows are summed first.
 const EXPORT_RUN: u32 = 2048;
 
 /// A program's tables, and the memory that holds them.

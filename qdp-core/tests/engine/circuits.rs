@@ -21,6 +21,13 @@ enum Shape {
     WithStart,
     /// It has only the one-qubit gates and the CNOTs.
     Plain,
+    /// It ends in a long run of diagonal gates.
+    ManyTerms,
+}
+
+/// The qubits of each rotation about Z in that run, as a mask.
+fn terms(n: usize, shape: Shape) -> impl Iterator<Item = usize> {
+    (1..if shape == Shape::ManyTerms { 45 } else { 1 }).map(move |term| term * 7919 % ((1 << n) - 1) + 1)
 }
 
 /// The circuit that `exact` applies.
@@ -42,6 +49,11 @@ fn model(n: usize, shape: Shape) -> Circuit {
             .into_iter()
             .take(if shape == Shape::Plain { 3 } else { 5 })
             .for_each(|gate| _ = circuit.push(gate).unwrap());
+    }
+    for mask in terms(n, shape) {
+        let qubits: Vec<_> = (0..n).filter(|qubit| mask >> qubit & 1 == 1).collect();
+        let angle = circuit.feature(mask % n).unwrap();
+        circuit.push(Gate::pauli_rotation(angle, &"Z".repeat(qubits.len()), &qubits)).unwrap();
     }
     if shape == Shape::WithStart { circuit.with_start(Encoding::Angle).unwrap() } else { circuit }
 }
@@ -66,6 +78,10 @@ fn exact(x: &[f64], w: &[f64], shape: Shape) -> Vec<Complex64> {
             old[i] * Complex64::cis(x * w[2].sin() * if (i & bit == 0) == (i & next == 0) { -0.5 } else { 0.5 })
         });
         change(&|i, old| if i & next == 0 { ry(-w[1], i, old) } else { old[i] });
+    }
+    for (i, amplitude) in state.iter_mut().enumerate() {
+        let signed = |mask: usize| x[mask % n] * if (i & mask).count_ones() % 2 == 0 { -0.5 } else { 0.5 };
+        *amplitude *= Complex64::cis(terms(n, shape).map(signed).sum());
     }
     state
 }
@@ -114,7 +130,8 @@ fn assert_near(found: &[f64], expected: &[f64], tolerance: f64) {
 
 fn cases() -> impl Iterator<Item = (usize, Shape, Precision)> {
     let shapes = [(Shape::FromZero, 0), (Shape::WithStart, 1), (Shape::Plain, 0), (Shape::Plain, 1)];
-    SIZES.into_iter().flat_map(move |n| shapes.map(|(shape, turn)| (n, shape, PRECISIONS[(n + turn) % 2])))
+    let shapes = shapes.into_iter().chain([(Shape::ManyTerms, 0), (Shape::ManyTerms, 1)]);
+    shapes.flat_map(|(shape, turn)| SIZES.map(|n| (n, shape, PRECISIONS[(n + turn) % 2])))
 }
 
 fn states(device: Device) {

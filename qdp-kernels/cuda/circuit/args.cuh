@@ -35,7 +35,11 @@ struct alignas(16) Op {
 };
 
 struct alignas(16) Parity {
-  u32 mask, pattern, entry, sum;
+  // As two fields, the halves would take two loads and two registers.
+  u32 mask, halves, entry, sum;
+
+  INLINE u32 pattern() const { return halves & 0xffff; }
+  INLINE u32 place() const { return halves >> 16; }
 };
 
 struct alignas(16) Stage {

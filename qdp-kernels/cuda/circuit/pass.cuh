@@ -23,7 +23,7 @@ struct Stages {
   }
 };
 
-// With PLAIN every stage has plain gates alone, or measures. Such a kernel is shorter, and has registers to spare.
+// With PLAIN every stage has plain gates alone, or measures. Such a kernel is shorter, and reads no list of ops.
 template <typename Real, bool PLAIN>
 INLINE void circuit_pass(const WithTables<CircuitPass>& all) {
   const Tile<Real> tile(all, false);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use qdp_kernels::circuit::{NONE, Op, Parity, Stage, WINDOW_BITS, Weighted};
+use qdp_kernels::circuit::{NONE, Op, Parity, Stage, WARP_BITS, WINDOW_BITS, Weighted};
 
 use super::coefficients::{Level, Planner};
 use super::lower::{Operation, lower};
@@ -176,8 +176,9 @@ impl Program {
         self.ops.push(Op { kind: bit as u16, count: gate.controls.len() as u16, first, operand: entry, moment });
         for &(mask, value) in &gate.controls {
             let mask = positions.of_mask(mask);
-            let passes = |index: u32| u32::from(is_odd(parities(&stage.directions, mask), index) == value) << index;
-            self.parities.push(Parity { mask, pattern: (0..1 << WINDOW_BITS).map(passes).sum(), entry: 0, sum: 0 });
+            let passes = |index: u32| u16::from(is_odd(parities(&stage.directions, mask), index) == value) << index;
+            let pattern = (0..1 << WINDOW_BITS).map(passes).sum();
+            self.parities.push(Parity { mask, pattern, place: 0, entry: 0, sum: 0 });
         }
     }
 
@@ -195,7 +196,12 @@ impl Program {
 
     /// Adds ops for masks that each come with their entry and their sum.
     fn add_parities(&mut self, kind: u16, operand: u32, masks: Vec<(u32, u32, u32)>, stage: &Stage) {
-        let parity = |(mask, entry, sum)| Parity { mask, pattern: parities(&stage.directions, mask), entry, sum };
+        let of_lanes = (0..WARP_BITS).map(|bit| u32::from(stage.bases[bit / 4][1 << (bit % 4)]));
+        let steps: Vec<_> = stage.directions.into_iter().chain(of_lanes).collect();
+        let parity = |(mask, entry, sum)| {
+            let (pattern, place) = (parities(&stage.directions, mask), combine(&steps, parities(&steps, mask)));
+            Parity { mask, pattern: pattern as u16, place: place as u16, entry, sum }
+        };
         let mut all: Vec<_> = masks.into_iter().map(parity).collect();
         all.sort_by_key(|parity| parity.pattern);
         for some in all.chunks(u16::MAX.into()) {
