@@ -112,15 +112,13 @@ fn ask(nvcc: &str, option: &str) -> Result<String> {
 fn compile(nvcc: &str, architectures: &BTreeSet<u32>, source: &str, folder: &Path) -> Result<Vec<String>> {
     let mut command = Command::new(nvcc);
     command.args(FLAGS).arg(format!("cuda/{source}.cu")).arg("-o").arg(folder.join(source).with_extension("fatbin"));
-    // The driver compiles the oldest architecture's PTX for cards that have no machine code here.
     for &architecture in architectures {
-        let ptx = if Some(&architecture) == architectures.first() {
-            format!(",compute_{architecture}")
-        } else {
-            String::new()
-        };
-        command.arg(format!("-gencode=arch=compute_{architecture},code=[sm_{architecture}{ptx}]"));
+        // The suffix allows Hopper's own matrix instructions. Such code runs only on sm_90, but no other card is sm_9x.
+        let name = if architecture == 90 { "90a".into() } else { architecture.to_string() };
+        command.arg(format!("-gencode=arch=compute_{name},code=sm_{name}"));
     }
+    // The driver compiles the oldest architecture's PTX for cards that have no machine code here.
+    command.args(architectures.first().map(|oldest| format!("-gencode=arch=compute_{oldest},code=compute_{oldest}")));
     let output = command.output()?;
     let report = String::from_utf8_lossy(&output.stderr);
     if report.contains("unsupported GNU version") {

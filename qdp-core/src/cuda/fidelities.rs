@@ -11,7 +11,7 @@ use crate::base::error::{Result, invalid};
 /// A kernel's name, and the side of a block's square.
 const LARGE: (&str, usize) = ("_large", 128);
 const SMALL: (&str, usize) = ("_small", 64);
-/// Three buffers of a padded step, for a row of each factor.
+/// Three buffers of a padded step, for a row of each factor. On Hopper, the padding is room to align them.
 const SHARED_BYTES_PER_ROW: usize = 3 * 2 * 144;
 /// With fewer large squares than this, most multiprocessors would have none.
 const FEWEST_LARGE_SQUARES: usize = 64;
@@ -22,13 +22,12 @@ fn require(fits: bool) -> Result<()> {
 }
 
 impl Gpu {
-    /// The kernels read 16 bytes at a time, and count in 32 bits.
+    /// The kernels read 16 bytes at a time, and count rows in 32 bits.
     fn can_read(&self, array: &Rows, dtype: DType, multiple: usize) -> bool {
         (array.place(), array.dtype(), array.start.addr() % 16) == (Place::Cuda(self.ordinal), dtype, 0)
             && array.is_packed()
             && array.width().is_multiple_of(multiple)
-            && array.len() <= 1 << 30
-            && (1..1 << 32).contains(&(array.len() * array.width() / multiple))
+            && [array.len(), array.width() / multiple].iter().all(|count| (1..=1 << 30).contains(count))
     }
 
     fn can_write(&self, array: &Output, dtype: DType) -> bool {
@@ -67,6 +66,7 @@ impl Gpu {
         require(
             tile.factors.iter().all(|factor| self.can_read(factor, DType::Float16, FACTOR_STEP))
                 && a.width() == b.width()
+                && a.len().max(b.len()) * (a.width() / FACTOR_STEP) < 1 << 32
                 && self.can_write(matrix, DType::Float32)
                 && row.saturating_add(a.len()) <= matrix.num_rows
                 && column.saturating_add(b.len()) <= matrix.width
