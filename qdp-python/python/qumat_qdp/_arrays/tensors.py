@@ -48,9 +48,9 @@ def readable(tensor: "torch.Tensor") -> "torch.Tensor":
     # torch adds a view's offset to the null address of a freed storage, which then looks real.
     if tensor.storage_offset() and tensor.numel() and not tensor.untyped_storage().data_ptr():
         raise InvalidInputError("the tensor has a shape but holds no data")
-    dtype = _readable_dtype(own := tensor.dtype)
+    dtype = _readable_dtype(tensor.dtype)
     # DLPack has no place for torch's lazy conjugation and negation.
-    if dtype is own and not (tensor.is_conj() or tensor.is_neg()):
+    if dtype is tensor.dtype and not (tensor.is_conj() or tensor.is_neg()):
         return tensor
     check_room_for_copy(tensor, dtype.itemsize)
     try:

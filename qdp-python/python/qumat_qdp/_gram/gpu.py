@@ -1,8 +1,6 @@
 """Matrix products on torch's tensors, whose accuracy does not depend on its TF32 and autocast settings."""
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -68,18 +66,17 @@ class Gpu(Host):
         # Not the free memory: that varies, and with it would the tiles and the last bits of the result.
         return self.card.memory // 4
 
-    @contextlib.contextmanager
-    def working(self) -> Iterator[None]:
-        kind = self.place.type
-        try:
-            with torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else contextlib.nullcontext():
-                yield
-        except torch.OutOfMemoryError as error:
-            raise self._out_of_memory(error) from None
+    # A generator would take a tenth of a small call, so the device is its own context. Autocast leaves float64 alone.
+    def working(self) -> Any:
+        return self
 
-    def _out_of_memory(self, error: BaseException) -> OutOfMemoryError:
-        cause = f"{self.place} has too little free memory: lower "
-        return OutOfMemoryError(Message(cause, Option("max_memory"), ". ", error))
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, torch.OutOfMemoryError):
+            cause = f"{self.place} has too little free memory: lower "
+            raise OutOfMemoryError(Message(cause, Option("max_memory"), ". ", error)) from None
 
     def squares(self, parts: Any) -> Any:
         tile = parts[0] * parts[0]
@@ -111,17 +108,6 @@ class TensorCores(Gpu):
 
     tile_rows = 4096
     writes_tiles = True
-
-    # Autocast cannot reach these kernels, and a generator would take a tenth of a small call.
-    def working(self) -> Any:
-        return self
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, torch.OutOfMemoryError):
-            raise self._out_of_memory(error) from None
 
     def factor(self, states: Any, parts: int, columns: int) -> Any:
         rows, steps = states.shape[0], _steps(parts, columns)

@@ -27,7 +27,7 @@ class Host:
     # A longer float32 sum of equal terms drifts past the error bound, so longer rows are summed slab by slab.
     slab_columns = 2048
     writes_tiles = False
-    """Whether there is a `write_tile`."""
+    """Whether there is a `write_tile`. The tiles of `fidelities` are then finished too: clipped, and symmetric."""
 
     def __init__(self, engine: QdpEngine) -> None:
         self.engine = engine
@@ -90,11 +90,14 @@ class Host:
 
     def overlaps(self, a: Any, b: Any) -> list[Any]:
         """Return the parts of the inner products of two factors, which are the same object on the diagonal."""
-        real = a[0] @ b[0].T
         if len(a) == 1:
-            return [real]
+            return [a[0] @ b[0].T]
+        if a is b and 2 * a.shape[-1] <= self.slab_columns:
+            # The real part is one symmetric product, and the imaginary part is antisymmetric.
+            whole, mixed = self.xp.concatenate((a[0], a[1]), 1), a[0] @ a[1].T
+            return [whole @ whole.T, mixed - mixed.T]
         # Gauss's way takes three real products, not four.
-        second, imag = a[1] @ b[1].T, (a[0] + a[1]) @ (b[0] - b[1]).T
+        real, second, imag = a[0] @ b[0].T, a[1] @ b[1].T, (a[0] + a[1]) @ (b[0] - b[1]).T
         imag -= real
         imag += second
         real += second

@@ -76,6 +76,7 @@ class Tiles:
         self._kept, self._passing = (self.x, self.y) if len(self.x) <= len(self.y) else (self.y, self.x)
         self._counts = self._kept.count_blocks(self.block_rows), self._passing.count_blocks(self.block_rows)
         self._checked: dict[tuple[Rows, int], Any] = {}
+        self._matrix: Any = None
 
     def __len__(self) -> int:
         kept, passing = self._counts
@@ -133,12 +134,13 @@ class Tiles:
         device = self.form.device
         if self._matrix is not None:
             return device.write_tile(a, b, self._matrix, (rows.start, columns.start), self.x is self.y)
-        tile = self.form.fidelities(a, b)
-        device.xp.clip(tile, 0, 1, out=tile)
-        if self.x is self.y and rows == columns:
-            # No matrix product promises the same bits for both orders of a pair.
-            tile = device.xp.minimum(tile, tile.T)
-            device.fill_diagonal(tile, 1)
-        elif self.x is self.y:
+        tile, is_diagonal = self.form.fidelities(a, b), self.x is self.y and rows == columns
+        if not device.writes_tiles:
+            device.xp.clip(tile, 0, 1, out=tile)
+            if is_diagonal:
+                # No matrix product promises the same bits for both orders of a pair.
+                tile = device.xp.minimum(tile, tile.T)
+                device.fill_diagonal(tile, 1)
+        if self.x is self.y and not is_diagonal:
             put(columns, rows, tile.T)
         put(rows, columns, tile)

@@ -25,8 +25,7 @@ def operands(
             )
         raise InvalidInputError(f"x must be a torch tensor, got {type(x).__name__}: use torch.as_tensor, or QdpEngine")
     if precision is None and x is not None and _is_ready(weights, shapes, x):
-        is_double = x.dtype in _DOUBLE or (weights is not None and weights.dtype in _DOUBLE)
-        return x, weights, "float64" if is_double else "float32"
+        return x, weights, _precision_of(x, weights)
     is_named = is_by_name(weights)
     tensors = [block for block in (weights.values() if is_named else [weights]) if isinstance(block, Tensor)]
     if weights is not None and torch.compiler.is_compiling():
@@ -34,18 +33,19 @@ def operands(
     blocks = weight_blocks(shapes, weights)
     if x is None:
         x = torch.empty((1, 0), dtype=torch.float32, device=tensors[0].device if tensors else None)
-    if precision is None:
-        precision = "float32"
-        for tensor in (x, *tensors):
-            if tensor.dtype in _DOUBLE:
-                precision = "float64"
-    else:
-        precision = precision_name(precision)
+    precision = _precision_of(x, *tensors) if precision is None else precision_name(precision)
     if not blocks:
         return x, None, precision
     if len(blocks) == 1:
         return x, _beside(x, blocks[0]), precision
     return x, _joined([_beside(x, block) for block in blocks]), precision
+
+
+def _precision_of(*tensors: Tensor | None) -> str:
+    for tensor in tensors:
+        if tensor is not None and tensor.dtype in _DOUBLE:
+            return "float64"
+    return "float32"
 
 
 def _is_ready(weights: Any, shapes: Mapping[str, tuple[int, ...]], x: Tensor) -> bool:

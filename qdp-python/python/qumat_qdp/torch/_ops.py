@@ -182,7 +182,7 @@ def _with_autograd(kernel: Callable[..., Any], function: type[torch.autograd.Fun
         with torch._C._AutoDispatchBelowAutograd():
             return kernel(*inputs)
 
-    # An operator would come back here.
+    # Called above autograd, an operator would be dispatched to `maybe_recorded` again, without end.
     unrecorded = below_autograd if isinstance(kernel, torch._ops.OpOverload) else kernel
 
     # A function with a `setup_context` of its own inspects its signature at every call.
