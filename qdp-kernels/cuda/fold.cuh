@@ -5,7 +5,7 @@
 #include "halves.cuh"
 #include "phases.cuh"
 
-// Tensor cores take eight values of h at a time, so for fewer they gain nothing.
+// Tensor cores take eight values of h at a time, so they fold three bits or more.
 enum class Folding { None, InEachThread, OnTensorCores };
 
 template <typename Tile, Sines SINES, Folding FOLDING>
@@ -25,12 +25,12 @@ struct Fold {
   INLINE void tabulate() const {
     if constexpr (ON_TENSOR_CORES) {
       // An entry is what one lane holds of one right operand. Its real columns are the parts of four complex ones.
-      for (u32 entry = threadIdx.x; entry < 256u << max(bits, 3u) - 3; entry += Tile::THREADS) {
+      for (u32 entry = threadIdx.x; entry < 32u << bits; entry += Tile::THREADS) {
         const u32 h = entry % 4 + entry / 256 * 8, slots = entry / 32 % 8 | entry / 8 % 4 << R;
         Halves parts[2];
 #pragma unroll
         for (u32 i = 0; i < 2; i++) {
-          const Complex<Real> factor = h + 4 * i >> bits ? Complex<Real>{} : tabulated(h + 4 * i, slots);
+          const Complex<Real> factor = tabulated(h + 4 * i, slots);
           parts[i] = entry & 4 ? Halves(factor.im, factor.re) : Halves(factor.re, -factor.im);
         }
         reinterpret_cast<uint4*>(phases.fold_table())[entry] = {parts[0].rounded, parts[1].rounded, parts[0].correction, parts[1].correction};

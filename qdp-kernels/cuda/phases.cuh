@@ -71,7 +71,7 @@ struct Phases {
   // Shared memory holds the tile, the table of fold.cuh, and the rows.
   INLINE u32 slots() const { return max(place.n, u32(R)); }
   INLINE Complex<Real>* fold_table() const { return shared_memory<Complex<Real>>() + Tile::SHARED_AMPLITUDES; }
-  INLINE u32 fold_table_size() const { return args.pass.folded_bits ? 2 * HELD << max(args.pass.folded_bits, 3u) : 0; }
+  INLINE u32 fold_table_size() const { return args.pass.folded_bits ? 2 * HELD << args.pass.folded_bits : 0; }
   // An odd number of packs keeps rows in different banks.
   INLINE u32 turns_per_row() const { return ((term_index(0, slots()) + slots() + PACKED) / PACKED | 1) * PACKED; }
   INLINE Turn* terms_of(u32 row) const {

@@ -1,5 +1,8 @@
 //! The kernels' arguments, as `cuda/args.cuh` lays them out. An address is a `u64`, and 0 is none.
 
+#[allow(deprecated)]
+pub use crate::compat::{SCREEN_ROWS_PER_THREAD, Screen, Sum};
+
 pub(crate) const MAX_QUBITS: usize = 30;
 
 /// Input rows. Strides are in bytes, and the axes of a row come innermost first.
@@ -92,7 +95,7 @@ pub struct Product {
     pub sine: Matrix,
     pub scale: f64,
     /// Where the backward kernel writes its partial sums.
-    pub partials: u64,
+    pub parts: u64,
     pub repeats: u32,
     pub source: ProductSource,
 }
@@ -152,9 +155,10 @@ pub struct Precheck {
 pub const PRECHECK_ROWS_PER_THREAD: usize = 4;
 
 /// Sums `partials[row][partial][term]` over the partials, into `count` sums in all.
+#[doc(hidden)]
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Sum {
+pub struct SumPartials {
     pub partials: u64,
     pub sums: u64,
     pub count: u64,
@@ -167,6 +171,7 @@ pub struct Sum {
 
 /// Turns complex64 states into a *factor*, whose rows are steps of [`FACTOR_STEP`] float16.
 /// `cuda/fidelities.cu` lays out this and the next.
+#[doc(hidden)]
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Split {
@@ -179,9 +184,11 @@ pub struct Split {
     pub is_real: u32,
 }
 
+#[doc(hidden)]
 pub const FACTOR_STEP: usize = 64;
 
 /// The fidelity of each state of one factor with each of another.
+#[doc(hidden)]
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Fidelities {
@@ -204,7 +211,7 @@ const _: () = assert!(
         && size_of::<Product>() == 656
         && size_of::<Layers>() == 968
         && size_of::<Precheck>() == 456
-        && size_of::<Sum>() == 40
+        && size_of::<SumPartials>() == 40
         && size_of::<Split>() == 40
         && size_of::<Fidelities>() == 64
 );

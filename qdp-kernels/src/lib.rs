@@ -1,7 +1,15 @@
 //! QDP's CUDA kernels as fatbins, and the structs that they take.
+//!
+//! This crate serves `qdp-core`, which alone knows the kernels' names and grids. Programs should use that crate.
+//! Items that are hidden from these docs are public only so that it can reach them, and they change with the kernels.
 
 pub mod args;
+#[doc(hidden)]
 pub mod circuit;
+mod compat;
+
+#[allow(deprecated)]
+pub use compat::FATBIN;
 
 /// The driver reads a fatbin's header in 8-byte words.
 #[repr(C, align(8))]
@@ -15,12 +23,13 @@ macro_rules! fatbin {
 }
 
 /// Each source's compiled kernels, and their names. They are empty in a build without CUDA.
-pub static MODULES: [(&[u8], &[&str]); 3] =
-    [(fatbin!("encodings"), BUILT.2[0]), (fatbin!("circuits"), BUILT.2[1]), (fatbin!("fidelities"), BUILT.2[2])];
+#[doc(hidden)]
+pub static MODULES: &[(&[u8], &[&str])] =
+    &[(fatbin!("encodings"), BUILT.2[0]), (fatbin!("circuits"), BUILT.2[1]), (fatbin!("fidelities"), BUILT.2[2])];
 
 const BUILT: (i32, i32, [&[&str]; 3]) = include!(concat!(env!("OUT_DIR"), "/built.rs"));
 
-/// The CUDA that a driver must run to load [`MODULES`], as 1000 * major + 10 * minor.
+/// The CUDA that a driver must run to load the kernels, as 1000 * major + 10 * minor.
 pub const CUDA_VERSION: i32 = BUILT.0;
 
 /// The oldest card that the kernels run on, as 10 * major + minor of its compute capability.

@@ -84,9 +84,10 @@ impl Array {
         }
     }
 
-    pub fn output(&self) -> Result<Output<'_>> {
-        // SAFETY: the exporter allows writing, and the caller handed the buffer over to be filled.
-        Ok(unsafe { Output::from_view(&self.writable_rows()?, None) }?)
+    pub fn output<'a>(&'a self, workspace: Option<&'a Self>) -> Result<Output<'a>> {
+        let (view, workspace) = (self.writable_rows()?, workspace.map(Self::writable_rows).transpose()?);
+        // SAFETY: the exporters allow writing, and the caller handed the buffers over to be filled.
+        Ok(unsafe { Output::from_view(&view, workspace.as_ref()) }?)
     }
 }
 

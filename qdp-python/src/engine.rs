@@ -36,14 +36,11 @@ fn options_from(stream: usize, check: bool) -> Result<EncodeOptions> {
 
 /// Takes a caller's buffer for states or, if there is a read-out, for its values.
 pub fn output_from<'a>(out: &'a Array, stages: &Option<Stages>, workspace: Option<&'a Array>) -> Result<Output<'a>> {
-    let (view, workspace) = (out.writable_rows()?, workspace.map(Array::writable_rows).transpose()?);
-    // SAFETY: the exporters allow writing, and the caller handed the buffers over to be filled.
-    unsafe {
-        if !Stages::reads_out(stages) {
-            StatesMut::from_view(&view)?;
-        }
-        Ok(Output::from_view(&view, workspace.as_ref())?)
+    if !Stages::reads_out(stages) {
+        // SAFETY: nothing is written through this view, which only refuses an array that cannot hold states.
+        unsafe { StatesMut::from_view(&out.writable_rows()?) }?;
     }
+    out.output(workspace)
 }
 
 /// Takes a native encoding's name, or a feature map or a circuit as a JSON object.
@@ -224,7 +221,7 @@ impl Engine {
     }
 
     fn split_states(&self, py: Python<'_>, states: Array, is_real: bool, factor: Array, stream: usize) -> Result<()> {
-        let (states, factor, stream) = (states.rows(false)?, factor.output()?, stream_from(stream)?);
+        let (states, factor, stream) = (states.rows(false)?, factor.output(None)?, stream_from(stream)?);
         detached(py, || self.0.split_states(&states, is_real, factor, stream))
     }
 
@@ -240,7 +237,7 @@ impl Engine {
         partials: Option<Array>,
         stream: usize,
     ) -> Result<()> {
-        let (matrix, partials) = (matrix.output()?, partials.as_ref().map(Array::output).transpose()?);
+        let (matrix, partials) = (matrix.output(None)?, partials.as_ref().map(|all| all.output(None)).transpose()?);
         let (factors, stream) = ([factors.0.rows(false)?, factors.1.rows(false)?], stream_from(stream)?);
         let tile = FidelityTile { factors, is_real, matrix, corner: corner.into(), is_symmetric, partials };
         detached(py, || self.0.write_fidelities(tile, stream))

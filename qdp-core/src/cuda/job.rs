@@ -86,14 +86,16 @@ impl Job<'_> {
     pub fn sum_partials(&self, partials: u64, partials_per_row: usize, terms: usize, sums: u64) -> Result<()> {
         let (count, partials_per_row, terms) =
             ((self.rows.len() * terms) as u64, partials_per_row as u32, terms as u32);
-        let args = args::Sum { partials, sums, count, partials_per_row, terms, sums_per_row: terms, group_bits: 0 };
+        let args =
+            args::SumPartials { partials, sums, count, partials_per_row, terms, sums_per_row: terms, group_bits: 0 };
         Self::sum(self.kernels, self.precision, args, self.stream)
     }
 
     /// Chooses the size of the groups itself.
-    pub fn sum(kernels: &Kernels, precision: Precision, args: args::Sum, stream: Stream) -> Result<()> {
+    pub fn sum(kernels: &Kernels, precision: Precision, args: args::SumPartials, stream: Stream) -> Result<()> {
         const THREADS: usize = 256;
-        let args = args::Sum { group_bits: (args.partials_per_row as usize / 8).clamp(1, THREADS).ilog2(), ..args };
+        let args =
+            args::SumPartials { group_bits: (args.partials_per_row as usize / 8).clamp(1, THREADS).ilog2(), ..args };
         let grid = Grid::covering((args.count as usize) << args.group_bits, THREADS);
         // SAFETY: each sum gets its group of threads.
         unsafe { kernels.launch(&["sum_partials", suffix(precision)].concat(), grid, &args, stream) }

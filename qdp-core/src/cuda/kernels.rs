@@ -91,7 +91,7 @@ impl Kernels {
         let (mut functions, mut cluster_blocks) = (HashMap::new(), if has_clusters { MOST_CLUSTER_BLOCKS } else { 1 });
         // Older drivers cannot capture an early start in a graph.
         let (mut named, mut starts_early) = (Vec::new(), context.has_recent_driver);
-        for (fatbin, names) in qdp_kernels::MODULES {
+        for &(fatbin, names) in qdp_kernels::MODULES {
             // SAFETY: the bytes are a fatbin from nvcc. The module is never unloaded.
             let module = unsafe { result::module::load_data(fatbin.as_ptr().cast()) }.map_err(|error| {
                 MahoutError::Cuda(format!("the kernels do not load on this GPU: {}", MahoutError::from(error)))

@@ -234,7 +234,7 @@ impl Job<'_> {
 
     fn grid(&self, Kernel { window_bits, tile_bits, .. }: Kernel, args: &args::Layers) -> Grid {
         let (slots, threads) = (self.plan.num_qubits.max(window_bits), 1 << (tile_bits - window_bits));
-        let fold_table = if args.pass.folded_bits == 0 { 0 } else { 2 << window_bits << args.pass.folded_bits.max(3) };
+        let fold_table = if args.pass.folded_bits == 0 { 0 } else { 2 << window_bits << args.pass.folded_bits };
         let amplitudes = (1 << tile_bits) + threads + fold_table;
         let fields = (slots + 1) << args.run_bits.max(args.pass.folded_bits);
         let packs_per_row = ((slots * (slots + 1) / 2 + fields) * self.real_bytes()).div_ceil(16) | 1;

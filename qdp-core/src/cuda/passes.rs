@@ -20,8 +20,8 @@ pub(super) enum Step {
 ///
 /// `from_ones` says that the state starts as all ones, so that a block can make any amplitude itself, which lets
 /// the first transform fold. It holds the bits of the first pass's tiles, and the most that may be folded. If folding
-/// does not save all further passes, the first one spans the highest bits.
-/// It only writes, and short runs cost far less to write than to read and write.
+/// does not save all further passes, the first one spans the highest bits. That pass only writes, and short runs cost
+/// far less to write than to read and write.
 pub(super) fn plan_passes(
     num_qubits: usize,
     tile_bits: usize,

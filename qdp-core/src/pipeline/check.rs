@@ -25,6 +25,9 @@ pub(super) fn check_packed(plan: &Plan, dtype: DType, packed: &[u8], number: imp
     (0..rows.len()).try_for_each(|index| plan.check_values(&rows.slice(index..index + 1).numbered_from(number(index))))
 }
 
+/// A large piece is packed and checked this much at a time, in a core's own cache, so that it crosses to memory once.
+pub(super) const SHARE_BYTES: usize = 256 << 10;
+
 /// As [`check_packed`], on the worker threads if there is enough to share.
 pub(super) fn check_packed_on_all_cores(
     plan: &Plan,
@@ -32,7 +35,6 @@ pub(super) fn check_packed_on_all_cores(
     packed: &[u8],
     number: impl Fn(usize) -> usize + Sync,
 ) -> Result<()> {
-    const SHARE_BYTES: usize = 256 << 10;
     let row_bytes = plan.width * dtype.size();
     let rows = SHARE_BYTES.div_ceil(row_bytes);
     if packed.len() <= rows * row_bytes {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use super::check::check_packed;
+use super::check::{SHARE_BYTES, check_packed};
 use super::piece_rows;
 use super::prefetch::{Prefetcher, Queue, lock};
 use super::schedule::Schedule;
@@ -21,8 +21,6 @@ use crate::readers::Labels;
 const PARCEL_BYTES: usize = 256 << 10;
 /// A parcel is at most this share of the queue, so that the next is ready before it is used up.
 const PARCELS_AHEAD: usize = 4;
-/// A larger piece is packed and checked this much at a time, in a core's own cache, so that it crosses to memory once.
-const SHARE_BYTES: usize = 256 << 10;
 
 /// Checked rows of one batch: all of them, or some if the batch is large or spans two windows.
 pub(super) struct Piece {

@@ -7,7 +7,7 @@ mod workspace;
 
 use std::sync::Arc;
 
-use qdp_kernels::args::Sum;
+use qdp_kernels::args::SumPartials;
 use qdp_kernels::circuit::{self as args, Coefficients, Combine, Estimate, Export, Marginal, Sample};
 
 use self::workspace::Buffers;
@@ -33,7 +33,7 @@ pub(crate) enum Kernel<'a> {
     /// With the rows and the weights.
     Coefficients(Direction, Coefficients, &'a Rows<'a>, &'a Rows<'a>),
     Pass(Direction, args::Pass),
-    Sum(Sum),
+    Sum(SumPartials),
     Combine(Combine),
     Estimate(Estimate),
     Export(Export),
@@ -51,8 +51,8 @@ pub(crate) struct Run<'a> {
     pub plan: &'a Plan,
     pub program: Arc<Program>,
     pub precision: Precision,
-    stages: &'a Stages,
-    direction: Direction,
+    pub stages: &'a Stages,
+    pub direction: Direction,
     /// A pass leaves a partial sum for every 2^this amplitudes.
     partial_bits: usize,
     /// If there are any, a chunk is just large enough to keep these threads of the CPU busy.
@@ -253,14 +253,14 @@ impl Chunk<'_> {
         if terms == 0 || !run.is_tiled() {
             return Ok(());
         }
-        (self.launch)(Kernel::Sum(Sum {
+        (self.launch)(Kernel::Sum(SumPartials {
             partials: target,
             sums: buffers.sums + (sums.start as usize * run.real_bytes()) as u64,
             count: pass.count * u64::from(terms),
             partials_per_row: run.partials_per_row() as u32,
             terms,
             sums_per_row: run.sums_shape().1 as u32,
-            ..Sum::default()
+            ..SumPartials::default()
         }))
     }
 

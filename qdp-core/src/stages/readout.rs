@@ -1,6 +1,6 @@
 //! The kernels that follow a chunk's passes, for each kind of read-out.
 
-use qdp_kernels::args::Sum;
+use qdp_kernels::args::SumPartials;
 use qdp_kernels::circuit::{Combine, Draws, Estimate, Marginal, Sample, TREE_BITS};
 
 use super::{Chunk, Direction, Kernel, Run};
@@ -122,7 +122,7 @@ impl Chunk<'_> {
 
     fn sum(&self, partials: u64, sums: u64, rows: usize, partials_per_row: u32, terms: u32) -> Result<()> {
         let count = rows as u64 * u64::from(terms);
-        (self.launch)(Kernel::Sum(Sum {
+        (self.launch)(Kernel::Sum(SumPartials {
             partials,
             sums,
             count,

@@ -277,3 +277,15 @@ pin_traits! {
     [std::error::Error]: MahoutError;
     [serde::de::DeserializeOwned]: Encoding, Entanglement, Rotation;
 }
+
+#[allow(deprecated)]
+mod of_kernels {
+    use qdp_kernels::args::{self, SCREEN_ROWS_PER_THREAD, Screen, Sum};
+
+    pin! {
+        fn() -> (&'static [u8], i32, usize): || (qdp_kernels::FATBIN, qdp_kernels::CUDA_VERSION, SCREEN_ROWS_PER_THREAD);
+        fn(args::Batch) -> Screen: |batch| Screen { batch, bound: 1.0, whole: 0 };
+        fn(args::Product) -> u64: |it| it.parts;
+        fn() -> Sum: || Sum { parts: 0, sums: 0, count: 0, parts_per_row: 0, terms: 0, group_bits: 0 };
+    }
+}

@@ -39,7 +39,7 @@ pub(super) fn encode(
 ) -> Result<Option<usize>> {
     let run = new_run(plan, stages, precision, Direction::Forward)?;
     let (workspace, output) = (HostBuffer::new(run.workspace_bytes(rows.len(), |_| 0))?, output.row_address(0));
-    Workers::run_many(cost(&run, stages, rows, Direction::Forward), || {
+    Workers::run_many(cost(&run, rows), || {
         let first_bad = Cell::new(None);
         let launch = |kernel: Kernel| {
             let found = launch(&run, kernel)?.map(|number| number - rows.first_row);
@@ -55,22 +55,22 @@ pub(super) fn backward(plan: &Plan, stages: &Stages, rows: &Rows, gradient: &Gra
     let run = new_run(plan, stages, gradient.precision(), Direction::Backward)?;
     let workspace = HostBuffer::new(run.workspace_bytes(rows.len(), |_| 0))?;
     let launch = |kernel: Kernel| launch(&run, kernel).map(drop);
-    Workers::run_many(cost(&run, stages, rows, Direction::Backward), || {
+    Workers::run_many(cost(&run, rows), || {
         run.backward(&launch, rows, stages.weights(), gradient, of_weights, workspace.as_ptr() as u64)
     })
 }
 
 /// What all of a call's kernels cost, as a number of amplitudes written. Starts and draws are not counted but
 /// taken to be long.
-fn cost(run: &Run, stages: &Stages, rows: &Rows, direction: Direction) -> usize {
+fn cost(run: &Run, rows: &Rows) -> usize {
     let (program, [shared, own]) = (&run.program, run.program.levels.each_ref().map(coefficients::row_cost));
     if run.has_start()
-        || matches!(*stages.readout, Readout::Samples { .. } | Readout::Expectation { shots: Some(_), .. })
+        || matches!(*run.stages.readout, Readout::Samples { .. } | Readout::Expectation { shots: Some(_), .. })
     {
         return usize::MAX;
     }
     let of_sums = program.combinations[0].1.len() + (program.parities.len() << (program.position_bits - WINDOW_BITS));
-    let of_row = (pass::amplitude_cost(program.ops.len(), direction) << program.position_bits) + own + of_sums;
+    let of_row = (pass::amplitude_cost(program.ops.len(), run.direction) << program.position_bits) + own + of_sums;
     of_row.saturating_mul(rows.len()).saturating_add(shared)
 }
 

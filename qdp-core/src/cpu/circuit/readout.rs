@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use num_complex::Complex;
-use qdp_kernels::args::Sum;
+use qdp_kernels::args::SumPartials;
 use qdp_kernels::circuit::{Combine, Draws, Estimate, Marginal, Sample, TREE_BITS};
 
 use super::lanes::Wide;
@@ -28,7 +28,7 @@ fn key_of_row(draws: &Draws, row: usize) -> u64 {
     hash(hash(draws.seed, 2), draws.first_row + row as u64)
 }
 
-pub(super) unsafe fn sum<T: Wide>(args: &Sum) -> Result<()> {
+pub(super) unsafe fn sum<T: Wide>(args: &SumPartials) -> Result<()> {
     let (terms, partials) = (args.terms as usize, args.partials_per_row as usize);
     for_each(args.count as usize, 4 * partials, |_, index| {
         // SAFETY: each index writes its own sum. The last row may end after the sums that this launch makes.
