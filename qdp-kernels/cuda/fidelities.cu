@@ -60,7 +60,8 @@ struct Square {
 #pragma unroll
       for (u32 i = 0; i < COPIES; i++) {
         const uint4* source = reinterpret_cast<const uint4*>(args.factors[i % 2]) + threadIdx.x % 8 + u64(sources[i] + step) * 8;
-        __pipeline_memcpy_async(overlaps.place((2 * buffer + i % 2) * SIDE + i / 2 * (THREADS / 8) + threadIdx.x / 8, threadIdx.x % 8), source, 16);
+        const u32 row = (2 * buffer + i % 2) * SIDE + i / 2 * (THREADS / 8) + threadIdx.x / 8;
+        __pipeline_memcpy_async(overlaps.place(row, threadIdx.x % 8), source, 16);
       }
     }
     __pipeline_commit();
@@ -150,8 +151,9 @@ INLINE void fidelities_of_slabs(const FidelitiesArgs& args) {
   if (args.mirror) args.mirror[column * args.matrix_stride + row] = value;
 }
 
-#define FIDELITY_KERNELS(name, parts)                                            \
-  KERNEL(fidelities_##name##_small, FidelitiesArgs, 128, 2, fidelities<64, parts>)  \
+#define FIDELITY_KERNELS(name, parts)                                               \
+  KERNEL(fidelities_##name##_small, FidelitiesArgs, 64, 4, fidelities<32, parts>)   \
+  KERNEL(fidelities_##name##_medium, FidelitiesArgs, 128, 2, fidelities<64, parts>) \
   KERNEL(fidelities_##name##_large, FidelitiesArgs, 256, 1, fidelities<128, parts>) \
   KERNEL(fidelities_##name##_of_slabs, FidelitiesArgs, 256, 1, fidelities_of_slabs<parts>)
 

@@ -8,13 +8,13 @@ use crate::array::{FidelityTile, Output, Place, Rows, Stream};
 use crate::base::dtype::DType;
 use crate::base::error::{Result, invalid};
 
-/// A kernel's name, and the side of a block's square.
-const LARGE: (&str, usize) = ("_large", 128);
-const SMALL: (&str, usize) = ("_small", 64);
+/// Each kernel's name, and the side of a block's square. A smaller square ends sooner, but reads more for each entry.
+const LARGER: [(&str, usize); 2] = [("_large", 128), ("_medium", 64)];
+const SMALL: (&str, usize) = ("_small", 32);
 /// Three buffers of a padded step, for a row of each factor. On Hopper, the padding is room to align them.
 const SHARED_BYTES_PER_ROW: usize = 3 * 2 * 144;
-/// With fewer large squares than this, most multiprocessors would have none.
-const FEWEST_LARGE_SQUARES: usize = 64;
+/// With fewer squares than this, most multiprocessors would have none.
+const FEWEST_SQUARES: usize = 64;
 const THREADS: usize = 256;
 
 fn require(fits: bool) -> Result<()> {
@@ -91,10 +91,12 @@ impl Gpu {
             slabs: slabs as u32,
         };
         let squares = |side: usize| counts[0].div_ceil(side) * counts[1].div_ceil(side) * slabs;
-        let is_large = counts.iter().all(|&count| count > SMALL.1)
-            && squares(LARGE.1) >= FEWEST_LARGE_SQUARES
-            && self.kernels.shared_bytes >= LARGE.1 * SHARED_BYTES_PER_ROW;
-        let (variant, side) = if is_large { LARGE } else { SMALL };
+        let suits = |&(_, side): &(&str, usize)| {
+            counts.iter().all(|&count| count > side / 2)
+                && squares(side) >= FEWEST_SQUARES
+                && self.kernels.shared_bytes >= side * SHARED_BYTES_PER_ROW
+        };
+        let (variant, side) = LARGER.into_iter().find(suits).unwrap_or(SMALL);
         let shared_bytes = side * SHARED_BYTES_PER_ROW;
         let grid = Grid { blocks: squares(side), threads: 2 * side, shared_bytes, cluster_bits: 0 };
         let family = if tile.is_real { "fidelities_real" } else { "fidelities_complex" };

@@ -30,8 +30,10 @@ fn states(rows: usize, is_real: bool) -> Vec<Complex64> {
 #[ignore = "needs a GPU"]
 fn tiles_of_a_symmetric_matrix() {
     let (engine, stream) = (QdpEngine::on_device(gpu(), Precision::Float32), Stream::default());
-    for (is_real, slabs, counts) in [(false, 1, [1, 70]), (true, 2, [65, 3]), (false, 3, [520, 9]), (true, 1, [5, 900])]
-    {
+    // Each side of square, for real and for complex states.
+    let small = [(false, 1, [1, 70]), (true, 2, [65, 3])];
+    let medium = [(false, 1, [450, 33]), (true, 3, [2, 260])];
+    for (is_real, slabs, counts) in [small, medium, [(false, 3, [520, 9]), (true, 1, [5, 900])]].concat() {
         let (rows, parts) = (counts[0] + counts[1], if is_real { 1 } else { 2 });
         let (exact, width) = (states(rows, is_real), (parts * WIDTH).div_ceil(32) * 64);
         let stored = Memory::holding(PLACE, &bytes_of(exact.iter().copied(), DType::Complex64));

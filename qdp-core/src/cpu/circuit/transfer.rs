@@ -16,7 +16,7 @@ use crate::plan::circuit::combine;
 
 /// Amplitudes that are copied for one lane before the next: a cache line or two of the state.
 const RUN: usize = 8;
-const RUNS_AHEAD: usize = 2;
+const RUNS_AHEAD: usize = 10;
 
 /// A run's real and imaginary parts for every lane, either lane after lane or with a part in each register.
 type Block<T, S> = [<T as Wide>::Vector<S>; 2 * RUN];
