@@ -70,7 +70,7 @@ def test_long_states_that_are_close(gram, precision, method, n):
     assert_matrix(gram(x, x.copy(), **options), wanted, precision)
 
 
-@pytest.mark.parametrize("width", [3, 1000, 2047, 5000, 300_001])
+@pytest.mark.parametrize("width", [3, 1000, 1024, 2047, 5000, 300_001])
 def test_sums_of_equal_terms_do_not_drift(gram, width):
     # After a large first term, the others are each just too small to change a float32 sum, or all round one way.
     x = np.repeat(2.0 ** -np.r_[0, 8, np.arange(11.01, 14, 0.25)][:, None], width, axis=1)
@@ -79,6 +79,18 @@ def test_sums_of_equal_terms_do_not_drift(gram, width):
     assert_matrix(gram(x, x.copy(), num_qubits=20), wanted)
     for row in x:
         assert_matrix(gram(row, row.copy(), num_qubits=20), np.ones((1, 1)))
+    if width < 10_000:
+        assert_matrix(gram(x * (1 + 1j), num_qubits=20), wanted)
+
+
+@pytest.mark.parametrize("width", [1024, 1025, 2049, 3072, 3073, 5000, 98_304])
+def test_complex_rows_whose_last_slab_is_short(gram, precision, width):
+    # A slab's length decides how it is multiplied. These rows differ mostly by a phase, so overlaps are far from real.
+    real, imag = np.random.default_rng(width).standard_normal((2, 5, width))
+    x = (1 + (real + 1j * imag) / 3) * np.exp(1j * np.arange(5))[:, None]
+    wanted, options = expected(x, None, 17, "amplitude"), {"num_qubits": 17, "precision": precision}
+    assert_matrix(gram(x, **options), wanted, precision)
+    assert_matrix(gram(x, x.copy(), **options), wanted, precision)
 
 
 @pytest.mark.parametrize("method", ["angle", "phase", "iqp-z", maps.IQPEmbedding(pattern=[])], ids=str)

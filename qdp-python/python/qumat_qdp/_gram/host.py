@@ -95,7 +95,7 @@ class Host:
         if a is b and 2 * a.shape[-1] <= self.slab_columns:
             # The real part is one symmetric product, and the imaginary part is antisymmetric.
             whole, mixed = self.xp.concatenate((a[0], a[1]), 1), a[0] @ a[1].T
-            return [whole @ whole.T, mixed - mixed.T]
+            return [whole @ whole.T, mixed.T - mixed]
         # Gauss's way takes three real products, not four.
         real, second, imag = a[0] @ b[0].T, a[1] @ b[1].T, (a[0] + a[1]) @ (b[0] - b[1]).T
         imag -= real
