@@ -78,7 +78,7 @@ pub(crate) trait Backend: Sync {
     fn convert(&self, source: &Rows, target: Output, stream: Stream) -> Result<()>;
 
     /// The point that `stream` has now come to. There is none on the CPU, or during a graph capture.
-    fn completion(&'static self, stream: Stream) -> Result<Option<Box<dyn Completion>>>;
+    fn completion(&'static self, stream: Stream) -> Result<Option<Completion>>;
 
     /// Refuses a device pointer unless `bytes` bytes of this device's memory lie there.
     fn check_pointer(&self, pointer: *const u8, bytes: usize) -> Result<()>;
@@ -117,10 +117,13 @@ pub(crate) trait Staging: Send + Sync {
 pub(crate) type Staged = Box<dyn Staging>;
 
 /// A point in a stream's work.
-pub trait Completion: Send + Sync {
+pub trait StreamPoint: Send + Sync {
     /// Whether the work that was queued before this point has ended.
     fn is_reached(&self) -> bool;
 
     /// Blocks until it has.
     fn wait(&self) -> Result<()>;
 }
+
+/// The point at which some queued work ends.
+pub type Completion = Box<dyn StreamPoint>;

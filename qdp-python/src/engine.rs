@@ -253,7 +253,7 @@ impl Engine {
 }
 
 #[pyclass(frozen)]
-pub struct Completion(Box<dyn qdp_core::Completion>);
+pub struct Completion(qdp_core::Completion);
 
 #[pymethods]
 impl Completion {

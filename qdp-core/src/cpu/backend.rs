@@ -79,7 +79,7 @@ impl Backend for Cpu {
         }
     }
 
-    fn completion(&self, _: Stream) -> Result<Option<Box<dyn Completion>>> {
+    fn completion(&self, _: Stream) -> Result<Option<Completion>> {
         Ok(None)
     }
 

@@ -13,7 +13,7 @@ use super::kernels::Grid;
 use super::memory::DeviceBuffer;
 use super::pinned::PinnedBuffer;
 use crate::array::{EncodeOptions, FidelityTile, Gradient, Output, Place, Rows, Stream, empty_host_cache};
-use crate::backend::{Backend, Completion, Memory, Staged};
+use crate::backend::{Backend, Completion, Memory, Staged, StreamPoint};
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::{Result, invalid};
 use crate::plan::Plan;
@@ -110,7 +110,7 @@ impl Backend for Gpu {
         unsafe { self.kernels.launch(&name, Grid::covering(source.width(), 256), &batch, stream) }
     }
 
-    fn completion(&'static self, stream: Stream) -> Result<Option<Box<dyn Completion>>> {
+    fn completion(&'static self, stream: Stream) -> Result<Option<Completion>> {
         let _entered = self.context.enter()?;
         if stream.capture()?.is_some() {
             return Ok(None);
@@ -151,7 +151,7 @@ impl Backend for Gpu {
 
 struct Recorded(&'static Gpu, Event);
 
-impl Completion for Recorded {
+impl StreamPoint for Recorded {
     fn is_reached(&self) -> bool {
         self.0.context.enter().is_ok_and(|_entered| self.1.is_reached())
     }

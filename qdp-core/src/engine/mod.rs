@@ -126,7 +126,7 @@ impl QdpEngine {
     /// The point that `stream` has now come to, until which GPU input and `out` must be kept.
     /// There is none on the CPU, or during a graph capture.
     #[doc(hidden)]
-    pub fn completion(&self, stream: Stream) -> Result<Option<Box<dyn Completion>>> {
+    pub fn completion(&self, stream: Stream) -> Result<Option<Completion>> {
         self.device.0.completion(stream)
     }
 

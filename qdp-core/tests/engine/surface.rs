@@ -41,6 +41,8 @@ pin! {
     fn(Precision) -> Engine: Engine::new_cpu;
     fn(&Engine) -> Precision: Engine::precision;
     fn(&Engine) -> &Device: Engine::device;
+    fn(&Engine, Stream) -> Result<Option<qdp_core::Completion>>: Engine::completion;
+    fn(qdp_core::Completion) -> (bool, Result<()>): |it| (it.is_reached(), it.wait());
     fn(&Engine, &[f64], usize, &str) -> States: Engine::encode;
     fn(&Engine, &[f64], usize, usize, usize, &str) -> States: Engine::encode_batch;
     fn(&Engine, &[f32], usize, usize, usize, &str) -> States: Engine::encode_batch_f32;
