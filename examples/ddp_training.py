@@ -11,6 +11,9 @@ import os
 
 import torch
 import torch.distributed as dist
+
+# Left for torch to import later, this would keep the process group alive, and gloo's threads could abort at exit.
+import torch.distributed.nn
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel

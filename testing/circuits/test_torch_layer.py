@@ -104,7 +104,7 @@ def test_misshapen_parameters_are_refused():
 
 
 RANK = """
-import sys, torch
+import sys, torch, torch.distributed.nn  # examples/ddp_training.py says why.
 folder, rank = sys.argv[1], int(sys.argv[2])
 layer, x = torch.load(f"{folder}/inputs.pt", weights_only=False)
 torch.distributed.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
