@@ -80,7 +80,7 @@ fn exact(x: &[f64], w: &[f64], shape: Shape) -> Vec<Complex64> {
         change(&|i, old| if i & next == 0 { ry(-w[1], i, old) } else { old[i] });
     }
     for (i, amplitude) in state.iter_mut().enumerate() {
-        let signed = |mask: usize| x[mask % n] * if (i & mask).count_ones() % 2 == 0 { -0.5 } else { 0.5 };
+        let signed = |mask: usize| x[mask % n] * if (i & mask).count_ones().is_multiple_of(2) { -0.5 } else { 0.5 };
         *amplitude *= Complex64::cis(terms(n, shape).map(signed).sum());
     }
     state
