@@ -170,7 +170,7 @@ pub struct SumPartials {
 }
 
 /// Turns complex64 states into a *factor*, whose rows are steps of [`FACTOR_STEP`] float16.
-/// `cuda/fidelities.cu` lays out this and the next.
+/// `cuda/fidelities/factor.cuh` lays it out.
 #[doc(hidden)]
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
@@ -187,7 +187,7 @@ pub struct Split {
 #[doc(hidden)]
 pub const FACTOR_STEP: usize = 64;
 
-/// The fidelity of each state of one factor with each of another.
+/// The fidelity of each state of one factor with each of another. `cuda/fidelities.cu` lays it out.
 #[doc(hidden)]
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]

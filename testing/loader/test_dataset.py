@@ -144,7 +144,7 @@ def test_two_ranks_with_workers_see_every_row_once(tmp_path):
 
 def test_the_ddp_example_learns(tmp_path):
     example = Path(__file__).parents[2] / "examples" / "ddp_training.py"
-    # A thread of gloo's that outlives the program aborts it now and then.
+    # A thread of gloo's that outlives the program could abort it at exit.
     threads = "import glob; print(*(open(name).read() for name in glob.glob('/proc/self/task/*/comm')))"
     output = run_program(tmp_path, example.read_text() + threads, "--epochs", 3, launcher=torchrun(2)).stdout
     assert "gloo" not in output
