@@ -1,8 +1,5 @@
 //! The kernels' arguments, as `cuda/args.cuh` lays them out. An address is a `u64`, and 0 is none.
 
-#[allow(deprecated)]
-pub use crate::compat::{SCREEN_ROWS_PER_THREAD, Screen, Sum};
-
 pub(crate) const MAX_QUBITS: usize = 30;
 
 /// Input rows. Strides are in bytes, and the axes of a row come innermost first.
@@ -95,7 +92,7 @@ pub struct Product {
     pub sine: Matrix,
     pub scale: f64,
     /// Where the backward kernel writes its partial sums.
-    pub parts: u64,
+    pub partials: u64,
     pub repeats: u32,
     pub source: ProductSource,
 }
@@ -155,7 +152,6 @@ pub struct Precheck {
 pub const PRECHECK_ROWS_PER_THREAD: usize = 4;
 
 /// Sums `partials[row][partial][term]` over the partials, into `count` sums in all.
-#[doc(hidden)]
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct SumPartials {
@@ -171,7 +167,6 @@ pub struct SumPartials {
 
 /// Turns complex64 states into a *factor*, whose rows are steps of [`FACTOR_STEP`] float16.
 /// `cuda/fidelities/factor.cuh` lays it out.
-#[doc(hidden)]
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Split {
@@ -184,11 +179,9 @@ pub struct Split {
     pub is_real: u32,
 }
 
-#[doc(hidden)]
 pub const FACTOR_STEP: usize = 64;
 
 /// The fidelity of each state of one factor with each of another. `cuda/fidelities.cu` lays it out.
-#[doc(hidden)]
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Fidelities {

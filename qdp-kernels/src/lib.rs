@@ -1,15 +1,10 @@
 //! QDP's CUDA kernels as fatbins, and the structs that they take.
 //!
-//! This crate serves `qdp-core`, which alone knows the kernels' names and grids. Programs should use that crate.
-//! Items that are hidden from these docs are public only so that it can reach them, and they change with the kernels.
+//! This crate serves `qdp-core`, which alone knows the kernels' names and grids. Programs should use that crate,
+//! since everything here changes with the kernels.
 
 pub mod args;
-#[doc(hidden)]
 pub mod circuit;
-mod compat;
-
-#[allow(deprecated)]
-pub use compat::FATBIN;
 
 /// The driver reads a fatbin's header in 8-byte words.
 #[repr(C, align(8))]
@@ -23,7 +18,6 @@ macro_rules! fatbin {
 }
 
 /// Each source's compiled kernels, and their names. They are empty in a build without CUDA.
-#[doc(hidden)]
 pub static MODULES: &[(&[u8], &[&str])] =
     &[(fatbin!("encodings"), BUILT.2[0]), (fatbin!("circuits"), BUILT.2[1]), (fatbin!("fidelities"), BUILT.2[2])];
 

@@ -38,7 +38,7 @@ impl Job<'_> {
         let shared_bytes = (BACKWARD_THREADS / threads_per_row).max(1) * n * 4 * self.precision.amplitude_bytes();
         let grid = Grid { shared_bytes, ..Grid::covering(self.rows.len() * threads_per_row, BACKWARD_THREADS) };
         let partials = if partials_per_row == 1 { backward.of_rows } else { backward.workspace };
-        let args = args::Product { parts: partials, ..arguments(product, self.batch(backward.of_states)) };
+        let args = args::Product { partials, ..arguments(product, self.batch(backward.of_states)) };
         // SAFETY: each row gets its threads, with room for two 2-vectors for each qubit.
         unsafe { self.launch("product_backward", "", grid, &args) }?;
         if partials_per_row == 1 {
