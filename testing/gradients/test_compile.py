@@ -70,14 +70,12 @@ def test_a_map_may_be_made_in_compiled_code(backend):
     assert_same(traced(states), states, torch.randn(5, 3, device=backend))
 
 
-def test_spellings_and_warnings_break_no_graph(backend):
+def test_spellings_break_no_graph(backend):
     def states(x):
-        return encode(x, 3, ZZFeatureMap(3), precision="f64")
+        return encode(x, 3, ZZFeatureMap(reps=3), precision="f64")
 
     x = torch.randn(5, 3, device=backend)
-    with pytest.warns(UserWarning, match="write reps=3"):
-        compiled = traced(states)(x)
-    oracle.assert_close(compiled, oracle.states(x, 3, ZZFeatureMap(reps=3)), "float64")
+    oracle.assert_close(traced(states)(x), oracle.states(x, 3, ZZFeatureMap(reps=3)), "float64")
 
 
 def test_one_graph_serves_every_batch_size(backend):

@@ -106,18 +106,25 @@ print(ZZFeatureMap(reps=3).reps)
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "3"
 
 
-@pytest.mark.parametrize(
-    "make", [lambda: ZZFeatureMap(4), lambda: ZZFeatureMap(4, entanglement="linear"), lambda: ZFeatureMap(4, 2)]
-)
-def test_a_call_that_may_be_qiskit_s_works_with_a_warning(make):
-    with pytest.warns(UserWarning, match="is reps, not the number of qubits.*write reps=4") as caught:
-        assert make().reps == 4
-    assert [warning.filename for warning in caught] == [__file__]
-
-
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kind", [ZFeatureMap, ZZFeatureMap])
-def test_a_map_that_is_named_or_copied_gives_no_warning(kind):
+@pytest.mark.parametrize(
+    ("arguments", "keywords"),
+    [
+        ((4,), {}),
+        ((np.int64(4),), {"entanglement": "linear"}),
+        ((4,), {"reps": 1}),
+        ((4, 2), {}),
+        ((4, 2, "linear"), {}),
+        ((), {"feature_dimension": 4}),
+    ],
+)
+def test_a_call_that_may_be_qiskit_s_is_refused(kind, arguments, keywords):
+    with pytest.raises(InvalidInputError, match=rf"no number of qubits.* {kind.__name__}\(reps=2\)"):
+        kind(*arguments, **keywords)
+
+
+@pytest.mark.parametrize("kind", [ZFeatureMap, ZZFeatureMap])
+def test_a_map_that_is_named_or_copied_is_accepted(kind):
     method = kind(reps=4, alpha=2)
     for twin in (copy.copy(method), copy.deepcopy(method), pickle.loads(pickle.dumps(method))):
         assert dataclasses.replace(twin, alpha=1) == kind(reps=4, alpha=1)

@@ -10,7 +10,6 @@ import itertools
 import json
 import math
 import numbers
-import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -45,16 +44,21 @@ class _Value(FeatureMap):
         return type(self), dataclasses.astuple(self)  # type: ignore[call-overload]
 
 
-def _warns_of_qiskit_s_order(kind: _Map) -> _Map:
-    """Qiskit's first two arguments are the number of qubits and `reps`, so a call that may be Qiskit's warns."""
+def _refuses_qiskit_s_order(kind: _Map) -> _Map:
+    """Qiskit's first two arguments are the number of qubits and `reps`, so a call that may be Qiskit's is refused."""
     initialise = vars(kind)["__init__"]
 
     @functools.wraps(initialise)
     def checked(self: Any, *arguments: Any, **keywords: Any) -> None:
-        initialise(self, *arguments, **keywords)
         # A pickle gives every argument, and its second is never an integer.
-        if arguments and all(isinstance(argument, numbers.Integral) for argument in arguments[:2]):
-            _warn_of_reps(kind.__name__, self.reps)
+        if "feature_dimension" in keywords or (
+            arguments and all(isinstance(argument, numbers.Integral) for argument in arguments[:2])
+        ):
+            raise InvalidInputError(
+                f"{kind.__name__} takes no number of qubits, which Qiskit has as its first argument: give num_qubits "
+                f"where the map is used, and the other arguments by name, as in {kind.__name__}(reps=2)"
+            )
+        initialise(self, *arguments, **keywords)
 
     kind.__init__ = checked  # type: ignore[misc]
     return kind
@@ -122,7 +126,7 @@ class IQPEmbedding(_Value):
         self._keep(n_repeats=repeats, pattern=pairs, _spec=spec)
 
 
-@_warns_of_qiskit_s_order
+@_refuses_qiskit_s_order
 @dataclasses.dataclass(frozen=True)
 class ZFeatureMap(_Value):
     """Qiskit's `z_feature_map`: H and P(alpha x_k) on each qubit.
@@ -140,7 +144,7 @@ class ZFeatureMap(_Value):
         self._keep(reps=reps, alpha=alpha, _spec=_json("ZFeatureMap", reps=reps, alpha=alpha))
 
 
-@_warns_of_qiskit_s_order
+@_refuses_qiskit_s_order
 @dataclasses.dataclass(frozen=True)
 class ZZFeatureMap(_Value):
     """Qiskit's `zz_feature_map`: H and P(alpha x_k) on each qubit, then CX, P(alpha (π - x_j)(π - x_k)), CX per pair.
@@ -177,16 +181,8 @@ def _json(name: str, **fields: object) -> str:
     return json.dumps({"name": name, **fields})
 
 
-def _warn_of_reps(name: str, reps: int) -> None:
-    warnings.warn(
-        f"the first argument of {name} is reps, not the number of qubits as in Qiskit: write reps={reps} if you mean "
-        "repetitions, and give num_qubits where the map is used",
-        stacklevel=3,
-    )
-
-
 # What `torch.compiler.assume_constant_result` does, without importing torch: a map may then be made in compiled code.
-_json._dynamo_marked_constant = _warn_of_reps._dynamo_marked_constant = True  # type: ignore[attr-defined]
+_json._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _repetitions(name: str, value: object) -> int:
