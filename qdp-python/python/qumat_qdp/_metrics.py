@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from qumat_qdp import _native
 from qumat_qdp._arrays.exchange import to_numpy, to_tensor
 from qumat_qdp._arrays.sizes import check_room_for_copy, rows_shape
-from qumat_qdp._arrays.tensors import needs_grad
+from qumat_qdp._arrays.tensors import has_tangent, needs_grad
 from qumat_qdp._pickles import public
 
 
@@ -21,13 +21,17 @@ def fidelity(a: Any, b: Any) -> Any:
     with every row of the other side. If either side is a tensor that requires grad, the result is a differentiable
     tensor on its device.
     """
-    return (_with_gradient if needs_grad(a) or needs_grad(b) else _on_host)(a, b, as_distance=False)
+    return (_with_gradient if _varies(a) or _varies(b) else _on_host)(a, b, as_distance=False)
 
 
 @public
 def trace_distance(a: Any, b: Any) -> Any:
     """Return sqrt(1 - |<a_i|b_i>|^2) for each row i, accurately also for close states. See `fidelity`."""
-    return (_with_gradient if needs_grad(a) or needs_grad(b) else _on_host)(a, b, as_distance=True)
+    return (_with_gradient if _varies(a) or _varies(b) else _on_host)(a, b, as_distance=True)
+
+
+def _varies(data: Any) -> bool:
+    return needs_grad(data) or has_tangent(data)
 
 
 def _on_host(a: Any, b: Any, as_distance: bool) -> NDArray[np.float64]:
@@ -35,7 +39,7 @@ def _on_host(a: Any, b: Any, as_distance: bool) -> NDArray[np.float64]:
 
 
 def _with_gradient(a: Any, b: Any, as_distance: bool) -> Any:
-    torch, device = sys.modules["torch"], (a if needs_grad(a) else b).device
+    torch, device = sys.modules["torch"], (a if _varies(a) else b).device
     a, b = (_tensor_rows(side, device) for side in (a, b))
     norms = [torch.linalg.vector_norm(side, dim=1, keepdim=True) for side in (a, b)]
     squares = torch.cat(norms).detach().square()

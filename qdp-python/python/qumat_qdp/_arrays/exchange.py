@@ -12,7 +12,7 @@ from qumat_qdp._arrays.host import check_room_for_nested, host_array, readable_d
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._arrays.sparse import SparseRows, check_indices, densified, is_sparse
 from qumat_qdp._arrays.streams import torch_stream
-from qumat_qdp._arrays.tensors import is_torch_tensor, readable, refuse_unless_dense, without_grad
+from qumat_qdp._arrays.tensors import has_tangent, is_torch_tensor, readable, refuse_unless_dense, without_grad
 from qumat_qdp._errors import InvalidInputError, QdpError
 
 DL_CUDA = (2, 13)  # Plain and managed memory.
@@ -38,7 +38,7 @@ def borrow(data: Any, stream: int, as_column: bool = False, call: str = "encode"
     if type(data) is np.ndarray:
         return host_array(data, as_column), False
     if is_torch_tensor(data):
-        return _borrow_tensor(without_grad(data, call) if data.requires_grad else data, stream)
+        return _borrow_tensor(without_grad(data, call) if data.requires_grad or has_tangent(data) else data, stream)
     if is_on_gpu(data):
         is_float8 = str(getattr(data, "dtype", "")).startswith("float8")
         return _capsule(data.astype("float32") if is_float8 else data, stream or DL_LEGACY_STREAM), True

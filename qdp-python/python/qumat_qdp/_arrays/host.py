@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qumat_qdp._arrays.sizes import check_room, check_room_for_copy, rows_shape
+from qumat_qdp._arrays.tensors import without_grad
 from qumat_qdp._errors import InvalidInputError
 
 _READ_IN_PLACE = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD"))
@@ -25,7 +26,7 @@ def host_array(data: Any, as_column: bool = False) -> NDArray[Any]:
     `as_column` says that a 1-D array has a row for each value, which messages need to know.
     """
     if type(data) is not np.ndarray:
-        data = _as_array(data, as_column)
+        data = unmasked_array(data, as_column)
     if data.dtype.kind == "O":
         data = _from_objects(data, as_column)
     if data.dtype not in _READ_IN_PLACE:
@@ -78,7 +79,7 @@ def _from_objects(objects: NDArray[Any], as_column: bool) -> NDArray[Any]:
     # A column of arrays, or a frame of mixed types, becomes numeric when it is read afresh.
     check_room_for_copy(objects, _OBJECT_BYTES)
     nested = objects.tolist()
-    array = _as_array(nested, as_column)
+    array = unmasked_array(nested, as_column)
     if array.dtype.kind in "biufc":
         return array
     objects = np.asarray(nested, dtype=object)
@@ -103,7 +104,7 @@ def _refuse_ragged(rows: Sequence[Any]) -> None:
             raise InvalidInputError(f"row {number} has {length} values but row 0 has {lengths[0]}: rows are ragged")
 
 
-def _as_array(data: Any, as_column: bool) -> NDArray[Any]:
+def unmasked_array(data: Any, as_column: bool) -> NDArray[Any]:
     """As `np.asarray`, which by itself would drop a mask and so encode whatever lies under it."""
     check_room_for_nested(data)
     masked: list[NDArray[Any]] = []
@@ -127,7 +128,7 @@ def _convert_parts(data: Any, masked: list[NDArray[Any]], depth: int) -> Any:
         return [_convert_parts(item, masked, depth + 1) for item in data] if nested else data
     if not _may_hide_nulls(type(data)):
         return data
-    array = _convert(_decoded(data))
+    array = _convert(_decoded(without_grad(data)))
     if type(array) is not np.ndarray and array.dtype.names is None and np.ma.is_masked(array):
         masked.append(array)
     return array

@@ -22,16 +22,26 @@ def needs_grad(data: Any) -> bool:
     return is_torch_tensor(data) and data.requires_grad and sys.modules["torch"].is_grad_enabled()
 
 
+def has_tangent(data: Any) -> bool:
+    """Return whether `data` is a dual tensor of forward-mode differentiation, which does not require grad."""
+    torch = sys.modules.get("torch")
+    if torch is None or torch.autograd.forward_ad._current_level < 0 or not isinstance(data, torch.Tensor):
+        return False
+    # A tensor under `vmap` cannot be unpacked. It has no memory to read either, and is refused for that.
+    is_batched = torch._C._functorch.is_batchedtensor(data)
+    return not is_batched and torch.autograd.forward_ad.unpack_dual(data).tangent is not None
+
+
 def without_grad(data: Any, call: str = "encode") -> Any:
     """Return `data`, detached if it is a tensor, or refuse one whose gradient would be lost in `call`."""
-    if getattr(data, "requires_grad", False) is not True or not is_torch_tensor(data):
+    if not is_torch_tensor(data):
         return data
-    if needs_grad(data):
-        twin = "probabilities" if call == "sample" else call
+    if (has_grad := data.requires_grad and needs_grad(data)) or has_tangent(data):
+        twin, fault = "probabilities" if call == "sample" else call, "requires grad" if has_grad else "has a tangent"
         raise InvalidInputError(
-            f"the tensor requires grad, which this call would drop: use qumat_qdp.torch.{twin}, or detach it"
+            f"the tensor {fault}, which this call would drop: use qumat_qdp.torch.{twin}, or detach it"
         )
-    return data.detach()
+    return data.detach() if data.requires_grad else data
 
 
 def refuse_unless_dense(tensor: "torch.Tensor") -> None:
