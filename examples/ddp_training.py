@@ -61,7 +61,6 @@ def main() -> None:
     model = DistributedDataParallel(Classifier().to(device))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     for epoch in range(epochs):
-        dataset.set_epoch(epoch)
         totals = torch.zeros(2, device=device)
         # All ranks get the same number of batches, so none is left waiting for another's gradients.
         for states, labels in dataset:

@@ -91,7 +91,7 @@ def test_bad_matrices_are_refused(engine):
 @pytest.mark.parametrize("kind", ["rust", "pytorch"])
 def test_the_loader_gives_the_batches_of_the_dense_array(backend, kind):
     loader = QuantumDataLoader(num_qubits=2, batch_size=2).device(backend).backend(kind).shuffle().shard(0, 2)
-    order = [labels.argmax(1).tolist() for _, labels in loader.source_array(X, np.eye(6))]
+    order = [labels.argmax(1).tolist() for _, labels in loader.set_epoch(0).source_array(X, np.eye(6))]
     loader.source_array(sparse.csc_matrix(X), sparse.eye_array(6))
     stored = pickle.dumps(loader)
     assert b"_arrays" not in stored

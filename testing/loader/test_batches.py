@@ -128,7 +128,7 @@ def test_the_default_source_has_100_batches():
 @pytest.mark.parametrize("kind", ["rust", "pytorch"])
 def test_a_bad_row_comes_after_the_good_batches_with_its_number_in_the_source(backend, source, shuffle, kind, tmp_path):
     x = rng.random((50, 4))
-    loader = QuantumDataLoader(num_qubits=2, batch_size=8).device(backend).shuffle(shuffle).backend(kind)
+    loader = QuantumDataLoader(num_qubits=2, batch_size=8).device(backend).shuffle(shuffle).set_epoch(0).backend(kind)
     order = joined(labels for _, labels in with_source(loader, source, tmp_path, x, np.arange(50)))
     x[order[19], 2], x[order[21]], x[order[40]] = np.nan, 0, 0
 

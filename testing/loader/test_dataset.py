@@ -5,6 +5,7 @@ import json
 import pickle
 import re
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -33,7 +34,7 @@ def test_states_and_labels_are_tensors_on_one_device(backend):
 @pytest.mark.parametrize(("source", "kind"), [*((source, "rust") for source in SOURCES), ("array", "pytorch")])
 @pytest.mark.parametrize(("rows", "workers"), [(10, 2), (41, 3), (3, 3)])
 def test_forked_workers_share_out_the_same_batches(source, kind, rows, workers, tmp_path):
-    loader = numbered(rows, 4, "cpu", source, tmp_path).backend(kind).shuffle().shard(1, 2)
+    loader = numbered(rows, 4, "cpu", source, tmp_path).backend(kind).shuffle().set_epoch(1).shard(1, 2)
     alone = row_numbers(loader)
     data = DataLoader(loader.as_torch_dataset(), None, num_workers=workers, multiprocessing_context="fork", timeout=60)
     arrange = sorted if source == "stream" else list
@@ -140,6 +141,14 @@ def test_two_ranks_with_workers_see_every_row_once(tmp_path):
     for first, second in zip(*seen, strict=True):
         assert len(first) == len(second) == 3
         assert sorted(joined(first + second)) == list(range(17))
+
+
+def test_a_stored_dataset_does_not_keep_the_rank_that_stored_it():
+    with mock.patch.multiple(torch.distributed, is_initialized=lambda: True, get_rank=int, get_world_size=lambda: 2):
+        dataset = numbered(8, 4).as_torch_dataset()
+        stored = pickle.dumps(dataset)
+        assert row_numbers(dataset) == row_numbers(pickle.loads(stored)) == [[0, 1, 2, 3]]
+    assert row_numbers(pickle.loads(stored)) == [[0, 1, 2, 3], [4, 5, 6, 7]]
 
 
 def test_the_ddp_example_learns(tmp_path):

@@ -44,7 +44,7 @@ def test_shuffling_favours_no_order():
 @pytest.mark.parametrize(("source", "kind"), [("array", "rust"), ("stream", "rust"), ("stream", "pytorch")])
 @pytest.mark.parametrize("rows", [5, 9, 10, 12, 13, 17, 33])
 def test_ranks_get_every_row_once_in_equal_numbers_of_batches(source, kind, rows, tmp_path):
-    loader = numbered(rows, 1, "cpu", source, tmp_path).backend(kind).shuffle()
+    loader = numbered(rows, 1, "cpu", source, tmp_path).backend(kind).shuffle().set_epoch(0)
     order = joined(row_numbers(loader))
     for ranks, size, drop_last, cap in itertools.product([1, 2, 3], [2, 4], [False, True], [None, 3]):
         loader.batches(cap, size).drop_last(drop_last)
@@ -80,6 +80,7 @@ def test_a_stream_longer_than_the_shuffle_buffer(backend, save, tmp_path):
     rows = 2_300_000
     save(tmp_path / "long.npz", x=(np.arange(rows) % 3 % 2)[:, None], y=np.arange(rows, dtype=np.int32))
     loader = QuantumDataLoader(num_qubits=1, batch_size=50_000, encoding_method="basis").device(backend).shuffle()
+    loader.set_epoch(0)
     loader.source_file(tmp_path / "long.npz", streaming=True, label="y")
 
     def order():

@@ -46,7 +46,7 @@ def test_the_remaining_batches_come_once_and_in_order(backend, kind, source, shu
     for done in range(6):
         resumed = loaded(fresh(), json.loads(json.dumps(state_after(fresh().set_epoch(3), done))))
         assert row_numbers(resumed) == whole[done:]
-        assert (row_numbers(resumed), len(resumed)) == (whole, 5)
+        assert (row_numbers(resumed), len(resumed)) == (row_numbers(fresh().set_epoch(4)), 5)
 
 
 @pytest.mark.parametrize("kind", ["rust", "pytorch", "no native module"])
@@ -180,8 +180,21 @@ def test_the_stored_state_of_version_1():
     assert row_numbers(loaded(loader, stored["state"])) == stored["remaining_rows"]
 
 
+def test_a_stored_state_of_version_1_in_numpy_s_order():
+    stored = json.loads((Path(__file__).parents[1] / "data" / "loader-state-v1-numpy.json").read_text())
+    loader = numbered(20, 3).backend("pytorch").shuffle().seed(7).shard(1, 2)
+    with pytest.raises(InvalidInputError, match="native module"):
+        loader.load_state_dict(stored["state"])
+    following = row_numbers(copy.deepcopy(loader).set_epoch(stored["state"]["epoch"] + 1))
+    with mock.patch("qumat_qdp._loader.epochs.native_failure", return_value=ImportError("gone")):
+        saved_again = state_after(loaded(loader, stored["state"]), 1)
+        assert row_numbers(loaded(loader, stored["state"])) == stored["remaining_rows"]
+        assert row_numbers(loaded(loader, saved_again)) == stored["remaining_rows"][1:]
+        assert row_numbers(loader) == following
+
+
 def test_a_state_survives_a_checkpoint_and_a_copy():
-    loader, file = numbered(20, 4).shuffle().seed(2**64 - 1), io.BytesIO()
+    loader, file = numbered(20, 4).shuffle().seed(2**64 - 1).set_epoch(0), io.BytesIO()
     whole = row_numbers(loader)
     torch.save(state_after(loader, 2), file)
     assert row_numbers(copy.deepcopy(loader)) == whole
@@ -242,6 +255,52 @@ def test_torchdata_goes_on_to_later_epochs(workers, options, done):
     resumed = loaded(stateful(numbered(20, 4).shuffle(), workers, **options), state)
     first, skipped = (2, 10) if done == "after the loop" else (1, 5 + done)
     assert list(epochs(resumed, first)) == whole[skipped:]
+
+
+@pytest.mark.parametrize(("workers", "options"), [(0, {}), (2, {}), (2, {"persistent_workers": True})])
+@pytest.mark.parametrize("done", [0, 2, 5, "after the loop"])
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_torchdata_goes_on_counting_passes(workers, options, done, ranks):
+    def fresh():
+        return numbered(20 * ranks, 4).shuffle().shard(0, ranks)
+
+    whole = joined(row_numbers(fresh().set_epoch(epoch)) for epoch in range(4))
+    data = stateful(fresh(), workers, **options)
+    list(data)
+    state = (list(data), data.state_dict())[1] if done == "after the loop" else state_after(data, done)
+    resumed = loaded(stateful(fresh(), workers, **options), state)
+    passes, skipped = (2, 10) if done == "after the loop" else (3, 5 + done)
+    assert joined(row_numbers(resumed) for _ in range(passes)) == whole[skipped:]
+
+
+class Wrapper(torch.utils.data.IterableDataset):
+    """Starts its dataset only when it is asked for a batch."""
+
+    def __init__(self, loader):
+        self.inner = loader.as_torch_dataset()
+        self.state_dict, self.load_state_dict = self.inner.state_dict, self.inner.load_state_dict
+
+    def __iter__(self):
+        yield from self.inner
+
+    def as_torch_dataset(self):
+        return self
+
+
+@pytest.mark.parametrize("done", [0, 1, 3])
+def test_torchdata_keeps_the_share_of_a_worker_that_had_not_begun(done):
+    first, second = (stateful(Wrapper(numbered(20, 4).shuffle()), 2) for _ in range(2))
+    assert row_numbers(loaded(second, state_after(first, done))) == row_numbers(numbered(20, 4).shuffle())[done:]
+
+
+def test_a_state_takes_the_count_of_passes_back_or_on():
+    whole = [row_numbers(numbered(20, 4).shuffle().set_epoch(epoch)) for epoch in range(3)]
+    loader = numbered(20, 4).shuffle()
+    list(loader)
+    between, midway = loader.state_dict(), state_after(loader, 2)
+    for target in loader, numbered(20, 4).shuffle():
+        assert [row_numbers(loaded(target, between)), row_numbers(target)] == whole[1:]
+        assert [row_numbers(loaded(target, midway).seed(0)), row_numbers(target)] == [whole[1][2:], whole[2]]
 
 
 def test_two_ranks_restart_in_mid_epoch(tmp_path):

@@ -17,7 +17,7 @@ X = np.random.default_rng(0).normal(size=(10, 3))
 @pytest.mark.parametrize("source", SOURCES)
 def test_rows_come_on_the_device_in_the_order_of_the_states(backend, precision, source, tmp_path):
     loader = QuantumDataLoader(batch_size=4, num_qubits=2).device(backend).dtype(precision).shuffle().shard(0, 2)
-    with_source(loader, source, tmp_path, X, np.arange(10))
+    with_source(loader.set_epoch(0), source, tmp_path, X, np.arange(10))
     order = [labels.tolist() for _, labels in loader]
     for (rows, labels), numbers in zip(loader.rows_only().as_torch_dataset(), order, strict=True):
         assert (rows.device.type, labels.device.type, labels.tolist()) == (backend, backend, numbers)

@@ -9,8 +9,8 @@ import torch
 
 import oracle
 from files.writers import save_safetensors
-from loader.support import all_states, joined, numbered, row_numbers, run_program
-from qumat_qdp import InvalidInputError, QdpEngine, QuantumDataLoader, torch_ref
+from loader.support import all_states, numbered, row_numbers, run_program
+from qumat_qdp import InvalidInputError, QdpEngine, QdpError, QuantumDataLoader, torch_ref
 from qumat_qdp import feature_maps as maps
 
 rng = np.random.default_rng(0)
@@ -105,7 +105,7 @@ def test_the_pytorch_backend_streams_a_file_with_its_labels(name, tmp_path):
     np.savez(tmp_path / "rows.npz", x=x.astype(">f4"), y=np.arange(20))
     save_safetensors(tmp_path / "rows.safetensors", {"x": x.astype("f2"), "y": np.arange(20)})
     loader = QuantumDataLoader(num_qubits=2, batch_size=6).device("cpu").shuffle().source_file(path, True, label="y")
-    order = [labels.tolist() for _, labels in loader]
+    order = [labels.tolist() for _, labels in loader.set_epoch(0)]
     for (states, labels), rows in zip(loader.backend("pytorch"), order, strict=True):
         assert labels.tolist() == rows
         oracle.assert_close(states, oracle.states(x[rows], 2, "amplitude"), "float32")
@@ -130,18 +130,51 @@ def test_without_the_native_module_an_unshuffled_epoch_is_the_same(without_nativ
 
 
 @pytest.mark.filterwarnings("error")
-def test_without_the_native_module_shuffling_keeps_its_promises(without_native):
-    loader, orders = numbered(33, 4).backend("pytorch").shuffle(), set()
+@pytest.mark.parametrize("rows", [2, 33, 5000])
+def test_ranks_with_and_without_the_native_module_have_one_order(without_native, rows):
+    loader = numbered(rows, 8).backend("pytorch").rows_only().shuffle()
+    for seed, epoch in itertools.product([0, 5, 2**64 - 1], [0, 1, 2**63 - 1]):
+        whole = torch.cat(list(loader.seed(seed).set_epoch(epoch).shard(0, 1)))
+        first = list(loader.shard(0, 2))
+        with without_native():
+            second = list(loader.shard(1, 2))
+        assert torch.cat(first + second).equal(whole)
+        assert len(first) == len(second)
+
+
+def test_a_shuffled_state_goes_on_with_or_without_the_native_module(without_native):
+    loader = numbered(20, 4).backend("pytorch").shuffle().set_epoch(2)
+    whole = row_numbers(loader)
+    next(iter(loader))
+    state = loader.state_dict()
     with without_native():
-        for seed, epoch in itertools.product([0, 2**64 - 1], [0, 1]):
-            order = joined(row_numbers(loader.seed(seed).set_epoch(epoch).shard(0, 1)))
-            assert sorted(order) == list(range(33))
-            orders.add(tuple(order))
-            with pytest.warns(RuntimeWarning, match="other ranks") as warned:
-                shards = [row_numbers(loader.shard(rank, 2)) for rank in (0, 1)]
-            assert (joined(joined(shards)), list(map(len, shards))) == (order, [5, 5])
-    assert len(orders) == 4
-    assert warned[0].filename.endswith("support.py")
+        loader.load_state_dict(state)
+        assert row_numbers([next(iter(loader))]) == whole[1:2]
+        state = loader.state_dict()
+    loader.load_state_dict(state)
+    assert row_numbers(loader) == whole[2:]
+
+
+@pytest.mark.parametrize(("rows", "width"), [(2**20, 1), (2**10, 2**17)])
+@pytest.mark.parametrize("extra", [0, 1])
+def test_without_the_native_module_a_stream_has_the_same_order_or_is_refused(
+    without_native, rows, width, extra, tmp_path
+):
+    x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.uint8, (rows + extra, width))
+    x[:, 0] = np.arange(len(x)) % 251
+    loader = QuantumDataLoader().device("cpu").backend("pytorch").rows_only().shuffle().set_epoch(1).shard(1, 2)
+    expected = next(iter(loader.source_file(tmp_path / "x.npy", streaming=not extra)))
+    with without_native(), mock.patch("qumat_qdp._loader.loader.native_failure", return_value=ImportError("gone")):
+        if extra:
+            with pytest.raises(QdpError, match="streaming=False on every rank"):
+                iter(loader.source_file(tmp_path / "x.npy", streaming=True))
+        assert next(iter(loader.source_file(tmp_path / "x.npy", streaming=not extra))).equal(expected)
+
+
+def test_without_the_native_module_rows_must_be_finite(without_native):
+    loader = QuantumDataLoader(batch_size=1).device("cpu").backend("pytorch").rows_only()
+    with without_native(), pytest.raises(InvalidInputError, match="row 1, column 0 is nan"):
+        list(loader.source_array([[1, 2], [np.nan, 3]]))
 
 
 @pytest.mark.parametrize("method", METHODS, ids=str)

@@ -13,6 +13,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from qumat_qdp._loader.epochs import Epochs
 from qumat_qdp._loader.progress import State
 from qumat_qdp._loader.settings import Settings
+from qumat_qdp._loader.shared import is_spawning
 from qumat_qdp._pickles import Versioned
 
 
@@ -23,19 +24,9 @@ class StateDataset(Versioned, IterableDataset[Any]):
         self._loader = loader
         # What a spawned worker goes by, as it is in no process group.
         self._parent_shard: tuple[int, int] | None = None
-        self._share_epoch()
-
-    def _share_epoch(self) -> None:
-        """A persistent worker has a copy of the loader, which `set_epoch` only reaches through shared memory."""
-        epoch = self._loader._epoch
-        if not (isinstance(epoch, torch.Tensor) and epoch.is_cpu and epoch.is_shared()):  # type: ignore[no-untyped-call]
-            # A tensor that is made in inference mode could not be changed outside it.
-            with torch.inference_mode(False):
-                shared = torch.tensor([int(epoch[0])], device="cpu")
-                self._loader._epoch = shared.share_memory_()  # type: ignore[no-untyped-call]
 
     def set_epoch(self, epoch: int) -> None:
-        """Set the number of the next epoch, as the loader's `set_epoch` does."""
+        """As the loader's `set_epoch`. It reaches persistent workers."""
         self._loader.set_epoch(epoch)
 
     def __len__(self) -> int:
@@ -44,7 +35,13 @@ class StateDataset(Versioned, IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         settings = self._worker_settings()
-        return _as_tensors(self._loader._start(settings), settings.in_worker)
+        try:
+            return _as_tensors(self._loader._start(settings), settings.in_worker)
+        except Exception as error:
+            if not settings.in_worker:
+                raise
+            # A persistent worker dies of an error here, but passes on one from a batch.
+            return _raising(error)
 
     def state_dict(self) -> State:
         """As the loader's `state_dict`, for this rank and DataLoader worker."""
@@ -67,12 +64,20 @@ class StateDataset(Versioned, IterableDataset[Any]):
         return (dist.get_rank(), dist.get_world_size()) if in_group else self._parent_shard
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {**self.__getstate__(), "_parent_shard": self._process_shard()}
+        state = {**self.__getstate__(), "_parent_shard": None}
+        if is_spawning() or get_worker_info():
+            state["_spawning_shard"] = self._process_shard()
         return operator.methodcaller("as_torch_dataset"), (self._loader,), state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._share_epoch()
+        # A stored dataset does not keep the rank that stored it, or it would give another program a part of its rows.
+        self._parent_shard = vars(self).pop("_spawning_shard", None)
+
+
+def _raising(error: Exception) -> Iterator[Any]:
+    yield from ()
+    raise error
 
 
 def _as_tensors(batches: Generator[Any], in_worker: bool) -> Iterator[Any]:
@@ -86,7 +91,8 @@ def _as_tensors(batches: Generator[Any], in_worker: bool) -> Iterator[Any]:
         if labels is None:
             return states
         if labels.dtype.kind not in "biufc":
-            return states, labels.tolist()
+            # `tolist` would turn nanoseconds into plain integers.
+            return states, list(labels) if labels.dtype.kind in "mM" else labels.tolist()
         in_native_order = labels.astype(labels.dtype.newbyteorder("="), copy=False)
         return states, torch.from_numpy(in_native_order).to(states.device, non_blocking=True)
 

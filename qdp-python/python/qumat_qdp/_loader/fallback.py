@@ -1,7 +1,6 @@
-"""An epoch's rows where the native module cannot load. The shuffled order and synthetic values are NumPy's."""
+"""An epoch's rows where the native module cannot load. They come in its order, unless they are synthetic."""
 
 import os
-import warnings
 from collections.abc import Generator
 from typing import Any
 
@@ -13,8 +12,12 @@ from qumat_qdp._arrays.tensors import load_tensors
 from qumat_qdp._encodings import spec_of
 from qumat_qdp._errors import InvalidInputError, QdpError
 from qumat_qdp._files.sources import ArrayRows, FileRows
+from qumat_qdp._loader.numbering import is_sharded
 from qumat_qdp._loader.settings import RowBatch, Settings, Shape
 from qumat_qdp.torch_ref._states import Form, lower
+
+# The core's shuffle buffer. A streamed file that fits in it comes in the same order as an array.
+_BUFFER_ROWS, _BUFFER_BYTES = 1 << 20, 128 << 20
 
 
 def count_batches(settings: Settings, source: ArrayRows | FileRows | None) -> int:
@@ -30,16 +33,31 @@ def shape(settings: Settings, source: ArrayRows | FileRows | None) -> Shape:
     return Shape("memory", *rows_shape(features.shape, False))
 
 
-def rows(settings: Settings, source: ArrayRows | FileRows | None) -> Generator[RowBatch]:
-    """Return this worker's batches, whose rows are synthetic if `source` is None."""
+def generator(settings: Settings, source: ArrayRows | FileRows | None) -> str:
+    """Return whose random numbers decide the epoch, as its state names them."""
+    return "numpy" if source is None or settings.has_numpy_order else "native"
+
+
+def rows(settings: Settings, source: ArrayRows | FileRows | None, streamed: bool) -> Generator[RowBatch]:
+    """Return this worker's batches, whose rows are synthetic if `source` is None.
+
+    `streamed` says that a rank with the native module streams these rows from a file.
+    """
     form, (features, count) = lower(settings.encoding_method, settings.num_qubits), _features(settings, source)
     share, batches = _share(settings, count)
     if not settings.rows_only:
         form.check_width(shape(settings, source).width)
-    if settings.shuffle and settings.shard and settings.shard[1] > 1:
-        message = "without QDP's native module the shuffled order differs, so rows repeat if other ranks have it"
-        warnings.warn(message, RuntimeWarning, stacklevel=5)
-    order = np.random.default_rng([settings.seed, settings.epoch]).permutation(count) if settings.shuffle else None
+    if not settings.shuffle:
+        order = None
+    elif generator(settings, source) == "numpy":
+        order = np.random.default_rng([settings.seed, settings.epoch]).permutation(count)
+    elif streamed and is_sharded(settings) and (count > _BUFFER_ROWS or features.nbytes > _BUFFER_BYTES):
+        raise QdpError(
+            "without QDP's native module a stream this large has another shuffled order, so rows could be repeated or "
+            "missed across ranks: reinstall the module, or use streaming=False on every rank"
+        )
+    else:
+        order = _permutation(settings, count)
     labels = source.labels if isinstance(source, ArrayRows) else None
 
     def batch(index: int) -> RowBatch:
@@ -47,9 +65,32 @@ def rows(settings: Settings, source: ArrayRows | FileRows | None) -> Generator[R
         start, end = (share.start + min(i * settings.batch_size, len(share) - batches + i) for i in (index, index + 1))
         numbers = np.arange(start, end) if order is None else order[start:end]
         values = _synthetic(form, settings.seed, numbers) if features is None else features[numbers]
+        if settings.rows_only:
+            _refuse_unless_finite(values.reshape(len(numbers), -1), numbers)
         return values, numbers, None if labels is None else labels[numbers]
 
     return (batch(index) for index in range(settings.worker[0], batches, settings.worker[1])[settings.batches_done :])
+
+
+def _permutation(settings: Settings, count: int) -> NDArray[np.intp]:
+    """Return the order of the core's `Shuffler`, which cannot be called here. A test holds the two equal."""
+    key = np.array([settings.seed], np.uint64)
+    for counter in (0, settings.epoch, 0):
+        key = _split_mix(key, np.array([counter], np.uint64))
+    return _split_mix(key, np.arange(count, dtype=np.uint64)).argsort()
+
+
+def _split_mix(key: NDArray[np.uint64], counters: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    x: NDArray[np.uint64] = key + (counters + 1) * 0x9E3779B97F4A7C15
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
+        x ^= x >> shift
+        x *= factor
+    return x
+
+
+def _refuse_unless_finite(values: NDArray[Any], numbers: NDArray[Any]) -> None:
+    for row, column in np.argwhere(~np.isfinite(values))[:1]:
+        raise InvalidInputError(f"row {numbers[row]}, column {column} is {values[row, column]}: values must be finite")
 
 
 def _features(settings: Settings, source: ArrayRows | FileRows | None) -> tuple[Any, int]:

@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from qumat_qdp._arguments import backend_name, flag, one_of, precision_name, qubit_count, whole_number
+from qumat_qdp._arrays.labels import to_labels
 from qumat_qdp._arrays.tensors import import_torch
 from qumat_qdp._encodings import CircuitBase, EncodingMethod, qubits_and_method, spec_of
 from qumat_qdp._files.sources import ArrayRows, FileRows
 from qumat_qdp._loader.epochs import Epochs
+from qumat_qdp._loader.numbering import Numbering
 from qumat_qdp._loader.settings import Settings, native_failure
 from qumat_qdp._pickles import public
 
@@ -46,7 +48,7 @@ class QuantumDataLoader(Epochs):
         seed: int | None = None,
     ) -> None:
         self._settings = Settings(device_id=whole_number("device_id", device_id, 0))
-        self._source, self._epoch = None, [0]
+        self._source, self._numbering = None, Numbering()
         self.qubits(num_qubits).batches(total_batches, batch_size).encoding(encoding_method).seed(seed)
         qubits_and_method(self._settings.num_qubits, encoding_method)
 
@@ -75,12 +77,19 @@ class QuantumDataLoader(Epochs):
         return self._set(total_batches=total, batch_size=whole_number("batch_size", size, 1))
 
     def seed(self, s: int | None = None) -> Self:
-        """Set the seed of the shuffled order and of synthetic rows. None is 0."""
-        return self._set(seed=0 if s is None else whole_number("seed", s, 0, 2**64 - 1))
+        """Set the seed of the shuffled orders and of synthetic rows, and count passes from 0 again. None is 0."""
+        self._set(seed=0 if s is None else whole_number("seed", s, 0, 2**64 - 1))
+        self._numbering.restart()
+        return self
 
     def shuffle(self, enabled: bool = True) -> Self:
-        """Draw the order from the seed and the epoch. A streamed file is shuffled by block and within a buffer."""
-        return self._set(shuffle=flag("shuffle", enabled))
+        """Give each pass another order, drawn from the seed and the epoch.
+
+        A streamed file is shuffled by block and within a buffer.
+        """
+        if enabled := flag("shuffle", enabled):
+            self._numbering.share_on_fork()
+        return self._set(shuffle=enabled)
 
     def drop_last(self, enabled: bool = True) -> Self:
         """Leave out the rows that would make short batches."""
@@ -124,7 +133,7 @@ class QuantumDataLoader(Epochs):
         """Use random rows of the encoding's full width, which the seed decides. This is the default source."""
         if total_batches is not None:
             self.batches(total_batches, self._settings.batch_size)
-        self._source = None
+        self._source, self._stands_for_stream = None, False
         return self
 
     def source_array(self, x: Any, labels: Any = None) -> Self:
@@ -133,7 +142,8 @@ class QuantumDataLoader(Epochs):
         A host array is read where it lies, so do not change it during an epoch. One on a GPU is copied to the host.
         A SciPy sparse matrix becomes dense a batch at a time.
         """
-        self._source = ArrayRows.of(x, labels)
+        labels = None if labels is None else to_labels(labels, x)
+        self._source, self._stands_for_stream = ArrayRows.of(x, labels), False
         return self
 
     def source_file(self, path: str | os.PathLike[str], streaming: bool = False, **read_options: Any) -> Self:
@@ -151,6 +161,7 @@ class QuantumDataLoader(Epochs):
             from qumat_qdp._loader.fallback import read_plain_file
 
             self._source = read_plain_file(path, read_options)
+            self._stands_for_stream = flag("streaming", streaming) and os.fspath(path).lower().endswith(".npy")
         return self.null_handling(policy)
 
     def as_torch_dataset(self) -> "StateDataset":

@@ -17,7 +17,7 @@ State: TypeAlias = dict[str, int | str | None]
 _REMEDIES = {
     "rank": "each rank loads the state that it saved",
     "num_workers": "each DataLoader worker has its own state, which torchdata's StatefulDataLoader saves and loads",
-    "generator": "the order differs with and without QDP's native module",
+    "generator": "it was saved with QDP's native module and is loaded without it, or the other way round",
     "blocks": "the file was saved differently, so its shuffled order differs",
 }
 
@@ -61,10 +61,12 @@ def check_state(state: object, own: State) -> None:
 
 
 class Progress:
-    """Counts the batches of an epoch as they are handed over."""
+    """Counts the batches of an epoch as they are handed over. Without `batches_done` it has ended."""
 
-    def __init__(self, state: State, batches_done: int) -> None:
-        self._state, self._batches_done, self._has_ended = state, batches_done, False
+    def __init__(self, state: State, batches_done: int | None) -> None:
+        self._state, self._batches_done, self._has_ended = state, batches_done or 0, batches_done is None
+        self.epoch: Any = state["epoch"]
+        self.is_of_a_worker = bool(state["num_workers"])
 
     def follow(self, batches: Generator[Any]) -> Generator[Any]:
         """Return an iterator over `batches` that keeps the count."""
@@ -82,10 +84,12 @@ class Progress:
         self._iterator = weakref.ref(iterator)
         return iterator
 
-    def state(self, next_epoch: int) -> State | None:
+    def state(self, fixed_epoch: int | None) -> State | None:
         """Return the state, or None if the epoch has ended, or was left and another has been set."""
+        if self._has_ended:
+            return None
         iterator: Any = self._iterator()
         was_left = iterator is None or inspect.getgeneratorstate(iterator) == inspect.GEN_CLOSED
-        if self._has_ended or (was_left and next_epoch != self._state["epoch"]):
+        if was_left and fixed_epoch not in (None, self.epoch):
             return None
-        return {**self._state, "batches_done": self._batches_done}
+        return {**self._state, "epoch": self.epoch, "batches_done": self._batches_done}

@@ -44,6 +44,8 @@ class Settings:
     rows_only: bool = False
     in_worker: bool = False
     batches_done: int = 0
+    # Whether the epoch goes on from a state that names NumPy's generator.
+    has_numpy_order: bool = False
 
 
 def native_failure() -> ImportError | None:
