@@ -1,26 +1,22 @@
 """The fidelity kernel for the estimators that take a kernel of Gaussian processes."""
 
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.gaussian_process.kernels import Hyperparameter, Kernel, NormalizedKernelMixin
 
 from qumat_qdp._arrays.exchange import to_numpy
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._encodings import EncodingMethod
-from qumat_qdp._errors import InvalidInputError, Message
+from qumat_qdp._encodings import EncodingMethod, native_encoding
+from qumat_qdp._engine import QdpEngine
+from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram import gram
 from qumat_qdp._gram.kernel import Tunable
-from qumat_qdp._gram.rows import scale_factors
-
-# A central difference of the fourth order, as multiples of the step and their weights. At this step, rounding costs
-# about 1e-11 and truncation (step * angles)**4 / 30 of the derivative.
-_STENCIL = {1: 8 / 12, -1: -8 / 12, 2: -1 / 12, -2: 1 / 12}
-_STEP = 2.0**-14
+from qumat_qdp._gram.rows import Rows, scale_factors
+from qumat_qdp._gram.structure import kernel_qubits_and_method
+from qumat_qdp.sklearn._derivatives import fill_derivatives
 
 
 @dataclasses.dataclass(eq=False)
@@ -56,39 +52,19 @@ class FidelityGPKernel(Tunable, NormalizedKernelMixin, Kernel):  # type: ignore[
         return False
 
     def __call__(self, X: Any, Y: Any = None, eval_gradient: bool = False) -> Any:
-        """Return the matrix and, with `eval_gradient`, its derivatives by the logarithm of each scale as a last axis.
-
-        The derivatives are central differences, which take four more matrices for each scale.
-        """
-        if not eval_gradient:
-            return self._matrix(X, Y, self.scale)
-        if Y is not None:
+        """Return the matrix and, with `eval_gradient`, its derivatives by each scale's logarithm as a last axis."""
+        if eval_gradient and Y is not None:
             raise InvalidInputError("the gradient can only be evaluated when Y is None")
-        matrix = self._matrix(X, None, self.scale)
+        num_qubits, method = kernel_qubits_and_method(self.num_qubits, self.encoding_method)
+        options: dict[str, Any] = {"backend": self.backend, "max_memory": self.max_memory, "scale": self.scale}
+        matrix = to_numpy(gram(X, Y, num_qubits=num_qubits, encoding_method=method, precision="float64", **options))
+        if not eval_gradient:
+            return matrix
         count = 0 if self.hyperparameter_scale.fixed else self.hyperparameter_scale.n_elements
         check_room(matrix.nbytes * (count + 1))
-        factors, gradient = scale_factors(self.scale), np.zeros((count, *matrix.shape))
-        for index, derivative in enumerate(gradient):
-            for steps, weight in _STENCIL.items():
-                moved = np.ones(1) if factors is None else factors.copy()
-                moved[index] *= math.exp(steps * _STEP)
-                try:
-                    # Taking the matrix off first leaves an entry that does not move, such as the diagonal's, at 0.
-                    derivative += (self._matrix(X, None, moved) - matrix) * (weight / _STEP)
-                except InvalidInputError as error:
-                    cause = "the scale cannot be fitted, so use scale_bounds='fixed'. With a slightly different one, "
-                    raise InvalidInputError(Message(cause, error)) from None
+        gradient = np.empty((count, *matrix.shape))
+        if count:
+            rows = Rows("x", X, native_encoding(method).takes_column, scale_factors(self.scale))
+            engine = QdpEngine(0, "float64", self.backend)
+            fill_derivatives(gradient, rows, num_qubits, method, engine, self.max_memory)
         return matrix, np.moveaxis(gradient, 0, 2)
-
-    def _matrix(self, x: Any, y: Any, scale: Any) -> NDArray[np.float64]:
-        matrix = gram(
-            x,
-            y,
-            num_qubits=self.num_qubits,  # type: ignore[arg-type]
-            encoding_method=self.encoding_method,
-            precision="float64",
-            backend=self.backend,
-            max_memory=self.max_memory,
-            scale=scale,
-        )
-        return to_numpy(matrix)

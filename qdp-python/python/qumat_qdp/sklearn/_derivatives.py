@@ -1,0 +1,116 @@
+"""The exact derivatives of a matrix of fidelities by the logarithms of its scales."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._encodings import EncodingMethod, discrete_name, native_encoding, spec_of
+from qumat_qdp._engine import QdpEngine
+from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._gram.host import Host
+from qumat_qdp._gram.rows import Rows
+from qumat_qdp._gram.structure import Structure, structure_of
+from qumat_qdp._gram.tiles import refuse_low_limit
+from qumat_qdp._host_calls import run
+from qumat_qdp.feature_maps import AmplitudeEmbedding
+from qumat_qdp.sklearn._tangents import Tangents, Values, bloch_vectors, of_amplitudes, of_circuit
+
+_CANNOT_FIT = "the scale cannot be fitted, so use scale_bounds='fixed': "
+# A strip of so many entries stays in the processor's cache.
+_STRIP_ENTRIES = 1 << 14
+# The most arrays of a block's states that making a tangent holds at once.
+_COPIES = 12
+
+
+def fill_derivatives(
+    out: Values, rows: Rows, num_qubits: int, method: EncodingMethod, engine: QdpEngine, max_memory: int | None
+) -> None:
+    """Write a matrix for each scale, of which `out` has one or one for each column. The rows have been checked."""
+    if isinstance(method, Circuit) and not method.num_features and method.start is not None:
+        # Gates that are the same for every row change no fidelity.
+        method = method.start
+    _refuse_fixed_rows(method.start if isinstance(method, Circuit) else method)
+    structure = structure_of(native_encoding(method), num_qubits, rows.width)
+    with np.errstate(all="ignore"):
+        if structure.kind == "product":
+            _fill_for_product(out, *bloch_vectors(engine, method, _widened(rows, slice(0, len(rows)))))
+        else:
+            circuit = method if isinstance(method, Circuit) else Circuit(num_qubits, start=method)
+            budget = Host(engine).default_memory() if max_memory is None else max_memory
+            row_bytes = 16 * (_COPIES << structure.qubits) + 48 * len(rows) + 32 * len(circuit._program.tape.nodes)
+            refuse_low_limit(budget, 0 if max_memory is None else row_bytes)
+            spans = list(rows.spans(max(1, budget // row_bytes)))
+            _fill_for_states(out, spans, lambda span: _block(engine, circuit, structure, _widened(rows, span)))
+    for matrix in out:
+        np.fill_diagonal(matrix, 0)
+        if not (is_finite := np.isfinite(matrix)).all():
+            row = is_finite.sum(1).argmin()
+            raise InvalidInputError(f"{_CANNOT_FIT}row {row} has an angle whose derivative is not finite")
+
+
+def _refuse_fixed_rows(start: EncodingMethod | None) -> None:
+    if start is not None and (name := discrete_name(spec_of(start))):
+        raise InvalidInputError(f"{_CANNOT_FIT}{name} takes whole numbers, and bits must be 0 or 1")
+    if start == AmplitudeEmbedding():
+        raise InvalidInputError(f"{_CANNOT_FIT}AmplitudeEmbedding takes rows of norm 1, unless normalize=True")
+
+
+def _widened(rows: Rows, span: slice) -> Values:
+    return np.asarray(rows.on_host(span), complex if rows.is_complex else float)
+
+
+def _fill_for_product(out: Values, vectors: Values, tangents: Values) -> None:
+    """Apply the product rule to the qubits' fidelities, which are (1 + r·s) / 2 for the Bloch vectors r and s."""
+    count = out.shape[1]
+    points = np.pad(vectors, ((0, 0), (0, 0), (0, 1)), constant_values=1) * math.sqrt(0.5)
+    left, right = np.dstack([tangents, vectors]) / 2, np.dstack([vectors, tangents])
+    step = max(8, _STRIP_ENTRIES // count)
+    for top in range(0, count, step):
+        strip, rest = slice(top, top + step), slice(top, None)
+        tiles = np.zeros_like(out[:, strip, rest])
+        before, after = np.ones_like(tiles[0]), np.ones_like(tiles[0])
+        for qubit, own in enumerate(points):
+            fidelities = own[strip] @ own[rest].T
+            if len(out) == 1:
+                tiles *= fidelities
+            tiles[qubit % len(out)] += before * (left[qubit, strip] @ right[qubit, rest].T)
+            before *= fidelities
+        for qubit in range(len(out) - 1, 0, -1):
+            after *= points[qubit, strip] @ points[qubit, rest].T
+            tiles[qubit - 1] *= after
+        out[:, strip, rest], out[:, rest, strip] = tiles, tiles.mT
+
+
+def _block(
+    engine: QdpEngine, circuit: Circuit, structure: Structure, rows: Values
+) -> tuple[Values, Callable[[], Tangents]]:
+    """Return the states of some rows, and what prepares their tangents."""
+    if structure.kind != "dense":
+        return run(engine, rows, circuit, "", None), lambda: of_circuit(engine, circuit, rows)
+    values: Any = rows
+    if structure.pads:
+        values = np.column_stack([rows / math.sqrt(structure.pads), np.full(len(rows), structure.pad)])
+    states = run(engine, values, Circuit(structure.qubits, start="amplitude"), "", None)[:, : structure.amplitudes]
+    states = np.ascontiguousarray(states if states.imag.any() else states.real)
+    return states, lambda: of_amplitudes(states, rows.shape[1])
+
+
+def _fill_for_states(
+    out: Values, spans: list[slice], block_of: Callable[[slice], tuple[Values, Callable[[], Tangents]]]
+) -> None:
+    """Add up 2 Re(<a|b><b|a'>), which is the change of |<a|b>|² as `a` moves, for both rows of each pair."""
+    bras = functools.lru_cache(1)(lambda number: block_of(spans[number])[0].conj().T)
+    for span in spans:
+        states, prepare = block_of(span)
+        tangents_of = prepare()
+        overlaps = 2 * np.hstack([states @ bras(number) for number in range(len(spans))]).conj()
+        for scale, matrix in enumerate(out):
+            tangents = tangents_of(slice(None) if len(out) == 1 else slice(scale, scale + 1))
+            for number, others in enumerate(spans):
+                matrix[span, others] = ((tangents @ bras(number)) * overlaps[:, others]).real
+    for matrix in out:
+        matrix += matrix.T
