@@ -51,18 +51,21 @@ def _checked(call: Call, x: Array, weights: Array) -> Array:
         raise _ERRORS[code](message) from None
 
 
-def _record(call: Call, x: Any, weights: Any) -> tuple[Array, tuple[Array, Array]]:
+def _record(call: Call, x: Any, weights: Any) -> tuple[Array, list[Array]]:
     if x.perturbed:
         refuse_discrete_rows(call.encoding)
+    result = _checked(call, x.value, weights.value)
+    may_be_dropped = call.check and isinstance(result, jax.core.Tracer)
     # The backward kernels work from the rows, so no state is kept.
-    return _checked(call, x.value, weights.value), (x.value, weights.value)
+    return result, [x.value, weights.value, *([result[:1, :1]] if may_be_dropped else [])]
 
 
-def _pull_back(call: Call, inputs: tuple[Array, Array], grad: Any) -> tuple[Array | None, ...]:
+def _pull_back(call: Call, saved: list[Array], grad: Any) -> tuple[Array | None, ...]:
     if isinstance(grad, jax.custom_derivatives.SymbolicZero):
         return None, None
+    inputs = saved[:2]
     # JAX's gradients are the conjugates of torch's, which the kernels follow.
-    grads = _backward(call, *inputs, grad.conj())
+    grads = _backward(call, *inputs, grad.conj(), *saved[2:])
     has_grads = not discrete_name(call.encoding), True
     return tuple(
         grad.conj().astype(array.dtype) if has_grad and jnp.issubdtype(array.dtype, jnp.inexact) else None
@@ -111,39 +114,68 @@ def _forward(call: Call, x: Array, weights: Array) -> Any:
         result = _forward(call, _merged(x), weights[0] if shared else _for_each_row(weights, rows))
         return result.reshape(size, rows, count)
 
-    return _native_call(
-        call, (x, weights), jax.ShapeDtypeStruct((len(x), count), call.dtype(not call.readout)), batched
-    )
+    result = jax.ShapeDtypeStruct((len(x), count), call.dtype(not call.readout))
+    return _native_call(call, (x, weights), result, batched)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _backward(call: Call, x: Array, weights: Array, grad: Array) -> Any:
-    def batched(size: int, x: Array, weights: Array, grad: Array, shared: bool) -> Any:
+def _backward(call: Call, x: Array, weights: Array, grad: Array, *entry: Array) -> Any:
+    """Return the gradients. Given an `entry` of the forward pass's result, also see to it that the rows are checked."""
+
+    def batched(size: int, x: Array, weights: Array, *others: Array, shared: bool) -> Any:
         # Each batch has its own gradient, even for weights that all share.
-        grad_x, grad_weights = _backward(call, _merged(x), _for_each_row(weights, x.shape[1]), _merged(grad))
+        grad_x, grad_weights = _backward(call, _merged(x), _for_each_row(weights, x.shape[1]), *map(_merged, others))
         grad_weights = grad_weights.reshape(*x.shape[:2], weights.shape[2])
         return grad_x.reshape(x.shape), grad_weights.sum(1, keepdims=True) if weights.shape[1] == 1 else grad_weights
 
     results = tuple(jax.ShapeDtypeStruct(array.shape, call.dtype(jnp.iscomplexobj(array))) for array in (x, weights))
-    return _native_call(call, (x, weights, grad), results, batched)
+    return _native_call(call, (x, weights, grad, *entry), results, batched, _with_check if entry else None)
 
 
-def _native_call(call: Call, arrays: Sequence[Array], results: Any, batched: Callable[..., Any]) -> Any:
+def _with_check(call: Call, backward: Callable[..., Any], *arrays: Array) -> Any:
+    """Run a backward pass so that a bad row raises, although XLA drops a forward pass whose result nothing reads.
+
+    A GPU would have to wait before it could branch, so there the call takes the entry, which keeps the forward pass.
+    """
+
+    def check_if_nan(x: Array, weights: Array, grad: Array, entry: Array) -> Any:
+        def checked(*grads: Array) -> Any:
+            is_bad = jnp.isnan(_forward(call, x, weights)[:1, :1]).any()
+            return tuple(jnp.where(is_bad, jnp.nan, one) for one in grads)
+
+        grads = backward(x, weights, grad)
+        # An encoding fills all of a bad row's gradient with NaN, and a circuit only what its gates read.
+        by_rows = grads[0] if parse_spec(call.encoding).name == "circuit" else grads[0][:, :1]
+        has_nan = jnp.isnan(grads[1].sum() + (0 if discrete_name(call.encoding) else by_rows.sum()))
+        return jax.lax.cond(has_nan, checked, lambda *grads: grads, *grads)
+
+    return jax.lax.platform_dependent(*arrays, cpu=check_if_nan, default=backward)
+
+
+def _native_call(
+    call: Call,
+    arrays: Sequence[Array],
+    results: Any,
+    batched: Callable[..., Any],
+    around: Callable[..., Any] | None = None,
+) -> Any:
     """Call the handler. Under `vmap`, call `batched` with the arrays stacked, and whether all rows share weights."""
     like_rows = functools.partial(_varying, axes=_varying_axes(arrays[0]))
     if not len(arrays[0]):
         return jax.tree.map(lambda result: like_rows(jnp.zeros(result.shape, result.dtype)), results)
     attributes = {name: str(getattr(call, name)) for name in ("num_qubits", "encoding", "readout", "check")}
-    function = jax.custom_batching.custom_vmap(
-        lambda *arrays: jax.tree.map(like_rows, jax.ffi.ffi_call(_TARGET, results)(*arrays, **attributes))
-    )
+
+    def handler(*arrays: Array) -> Any:
+        return jax.tree.map(like_rows, jax.ffi.ffi_call(_TARGET, results)(*arrays, **attributes))
+
+    function = jax.custom_batching.custom_vmap(functools.partial(around, call, handler) if around else handler)
 
     @function.def_vmap
     def _(size: int, are_mapped: Sequence[bool], *arrays: Array) -> Any:
         pairs = zip(arrays, are_mapped, strict=True)
         stacked = [array if is_mapped else jnp.broadcast_to(array, (size, *array.shape)) for array, is_mapped in pairs]
         shared = size > 0 and not are_mapped[1] and len(arrays[1]) == 1
-        return batched(size, *stacked, shared), jax.tree.map(lambda _: True, results)
+        return batched(size, *stacked, shared=shared), jax.tree.map(lambda _: True, results)
 
     return function(*arrays)
 
