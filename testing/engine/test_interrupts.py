@@ -25,7 +25,8 @@ def test_encode_on_the_cpu(rows, n):
 @pytest.mark.parametrize(("rows", "n"), [(1, 22), (2**12, 10)])
 def test_backward_on_the_cpu(rows, n):
     x, grad_states = torch.ones(rows, n), torch.ones(rows, 2**n, dtype=torch.complex64)
-    assert_interrupted(lambda: torch.ops.qumat_qdp.encode_backward(grad_states, x, n, LONG._spec, "float32"))
+    options = None, False, n, LONG._spec, "", "float32", True, False
+    assert_interrupted(lambda: torch.ops.qumat_qdp.run_backward(grad_states, x, *options))
     assert_close(qumat_qdp.torch.encode(torch.tensor([3.0, 4.0]), 1), [[0.6, 0.8]], "float32")
 
 

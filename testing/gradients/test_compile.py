@@ -46,8 +46,8 @@ def test_opcheck(backend, method, shape, dtype):
     options = (3, spec_of(method), "float32")
     torch.library.opcheck(torch.ops.qumat_qdp.encode, (x, *options, True))
     if x.requires_grad:
-        grad_states = torch.randn_like(encode(x, 3, method, precision="float32"))
-        torch.library.opcheck(torch.ops.qumat_qdp.encode_backward, (grad_states, x.detach(), *options))
+        inputs = torch.randn_like(encode(x, 3, method, precision="float32")), x.detach(), None, False
+        torch.library.opcheck(torch.ops.qumat_qdp.run_backward, (*inputs, *options[:2], "", "float32", True, False))
 
 
 def test_each_encoding_that_is_passed_in_is_followed(backend):

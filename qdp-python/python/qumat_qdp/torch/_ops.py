@@ -1,6 +1,6 @@
 """The operators `qumat_qdp::run` and `qumat_qdp::run_backward`: their derivatives and registration.
 
-`qumat_qdp::encode` and `qumat_qdp::encode_backward` are the same without weights or a read-out.
+`qumat_qdp::encode` is `run` without weights or a read-out.
 """
 
 # mypy: allow-untyped-calls
@@ -27,7 +27,6 @@ for _schema in (
     f"run({_INPUTS}, bool check) -> Tensor",
     f"run_backward(Tensor grad, {_INPUTS}, bool of_x, bool of_weights) -> (Tensor, Tensor)",
     "encode(Tensor x, int num_qubits, str encoding, str precision, bool check) -> Tensor",
-    "encode_backward(Tensor grad_states, Tensor x, int num_qubits, str encoding, str precision) -> Tensor",
 ):
     _library.define(_schema, tags=(torch.Tag.pt2_compliant_tag,))
 _run_op = torch.ops.qumat_qdp.run.default
@@ -219,10 +218,5 @@ def _encode(x: Tensor, num_qubits: int, spec: str, precision: str, check: bool) 
     return _run_op(x, None, False, num_qubits, spec, "", precision, check)
 
 
-def _encode_backward(grad_states: Tensor, x: Tensor, num_qubits: int, spec: str, precision: str) -> Any:
-    return _backward_op(grad_states, x, None, False, num_qubits, spec, "", precision, True, False)[0]
-
-
 for _key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
     _library.impl("encode", _encode, _key)
-    _library.impl("encode_backward", _encode_backward, _key)
