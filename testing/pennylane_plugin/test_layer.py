@@ -2,6 +2,7 @@
 
 import copy
 import io
+import operator
 import pickle
 from pathlib import Path
 
@@ -13,57 +14,32 @@ from qumat_qdp import Circuit, InvalidInputError, QdpEngine
 
 qml = pytest.importorskip("pennylane")
 
+from pennylane_plugin.layer_support import (  # noqa: E402
+    SHAPES,
+    WIRES,
+    assert_layers_agree,
+    both,
+    calls_of,
+    is_traced,
+    on,
+    qnode_of,
+    rows,
+    values_and_gradients,
+)
 from pennylane_plugin.support import HERMITIAN, assert_same  # noqa: E402
-from qumat_qdp.pennylane import TorchLayer  # noqa: E402
+from qumat_qdp.pennylane import QdpDevice, TorchLayer  # noqa: E402
 
-SHAPES = {"layers": (2, 3, 3), "scale": 1, "unused": 2}
-WIRES = ["b", 0, "a"]
-
-
-def qnode_of(embed=lambda x: qml.AngleEmbedding(x, WIRES), measure=lambda: [qml.expval(qml.Z(k)) for k in WIRES]):
-    def function(inputs, layers, scale, unused):
-        embed(inputs)
-        qml.StronglyEntanglingLayers(layers, WIRES)
-        qml.RX(scale * inputs[..., 0], 0)
-        return measure()
-
-    return qml.QNode(function, qml.device("default.qubit", WIRES[::-1]))
-
-
-def on(device):
-    return qml.QNode(qnode_of().func, device)
-
-
-def both(qnode, shapes=SHAPES):
-    """The two layers, which draw the same weights from the same seed."""
-    return [torch.manual_seed(0) and kind(qnode, shapes).double() for kind in (TorchLayer, qml.qnn.TorchLayer)]
-
-
-def rows(*shape):
-    return torch.tensor(np.random.default_rng(0).uniform(0.1, 0.9, shape))
-
-
-def values_and_gradients(layer, x):
-    x = x.clone().requires_grad_()
-    values = layer(x)
-    incoming = torch.arange(values.numel()).cos().reshape(values.shape).to(values)
-    return [values, *torch.autograd.grad(values, [x, *layer.parameters()], incoming, materialize_grads=True)]
-
-
-def assert_layers_agree(qnode, x, backend="cpu"):
-    ours, theirs = both(qnode)
-    results = values_and_gradients(ours.to(backend), x.to(backend))
-    assert results[0].device.type == backend
-    assert_same(results, values_and_gradients(theirs, x))
-
-
+HALF = torch.tensor(0.5)
 MEASUREMENTS = {
     "one": lambda: qml.expval(qml.X(0) @ qml.Y("a")),
     "a list": lambda: [qml.expval(qml.Z(k)) for k in WIRES],
     "a list of one": lambda: [qml.expval(qml.Z(0))],
     "a tuple": lambda: (qml.expval(qml.Z(0)), qml.expval(torch.tensor(2.0) * qml.X("b"))),
     "lists in a tuple": lambda: ([qml.expval(qml.Z(0)), qml.var(qml.X(0))], [qml.probs(["a"])]),
+    "a tuple of one": lambda: (qml.probs([0]),),
     "probs": lambda: qml.probs(),
+    "probs of an observable": lambda: qml.probs(op=qml.X(0) @ qml.Y("a")),
+    "entropies": lambda: [qml.vn_entropy([0]), qml.mutual_info(["a"], ["b"])],
     "a mixture": lambda: [qml.probs(["a", 0]), qml.expval(qml.Hermitian(HERMITIAN, [0, "b"])), qml.purity(["a"])],
 }
 
@@ -83,7 +59,14 @@ EMBEDDINGS = {
     "some wires' amplitudes": lambda x: qml.AmplitudeEmbedding(x, WIRES[1:], pad_with=0.0),
     "repeat": lambda x: qml.AngleEmbedding(x[:, :2].repeat(1, 2)[:, 1:], WIRES),
     "transpose": lambda x: qml.Rot(*torch.sin(x).transpose(0, 1), "a"),
-    "std and var": lambda x: qml.AngleEmbedding(x / x.std(1, keepdim=True) + x.var(-1, correction=0)[:, None], WIRES),
+    "var": lambda x: qml.AngleEmbedding(x * x.var(1, keepdim=True) + x.var(-1, correction=0)[:, None], WIRES),
+    "unbind": lambda x: qml.Rot(*torch.unbind(x, dim=-1), "a") and qml.Rot(*x.T.unbind(), 0),
+    "shapes": lambda x: qml.AngleEmbedding(x.unsqueeze(1).permute(0, 2, 1).flatten(1).view(x.size(0), -1), WIRES),
+    "squeeze": lambda x: qml.RX(x[:, :1].squeeze(0).squeeze(-1) + x.cumsum(1).mean(1, True).squeeze(), 0),
+    "the width": lambda x: [qml.RY(x[:, k] / x.shape[1], WIRES[k]) for k in range(qml.math.shape(x[:, :2])[-1])],
+    "qml.math": lambda x: qml.AngleEmbedding(qml.math.stack([qml.math.sum(x, axis=1), qml.math.cos(x[:, 0])]).T, WIRES),
+    "a list as an index": lambda x: qml.AngleEmbedding(x[:, [2, 0, 1]], WIRES),
+    "device and dtype": lambda x: qml.AngleEmbedding(x @ torch.ones(3, 3, dtype=x.dtype).tril().to(x.device), WIRES),
     "controlled": lambda x: (qml.H("a"), qml.ctrl(qml.adjoint(qml.AngleEmbedding(x[:, 1:], WIRES[:2])), "a")),
 }
 
@@ -93,10 +76,256 @@ def test_functions_that_take_the_batch(name, backend):
     assert_layers_agree(qnode_of(EMBEDDINGS[name]), rows(5, 3), backend)
 
 
-@pytest.mark.parametrize("width", [2, 3, 5])
-def test_a_function_of_one_row_takes_a_batch_too(width):
-    ours, theirs = both(qnode_of(lambda x: [qml.RY(x[k], WIRES[k % 3]) for k in range(len(x))]))
+def for_one_row(x):
+    for k in range(len(x)):
+        qml.RY(x[k], WIRES[k % 3])
+
+
+@pytest.mark.parametrize("width", [2, 5])
+@pytest.mark.parametrize("traced", [True, False])
+def test_a_function_of_one_row_takes_a_batch_that_pennylane_cannot(width, traced):
+    ours, theirs = both(qnode_of(for_one_row if traced else lambda x: for_one_row(x.relu())))
     assert_same(ours(rows(3, width)), torch.stack([theirs(row) for row in rows(3, width)]))
+    assert is_traced(ours, rows(3, width)) == traced
+
+
+def test_a_function_of_one_row_gets_the_whole_batch_where_pennylane_has_a_result():
+    def function(inputs, w):
+        for_one_row(inputs[:3] * w)
+        return [qml.expval(qml.Z(k)) for k in WIRES[:2]]
+
+    ours, theirs = both(qml.QNode(function, qml.device("default.qubit")), {"w": 1})
+    assert_same(ours(rows(4, 3)), torch.stack([theirs(row) for row in rows(4, 3)]))
+    with pytest.warns(UserWarning, match=r"inputs\[k\] is a row"):
+        assert_same(ours(rows(3, 3)), theirs(rows(3, 3)))
+    assert is_traced(ours, rows(4, 3))
+
+
+# What cannot be traced, though QDP runs its tape.
+CALLED = {
+    "other rows": lambda x: qml.AngleEmbedding(x - x.mean(0), WIRES),
+    "earlier rows": lambda x: qml.AngleEmbedding(x.cumsum(0), WIRES),
+    "the first row": lambda x: qml.RX(x[0, 0], 0),
+    "late rows": lambda x: qml.AngleEmbedding(torch.cat([x[:4], 2 * x[4:]]), WIRES),
+    "len": lambda x: qml.AngleEmbedding(x / len(x), WIRES),
+    "a long batch": lambda x: qml.AngleEmbedding(x if x.shape[0] < 5 else 2 * x, WIRES),
+    "a column's length": lambda x: qml.RX(qml.math.shape(2 * x[:, 0])[-1] * 1.0, 0),
+    "numel": lambda x: qml.RX(x.numel() * 0.1, 0),
+    "each length": lambda x: [qml.RX(count * 1.0, 0) for count in x.shape],
+    "relu": lambda x: qml.AngleEmbedding(torch.relu(x - 0.5), WIRES),
+    "sigmoid": lambda x: qml.AngleEmbedding(x.sigmoid(), WIRES),
+    "norm": lambda x: qml.AngleEmbedding(x / torch.linalg.norm(x, dim=-1, keepdim=True), WIRES),
+    "std of equal values": lambda x: qml.RX(torch.std(x - x, 1) + (0 * x).std(1), 0),
+    "detach": lambda x: qml.AngleEmbedding(x.detach() * x, WIRES),
+    "item": lambda x: qml.RX(x.sum().item(), 0),
+    "a branch": lambda x: qml.RX(1.0 if x.sum() > 1 else 2.0, 0),
+    "qml.math.array": lambda x: qml.AngleEmbedding(qml.math.array(x) * x, WIRES),
+    "dtype": lambda x: qml.RX(1.0 if (2 * x).dtype == torch.float64 else 2.0, 0),
+    "requires_grad": lambda x: qml.RX(1.0 if getattr(x, "requires_grad", False) else 2.0, 0),
+    "type": lambda x: qml.RX(1.0 if type(x) is torch.Tensor else 2.0, 0),
+    "changed amplitudes": lambda x: qml.AmplitudeEmbedding(x**2, WIRES, pad_with=0.5),
+}
+
+
+@pytest.mark.parametrize("name", CALLED)
+def test_what_cannot_be_traced_is_called(name, backend, monkeypatch):
+    assert_layers_agree(qnode_of(CALLED[name]), rows(5, 3), backend, traced=False)
+    ours, _ = both(qnode_of(CALLED[name]))
+    monkeypatch.delattr(qml.devices.DefaultQubit, "execute")
+    assert calls_of(QdpDevice._results, lambda: ours(rows(5, 3))) == 1
+
+
+OPERATIONS = {
+    "TrotterProduct": lambda x: qml.TrotterProduct(0.4 * qml.X(0) + 0.7 * qml.Z(0), x[..., 0], n=2),
+    "prod": lambda x: qml.prod(qml.RX(x[..., 0], 0), qml.RY(x[..., 1], "a"), qml.H(0)),
+    "FermionicSWAP": lambda x: qml.H(0) and qml.FermionicSWAP(x[..., 1], [0, "a"]),
+    "evolve": lambda x: qml.evolve(qml.X(0) + qml.Z("a"), x[..., 2]),
+    "pow": lambda x: qml.pow(qml.RX(x[..., 0], 0), 2),
+    "a matrix of the inputs": lambda x: qml.QubitUnitary(qml.RX.compute_matrix(x[..., 1]), 0),
+}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("shape", [(3,), (4, 3)], ids=str)
+def test_operations_with_a_batch(name, shape):
+    assert_same(*[values_and_gradients(layer, rows(*shape)) for layer in both(qnode_of(OPERATIONS[name]))])
+
+
+def test_a_batch_of_times():
+    def function(inputs):
+        OPERATIONS["TrotterProduct"](inputs)
+        return qml.expval(qml.Z(0))
+
+    layer = TorchLayer(qml.QNode(function, qml.device("default.qubit")), {})
+    assert_same(layer(torch.tensor([[0.8], [0.5]])), np.array([0.817210, 0.923454]), 1e-6)
+
+
+def test_a_constant_with_a_value_for_each_row():
+    for count in 2, 3:
+        column = torch.arange(1.0, count + 1)[:, None]
+        qnode = qnode_of(lambda x, column=column: qml.AngleEmbedding(x * column, WIRES))
+        assert_layers_agree(qnode, rows(count, 3), traced=False)
+
+
+@pytest.mark.parametrize("measure", [qml.probs, qml.state, lambda: [qml.var(qml.Z(0)), qml.expval(qml.X("a"))]])
+@pytest.mark.parametrize("wires", [WIRES[:1], WIRES])
+@pytest.mark.filterwarnings("ignore:Casting complex")
+def test_amplitudes_that_pennylane_does_not_normalise(measure, wires):
+    x = rows(4, 2 ** len(wires))
+    assert_layers_agree(qnode_of(lambda x: qml.AmplitudeEmbedding(x, wires), measure), x / x.norm(dim=1, keepdim=True))
+    layers = both(qnode_of(lambda x: qml.StatePrep(x, wires), measure))
+    assert_same(*[values_and_gradients(layer, x) for layer in layers])
+
+
+def measured_midway(x):
+    qml.AngleEmbedding(x, WIRES)
+    qml.cond(qml.measure("b"), qml.RY)(0.4, 0)
+
+
+def noisy(x):
+    qml.AngleEmbedding(x, WIRES)
+    qml.BitFlip(0.1, 0)
+
+
+# Each makes a new device, so that both layers draw the same shots.
+OWN_DEVICE = {
+    "a channel": lambda: on(qml.device("default.mixed", WIRES), qnode_of(noisy)),
+    "inserted noise": lambda: on(qml.noise.insert(qml.device("default.mixed", WIRES), qml.BitFlip, 0.1)),
+    "a mixed state": lambda: on(qml.device("default.mixed", WIRES), qnode_of(measure=qml.state)),
+    "mid-circuit measurement": lambda: on(qml.device("default.qubit"), qnode_of(measured_midway)),
+    "shots": lambda: qml.set_shots(on(qml.device("default.qubit", seed=1)), 10),
+    "a transform": lambda: qml.transforms.undo_swaps(qnode_of(lambda x: (qml.RX(x[0], 0), qml.SWAP([0, "a"])))),
+    "finite differences": lambda: on(
+        qml.device("default.qubit"), diff_method="finite-diff", gradient_kwargs={"h": 0.1}
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OWN_DEVICE)
+@pytest.mark.filterwarnings("ignore:Casting complex")
+def test_what_qdp_cannot_run_goes_to_the_qnode_s_device(name):
+    ours, theirs = (both(OWN_DEVICE[name]())[k] for k in (0, 1))
+    for _ in range(2):
+        assert_same(values_and_gradients(ours, rows(3)), values_and_gradients(theirs, rows(3)))
+    assert calls_of(ours.qnode.func, lambda: ours(rows(3))) == 1
+
+
+@pytest.mark.parametrize("method", ["backprop", "adjoint", "parameter-shift", "hadamard"])
+def test_exact_gradients_are_traced(method):
+    options = {"gradient_kwargs": {"mode": "direct"}} if method == "hadamard" else {}
+    assert_layers_agree(on(qml.device("default.qubit"), diff_method=method, **options), rows(3))
+
+
+def test_an_observable_may_vary():
+    def function(inputs, w):
+        qml.AngleEmbedding(inputs, WIRES)
+        return qml.expval(w[0] * qml.Z(0) + w[1] * qml.Y("a"))
+
+    layers = both(qml.QNode(function, qml.device("default.qubit")), {"w": 2})
+    assert_same(*[values_and_gradients(layer, rows(4, 3)) for layer in layers])
+
+
+@pytest.mark.parametrize("measure", [lambda: qml.density_matrix([0]), lambda: [qml.density_matrix([k]) for k in WIRES]])
+@pytest.mark.parametrize("shape", [(3,), (2, 3)], ids=str)
+@pytest.mark.filterwarnings("ignore:Casting complex")
+def test_matrices(measure, shape):
+    assert_same(*[values_and_gradients(layer, rows(*shape)) for layer in both(qnode_of(measure=measure))])
+
+
+@pytest.mark.parametrize(
+    "qnode",
+    [
+        qnode_of(measure=qml.sample),
+        qnode_of(measure=lambda: [qml.probs([0]), qml.probs(["a"])][::-1]),
+        qnode_of(lambda x: qml.AmplitudeEmbedding(x[:, :2], [0])),
+        qnode_of(lambda x: qml.RX(x[:, 7], 0)),
+        qnode_of(lambda x: qml.RX(undefined, 0)),  # noqa: F821
+    ],
+)
+def test_errors_are_pennylane_s(qnode):
+    errors = []
+    for layer in both(qnode):
+        with pytest.raises(Exception) as caught:  # noqa: PT011
+            layer(rows(4, 3))
+        errors.append(repr(caught.value))
+    assert errors[0] == errors[1]
+
+
+def test_a_row_of_nan_gives_nan():
+    x = rows(3, 3)
+    x[1, 1] = torch.nan
+    torch.testing.assert_close(*[layer(x) for layer in both(qnode_of())], equal_nan=True)
+
+
+def test_a_single_number_as_the_input():
+    qnode = qml.QNode(lambda inputs, w: qml.RX(inputs * w, 0) and qml.probs(), qml.device("default.qubit"))
+    assert_same(*[values_and_gradients(layer, rows()) for layer in both(qnode, {"w": 1})])
+
+
+@pytest.mark.parametrize("embed", [lambda x: qml.AngleEmbedding(x, WIRES), CALLED["sigmoid"]])
+def test_types(embed):
+    ours, theirs = both(qnode_of(embed))
+    torch.testing.assert_close(ours(rows(4, 3).float()), theirs(rows(4, 3).float()))
+    # PennyLane would cut the weights and the results to integers.
+    whole = torch.arange(6).reshape(2, 3)
+    torch.testing.assert_close(ours(whole), theirs(whole.float()))
+
+
+def test_unused_weights_get_no_gradient():
+    for layer in both(qnode_of()):
+        layer(rows(2, 3)).sum().backward()
+        assert [block.grad is None for block in layer.parameters()] == [False, False, True]
+
+
+def test_unused_inputs_get_no_gradient():
+    qnode = qml.QNode(lambda inputs, w: qml.RX(w, 0) and qml.expval(qml.Z(0)), qml.device("default.qubit"))
+    for layer in both(qnode, {"w": 1}):
+        layer(x := rows(3).requires_grad_()).backward()
+        assert x.grad is None
+
+
+def test_a_tracker_counts_each_call():
+    qnode = qnode_of()
+    ours, _ = both(qnode)
+    ours(rows(2, 3))
+    with qml.Tracker(qnode.device) as tracker:
+        ours(rows(2, 3))
+    assert tracker.totals["simulations"] == 1
+
+
+@pytest.mark.parametrize("change", [torch.sin, torch.relu])
+def test_another_name_for_the_inputs(change, monkeypatch):
+    monkeypatch.setattr(qml.qnn.TorchLayer, "_input_arg", "inputs")
+    TorchLayer.set_input_argument("x")
+    qnode = qml.QNode(lambda x, w: qml.RX(change(x[:, 0]) * w, 0) and qml.probs(), qml.device("default.qubit"))
+    assert_same(*[layer(rows(2, 3)) for layer in both(qnode, {"w": 1})])
+
+
+@pytest.mark.parametrize("embed", [lambda x: qml.AngleEmbedding(x, WIRES), CALLED["sigmoid"]])
+def test_parameters_that_are_replaced(embed):
+    ours, theirs = both(qnode_of(embed))
+    ours(rows(2, 3))
+    torch.nn.utils.parametrize.register_parametrization(ours, "layers", torch.nn.Tanh())
+    ours.scale = torch.nn.Parameter(torch.tensor(0.5).double())
+    theirs.layers.data.tanh_()
+    theirs.scale.data.fill_(0.5)
+    assert_same(ours(rows(2, 3)), theirs(rows(2, 3)))
+    ours, theirs = both(qnode_of(embed))
+    ours(rows(2, 3))
+    ours.qnode_weights["layers"] = theirs.qnode_weights["layers"] = torch.nn.Parameter(rows(4, 3, 3))
+    for layer in ours, copy.deepcopy(ours):
+        assert_same(layer(rows(2, 3)), theirs(rows(2, 3)))
+
+
+@pytest.mark.parametrize("embed", [lambda x: qml.AngleEmbedding(x * HALF, WIRES), CALLED["sigmoid"]])
+def test_torch_s_transforms(embed):
+    ours, theirs = both(qnode_of(embed))
+    expected = torch.autograd.functional.jacobian(theirs, rows(3))
+    assert_same(torch.func.jacrev(ours)(rows(3)), expected)
+    assert_same(torch.vmap(ours)(rows(4, 3)), theirs(rows(4, 3)))
+    with torch.inference_mode():
+        ours(rows(4, 3))
+    assert_same(values_and_gradients(ours, rows(4, 3)), values_and_gradients(theirs, rows(4, 3)))
 
 
 @pytest.mark.parametrize(
@@ -138,18 +367,17 @@ def test_bits():
 
 
 def test_it_traces_once_for_each_width():
-    widths = []
-    ours, theirs = both(qnode_of(lambda x: widths.append(x.shape[-1]) or qml.AngleEmbedding(x, WIRES)))
-    inputs = rows(4, 3), rows(7, 3), rows(2, 2), rows(3), rows(2, 5, 2), rows(0, 3)
-    results = [ours(x) for x in inputs]
-    assert (widths, results[-1].shape) == ([3, 2], (0, 3))
+    ours, theirs = both(qnode_of())
+    for x in rows(4, 3), rows(2, 2), rows(3):
+        ours(x)
+    inputs, results = (rows(7, 3), rows(3), rows(2, 5, 2), rows(0, 3)), []
+    assert calls_of(ours.qnode.func, lambda: results.extend(map(ours, inputs))) == 0
+    assert results[-1].shape == (0, 3)
     assert_same(results[:-1], [theirs(x) for x in inputs[:-1]])
 
 
 def test_the_number_of_rows_may_shape_the_batch():
-    ours, theirs = both(qnode_of(lambda x: qml.AngleEmbedding(x.reshape(len(x), 2, 3).sum(1), WIRES)))
-    inputs = rows(9, 6)
-    assert_same(ours(inputs), theirs(inputs))
+    assert_layers_agree(qnode_of(lambda x: qml.AngleEmbedding(x.reshape(len(x), 2, 3).sum(1), WIRES)), rows(9, 6))
 
 
 def test_it_trains_as_pennylane_s_does(backend):
@@ -195,12 +423,20 @@ def test_another_qnode_is_traced_anew():
     ours(rows(2, 3))
     ours.qnode = theirs.qnode = qnode_of(measure=qml.probs)
     assert_same(ours(rows(2, 3)), theirs(rows(2, 3)))
+    ours.device = theirs.device = qml.device("default.qubit", WIRES)
+    assert_same(ours(rows(2, 3)), theirs(rows(2, 3)))
+    for layer in ours, theirs:
+        layer.qnode = qml.set_shots(on(qml.device("default.qubit", seed=3), layer.qnode), 10)
+    assert_same(ours(rows(2, 3)), theirs(rows(2, 3)))
 
 
-def test_torch_compile():
-    ours, theirs = both(qnode_of())
+@pytest.mark.parametrize("change", [lambda x: x, torch.sigmoid])
+def test_torch_compile(change):
+    factor = torch.ones(())
+    ours, theirs = both(qnode_of(lambda x: qml.AngleEmbedding(change(x) * factor, WIRES)))
     compiled = torch.compile(ours, backend="aot_eager")
-    for _ in range(2):
+    for _ in range(3):
+        factor += 1
         assert_same(values_and_gradients(compiled, rows(4, 3)), values_and_gradients(theirs, rows(4, 3)))
 
 
@@ -226,36 +462,17 @@ def test_a_stored_layer_gives_what_it_gave():
     assert_same(twin(rows(2, 3)), theirs(rows(2, 3)))
 
 
-@pytest.mark.parametrize(
-    ("qnode", "message"),
-    [
-        (qnode_of(lambda x: qml.BitFlip(0.1, 0)), "BitFlip: .*noise channel"),
-        (qnode_of(lambda x: qml.measure(0)), "mid-circuit measurement"),
-        (qnode_of(lambda x: qml.AngleEmbedding(x - x.mean(0), WIRES)), "other rows"),
-        (qnode_of(lambda x: qml.AngleEmbedding(x / len(x), WIRES)), "number of rows"),
-        (qnode_of(lambda x: qml.RX((2 * x).shape[0], 0)), "number of rows"),
-        (qnode_of(lambda x: qml.RX(qml.math.shape(x[:, 0])[-1], 0)), "number of rows"),
-        (qnode_of(lambda x: qml.RX(np.size(x), 0)), "number of rows"),
-        (qnode_of(lambda x: [qml.RX(count, 0) for count in x.shape]), "number of rows"),
-        (qnode_of(lambda x: qml.RX(x[0, 0], 0)), "other rows"),
-        (qnode_of(lambda x: qml.AngleEmbedding(torch.relu(x), WIRES)), "torch's relu"),
-        (qnode_of(lambda x: qml.AngleEmbedding(x.sigmoid(), WIRES)), "cannot be traced.*sigmoid"),
-        (qnode_of(lambda x: qml.RX(torch.ones((), requires_grad=True), 0)), "lose its gradient"),
-        (qnode_of(measure=lambda: qml.expval(torch.ones((), requires_grad=True) * qml.Z(0))), "must be constant"),
-        (qnode_of(measure=qml.sample), "needs shots"),
-        (qnode_of(measure=lambda: [qml.probs([0]), qml.probs(["a"])][::-1]), "in the order"),
-        (on(qml.device("default.mixed", WIRES, readout_prob=0.1)), "noise"),
-        (on(qml.noise.insert(qml.device("default.mixed", WIRES), qml.BitFlip, 0.1)), "noise"),
-        (qml.set_shots(qnode_of(), 10), "has shots"),
-        (qml.transforms.merge_rotations(qnode_of()), "transforms"),
-    ],
-)
-def test_what_cannot_be_traced_is_refused(qnode, message):
-    with pytest.raises(InvalidInputError, match=message):
-        TorchLayer(qnode, SHAPES)(rows(4, 3))
-
-
-@pytest.mark.parametrize("inputs", [np.ones((2, 3)), torch.ones(()), torch.ones(2, 0)])
+@pytest.mark.parametrize("inputs", [np.ones((2, 3)), torch.ones(2, 0)])
 def test_bad_inputs_are_refused(inputs):
     with pytest.raises(InvalidInputError, match="inputs must be"):
         both(qnode_of())[0](inputs)
+
+
+def test_a_tensor_is_not_changed_in_place_by_symbols():
+    def function(x, add):
+        qml.RX(add(torch.tensor(0.25), x[0]), 0)
+
+    summed = Circuit.from_pennylane(lambda x: function(x, operator.iadd), 1)
+    assert summed == Circuit.from_pennylane(lambda x: qml.RX(0.25 + x[0], 0), 1)
+    with pytest.raises(TypeError, match="add_"):
+        Circuit.from_pennylane(lambda x: function(x, torch.Tensor.add_), 1)

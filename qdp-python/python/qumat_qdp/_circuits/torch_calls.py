@@ -9,20 +9,6 @@ import numpy as np
 from qumat_qdp._arrays.tensors import is_torch_tensor, needs_grad
 from qumat_qdp._errors import InvalidInputError
 
-_SAME_NAMES = "sin cos tan arcsin arccos arctan tanh exp log sqrt abs square add matmul dot sum mean prod stack reshape"
-_NUMPY_NAMES = {name: name for name in _SAME_NAMES.split()} | {
-    "asin": "arcsin",
-    "acos": "arccos",
-    "atan": "arctan",
-    "neg": "negative",
-    "sub": "subtract",
-    "mul": "multiply",
-    "div": "divide",
-    "truediv": "divide",
-    "pow": "power",
-    "cat": "concatenate",
-}
-
 
 def _method_of_both(name: str, like_torch: Callable[..., Any], only_numpy: Callable[..., bool]) -> Any:
     """Return a method that NumPy and torch read differently, but for the calls that `only_numpy` would take.
@@ -78,17 +64,90 @@ class SymbolTensor(SymbolArray):
     """Symbols that stand for a tensor, so that their methods have torch's meanings."""
 
 
+def _along(function: Any) -> Callable[..., Any]:
+    return lambda values, dim=0: function(values, axis=dim)
+
+
+def _reduction(function: Any) -> Callable[..., Any]:
+    return lambda values, dim=None, keepdim=False: function(np.asarray(values), axis=dim, keepdims=keepdim)
+
+
+def _elementwise(function: Any) -> Callable[..., Any]:
+    # NumPy would take one more operand as the place for the result.
+    return (lambda values: function(values)) if function.nin == 1 else lambda values, other: function(values, other)
+
+
+def _lengths(sizes: tuple[Any, ...]) -> Any:
+    return sizes[0] if len(sizes) == 1 else sizes
+
+
+def _flatten(values: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
+    return values.reshape(*values.shape[:start_dim], -1, *values.shape[end_dim:][1:])
+
+
+def _squeeze(values: Any, dim: int | None = None) -> Any:
+    return values if dim is not None and values.shape[dim] != 1 else np.squeeze(values, dim)
+
+
+_SAME_NAMES = "sin cos tan arcsin arccos arctan tanh exp log sqrt abs square add matmul"
+_UFUNCS = {name: name for name in _SAME_NAMES.split()} | {
+    "asin": "arcsin",
+    "acos": "arccos",
+    "atan": "arctan",
+    "neg": "negative",
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "truediv": "divide",
+    "pow": "power",
+}
+# What a tensor's methods do, with torch's signatures. Most are its functions too.
+METHODS: dict[str, Callable[..., Any]] = {
+    **{name: _elementwise(getattr(np, ufunc)) for name, ufunc in _UFUNCS.items()},
+    **{name: _reduction(getattr(np, name)) for name in ("sum", "mean", "prod")},
+    **{name: getattr(SymbolTensor, name) for name in ("repeat", "transpose", "var", "std")},
+    **dict.fromkeys(("reshape", "view"), lambda values, *shape: np.reshape(values, _lengths(shape))),
+    **dict.fromkeys(("clone", "contiguous"), np.copy),
+    "cumsum": _along(np.cumsum),
+    "dot": lambda values, other: np.dot(values, other),
+    "flatten": _flatten,
+    "permute": lambda values, *dims: np.asarray(values).transpose(_lengths(dims)),
+    "ravel": _flatten,
+    "squeeze": _squeeze,
+    "swapaxes": np.swapaxes,
+    "unbind": lambda values, dim=0: tuple(np.moveaxis(np.asarray(values), dim, 0).view(SymbolTensor)),
+    "unsqueeze": _along(np.expand_dims),
+}
+_FUNCTIONS = METHODS | {"cat": _along(np.concatenate), "stack": _along(np.stack)}
+# torch takes NumPy's names for these arguments too.
+_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+
+
 def call_in_numpy(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Return what NumPy's counterpart of a torch function gives."""
-    called = function.__name__.strip("_")
-    if called in ("rsub", "rdiv", "rtruediv", "rpow", "rmatmul", "radd", "rmul"):
-        called, args = called[1:], args[::-1]
-    name = _NUMPY_NAMES.get(called)
-    if name is None or kwargs.keys() - {"dim"}:
-        options = f" with {', '.join(kwargs)}" if kwargs else ""
-        raise InvalidInputError(f"torch's {function.__name__}{options} cannot be applied to features or weights")
-    result = getattr(np, name)(*map(without_tensors, args), **({"axis": kwargs["dim"]} if kwargs else {}))
-    return result.view(SymbolTensor) if isinstance(result, np.ndarray) else result
+    name = function.__name__
+    if name.endswith("_") and not name.endswith("__"):
+        # A tensor cannot hold symbols. For `+=`, Python goes on to try `+`.
+        return NotImplemented
+    name = name.strip("_")
+    if name in ("rsub", "rdiv", "rtruediv", "rpow", "rmatmul", "radd", "rmul"):
+        name, args = name[1:], args[::-1]
+    return call_by_name(name, args, kwargs)
+
+
+def call_by_name(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Return what torch's function or method of this name gives on symbols."""
+    options = {_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
+    if name not in _FUNCTIONS or options.keys() - {"dim", "keepdim", "correction", "start_dim", "end_dim"}:
+        with_options = f" with {', '.join(kwargs)}" if kwargs else ""
+        raise InvalidInputError(f"torch's {name}{with_options} cannot be applied to features or weights")
+    first, *others = map(without_tensors, args)
+    if not isinstance(first, list):
+        first = np.asarray(first, object).view(SymbolTensor)
+    result = _FUNCTIONS[name](first, *[tuple(item) if isinstance(item, list) else item for item in others], **options)
+    if not isinstance(result, np.ndarray):
+        return result
+    return result.view(SymbolTensor) if result.ndim else result.item()
 
 
 def without_tensors(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""QDP in PennyLane programs: the device behind `qml.device("qdp")`, and a `TorchLayer` that traces its QNode once."""
+"""QDP in PennyLane programs: the device behind `qml.device("qdp")`, and a `TorchLayer` that traces its QNode."""
 
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,8 @@
-"""A torch layer that traces its QNode once."""
+"""A torch layer that traces its QNode where it can, and otherwise calls it."""
 
-import dataclasses
+import functools
 import itertools
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,47 +10,24 @@ import pennylane as qml
 import torch
 
 from qumat_qdp import torch as functions
-from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.expressions import features
-from qumat_qdp._circuits.from_pennylane import (
-    Reader,
-    function_of,
-    is_symbolic,
-    tracing,
-    weight_arguments,
-)
-from qumat_qdp._circuits.torch_calls import SymbolTensor
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version
-from qumat_qdp.pennylane._batches import OTHER_ROWS, stand_in
-from qumat_qdp.pennylane._libraries import Readout, Torch, is_traced
-from qumat_qdp.pennylane._measurements import Measurements
-from qumat_qdp.pennylane._tapes import wires_to_simulate
-
-# The modules of the simulators that add nothing to a circuit. A device with a transform is of another class.
-_EXACT_DEVICES = ("pennylane.devices.default_", "pennylane.devices.reference_", "pennylane_lightning.", "qumat_qdp.")
-_INSTEAD = "qml.qnn.TorchLayer with qml.device('qdp') calls the QNode each time, and needs no tracing"
-
-
-@dataclasses.dataclass(frozen=True)
-class _Trace:
-    function: object
-    circuit: Circuit
-    measurements: Measurements
-    # PennyLane's hash of each measurement.
-    hashes: list[int]
-    # For each of the layer's outputs, how many measurements lie side by side in it. None for a lone measurement.
-    groups: tuple[int, ...] | None
+from qumat_qdp.pennylane._libraries import Readout, Torch
+from qumat_qdp.pennylane._measurements import STATES
+from qumat_qdp.pennylane._simulators import is_exact
+from qumat_qdp.pennylane._tracing.traces import BATCH, BATCH_OF_ONE, ROW, Attempt, Given, Trace, Traces
+from qumat_qdp.pennylane._untraced import NoBroadcastError, call_by_rows, call_on_qdp, pennylane_forward
 
 
 class TorchLayer(qml.qnn.TorchLayer):  # type: ignore[misc]
-    """`qml.qnn.TorchLayer`, with its parameters and results, that calls the QNode's function once for each input width.
+    """`qml.qnn.TorchLayer`, with its parameters and results, that calls the QNode's function only when it has to.
 
-    The circuit runs on QDP where the inputs are, in complex128 if they are float64 and otherwise in complex64. The
-    QNode's device, which must be an exact simulator, gives only the wires.
+    A function of its inputs, its weights and constants is traced, and traced again if anything that it read changes.
+    Any other is called each time. If the QNode's device is an exact simulator, QDP takes its place: the circuit runs
+    where the inputs are, in complex128 if they are float64 and otherwise in complex64.
 
     Args:
-        qnode: A QNode without shots or transforms, with an argument `inputs` and one for each block of weights.
+        qnode: A QNode with an argument `inputs` and one for each block of weights.
         weight_shapes: The shape of each block by its argument's name.
         init_method: A function of `torch.nn.init`, or a dict of such functions or of tensors by name. The default is
             uniform in [0, 2π).
@@ -59,61 +37,136 @@ class TorchLayer(qml.qnn.TorchLayer):  # type: ignore[misc]
 
     def __init__(self, qnode: Any, weight_shapes: Mapping[str, Any], init_method: Any = None) -> None:
         super().__init__(qnode, weight_shapes, init_method)
-        _refuse_unless_exact(qnode)
-        # By the width of a row, and whether the function was given a batch.
-        self._traces: dict[tuple[int, bool], _Trace] = {}
+        self._traces, self._first_weights = Traces(), dict(self.qnode_weights)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """Return the results for one row, or for each row along the last axis."""
-        if not isinstance(inputs, torch.Tensor) or not inputs.ndim or not inputs.shape[-1]:
+        if not isinstance(inputs, torch.Tensor) or (inputs.ndim > 1 and not inputs.shape[-1]):
             got = tuple(inputs.shape) if isinstance(inputs, torch.Tensor) else type(inputs).__name__
             raise InvalidInputError(f"inputs must be a torch tensor with a row's values along its last axis, got {got}")
-        *batch, width = inputs.shape
-        trace = self._traces.get((width, True))
-        if trace is None or trace.function is not self.qnode.func:
-            find: Any = self._trace
-            if torch.compiler.is_compiling():
-                find = torch.compiler.disable(find)  # type: ignore[no-untyped-call]
-            trace = find(width, bool(batch))
-        rows = inputs if inputs.ndim == 2 else inputs.reshape(-1, width)
-        blocks = {name: self._weights(name).to(rows.device) for name in self.qnode_weights} or None
-        precision = "float64" if rows.dtype in (torch.float64, torch.complex128) else "float32"
-
-        def run(readout: Readout) -> Any:
-            function = getattr(functions, readout.function)
-            return function(rows, trace.circuit, *readout.arguments, weights=blocks, precision=precision)
-
-        if trace.measurements.are_words and trace.groups is not None and len(trace.groups) == 1:
-            outputs = [run(trace.measurements.words)]
-        else:
-            outputs = _side_by_side(trace.measurements.results(Torch([rows], precision, "auto"), run), trace.groups)
-        if len(batch) != 1:
-            outputs = [output.reshape((*batch, *output.shape[1:])) for output in outputs]
-        result: torch.Tensor = outputs[0] if len(outputs) == 1 else torch.stack(outputs)
-        return result.to(inputs.dtype) if inputs.is_floating_point() or inputs.is_complex() else result
+        weights = {name: self._weights(name) for name in self.qnode_weights}
+        trace = _uncompiled(self._trace)(inputs, weights)
+        if trace is not None:
+            try:
+                return _run(trace, inputs, weights)
+            except InvalidInputError:
+                # PennyLane has a result for some values that the core refuses, such as NaN.
+                pass
+        result: torch.Tensor = _uncompiled(self._call_qnode)(inputs, weights)
+        return result
 
     def _weights(self, name: str) -> Any:
-        # PennyLane's layer looks for an attribute in the QNode first, which takes long. Pruning moves a parameter.
+        # PennyLane's layer reads only `qnode_weights`, which goes stale when torch replaces a parameter.
+        if (listed := self.qnode_weights[name]) is not self._first_weights.get(name):
+            return listed
+        # An attribute is looked for in the QNode first, which takes long. Pruning moves a parameter.
         return self._parameters[name] if name in self._parameters else getattr(self, name)
 
-    def _trace(self, width: int, is_batch: bool) -> _Trace:
-        self._traces = {key: trace for key, trace in self._traces.items() if trace.function is self.qnode.func}
-        if (width, is_batch) not in self._traces:
-            _refuse_unless_exact(self.qnode)
-            shapes = {name: tuple(self._weights(name).shape) for name in self.qnode_weights}
+    def _attempt(self, inputs: torch.Tensor, weights: dict[str, Any], given: Given) -> Attempt:
+        shapes = {name: block.shape for name, block in weights.items()}
+        attempt: Attempt = self._traces.find(self.qnode, self.input_arg, shapes, inputs, given)
+        return attempt
+
+    def _trace(self, inputs: torch.Tensor, weights: dict[str, Any]) -> Trace | None:
+        if not inputs.ndim or not is_exact(self.qnode):
+            return None
+        length, given = _batch_of(inputs)
+        attempt = self._attempt(inputs, weights, given)
+        return (self._attempt(inputs, weights, ROW) if length in attempt.refused_lengths else attempt).trace
+
+    def _call_qnode(self, inputs: torch.Tensor, weights: dict[str, Any]) -> Any:
+        qnode, argument = self.qnode, self.input_arg
+        is_replaced = is_exact(qnode)
+        call: Any = functools.partial(call_on_qdp, qnode, _precision(inputs)) if is_replaced else lambda a: qnode(**a)
+        try:
+            result = pennylane_forward(call, argument, weights, inputs)
+        except NoBroadcastError as refusal:
+            error: Any = refusal.__cause__
+        else:
+            if is_replaced and inputs.ndim > 1:
+                self._warn_if_for_one_row(inputs, weights)
+            return result
+        if is_replaced and inputs.ndim > 1:
+            length, given = _batch_of(inputs)
+            attempt = self._attempt(inputs, weights, given)
             try:
-                with tracing():
-                    self._traces[width, is_batch] = _traced(self.qnode, self.input_arg, shapes, width, is_batch)
-            except (AttributeError, TypeError) as error:
-                raise InvalidInputError(f"the QNode cannot be traced with symbols ({error}): {_INSTEAD}") from error
-        return self._traces[width, is_batch]
+                if attempt.trace is None and (trace := self._attempt(inputs, weights, ROW).trace):
+                    attempt.refused_lengths.add(length)
+                    return _run(trace, inputs, weights)
+                return pennylane_forward(functools.partial(call_by_rows, call, argument), argument, weights, inputs)
+            except (NoBroadcastError, InvalidInputError):
+                pass
+        raise error
+
+    def _warn_if_for_one_row(self, inputs: torch.Tensor, weights: dict[str, Any]) -> None:
+        length, _ = _batch_of(inputs)
+        if (
+            length
+            and inputs.shape[-1] % length == 0
+            and self._attempt(inputs, weights, BATCH).reads_rows
+            and self._attempt(inputs, weights, ROW).trace
+        ):
+            warnings.warn(
+                f"as in PennyLane's layer, the QNode gets this batch of {length} whole, so that inputs[k] is a row and "
+                "len(inputs) counts rows: for a row's values, write inputs[..., k] and inputs.shape[-1]",
+                stacklevel=2,
+            )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_traces": {}, "_format_version": FORMAT_VERSION}
+        state = {**super().__getstate__(), "_traces": {}, "_format_version": FORMAT_VERSION}
+        first = state.pop("_first_weights")
+        listed = {name: block for name, block in self.qnode_weights.items() if block is not first.get(name)}
+        return state | {"_parameters": self._parameters | listed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(state["_format_version"])
         super().__setstate__({name: value for name, value in state.items() if name != "_format_version"})
+        self._traces, self._first_weights = Traces(), dict(self.qnode_weights)
+
+
+def _uncompiled(function: Any) -> Any:
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function  # type: ignore[no-untyped-call]
+
+
+def _batch_of(inputs: torch.Tensor) -> tuple[int, Given]:
+    if inputs.ndim == 1:
+        return 1, ROW
+    length = inputs.numel() // inputs.shape[-1]
+    return length, BATCH_OF_ONE if length == 1 else BATCH
+
+
+def _precision(inputs: torch.Tensor) -> str:
+    return "float64" if inputs.dtype in (torch.float64, torch.complex128) else "float32"
+
+
+def _run(trace: Trace, inputs: torch.Tensor, weights: dict[str, Any]) -> torch.Tensor:
+    *batch, width = inputs.shape
+    rows = inputs if inputs.ndim == 2 else inputs.reshape(-1, width)
+    if not trace.uses_inputs:
+        rows = rows.detach()
+    blocks: Any = {name: weights[name].to(rows.device) for name in trace.blocks} or None
+    precision = _precision(rows)
+    # One block of the rows' type implies the precision, and needs the fewest checks.
+    is_usual = len(trace.blocks) == 1 and blocks[trace.blocks[0]].dtype is rows.dtype
+    options = {"weights": blocks[trace.blocks[0]]} if is_usual else {"weights": blocks, "precision": precision}
+
+    def run(readout: Readout) -> Any:
+        function = getattr(functions, readout.function)
+        result = function(rows, trace.circuit, *readout.arguments, **options)
+        if not trace.keeps_norm:
+            return result
+        # The norm shows in the gradient even where it is 1.
+        squared_norms = (rows * rows.conj()).real.sum(1, keepdim=True)
+        return result * (squared_norms.sqrt() if readout is STATES else squared_norms)
+
+    if trace.measurements.are_words and trace.groups is not None and len(trace.groups) == 1:
+        outputs = [run(trace.measurements.words)]
+    else:
+        outputs = _side_by_side(trace.measurements.results(Torch([rows], precision, "auto"), run), trace.groups)
+    if len(batch) != 1:
+        outputs = [output.reshape((*batch, *output.shape[1:])) for output in outputs]
+    result: torch.Tensor = outputs[0] if len(outputs) == 1 else torch.stack(outputs)
+    return result.to(inputs.dtype) if inputs.is_floating_point() or inputs.is_complex() else result
 
 
 def _side_by_side(results: list[Any], groups: tuple[int, ...] | None) -> list[Any]:
@@ -121,82 +174,3 @@ def _side_by_side(results: list[Any], groups: tuple[int, ...] | None) -> list[An
         return results
     columns = (result.flatten(1) if result.ndim > 1 else result[:, None] for result in results)
     return [torch.cat(list(itertools.islice(columns, count)), 1) for count in groups]
-
-
-def _refuse_unless_exact(qnode: Any) -> None:
-    function_of(qnode)
-    if qnode.shots:
-        raise InvalidInputError(f"the layer gives exact values, but the QNode has shots: {_INSTEAD}")
-    if not type(qnode.device).__module__.startswith(_EXACT_DEVICES) or getattr(qnode.device, "readout_err", None):
-        raise InvalidInputError(f"QDP does not run noise, which the QNode's device, {qnode.device.name}, may add")
-
-
-def _traced(qnode: Any, argument: str, shapes: dict[str, tuple[int, ...]], width: int, is_batch: bool) -> _Trace:
-    """Trace a row alone or in a batch. A function that reads the batch's length is traced with two lengths."""
-    row, size = features(width), 4 if width == 3 else 3
-    batch, asked = stand_in(row, size)
-    trace = _trace_of(qnode, argument, shapes, row, batch if is_batch else None)
-    if asked:
-        other = _trace_of(qnode, argument, shapes, row, stand_in(row, 7 if width == 5 else 5)[0])
-        if (other.circuit, other.hashes) != (trace.circuit, trace.hashes):
-            raise InvalidInputError(f"the circuit depends on the number of rows in the batch: {_INSTEAD}")
-    return trace
-
-
-def _trace_of(qnode: Any, argument: str, shapes: dict[str, tuple[int, ...]], row: Any, batch: Any) -> _Trace:
-    def record(inputs: Any) -> tuple[Any, Any]:
-        with qml.queuing.AnnotatedQueue() as queue:
-            returned = qnode.func(**{argument: inputs}, **weight_arguments(shapes, SymbolTensor))
-        return qml.tape.QuantumScript.from_queue(queue), returned
-
-    tape, returned = (batch is not None and _one_of_a_batch(record, batch)) or record(row.copy().view(SymbolTensor))
-    if not tape.measurements or [*map(id, _flattened(returned))] != [*map(id, tape.measurements)]:
-        raise InvalidInputError("the QNode must return its measurements, in the order in which it makes them")
-    for item in tape.measurements:
-        if not isinstance(item, qml.measurements.StateMeasurement):
-            raise InvalidInputError(f"the layer gives exact values, but {item} needs shots")
-        data = () if item.obs is None else item.obs.data
-        if is_symbolic(data) or any(
-            value.requires_grad or is_traced(value) for value in data if torch.is_tensor(value)
-        ):
-            raise InvalidInputError(f"an observable must be constant, not depend on inputs or weights: {_INSTEAD}")
-    labels = wires_to_simulate(tape, [wire for op in tape.operations for wire in op.wires], qnode.device.wires)
-    reader = Reader(labels, row)
-    program = reader.program(reader.steps(tape.operations), shapes)
-    if OTHER_ROWS in program.weight_shapes:
-        raise InvalidInputError(f"the gates of one row depend on other rows of the batch: {_INSTEAD}")
-    (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape.copy(operations=[]))
-    circuit, measurements = Circuit._holding(program), Measurements(tape.measurements, labels)
-    return _Trace(qnode.func, circuit, measurements, [item.hash for item in tape.measurements], _groups(returned))
-
-
-def _one_of_a_batch(record: Any, batch: Any) -> tuple[Any, Any] | None:
-    """Return the tape of one row among others, as PennyLane's layer gives a function the whole batch.
-
-    None means that the function does not broadcast, as when it is written for one row and takes `inputs[k]`.
-    """
-    try:
-        tape, returned = record(batch)
-        if tape.batch_size != len(batch):
-            return None
-    except InvalidInputError:
-        raise
-    except (IndexError, ValueError):
-        return None
-    return qml.transforms.broadcast_expand(tape)[0][1], returned
-
-
-def _is_measurement(value: Any) -> bool:
-    return isinstance(value, qml.measurements.MeasurementProcess)
-
-
-def _flattened(returned: Any) -> list[Any]:
-    return list(qml.pytrees.flatten(returned, _is_measurement)[0])
-
-
-def _groups(returned: Any) -> tuple[int, ...] | None:
-    """PennyLane's layer joins the results in a list, and stacks those in a tuple."""
-    if _is_measurement(returned):
-        return None
-    parts = returned if isinstance(returned, tuple) else [returned]
-    return tuple(len(_flattened(part)) for part in parts)
