@@ -7,6 +7,7 @@ import math
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,6 +16,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from qumat_qdp._errors import InvalidInputError
+
+# The extended attributes in which Linux keeps a file's access control list.
+_ACCESS_LISTS = ("system.posix_acl_access", "system.nfs4_acl")
 
 
 def check_npy_path(path: str | os.PathLike[str], inputs: Iterable[object]) -> None:
@@ -43,13 +47,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise InvalidInputError(f"{os.fspath(path)} is write-protected: give another name")
     draft = target.with_name(f".qdp-{secrets.token_hex(6)}.part{Path(path).suffix}")
     try:
-        draft.touch(exist_ok=False)
+        # Whoever opens a draft can read on after its mode has changed, so it is private from the start.
+        draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)
         yield draft
         with draft.open("r+b") as file:
             # Some file systems only report a full disk here.
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
+            if target.exists():
+                _copy_access(target, file.fileno())
         draft.replace(target)
     except OSError as error:
         if error.errno and error.filename in (None, str(draft)):
@@ -58,6 +63,36 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def _copy_access(target: Path, draft: int) -> None:
+    """Open a private draft to those who may use `target`, and to nobody else."""
+    status = target.stat()
+    # Only root may give a file away, and others only to a group of their own.
+    for owner, group in (-1, status.st_gid), (status.st_uid, -1):
+        with contextlib.suppress(OSError):
+            os.fchown(draft, owner, group)
+    mode, lists = stat.S_IMODE(status.st_mode), _access_lists(target)
+    if os.fstat(draft).st_gid != status.st_gid:
+        # Anyone may have joined or left the group, so each gets what all had.
+        shared = 0 if lists else mode & mode >> 3 & 0o7
+        mode, lists = mode & 0o700 | shared << 3 | shared, {}
+    # A list that the draft inherited from its folder would come into force with the mode.
+    if _ACCESS_LISTS[0] in _access_lists(draft):
+        os.removexattr(draft, _ACCESS_LISTS[0])
+    for name, entries in lists.items():
+        os.setxattr(draft, name, entries)
+    os.fchmod(draft, mode)
+
+
+def _access_lists(file: Path | int) -> dict[str, bytes]:
+    try:
+        names = os.listxattr(file) if hasattr(os, "listxattr") else []
+    except OSError as error:
+        if error.errno not in (errno.ENOTSUP, errno.ENOSYS):
+            raise
+        return {}
+    return {name: os.getxattr(file, name) for name in names if name in _ACCESS_LISTS}
 
 
 def start_npy(file: BinaryIO, shape: tuple[int, ...], dtype: DTypeLike) -> int:
