@@ -167,6 +167,76 @@ def test_a_call_from_within_h5py_is_refused_and_does_not_hang(save):
         assert_array_equal(read(path).features, T)
 
 
+@pytest.mark.parametrize("mode", ["r", "r+"])
+@pytest.mark.parametrize(
+    "options", [{}, {"locking": False}, {"locking": True}, {"driver": "core"}, {"driver": "stdio"}], ids=str
+)
+def test_a_file_that_the_program_has_open(save, mode, options):
+    with h5py.File(path := save({"x": T}), mode, **options) as file:
+        x = file["x"]
+        if mode == "r+":
+            x[0] = [8, 15]
+            file["y"] = [7, 8]
+        assert_array_equal(read(path, columns=["x"]).features, x[:])
+        loader = QuantumDataLoader(batch_size=2).device("cpu").rows_only().source_file(path, True, columns=["x"])
+        assert_array_equal(next(iter(loader)), x[:])
+        assert file["x"][1].tolist() == [5, 12]
+    h5py.File(path, "w").close()
+
+
+def test_a_file_that_only_a_dataset_keeps_open_by_a_relative_name(save, tmp_path, monkeypatch):
+    path = save({"x": T})
+    monkeypatch.chdir(tmp_path)
+    x = h5py.File("a.h5", locking=False)["x"]
+    monkeypatch.chdir(tmp_path.parent)
+    assert_array_equal(read(path).features, T)
+    assert_array_equal(x, T)
+
+
+@pytest.mark.parametrize("locking", [True, False])
+def test_a_file_that_another_program_writes_is_not_called_corrupt(save, locking):
+    opening = f"h5py.File(sys.argv[1], 'w', libver='latest', locking={locking})"
+    program = f"import h5py, sys; file = {opening}; file.flush(); print(); input()"
+    command = [sys.executable, "-u", "-c", program, path := save({})]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        writer.stdout.readline()
+        with pytest.raises(InvalidInputError, match="another program is writing"):
+            read(path)
+        writer.communicate(b"\n")
+
+
+@pytest.mark.parametrize(("key", "value", "neutral"), [("scale_factor", 0.01, 1.0), ("add_offset", [273.15], [0])])
+def test_packed_values_are_refused(save, key, value, neutral):
+    with h5py.File(path := save({"x": T}), "a") as file:
+        file["x"].attrs[key] = value
+        with pytest.raises(InvalidInputError, match=f"'x' is packed with {key}"):
+            read(path)
+        file["x"].attrs[key] = neutral
+    assert_array_equal(read(path).features, T)
+
+
+@pytest.mark.parametrize("key", ["_FillValue", "missing_value"])
+@pytest.mark.parametrize(("dtype", "mark"), [("i2", -9999), (">f4", 1e20)])
+def test_a_value_that_is_declared_missing_is_a_null(save, key, dtype, mark):
+    with h5py.File(path := save({"x": np.array([[3, 4], [5, mark]], dtype), "y": T}), "a") as file:
+        file["x"].attrs[key] = file["y"].attrs[key] = mark
+    with pytest.raises(InvalidInputError, match=r"row 1, array 'x' is null.*fill_zero"):
+        read(path, columns=["x"])
+    table = read(path, label="y", null_handling="fill_zero")
+    assert (table.features.tolist(), table.labels.tolist()) == ([[3, 4], [5, 0]], T.tolist())
+    with pytest.raises(InvalidInputError, match="every row needs a label"):
+        read(path, label="x", null_handling="fill_zero")
+
+
+def test_labels_are_not_read_in_place_of_an_array_in_another_file(save):
+    with h5py.File(path := save({"y": [0, 1]}), "a") as file:
+        file["x"] = h5py.ExternalLink(save({"x": T}, "b.h5"), "x")
+    with pytest.raises(InvalidInputError, match="several arrays"):
+        read(path)
+    with pytest.raises(InvalidInputError, match="'x' keeps its values in other files"):
+        read(path, label="y")
+
+
 def test_missing_and_damaged_files(save, tmp_path):
     with pytest.raises(FileNotFoundError):
         read(tmp_path / "absent.h5")

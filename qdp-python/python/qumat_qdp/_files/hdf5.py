@@ -12,14 +12,18 @@ from numpy.typing import NDArray
 from qumat_qdp import _native
 from qumat_qdp._arrays.host import readable_dtype
 from qumat_qdp._arrays.sizes import check_room
-from qumat_qdp._errors import InvalidInputError, QdpError, printable
+from qumat_qdp._errors import InvalidInputError, Message, Option, QdpError, printable
 from qumat_qdp._files.archives import check_lengths, decoding, feature_names, no_such_array, opening, path_or_content
+from qumat_qdp._files.hdf5_handles import open_for_reading
 from qumat_qdp._files.supplied import Supplier, chunk_rows
 from qumat_qdp._files.table import ReadOptions
 
 # The most that is decoded at once to get past the end of the file's own chunks.
 _MOST_BAND_BYTES = 128 << 20
 _MEASURED_LABELS = 256
+# The attributes by which netCDF's CF conventions pack values, each with the value that changes nothing.
+_PACKING = {"scale_factor": 1, "add_offset": 0}
+_MISSING_MARKS = ("_FillValue", "missing_value")
 
 
 def open_hdf5(path: str, options: ReadOptions) -> _native.FileSource:
@@ -35,24 +39,37 @@ def open_hdf5(path: str, options: ReadOptions) -> _native.FileSource:
         return _Reader(h5py, path, options).supplier.as_file()
 
 
+def _missing_marks(dataset: Any) -> NDArray[Any]:
+    """Return the values that the dataset's attributes declare to be missing ones. NaN equals none, so it stays."""
+    given = [np.ravel(dataset.attrs[key]) for key in _MISSING_MARKS if key in dataset.attrs]
+    marks = np.array([mark for marks in given if marks.dtype.kind in "iuf" for mark in marks if not np.isnan(mark)])
+    # A mark like 1e20 is often stored more precisely than the values.
+    with np.errstate(over="ignore"):
+        return marks.astype(dataset.dtype) if dataset.dtype.kind == "f" else marks
+
+
 class _Reader:
     """The file is open only while a chunk is read, so it is not kept locked, and a forked child shares no handle."""
 
     def __init__(self, h5py: Any, path: str, options: ReadOptions) -> None:
         self._h5py, self._name, self._label = h5py, path, options.label
+        self._fills_zero = options.null_handling == "fill_zero"
         with decoding("HDF5"):
             file = path_or_content(path)
             self._file = os.path.join(os.getcwd(), file) if isinstance(file, str) else file
+            # Closing writes out what the program has pending in the same file, which is no later change.
+            open_for_reading(h5py, self._file).close()
             self._stamp = self._current_stamp()
         with self._opened() as root:
             datasets = self._datasets(root)
             label = None if self._label is None else self._dataset(root, self._label, may_be_text=True)
-            self._names = self._choose(datasets, label, options)
+            self._names = self._choose(root, datasets, label, options)
             features = [self._dataset(root, name, may_be_text=False) for name in self._names]
             used = {*features, label}
             self._skipped = [name for name, dataset in datasets.items() if dataset not in used]
             named = [*zip(self._names, features, strict=True), *([] if label is None else [(self._label, label)])]
             check_lengths([(name, dataset.shape[0]) for name, dataset in named])
+            self._marks = {name: _missing_marks(dataset) for name, dataset in named if not self._is_text(dataset)}
             self._dtype = np.result_type(*(readable_dtype(dataset.dtype) for dataset in features))
             self._shape = features[0].shape[0], sum(math.prod(dataset.shape[1:]) for dataset in features)
             self._row_bytes = self._shape[1] * self._dtype.itemsize
@@ -76,20 +93,31 @@ class _Reader:
             band = self._band
             if band is None or not band[0] <= start < stop <= band[0] + len(band[1]):
                 band = start, self._features(root, start, min(stop + -stop % self._band_rows, self._shape[0]))
-            labels = None if self._label is None else self._labels(root[self._label], start, stop)
+            labels = None if self._label is None else self._labels(root, self._label, start, stop)
         first, rows = band
         self._band = band if stop < first + len(rows) else None
         return rows[start - first : stop - first], labels
 
     def _features(self, root: Any, start: int, stop: int) -> NDArray[Any]:
         check_room(2 * (stop - start) * self._row_bytes)
-        parts = [root[name][start:stop].reshape(stop - start, -1) for name in self._names]
+        parts = [self._numbers(root, name, start, stop).reshape(stop - start, -1) for name in self._names]
         return np.asarray(parts[0], self._dtype) if len(parts) == 1 else np.hstack(parts, dtype=self._dtype)
 
-    def _labels(self, dataset: Any, start: int, stop: int) -> NDArray[Any]:
-        labels = dataset.asstr("utf-8") if self._is_text(dataset) else dataset.astype(readable_dtype(dataset.dtype))
+    def _numbers(self, root: Any, name: str, start: int, stop: int, is_label: bool = False) -> NDArray[Any]:
+        values: NDArray[Any] = root[name][start:stop]
+        if self._marks[name].size and (nulls := np.isin(values, self._marks[name])).any():
+            if is_label or not self._fills_zero:
+                fill = Message(Option("null_handling", "'fill_zero'"), " reads nulls as 0")
+                null = f"row {start + np.nonzero(nulls)[0][0]}, array {name!r} is null, marked by {values[nulls][0]}: "
+                raise InvalidInputError(Message(null, "every row needs a label" if is_label else fill))
+            values[nulls] = 0
+        return values
+
+    def _labels(self, root: Any, name: str, start: int, stop: int) -> NDArray[Any]:
+        if not self._is_text(dataset := root[name]):
+            return np.asarray(self._numbers(root, name, start, stop, is_label=True), readable_dtype(dataset.dtype))
         try:
-            return np.asarray(labels[start:stop])
+            return np.asarray(dataset.asstr("utf-8")[start:stop])
         except UnicodeDecodeError as error:
             raise InvalidInputError(f"the label {error.object!r:.60} is not UTF-8: save the labels as UTF-8") from None
 
@@ -116,11 +144,18 @@ class _Reader:
         root.visititems(visit)
         return found
 
-    def _choose(self, datasets: dict[str, Any], label: Any, options: ReadOptions) -> list[str]:
+    def _choose(self, root: Any, datasets: dict[str, Any], label: Any, options: ReadOptions) -> list[str]:
         if options.columns is None and any("pandas_type" in dataset.parent.attrs for dataset in datasets.values()):
             raise InvalidInputError("pandas wrote this file: load it with pandas.read_hdf, or save it with to_parquet")
         # An array that cannot be read is a candidate too, lest the labels beside it be taken for the features.
         candidates = [name for name, it in datasets.items() if it.shape and it != label and not self._is_text(it)]
+
+        def visit(name: str, link: Any) -> None:
+            if isinstance(link, self._h5py.ExternalLink):
+                candidates.append(name)
+
+        if options.columns is None:
+            root.visititems_links(visit)
         return feature_names(options, candidates, list(datasets))
 
     def _dataset(self, root: Any, name: str, may_be_text: bool) -> Any:
@@ -138,6 +173,11 @@ class _Reader:
         elif dataset.dtype.kind not in "biufc":
             held = "records with named fields" if dataset.dtype.names else "lists or other objects"
             raise InvalidInputError(f"array {name!r} holds {held}, not numbers")
+        # Conventions differ on whether the offset comes before the scale.
+        if packing := [key for key, neutral in _PACKING.items() if np.any(dataset.attrs.get(key, neutral) != neutral)]:
+            raise InvalidInputError(
+                f"array {name!r} is packed with {packing[0]}: unpack it, as xarray does, and save that"
+            )
         properties = dataset.id.get_create_plist()
         for code, *_ in map(properties.get_filter, range(properties.get_nfilters())):
             if not self._h5py.h5z.filter_avail(code):
@@ -148,7 +188,7 @@ class _Reader:
     def _opened(self) -> Iterator[Any]:
         with decoding("HDF5"):
             try:
-                with self._h5py.File(self._file, "r") as root:
+                with open_for_reading(self._h5py, self._file) as root:
                     yield root
             finally:
                 if self._current_stamp() != self._stamp:
