@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyList, PyString};
 use qdp_core::readers::{self, LabelType, Labels, ReadOptions};
 
-use crate::errors::{Result, invalid, warn};
+use crate::errors::{Result, invalid};
 use crate::signals::interruptible;
 
 /// The options as `qumat_qdp._files.table.ReadOptions` has checked them.
@@ -32,9 +32,7 @@ impl FileSource {
         let Options { columns, label, null_handling, delimiter, decimal, skip_rows, header } = options;
         let null_handling = null_handling.parse()?;
         let options = ReadOptions { columns, label, null_handling, delimiter, decimal, skip_rows, header };
-        let source = interruptible(py, |proceed| readers::open_while(&path, &options, proceed))?;
-        source.warning().map_or(Ok(()), |message| warn(py, message))?;
-        Ok(Self(source))
+        Ok(Self(interruptible(py, |proceed| readers::open_while(&path, &options, proceed))?))
     }
 
     #[getter]

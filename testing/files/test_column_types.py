@@ -144,14 +144,35 @@ def test_polars_128_bit_integers_stop_no_other_column(tmp_path, name):
         read(tmp_path / name, columns=["big"])
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("value", [b"\x89PNG", {"array": [3.0, 4.0], "rate": 8}, {"a": 3.0, "b": 4.0}])
-def test_one_number_beside_bytes_or_structs_is_read_with_a_warning(save, value):
+@pytest.mark.parametrize("value", [b"\x89PNG", {"page": 3, "source": "a"}])
+def test_one_number_beside_bytes_or_structs_is_not_taken_for_the_features(save, value):
     path = save({"data": [value] * 2, "label": [7, 8]})
-    with pytest.warns(UserWarning, match="'data' holds bytes or structs.*only feature is 'label'.*columns="):
-        assert read(path).features.tolist() == [[7], [8]]
+    with pytest.raises(InvalidInputError, match=r"'data' holds bytes, structs.*columns="):
+        read(path)
     assert read(path, columns=["label"]).features.tolist() == [[7], [8]]
     assert read(save({"data": [value], "a": [3], "b": [4]})).features.tolist() == [[3, 4]]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        [{"array": [3.0, 4.0], "name": "a"}],
+        [{"a": 3.0, "b": 4.0}],
+        [[{"a": 3.0}, {"a": 4.0}]],
+        pa.array([[("a", 3.0)]], pa.map_(pa.string(), pa.float64())),
+    ],
+)
+def test_several_numbers_in_a_struct_or_a_map_are_not_passed_over(save, column):
+    path = save({"id": [1], "data": column, "label": [7]})
+    with pytest.raises(InvalidInputError, match=r"'data' holds bytes, structs or maps.*columns="):
+        read(path)
+    assert read(path, columns=["id", "label"]).features.tolist() == [[1, 7]]
+    assert read(save({"data": column, "x": [[3, 4]]})).features.tolist() == [[3, 4]]
+
+
+def test_an_index_that_went_through_a_text_file_is_no_feature(save):
+    table = read(save({"Unnamed: 0": [0, 1], "a": [3, 5], "b": [4, 12]}))
+    assert (table.features.tolist(), table.skipped) == ([[3, 4], [5, 12]], ["Unnamed: 0"])
 
 
 def test_decimal_labels_that_float64_would_merge_are_refused(save):

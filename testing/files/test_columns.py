@@ -56,6 +56,32 @@ def test_an_archive_names_the_arrays_that_are_left_out(tmp_path, name):
     assert (table.features.tolist(), table.skipped) == (T, ["spare"])
 
 
+@pytest.mark.parametrize(
+    ("name", "x"),
+    [
+        ("a.npz", np.array([[3], [5, 12]], object)),
+        ("a.npz", np.array(T).astype(str)),
+        ("a.npz", np.zeros(2, "f4,f4")),
+        ("a.pt", T),
+        ("a.pt", list(torch.tensor(T))),
+        ("a.pt", {"train": torch.tensor(T)}),
+    ],
+)
+def test_labels_are_not_read_in_place_of_an_array_that_cannot_be(tmp_path, name, x):
+    path, arrays = tmp_path / name, {"x": x, "y": torch.tensor([7, 8])}
+    np.savez(path, **arrays) if name == "a.npz" else torch.save(arrays, path)
+    with pytest.raises(InvalidInputError, match=r"'x'.*columns="):
+        read(path)
+    assert read(path, columns=["y"]).features.tolist() == [7, 8]
+
+
+def test_notes_and_dates_beside_an_array_are_left_out(tmp_path):
+    others = {"about": {"seed": 1}, "classes": np.array(["a", "b", "c"], object), "days": np.zeros(2, "M8[D]")}
+    np.savez(tmp_path / "a.npz", x=T, **others)
+    table = read(tmp_path / "a.npz")
+    assert (table.features.tolist(), table.skipped) == (T, list(others))
+
+
 def test_a_folder_names_what_any_part_leaves_out(tmp_path):
     FRAME.to_parquet(tmp_path / "0.parquet")
     FRAME.assign(note="z").to_parquet(tmp_path / "1.parquet")
@@ -96,6 +122,13 @@ def test_a_partition_key_is_named_as_left_out_and_no_other_column_stands_in_for_
         read(tmp_path, label=-1)
     with pytest.raises(InvalidInputError, match="without partitioning it by 'kind'"):
         read(tmp_path, label="kind")
+
+
+def test_a_partition_key_of_fractions_is_not_passed_over(tmp_path):
+    FRAME.assign(dose=[0.5, 1.5]).to_parquet(tmp_path, partition_cols=["dose"])
+    with pytest.raises(InvalidInputError, match=r"'dose=0\.5' may be a feature.*columns="):
+        read(tmp_path)
+    assert read(tmp_path, columns=["a", "b"]).features.tolist() == T
 
 
 def test_a_partition_key_that_the_parts_hold_too_is_a_column(tmp_path):

@@ -56,7 +56,6 @@ def test_the_same_table_however_it_is_saved(read_text, text, options):
     ("text", "message"),
     [
         ('a,b\n"1,5",20\n"2,5",30\n', "row 0, column 'a' holds '1,5'.*decimal=','"),
-        ('a,b\n1,"1,234.5"\n2,"2,234.5"\n', "thousands"),
         ("a,b\n1,12%\n2,15%\n", "row 0, column 'b' holds '12%'"),
         (CLEAN + "oops,5\n", "row 2, column 'a' holds 'oops', not a number"),
         ("a,b\n1,2\n" + "-,3\n" * 9, "row 1, column 'a' holds '-'"),
@@ -119,12 +118,49 @@ def test_the_first_row_is_data_unless_it_is_a_header(read_text):
 @pytest.mark.parametrize(
     ("text", "first_row"), [("0,1\n1.5,20\n-3,0.004\n", [0, 1]), ("x,NA,?\ny,1.5,20\nz,-3,0.004\n", [0, 0])]
 )
-def test_a_header_that_could_be_a_row_is_dropped_with_a_warning(read_text, text, first_row):
-    with pytest.warns(UserWarning, match=r"a\.csv: the first row.*header=True.*header=False") as caught:
-        assert read_text(text).features.tolist() == ROWS
-    assert caught[0].filename == __file__
+def test_a_header_that_could_be_a_row_is_refused(read_text, text, first_row):
+    with pytest.raises(InvalidInputError, match=r"a\.csv: the first row.*header=True.*header=False"):
+        read_text(text)
     assert read_text(text, header=True).features.tolist() == ROWS
     assert read_text(text, header=False, null_handling="fill_zero").features.tolist() == [first_row, *ROWS]
+
+
+def lines(rows, first_cell=""):
+    return "".join(first_cell + ",".join(map(str, row)) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ([2019, 2020, 2021], [[5000, 3, 900], [7, 4100, 2]]),
+        ([2019, 2020, 2021], [[5000, 3, 900], [1, 2, 3], [7, 4100, 2]]),
+        ([2019, 2020, 2021], [[1, 2, 3], [4, 5, 6]]),
+        ([2019, 2020], [[5, 3], [1, 7]]),
+        ([1990, 2000, 2015], [[5, 3, 9], [7, 1, 2]]),
+        ([1990, 2000, 2015], [[50_000, 61_000, 93_000], [700_000, 810_000, 820_000]]),
+        ([400.5, 402.5, 404.5], [[0.1, 0.2, 0.3], [0.4, 0.5, 0.6]]),
+        ([0.1, 0.2, 0.3], [[0.5, 0.1, 0.7], [0.05, 0.9, 0.2]]),
+        ([1, 2, 3], [[0.5, 1.5, 2.5], [3.5, 4.5, 5.5]]),
+        ([4000, 3998, 3996], [[4100, 3000, 5000], [1, 9000, 2]]),
+        ([400.1, 402.3, 404.4, 406.6, 408.7], [[900, 20, 510, 7, 300], [3, 700, 90, 800, 650]]),
+    ],
+)
+@pytest.mark.parametrize("first_cell", ["", "country,"])
+def test_a_header_of_numbers_is_not_taken_for_a_row(read_text, header, rows, first_cell):
+    text = lines([header, *rows], first_cell)
+    with pytest.raises(InvalidInputError, match=r"the first row.*header=True.*header=False"):
+        read_text(text)
+    assert read_text(text, header=True).features.tolist() == rows
+    assert read_text(text, header=False).features.tolist() == [header, *rows]
+
+
+@pytest.mark.parametrize("width", [2, 3, 4, 6, 12])
+def test_ordinary_rows_are_not_taken_for_a_header(read_text, width):
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        noise = rng.normal(size=(60, width))
+        for x in noise, np.sort(noise), noise + np.arange(width) * 100, rng.integers(1, 6, noise.shape):
+            assert_array_equal(read_text(lines(x.tolist())).features, x)
 
 
 def test_a_last_row_is_data_unless_it_is_both_called_a_total_and_one(read_text):

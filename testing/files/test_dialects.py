@@ -121,6 +121,10 @@ DOUBTS = [
     ("a;b\n1.234;5\n", "thousands separators.*delimiter=';'", {"delimiter": ";"}, [[1.234, 5]]),
     ("a;b\n1,234;5\n", "holds '1,234'.*decimal=','", {"decimal": ","}, [[1.234, 5]]),
     ("a;b\n" + "3;4\n" * 99 + "1,5;2\n", "holds '1,5'.*decimal=','", {"decimal": ","}, [[3, 4]] * 99 + [[1.5, 2]]),
+    ("1,05\n2,25\n", "decimal=',' if each line is one number", {"decimal": ","}, [[1.05], [2.25]]),
+    ("1.204,25\n3,5\n", "decimal=',' if each line is one number", {"decimal": ","}, [[1204.25], [3.5]]),
+    ("a\tb\n1.200\t4\n7\t9\n", "thousands separators.*delimiter=", {"delimiter": "\t"}, [[1.2, 4], [7, 9]]),
+    ("a;b\n1.200;4\n7;9\n", "thousands separators", {"decimal": ","}, [[1200, 4], [7, 9]]),
     ("a:b\n3:4\n5:12\n", "pass delimiter", {"delimiter": ":"}, T),
     ("a,b,w\n3,4,5 kg\n5,12,7 kg\n", r"units.*columns=\[", {"columns": ["a", "b"]}, T),
 ]
@@ -136,16 +140,16 @@ def test_a_file_with_two_readings_is_refused_and_the_advice_leads_to_the_rows(sa
 def test_pairs_of_integers_are_two_columns_where_the_name_says_so(saved):
     assert read(saved("3,4\n5,12\n")).features.tolist() == T
     assert read(saved("1,5\n2,25\n"), decimal=",").features.tolist() == ONE_COLUMN
-    with pytest.warns(UserWarning, match="decimal=','"):
-        assert read(saved("3,4\n5,12\n", "a.txt")).features.tolist() == T
-    with pytest.raises(InvalidInputError, match="decimal=','"):
-        read(saved("3,4\n5,12\n", "a.tsv"))
+    for name in "a.txt", "a.tsv":
+        with pytest.raises(InvalidInputError, match=r"decimal=','.*delimiter=','"):
+            read(saved("3,4\n5,12\n", name))
+        assert read(saved("3,4\n5,12\n", name), delimiter=",").features.tolist() == T
 
 
-def test_commas_win_over_spaces_in_a_csv_file_but_warn_if_they_hide_numbers(saved):
+def test_commas_win_over_spaces_in_a_csv_file_unless_they_hide_numbers(saved):
     path = saved("x 3 4 x,1\ny 5 12 y,2\n")
-    with pytest.warns(UserWarning, match="delimiter=' '"):
-        assert read(path).features.tolist() == [[1], [2]]
+    with pytest.raises(InvalidInputError, match="delimiter=',' or delimiter=' '"):
+        read(path)
     assert read(path, delimiter=" ").features.tolist() == T
     assert read(path, delimiter=",").features.tolist() == [[1], [2]]
 

@@ -18,8 +18,8 @@ import scipy.sparse
 import torch
 from numpy.testing import assert_array_equal
 
-from files.writers import save_safetensors, save_tensor_proto, save_to_disk
-from qumat_qdp import QdpError, read
+from files.writers import LOGS, save_safetensors, save_tensor_proto, save_to_disk
+from qumat_qdp import InvalidInputError, QdpError, read
 
 moto_server = pytest.importorskip("moto.server")
 boto3 = pytest.importorskip("boto3")
@@ -137,6 +137,27 @@ def test_a_folder(upload):
         upload(key, FRAME.to_parquet)
     for url in ["s3://data/set", "s3://data/set/"]:
         assert_array_equal(read(url).features, X)
+
+
+@pytest.mark.parametrize(("format_name", "log"), LOGS)
+def test_a_table_with_a_log_is_refused_from_any_folder(upload, tmp_path, format_name, log):
+    lake = f"{tmp_path.name}/lake"
+    part = upload(f"{lake}/table/data/year=1/0.parquet", FRAME.to_parquet)
+    upload(f"{lake}/table/{log}", lambda path: path.write_text("{}"))
+    for folder in "", "/table", "/table/", "/table/data", "/table/data/year=1":
+        with pytest.raises(InvalidInputError, match=f"{format_name} table"):
+            read(f"s3://data/{lake}{folder}")
+    assert_array_equal(read(part).features, X)
+    upload(f"{lake}/plain/0.parquet", FRAME.to_parquet)
+    for other in "plain/_old", "snapshot":
+        upload(f"{lake}/{other}/{log}", lambda path: path.write_text("{}"))
+    assert_array_equal(read(f"s3://data/{lake}/plain").features, X)
+
+
+def test_a_folder_needs_no_access_to_those_above_it(upload, server):
+    upload("granted/set/0.parquet", FRAME.to_parquet)
+    server.refuse = lambda path: 403 if "list-type" in path and "set" not in path else None
+    assert_array_equal(read("s3://data/granted/set").features, X)
 
 
 def test_only_the_chosen_columns_are_fetched(upload, server, tmp_path):

@@ -97,12 +97,12 @@ def test_decimals_and_dictionaries_are_numbers_and_the_rest_is_skipped(save):
     path = save(
         {
             "text": ["a", "b", None],
-            "struct": [{"a": [1], "b": "x"}] * 3,
+            "struct": [{"a": 1, "b": ["x"]}] * 3,
             "short": pa.array(values, pa.decimal128(5, 2)),
             "words": [["a"], [], None],
             "nothing": pa.nulls(3),
             "long": pa.array(values, pa.decimal256(60, 2)),
-            "map": pa.array([[("k", 1)]] * 3, pa.map_(pa.string(), pa.int8())),
+            "map": pa.array([[("k", "v")]] * 3, pa.map_(pa.string(), pa.string())),
             "when": pa.array([1, 2, 3], pa.timestamp("s")),
             "for": pa.array([1, 2, 3], pa.duration("s")),
             "coded": pa.array([14.2, -0.07, 14.2]).dictionary_encode(),
@@ -313,6 +313,15 @@ def test_a_name_may_end_in_the_codec_of_its_pages(tmp_path, codec):
     (tmp_path / f"notes.{codec}").write_text("not data")
     assert read(tmp_path / f"1.parquet.{codec}").features.tolist() == [[3], [4]]
     assert read(tmp_path).features.tolist() == [[1], [2], [3], [4]]
+
+
+def test_parts_without_an_extension_are_read(tmp_path):
+    for value, name in enumerate(["000000_0", "part-1.c000", "part-2.parquet", "part-2.parquet.bak"]):
+        pq.write_table(pa.table({"a": [value]}), tmp_path / name)
+    (tmp_path / "LICENSE").write_text("not data")
+    (tmp_path / "done").touch()
+    (tmp_path / "latest").symlink_to("absent")
+    assert read(tmp_path).features.tolist() == [[0], [1], [2]]
 
 
 def test_a_folder_names_the_part_that_is_wrong(tmp_path):

@@ -16,6 +16,15 @@ TENSOR_PROTO = {
     "complex128": (18, 12),
     "float16": (19, 13),
 }
+# A file of each table format's log, from the table's root.
+LOGS = [
+    ("Delta Lake", "_delta_log/00000000000000000001.json"),
+    ("Iceberg", "metadata/00001-9c12d441-03fe-4693-9a96-a0705ddf69c1.metadata.json"),
+    ("Iceberg", "metadata/v2.metadata.json"),
+    ("Hudi", ".hoodie/hoodie.properties"),
+    ("Paimon", "snapshot/snapshot-2"),
+    ("Spark streaming", "_spark_metadata/0"),
+]
 
 
 def save_safetensors(path, arrays):

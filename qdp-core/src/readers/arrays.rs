@@ -13,6 +13,7 @@ use super::storage::Blob;
 use super::stream::{Codec, Span, Stream};
 use super::table::Table;
 use crate::base::dtype::DType;
+use crate::base::error::option;
 
 #[derive(Clone)]
 pub(super) enum Item {
@@ -22,6 +23,8 @@ pub(super) enum Item {
         unit: usize,
         len: usize,
     },
+    /// Dates or durations.
+    Time,
     /// Something unreadable, and its description.
     Other(String),
 }
@@ -46,6 +49,7 @@ impl Array {
     fn holds(&self) -> Holds {
         match &self.item {
             Item::Other(what) => Holds::Other(what.clone()),
+            Item::Time => Holds::Other("an unsupported type of dates or durations".into()),
             _ if self.shape.is_empty() => Holds::Other("a single value with no axes".into()),
             Item::Number(_) => Holds::Numbers,
             Item::Text { .. } if self.shape.len() == 1 => Holds::Text,
@@ -57,7 +61,7 @@ impl Array {
         match self.item {
             Item::Number(dtype) => dtype.size(),
             Item::Text { unit, len } => unit.saturating_mul(len),
-            Item::Other(_) => 0,
+            Item::Time | Item::Other(_) => 0,
         }
     }
 
@@ -95,6 +99,14 @@ pub(super) fn open_archive(arrays: &[(String, Array)], options: &ReadOptions) ->
         |(name, array): &(String, Array)| Candidate { name: name.clone(), holds: array.holds(), is_index: false };
     let selection = select(&arrays.iter().map(candidate).collect::<Vec<_>>(), options, "array")?;
     let roles = selection.roles(options);
+    // The one array that can be read may be the labels of one that cannot.
+    let (chosen, rows) = (&arrays[roles[0].0].0, arrays[roles[0].0].1.shape.first());
+    for (name, array) in arrays.iter().filter(|(_, array)| options.columns.is_none() && array.shape.first() == rows) {
+        if let (Holds::Other(what), false) = (array.holds(), matches!(array.item, Item::Time)) {
+            let columns = option("columns=[...]");
+            return refuse!("array '{name}' holds {what}: if '{chosen}' holds the features, name it in {columns}");
+        }
+    }
     let columns = roles.iter().map(|&(at, role)| arrays[at].1.column(&arrays[at].0, role));
     let table = Table::new(columns.collect::<Decoded<_>>()?, selection.skipped)?;
     let first = &arrays[roles[0].0].1;

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use arrow_schema::{DataType, FieldRef, Schema};
 
+use super::ReadOptions;
 use super::fault::{Decoded, refuse};
 use super::limits::width_of;
 use super::select::{Candidate, Holds, Selection, select};
-use super::{ReadOptions, vectors};
 use crate::base::dtype::DType;
 use crate::base::error::option;
 
@@ -31,9 +31,16 @@ pub(super) fn entry_type(data_type: &DataType) -> Option<&DataType> {
     }
 }
 
+/// The position and type of `type`, `size`, `indices` and `values`, if this is one of Spark ML's vectors.
+pub(super) fn vector_members(data_type: &DataType) -> Option<[(usize, &DataType); 4]> {
+    let DataType::Struct(fields) = data_type else { return None };
+    let find = |name| fields.find(name).map(|(at, field)| (at, field.data_type()));
+    Some([find("type")?, find("size")?, find("indices")?, find("values")?]).filter(|_| fields.len() == 4)
+}
+
 /// The type of what a list or a vector holds.
 fn element_type(data_type: &DataType) -> Option<&DataType> {
-    item_type(data_type).or_else(|| item_type(vectors::members(data_type)?[vectors::VALUES].1))
+    item_type(data_type).or_else(|| vector_members(data_type).and_then(|[.., (_, values)]| item_type(values)))
 }
 
 /// The type under any lists and encodings.
@@ -90,8 +97,7 @@ pub(super) fn choose(schema: &Schema, options: &ReadOptions) -> Decoded<Selectio
     let images = schema.fields().iter().find(|field| is_media(field.data_type()));
     let Some(images) = images.filter(|_| options.columns.is_none()) else {
         let selection = select(&candidates, options, "column")?;
-        let warning = options.columns.is_none().then(|| passed_over(schema, &candidates, &selection)).flatten();
-        return Ok(Selection { warning, ..selection });
+        return refuse_passed_over(schema, &selection).map(|()| selection);
     };
     // The numbers beside images are their labels or sizes, unless they are a list, such as an embedding.
     match select(&candidates, options, "column") {
@@ -106,22 +112,35 @@ pub(super) fn choose(schema: &Schema, options: &ReadOptions) -> Decoded<Selectio
     }
 }
 
-/// A warning if one number is all that is left beside bytes or a struct, as it is then likelier their label.
-fn passed_over(schema: &Schema, candidates: &[Candidate], selection: &Selection) -> Option<String> {
-    let [only] = selection.features[..] else { return None };
-    let is_opaque = |field: &&FieldRef| match value_type(field.data_type()) {
+/// Refuses to pass over a column that may be the features: several numbers in a struct or a map, or else any bytes or
+/// struct beside one number alone, which is then likelier their label.
+fn refuse_passed_over(schema: &Schema, selection: &Selection) -> Decoded<()> {
+    let may_be_features = |field: &&FieldRef| match value_type(field.data_type()) {
         DataType::FixedSizeBinary(16) => false,
-        DataType::Struct(_) => dtype(field.data_type()).is_none(),
-        other => other.is_binary(),
+        DataType::Struct(_) | DataType::Map(..) if numbers_in(field.data_type()) > 1 => true,
+        other => selection.features.len() == 1 && (other.is_binary() || matches!(other, DataType::Struct(_))),
     };
-    let (opaque, Candidate { name, holds, .. }) = (schema.fields().iter().find(is_opaque)?.name(), &candidates[only]);
-    (*holds == Holds::Number).then(|| {
-        let columns = option("columns=[...]");
-        format!(
-            "column '{opaque}' holds bytes or structs, which are not read, so the only feature is '{name}': \
-             name it in {columns} to agree, or save the features as a list column"
-        )
-    })
+    let Some(field) = selection.passed_over.iter().map(|&at| &schema.fields()[at]).find(may_be_features) else {
+        return Ok(());
+    };
+    refuse!(
+        "column '{}' holds bytes, structs or maps, which are not read but may be the features: save those as a list \
+         column, or choose others with {}",
+        field.name(),
+        option("columns=[...]")
+    )
+}
+
+/// How many numbers a value holds, where a list or a map counts as two items.
+fn numbers_in(data_type: &DataType) -> usize {
+    match (data_type, item_type(data_type)) {
+        (DataType::Struct(members), _) => {
+            members.iter().map(|member| numbers_in(member.data_type())).fold(0, usize::saturating_add)
+        }
+        (DataType::Map(entries, _), _) => numbers_in(entries.data_type()).saturating_mul(2),
+        (_, Some(items)) => numbers_in(items).saturating_mul(2),
+        _ => dtype(data_type).is_some().into(),
+    }
 }
 
 /// Whether this is a struct around a file's bytes, as Hugging Face and Spark store images, sound and video.
@@ -153,7 +172,8 @@ fn candidates(schema: &Schema) -> Vec<Candidate> {
             _ => Holds::Other(format!("{:.200}", data_type.to_string())),
         };
         // Tools that rewrite a file often drop pandas' note but keep its column.
-        let is_index = name.starts_with("__index_level_") || index.contains(&*name);
+        // One that went through a text file is called "Unnamed: 0".
+        let is_index = name.starts_with("__index_level_") || name == "Unnamed: 0" || index.contains(&*name);
         Candidate { name, holds, is_index }
     };
     schema.fields().iter().map(candidate).collect()

@@ -3,15 +3,18 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use rayon::prelude::*;
 use serde::Deserialize;
 
 use super::fault::{Decoded, Fault, damaged, refuse};
+use super::find::ends_in;
 use super::limits::{MAX_HEADER_BYTES, at_most};
-use super::parts::partition_keys;
+use super::parts::partitions;
 use super::select::list;
 use super::source::Opened;
 use super::storage::Blob;
-use super::{PARQUET, ReadOptions, ipc, parquet};
+use super::{ReadOptions, ipc, parquet};
+use crate::base::threads::pool;
 
 /// Where a saved dataset lists its files.
 const STATE: &str = "state.json";
@@ -29,16 +32,29 @@ struct DataFile {
 
 /// Whether a file in a folder may be needed.
 pub(super) fn wants(path: &Path) -> bool {
-    PARQUET.matches(path) || path.ends_with(STATE) || path.extension().is_some_and(|extension| extension == "arrow")
+    parquet::is_named(path) || is_bare(path) || path.ends_with(STATE) || ends_in(path, &["arrow"])
+}
+
+/// Hive, Athena and Redshift give their parts no extension, and Spark a count like `.c000` when it writes for Hive.
+fn is_bare(path: &Path) -> bool {
+    let is_count = |extension: &str| extension.strip_prefix('c').is_some_and(|count| count.parse::<u32>().is_ok());
+    path.extension().is_none_or(|extension| is_count(&extension.to_string_lossy()))
+}
+
+fn is_part((name, blob): &(String, Blob)) -> Decoded<bool> {
+    let has_magic = || blob.array(0).map(|magic| magic == *b"PAR1").map_err(|fault| fault.in_part(name));
+    Ok(parquet::is_named(name.as_ref()) || is_bare(name.as_ref()) && blob.len() >= 4 && has_magic()?)
 }
 
 pub(super) fn open(files: Vec<(String, Blob)>, options: &ReadOptions) -> Decoded<Opened> {
-    let (mut parts, others): (Vec<_>, Vec<_>) = files.into_iter().partition(|(name, _)| PARQUET.matches(name.as_ref()));
+    let are_parts: Vec<_> = pool()?.install(|| files.par_iter().map(is_part).collect::<Decoded<_>>())?;
+    let mut are_parts = are_parts.into_iter();
+    let (mut parts, others): (Vec<_>, Vec<_>) = files.into_iter().partition(|_| are_parts.next() == Some(true));
     if parts.is_empty() {
         return ipc::open_parts(&saved_dataset(others.into_iter().collect())?, options);
     }
     parts.sort_by_cached_key(|(name, _)| (with_padded_numbers(name), name.clone()));
-    let keys: Vec<_> = partition_keys(&parts[0].0).collect();
+    let keys: Vec<_> = partitions(&parts[0].0).map(|(key, _)| key).collect();
     let mut asked = options.label.iter().chain(options.columns.iter().flatten());
     // pandas and Spark show the keys as the last columns.
     let from_end = |name: &&String| name.parse::<isize>().is_ok_and(|position| position < 0);

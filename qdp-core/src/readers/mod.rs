@@ -18,10 +18,12 @@ mod cast;
 mod column;
 mod csv;
 mod fault;
+mod find;
 mod folder;
 mod ipc;
 mod labels;
 mod limits;
+mod logs;
 mod npy;
 mod options;
 mod packer;
@@ -45,12 +47,13 @@ mod whole;
 use std::path::Path;
 
 use fault::{Decoded, refuse};
+use find::{Found, ends_in, find};
 pub use labels::{LabelType, Labels};
 pub use options::{NullHandling, ReadOptions};
 pub(crate) use source::Chunk;
 pub use source::FileSource;
 use source::Opened;
-use storage::{Blob, Found};
+use storage::Blob;
 #[doc(hidden)]
 pub use supplied::Supplied;
 
@@ -70,10 +73,8 @@ enum Open {
     Text(fn(Blob, &Path, &ReadOptions) -> Decoded<Opened>),
 }
 
-const PARQUET: Format =
-    Format { name: "Parquet", extensions: &["parquet", "parq", "pq"], open: Open::Binary(parquet::open) };
 const FORMATS: &[Format] = &[
-    PARQUET,
+    Format { name: "Parquet", extensions: parquet::EXTENSIONS, open: Open::Binary(parquet::open) },
     Format { name: "Arrow IPC", extensions: &["arrow", "arrows", "feather", "ipc"], open: Open::Binary(ipc::open) },
     Format { name: "npy", extensions: &["npy"], open: Open::Binary(npy::open) },
     Format { name: "npz", extensions: &["npz"], open: Open::Binary(npy::open_archive) },
@@ -82,16 +83,9 @@ const FORMATS: &[Format] = &[
     Format { name: "TensorProto", extensions: &["pb"], open: Open::Binary(tensor_proto::open) },
 ];
 
-/// What follows the extension in a name like `df.parquet.gzip`, which tells the codec of the file's own pages.
-const PARQUET_CODECS: &[&str] = &["gzip", "snappy", "brotli", "zstd"];
-
 impl Format {
     fn matches(&self, path: &Path) -> bool {
-        let ends_in = |path: &Path, extensions: &[&str]| {
-            path.extension().is_some_and(|found| extensions.iter().any(|known| found.eq_ignore_ascii_case(known)))
-        };
-        let names_codec = self.name == PARQUET.name && ends_in(path, PARQUET_CODECS);
-        ends_in(if names_codec { path.file_stem().map_or(path, Path::new) } else { path }, self.extensions)
+        if self.extensions == parquet::EXTENSIONS { parquet::is_named(path) } else { ends_in(path, self.extensions) }
     }
 }
 
@@ -114,7 +108,7 @@ fn open_watched(path: &Path, options: &ReadOptions, interrupt: &Interrupt) -> Re
         if !matches!(format, Some(Format { open: Open::Text(_), .. })) {
             options.refuse_text_options()?;
         }
-        match (storage::find(path, folder::wants, interrupt), format) {
+        match (find(path, folder::wants, interrupt), format) {
             (Ok(Found::Folder(parts)), _) => folder::open(parts, options),
             (Ok(Found::File(blob)), Some(_)) if blob.len() == 0 => refuse!("the file is empty"),
             (Ok(Found::File(blob)), Some(Format { open: Open::Binary(open), .. })) => open(blob, options),
@@ -133,7 +127,7 @@ fn open_watched(path: &Path, options: &ReadOptions, interrupt: &Interrupt) -> Re
 pub fn fetch(path: &Path, proceed: &mut dyn FnMut() -> bool) -> Result<Vec<u8>> {
     let interrupt = Interrupt::default();
     let read = || {
-        let fetched = storage::find(path, |_| true, &interrupt).and_then(|found| match found {
+        let fetched = find(path, |_| true, &interrupt).and_then(|found| match found {
             Found::File(blob) => {
                 // Python copies the bytes, and then decodes them.
                 check_room(blob.len().saturating_mul(2))?;

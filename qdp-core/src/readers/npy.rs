@@ -59,9 +59,10 @@ fn array(span: Span) -> Decoded<Array> {
             header[at] = b' ';
         }
     }
+    let rows = first_axis(&header);
     // The parser's time grows exponentially with nesting, and only a structured type needs any.
     let brackets = |of: &[u8]| header[10..].iter().filter(|byte| of.contains(byte)).count();
-    let other = |what: &str| Ok(Array::plain(span.clone(), Item::Other(what.to_owned()), Vec::new()));
+    let other = |what: &str| Ok(Array::plain(span.clone(), Item::Other(what.to_owned()), Vec::from_iter(rows)));
     if header.windows(10).any(|text| text == b"'descr': [") {
         return other("records with named fields (save them with pandas as Parquet)");
     }
@@ -79,6 +80,7 @@ fn array(span: Span) -> Decoded<Array> {
         TypeChar::Complex => number("complex").map(Item::Number),
         TypeChar::ByteStr => Some(Item::Text { unit: 1, len }),
         TypeChar::UnicodeStr => Some(Item::Text { unit: 4, len }),
+        TypeChar::DateTime | TypeChar::TimeDelta => Some(Item::Time),
         _ => None,
     };
     Ok(Array {
@@ -89,4 +91,9 @@ fn array(span: Span) -> Decoded<Array> {
         big_endian: stored.endianness() == Endianness::Big,
         fortran_order: header.order() == Order::Fortran,
     })
+}
+
+/// The rows of an array whose header may be past parsing.
+fn first_axis(header: &[u8]) -> Option<usize> {
+    String::from_utf8_lossy(header).rsplit_once("'shape': (")?.1.split(',').next()?.trim().parse().ok()
 }

@@ -7,13 +7,13 @@ use arrow_schema::{DataType, FieldRef, Schema};
 use rayon::prelude::*;
 
 use super::column::{Column, Role, Segment, Stored};
-use super::fault::{Decoded, guarded, refuse};
+use super::fault::{Decoded, Fault, guarded, refuse};
 use super::select::{Selection, list};
 use super::storage::Blob;
 use super::table::Table;
 use super::tensors::Permuted;
-use super::vectors::{self, Vectors};
-use super::{ReadOptions, arrow_types};
+use super::vectors::Vectors;
+use super::{ReadOptions, arrow_types, csv};
 use crate::base::error::option;
 use crate::base::threads::pool;
 
@@ -22,7 +22,9 @@ pub(super) struct Part<S> {
     name: Arc<str>,
     columns: Vec<PartColumn<S>>,
     skipped: Vec<String>,
-    warning: Option<String>,
+    is_guess: bool,
+    /// The name and the first segment of each column of text that is passed over.
+    text: Vec<(String, S)>,
 }
 
 struct PartColumn<S> {
@@ -42,7 +44,7 @@ impl<S: Stored + 'static> Part<S> {
     ) -> Decoded<Self> {
         let column = |(at, role): (usize, Role)| {
             let field = schema.fields()[at].clone();
-            let members = match vectors::members(field.data_type()) {
+            let members = match arrow_types::vector_members(field.data_type()) {
                 Some(members) => members.map(|(member, data_type)| (Some(member), data_type)).to_vec(),
                 None => vec![(None, field.data_type())],
             };
@@ -50,7 +52,18 @@ impl<S: Stored + 'static> Part<S> {
             Ok(PartColumn { members: members.into_iter().map(shared).collect::<Decoded<_>>()?, field, role })
         };
         let columns = selection.roles(options).into_iter().map(column).collect::<Decoded<_>>()?;
-        Ok(Self { name: "".into(), columns, skipped: selection.skipped, warning: selection.warning })
+        let text = selection.passed_over.iter().filter_map(|&at| {
+            let (name, data_type) = (schema.field(at).name(), schema.field(at).data_type());
+            let is_text = arrow_types::entry_type(data_type).unwrap_or(data_type).is_string();
+            Some((name.clone(), is_text.then(|| segments(at, None, data_type))?.ok()?.into_iter().next()?))
+        });
+        Ok(Self {
+            name: "".into(),
+            columns,
+            skipped: selection.skipped,
+            is_guess: selection.is_guess,
+            text: text.collect(),
+        })
     }
 
     fn segments(&self, at: usize) -> Decoded<Vec<Segment>> {
@@ -58,7 +71,7 @@ impl<S: Stored + 'static> Part<S> {
         let (dtype, axes) = (arrow_types::dtype(field.data_type()), Permuted::axes(field)?);
         let segment = |index: usize| {
             let member = |at: usize| members[at][index].clone() as Arc<dyn Stored>;
-            let stored: Arc<dyn Stored> = match (vectors::members(field.data_type()), &axes) {
+            let stored: Arc<dyn Stored> = match (arrow_types::vector_members(field.data_type()), &axes) {
                 (Some(types), _) => Arc::new(Vectors::new(std::array::from_fn(|at| (member(at), types[at].1)))),
                 (_, Some(axes)) => Arc::new(Permuted(member(0), axes.clone())),
                 _ => member(0),
@@ -87,10 +100,42 @@ impl<S: Stored + 'static> Part<S> {
     }
 }
 
-/// The columns whose values are in a part's path, as `year` is in `year=2024/0.parquet`.
-pub(super) fn partition_keys(part: &str) -> impl Iterator<Item = &str> {
+/// Refuses a column of text whose first cells spell out numbers, as they may be the features.
+fn refuse_numbers_as_text(name: &str, segment: &impl Stored) -> Decoded<()> {
+    const CELLS: usize = 16;
+    const MOST_ROWS: usize = 4096;
+    const CELL_BYTES: usize = 1 << 20;
+    let mut cells = Vec::new();
+    let sampled = guarded(|| {
+        let (mut decoder, end) = (segment.decoder()?, segment.rows().min(MOST_ROWS));
+        for first in (0..end).step_by(CELLS) {
+            decoder.text(first..end.min(first + CELLS), &mut |text| {
+                let text = text.filter(|text| !text.is_empty());
+                cells.extend(text.map(|text| text[..text.len().min(CELL_BYTES)].to_vec()));
+                Ok(())
+            })?;
+            if cells.len() >= CELLS {
+                break;
+            }
+        }
+        Ok(())
+    });
+    match (sampled, csv::spelled_number(&cells)) {
+        // Damage to a column that is not read does no harm.
+        (Err(fault @ Fault::System(_)), _) => Err(fault),
+        (_, Some(cell)) => refuse!(
+            "column '{name}' holds numbers as text, like '{cell:.60}': save them as a numeric or a list column, or \
+             choose the features with {}",
+            option("columns=[...]")
+        ),
+        _ => Ok(()),
+    }
+}
+
+/// The columns whose values are in a part's path, with those, as in `year=2024/0.parquet`.
+pub(super) fn partitions(part: &str) -> impl Iterator<Item = (&str, &str)> + Clone {
     let folders = part.rsplit_once('/').map_or("", |(folders, _)| folders);
-    folders.split('/').filter_map(|folder| Some(folder.split_once('=')?.0))
+    folders.split('/').filter_map(|folder| folder.split_once('='))
 }
 
 /// The files that have rows, at least one, with their columns in one order.
@@ -110,6 +155,11 @@ impl<S: Stored + 'static> Parts<S> {
         let mut parts = parts.into_iter().collect::<Decoded<Vec<_>>>()?;
         let Some((first, others)) = parts.split_first_mut() else { return refuse!("there are no rows") };
         others.iter_mut().try_for_each(|other| other.align(first))?;
+        if !first.text.is_empty() {
+            let check = |(name, segment): &(String, S)| refuse_numbers_as_text(name, segment).err();
+            let fault = pool()?.install(|| first.text.par_iter().find_map_first(check));
+            fault.map_or(Ok(()), |fault| Err(fault.in_part(&first.name)))?;
+        }
         Ok(Self(parts))
     }
 
@@ -131,12 +181,20 @@ impl<S: Stored + 'static> Parts<S> {
             Ok(column)
         };
         let first = &self.0[0];
-        let is_unread = |key: &&str| first.columns.iter().all(|column| column.field.name() != key);
-        let keys = self.0.iter().flat_map(|part| partition_keys(&part.name)).filter(is_unread);
+        let is_unread = |&(key, _): &(&str, &str)| first.columns.iter().all(|column| column.field.name() != key);
+        let unread = self.0.iter().flat_map(|part| partitions(&part.name)).filter(is_unread);
+        // Whole numbers there are years or classes, but a fraction is a measurement.
+        let is_fraction = |&(_, value): &(&str, &str)| value.contains('.') && value.parse::<f64>().is_ok();
+        if let Some((key, value)) = unread.clone().find(is_fraction).filter(|_| first.is_guess) {
+            return refuse!(
+                "partition keys are not read, and '{key}={value}' may be a feature: save the table without \
+                 partitioning it by that, or choose the features with {}",
+                option("columns=[...]")
+            );
+        }
+        let keys = unread.map(|(key, _)| key);
         let (names, mut seen) = (self.0.iter().flat_map(|part| &part.skipped).map(String::as_str), HashSet::new());
         let skipped = names.chain(keys).filter(|&name| seen.insert(name)).map(str::to_owned).collect();
-        let mut table = Table::new(first.columns.iter().enumerate().map(column).collect::<Decoded<_>>()?, skipped)?;
-        table.notes.warning.clone_from(&first.warning);
-        Ok(table)
+        Table::new(first.columns.iter().enumerate().map(column).collect::<Decoded<_>>()?, skipped)
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::{Arc, Weak, mpsc};
 use std::time::Duration;
 
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use object_store::aws::AmazonS3Builder;
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::path::Path;
@@ -14,10 +14,10 @@ use object_store::{ClientConfigKey, GetOptions, ObjectMeta, ObjectStore, ObjectS
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinSet;
 
 use super::fault::{Decoded, Fault, refuse};
 use super::limits::{READERS_BYTES, zeroed};
-use super::storage::{Blob, Found, is_hidden};
 use crate::base::error::MahoutError;
 use crate::base::interrupt::{Interrupt, POLL_INTERVAL};
 use crate::base::threads::{PerProcess, pool};
@@ -176,9 +176,9 @@ impl Object {
     }
 }
 
-/// Fetches each run of neighbouring blobs in one request, as far as memory allows.
-pub(super) fn join(blobs: impl Iterator<Item = Blob>) -> Decoded<Vec<Joined>> {
-    let mut wanted: Vec<_> = blobs.filter_map(|blob| blob.in_store()).filter(|(_, range)| !range.is_empty()).collect();
+/// Fetches each run of neighbouring ranges in one request, as far as memory allows.
+pub(super) fn join(ranges: impl Iterator<Item = (Arc<Object>, Range<usize>)>) -> Decoded<Vec<Joined>> {
+    let mut wanted: Vec<_> = ranges.filter(|(_, range)| !range.is_empty()).collect();
     wanted.sort_by_key(|(object, range)| (Arc::as_ptr(object), range.start));
     let mut runs: Vec<(Arc<Object>, Range<usize>, bool)> = Vec::new();
     for (object, range) in wanted {
@@ -204,13 +204,46 @@ pub(super) fn join(blobs: impl Iterator<Item = Blob>) -> Decoded<Vec<Joined>> {
     pool()?.install(|| runs.into_par_iter().map(fetch).collect())
 }
 
-/// Finds the object at `bucket/key`, or else the wanted objects under it.
-pub(super) fn find(
-    scheme: &str,
-    location: &str,
-    wanted: fn(&std::path::Path) -> bool,
-    interrupt: &Interrupt,
-) -> Decoded<Found> {
+/// What a key names.
+pub(super) enum Listed {
+    Object(Object),
+    /// Each object under the key, with the rest of its own key.
+    Folder(Prefix, Vec<(String, Object)>),
+}
+
+/// A key that stands for a folder.
+pub(super) struct Prefix {
+    bucket: Arc<Bucket>,
+    key: Path,
+}
+
+impl Prefix {
+    /// The first `count` entries of each folder of these `names` that lies beside this one or beside one above it,
+    /// each with its folder.
+    pub fn entries_beside(&self, names: &[&str], count: usize) -> Decoded<Vec<(String, String)>> {
+        let above = (0..self.key.parts().count()).map(|depth| Path::from_iter(self.key.parts().take(depth)));
+        let folders: Vec<_> = above.flat_map(|above| names.iter().map(move |&name| above.clone().join(name))).collect();
+        let pages = self.bucket.request(|client| async move {
+            let page = |folder: &Path| {
+                let (objects, folder) = (client.list(Some(folder)).take(count), folder.to_string());
+                let entry = move |meta: ObjectMeta| {
+                    let rest = meta.location.as_ref().get(folder.len() + 1..).unwrap_or_default();
+                    (folder.clone(), rest.split('/').next().unwrap_or_default().to_owned())
+                };
+                objects.map_ok(entry).try_collect::<Vec<_>>()
+            };
+            Ok(folders.iter().map(page).collect::<JoinSet<_>>().join_all().await)
+        })?;
+        // Access is often granted to one prefix alone.
+        let is_denied = |error: &object_store::Error| error.to_string().contains("code: 403");
+        let pages = pages.into_iter().filter(|page| !page.as_ref().is_err_and(is_denied));
+        let pages = pages.collect::<Result<Vec<_>, _>>().map_err(explain)?;
+        Ok(pages.concat())
+    }
+}
+
+/// Finds the object at `bucket/key`, or else the objects under it.
+pub(super) fn find(scheme: &str, location: &str, interrupt: &Interrupt) -> Decoded<Listed> {
     let connect: Connect = match scheme.to_ascii_lowercase().as_str() {
         "s3" => connect_s3,
         "gs" => connect_gcs,
@@ -239,16 +272,17 @@ pub(super) fn find(
         Err(Fault::System(error)) if is_busy(&error) => bucket.look_up(&root, may_be_object)?,
         objects => objects?,
     };
-    let blob = |meta| Blob::remote(Object { bucket: bucket.clone(), meta, joined: Mutex::default() });
+    let object = |meta| Object { bucket: bucket.clone(), meta, joined: Mutex::default() };
     if let [meta] = &objects[..]
         && may_be_object
         && meta.location == root
     {
-        return Ok(Found::File(blob(meta.clone())));
+        return Ok(Listed::Object(object(meta.clone())));
     }
     let parts = objects.into_iter().filter_map(|meta| {
         let name = meta.location.as_ref().get(root.as_ref().len()..)?.trim_start_matches('/').to_owned();
-        (wanted(name.as_ref()) && !name.split('/').any(is_hidden)).then(|| (name, blob(meta)))
+        Some((name, object(meta)))
     });
-    Ok(Found::Folder(parts.collect()))
+    let parts = parts.collect();
+    Ok(Listed::Folder(Prefix { bucket, key: root }, parts))
 }

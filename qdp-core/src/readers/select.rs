@@ -34,8 +34,10 @@ pub(super) struct Selection {
     pub label: Option<usize>,
     /// The names of the other candidates.
     pub skipped: Vec<String>,
-    /// Why these may not be the features that were meant.
-    pub warning: Option<String>,
+    /// Whether the features are single numbers that nobody chose, so that other columns may be meant too.
+    pub is_guess: bool,
+    /// In that case, those that hold text or something unreadable.
+    pub passed_over: Vec<usize>,
 }
 
 /// Applies `columns` and `label`. `noun` is what the format calls a column.
@@ -94,7 +96,9 @@ pub(super) fn select(candidates: &[Candidate], options: &ReadOptions, noun: &str
     let mut is_skipped: Vec<_> = candidates.iter().map(|candidate| candidate.holds != Holds::Nothing).collect();
     features.iter().chain(&label).for_each(|&at| is_skipped[at] = false);
     let skipped = (0..candidates.len()).filter(|&at| is_skipped[at]).map(|at| candidates[at].name.clone()).collect();
-    Ok(Selection { features, label, skipped, warning: None })
+    let is_guess = options.columns.is_none() && candidates[features[0]].holds == Holds::Number;
+    let passed_over = (0..candidates.len()).filter(|&at| is_guess && is_skipped[at] && !candidates[at].is_index);
+    Ok(Selection { features, label, skipped, is_guess, passed_over: passed_over.collect() })
 }
 
 /// The position that each number stands for. -1 is the last column that is neither an index nor a margin.

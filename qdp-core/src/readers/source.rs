@@ -8,7 +8,7 @@ use super::labels::{LabelType, Labels, TextSizes};
 use super::limits::{CHUNK_BYTES, WHOLE_SLAB_BYTES};
 use crate::array::check_room;
 use crate::base::dtype::DType;
-use crate::base::error::{MahoutError, Result, input_name, printable};
+use crate::base::error::{MahoutError, Result};
 use crate::base::interrupt::{self, Interrupt};
 use crate::base::profile;
 
@@ -30,7 +30,6 @@ pub(super) struct Opened {
 #[derive(Clone, Default)]
 pub(super) struct Notes {
     pub skipped: Vec<String>,
-    pub warning: Option<String>,
     pub text_sizes: TextSizes,
     /// A faster way to read every row, with slabs of [`WHOLE_SLAB_BYTES`].
     pub for_whole: Option<Arc<Opened>>,
@@ -102,11 +101,6 @@ impl FileSource {
     /// The names of the columns or arrays that are neither features nor the label.
     pub fn skipped(&self) -> &[String] {
         &self.file.notes.skipped
-    }
-
-    /// A choice that was made in reading the file and may be wrong, with the option that settles it.
-    pub fn warning(&self) -> Option<String> {
-        Some(printable(&format!("{}: {}", input_name(&self.name), self.file.notes.warning.as_ref()?)))
     }
 
     /// Whether the file holds a 1-D array. It reads as `len()` rows of one value, which is right

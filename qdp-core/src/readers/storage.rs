@@ -5,56 +5,13 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::fault::{Decoded, refuse, sound};
-use super::limits::{MAX_NESTING, at_most, zeroed};
+use super::limits::zeroed;
 use super::remote::{self, Object};
 use crate::base::interrupt::Interrupt;
-
-/// What a path names.
-pub(super) enum Found {
-    File(Blob),
-    /// The wanted files at any depth, each with its path in the folder.
-    Folder(Vec<(String, Blob)>),
-}
-
-/// Finds a file, or the files of a folder that are `wanted` and not hidden.
-pub(super) fn find(path: &Path, wanted: fn(&Path) -> bool, interrupt: &Interrupt) -> Decoded<Found> {
-    if let Some((scheme, rest)) = path.to_str().and_then(|url| url.split_once("://"))
-        && !scheme.contains('/')
-    {
-        return remote::find(scheme, rest, wanted, interrupt);
-    }
-    let metadata = fs::metadata(path)?;
-    let path = std::path::absolute(path)?;
-    if !metadata.is_dir() {
-        return Ok(Found::File(Blob::local(path, interrupt)?.opened()?));
-    }
-    let (mut parts, mut folders) = (Vec::new(), vec![PathBuf::new()]);
-    while let Some(folder) = folders.pop() {
-        at_most(folder.components().count(), MAX_NESTING, "nested folders")?;
-        for entry in fs::read_dir(path.join(&folder))? {
-            let entry = entry?;
-            let name = folder.join(entry.file_name());
-            if is_hidden(&entry.file_name().to_string_lossy()) {
-                continue;
-            } else if entry.path().is_dir() {
-                folders.push(name);
-            } else if wanted(&name) {
-                let (name, blob) = (name.display().to_string(), Blob::local(entry.path(), interrupt));
-                parts.push((name.clone(), blob.map_err(|fault| fault.in_part(&name))?));
-            }
-        }
-    }
-    Ok(Found::Folder(parts))
-}
-
-/// Whether this is one of the names, like `_SUCCESS`, that writers of folders keep for themselves.
-pub(super) fn is_hidden(name: &str) -> bool {
-    name.starts_with(['.', '_']) && !name.contains('=')
-}
 
 /// A file on a disk, as it was when it was found.
 struct Local {
@@ -100,7 +57,7 @@ pub(super) struct Blob {
 }
 
 impl Blob {
-    fn local(path: PathBuf, interrupt: &Interrupt) -> Decoded<Self> {
+    pub fn local(path: PathBuf, interrupt: &Interrupt) -> Decoded<Self> {
         let found = fs::metadata(&path)?;
         if !found.is_file() {
             return refuse!("this is not a regular file");

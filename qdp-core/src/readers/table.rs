@@ -170,7 +170,8 @@ impl Decoder for TableDecoder {
             let ahead = start..horizon(rows.end - 1).min(start + features.slab_rows());
             let columns = features.columns.iter().chain(self.label.as_ref().map(LabelDecoder::column));
             joined.clear();
-            (*reached, *joined) = (ahead.end, join(columns.flat_map(|column| column.blobs(&ahead)))?);
+            let ranges = columns.flat_map(|column| column.blobs(&ahead)).filter_map(|blob| blob.in_store());
+            (*reached, *joined) = (ahead.end, join(ranges)?);
         }
         self.features.pack(rows.clone(), horizon, features)?;
         Ok(match &mut self.label {

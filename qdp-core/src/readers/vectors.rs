@@ -11,24 +11,17 @@ use super::storage::Blob;
 use super::{arrow_types, cast};
 use crate::base::dtype::DType;
 
-const NAMES: [&str; 4] = ["type", "size", "indices", "values"];
+// Places among the members that `arrow_types::vector_members` gives.
 const TYPE: usize = 0;
 const SIZE: usize = 1;
 const INDICES: usize = 2;
-pub(super) const VALUES: usize = 3;
+const VALUES: usize = 3;
 
 /// What `type` holds.
 const SPARSE: usize = 0;
 const DENSE: usize = 1;
 
 const BATCH_ROWS: usize = 256;
-
-/// The position and type of each member, in the order of [`NAMES`], if this is such a struct.
-pub(super) fn members(data_type: &DataType) -> Option<[(usize, &DataType); 4]> {
-    let DataType::Struct(fields) = data_type else { return None };
-    let find = |name: &&str| fields.find(name).map(|(at, field)| (at, field.data_type()));
-    NAMES.iter().filter_map(find).collect::<Vec<_>>().try_into().ok().filter(|_| fields.len() == NAMES.len())
-}
 
 /// A segment of each member, with its type. One that is null in every row may have no type.
 pub(super) struct Vectors([(Arc<dyn Stored>, Option<DType>); 4]);

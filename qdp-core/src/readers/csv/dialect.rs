@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use csv::ByteRecord;
 
-use super::cell::{Cell, is_grouped};
+use super::cell::{Cell, other_mark, without_separators};
 use super::records::Dialect;
 use super::sample::{HEAD_BYTES, Kind, Sample, is_blank, kind, split};
 use super::text::Text;
@@ -23,7 +23,6 @@ pub(super) struct Layout {
     pub top: usize,
     /// What stands in for the first record, which may have a cell more or fewer than the rows.
     pub header: Option<ByteRecord>,
-    pub warning: Option<String>,
 }
 
 /// Where no delimiter gives a table, the usual one is taken, so that reading with it reports what is wrong.
@@ -42,24 +41,25 @@ pub(super) fn infer(text: &Text, options: &ReadOptions) -> Decoded<Layout> {
         return refuse!("this is libsvm text: read it with sklearn.datasets.load_svmlight_file");
     }
     let plain = head.dialect(given.or(head.usual).unwrap_or(b','));
-    let chosen = if given.is_none() { head.or_one_column(head.choose()?)? } else { None };
+    let chosen = match given {
+        Some(_) => None,
+        None => head.grouped_column().map_or_else(|| head.or_one_column(head.choose()?), |column| Ok(Some(column)))?,
+    };
+    let is_grouped = |sample: &Sample| sample.cells().any(is_grouped_fraction);
     let sample = chosen.or_else(|| head.sample(plain.delimiter));
-    if sample.as_ref().is_none_or(|sample| sample.width() == 1 && options.decimal == '.')
+    if sample.as_ref().is_none_or(|sample| sample.width() == 1 && options.decimal == '.' && !is_grouped(sample))
         && head.has_quoted_lines(plain)
     {
         let comma = option("decimal=','");
         return refuse!("each line is in quotes: remove them, or pass {comma} if each is one number");
     }
-    let Some(sample) = sample else { return Ok(Layout { dialect: plain, top: start, header: None, warning: None }) };
-    if options.delimiter.is_none() && has_thousands(&sample) {
+    let Some(sample) = sample else { return Ok(Layout { dialect: plain, top: start, header: None }) };
+    let decimal = if has_decimal_commas(&sample, options) { b',' } else { plain.decimal };
+    if options.delimiter.is_none() && has_thousands(&sample, decimal, head.usual) {
         let delimiter = delimiter_option(&sample);
         return refuse!("if the numbers have thousands separators, save them without; if not, pass {delimiter}");
     }
-    let dialect = Dialect { decimal: if has_decimal_commas(&sample) { b',' } else { plain.decimal }, ..sample.dialect };
-    let warning = sample.doubt.as_ref().map(|other| {
-        format!("the lines can be read in two ways: pass {} to agree, or else {other}", delimiter_option(&sample))
-    });
-    Ok(Layout { dialect, top: start + sample.top, header: sample.header, warning })
+    Ok(Layout { dialect: Dialect { decimal, ..sample.dialect }, top: start + sample.top, header: sample.header })
 }
 
 struct Head<'a> {
@@ -91,6 +91,24 @@ impl Head<'_> {
         single.filter(|single| (fit(single), is_meant(single)) > (fit(&runs), false)).or(Some(runs))
     }
 
+    /// The lines as one column of numbers like `1.204,25`, if quotes, a header or their separators rule out two.
+    fn grouped_column(&self) -> Option<Sample> {
+        let start = &self.bytes[..self.bytes.len().min(256)];
+        start.iter().any(|byte| b"\r\n".contains(byte)).then_some(())?;
+        let column =
+            self.sample(UNSPLIT).filter(|lines| lines.cells().all(|line| !matches!(kind(line), Kind::Word)))?;
+        let number = column.cells().find(|line| is_grouped_fraction(line))?;
+        let count = |text: &[u8], mark| text.iter().filter(|&byte| byte == mark).count();
+        let parts_both =
+            |name: &[u8]| b", ".iter().any(|mark| name.contains(mark) && count(name, mark) == count(number, mark));
+        let is_no_delimiter = |&byte: &u8| !byte.is_ascii() || byte == b'\'' || byte == b' ' && self.usual.is_some();
+        let is_sure = match &column.header {
+            Some(name) => !parts_both(&name[0]),
+            None => start.starts_with(b"\"") || number.trim_ascii().iter().any(is_no_delimiter),
+        };
+        (is_sure && column.is_explained).then_some(column)
+    }
+
     /// The one table of several columns that beats all others, if there is any.
     fn choose(&self) -> Decoded<Option<Sample>> {
         let has_blanks = self.bytes.contains(&b' ') || self.bytes.contains(&b'\t');
@@ -104,14 +122,21 @@ impl Head<'_> {
         let (prose, rivals): (Vec<_>, Vec<_>) = tables.iter().partition(is_prose);
         let wins =
             |one: &Sample| !is_prose(&one) && rivals.iter().all(|&other| std::ptr::eq(one, other) || beats(one, other));
-        let Some(at) = tables.iter().position(wins) else {
-            let options = rivals.into_iter().map(delimiter_option).collect::<Vec<_>>().join(" or ");
-            return refuse!("the lines can be split in several ways: pass {options}");
+        // Words that hide numbers may not be prose after all.
+        let is_richer = |one: &Sample, best: &Sample| {
+            one.even_lines >= best.even_lines
+                && one.numbers() > best.numbers()
+                && best.cells().any(|cell| kind(cell) == Kind::Word)
         };
-        let best = &tables[at];
-        let is_richer = |one: &&Sample| one.even_lines >= best.even_lines && one.numbers() > best.numbers();
-        let doubt = prose.into_iter().find(is_richer).map(delimiter_option);
-        Ok(Some(Sample { doubt, ..tables.swap_remove(at) }))
+        let readings = match tables.iter().position(wins) {
+            None => rivals,
+            Some(at) => match prose.into_iter().find(|one| is_richer(one, &tables[at])) {
+                Some(richer) => vec![&tables[at], richer],
+                None => return Ok(Some(tables.swap_remove(at))),
+            },
+        };
+        let options = readings.into_iter().map(delimiter_option).collect::<Vec<_>>().join(" or ");
+        refuse!("the lines can be split in several ways: pass {options}")
     }
 
     /// Whether the spaces or commas that split `one` are only part of the text in the cells of `other`. Tabs that hide
@@ -132,24 +157,23 @@ impl Head<'_> {
     }
 
     /// Lines like `1,5` are two integers or one fraction. A header like `a,b` tells which, and so does `decimal`.
-    /// A file that has nothing but such lines is two columns if its name says so, and probably if it says nothing.
+    /// A file that has nothing but such lines is two columns only if its name says so, and none is like `1,05`.
     fn or_one_column(&self, best: Option<Sample>) -> Decoded<Option<Sample>> {
         let is_pairs = |pairs: &Sample| {
             let is_named = pairs.header.as_ref().is_some_and(|names| !names[1].starts_with(b" "));
             pairs.dialect.delimiter == b',' && pairs.width() == 2 && !is_named
         };
-        let is_column = |lines: &Sample| lines.cells().all(|line| kind(line) == Kind::Number || !line.contains(&b','));
+        let is_column =
+            |lines: &Sample| lines.cells().all(|line| Cell::parse(line, b',').is_number() || !line.contains(&b','));
         let column = best.as_ref().is_none_or(is_pairs).then(|| self.sample(UNSPLIT).filter(is_column)).flatten();
-        let is_open =
-            |pairs: &Sample| self.usual.map_or(pairs.header.is_some(), |usual| usual != b',') || pairs.top > 0;
+        let is_fraction =
+            |line: &[u8]| is_grouped_fraction(line) || line.windows(3).any(|bytes| bytes.starts_with(b",0"));
+        let is_open = |pairs: &Sample| self.usual != Some(b',') || pairs.top > 0;
         match (column, best) {
             (Some(column), _) if self.options.decimal == ',' => Ok(Some(column)),
-            (Some(_), Some(pairs)) if pairs.is_explained && is_open(&pairs) => {
+            (Some(lines), Some(pairs)) if pairs.is_explained && (is_open(&pairs) || lines.cells().any(is_fraction)) => {
                 let (one, two) = (option("decimal=','"), delimiter_option(&pairs));
                 refuse!("pass {one} if each line is one number, or {two} if it is two")
-            }
-            (Some(_), Some(pairs)) if self.usual.is_none() => {
-                Ok(Some(Sample { doubt: Some(option("decimal=','")), ..pairs }))
             }
             (_, best) => Ok(best),
         }
@@ -184,26 +208,43 @@ fn delimiter_option(sample: &Sample) -> String {
     option(format!("delimiter={:?}", char::from(sample.dialect.delimiter)))
 }
 
-/// The cells that are fractions only with this decimal mark.
-fn fractions(sample: &Sample, mark: u8) -> impl Iterator<Item = &[u8]> {
-    sample.cells().filter(move |cell| cell.contains(&mark) && Cell::parse(cell, mark).is_number())
+/// Like `1.204,25` or `1,204.25`, which shows the decimal mark.
+fn is_grouped_fraction(cell: &[u8]) -> bool {
+    b",.".iter().any(|&mark| cell.contains(&mark) && without_separators(cell.trim_ascii(), mark).is_some())
 }
 
-/// Whether no number has a point, and one has a comma that cannot separate thousands, nor the line's only two cells.
-fn has_decimal_commas(sample: &Sample) -> bool {
-    sample.dialect.delimiter != b','
-        && sample.rows.iter().any(|row| row.iter().filter(|cell| !is_blank(cell)).count() > 1)
-        && fractions(sample, b',').any(|cell| !is_grouped(cell, b','))
-        && fractions(sample, b'.').next().is_none()
+/// The cells that are numbers only with this decimal mark.
+fn needing(sample: &Sample, mark: u8) -> impl Iterator<Item = &[u8]> {
+    let is_number = |cell, mark| Cell::parse(cell, mark).is_number();
+    let has_several = move |cell: &[u8]| cell.iter().filter(|&&byte| byte == other_mark(mark)).count() > 1;
+    let marked = sample.cells().filter(move |cell| cell.contains(&mark) || has_several(cell));
+    marked.filter(move |cell| is_number(cell, mark) && !is_number(cell, other_mark(mark)))
 }
 
-/// Whether each line could be one number like `1 234`, or each point in a file of semicolons could be as in `1.234`.
-fn has_thousands(sample: &Sample) -> bool {
+/// Whether a number needs a decimal comma and none a point. Among commas, or alone on its line, `1,5` may be a pair.
+fn has_decimal_commas(sample: &Sample, options: &ReadOptions) -> bool {
+    let is_no_pair = sample.dialect.delimiter != b','
+        && sample.rows.iter().any(|row| row.iter().filter(|cell| !is_blank(cell)).count() > 1);
+    // A caller who gives the delimiter agrees that `1.234` is a fraction.
+    let has_point = |cell: &[u8]| cell.contains(&b'.') && Cell::parse(cell, b'.').is_number();
+    let is_open = is_no_pair && !(options.delimiter.is_some() && sample.cells().any(has_point));
+    needing(sample, b',').any(|cell| is_open || is_grouped_fraction(cell)) && needing(sample, b'.').next().is_none()
+}
+
+/// Whether each line could be one number like `1 234`, or each point could be as in `1.234`. Such points are doubted
+/// between semicolons, and in a column where other numbers have none.
+fn has_thousands(sample: &Sample, decimal: u8, usual: Option<u8>) -> bool {
     let mut lines = sample.rows.iter().map(|row| row.iter().collect::<Vec<_>>().join(&b' '));
-    match sample.dialect {
-        Dialect { delimiter: b' ', .. } => sample.header.is_none() && lines.all(|line| is_grouped(&line, b' ')),
-        Dialect { delimiter: b';', decimal: b'.', .. } => {
-            fractions(sample, b'.').map(|cell| is_grouped(cell, b'.')).min().unwrap_or(false)
+    let is_grouped = |cell: &[u8]| cell.contains(&b'.') && without_separators(cell.trim_ascii(), b',').is_some();
+    match (sample.dialect.delimiter, decimal) {
+        (b' ', _) => {
+            (sample.header.is_none() || usual.is_some()) && lines.all(|line| Cell::parse(&line, decimal).is_number())
+        }
+        (delimiter, b'.') => {
+            let column = |at| sample.rows.iter().filter_map(move |row| row.get(at));
+            let is_whole = |cell| matches!(Cell::parse(cell, b'.'), Cell::Integer(_));
+            let is_doubted = |at| column(at).any(is_grouped) && (delimiter == b';' || column(at).any(is_whole));
+            needing(sample, b'.').next().is_none() && (0..sample.width()).any(is_doubted)
         }
         _ => false,
     }

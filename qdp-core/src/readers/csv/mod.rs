@@ -9,18 +9,21 @@ mod sample;
 mod survey;
 mod tally;
 mod text;
+mod words;
 
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use self::cell::{Cell, is_dressed_number, unit};
+use self::cell::{Cell, other_mark};
 use self::dialect::Layout;
 use self::records::{Dialect, Records};
 use self::survey::{Survey, survey};
 use self::tally::Tally;
+pub(super) use self::tally::spelled_number;
 pub(super) use self::text::EXTENSIONS;
 use self::text::Text;
+use self::words::{is_dressed_number, is_vector, unit};
 use super::cast::common;
 use super::fault::{Decoded, Fault, damaged, refuse, sound};
 use super::limits::{CHUNK_BYTES, READERS_BYTES};
@@ -80,14 +83,20 @@ fn open_as(text: Arc<Text>, layout: Layout, options: &ReadOptions) -> Decoded<Op
     }
     let candidates = candidates(&survey);
     let selection = select(&candidates, options, "column").map_err(|fault| with_hint(fault, &survey))?;
-    let Survey { tallies, rows, starts, warning, .. } = survey;
+    let Survey { tallies, rows, starts, .. } = survey;
     let names: Vec<_> = candidates.into_iter().map(|candidate| candidate.name).collect();
     let label = selection.label.map(|at| (at, (!tallies[at].is_text_label()).then(|| tallies[at].dtype())));
 
     let numeric = selection.features.iter().copied().chain(label.and_then(|(at, dtype)| dtype.map(|_| at)));
-    let words = numeric.filter_map(|at| tallies[at].stray().map(|(row, word)| (*row, at, word)));
+    let words = numeric.clone().filter_map(|at| tallies[at].stray().map(|(row, word)| (*row, at, word)));
     if let Some((row, at, word)) = words.min() {
         return Err(not_a_number(row, &names[at], word, dialect.decimal));
+    }
+    let is_decimal_known = options.decimal == ',' || numeric.clone().any(|at| tallies[at].shows_decimal);
+    if let Some((at, (row, number))) =
+        numeric.filter_map(|at| Some((at, tallies[at].unclear(is_decimal_known)?))).next()
+    {
+        return unclear_thousands(*row, &names[at], number, dialect.decimal);
     }
     if let Some(&at) = selection.features.iter().find(|&&at| tallies[at].is_empty() && !options.fills_zero()) {
         let (name, columns, fill) = (&names[at], option("columns=[...]"), option("null_handling='fill_zero'"));
@@ -107,7 +116,7 @@ fn open_as(text: Arc<Text>, layout: Layout, options: &ReadOptions) -> Decoded<Op
         width: sheet.features.len(),
         dtype,
         columns: sheet.features.iter().map(|&at| sheet.names[at].clone()).collect(),
-        notes: Notes { skipped: selection.skipped, warning, text_sizes, ..Notes::default() },
+        notes: Notes { skipped: selection.skipped, text_sizes, ..Notes::default() },
         one_dimensional: false,
         label_type: label
             .map(|(_, dtype)| dtype.map_or(LabelType::Text, |dtype| LabelType::Numbers { dtype, shape: Vec::new() })),
@@ -175,15 +184,30 @@ fn title_hint(row: usize) -> String {
     if row < 8 { format!("; if the file begins with a title, pass {}", option("skip_rows")) } else { String::new() }
 }
 
+fn unclear_thousands<T>(row: usize, column: &str, number: &str, decimal: u8) -> Decoded<T> {
+    let comma = option("decimal=','");
+    let other = match Cell::parse(number.as_bytes(), other_mark(decimal)) {
+        Cell::Real(_) if decimal == b'.' => format!("a fraction, pass {comma}"),
+        Cell::Real(_) => {
+            format!("a fraction, pass {}; if {comma} holds for all columns, pass that", option("delimiter"))
+        }
+        _ => "several numbers, save one in a cell".to_owned(),
+    };
+    refuse!(
+        "row {row}, column '{column}' holds '{number:.60}': if that has thousands separators, save it without; \
+         if it is {other}"
+    )
+}
+
 fn not_a_number(row: usize, column: &str, word: &str, decimal: u8) -> Fault {
-    let other = if decimal == b'.' { ',' } else { '.' };
-    let (mark, choose) = (option(format!("decimal='{other}'")), option("columns=[...]"));
-    let remedy = if Cell::parse(word.as_bytes(), other as u8).is_number() {
-        format!("pass {mark} if that is its decimal mark, or save numbers without thousands separators")
-    } else if is_dressed_number(word) || unit(word).is_some() {
+    let other = other_mark(decimal);
+    let (mark, choose) = (option(format!("decimal='{}'", char::from(other))), option("columns=[...]"));
+    let remedy = if Cell::parse(word.as_bytes(), other).is_number() {
+        format!("pass {mark} if that is its decimal mark, or else save one plain number in a cell")
+    } else if is_dressed_number(word) || is_vector(word) || unit(word).is_some() {
         format!(
-            "save one plain number in a cell, with no brackets, units or thousands separators and any sign in front, \
-         or choose the features with {choose}"
+            "save one plain number in a cell, with no brackets or units and any sign in front, or choose the features \
+             with {choose}"
         )
     } else {
         format!("correct it, delete the row, or choose the features with {choose}{}", title_hint(row))

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use csv::ByteRecord;
 
-use super::cell::{Cell, is_dressed_number, unit};
+use super::cell::Cell;
 use super::records::{Dialect, Records};
+use super::words::{is_dressed_number, is_vector, unit};
 
 pub(super) const HEAD_BYTES: usize = 1 << 20;
-const MOST_LINES: usize = 50;
+pub(super) const MOST_LINES: usize = 50;
 const MOST_COMMENTS: usize = 1000;
 
 pub(super) struct Sample {
@@ -24,8 +25,6 @@ pub(super) struct Sample {
     pub is_explained: bool,
     /// How many lines from the top are as long as a row.
     pub even_lines: usize,
-    /// A less likely reading, as the option that asks for it.
-    pub doubt: Option<String>,
 }
 
 impl Sample {
@@ -57,7 +56,7 @@ impl Sample {
         // A comment may have the right length by chance.
         let is_sure = top >= comments || top == 0 && is_usual;
         let even_lines = header.iter().chain(body).skip((!is_sure).into()).filter(|line| is_even(line)).count();
-        Some(Self { dialect, top: offsets[top], header, rows, is_explained, even_lines, doubt: None })
+        Some(Self { dialect, top: offsets[top], header, rows, is_explained, even_lines })
     }
 
     pub fn width(&self) -> usize {
@@ -114,8 +113,13 @@ pub(super) enum Kind {
 }
 
 pub(super) fn kind(cell: &[u8]) -> Kind {
-    let is_dressed = |word: &str| word.len() < 40 && (is_dressed_number(word) || unit(word).is_some());
-    match Cell::parse(cell, if cell.contains(&b',') { b',' } else { b'.' }) {
+    // Numbers without brackets may be cells that another delimiter parts.
+    let is_bracketed = |word: &str| word.contains(['(', ')', '[', ']', '{', '}']) || word.ends_with(';');
+    let is_dressed = |word: &str| {
+        word.len() < 40 && (is_dressed_number(word) || unit(word).is_some() || is_bracketed(word) && is_vector(word))
+    };
+    let last_mark = cell.iter().rfind(|byte| b",.".contains(byte));
+    match Cell::parse(cell, *last_mark.unwrap_or(&b'.')) {
         _ if cell.ends_with(b",") => Kind::Word,
         Cell::Missing => Kind::Missing,
         Cell::Word if is_dressed(&String::from_utf8_lossy(cell)) => Kind::Dressed,

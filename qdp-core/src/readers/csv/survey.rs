@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 
 use csv::ByteRecord;
 
-use super::cell::{Cell, MEANS, TOTALS, is_marked};
+use super::cell::Cell;
 use super::dialect::Layout;
-use super::header::{First, judge_first};
+use super::header::is_header;
 use super::records::{Dialect, Records};
+use super::sample::{HEAD_BYTES, MOST_LINES};
 use super::tally::Tally;
 use super::text::Text;
+use super::words::{MEANS, TOTALS, is_marked};
 use crate::base::error::option;
 use crate::base::interrupt;
 use crate::readers::ReadOptions;
@@ -22,8 +24,6 @@ const LAST_ROWS: usize = 4;
 pub(super) struct Survey {
     /// The cells of the header, if there is one.
     pub header: Option<Vec<String>>,
-    /// A choice that may be wrong.
-    pub warning: Option<String>,
     /// Their records are numbered as rows.
     pub tallies: Vec<Tally>,
     pub rows: usize,
@@ -32,7 +32,7 @@ pub(super) struct Survey {
 }
 
 pub(super) fn survey(text: &Text, layout: Layout, options: &ReadOptions) -> Decoded<Survey> {
-    let Layout { dialect, top, header, warning } = layout;
+    let Layout { dialect, top, header } = layout;
     let (mut records, mut leading) = (Records::new(text.bytes_from(top)?, top, dialect), 0);
     loop {
         match records.advance()? {
@@ -48,7 +48,7 @@ pub(super) fn survey(text: &Text, layout: Layout, options: &ReadOptions) -> Deco
     // Until the header is known, records count from 0 at the first one.
     let (mut count, mut filled, mut starts) = (1, 1, Vec::new());
     let (mut offset, mut block_bytes, mut is_ragged) = (second_offset, 0, false);
-    let mut last = VecDeque::from(vec![(0, ByteRecord::new()); LAST_ROWS]);
+    let (mut next, mut last) = (Vec::new(), VecDeque::from(vec![(0, ByteRecord::new()); LAST_ROWS]));
     while records.advance()? {
         if block_bytes >= CHUNK_BYTES {
             // A few compressed bytes may hold many blocks.
@@ -65,6 +65,9 @@ pub(super) fn survey(text: &Text, layout: Layout, options: &ReadOptions) -> Deco
                 tally.add(count, cell, dialect.decimal);
             }
             check_quotes(&records.cells, dialect)?;
+            if next.len() < MOST_LINES && offset - second_offset < HEAD_BYTES {
+                next.push(records.cells.clone());
+            }
             filled = count + 1;
             last.rotate_right(1);
             last[0].0 = count;
@@ -74,21 +77,14 @@ pub(super) fn survey(text: &Text, layout: Layout, options: &ReadOptions) -> Deco
         (count, offset) = (count + 1, records.offset());
     }
 
-    let judged = match options.header {
-        Some(true) => Ok(First::Header),
-        Some(false) => Ok(First::Row),
-        None => judge_first(&names, &tallies, dialect.decimal, options),
-    };
-    let has_header = matches!(judged, Ok(First::Header | First::AssumedHeader));
+    let judged = options.header.map_or_else(|| is_header(&names, &next, &tallies, dialect.decimal, options), Ok);
+    let has_header = matches!(judged, Ok(true));
     // The row of record `n`. Empty rows above a header are padding; above data, they are data.
     let row = |record: usize| if has_header { record - 1 } else { record + leading };
     if is_ragged {
         return ragged(row(count), &records.cells, &first, dialect);
     }
-    let assumption = (judged? == First::AssumedHeader).then(|| {
-        let (names, data) = (option("header=True"), option("header=False"));
-        format!("the first row is taken for column names: pass {names} to agree, or {data} if it is data")
-    });
+    judged?;
     for (tally, cell) in tallies.iter_mut().zip(&first) {
         if !has_header {
             tally.add(0, cell, dialect.decimal);
@@ -103,13 +99,7 @@ pub(super) fn survey(text: &Text, layout: Layout, options: &ReadOptions) -> Deco
     let later = starts.into_iter().map(|(record, offset)| (row(record), offset));
     let starts =
         [(0, if has_header { second_offset } else { top })].into_iter().chain(later.filter(|&(row, _)| row < rows));
-    Ok(Survey {
-        header: has_header.then_some(names),
-        warning: assumption.or(warning),
-        tallies,
-        rows,
-        starts: starts.collect(),
-    })
+    Ok(Survey { header: has_header.then_some(names), tallies, rows, starts: starts.collect() })
 }
 
 fn ragged<T>(row: usize, cells: &ByteRecord, first: &ByteRecord, dialect: Dialect) -> Decoded<T> {
@@ -162,11 +152,7 @@ fn find_summary(last: &VecDeque<(usize, ByteRecord)>, tallies: &[Tally], decimal
     last.iter().find_map(|(record, cells)| {
         let (mut numbers, mut sums, mut means) = (0, 0, 0);
         for (cell, (sum, count)) in cells.iter().zip(&mut above) {
-            let value = match Cell::parse(cell, decimal) {
-                Cell::Integer(value) => value as f64,
-                Cell::Real(value) => value,
-                _ => continue,
-            };
+            let Some(value) = Cell::parse(cell, decimal).value() else { continue };
             (*sum, *count, numbers) = (*sum - value, *count - 1, numbers + 1);
             // Spreadsheets save numbers as they are shown, rounded.
             let places = cell.trim_ascii().iter().rev().position(|&byte| byte == decimal).unwrap_or(0);

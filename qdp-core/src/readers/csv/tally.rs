@@ -1,6 +1,7 @@
 //! What a column of a text file holds, judged from all its cells.
 
-use super::cell::{Cell, MEANS, is_dressed_number, is_marked, unit};
+use super::cell::{Cell, other_mark, without_separators};
+use super::words::{MEANS, is_dressed_number, is_marked, is_vector, unit};
 use crate::base::dtype::DType;
 use crate::readers::labels::TextSizes;
 
@@ -12,8 +13,14 @@ pub(super) struct Tally {
     /// Of the integers and the reals.
     pub sum: f64,
     words: usize,
-    /// The words that are numbers in a form that is not read.
+    /// The words that are a number in a form that is not read.
     dressed: usize,
+    /// The other words that are numbers and punctuation.
+    vectors: usize,
+    /// The integers like `255,128,100`, whose groups could be a vector's values.
+    even_groups: usize,
+    /// Whether a number has no reading with the other decimal mark.
+    pub shows_decimal: bool,
     /// The words that are a number and a unit.
     measures: usize,
     /// The words that could mark a row of means.
@@ -24,16 +31,21 @@ pub(super) struct Tally {
     has_different_words: bool,
     /// Whether an integer has leading zeros, as a code does.
     has_code: bool,
-    first_word: Option<Sighting>,
-    first_bool: Option<Sighting>,
+    first_word: First,
+    first_bool: First,
+    /// An integer like `1,234`, which is a fraction with the other decimal mark.
+    first_twofold: First,
+    first_even_groups: First,
 }
 
 /// The number of a record, and its cell.
 type Sighting = (usize, String);
+/// Boxed, since a wide file has a tally for each column.
+type First = Option<Box<Sighting>>;
 
-fn keep_first(first: &mut Option<Sighting>, record: usize, bytes: &[u8]) {
-    if first.as_ref().is_none_or(|(first, _)| record < *first) {
-        *first = Some((record, String::from_utf8_lossy(bytes).into_owned()));
+fn keep_first(first: &mut First, record: usize, bytes: &[u8]) {
+    if first.as_ref().is_none_or(|first| record < first.0) {
+        *first = Some(Box::new((record, String::from_utf8_lossy(bytes).into_owned())));
     }
 }
 
@@ -54,13 +66,35 @@ impl Tally {
                 self.reals += 1;
                 self.long_integers += usize::from(value.abs() > 9e18 && is_whole(bytes));
                 self.sum += value;
+                if !self.shows_decimal && self.reals < 1000 {
+                    let could_part_thousands = without_separators(bytes.trim_ascii(), other_mark(decimal)).is_some();
+                    self.shows_decimal = bytes.contains(&decimal) && !could_part_thousands;
+                }
             }
             Cell::Integer(value) => {
                 self.sum += value as f64;
                 self.integers += 1;
-                self.has_code |= matches!(bytes.trim_ascii(), [b'0', _, ..]);
+                let number = bytes.trim_ascii();
+                self.has_code |= matches!(number, [b'0', _, ..]);
+                if matches!(number, [.., _, mark, _, _, _] if !mark.is_ascii_digit()) {
+                    self.add_grouped(record, number, decimal);
+                }
             }
             Cell::Word => self.add_word(record, bytes),
+        }
+    }
+
+    #[cold]
+    fn add_grouped(&mut self, record: usize, number: &[u8], decimal: u8) {
+        let sizes = || number.split(|byte| b", ".contains(byte)).map(<[u8]>::len);
+        let is_even = sizes().nth(1) == sizes().next();
+        if is_even {
+            self.even_groups += 1;
+            keep_first(&mut self.first_even_groups, record, number);
+        }
+        match Cell::parse(number, other_mark(decimal)) {
+            Cell::Real(_) => keep_first(&mut self.first_twofold, record, number),
+            cell => self.shows_decimal |= cell == Cell::Word && !is_even,
         }
     }
 
@@ -68,12 +102,17 @@ impl Tally {
         let word = String::from_utf8_lossy(bytes);
         self.words += 1;
         self.word_sizes.add(bytes.len());
-        self.dressed += usize::from(is_dressed_number(&word));
-        self.has_different_words |= self.first_word.as_ref().is_some_and(|(_, first)| *first != word);
+        // Plain text is the usual case, and a sample of it is enough to notice where numbers begin.
+        if self.words < 64 || self.words.is_multiple_of(17) || self.dressed + self.vectors > 0 {
+            let is_dressed = is_dressed_number(&word);
+            self.dressed += usize::from(is_dressed);
+            self.vectors += usize::from(!is_dressed && is_vector(&word));
+        }
+        self.has_different_words |= self.first_word.as_ref().is_some_and(|first| first.1 != word);
         keep_first(&mut self.first_word, record, bytes);
         self.means += usize::from(is_marked(bytes, MEANS));
         // Codes like `12A` and `14C` end in various letters. Units are alike, or words in lower case.
-        let is_like_first = |found| self.first_word.as_ref().is_some_and(|(_, first)| unit(first) == Some(found));
+        let is_like_first = |found| self.first_word.as_ref().is_some_and(|first| unit(&first.1) == Some(found));
         let is_word = |found: &str| found.strip_prefix(' ').is_some_and(|name| name.starts_with(char::is_lowercase));
         // Bands like `<=50K` and `>50K` are classes.
         let found = unit(&word).filter(|_| !word.trim_start().starts_with(['<', '>']));
@@ -81,12 +120,19 @@ impl Tally {
     }
 
     pub fn renumber(&mut self, number: impl Fn(usize) -> usize) {
-        self.first_word.iter_mut().chain(&mut self.first_bool).for_each(|(record, _)| *record = number(*record));
+        let firsts = [&mut self.first_word, &mut self.first_bool, &mut self.first_twofold, &mut self.first_even_groups];
+        firsts.into_iter().flatten().for_each(|first| first.0 = number(first.0));
+    }
+
+    /// A number with thousands separators that has another reading, which no other number rules out.
+    pub fn unclear(&self, is_decimal_known: bool) -> Option<&Sighting> {
+        let twofold = self.first_twofold.as_deref().filter(|_| !is_decimal_known);
+        twofold.or(self.first_even_groups.as_deref().filter(|_| self.even_groups == self.numbers()))
     }
 
     /// A cell that keeps the column from being read as numbers. Among other numbers, `True` is one.
     pub fn stray(&self) -> Option<&Sighting> {
-        self.first_word.as_ref().or(self.first_bool.as_ref().filter(|_| self.integers + self.reals > 0))
+        self.first_word.as_deref().or(self.first_bool.as_deref().filter(|_| self.integers + self.reals > 0))
     }
 
     fn numbers(&self) -> usize {
@@ -100,7 +146,11 @@ impl Tally {
     /// Text may hold the odd number, as a column of titles holds 1984. A column that is one word
     /// and some numbers is numbers with a mark for the missing ones.
     pub fn is_text(&self) -> bool {
-        let (numbers, words) = (self.numbers() + self.dressed, self.words - self.dressed);
+        self.is_text_but_for(self.dressed + self.vectors)
+    }
+
+    fn is_text_but_for(&self, unread: usize) -> bool {
+        let (numbers, words) = (self.numbers() + unread, self.words - unread);
         words > 0 && (numbers == 0 || self.has_different_words && words > 4 * numbers)
     }
 
@@ -109,9 +159,9 @@ impl Tally {
     }
 
     /// Labels may also be codes, ids that a float would merge, classes like 1, 2 and "other",
-    /// or bands like "<5" and "5-10".
+    /// bands like "<5" and "5-10", or sets of classes like "1|4|7".
     pub fn is_text_label(&self) -> bool {
-        self.is_text()
+        self.is_text_but_for(self.dressed)
             || self.numbers() == 0 && self.words - self.dressed > 1
             || self.reals + self.dressed == self.long_integers
                 && (self.has_code || self.long_integers > 0 || self.words > 1 || self.words >= self.numbers().max(1))
@@ -124,4 +174,16 @@ impl Tally {
             _ => DType::Float64,
         }
     }
+}
+
+/// One of these cells, which a format calls text, if they are numbers. Plain whole ones are taken for codes.
+pub(in crate::readers) fn spelled_number(cells: &[Vec<u8>]) -> Option<String> {
+    let (mut tally, mut example) = (Tally::default(), None);
+    for cell in cells {
+        tally.add(0, cell, b'.');
+        if example.is_none() && tally.reals + tally.dressed + tally.vectors + tally.even_groups > tally.long_integers {
+            example = Some(String::from_utf8_lossy(cell).into_owned());
+        }
+    }
+    example.filter(|_| !tally.is_text())
 }

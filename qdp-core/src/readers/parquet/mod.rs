@@ -9,17 +9,27 @@ mod leaf;
 mod pages;
 mod thrift;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use self::leaf::Leaf;
 use self::pages::{ColumnChunk, File};
 use super::fault::{Decoded, size, sound};
+use super::find::ends_in;
 use super::limits::{READERS_BYTES, SLAB_BYTES, WHOLE_SLAB_BYTES};
 use super::parts::{Part, Parts};
 use super::remote::REQUEST_BYTES;
 use super::source::Opened;
 use super::storage::Blob;
 use super::{ReadOptions, arrow_types};
+
+pub(super) const EXTENSIONS: &[&str] = &["parquet", "parq", "pq"];
+/// What follows the extension in a name like `df.parquet.gzip`, which tells the codec of the file's own pages.
+const CODECS: &[&str] = &["gzip", "snappy", "brotli", "zstd"];
+
+pub(super) fn is_named(path: &Path) -> bool {
+    ends_in(if ends_in(path, CODECS) { path.file_stem().map_or(path, Path::new) } else { path }, EXTENSIONS)
+}
 
 pub(super) fn open(blob: Blob, options: &ReadOptions) -> Decoded<Opened> {
     open_parts(&[(String::new(), blob)], options)
@@ -80,7 +90,10 @@ fn part(blob: &Blob, options: &ReadOptions) -> Decoded<Option<Part<Leaf>>> {
         ahead: if blob.is_remote() { share } else { 0 },
         always_compressed: about.created_by().is_some_and(|writer| writer.starts_with("parquet-cpp version 1.")),
     });
+    // Only the first page is wanted of a column that is passed over.
+    let (sampled, passed_over) = (Arc::new(File { ahead: 0, ..File::clone(&file) }), selection.passed_over.clone());
     let segments = |at: usize, child: Option<usize>, data_type: &_| {
+        let file = if passed_over.binary_search(&at).is_ok() { &sampled } else { &file };
         let leaf = leaves_of[at][child.unwrap_or(0)];
         let (nullable, value_type) = (leaves.get_column_root(leaf).is_optional(), arrow_types::value_type(data_type));
         let segment = |group: &&parquet::file::metadata::RowGroupMetaData| {

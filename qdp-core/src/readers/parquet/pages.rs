@@ -27,6 +27,7 @@ const HEADER_BYTES: usize = 256;
 const MAX_HEADER_BYTES: usize = 16 << 20;
 
 /// What the chunks of one file share.
+#[derive(Clone)]
 pub(super) struct File {
     pub blob: Blob,
     /// How much of a chunk to fetch at a time.

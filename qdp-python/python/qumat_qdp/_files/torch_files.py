@@ -53,7 +53,7 @@ def _table(saved: object, options: ReadOptions) -> Table:
     # A sequence's items also go by their positions from the end.
     from_end = {} if isinstance(saved, Mapping) else {str(int(key) - len(items)): key for key in items}
     label = from_end.get(options.label, options.label)
-    candidates = [name for name, item in items.items() if is_torch_tensor(item) and item.ndim and name != label]
+    candidates = [name for name, item in items.items() if _has_rows(item) and name != label]
     names = [from_end.get(name, name) for name in feature_names(options, candidates, list(items))]
 
     def named(name: str, is_label: bool = False) -> NDArray[Any]:
@@ -77,6 +77,15 @@ def _table(saved: object, options: ReadOptions) -> Table:
         return Table(_flattened(arrays[0]), None, names, skipped)
     parts = [array.reshape(len(array), -1) for array in arrays]
     return Table(parts[0] if len(parts) == 1 else np.hstack(parts), labels, names, skipped)
+
+
+def _has_rows(item: Any) -> bool:
+    """Nested rows count too, though they cannot be read, lest the labels beside them be taken for the features."""
+    if isinstance(item, Mapping):
+        return any(map(_has_rows, item.values()))
+    if isinstance(item, list | tuple):
+        return bool(item) and (isinstance(item[0], list | tuple) or _has_rows(item[0]))
+    return is_torch_tensor(item) and bool(item.ndim)
 
 
 def _flattened(array: NDArray[Any]) -> NDArray[Any]:
