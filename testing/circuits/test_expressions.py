@@ -1,6 +1,7 @@
 """Symbols, and the formulas that are written with them."""
 
 import copy
+import io
 import json
 import math
 import operator
@@ -123,6 +124,35 @@ def test_what_is_shared_costs_once():
     assert doubled() == pickle.loads(pickle.dumps(doubled()))
     assert len(repr(doubled())) + len(str(circuit)) < 400
     assert_value(doubled(), 0.3)
+
+
+def test_a_symbol_says_what_kind_of_number_it_stands_for():
+    for angle in X[0], np.sin(W[0, 1]) + 1:
+        assert (np.dtype(angle.dtype), angle.dtype.name, angle.shape) == (np.float64, "float64", ())
+        assert angle.dtype == np.float64
+        assert np.can_cast(angle.dtype, float)
+    assert (1j * X[0]).dtype == np.complex128
+    assert_value(np.mean(X) + np.var(W[0]) + np.average(X), 2 * np.mean(ROW) + np.var(VALUES[0]))
+
+
+def test_a_pickle_holds_each_shared_node_once():
+    small, large = (np.cumsum(features(n)) for n in (1000, 4000))
+    assert len(pickle.dumps(large)) < 4.2 * len(pickle.dumps(small))
+    for sums in small, small[::-1]:
+        opened = pickle.loads(pickle.dumps(sums))
+        assert list(map(hash, opened)) == list(map(hash, sums))
+        assert (opened[0], opened[-1]) == (sums[0], sums[-1])
+
+
+def test_picklers_that_take_turns_each_write_a_whole_pickle():
+    sums, files = list(np.cumsum(features(9))), [io.BytesIO(), io.BytesIO()]
+    picklers = [pickle.Pickler(file) for file in files]
+    turns = [0, 0, 1, 1, 1, 0, 1, 0, 0]
+    for turn, total in zip(turns, sums, strict=True):
+        picklers[turn].dump(total)
+    assert pickle.loads(pickle.dumps(sums)) == sums
+    readers = [pickle.Unpickler(io.BytesIO(file.getvalue())) for file in files]
+    assert [readers[turn].load() for turn in turns] == sums
 
 
 def test_a_chain_of_the_most_nodes_works_and_one_more_is_refused():

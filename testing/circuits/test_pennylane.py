@@ -1,6 +1,9 @@
 """Importing from PennyLane, against `default.qubit` and with the global phase."""
 
+import copy
 import pickle
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -256,11 +259,107 @@ def test_the_returned_observables_are_kept():
     assert Circuit.from_pennylane(lambda x: qml.probs([0]), 0).observables is None
 
 
-def test_a_dropped_measurement_that_could_be_taken_for_a_kept_one_gives_a_warning():
-    with pytest.warns(UserWarning, match="keeps only the function's expectation values"):
-        assert Circuit.from_pennylane(lambda x: qml.var(qml.Z(0)), 0).observables is None
-    with pytest.warns(UserWarning, match="keeps only the function's expectation values"):
-        assert Circuit.from_pennylane(lambda x: (qml.probs([0]), qml.expval(qml.X(0))), 0).observables == [{"X0": 1}]
+def returning(measurements):
+    def function(inputs, w):
+        qml.RY(inputs[0], "a"), qml.RX(w, "b")
+        return measurements()
+
+    return Circuit.from_pennylane(function, 1, {"w": 1})
+
+
+def twins(circuit):
+    bound = circuit.bind(0.5)
+    return bound, bound.copy(), copy.deepcopy(bound), pickle.loads(pickle.dumps(bound))
+
+
+@pytest.mark.parametrize(
+    "measurements",
+    [
+        lambda: qml.probs("a"),
+        lambda: qml.state(),
+        lambda: qml.var(qml.Z("a")),
+        lambda: qml.counts(),
+        lambda: qml.purity("b"),
+        lambda: (qml.expval(qml.X("a")), qml.probs("b")),
+    ],
+)
+def test_default_observables_never_pass_for_a_dropped_measurement(measurements, engine):
+    torch = pytest.importorskip("torch")
+    from qumat_qdp.torch import QuantumLayer, expectation
+
+    for circuit in twins(returning(measurements)):
+        for call in QuantumLayer, partial(engine.expectation, [[0.3]]), partial(expectation, torch.ones(1, 1)):
+            with pytest.raises(InvalidInputError, match="no expectation value: give observables"):
+                call(circuit)
+        layer = pickle.loads(pickle.dumps(QuantumLayer(circuit, ["Z0", "Z1"])))
+        np.testing.assert_allclose(layer(torch.tensor([[0.3]])), np.cos([[0.3, 0.5]]), atol=1e-6)
+        assert engine.encode([[0.3]], circuit).shape == (1, 4)
+        assert circuit != returning(lambda: None).bind(0.5)
+
+
+def test_the_outcomes_that_a_function_returns_are_the_default_ones(engine):
+    a, b = ([np.cos(angle / 2) ** 2, np.sin(angle / 2) ** 2] for angle in (0.3, 0.5))
+    for measurements, expected in [
+        (lambda: qml.probs(["b", "a"]), np.kron(b, a)),
+        (lambda: (qml.expval(qml.Z("a")), qml.sample(wires="b")), b),
+        (qml.probs, np.kron(a, b)),
+        (qml.state, np.kron(a, b)),
+    ]:
+        for circuit in twins(returning(measurements)):
+            np.testing.assert_allclose(engine.probabilities([[0.3]], circuit), [expected], atol=1e-6)
+    for measurements in lambda: qml.probs(op=qml.X("a")), lambda: (qml.probs("a"), qml.probs("b")):
+        circuit = returning(measurements).bind(0.5)
+        np.testing.assert_allclose(engine.probabilities([[0.3]], circuit, [1]), [b], atol=1e-6)
+        with pytest.raises(InvalidInputError, match="give qubits"):
+            engine.sample([[0.3]], circuit, 5)
+
+
+def stored_sample():
+    """What data/circuit-imported.pickle holds."""
+    return returning(lambda: (qml.expval(qml.X("a")), qml.probs("b"))), list(np.cumsum(features(3)))
+
+
+def test_a_stored_import_and_formulas_that_share_nodes_open_whole():
+    circuit, sums = pickle.loads((Path(__file__).parents[1] / "data" / "circuit-imported.pickle").read_bytes())
+    assert (circuit.observables, repr(sums)) == ([{"X0": 1}], "[x[0], x[0] + x[1], x[0] + x[1] + x[2]]")
+    assert (circuit, sums) == stored_sample()
+
+
+@pytest.mark.parametrize("name", ["default.qubit", "default.mixed", "lightning.qubit", "qdp"])
+def test_a_device_that_changes_the_circuit_is_refused(name):
+    def function(inputs):
+        return qml.RX(0.5, 0) and qml.expval(qml.Z(0))
+
+    exact = qml.device(name, wires=1)
+    assert expectation(qml.QNode(function, exact)) == pytest.approx(0.877583, abs=1e-6)
+    noise = qml.NoiseModel({qml.noise.op_eq(qml.RX): qml.noise.partial_wires(qml.BitFlip, 0.1)})
+    for device in (
+        qml.noise.insert(exact, qml.DepolarizingChannel, 0.3),
+        qml.add_noise(exact, noise),
+        qml.transforms.undo_swaps(exact),
+        qml.device("default.mixed", wires=1, readout_prob=0.1),
+        qml.device("null.qubit"),
+    ):
+        with pytest.raises(InvalidInputError, match=r"device may add noise.*qnode\.func"):
+            Circuit.from_pennylane(qml.QNode(function, device), 0)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_an_evolution_is_imported_if_and_only_if_its_words_commute(seed):
+    rng = np.random.default_rng(seed)
+    texts = ["".join(rng.choice(list("IXYZ"), 4)) for _ in range(200)]
+    words = []
+    for word in (qml.pauli.PauliWord(dict(enumerate(text))) for text in texts):
+        if word not in words and all(word.commutes_with(other) for other in words):
+            words.append(word)
+    if seed % 2:
+        words.append(qml.pauli.PauliWord({rng.choice(list(words[0])).item(): "XYZ"[seed % 3]}))
+    hamiltonian = qml.pauli.PauliSentence(dict.fromkeys(words, 0.3)).operation()
+    if all(a.commutes_with(b) for a in words for b in words):
+        assert_imported(lambda x: qml.evolve(hamiltonian, x[0]))
+    else:
+        with pytest.raises(InvalidInputError, match="neither a decomposition"):
+            Circuit.from_pennylane(lambda x: qml.evolve(hamiltonian, x[0]), 1)
 
 
 def test_a_whole_power_may_be_a_float():

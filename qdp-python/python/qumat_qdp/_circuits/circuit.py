@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from qumat_qdp import feature_maps
 from qumat_qdp._arguments import flag, one_of, qubit_count
+from qumat_qdp._circuits.constants import refuse_if_traced
 from qumat_qdp._circuits.drawing import draw
 from qumat_qdp._circuits.expressions import Angle, as_angle, rebuilt, symbol
 from qumat_qdp._circuits.gates import GateMethods
@@ -42,7 +43,7 @@ class Circuit(GateMethods, CircuitBase):
             if (num_qubits, order or start.order) != (start.num_qubits, start.order):
                 raise InvalidInputError(f"start is {start!r}: num_qubits and order must be the same as its own")
             self._program = start.copy()._program
-            self._program.observables = None
+            self._program.observables, self._program.dropped = None, ()
             return
         if start is not None:
             encoding = native_encoding(start)
@@ -150,18 +151,20 @@ class Circuit(GateMethods, CircuitBase):
         """Return the circuit that undoes this one, which must have no start."""
         self._refuse_a_start("inverted")
         program = self._program.emptied()
-        program.observables = None
+        program.observables, program.dropped = None, ()
         return self._with(program, (gate._replace(inverted=not gate.inverted) for gate in reversed(self._gates())))
 
     def bind(self, values: Any) -> Self:
         """Return the circuit with numbers in the place of its weights.
 
         Args:
-            values: An array of the declared shape, or a mapping from each block's name to one.
+            values: An array of the declared shape, or a mapping from each block's name to one. They must be constants:
+                to train them, pass them to a call as `weights=`.
         """
         shapes, program = self.weight_shapes, self._program.emptied()
-        blocks = zip(shapes, weight_blocks(shapes, values), strict=True)
-        numbers = {name: block.reshape(-1).tolist() for name, block in blocks}
+        blocks = weight_blocks(shapes, values)
+        refuse_if_traced(blocks, "pass it to a call as weights=, or detach it before bind")
+        numbers = {name: block.reshape(-1).tolist() for name, block in zip(shapes, blocks, strict=True)}
         program.weight_shapes = {}
         return self._with(
             program, self._gates(lambda s: symbol(s) if s.block is None else as_angle(numbers[s.block][s.offset]))
@@ -234,7 +237,8 @@ class Circuit(GateMethods, CircuitBase):
 
     def _content(self) -> tuple[object, ...]:
         p = self._program
-        return p.num_qubits, p.order, p.start, p.num_features, p.weight_shapes, p.observables, p.gates, p.tape.nodes
+        returned = p.observables, p.dropped
+        return p.num_qubits, p.order, p.start, p.num_features, p.weight_shapes, returned, p.gates, p.tape.nodes
 
     def __str__(self) -> str:
         return draw(self._program)
@@ -258,6 +262,7 @@ class Circuit(GateMethods, CircuitBase):
             "nodes": stored(program.tape.nodes),
             "gates": [tuple(gate) for gate in program.gates],
             "observables": program.observables,
+            "dropped": program.dropped,
             "wires": program.wires,
             "attributes": {name: value for name, value in vars(self).items() if name != "_program"},
         }
@@ -266,6 +271,7 @@ class Circuit(GateMethods, CircuitBase):
         check_version(state["version"])
         program = Program(state["num_qubits"], state["order"], state["start"])
         program.observables, program.wires = state["observables"], state["wires"]
+        program.dropped = state.get("dropped", ())
         angles = rebuilt(state["nodes"])
         gates = (Gate(name, tuple(angles[node] for node in nodes), *rest) for name, nodes, *rest in state["gates"])
         program.extend(gates, state["num_features"], state["weight_shapes"])

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qumat_qdp._arguments import valid_text, whole_number
-from qumat_qdp._circuits.tape import Node, Symbol, Tape, Term, evaluate, formulas, stored
-from qumat_qdp._circuits.torch_calls import call_in_numpy, without_tensors
+from qumat_qdp._circuits.constants import as_constant
+from qumat_qdp._circuits.pickling import pooled
+from qumat_qdp._circuits.tape import Node, Symbol, Tape, Term, evaluate, formulas
+from qumat_qdp._circuits.torch_calls import call_in_numpy
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version, public
 
@@ -39,10 +41,32 @@ def _binary(operation: str, reflected: bool = False) -> "Callable[[Expression, A
     return method
 
 
+class _Dtype:
+    """A NumPy dtype in all but its `type`, with which `numpy.mean` would turn a symbol into a number."""
+
+    def __init__(self, kind: type) -> None:
+        self.dtype = self.__numpy_dtype__ = np.dtype(kind)
+
+    def __getattr__(self, name: str) -> Any:
+        return np.object_ if name == "type" else getattr(object.__getattribute__(self, "dtype"), name)
+
+    def __eq__(self, other: Any) -> bool:
+        return bool(self.dtype == other)
+
+    def __hash__(self) -> int:
+        return hash(self.dtype)
+
+    def __repr__(self) -> str:
+        return self.dtype.name
+
+
 class Expression(Term):
     """An immutable formula in features and weights. Two that were written the same way are equal."""
 
     __slots__ = ("_hash",)
+
+    # PennyLane's gates check what kind of number an argument stands for.
+    dtype, shape, ndim = _Dtype(np.float64), (), 0
 
     def __init__(self, operation: str, *operands: Any) -> None:
         self._operation, self._operands = operation, operands
@@ -101,25 +125,27 @@ class Expression(Term):
         return self is other or tape.add(self) == tape.add(other)
 
     def __repr__(self) -> str:
-        return formulas(self._nodes(), repr, 200)[-1]
-
-    def _nodes(self) -> list[Node]:
         tape = Tape()
         tape.add(self)
-        return tape.nodes
+        return formulas(tape.nodes, repr, 200)[-1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # This class has no public name, so a pickle makes `features(1)[0]` and overwrites it.
-        return operator.getitem, (_OneFeature(), 0), {"version": FORMAT_VERSION, "nodes": stored(self._nodes())}
+        return operator.getitem, (_OneFeature(), 0), {"version": FORMAT_VERSION, **pooled(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(state["version"])
-        root: Any = rebuilt(state["nodes"])[-1]
+        # Version 2 gave each expression all its nodes.
+        known, nodes, position = (0, state["nodes"], -1) if "nodes" in state else state["addition"]
+        pool = state.get("pool", [])
+        root: Any = evaluate(nodes, as_angle, symbol, apply, pool if known == len(pool) else None)[position]
         self._operation, self._operands, self._hash = root._operation, root._operands, root._hash
 
 
 class Imaginary:
     """i times an expression. It is no angle, but PennyLane's `exp` and `evolve` hold their time as one."""
+
+    dtype, shape, ndim = _Dtype(np.complex128), (), 0
 
     def __init__(self, imag: Expression) -> None:
         self.real, self.imag = 0.0, imag
@@ -185,8 +211,8 @@ def symbol(which: Symbol) -> Expression:
 
 def as_angle(value: Any) -> Angle:
     """Return an expression as it is and a real number as a float, also from an array without axes."""
-    if not isinstance(value, float | Expression) and getattr(value, "ndim", None) == 0:
-        value = without_tensors(value).item()
+    if not isinstance(value, float | Expression | Imaginary) and getattr(value, "ndim", None) == 0:
+        value = np.asarray(as_constant(value)).item()
     if isinstance(value, Expression):
         return value
     if isinstance(value, float | numbers.Real):

@@ -1,11 +1,10 @@
 """Traces a PennyLane quantum function with symbols, and reads its tape."""
 
 import contextlib
+import copy
 import functools
-import itertools
 import numbers
 import threading
-import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
@@ -15,11 +14,12 @@ import numpy as np
 import pennylane as qml
 
 from qumat_qdp._arguments import qubit_count, whole_number
+from qumat_qdp._circuits.constants import as_constant, refuse_if_traced
 from qumat_qdp._circuits.expressions import Angle, Expression, Imaginary, as_angle, features, weights
 from qumat_qdp._circuits.importing import Part, Start, Step, fill, repeated
 from qumat_qdp._circuits.observables import parse_observables, pauli_sentence
-from qumat_qdp._circuits.program import MAX_UNITARY_QUBITS, Gate, Program, unitary_gate
-from qumat_qdp._circuits.torch_calls import SymbolArray, SymbolTensor, without_tensors
+from qumat_qdp._circuits.program import MAX_UNITARY_QUBITS, Dropped, Gate, Program, unitary_gate
+from qumat_qdp._circuits.torch_calls import SymbolArray, SymbolTensor
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.feature_maps import AmplitudeEmbedding, BasisEmbedding
 
@@ -60,6 +60,8 @@ GATE_NAMES = {
     qml.CCZ: "ccz",
     qml.CSWAP: "cswap",
 }
+# The modules of the simulators that add nothing to a circuit. A device with a transform is of another class.
+_EXACT_DEVICES = ("pennylane.devices.default_", "pennylane.devices.reference_", "pennylane_lightning.", "qumat_qdp.")
 _PATCH_LOCK = threading.RLock()
 
 
@@ -77,20 +79,34 @@ def imported(function: Any, num_features: int, weight_shapes: Mapping[str, Any],
         labels = default_wires(tape) if wires is None else _labels(wires)
         reader = Reader(labels, row)
         program = reader.program(reader.steps(tape.operations), shapes)
-        is_expectation = [isinstance(item, qml.measurements.ExpectationMP) for item in tape.measurements]
-        if any(is_expectation):
-            observables = [item.obs for item in itertools.compress(tape.measurements, is_expectation)]
+        if observables := [item.obs for item in tape.measurements if _is_expectation(item)]:
             program.observables = parse_observables(observables, len(labels), labels)
-    has_variance = any(isinstance(item, qml.measurements.VarianceMP) for item in tape.measurements)
-    if has_variance or (any(is_expectation) and not all(is_expectation)):
-        warnings.warn("the circuit keeps only the function's expectation values, and drops the rest", stacklevel=3)
+        program.dropped = tuple(
+            _dropped(item, reader, labels) for item in tape.measurements if not _is_expectation(item)
+        )
     return program
+
+
+def _is_expectation(item: Any) -> bool:
+    return isinstance(item, qml.measurements.ExpectationMP)
+
+
+def _dropped(item: Any, reader: "Reader", labels: Sequence[Hashable]) -> Dropped:
+    if not isinstance(item, qml.measurements.ProbabilityMP | qml.measurements.SampleMP | qml.measurements.CountsMP):
+        return repr(item), None
+    return repr(item), reader.qubits(item.wires or labels) if item.obs is None else ()
 
 
 def function_of(qnode: Any) -> Any:
     """Return a QNode's quantum function, if that is all that it runs."""
     if len(qnode.compile_pipeline):
         raise InvalidInputError("a QNode's transforms cannot be traced: give qnode.func to leave them out")
+    device = qnode.device
+    if not type(device).__module__.startswith(_EXACT_DEVICES) or getattr(device, "readout_err", None):
+        raise InvalidInputError(
+            f"the QNode's device may add noise or change the circuit, which cannot be traced: give qnode.func to leave "
+            f"that out. The device is {device!r}"
+        )
     return qnode.func
 
 
@@ -108,6 +124,28 @@ def refuse_unless_gate(op: Any) -> None:
         raise InvalidInputError("QDP does not run control flow")
     if isinstance(op, qml.operation.Channel | qml.QubitDensityMatrix):
         raise InvalidInputError("QDP does not run a noise channel or a mixed state")
+
+
+def parameters_of(op: Any) -> list[Any]:
+    """Return an operation's parameters, with the generators' coefficients that `Evolution` leaves out of its data."""
+    return [*op.data, *(value for part in _exponentials(op) for value in part.base.data)]
+
+
+def matrix_of(op: Any) -> Any:
+    """Return `op.matrix()`. Given one of PennyLane's own tensors, `Exp` would use a formula that can be wrong."""
+    if any(isinstance(part.scalar, qml.numpy.tensor) for part in _exponentials(op)):
+        op = copy.deepcopy(op)
+        for part in _exponentials(op):
+            part.scalar = np.asarray(part.scalar) if isinstance(part.scalar, qml.numpy.tensor) else part.scalar
+    return op.matrix()
+
+
+def _exponentials(op: Any) -> Iterator[Any]:
+    if isinstance(op, qml.ops.Exp):
+        yield op
+    elif isinstance(op, qml.ops.SymbolicOp | qml.ops.CompositeOp):
+        for part in [op.base] if isinstance(op, qml.ops.SymbolicOp) else op.operands:
+            yield from _exponentials(part)
 
 
 def start_on(qubits: tuple[int, ...], num_qubits: int) -> Start:
@@ -208,6 +246,7 @@ class Reader:
         if isinstance(op, qml.Identity | qml.Barrier | qml.Snapshot | qml.WireCut):
             return []
         refuse_unless_gate(op)
+        refuse_if_traced(parameters_of(op))
         if isinstance(op, qml.GlobalPhase):
             return [Gate("global_phase", (-as_angle(op.data[0]),), ())]
         if isinstance(op, qml.PauliRot | qml.MultiRZ):
@@ -224,14 +263,14 @@ class Reader:
             rotations = self._commuting_rotations(op.base, op.coeff.imag)
             if rotations is not None:
                 return rotations
-        varies = is_symbolic(op.data)
+        varies = is_symbolic(parameters_of(op))
         if isinstance(op, qml.StatePrep | qml.BasisState) and varies:
             return [self._start(op, qubits)]
         if isinstance(op, qml.ops.Pow) and varies:
             raise InvalidInputError("which root a fractional power takes depends on the angle: scale the angle instead")
         # `default.qubit` prefers a matrix too, and some decompositions differ from it by a global phase.
         if op.has_matrix and not varies and 1 <= len(qubits) <= MAX_UNITARY_QUBITS:
-            return [unitary_gate(without_tensors(op.matrix()), reversed(qubits))]
+            return [unitary_gate(matrix_of(op), reversed(qubits))]
         try:
             return self.steps(op.decomposition())
         except (qml.exceptions.DecompositionUndefinedError, TypeError) as error:
@@ -246,10 +285,12 @@ class Reader:
     def _commuting_rotations(self, generator: Any, time: Any) -> list[Gate] | None:
         """Return exp(i time generator) as a rotation for each of the generator's Pauli words, if they commute."""
         terms = pauli_sentence(generator, qml)
-        if not all(a.commutes_with(b) for a, b in itertools.combinations(terms, 2)):
-            return None
         scale = -2 * as_angle(time)
-        return [self._rotation(scale * as_angle(np.real_if_close(factor)), word) for word, factor in terms.items()]
+        rotations = [
+            self._rotation(scale * as_angle(np.real_if_close(as_constant(factor))), word)
+            for word, factor in terms.items()
+        ]
+        return rotations if _commute(rotations) else None
 
     def _start(self, op: Any, qubits: tuple[int, ...]) -> Start:
         values, n = op.data[0], len(self._places)
@@ -270,3 +311,19 @@ class Reader:
         if pad and len(values) < size:
             raise InvalidInputError("it must cover all the wires, unless pad_with is 0")
         return start_on(qubits, n)
+
+
+def _commute(rotations: Iterable[Gate]) -> bool:
+    """Return whether Pauli rotations all commute. They do if a basis of their words does, which has few."""
+    basis: list[tuple[int, int]] = []
+    for gate in rotations:
+        letters = list(zip(gate.qubits, gate.word, strict=True))
+        x, z = (sum(1 << qubit for qubit, letter in letters if letter in kinds) for kinds in ("XY", "ZY"))
+        for known_x, known_z in basis:
+            # Gaussian elimination: this clears the known word's leading bit.
+            x, z = min((x, z), (x ^ known_x, z ^ known_z))
+        if any((x & known_z ^ z & known_x).bit_count() % 2 for known_x, known_z in basis):
+            return False
+        if x or z:
+            basis.append((x, z))
+    return True

@@ -12,20 +12,26 @@ from typing import Any
 
 import numpy as np
 
+from qumat_qdp._circuits.constants import as_constant, refuse_if_traced
 from qumat_qdp._circuits.program import Observable, Program, distinct_qubits
-from qumat_qdp._circuits.torch_calls import without_tensors
 from qumat_qdp._errors import InvalidInputError
 
 # A matrix on n wires is a sum of up to 4**n words.
 _MAX_MATRIX_WIRES = 8
 # By a qubit's bit in the X mask, plus twice its bit in the Z mask.
 _LETTERS = "IXZY"
+_SCALE_THE_RESULTS = "detach it, or read out each word and scale the results"
 
 
 def observables_of(program: Program, observables: Any) -> tuple[Observable, ...]:
     """Return the terms of a read-out's observables. The default is the circuit's, else Z on each qubit."""
     if observables is not None:
         return parse_observables(observables, program.num_qubits, program.wires)
+    if program.dropped:
+        raise InvalidInputError(
+            f"the imported function returns {program.dropped[0][0]}, which is no expectation value: give observables, "
+            "read out probabilities or states, or use qumat_qdp.pennylane.TorchLayer"
+        )
     return program.observables or tuple(((1.0, 0, 1 << qubit),) for qubit in range(program.num_qubits))
 
 
@@ -90,6 +96,7 @@ def _terms(observable: Any, num_qubits: int, wires: Sequence[Hashable]) -> Itera
     elif pennylane and isinstance(observable, pennylane.operation.Operator):
         if strangers := [wire for wire in observable.wires if wire not in wires]:
             raise InvalidInputError(f"wire {strangers[0]!r} is not one of the circuit's, {list(wires)}")
+        refuse_if_traced(observable.data, _SCALE_THE_RESULTS)
         yield from _sentence_terms(pauli_sentence(observable, pennylane), wires)
     else:
         raise InvalidInputError(
@@ -128,7 +135,9 @@ def _summed(terms: Iterable[tuple[Any, Mapping[int, str]]]) -> Observable:
 
 
 def _number(coefficient: Any) -> complex:
-    number = without_tensors(coefficient).item() if getattr(coefficient, "ndim", None) == 0 else coefficient
+    number = coefficient
+    if getattr(coefficient, "ndim", None) == 0:
+        number = np.asarray(as_constant(coefficient, _SCALE_THE_RESULTS)).item()
     if not isinstance(number, numbers.Complex):
         raise InvalidInputError(f"a coefficient must be a constant real number, got {coefficient!r}")
     try:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from qumat_qdp._arguments import whole_number
+from qumat_qdp._circuits.constants import as_constant
 from qumat_qdp._circuits.expressions import MAX_NODES, Angle, as_angle
 from qumat_qdp._circuits.tape import Node, Tape
 from qumat_qdp._encodings import EncodingMethod, Spec, native_encoding, shared_spec, spec_of
@@ -24,6 +25,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 Controls: TypeAlias = tuple[tuple[int, bool], ...]
 # A sum of Pauli words, each as its coefficient and the masks of its qubits with X or Y, and with Z or Y.
 Observable: TypeAlias = tuple[tuple[float, int, int], ...]
+# A measurement that is no expectation value: its text, and the qubits whose outcomes it gives. They are None if it
+# gives no outcomes, and empty if those are in another basis.
+Dropped: TypeAlias = tuple[str, tuple[int, ...] | None]
 
 
 class Gate(NamedTuple):
@@ -49,6 +53,8 @@ class Program:
         # Their angles are positions in the tape.
         self.gates: list[Gate] = []
         self.observables: tuple[Observable, ...] | None = None
+        # What else an imported function returned. No default read-out may pass for it.
+        self.dropped: tuple[Dropped, ...] = ()
         # Each qubit's label, if the circuit came from PennyLane.
         self.wires: tuple[Hashable, ...] | None = None
         self._json: Spec | None = None
@@ -59,7 +65,7 @@ class Program:
         """Return a program with all of this one but its gates."""
         empty = Program(self.num_qubits, self.order, self.start)
         empty.num_features, empty.weight_shapes = self.num_features, dict(self.weight_shapes)
-        empty.observables, empty.wires = self.observables, self.wires
+        empty.observables, empty.dropped, empty.wires = self.observables, self.dropped, self.wires
         return empty
 
     def extend(
@@ -213,6 +219,7 @@ def unitary_gate(matrix: Any, qubits: Iterable[Any]) -> Gate:
     qubits = tuple(qubits)
     if not 1 <= len(qubits) <= MAX_UNITARY_QUBITS:
         raise InvalidInputError(f"a matrix acts on 1 to {MAX_UNITARY_QUBITS} qubits, got {len(qubits)}")
+    matrix = as_constant(matrix, "detach it, or write the gate as rotations by weights")
     try:
         entries = np.asarray(matrix, np.complex128)
     except (TypeError, ValueError, RuntimeError) as error:

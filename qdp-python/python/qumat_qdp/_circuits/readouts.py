@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from qumat_qdp._arguments import whole_number
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.observables import observables_of
-from qumat_qdp._circuits.program import distinct_qubits, listed, program_of, run_while_tracing
+from qumat_qdp._circuits.program import Program, distinct_qubits, listed, program_of, run_while_tracing
 from qumat_qdp._encodings import FeatureMap
 from qumat_qdp._errors import InvalidInputError
 
@@ -21,12 +21,12 @@ def expectation_spec(circuit: Circuit, observables: Any = None, shots: int | Non
 
 
 def probabilities_spec(circuit: Circuit, qubits: Any = None) -> str:
-    """Return the read-out of the probability of each outcome of `qubits`, or of all the qubits."""
+    """Return the read-out of the probability of each outcome of `qubits`, or of the circuit's default ones."""
     return _outcomes_spec(_key_of(circuit), qubits, None)
 
 
 def samples_spec(circuit: Circuit, shots: int, qubits: Any = None) -> str:
-    """Return the read-out of `shots` outcomes of `qubits`, or of all the qubits."""
+    """Return the read-out of `shots` outcomes of `qubits`, or of the circuit's default ones."""
     return _outcomes_spec(_key_of(circuit), qubits, _shot_count(shots))
 
 
@@ -81,12 +81,23 @@ def _expectation_json(key: str, observables: Any, shots: int | None) -> str:
 
 @run_while_tracing
 def _outcomes_spec(key: str, qubits: Any, shots: int | None) -> str:
-    num_qubits = program_of(key).num_qubits
+    program = program_of(key)
     if qubits is None:
-        return _outcomes_json(tuple(range(num_qubits)), shots)
-    if not (chosen := distinct_qubits(listed("qubits", qubits), num_qubits)):
+        return _outcomes_json(_default_qubits(program), shots)
+    if not (chosen := distinct_qubits(listed("qubits", qubits), program.num_qubits)):
         raise InvalidInputError("qubits must list at least one qubit, or be None for all")
     return _outcomes_json(chosen, shots)
+
+
+def _default_qubits(program: Program) -> tuple[int, ...]:
+    """Return the qubits whose outcomes an imported function returned, else all."""
+    measured = {qubits: text for text, qubits in program.dropped if qubits is not None}
+    if len(measured) > 1 or () in measured:
+        raise InvalidInputError(
+            f"the imported function returns {' and '.join(measured.values())}, not the outcomes of one list of qubits "
+            "in the computational basis: give qubits"
+        )
+    return next(iter(measured), tuple(range(program.num_qubits)))
 
 
 @functools.lru_cache(maxsize=256)

@@ -75,10 +75,17 @@ class Tape:
 
 
 def evaluate(
-    nodes: Iterable[Node], constant: Callable[[float], T], symbol: Callable[[Symbol], T], apply: Callable[..., T]
+    nodes: Iterable[Node],
+    constant: Callable[[float], T],
+    symbol: Callable[[Symbol], T],
+    apply: Callable[..., T],
+    earlier: list[T] | None = None,
 ) -> list[T]:
-    """Return each node's value. `apply` takes an operation's name and the values of its operands."""
-    values: list[T] = []
+    """Return each node's value. `apply` takes an operation's name and the values of its operands.
+
+    If the nodes continue a tape, their values are appended to its `earlier` ones.
+    """
+    values = [] if earlier is None else earlier
     for kind, *rest in nodes:
         if kind == "constant":
             values.append(constant(rest[0]))

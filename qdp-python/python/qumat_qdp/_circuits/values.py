@@ -8,6 +8,7 @@ import numpy as np
 
 from qumat_qdp._arrays.exchange import is_on_gpu, to_numpy
 from qumat_qdp._arrays.tensors import is_torch_tensor, without_grad
+from qumat_qdp._circuits.constants import refuse_if_traced
 from qumat_qdp._encodings import CircuitBase, EncodingMethod
 from qumat_qdp._errors import InvalidInputError
 
@@ -46,7 +47,9 @@ def is_by_name(values: Any) -> bool:
 def constant_blocks(method: EncodingMethod, values: Any, call: str) -> list[Any]:
     """As `weight_blocks`, for any encoding, and for a `call` that carries no gradients."""
     if isinstance(method, CircuitBase):
-        return [without_grad(block, call) for block in weight_blocks(method.weight_shapes, values)]
+        blocks = [without_grad(block, call) for block in weight_blocks(method.weight_shapes, values)]
+        refuse_if_traced(blocks, "use qumat_qdp.torch or qumat_qdp.jax")
+        return blocks
     if values is not None:
         raise InvalidInputError(f"only a Circuit takes weights, and the encoding is {method!r}")
     return []
@@ -64,6 +67,7 @@ def joined(blocks: list[Any], may_stay_on_gpu: bool) -> Any:
 
 def _block(name: str, shape: tuple[int, ...], block: Any) -> Any:
     if not hasattr(block, "shape"):
+        refuse_if_traced(block, f"the weights {name!r} must be one array, passed as weights=")
         try:
             block = np.asarray(block)
         except (TypeError, ValueError, RuntimeError) as error:
