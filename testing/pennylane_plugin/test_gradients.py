@@ -102,23 +102,11 @@ def test_trainable_observables(interface, name, measure, backend):
     assert_same(value_and_gradients(interface, ours, X[0], device=backend), value_and_slopes(exact, X[0]), 1e-7)
 
 
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [
-        (lambda w: qml.QubitUnitary(qml.RX.compute_matrix(w[0]), 0), "QubitUnitary: its matrix is trainable"),
-        (lambda w: qml.adjoint(qml.DiagonalQubitUnitary(qml.math.exp(1j * w[:2]), 0)), "its matrix is trainable"),
-        (lambda w: qml.SpecialUnitary(w, 0), "SpecialUnitary: its matrix is trainable"),
-        (lambda w: qml.evolve(qml.X(0) + qml.Z(0), w[0]), "Evolution: .*TrotterProduct"),
-        (lambda w: qml.probs(op=qml.Hermitian(w[:2, None] * w[:2], 0)), "only in expval and var"),
-    ],
-)
-def test_a_gradient_that_would_be_lost_is_refused(interface, function, message):
-    def measured(w):
-        made = function(w)
-        return made if isinstance(made, qml.measurements.MeasurementProcess) else qml.expval(qml.Z(0))
-
-    with pytest.raises(InvalidInputError, match=message):
-        value_and_gradients(interface, qnodes(measured, 2)[0], X[0])
+@pytest.mark.filterwarnings("ignore:Using .*probs with a Hermitian")
+def test_a_gradient_that_would_be_lost_is_refused(interface):
+    ours, _ = qnodes(lambda w: qml.probs(op=qml.Hermitian(w[:2, None] * w[:2], 0)), 2)
+    with pytest.raises(InvalidInputError, match="only in expval and var"):
+        value_and_gradients(interface, ours, X[0])
 
 
 @with_eager_jax
@@ -262,6 +250,59 @@ def test_second_derivatives(interface, backend):
             assert_same((jax.jit(call) if interface == "jax.jit" else call)(jax.numpy.asarray(X[1])), expected)
 
 
+@with_eager_jax
+@pytest.mark.parametrize("max_diff", [1, 2])
+def test_a_third_derivative(interface, max_diff):
+    function, _ = qnodes(lambda t: qml.RY(t, 0) and qml.expval(qml.Z(0)), diff_method="backprop", max_diff=max_diff)
+    if interface.startswith("jax"):
+        jax = import_jax()
+        third = jax.grad(jax.grad(jax.grad(function)))
+        value = (jax.jit(third) if interface == "jax.jit" else third)(0.3)
+    else:
+        grad, array = (qml.grad, qml.numpy.array) if interface == "autograd" else (torch.func.grad, torch.tensor)
+        value = grad(grad(grad(function)))(array(0.3))
+    assert_same(value, 0.295520, 1e-6)
+
+
+def test_max_diff_leaves_the_gradient_of_a_batch_and_of_a_state(interface):
+    def function(amplitudes, x, w):
+        qml.AmplitudeEmbedding(amplitudes, [2, 0], normalize=True), layers(x, w), qml.BasisState([1, 0], [1, 2])
+        qml.ctrl(qml.GlobalPhase(x[:, 1]), [2, 0], [1, 0]), qml.adjoint(qml.PauliRot(w[0, 0, 1], "XIY", range(3)))
+        return qml.var(qml.X(0) + qml.Z(1)), qml.expval(qml.Projector([1], 0)), qml.probs([2, 0]), qml.state()
+
+    assert_gradients_agree(interface, function, 2 * U2[:3], X, W, wires=3, max_diff=2)
+
+
+def test_a_second_derivative_by_other_arguments():
+    def function(a, b, c):
+        qml.RX(a, 0), qml.RY(b, 0), qml.evolve(qml.Z(0) @ qml.Z(1) + qml.Z(0) + 2 * qml.I(0), b)
+        return qml.expval(qml.s_prod(c, qml.Z(0)))
+
+    ours, _ = qnodes(function)
+    slope = qml.grad(ours, 0)
+    assert_same(qml.grad(slope, 1)(0.3, 0.5, 2.0), 2 * np.sin(0.3) * np.sin(0.5))
+    assert_same(qml.grad(slope, 2)(0.3, 0.5, 2.0), -np.sin(0.3) * np.cos(0.5))
+
+
+def test_jax_s_forward_mode():
+    def function(w):
+        qml.RY(w[0] * w[1], 0), qml.RX(w[0], 1), qml.CNOT([0, 1])
+        return qml.expval(qml.Z(1))
+
+    jax = import_jax()
+    (ours, theirs), (deep, _) = qnodes(function), qnodes(function, max_diff=2)
+    w = jax.numpy.array([0.6, 0.8])
+    assert_same(jax.jvp(ours, (w,), (jax.numpy.array([1.0, -2]),)), (0.732069, -0.348386), 1e-6)
+    expected = torch.autograd.functional.hessian(theirs, torch.tensor([0.6, 0.8]))
+    assert_same([jax.jit(jax.hessian(ours))(w), jax.hessian(jax.jit(deep))(w)], [expected] * 2, 1e-6)
+
+
+@with_eager_jax
+def test_one_reverse_pass_stays_in_the_core(interface, monkeypatch):
+    monkeypatch.setattr("qumat_qdp.pennylane._runs._applied", None)
+    assert_gradients_agree(interface, model, X, W)
+
+
 def test_jax_s_vmap_and_its_default_precision():
     jax = import_jax()
     ours, theirs = qnodes(model, 3)
@@ -297,6 +338,15 @@ def test_the_metric_tensor_of_generators_that_are_not_unitary():
     expected = (slopes.conj() @ slopes.T - np.outer(overlaps, overlaps.conj())).real
     assert_same(qml.adjoint_metric_tensor(ours)(w), expected, 1e-8)
     assert_same(*[qml.metric_tensor(qnode, approx="block-diag")(w) for qnode in (ours, theirs)])
+
+
+def test_the_quantum_fisher_matrix_needs_no_spare_wire():
+    def function(w):
+        qml.RY(w[0], 0), qml.adjoint(qml.RZ(w[1], 0)), qml.RX(2 * w[0], 0)
+        return qml.expval(qml.Z(0))
+
+    fisher = qml.gradients.quantum_fisher(qnodes(function, 1)[0])(qml.numpy.array([0.6, 0.8]))
+    assert_same(fisher / 4, np.array([[1.812600, 0.162339], [0.162339, 0.079705]]), 1e-6)
 
 
 def test_a_result_can_be_changed_in_place():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse
 import torch
 
@@ -13,6 +14,7 @@ from pennylane_plugin.support import (  # noqa: E402
     HERMITIAN,
     U2,
     assert_same,
+    import_jax,
     qnodes,
     scramble,
     value_and_gradients,
@@ -66,9 +68,97 @@ def test_torch_s_transforms_never_take_a_varying_matrix_for_a_constant(transform
         qml.RX(a, 0), qml.RX(b, 0)
         return qml.expval(-qml.Z(0))
 
-    assert_same(result(rotations), expected)
-    with pytest.raises(InvalidInputError, match="its matrix is trainable or traced"):
-        result(as_matrix)
+    assert_same([result(rotations), result(as_matrix)], [expected] * 2)
+
+
+VARYING = {
+    "QubitUnitary": lambda w: qml.QubitUnitary(qml.RX.compute_matrix(w[0]) @ qml.RY.compute_matrix(w[1]), 1),
+    "a batch": lambda w: qml.QubitUnitary(qml.IsingXX.compute_matrix(w), [2, 0]),
+    "controlled": lambda w: qml.ctrl(qml.adjoint(qml.QubitUnitary(qml.Rot.compute_matrix(*w), 1)), [2, 0], [0, 1]),
+    "DiagonalQubitUnitary": lambda w: qml.adjoint(qml.DiagonalQubitUnitary(qml.math.exp(1j * w[:2]), 0)),
+    "terms that do not commute": lambda w: qml.evolve(qml.X(0) + qml.Z(0) @ qml.Y(2), w[0]),
+    "a batch of their times": lambda w: qml.evolve(qml.X(0) + qml.Z(0) @ qml.Y(2), 9 * w),
+    "their coefficients": lambda w: qml.evolve(qml.s_prod(w[1], qml.X(0)) + qml.Z(0) @ qml.Y(2), w[0]),
+    "only those": lambda w: qml.prod(qml.evolve(qml.s_prod(w[1], qml.X(0)) + qml.Z(0), 0.4), qml.H(1)),
+    "SpecialUnitary": lambda w: qml.SpecialUnitary(w, 0),
+    "BlockEncode": lambda w: qml.BlockEncode(qml.math.stack([w[:2], w[1:]]) / 4, [2, 0]),
+}
+WITHOUT_A_GRADIENT = {("SpecialUnitary", "autograd"), ("BlockEncode", "torch")}
+
+
+@with_each_library
+@pytest.mark.parametrize("name", VARYING)
+def test_a_matrix_that_varies(interface, name, backend):
+    def function(w):
+        prepare(w), VARYING[name](w), scramble(range(3))
+        return qml.expval(qml.Z(0) @ qml.X(1)), qml.state()
+
+    ours, theirs = qnodes(function, 3, backend)
+    if (name, interface) in WITHOUT_A_GRADIENT:
+        with pytest.raises(InvalidInputError, match=f"{name}: .*{interface}"):
+            value_and_gradients(interface, ours, X[0])
+    else:
+        assert_same(value_and_gradients(interface, ours, X[0], device=backend), value_and_slopes(theirs, X[0]), 1e-7)
+
+
+@pytest.mark.parametrize("wrap", [lambda op: op, lambda op: qml.prod(op, qml.I(0))])
+def test_an_exponential_by_pennylane_s_own_tensor(wrap):
+    """`default.qubit` errs here."""
+    hamiltonian = qml.X(0) + qml.Z(0) @ qml.Y(1)
+    ours, _ = qnodes(lambda t: wrap(qml.evolve(hamiltonian, t)) and qml.state(), 2)
+    assert_same(ours(qml.numpy.array(0.7)), scipy.linalg.expm(-0.7j * qml.matrix(hamiltonian))[:, 0])
+
+
+def test_a_constant_matrix_that_jit_traces():
+    jax = import_jax()
+    ours, _ = qnodes(lambda t: (qml.RX(t, 0), qml.QubitUnitary(jax.numpy.eye(2)[::-1], 0)) and qml.expval(qml.Z(0)))
+    assert_same(jax.jit(ours)(0.3), -np.cos(0.3), 1e-6)
+
+
+def swap_test(x):
+    qml.AmplitudeEmbedding(x[:2], 1, normalize=True), qml.AmplitudeEmbedding(x[2:], 2, normalize=True)
+    qml.H(0), qml.CSWAP([0, 1, 2]), qml.H(0)
+    return qml.expval(qml.Z(0))
+
+
+def after_a_gate(x):
+    qml.RY(0.5, 0), qml.StatePrep(x, [1, 2], normalize=True), qml.CNOT([0, 1])
+    return qml.expval(qml.Z(1) + qml.X(2))
+
+
+@with_each_library
+@pytest.mark.parametrize(
+    ("function", "x", "expected"),
+    [
+        (swap_test, [3.0, 4, 2, 0], [0.36, np.array([0.1536, -0.1152, 0, 0.48])]),
+        (after_a_gate, [1.0, 2, 2, 0], [0.541954, np.array([0.519029, 0.371391, -0.630905, 0.444444])]),
+    ],
+)
+def test_later_amplitudes_that_include_a_zero(interface, function, x, expected, backend):
+    assert_same(value_and_gradients(interface, qnodes(function, 3, backend)[0], x, device=backend), expected, 1e-6)
+
+
+@with_each_library
+def test_normalising_is_differentiated_where_the_norm_is_1(interface):
+    ours, theirs = qnodes(lambda x: qml.AmplitudeEmbedding(x, 0, normalize=True) and qml.expval(qml.Z(0)))
+    expected = [-0.28, np.array([4 * 0.6 * 0.8**2, -4 * 0.8 * 0.6**2])]
+    assert_same(theirs(np.array([0.6, 0.8])), expected[0])
+    assert_same(value_and_gradients(interface, ours, [0.6, 0.8]), expected)
+
+
+@pytest.mark.parametrize("interface", ["autograd", "torch", "jax", "jax.jit"])
+def test_inverted_amplitudes_refuse_a_gradient_only_at_a_zero(interface):
+    def function(x):
+        qml.RY(0.4, 0), qml.H(1), qml.adjoint(qml.AmplitudeEmbedding(x, [0, 1], normalize=True))
+        return qml.probs([0, 1])
+
+    ours, theirs = qnodes(function)
+    x, with_zero = np.array([1.0, 2, 3, 4]), np.array([1.0, 2, 2, 0])
+    assert_same(value_and_gradients(interface, ours, x), value_and_slopes(theirs, x), 1e-7)
+    assert_same(ours(torch.tensor(with_zero, requires_grad=True)), theirs(with_zero))
+    error = import_jax().errors.JaxRuntimeError if interface == "jax.jit" else InvalidInputError
+    with pytest.raises(error, match="no gradient by amplitudes that include a 0"):
+        value_and_gradients(interface, ours, with_zero)
 
 
 def test_the_factor_i_may_be_in_an_exponential_s_operator():

@@ -155,6 +155,34 @@ def test_seeds():
     assert len({(np.random.seed(5), str(draws(qml.device("qdp", seed="global")))) for _ in range(2)}) == 1
 
 
+@pytest.mark.parametrize("wires", [None, 4, [3, 1, 0, 2]])
+def test_numpy_s_global_seed_gives_default_qubit_s_draws_and_later_numbers(wires):
+    def function():
+        qml.RY(0.9, 2), qml.H(0), qml.CRX(1.3, [0, 1])
+        return qml.sample(wires=[1, 2]), qml.counts()
+
+    def run(name):
+        np.random.seed(0)
+        qnode = qml.QNode(function, qml.device(name, wires=wires), shots=30)
+        return qnode(), qnode(), np.random.random()
+
+    assert_same(run("qdp"), run("default.qubit"))
+
+
+def test_a_jax_key_gives_default_qubit_s_draws_and_may_be_traced():
+    jax = import_jax()
+
+    def draws(name, key, t):
+        function = measured(lambda: qml.expval(qml.Z(2)), range(3))
+        qnode = qml.QNode(function, qml.device(name, seed=key), shots=200)
+        return qnode(t), *jax.value_and_grad(qnode)(t)
+
+    with jax.enable_x64(True):
+        key, t = jax.random.key(3), jax.numpy.array(0.4)
+        expected = draws("default.qubit", key, t)
+        assert_same([draws("qdp", key, t), jax.jit(draws, static_argnums=0)("qdp", key, t)], [expected] * 2)
+
+
 def test_a_jax_key_is_a_seed():
     random = import_jax().random
     keys = random.PRNGKey(1), random.key(1), random.key(2)
@@ -172,8 +200,18 @@ def test_snapshots_and_the_tracker():
     with qml.Tracker(ours.device) as tracker:
         ours()
     assert tracker.totals["executions"] == 1
-    with pytest.warns(UserWarning, match="[Ss]napshots"):
-        assert_same(qml.snapshots(ours)(), qml.snapshots(theirs)())
+    assert_same(qml.snapshots(ours)(), qml.snapshots(theirs)())
+
+
+@pytest.mark.parametrize("wires", [None, [2, 3, 0, 1]])
+@pytest.mark.parametrize("shots", [None, 20])
+def test_snapshots_of_each_kind(wires, shots):
+    def function(x):
+        qml.RX(x, 0), qml.Snapshot(), qml.Snapshot("z", qml.expval(qml.Z(0))), qml.CNOT([0, 1])
+        qml.Snapshot("z", qml.expval(qml.Z(1))), qml.H(1), qml.Snapshot("z", qml.probs([1]), shots=5), qml.Snapshot()
+        return qml.expval(qml.Z(2))
+
+    assert_same(*[qml.snapshots(qnode)(0.9) for qnode in qnodes(function, wires, shots=shots)])
 
 
 @pytest.mark.parametrize(
@@ -189,7 +227,19 @@ def test_a_measurement_that_has_no_value_is_refused(measurement, shots, error, m
         qnodes(measurement, 2, shots=shots)[0]()
 
 
-@pytest.mark.parametrize("argument", [{"precision": "half"}, {"backend": "tpu"}, {"seed": -1}, {"seed": "x"}], ids=str)
+@pytest.mark.parametrize(
+    "argument",
+    [
+        {"precision": "half"},
+        {"backend": "tpu"},
+        {"seed": -1},
+        {"seed": "x"},
+        {"max_workers": 0},
+        {"c_dtype": np.float32},
+        {"c_dtype": np.complex128, "precision": "float32"},
+    ],
+    ids=str,
+)
 def test_a_bad_argument_is_refused(argument):
     with pytest.raises(InvalidInputError, match=next(iter(argument))):
         qml.device("qdp", **argument)

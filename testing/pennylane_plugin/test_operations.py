@@ -125,10 +125,13 @@ def test_their_gradients(name):
     [
         lambda: qml.QubitUnitary(U5, WIRES),
         lambda: qml.evolve(sum(qml.X(k) @ qml.Z(k + 1) for k in range(4)) + qml.Z(0), 0.3),
+        lambda: qml.QubitUnitary(np.round(U2, 4), [3, 1]),
+        lambda: qml.exp(qml.X(0) + qml.Z(1), -0.3),
+        lambda: qml.ctrl(qml.adjoint(qml.QubitUnitary(np.array([U2, U2 @ U2]), [3, 0])), [4, 1], [1, 0]),
     ],
 )
-def test_a_wide_matrix_goes_through_its_decomposition(gates):
-    assert_agree(state_after(gates), wires=5, atol=1e-7)
+def test_a_matrix_that_the_core_does_not_take(gates, backend):
+    assert_agree(state_after(lambda: (gates(), scramble())), wires=5, backend=backend)
 
 
 OCCUPIED = np.array([1, 1, 0, 0])
@@ -278,14 +281,13 @@ def test_random_layers_without_a_seed_differ_at_each_call():
 @pytest.mark.parametrize(
     ("gates", "message"),
     [
-        (lambda: qml.measure(0), "MidMeasure.*mid-circuit measurement"),
-        (lambda: qml.cond(qml.measure(0, reset=True), qml.X)(1), "mid-circuit measurement or a reset"),
         (lambda: qml.pauli_measure("XY", [0, 1]), "mid-circuit measurement"),
         (lambda: (qml.H(0), qml.BitFlip(0.1, 0)), "BitFlip: .*noise channel"),
         (lambda: qml.QubitDensityMatrix(np.eye(2) / 2, 0), "mixed state"),
         (lambda: (qml.H(0), qml.H(1) @ qml.BitFlip(0.1, 0)), "operation 1, Prod: .*noise channel"),
         (lambda: qml.GlobalPhase(1j), "real number"),
-        (lambda: qml.Projector([1], 0), "not unitary.*postselection"),
+        (lambda: qml.QubitUnitary(np.ones((32, 32)), range(5)), "QubitUnitary: .*not unitary"),
+        (lambda: qml.TShift(0), "does not act on qubits"),
         (lambda: qml.QubitUnitary(np.ones((2, 2)), 0), "QubitUnitary: .*not unitary"),
         (lambda: qml.Displacement(0.1, 0.2, 0), "Displacement: it has neither a decomposition"),
         (lambda: qml.RX(np.ones((2, 2)), 0), r"RX: .*shape \(2, 2\)"),
@@ -302,10 +304,11 @@ def test_what_the_device_cannot_run_is_refused(gates, message, shots):
         ours()
 
 
-def test_measurements_that_the_user_defers_are_gates():
-    def function():
-        qml.RY(0.8, 0)
-        qml.cond(qml.measure(0), qml.RX)(0.6, 1)
-        return qml.probs([1])
-
-    assert_same(*[qml.defer_measurements(qnode)() for qnode in qnodes(function)])
+def test_commuting_terms_are_not_compared_in_pairs(monkeypatch):
+    bits = (np.arange(1, 1001)[:, None] >> np.arange(10) & 1).astype(bool)
+    factors = np.sin(np.arange(1000))
+    words = [qml.pauli.PauliWord(dict.fromkeys(np.flatnonzero(row).tolist(), "Z")) for row in bits]
+    hamiltonian = qml.pauli.PauliSentence(zip(words, factors, strict=True)).operation()
+    monkeypatch.setattr(qml.pauli.PauliWord, "commutes_with", None)
+    ours, _ = qnodes(lambda: (qml.H(0), qml.evolve(hamiltonian, 0.3)) and qml.expval(qml.X(0)), 10)
+    assert_same(ours(), np.cos(0.6 * factors[bits[:, 0]].sum()))

@@ -1,20 +1,22 @@
 """Runs a circuit on the arrays of NumPy and autograd, torch or JAX, so that their own gradients pass through."""
 
+import itertools
 import math
-import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import autograd.numpy
 import numpy as np
-from autograd.extend import Box, defvjp, defvjp_argnums, primitive
+import pennylane as qml
+from autograd.extend import Box, JVPNode, defjvp, defvjp, defvjp_argnums, primitive
 from autograd.tracer import getval
 
 from qumat_qdp import _host_calls
-from qumat_qdp._arrays.tensors import is_torch_tensor, needs_grad
+from qumat_qdp._arrays.tensors import is_torch_tensor
 from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._circuits.constants import is_traced as is_traced
 from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec
-from qumat_qdp._circuits.torch_calls import is_transformed, values_of
+from qumat_qdp._circuits.torch_calls import values_of
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError, QdpError
 
@@ -28,25 +30,22 @@ class Readout(NamedTuple):
     arguments: tuple[Any, ...] = ()
 
 
-def is_traced(value: Any) -> bool:
-    """Return whether a value would lose a gradient as a constant, or is not known yet."""
-    if type(value) is np.ndarray:
-        return value.dtype == object and any(map(is_traced, value.flat))
-    if is_torch_tensor(value):
-        return needs_grad(value) or is_transformed(value)
-    jax = sys.modules.get("jax")
-    return isinstance(value, Box) or (jax is not None and isinstance(value, jax.core.Tracer))
-
-
 def on_host(value: Any) -> Any:
     """Return a value that is not traced as a NumPy array."""
     return values_of(value) if is_torch_tensor(value) else np.asarray(value)
+
+
+def values_if_known(value: Any) -> Any:
+    """Return a value as a NumPy array, without its gradient, or None if JAX traces it."""
+    value = getval(value)
+    return on_host(value) if is_torch_tensor(value) or not is_traced(value) else None
 
 
 class Library:
     """The arrays of one library. `xp` has its functions, by NumPy's names."""
 
     xp: Any
+    precision: str
 
     def array(self, value: Any) -> Any:
         """Return a value as one of the library's arrays, in the place where the circuit runs."""
@@ -55,6 +54,22 @@ class Library:
     def run(self, circuit: Circuit, readout: Readout, rows: Any, weights: Any) -> Any:
         """Return what is read out of each row. `weights` is None, flat, or has one flat set for each row."""
         raise NotImplementedError
+
+    def outruns_the_core(self, values: Sequence[Any], order: int) -> bool:
+        """Return whether values may be differentiated in a way that `run` cannot be. `order` is a QNode's max_diff."""
+        return False
+
+    def product(self, vectors: Any, matrices: Any) -> Any:
+        """Return `vectors @ matrices`."""
+        return self.xp.matmul(vectors, matrices)
+
+    def transposed(self, array: Any, axes: list[int]) -> Any:
+        """Return an array with its axes in another order."""
+        return self.xp.transpose(array, axes)
+
+    def marked(self, result: Any) -> Any:
+        """Return a read-out as the kind of array that `default.qubit` would go on with."""
+        return result
 
     def sparse_product(self, matrix: Any, vectors: Any) -> Any:
         """Return a SciPy sparse matrix times each column of `vectors`."""
@@ -84,12 +99,12 @@ class Library:
 
 
 class Host(Library):
-    """NumPy's arrays and autograd's boxes."""
+    """NumPy's arrays and autograd's boxes. Results are PennyLane's tensors, unless `requires_grad` is None."""
 
     xp = autograd.numpy
 
-    def __init__(self, engine: QdpEngine) -> None:
-        self._engine = engine
+    def __init__(self, engine: QdpEngine, requires_grad: bool | None = None) -> None:
+        self._engine, self._requires_grad, self.precision = engine, requires_grad, engine.precision
 
     def array(self, value: Any) -> Any:
         return value if isinstance(value, Box) else np.asarray(value)
@@ -101,11 +116,28 @@ class Host(Library):
         spec = specs[readout.function](circuit, *readout.arguments) if readout.arguments else ""
         return _run_on_host(rows, weights, self._engine, circuit, spec)
 
+    def outruns_the_core(self, values: Sequence[Any], order: int) -> bool:
+        boxes = [value for value in values if isinstance(value, Box)]
+        if len({box._trace for box in boxes}) > 1:
+            return True
+        return any(order > 1 or isinstance(box._value, Box) or isinstance(box._node, JVPNode) for box in boxes)
+
+    def marked(self, result: Any) -> Any:
+        return result if self._requires_grad is None else _as_tensor(result, self._requires_grad)
+
+    def returned(self, result: Any) -> Any:
+        return result[()] if self._requires_grad is None and type(result) is np.ndarray else self.marked(result)
+
     def columns(self, results: Any) -> Sequence[Any]:
         return list(results.T)
 
     def sparse_product(self, matrix: Any, vectors: Any) -> Any:
         return _sparse_product(matrix, vectors)
+
+
+@primitive  # type: ignore[untyped-decorator]
+def _as_tensor(array: Any, requires_grad: bool) -> Any:
+    return qml.numpy.tensor(array, requires_grad=requires_grad, copy=None)
 
 
 @primitive  # type: ignore[untyped-decorator]
@@ -134,9 +166,12 @@ def _vjp(wanted: Sequence[int], result: Any, arguments: Sequence[Any], keywords:
 
 
 def _refuse_second_derivative(*_: Any) -> NoReturn:
-    raise QdpError("a second derivative under autograd needs a QNode with max_diff=2")
+    raise QdpError("this second derivative under autograd needs a QNode with max_diff=2")
 
 
+defvjp(_as_tensor, lambda *_: lambda grad: grad)
+defjvp(_as_tensor, lambda tangent, *_: tangent)
+defjvp(_sparse_product, "same", argnums=[1])
 defvjp(_sparse_product, lambda _, matrix, vectors: lambda grad: _sparse_product(matrix.T, grad), argnums=[1])
 defvjp_argnums(_run_on_host, _vjp)
 defvjp_argnums(_pull_back, _refuse_second_derivative)
@@ -147,13 +182,12 @@ class _Transformable(Library):
 
     _functions: Any
     _vmap: Any
-    _precision: str
 
     def run(self, circuit: Circuit, readout: Readout, rows: Any, weights: Any) -> Any:
         function = getattr(self._functions, readout.function)
 
         def call(rows: Any, weights: Any) -> Any:
-            return function(rows, circuit, *readout.arguments, weights=weights, precision=self._precision)
+            return function(rows, circuit, *readout.arguments, weights=weights, precision=self.precision)
 
         if weights is None or weights.ndim == 1:
             return call(rows, weights)
@@ -168,7 +202,7 @@ class Torch(_Transformable):
 
         from qumat_qdp import torch as functions
 
-        self.xp, self._functions, self._vmap, self._precision = torch, functions, torch.vmap, precision
+        self.xp, self._functions, self._vmap, self.precision = torch, functions, torch.vmap, precision
         gpus = (value.device for value in values if isinstance(value, torch.Tensor) and not value.is_cpu)
         self._home = next(gpus, torch.device("cpu"))
         self._place = self._home if backend in ("auto", self._home.type) else torch.device(backend)
@@ -182,6 +216,13 @@ class Torch(_Transformable):
         if len({value.device for value in values}) > 1:
             values = [self.array(value) for value in values]
         return self.array(super().joined(values, rows))
+
+    def product(self, vectors: Any, matrices: Any) -> Any:
+        # In double precision a GPU never rounds the factors to TF32.
+        return vectors.to(self.xp.complex128) @ matrices.to(self.xp.complex128)
+
+    def transposed(self, array: Any, axes: list[int]) -> Any:
+        return array.permute(axes)
 
     def columns(self, results: Any) -> Sequence[Any]:
         # The views that `unbind` gives cannot be changed in place. torch 2.11 cannot `vmap` the quicker way to copy.
@@ -206,10 +247,29 @@ class Jax(_Transformable):
         from qumat_qdp import jax as functions
 
         self.xp, self._functions, self._vmap = jax.numpy, functions, jax.vmap
-        self._precision = jax.dtypes.canonicalize_dtype(precision).name
+        self.precision = jax.dtypes.canonicalize_dtype(precision).name
 
     def array(self, value: Any) -> Any:
         return self.xp.asarray(value)
 
+    def outruns_the_core(self, values: Sequence[Any], order: int) -> bool:
+        # The core gives JAX one reverse pass. A derivative that is taken outside `jit` cannot be seen from within.
+        if order > 1:
+            return any(map(is_traced, values))
+        modes = dict(itertools.chain(*map(_derivatives, values)))
+        return [*modes.values()] not in ([], [True])
+
+    def product(self, vectors: Any, matrices: Any) -> Any:
+        return self.xp.matmul(vectors, matrices, precision="highest")
+
     def _sums(self, terms: Any, rows: Any, count: int) -> Any:
         return self.xp.zeros((count, terms.shape[1]), terms.dtype).at[rows].add(terms)
+
+
+def _derivatives(tracer: Any) -> Iterator[tuple[int, bool]]:
+    """Yield the identity of each derivative that JAX is taking of a value, and whether it is in reverse mode."""
+    while is_traced(tracer):
+        if hasattr(tracer, "tangent"):
+            names = type(tracer).__name__, type(tracer.tangent).__name__
+            yield id(tracer._trace), names[0] == "LinearizeTracer" or names[1] == "JaxprTracer"
+        tracer = getattr(tracer, "primal", getattr(tracer, "val", None))

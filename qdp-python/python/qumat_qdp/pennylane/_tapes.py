@@ -1,5 +1,6 @@
 """Splits a tape's operations, at every call, into their structure and their parameters' values."""
 
+import contextlib
 import itertools
 import math
 import numbers
@@ -11,12 +12,22 @@ import numpy as np
 import pennylane as qml
 from autograd.tracer import getval
 
-from qumat_qdp._circuits.from_pennylane import GATE_NAMES, default_wires, refuse_unless_gate
+from qumat_qdp._circuits.constants import is_traced
+from qumat_qdp._circuits.from_pennylane import GATE_NAMES, default_wires, parameters_of, refuse_unless_gate
 from qumat_qdp._circuits.observables import pauli_sentence
-from qumat_qdp._circuits.program import MAX_UNITARY_QUBITS
 from qumat_qdp._errors import InvalidInputError
-from qumat_qdp.pennylane._libraries import HOST_VALUES, is_traced, on_host
+from qumat_qdp.pennylane._libraries import HOST_VALUES, on_host
+from qumat_qdp.pennylane._matrices import (
+    Matrix,
+    dense_matrix,
+    distance_from_unitary,
+    gate_matrix,
+    normalised,
+    small_constant_matrix,
+    unpacked,
+)
 from qumat_qdp.pennylane._plans import Entry, Group, Labels, Leaf, Recipe, WireControls, takes_symbols
+from qumat_qdp.pennylane._singular import guarded
 
 # The operations whose parameters are arrays of angles. Any other array may decide which gates there are.
 _TEMPLATES = frozenset(
@@ -42,23 +53,32 @@ _TEMPLATES = frozenset(
 _AXES = {qml.BasicEntanglerLayers: (2,), qml.StronglyEntanglingLayers: (3,)}
 # The gradients of their decompositions are singular at some matrices, or right only to first order.
 _MATRICES = (qml.QubitUnitary, qml.DiagonalQubitUnitary, qml.SpecialUnitary, qml.BlockEncode)
-# A matrix on n wires decomposes into about 4**n gates.
-_MAX_MATRIX_WIRES = 8
 _BATCHED, _TENSOR, _NUMBER = map(Leaf, Group)
 
 
-class Operations:
-    """A tape's operations as hashable `entries`, and the `values` of their parameters by `Group`."""
+class Gates:
+    """Operations that the core runs in one call, as hashable `entries`, and their parameters' `values` by `Group`."""
 
-    def __init__(self, operations: Sequence[Any]) -> None:
+    def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.values: tuple[list[Any], ...] = [], [], []
+
+
+class Operations:
+    """A tape's operations as runs of `gates`, with one of `matrices` between each run and the next.
+
+    With `by_matrices` they all become matrices, which any library differentiates in any mode and to any order.
+    """
+
+    def __init__(self, operations: Sequence[Any], by_matrices: bool = False) -> None:
+        self.by_matrices = by_matrices
+        self.gates = [Gates()]
+        self.matrices: list[Matrix] = []
         # The amplitudes that the wires `start_wires` begin with, with the shape (amplitudes,) or (rows, amplitudes).
         self.start: Any = None
         self.start_wires: Labels = ()
+        self.keeps_norm = False
         self.wires: list[Hashable] = []
-        # The entries that are a matrix for each row, by their position. Such rows cannot share a circuit.
-        self.matrices: dict[int, Any] = {}
         for position, op in enumerate(operations):
             try:
                 if position or not isinstance(op, qml.operation.StatePrepBase) or isinstance(op, qml.BasisState):
@@ -70,33 +90,40 @@ class Operations:
 
     def batch_size(self) -> int | None:
         """Return the number of rows, or None if no parameter is batched."""
-        sizes = {value.shape[0] for value in self.values[Group.BATCHED]}
-        sizes.update(map(len, self.matrices.values()))
+        sizes = {value.shape[0] for gates in self.gates for value in gates.values[Group.BATCHED]}
+        sizes.update(size for matrix in self.matrices for size in matrix.entries.shape[:-2])
         if self.start is not None:
             sizes.update(self.start.shape[:-1])
         if len(sizes) > 1:
             raise InvalidInputError(f"the operations' batch sizes do not match: they include {sorted(sizes)}")
         return sizes.pop() if sizes else None
 
-    def entries_of(self, row: int) -> tuple[Entry, ...]:
-        """Return the entries with this row's matrices."""
-        entries = list(self.entries)
-        for position, matrices in self.matrices.items():
-            (_, _, (labels, _)), controls, inverted = entries[position]
-            entries[position] = _matrix_recipe(matrices[row], labels), controls, inverted
-        return tuple(entries)
+    def values(self, run: int = 0, skipped: Sequence[int] = (0, 0, 0)) -> list[Any]:
+        """Return the arrays of the gates and matrices from one run on, less that run's first few of each group."""
+        groups = [group[count:] for group, count in zip(self.gates[run].values, skipped, strict=True)]
+        groups += [group for gates in self.gates[run + 1 :] for group in gates.values]
+        return [*itertools.chain(*groups), *(matrix.entries for matrix in self.matrices[run:])]
 
     def _begin_with(self, op: Any) -> None:
         state = op.data[0].toarray().ravel() if getattr(op, "is_sparse", False) else op.state_vector()
         rows = () if op.batch_size is None or getattr(op, "is_sparse", False) else (op.batch_size,)
-        self.start, self.start_wires = state.reshape((*rows, 2 ** len(op.wires))), op.wires.labels
+        state = unpacked(state).reshape((*rows, 2 ** len(op.wires)))
+        # PennyLane skips normalising where the norm is already 1, which would leave it out of the gradient.
+        normalises = op.hyperparameters.get("normalize") or op.hyperparameters.get("pad_with") is not None
+        if self.by_matrices:
+            column = (normalised(state) if normalises else state)[..., None]
+            return self._keep_matrix(Matrix(column, op.wires.labels, (), False))
+        self.start, self.start_wires, self.keeps_norm = state, op.wires.labels, not normalises
         self.wires += op.wires.labels
 
     def _add(self, op: Any, controls: WireControls, inverted: bool) -> None:
-        if type(op) in GATE_NAMES:
-            gate = _gate_recipe(op, self.values)
+        if type(op) in GATE_NAMES and not self.by_matrices:
+            gate = _gate_recipe(op, self.gates[-1].values)
             return self._keep(gate, gate[2], controls, inverted)
         refuse_unless_gate(op)
+        labels = op.wires.labels
+        if self.by_matrices and (type(op) in GATE_NAMES or isinstance(op, qml.GlobalPhase)):
+            return self._keep_matrix(Matrix(*gate_matrix(op), controls, inverted))
         if isinstance(op, qml.ops.Controlled):
             self.wires += op.control_wires.labels
             more = tuple(zip(op.control_wires, map(bool, op.control_values), strict=True))
@@ -104,13 +131,22 @@ class Operations:
         if isinstance(op, qml.ops.Adjoint):
             return self._add(op.base, controls, not inverted)
         if isinstance(op, qml.Projector):
-            raise InvalidInputError("it is not unitary, and QDP does not run postselection")
+            return self._keep_matrix(Matrix(dense_matrix(op), labels, controls, inverted, postselects=not controls))
         if isinstance(op, qml.Snapshot):
             return None
+        if isinstance(op, qml.MottonenStatePreparation) and is_traced(op.data):
+            # Its angles are singular in the amplitudes wherever one of them is 0.
+            amplitudes = unpacked(op.data[0])
+            if not inverted and set(labels).isdisjoint(self.wires):
+                return self._keep_matrix(Matrix(normalised(amplitudes)[..., None], labels, controls, False))
+            return self._add_parts(type(op)(guarded(amplitudes), op.wires), controls, inverted)
+        return self._add_other(op, controls, inverted)
+
+    def _add_other(self, op: Any, controls: WireControls, inverted: bool) -> None:
         labels = op.wires.labels
         values: tuple[list[Any], ...] = [], [], []
-        if (recipe := _recipe(op, values)) and takes_symbols(recipe, labels):
-            for group, more_values in zip(self.values, values, strict=True):
+        if not self.by_matrices and (recipe := _recipe(op, values)) and takes_symbols(recipe, labels):
+            for group, more_values in zip(self.gates[-1].values, values, strict=True):
                 group += more_values
             return self._keep(recipe, labels, controls, inverted)
         if type(op) is qml.ops.Exp and isinstance(op.base, qml.ops.SProd):
@@ -120,24 +156,30 @@ class Operations:
             return self._add(qml.ops.Evolution(base, op.data[0]), controls, inverted)
         if type(op) is qml.ops.Exp and (time := _time(op.coeff)) is not None:
             return self._add(qml.ops.Evolution(op.base, time), controls, inverted)
-        if (matrix := _constant_matrix(op, MAX_UNITARY_QUBITS)) is not None:
-            if matrix.ndim > 2:
-                self.matrices[len(self.entries)] = matrix
-            return self._keep(_matrix_recipe(matrix, labels), labels, controls, inverted)
-        return self._add_parts(op, controls, inverted)
+        if (matrix := small_constant_matrix(op)) is None:
+            return self._add_parts(op, controls, inverted)
+        if matrix.ndim == 2 and not self.by_matrices and distance_from_unitary(matrix) <= 1e-6:
+            return self._keep((qml.QubitUnitary, (), (labels, matrix.tobytes())), labels, controls, inverted)
+        return self._keep_matrix(Matrix(dense_matrix(op), labels, controls, inverted))
 
     def _add_parts(self, op: Any, controls: WireControls, inverted: bool) -> None:
-        self.wires += op.wires.labels
-        parts, counts = _decomposition(op), [*map(len, self.values)]
-        for part in reversed(parts) if inverted else parts:
+        parts, before = _decomposition(op, self.by_matrices), (len(self.matrices), [*map(len, self.gates[-1].values)])
+        if parts is None:
+            self._keep_matrix(Matrix(dense_matrix(op), op.wires.labels, controls, inverted))
+        for part in reversed(parts or []) if inverted else parts or []:
             self._add(part, controls, inverted)
-        added = (value for group, count in zip(self.values, counts, strict=True) for value in group[count:])
-        if parts and any(map(is_traced, op.data)) and not any(map(is_traced, added)):
+        self.wires += op.wires.labels
+        if parts != [] and is_traced(parameters_of(op)) and not is_traced(self.values(*before)):
             raise InvalidInputError(f"PennyLane's decomposition of {op.name} loses the gradient of its parameters")
 
     def _keep(self, recipe: Recipe, labels: Labels, controls: WireControls, inverted: bool) -> None:
-        self.entries.append((recipe, controls, inverted))
+        self.gates[-1].entries.append((recipe, controls, inverted))
         self.wires += labels
+
+    def _keep_matrix(self, matrix: Matrix) -> None:
+        self.matrices.append(matrix)
+        self.gates.append(Gates())
+        self.wires += matrix.wires
 
 
 def wires_to_simulate(tape: Any, with_gates: Iterable[Hashable], device_wires: Any) -> Labels:
@@ -155,7 +197,7 @@ def _gate_recipe(op: Any, values: Sequence[list[Any]]) -> Recipe:
     leaves = []
     for value in op.data:
         if type(value) is np.ndarray:
-            value = _unpacked(value)
+            value = unpacked(value)
         if not (axes := getattr(value, "ndim", 0)):
             leaf = _NUMBER if isinstance(value, HOST_VALUES) else _TENSOR
         elif axes == 1:
@@ -165,17 +207,6 @@ def _gate_recipe(op: Any, values: Sequence[list[Any]]) -> Recipe:
         values[leaf.group].append(value)
         leaves.append(leaf)
     return type(op), tuple(leaves), op.wires.labels
-
-
-def _unpacked(value: Any) -> Any:
-    """PennyLane makes an array of objects out of a list of autograd's boxes."""
-    if type(value) is not np.ndarray or value.dtype != object:
-        return value
-    return qml.math.stack([_unpacked(item) for item in value]) if value.ndim else value.item()
-
-
-def _matrix_recipe(matrix: Any, labels: Labels) -> Recipe:
-    return qml.QubitUnitary, (), (labels, matrix.tobytes())
 
 
 def _recipe(op: Any, values: Sequence[list[Any]]) -> Recipe | None:
@@ -202,7 +233,7 @@ def _leaf(op: Any, value: Any, values: Sequence[list[Any]]) -> Leaf | None:
     if type(op) in _TEMPLATES:
         pairs = zip(op.data, _AXES.get(type(op)) or op.ndim_params, strict=True)
         axes = next((axes for own, axes in pairs if own is value), -2)
-    value = _unpacked(value)
+    value = unpacked(value)
     dtype, shape = str(getattr(value, "dtype", "")).removeprefix("torch."), tuple(getattr(value, "shape", ()))
     if not (dtype.startswith(("float", "bfloat", "int", "uint")) or isinstance(getval(value), int | float)):
         return None
@@ -245,19 +276,9 @@ def _time(coefficient: Any) -> Any:
     return None if qml.math.any(real != 0) else time
 
 
-def _constant_matrix(op: Any, most_wires: int) -> Any:
-    """Return a small operation's matrix if no gradient passes through it. `default.qubit` prefers a matrix too."""
-    if not (op.has_matrix or op.has_sparse_matrix) or not 1 <= len(op.wires) <= most_wires:
-        return None
-    if any(map(is_traced, op.data)):
-        return None
-    matrix = op.matrix() if op.has_matrix else op.sparse_matrix().toarray()
-    return None if is_traced(matrix) else np.asarray(on_host(matrix), np.complex128)
-
-
-def _decomposition(op: Any) -> Sequence[Any]:
-    """Return simpler operations, whose parameters PennyLane works out from the values, gradients included."""
-    varies = any(map(is_traced, op.data))
+def _decomposition(op: Any, by_matrices: bool) -> list[Any] | None:
+    """Return simpler operations, whose parameters PennyLane works out from the values, or None to use the matrix."""
+    varies = is_traced(op.data)
     if isinstance(op, qml.BasisState) and not varies:
         # U3(π, 0, π) is X, and this way all bits have one plan.
         angles = math.pi * on_host(op.data[0])
@@ -265,22 +286,26 @@ def _decomposition(op: Any) -> Sequence[Any]:
     if isinstance(op, qml.GlobalPhase):
         # Its decomposition is empty.
         raise InvalidInputError("an angle must be a real number, or a batch of them")
-    if varies and isinstance(op, _MATRICES):
-        raise InvalidInputError(
-            "its matrix is trainable or traced, and QDP takes only constant ones: write it as rotations, such as Rot "
-            "or ArbitraryUnitary"
-        )
-    if isinstance(op, qml.ops.Exp):
-        if op.base.pauli_rep is None and not any(map(is_traced, op.base.data)) and type(op) is qml.ops.Evolution:
+    if isinstance(op, qml.QubitUnitary) or (varies and isinstance(op, _MATRICES)):
+        return None
+    if type(op) is qml.ops.Evolution and op.base.pauli_rep is None and not is_traced(op.base.data):
+        with contextlib.suppress(InvalidInputError):
             words = {word: np.real_if_close(factor) for word, factor in pauli_sentence(op.base, qml).items()}
             return [qml.ops.Evolution(qml.pauli.PauliSentence(words).operation(), op.data[0])]
-    elif op.has_decomposition:
+    if isinstance(op, qml.ops.Exp):
+        return _commuting_rotations(op) if by_matrices else None
+    if op.has_decomposition:
         return list(op.decomposition())
-    elif op.has_generator:
-        return [qml.ops.Evolution(op.generator(), -op.data[0])]
-    if (matrix := _constant_matrix(op, _MAX_MATRIX_WIRES)) is not None and not isinstance(op, qml.QubitUnitary):
-        return [qml.QubitUnitary(matrix, op.wires)]
-    advice = ": for terms that do not commute, use TrotterProduct" if isinstance(op, qml.ops.Exp) else ""
-    raise InvalidInputError(
-        f"it has neither a decomposition nor a constant matrix on up to {_MAX_MATRIX_WIRES} wires{advice}"
-    )
+    return [qml.ops.Evolution(op.generator(), -op.data[0])] if op.has_generator else None
+
+
+def _commuting_rotations(op: Any) -> list[Any] | None:
+    """Return an evolution under Pauli words that commute as a rotation for each, whose matrices stay small."""
+    recipe = _recipe(op, ([], [], []))
+    if type(op) is not qml.ops.Evolution or recipe is None or not takes_symbols(recipe, op.wires.labels):
+        return None
+    rotations = []
+    for word, factor in op.base.pauli_rep.items():
+        angle = 2 * op.data[0] * qml.math.real(factor)
+        rotations.append(qml.PauliRot(angle, "".join(word.values()), [*word]) if word else qml.GlobalPhase(angle / 2))
+    return rotations
