@@ -147,6 +147,7 @@ def test_a_clifford_and_a_wide_matrix():
         A.arcsin() - B.arccos() / C.arctan(),
         (A.exp() + B).log().conjugate(),
         (A * B).exp().abs(),
+        A.cos().exp().abs(),
         ((A - 1) ** 2) ** 0.5,
         A - A + B,
         (A + 0.123456789012345678 * B).bind({B: 1e-3}),
@@ -218,12 +219,12 @@ def test_barriers_and_final_measurements_are_dropped():
     ("add", "message"),
     [
         (lambda qc: qc.reset(0), "gate 1, reset: .*reset"),
-        (lambda qc: qc.initialize([0, 1], 1), "gate 1, initialize: .*prepare_state"),
+        (lambda qc: qc.initialize([0, 1], 0), "gate 1, initialize: .*reset only before"),
         (lambda qc: (qc.measure(0, 0), qc.cx(0, 1)), "gate 1, cx: qubit 0 has a mid-circuit measurement"),
         (lambda qc: qc.if_test((0, 1), QuantumCircuit(1, 1), [1], [0]), "gate 1, if_else: .*control flow"),
         (lambda qc: qc.append(Kraus([np.diag([1, 0]), np.diag([0, 1])]), [0]), "gate 1, kraus: .*noise channel"),
         (lambda qc: qc.append(Gate("opaque", 1, []), [0]), "gate 1, opaque: .*neither a definition"),
-        (lambda qc: qc.append(library.HamiltonianGate(np.diag([1, -1]), A), [0]), "gate 1, hamiltonian: .*values"),
+        (lambda qc: qc.rv(A, B, C, 0), "gate 1, rv: .*unbound parameters"),
         (lambda qc: qc.rx(1j * A, 0), "gate 1, rx: .*real"),
         (lambda qc: qc.rx(np.inf, 0), "gate 1, rx: .*finite"),
     ],
@@ -233,14 +234,6 @@ def test_what_is_not_a_unitary_circuit_is_refused(add, message):
     qc.h(0), add(qc)
     with pytest.raises(InvalidInputError, match=message):
         Circuit.from_qiskit(qc)
-
-
-def test_terms_that_do_not_commute_follow_the_definition_with_a_warning():
-    qc = scrambled(library.PauliEvolutionGate(SparsePauliOp(["XI", "ZZ"]), 0.8))
-    with pytest.warns(UserWarning, match="do not commute") as warnings:
-        circuit = Circuit.from_qiskit(qc)
-    assert warnings[0].filename == __file__
-    np.testing.assert_allclose(oracle.states(circuit)[0], Statevector(qc.decompose()).data, atol=1e-12)
 
 
 @pytest.mark.parametrize("qubits", [[0, 1, 2], [2, 0, 1], [2, 0]])
@@ -291,6 +284,13 @@ def test_every_function_is_exported():
         circuit.ry(formula(*x), 0).t(0)
     assert_exported(circuit, RNG.normal(size=(4, 2)))
     assert_exported(Circuit(1).ry(np.tanh(x[0]), 0), [[1000, 0], [-1000, 0], [0, 0]])
+
+
+def test_a_tiny_factor_is_exported():
+    x = features(2)
+    assert_exported(
+        Circuit(1).ry(1e-15 * x[0] + x[1] * -1e-34, 0).rx(x[0] / 1e17, 0), [[5e14, 3e33], [-7e14, 0], [1, -1e34]]
+    )
 
 
 def test_weights_named_features_stay_apart_from_the_row():

@@ -1,9 +1,7 @@
 """Reads a Qiskit `QuantumCircuit`."""
 
 import collections
-import functools
-import warnings
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +9,18 @@ import qiskit
 from qiskit.circuit import library
 
 from qumat_qdp._arguments import qubit_count
-from qumat_qdp._circuits.expressions import Angle, apply, as_angle, symbols
+from qumat_qdp._circuits.expressions import Angle, symbols
 from qumat_qdp._circuits.gates import GateMethods
 from qumat_qdp._circuits.importing import Measurement, Part, Start, Step, fill, repeated, swaps
-from qumat_qdp._circuits.program import MAX_GATES, MAX_UNITARY_QUBITS, Gate, Program, unitary_gate
+from qumat_qdp._circuits.program import MAX_GATES, Gate, Program
+from qumat_qdp._circuits.qiskit_angles import AsWritten, angle_of
+from qumat_qdp._circuits.synthesis import (
+    MAX_MATRIX_QUBITS,
+    evolution_gates,
+    matrix_gates,
+    pauli_evolution_gates,
+    state_gates,
+)
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.feature_maps import RawFeatureVector
 
@@ -27,15 +33,6 @@ _NAMES = {kind: name for kind, name in _STANDARD.items() if hasattr(GateMethods,
     library.MCXGate: "mcx",
     library.MCPhaseGate: "mcp",
 }
-_SYMPY_FUNCTIONS = {name: name for name in ("sin", "cos", "tan", "exp", "log", "sign")} | {
-    "asin": "arcsin",
-    "acos": "arccos",
-    "atan": "arctan",
-    "Abs": "abs",
-    "Add": "add",
-    "Mul": "mul",
-    "Pow": "pow",
-}
 
 
 def imported(qc: Any, features: Iterable[Any] | None, weights: Iterable[Any] | None) -> Program:
@@ -46,11 +43,7 @@ def imported(qc: Any, features: Iterable[Any] | None, weights: Iterable[Any] | N
     row, block = _split(qc, _parameters("features", features), _parameters("weights", weights))
     reader = _Reader(row, block, qc.num_qubits)
     steps = reader.contents(qc, tuple(range(qc.num_qubits)))
-    fill(program, steps, reader.parts_of, len(row), {"weights": (len(block),)} if block else {})
-    if reader.has_trotter_step:
-        message = "a PauliEvolutionGate's terms do not commute: QDP follows its definition, not the exact exponential"
-        warnings.warn(message, stacklevel=3)
-    return program
+    return fill(program, steps, reader.parts_of, len(row), {"weights": (len(block),)} if block else {})
 
 
 class Outline(NamedTuple):
@@ -112,7 +105,8 @@ class _Reader:
         self._features, self._num_qubits = features, num_qubits
         values = [*symbols(None, (len(features),)), *symbols("weights", (len(weights),))]
         self._symbols = dict(zip([*features, *weights], values, strict=True))
-        self.has_trotter_step = False
+        # The qubits that may have left |0>.
+        self._moved: set[int] = set()
 
     def contents(self, qc: Any, qubits: tuple[int, ...]) -> list[Part]:
         places = dict(zip(qc.qubits, qubits, strict=True))
@@ -120,6 +114,17 @@ class _Reader:
         return steps if qc.global_phase == 0 else [Step(library.GlobalPhaseGate(qc.global_phase), ()), *steps]
 
     def parts_of(self, op: Any, qubits: tuple[int, ...]) -> Sequence[Part]:
+        try:
+            parts = self._parts_of(op, qubits)
+        except qiskit.QiskitError as error:
+            raise InvalidInputError(f"Qiskit cannot decompose it: {error.message}") from None
+        for part in parts:
+            if isinstance(part, Gate | Start):
+                self._moved.update(part.qubits)
+        return parts
+
+    def _parts_of(self, op: Any, qubits: tuple[int, ...]) -> Sequence[Part]:
+        """As in Qiskit's `Statevector`, an operation's matrix comes before its definition, which may approximate it."""
         kinds = qiskit.circuit
         is_controlled = isinstance(op, kinds.ControlledGate)
         controls = _controls(op, qubits) if is_controlled else ()
@@ -129,28 +134,62 @@ class _Reader:
             return []
         if isinstance(op, kinds.Measure):
             return [Measurement(qubits[0])]
-        if isinstance(op, kinds.Reset | library.Initialize):
-            raise InvalidInputError("QDP does not run a reset; prepare_state makes a state without one")
+        if isinstance(op, kinds.Reset):
+            return self._reset(qubits[0])
+        if isinstance(op, library.Initialize) and len(op.params) > 1 and not isinstance(op.params[0], str):
+            resets = [part for qubit in qubits for part in self._reset(qubit)]
+            return [*resets, *self._synthesized(state_gates, np.array(op.params, complex), qubits)]
         if isinstance(op, kinds.ControlFlowOp | kinds.Store):
             raise InvalidInputError("QDP does not run control flow")
         if op.name in ("kraus", "quantum_channel", "superop", "roerror", "qerror_loc"):
             raise InvalidInputError("QDP does not run a noise channel")
+        if isinstance(op, library.HamiltonianGate) and len(qubits) <= MAX_MATRIX_QUBITS:
+            return self._synthesized(evolution_gates, op.params[0], self._angle(op.params[1]), qubits)
+        if isinstance(op, library.PauliEvolutionGate):
+            return self._synthesized(pauli_evolution_gates, *_terms(op.operator), self._angle(op.time), qubits)
+        if _has_own_matrix(op):
+            return self._by_matrix(op, qubits)
         if is_controlled and _is_whole_base(op):
             return [Step(op.base_gate, qubits[len(controls) :], controls)]
         if isinstance(op, kinds.AnnotatedOperation):
-            return _annotated(op, qubits)
-        if isinstance(op, library.UnitaryGate) and len(qubits) <= MAX_UNITARY_QUBITS:
-            return [unitary_gate(op.to_matrix(), qubits)]
+            return self._annotated(op, qubits)
+        if isinstance(op, library.UnitaryGate) and len(qubits) <= MAX_MATRIX_QUBITS:
+            return self._synthesized(matrix_gates, op.to_matrix(), qubits)
         if isinstance(op, library.PermutationGate):
             return swaps([qubits[source] for source in op.pattern], qubits)
         if type(op).__name__ == "ParameterizedInitialize":
             return [self._raw_feature_vector(op, qubits)]
-        if isinstance(op, library.PauliEvolutionGate):
-            self.has_trotter_step |= not _terms_commute(op.operator)
         definition = (
             op.to_circuit() if isinstance(op, qiskit.quantum_info.Clifford) else getattr(op, "definition", None)
         )
-        return [_by_matrix(op, qubits)] if definition is None else self.contents(definition, qubits)
+        return self._by_matrix(op, qubits) if definition is None else self.contents(definition, qubits)
+
+    def _annotated(self, op: Any, qubits: tuple[int, ...]) -> Sequence[Part]:
+        if not op.modifiers:
+            return [Step(op.base_op, qubits)]
+        *others, last = op.modifiers
+        inner = qiskit.circuit.AnnotatedOperation(op.base_op, others)
+        if isinstance(last, qiskit.circuit.ControlModifier):
+            return [Step(inner, qubits[last.num_ctrl_qubits :], _controls(last, qubits))]
+        power = getattr(last, "power", -1)
+        return repeated(inner, qubits, int(power)) if float(power).is_integer() else self._by_matrix(op, qubits)
+
+    def _by_matrix(self, op: Any, qubits: tuple[int, ...]) -> Sequence[Part]:
+        if len(qubits) > MAX_MATRIX_QUBITS:
+            raise InvalidInputError(f"it needs a matrix on more than {MAX_MATRIX_QUBITS} qubits: decompose it first")
+        try:
+            matrix = qiskit.quantum_info.Operator(op).data
+        except (qiskit.QiskitError, TypeError) as error:
+            raise InvalidInputError(f"it has neither a definition nor a constant matrix: {error}") from None
+        return self._synthesized(matrix_gates, matrix, qubits)
+
+    def _synthesized(self, gates_of: Callable[..., list[Gate]], *arguments: Any) -> Sequence[Part]:
+        return gates_of(*arguments)
+
+    def _reset(self, qubit: int) -> Sequence[Part]:
+        if qubit in self._moved:
+            raise InvalidInputError(f"QDP runs a reset only before all gates on its qubit, and qubit {qubit} has one")
+        return []
 
     def _raw_feature_vector(self, op: Any, qubits: tuple[int, ...]) -> Part:
         if not any(getattr(amplitude, "parameters", None) for amplitude in op.params):
@@ -160,22 +199,11 @@ class _Reader:
         return Start(RawFeatureVector() if len(qubits) == self._num_qubits else "amplitude", range(len(qubits)), qubits)
 
     def _angle(self, value: Any) -> Angle:
-        if not isinstance(value, qiskit.circuit.ParameterExpression):
-            return as_angle(value)
-        if strangers := [parameter for parameter in value.parameters if parameter not in self._symbols]:
-            raise InvalidInputError(f"its definition has the parameter {strangers[0]}, which the circuit lacks")
-        if not value.parameters:
-            return as_angle(value.numeric())
-        if isinstance(value, qiskit.circuit.Parameter):
-            return self._symbols[value]  # type: ignore[no-any-return]
-        # The only public tree: the text of an expression drops parentheses that matter. Where all but one parameter
-        # cancel, as in a - a + b, `sympify` gives any one of them.
-        tree = (value + 1).sympify() - 1 if value.is_symbol() else value.sympify()
-        return _from_sympy(tree, {parameter.name: self._symbols[parameter] for parameter in value.parameters})
+        return angle_of(value, self._symbols)
 
 
 class _Outliner(_Reader):
-    """Leaves the angles as Qiskit has them."""
+    """Leaves the angles as Qiskit has them, and only notes what would be synthesized or refused."""
 
     amplitudes: tuple[Any, ...] = ()
 
@@ -185,20 +213,15 @@ class _Outliner(_Reader):
         return super()._raw_feature_vector(op, qubits)
 
     def _angle(self, value: Any) -> Any:
-        return _AsWritten(value) if hasattr(value, "structurally_equal") else value
+        if isinstance(value, qiskit.circuit.Parameter) or not isinstance(value, qiskit.circuit.ParameterExpression):
+            return value
+        return AsWritten(value)
 
+    def _synthesized(self, gates_of: Callable[..., list[Gate]], *arguments: Any) -> Sequence[Any]:
+        return [(gates_of, *((one.dtype, one.tobytes()) if isinstance(one, np.ndarray) else one for one in arguments))]
 
-class _AsWritten:
-    """An expression that is compared as it is written. Qiskit's `==` first multiplies it out, which is slow."""
-
-    def __init__(self, expression: Any) -> None:
-        self._expression = expression
-
-    def __hash__(self) -> int:
-        return hash(self._expression)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _AsWritten) and bool(self._expression.structurally_equal(other._expression))
+    def _reset(self, qubit: int) -> Sequence[Part]:
+        return [Gate("reset", (), (qubit,))]
 
 
 def _controls(op: Any, qubits: tuple[int, ...]) -> tuple[tuple[int, bool], ...]:
@@ -215,59 +238,31 @@ def _is_whole_base(op: Any) -> bool:
     )
 
 
-def _annotated(op: Any, qubits: tuple[int, ...]) -> Sequence[Part]:
-    if not op.modifiers:
-        return [Step(op.base_op, qubits)]
-    *others, last = op.modifiers
-    inner = qiskit.circuit.AnnotatedOperation(op.base_op, others)
-    if isinstance(last, qiskit.circuit.ControlModifier):
-        return [Step(inner, qubits[last.num_ctrl_qubits :], _controls(last, qubits))]
-    power = getattr(last, "power", -1)
-    return repeated(inner, qubits, int(power)) if float(power).is_integer() else [_by_matrix(op, qubits)]
+def _has_own_matrix(op: Any) -> bool:
+    """Whether a gate of the user's own class has a constant matrix. One with parameters must match its definition."""
+    if not isinstance(op, qiskit.circuit.Gate) or op.base_class.__module__.startswith("qiskit."):
+        return False
+    if not hasattr(op, "__array__") and type(op).to_matrix is qiskit.circuit.Gate.to_matrix:
+        return False
+    if not op.is_parameterized():
+        return True
+    if op.definition is not None and (op.num_qubits > MAX_MATRIX_QUBITS or _differs_from_definition(op)):
+        raise InvalidInputError("its matrix may not be that of its definition: bind its parameters, or decompose it")
+    return False
 
 
-def _by_matrix(op: Any, qubits: tuple[int, ...]) -> Gate:
-    if len(qubits) > MAX_UNITARY_QUBITS:
-        raise InvalidInputError(f"it has no definition, and more than {MAX_UNITARY_QUBITS} qubits: transpile it first")
-    try:
-        return unitary_gate(qiskit.quantum_info.Operator(op).data, qubits)
-    except (qiskit.QiskitError, TypeError) as error:
-        raise InvalidInputError(f"it has neither a definition nor a constant matrix: {error}") from None
+def _differs_from_definition(op: Any) -> bool:
+    qc = qiskit.QuantumCircuit(op.num_qubits).compose(op)
+    qc.assign_parameters(np.random.default_rng(0).uniform(0.1, 0.9, qc.num_parameters), inplace=True)
+    bound, state = qc.data[0].operation, qiskit.quantum_info.random_statevector(2**op.num_qubits, seed=0)
+    return not np.allclose(state.evolve(bound).data, state.evolve(bound.definition).data, rtol=0, atol=1e-12)
 
 
-def _terms_commute(operator: Any) -> bool:
+def _terms(operator: Any) -> tuple[Any, Any, Any]:
+    """Return the Z bits, the X bits and the coefficients of an evolution's Pauli words."""
     sums = qiskit.quantum_info.SparsePauliOp
     operators = operator if isinstance(operator, list) else [operator]
-    paulis = sums.sum(
-        [part if isinstance(part, sums) else sums.from_sparse_observable(part) for part in operators]
-    ).paulis
-    return len(paulis.commutes_with_all(paulis)) == len(paulis)
-
-
-def _from_sympy(root: Any, symbols_by_name: dict[str, Any]) -> Angle:
-    values: dict[Any, Angle] = {}
-    pending = [root]
-    while pending:
-        node = pending.pop()
-        if node in values:
-            continue
-        if node.is_Symbol:
-            values[node] = symbols_by_name[node.name]
-        elif not node.args:
-            number = complex(node)
-            values[node] = as_angle(number if number.imag else number.real)
-        elif missing := [operand for operand in node.args if operand not in values]:
-            pending += [node, *missing]
-        else:
-            values[node] = _sympy_call(type(node).__name__, [values[operand] for operand in node.args])
-    return values[root]
-
-
-def _sympy_call(name: str, operands: list[Angle]) -> Angle:
-    # sympy takes symbols to be complex, and brings in these when it rewrites a formula such as abs(exp(x)).
-    if name in ("conjugate", "re", "im"):
-        return 0.0 if name == "im" else operands[0]
-    if name not in _SYMPY_FUNCTIONS:
-        raise InvalidInputError(f"an angle uses the function {name}, which QDP lacks")
-    operation = functools.partial(apply, _SYMPY_FUNCTIONS[name])
-    return operation(*operands) if len(operands) == 1 else functools.reduce(operation, operands)
+    whole = sums.sum([part if isinstance(part, sums) else sums.from_sparse_observable(part) for part in operators])
+    coefficients = whole.coeffs.astype(complex).real
+    kept = coefficients != 0
+    return whole.paulis.z[kept], whole.paulis.x[kept], coefficients[kept]

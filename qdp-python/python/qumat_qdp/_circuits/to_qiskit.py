@@ -17,12 +17,13 @@ from qumat_qdp._encodings import native_encoding
 from qumat_qdp._errors import InvalidInputError
 
 _STANDARD = library.get_standard_gate_name_mapping()
+_SMALL = 2**-20
 # The others are methods of a `ParameterExpression`.
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
+    "mul": lambda a, b: _scaled(b, a) if isinstance(a, float) else _scaled(a, b),
+    "div": lambda a, b: _scaled(a, 1 / b) if isinstance(b, float) and abs(b) * _SMALL**2 > 1 else a / b,
     "pow": operator.pow,
     "neg": operator.neg,
     "sqrt": lambda value: value**0.5,
@@ -55,6 +56,16 @@ def exported(program: Program) -> Any:
 
 def _operation(name: str, *operands: Any) -> Any:
     return _OPERATIONS[name](*operands) if name in _OPERATIONS else getattr(operands[0], name)()
+
+
+def _scaled(value: Any, factor: Any) -> Any:
+    if not (isinstance(factor, float) and 0 < abs(factor) < _SMALL**2):
+        return value * factor
+    # Qiskit drops a term whose factor is about 1e-15 or less. It does not merge factors across an absolute value.
+    size = value
+    while abs(factor) < _SMALL:
+        size, factor = abs(size * _SMALL), factor / _SMALL
+    return size * value.sign() * factor
 
 
 def _add_gate(qc: Any, gate: Gate) -> None:

@@ -1,0 +1,102 @@
+"""Exact gates for a wide matrix, an evolution or a state. The first qubit is an index's lowest bit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import NDArray
+from qiskit.quantum_info import PauliList, SparsePauliOp
+
+from qumat_qdp._circuits.expressions import Angle
+from qumat_qdp._circuits.program import MAX_UNITARY_QUBITS, Controls, Gate, unitary_gate
+from qumat_qdp._errors import InvalidInputError
+
+# A matrix on n qubits becomes gates with 4**n entries in all.
+MAX_MATRIX_QUBITS = 10
+
+
+def matrix_gates(matrix: NDArray[Any], qubits: tuple[int, ...], controls: Controls = ()) -> list[Gate]:
+    """Return the gates of a unitary matrix, by the cosine-sine decomposition if it is too wide for one."""
+    if len(qubits) <= MAX_UNITARY_QUBITS:
+        return [unitary_gate(matrix, qubits)._replace(controls=controls)]
+    # The decomposition would make any matrix unitary.
+    if not controls and not np.allclose(matrix.conj().T @ matrix, np.eye(len(matrix)), rtol=0, atol=1e-6):
+        raise InvalidInputError("the matrix is not unitary")
+    lower, top, half = qubits[:-1], qubits[-1], len(matrix) // 2
+
+    def on_each_half(blocks: Sequence[NDArray[Any]]) -> list[Gate]:
+        return [gate for bit in (False, True) for gate in matrix_gates(blocks[bit], lower, (*controls, (top, bit)))]
+
+    after, angles, before = scipy.linalg.cossin(matrix, half, half, separate=True)
+    turns = [Gate("ry", (2 * angle,), (top,), controls + _holding(lower, k)) for k, angle in enumerate(angles)]
+    return [*on_each_half(before), *turns, *on_each_half(after)]
+
+
+def evolution_gates(hermitian: NDArray[Any], time: Angle, qubits: tuple[int, ...]) -> list[Gate]:
+    """Return the gates of exp(-i time H). In the basis of H's eigenvectors, only phases depend on the time."""
+    if isinstance(time, float) and not np.isfinite(time):
+        raise InvalidInputError(f"the time must be finite, got {time}")
+    energies, vectors = np.linalg.eigh(hermitian)
+    if isinstance(time, float):
+        return matrix_gates(vectors * np.exp(-1j * time * energies) @ vectors.conj().T, qubits)
+    back = matrix_gates(vectors, qubits)
+    phases = []
+    for word, weight in enumerate((scipy.linalg.hadamard(len(energies)) @ energies / len(energies)).tolist()):
+        places = tuple(qubit for qubit, has_z in _holding(qubits, word) if has_z)
+        phases.append(Gate("pauli_rotation", (2 * weight * time,), places, word="Z" * len(places)))
+    return [*(gate._replace(inverted=True) for gate in reversed(back)), *phases, *back]
+
+
+def pauli_evolution_gates(
+    z: NDArray[np.bool_], x: NDArray[np.bool_], coefficients: NDArray[Any], time: Angle, qubits: tuple[int, ...]
+) -> list[Gate]:
+    """Return the gates of exp(-i time H), where H is a sum of Pauli words, each a row of `z` and `x`."""
+    gates = []
+    for terms in _commuting_groups(z, x):
+        support = np.flatnonzero((z[terms] | x[terms]).any(0))
+        own_z, own_x, places = z[terms][:, support], x[terms][:, support], tuple(qubits[k] for k in support)
+        if len(terms) == 1:
+            word = "".join("IXZY"[letter] for letter in 2 * own_z[0] + own_x[0])
+            gates.append(Gate("pauli_rotation", (2 * float(coefficients[terms[0]]) * time,), places, word=word))
+        elif len(places) <= MAX_MATRIX_QUBITS:
+            hermitian = SparsePauliOp(PauliList.from_symplectic(own_z, own_x), coefficients[terms]).to_matrix()
+            gates += evolution_gates(hermitian, time, places)
+        else:
+            raise InvalidInputError(
+                f"terms that do not commute span {len(places)} qubits, and the exact exponential is limited to "
+                f"{MAX_MATRIX_QUBITS}: decompose the circuit to run its product formula instead"
+            )
+    return gates
+
+
+def _commuting_groups(z: NDArray[np.bool_], x: NDArray[np.bool_]) -> list[list[int]]:
+    """Return the smallest groups of words such that each word commutes with those of all other groups."""
+    zs, xs = (bits @ (1 << np.arange(bits.shape[1], dtype=np.uint32)) for bits in (z, x))
+    groups, is_free = [], np.ones(len(zs), bool)
+    for first in range(len(zs)):
+        if is_free[first]:
+            groups.append(group := [first])
+            is_free[first] = False
+            for word in group:
+                (joined,) = (is_free & np.bitwise_count(zs & xs[word] ^ xs & zs[word]) & 1).nonzero()
+                is_free[joined] = False
+                group += joined.tolist()
+    return groups
+
+
+def state_gates(amplitudes: NDArray[Any], qubits: tuple[int, ...]) -> list[Gate]:
+    """Return gates that turn |0…0> into the state."""
+    gates = []
+    for k, qubit in enumerate(qubits):
+        pairs = amplitudes.reshape(-1, 2)
+        amplitudes = np.hypot(*np.abs(pairs).T)
+        for index in np.flatnonzero(amplitudes > np.finfo(float).tiny).tolist():
+            low, high = pairs[index] / amplitudes[index]
+            gate = unitary_gate([[low, -high.conjugate()], [high, low.conjugate()]], [qubit])
+            gates.append(gate._replace(controls=_holding(qubits[k + 1 :], index)))
+    return gates[::-1]
+
+
+def _holding(qubits: tuple[int, ...], index: int) -> Controls:
+    return tuple((qubit, bool(index >> k & 1)) for k, qubit in enumerate(qubits))
