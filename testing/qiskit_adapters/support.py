@@ -24,3 +24,13 @@ def classes(x):
 
 def assert_close(actual, expected, atol=1e-11):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=atol, strict=np.ndim(expected) > 0)
+
+
+def differences(function, point):
+    """Central differences of the fourth order, with the parameter as the last axis."""
+    steps = np.eye(len(point)) * 1e-3
+    slopes = [
+        8 * (function(point + h) - function(point - h)) - function(point + 2 * h) + function(point - 2 * h)
+        for h in steps
+    ]
+    return np.stack(slopes, -1) / 12e-3

@@ -9,6 +9,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import pauli_feature_map, z_feature_map, zz_feature_map
 from qiskit.primitives import StatevectorSampler
+from qiskit.quantum_info import DensityMatrix, Statevector
 from qiskit_machine_learning import QiskitMachineLearningError
 from qiskit_machine_learning.algorithms import QSVC, QSVR, PegasosQSVC
 from qiskit_machine_learning.circuit.library import raw_feature_vector
@@ -128,14 +129,19 @@ def test_an_estimate_with_repeated_eigenvalues_loses_only_its_negative_ones():
 
 
 def test_qiskit_s_settings_of_its_cache_are_accepted():
-    options = {"feature_map": zz_feature_map(3), "cache_size": 4, "auto_clear_cache": False}
+    options = {
+        "feature_map": zz_feature_map(3),
+        "cache_size": 4,
+        "auto_clear_cache": False,
+        "statevector_type": Statevector,
+    }
     ours = QuantumKernel(**options)
     ours.clear_cache()
     assert_close(ours.evaluate(X), FidelityStatevectorKernel(**options).evaluate(X), 1e-10)
 
 
 def test_qiskit_s_sampled_kernel_on_the_sampler(backend):
-    samplers = Sampler(100, 1, backend=backend), StatevectorSampler(default_shots=100, seed=1)
+    samplers = Sampler(100, 1, backend=backend), StatevectorSampler(default_shots=100, seed=np.random.default_rng(1))
     kernels = [FidelityQuantumKernel(feature_map=zz_feature_map(3), fidelity=ComputeUncompute(one)) for one in samplers]
     assert_close(*(kernel.evaluate(NEW, X[:2]) for kernel in kernels))
 
@@ -146,6 +152,8 @@ def test_bad_input_is_refused():
         QuantumKernel(feature_map=qc).evaluate(X[:, :2])
     with pytest.raises(InvalidInputError, match="y: row 1"):
         QuantumKernel(feature_map=qc).evaluate(X, [[0, 0, 0], [0, np.nan, 0]])
+    with pytest.raises(InvalidInputError, match="statevector_type cannot be"):
+        QuantumKernel(feature_map=qc, statevector_type=DensityMatrix)
     qc.reset(0)
     with pytest.raises(InvalidInputError, match="reset"):
         QuantumKernel(feature_map=qc)

@@ -6,6 +6,7 @@ import pytest
 pytest.importorskip("qiskit_machine_learning")
 
 import torch
+from numpy.random import default_rng
 from qiskit import QuantumCircuit, generate_preset_pass_manager, transpile
 from qiskit.circuit import Gate, Parameter, ParameterVector, library
 from qiskit.primitives import BackendEstimatorV2, BackendSamplerV2, StatevectorEstimator, StatevectorSampler
@@ -18,7 +19,7 @@ from qiskit_machine_learning.connectors import TorchConnector
 from qiskit_machine_learning.gradients import ParamShiftEstimatorGradient
 from qiskit_machine_learning.optimizers import COBYLA, L_BFGS_B, GradientDescent
 
-from qiskit_adapters.support import assert_close, classes, model, random
+from qiskit_adapters.support import assert_close, classes, differences, model, random
 from qumat_qdp import InvalidInputError, OutOfMemoryError
 from qumat_qdp.qiskit import Estimator, EstimatorQNN, Sampler, SamplerQNN, _batches, _jacobians
 
@@ -43,16 +44,6 @@ def assert_same(ours, expected, atol=1e-10):
         assert (our is None) == (their is None)
         if our is not None:
             assert_close(our, their, atol)
-
-
-def differences(function, point):
-    """Central differences of the fourth order, with the parameter as the last axis."""
-    steps = np.eye(len(point)) * 1e-3
-    slopes = [
-        8 * (function(point + h) - function(point - h)) - function(point + 2 * h) + function(point - 2 * h)
-        for h in steps
-    ]
-    return np.stack(slopes, -1) / 12e-3
 
 
 @pytest.fixture(params=["adjoint", "shifts"])
@@ -214,6 +205,16 @@ def test_interpret_can_change_and_needs_to_know_only_outcomes_that_occur():
         network.forward(None, 0.8)
 
 
+def test_observables_that_are_changed_in_place_are_followed():
+    arguments = model() | {"observables": [SparsePauliOp("ZX"), Pauli("XI")]}
+    ours, other = EstimatorQNN(**arguments), theirs.EstimatorQNN(**arguments)
+    before = ours.forward(X, W)
+    arguments["observables"][0].coeffs[0] = 2
+    assert_close(ours.forward(X, W), before * [2, 1])
+    arguments["observables"][1][0] = Pauli("Z")
+    assert_same(results(ours), results(other))
+
+
 def test_sparse_results():
     sparse = pytest.importorskip("sparse")
     arguments = model() | {"interpret": split, "output_shape": (2, 4), "input_gradients": True, "sparse": True}
@@ -228,7 +229,8 @@ def test_noise_and_bad_input_are_refused_by_name():
         (EstimatorQNN, {"estimator": noisy}, "no noise, which BackendEstimatorV2"),
         (EstimatorQNN, {"gradient": ParamShiftEstimatorGradient(noisy)}, "no noise"),
         (SamplerQNN, {"sampler": BackendSamplerV2(backend=BasicSimulator())}, "no noise, which BackendSamplerV2"),
-        (EstimatorQNN, {"default_precision": 0.1}, "default_precision must be 0"),
+        (EstimatorQNN, {"default_precision": -0.1}, "default_precision must be finite and at least 0"),
+        (SamplerQNN, {"sampler": type("Noisy", (StatevectorSampler,), {})()}, "no noise, which Noisy"),
         (EstimatorQNN, {"observables": Pauli("ZZZ")}, "3 qubits wide"),
     ]:
         with pytest.raises(InvalidInputError, match=message):
@@ -300,7 +302,10 @@ def test_a_vqc_trains_as_with_qiskit_s_sampler(backend, by_amplitudes, calls):
     options["optimizer"] = COBYLA(8) if by_amplitudes else GradientDescent(2, 0.5)
     ours, other = (
         VQC(sampler=sampler, **options).fit(x, np.arange(4) % 2)
-        for sampler in (Sampler(100, 3, backend=backend), StatevectorSampler(default_shots=100, seed=3))
+        for sampler in (
+            Sampler(100, default_rng(3), backend=backend),
+            StatevectorSampler(default_shots=100, seed=default_rng(3)),
+        )
     )
     assert np.abs(ours.weights - W).max() > 0.01
     assert_close(ours.weights, other.weights)

@@ -32,7 +32,7 @@ def assert_same_estimates(pubs, backend="cpu", **options):
 
 
 def assert_same_shots(pubs, backend="cpu", **options):
-    ours, theirs = Sampler(64, 5, backend=backend), StatevectorSampler(default_shots=64, seed=5)
+    ours, theirs = Sampler(64, 5, backend=backend), StatevectorSampler(default_shots=64, seed=np.random.default_rng(5))
     for our, their in zip(ours.run(pubs, **options).result(), theirs.run(pubs, **options).result(), strict=True):
         assert (list(our.data), our.data.shape, our.metadata) == (list(their.data), their.data.shape, their.metadata)
         for name, bits in their.data.items():
@@ -92,7 +92,10 @@ def test_projectors_are_observables():
 
 def test_noise_of_a_precision_is_qiskit_s_for_the_seed():
     pubs = [(QC, [["ZZZ"], [SUM]], random(3, 9)), (QC, SUM, random(9), 0.5), (QC, SUM, random(9), 0)]
-    assert_same_estimates(pubs, default_precision=0.1, seed=3)
+    assert_same_estimates(pubs[:1], default_precision=0.1, seed=3)
+    ours, theirs = Estimator(seed=3), StatevectorEstimator(seed=np.random.default_rng(3))
+    for our, their in zip(*(one.run(pubs, precision=0.1).result() for one in (ours, theirs)), strict=True):
+        assert_close(our.data.evs, their.data.evs)
     ours, theirs = (kind(seed=np.random.default_rng(1)) for kind in (Estimator, StatevectorEstimator))
     for _ in range(2):
         assert_close(*(one.run(pubs, precision=0.2).result()[0].data.evs for one in (ours, theirs)))
@@ -194,10 +197,10 @@ def test_registers_and_shots_are_qiskit_s_for_the_seed(backend):
     swapped.h(0), swapped.measure(0, 0), swapped.ry(1, 1), swapped.measure(1, 1)
     pubs = [
         (measured(QC), random(2, 3, 9)),
+        (measured(QC), random(9), 5),
         (mixed, random(2, 9), 7),
         early,
         swapped,
-        (measured(QC), random(9), 5),
         unread,
     ]
     assert_same_shots(pubs, backend)
@@ -212,6 +215,34 @@ def test_sets_are_sampled_a_few_at_a_time(monkeypatch, calls):
     x[3, 0] = np.nan
     with pytest.raises(InvalidInputError, match="pub 0: counting from row 2, row 1"):
         Sampler().run([(measured(QC), x)])
+
+
+def test_equal_sets_get_independent_draws_that_a_seed_repeats(backend):
+    qc, other = QuantumCircuit(1), QuantumCircuit(1)
+    qc.ry(A, 0), other.rx(A, 0)
+    pubs = [(measured(circuit), np.full((5, 1), np.pi / 2)) for circuit in (qc, qc, other)]
+
+    def draws(sampler):
+        return np.vstack([result.data.meas.array[..., 0] for result in sampler.run(pubs).result()])
+
+    shots = draws(sampler := Sampler(seed=7, backend=backend))
+    assert np.abs(np.corrcoef(shots) - np.eye(15)).max() < 0.15
+    assert np.array_equal(shots, draws(sampler))
+    assert np.array_equal(shots, draws(Sampler(seed=7, backend=backend)))
+    assert not np.array_equal(shots, draws(Sampler(seed=8, backend=backend)))
+    noisy = Estimator(seed=7, default_precision=0.1, backend=backend)
+    pubs = [(circuit, "Z", np.zeros((1000, 1))) for circuit in (qc, qc, other)]
+    values, again = (np.array([result.data.evs for result in noisy.run(pubs).result()]) for _ in range(2))
+    assert np.abs(np.corrcoef(values) - np.eye(3)).max() < 0.15
+    assert np.array_equal(values, again)
+
+
+@pytest.mark.parametrize("rest", [-0.5, -1, 0.5])
+def test_an_angle_whose_parameter_cancels(rest):
+    qc = QuantumCircuit(1)
+    qc.ry(A * B + C, 0)
+    bound = qc.assign_parameters({A: 0, C: rest})
+    assert_close(estimate(bound, values=[0.3] * bound.num_parameters), np.cos(rest))
 
 
 def test_a_generator_goes_on_and_no_seed_draws_anew():
@@ -242,7 +273,7 @@ def test_a_circuit_without_registers_gives_nothing_and_warns():
 @pytest.mark.parametrize(
     ("add", "message"),
     [
-        (lambda qc: qc.reset(0), "reset"),
+        (lambda qc: (qc.h(0), qc.reset(0)), "reset"),
         (lambda qc: (qc.measure(0, 0), qc.x(0)), "mid-circuit measurement"),
         (lambda qc: qc.if_test((0, 1), QuantumCircuit(1, 1), [0], [0]), "control flow"),
         (lambda qc: qc.append(Kraus([np.diag([1, 0]), np.diag([0, 1])]), [0]), "noise channel"),

@@ -1,10 +1,14 @@
 """Qiskit's circuits, measurements and observables in QDP's terms."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+from qiskit import QiskitError
 from qiskit.circuit import Measure
 from qiskit.quantum_info import SparseObservable, SparsePauliOp
 
@@ -14,6 +18,7 @@ from qumat_qdp._circuits.from_qiskit import Outline, outline
 from qumat_qdp._circuits.readouts import expectation_spec
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
+from qumat_qdp.qiskit._batches import run_sets
 
 # An observable's labels and coefficients, as an `ObservablesArray` gives them.
 Terms: TypeAlias = tuple[tuple[str, float], ...]
@@ -36,6 +41,34 @@ class Converted:
     circuit: Circuit
     parameters: tuple[Any, ...]
 
+    def run(self, engine: QdpEngine, readout: str, sets: NDArray[Any], first: int = 0) -> NDArray[Any]:
+        """As `run_sets`."""
+        return run_sets(engine, self.circuit, readout, sets, first)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class BoundEachTime(Converted):
+    """A circuit with a gate that Qiskit can only give for numbers. `circuit` has its qubits and no gates."""
+
+    qc: Any
+
+    def bound(self, values: NDArray[Any]) -> Circuit:
+        """Return the circuit of one set."""
+        if not np.isfinite(values).all():
+            raise InvalidInputError("its values must be finite")
+        numbers = dict(zip(self.parameters, values.tolist(), strict=True))
+        return Circuit.from_qiskit(self.qc.assign_parameters(numbers, strict=False))
+
+    def run(self, engine: QdpEngine, readout: str, sets: NDArray[Any], first: int = 0) -> NDArray[Any]:
+        """As `run_sets`, with a conversion for each set."""
+        results = []
+        for row, values in enumerate(sets, first):
+            try:
+                results.append(run_sets(engine, self.bound(values), readout, np.empty((1, 0))))
+            except InvalidInputError as error:
+                raise InvalidInputError(f"row {row}: {error}") from None
+        return np.concatenate(results)
+
 
 @dataclasses.dataclass(frozen=True)
 class _Request:
@@ -50,9 +83,23 @@ def converted(qc: Any, weights: Iterable[Any] | None = None) -> Converted:
     Without `weights`, all parameters are features, unless only some are the amplitudes of a `raw_feature_vector`.
     """
     request = _Request(outline(qc), None if weights is None else tuple(weights), qc)
-    if request.outline is None:
-        return _convert(request)
-    return (_recent_short if len(request.outline.marks) < 20_000 else _recent_long)(request)
+    try:
+        if request.outline is None:
+            return _convert(request)
+        return (_recent_short if len(request.outline.marks) < 20_000 else _recent_long)(request)
+    except InvalidInputError as refusal:
+        last = request.weights or ()
+        return bound_each_time(qc, (*_without(qc.parameters, last), *last), refusal)
+
+
+def bound_each_time(qc: Any, parameters: tuple[Any, ...], refusal: InvalidInputError) -> BoundEachTime:
+    """Return a circuit that was refused for its parameters alone, or else raise that refusal."""
+    if qc.num_parameters:
+        with contextlib.suppress(QiskitError, ArithmeticError, TypeError, ValueError):
+            model = BoundEachTime(Circuit(qc.num_qubits), parameters, qc)
+            model.bound(np.linspace(0.3, 0.6, len(parameters)))
+            return model
+    raise refusal
 
 
 def _convert(request: _Request) -> Converted:

@@ -5,6 +5,7 @@ each gate's angle takes fewer passes. Both are exact.
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +18,11 @@ from qumat_qdp._circuits.program import Gate, Program
 from qumat_qdp._circuits.shifts import shift_rule
 from qumat_qdp._circuits.tape import evaluate
 from qumat_qdp._engine import QdpEngine
+from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._host_calls import pull_back, run
 from qumat_qdp.qiskit._batches import rows_and_weights, run_sets, spans
+from qumat_qdp.qiskit._conversion import BoundEachTime, Converted
+from qumat_qdp.qiskit._estimates import Estimate
 
 # An adjoint pass takes about as long as this many forward ones.
 _ADJOINT_COST = 2
@@ -30,19 +34,20 @@ class Outputs:
     `cells` has the output that each value adds to, or `size` for none. Parameter sets are as for `run_sets`.
     """
 
-    def __init__(self, engine: QdpEngine, circuit: Circuit, readout: str, cells: NDArray[np.intp], size: int) -> None:
-        self._engine, self._circuit, self._readout, self._cells, self._size = engine, circuit, readout, cells, size
+    def __init__(self, engine: QdpEngine, model: Converted, readout: str, cells: NDArray[np.intp], size: int) -> None:
+        self._engine, self._model, self._circuit = engine, model, model.circuit
+        self._readout, self._cells, self._size = readout, cells, size
         self._order = np.argsort(cells, kind="stable")
         self._reached, self._starts = np.unique(cells[self._order], return_index=True)
         self._is_direct = np.array_equal(cells, np.arange(size))
-        self._shifts = functools.cache(functools.partial(_shifts, circuit))
+        self._shifts = functools.cache(functools.partial(_shifts, model.circuit))
 
     def values(self, sets: NDArray[Any]) -> NDArray[np.float64]:
         """Return each set's outputs, and in a last column the sum of the values that belong to none."""
         check_room(len(sets) * self._size * 8)
         result = np.zeros((len(sets), self._size + 1))
         for span in spans(len(sets), len(self._cells)):
-            self._pool(run_sets(self._engine, self._circuit, self._readout, sets[span], span.start), result[span])
+            self._pool(self._model.run(self._engine, self._readout, sets[span], span.start), result[span])
         return result
 
     def _pool(self, values: NDArray[Any], out: NDArray[np.float64]) -> None:
@@ -51,16 +56,27 @@ class Outputs:
         else:
             out[:, self._reached] = np.add.reduceat(values[:, self._order], self._starts, axis=1, dtype=np.float64)
 
-    def jacobians(self, sets: NDArray[Any], with_features: bool) -> NDArray[np.float64]:
-        """Return the derivatives as (sets, outputs, parameters), by the weights and if asked the features first."""
+    def jacobians(
+        self, sets: NDArray[Any], with_features: bool, estimate: Estimate | None = None
+    ) -> NDArray[np.float64]:
+        """Return the derivatives as (sets, outputs, parameters), by the weights and if asked the features first.
+
+        With `estimate` they come from estimates of the shifted outputs, as on hardware.
+        """
+        if isinstance(self._model, BoundEachTime):
+            raise InvalidInputError(
+                "the circuit has a gate that needs numbers for its parameters, so it has no exact gradient: "
+                "use an optimizer that needs none, or a gradient such as SPSA's"
+            )
         first = 0 if with_features else self._circuit.num_features
         check_room(len(sets) * self._size * (sets.shape[1] - first) * 8)
         result = np.zeros((len(sets), self._size, sets.shape[1] - first))
         outputs = self._reached[self._reached < self._size]
         # No angle stands for the amplitudes of a start.
-        can_shift = len(outputs) > 1 and not (with_features and self._circuit.start is not None)
-        if can_shift and (shifts := self._shifts(with_features, _ADJOINT_COST * len(outputs))):
-            self._by_shifts(shifts, sets, first, result)
+        can_shift = (estimate or len(outputs) > 1) and not (with_features and self._circuit.start is not None)
+        most_terms = math.inf if estimate else _ADJOINT_COST * len(outputs)
+        if can_shift and (shifts := self._shifts(with_features, most_terms)):
+            self._by_shifts(shifts, sets, first, result, estimate)
             return result
         for span in spans(len(sets) * len(outputs), len(self._cells) + sets.shape[1]):
             rows, own = np.divmod(np.arange(span.start, span.stop), len(outputs))
@@ -73,7 +89,9 @@ class Outputs:
         parts = pull_back(self._engine, rows, circuit, readout, weights, grad)
         return np.hstack([part for part in parts if part is not None])
 
-    def _by_shifts(self, shifts: "_Shifts", sets: NDArray[Any], first: int, result: NDArray[np.float64]) -> None:
+    def _by_shifts(
+        self, shifts: "_Shifts", sets: NDArray[Any], first: int, result: NDArray[np.float64], estimate: Estimate | None
+    ) -> None:
         width, count, terms = sets.shape[1], shifts.num_angles, len(shifts.angles)
         values_each = max(len(self._cells), self._size) + width + count
         for rows in spans(len(sets), terms * values_each):
@@ -85,6 +103,7 @@ class Outputs:
                 shifted = _extended(some, shifts.angles[span], shifts.steps[span], count)
                 outputs = np.zeros((len(shifted), self._size + 1))
                 self._pool(run_sets(self._engine, shifts.shifted, self._readout, shifted), outputs)
+                outputs = estimate(outputs) if estimate else outputs
                 result[rows] += outputs.reshape(len(some), len(places), -1)[..., :-1].mT @ factors
 
     def _slopes(self, shifts: "_Shifts", sets: NDArray[Any]) -> NDArray[Any]:
@@ -109,7 +128,7 @@ class _Shifts(NamedTuple):
     factors: NDArray[np.float64]
 
 
-def _shifts(circuit: Circuit, with_features: bool, most_terms: int) -> _Shifts | None:
+def _shifts(circuit: Circuit, with_features: bool, most_terms: float) -> _Shifts | None:
     """Return the rule, if it has fewer than `most_terms`."""
     program, nodes = circuit._program, circuit._program.tape.nodes
     varies = evaluate(nodes, lambda _: False, lambda s: with_features or s.block is not None, lambda _, *a: any(a))

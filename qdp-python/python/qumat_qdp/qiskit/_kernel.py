@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from qiskit.quantum_info import Statevector
 from qiskit_machine_learning.kernels import TrainableKernel
 from qiskit_machine_learning.utils import algorithm_globals
 
 from qumat_qdp._arguments import backend_name, precision_name, whole_number
+from qumat_qdp._arrays.sizes import check_room
+from qumat_qdp._errors import InvalidInputError, naming
 from qumat_qdp._gram import gram
 from qumat_qdp._pickles import Versioned
-from qumat_qdp.qiskit._conversion import converted
+from qumat_qdp.qiskit._conversion import BoundEachTime, converted, open_engine
 
 
 class QuantumKernel(Versioned, TrainableKernel):
@@ -19,6 +22,7 @@ class QuantumKernel(Versioned, TrainableKernel):
 
     Args:
         feature_map: A `QuantumCircuit`. A row has the values of its parameters that are not trained, in their order.
+        statevector_type: Qiskit's `Statevector` or Aer's, in whose place QDP makes the states.
         training_parameters: The parameters that `assign_training_parameters` gives values to.
         shots: The number of draws that each entry is estimated from, seeded by `algorithm_globals`. None is exact.
         enforce_psd: Whether an estimated matrix of rows with themselves has its negative eigenvalues set to zero.
@@ -33,6 +37,7 @@ class QuantumKernel(Versioned, TrainableKernel):
         self,
         *,
         feature_map: Any = None,
+        statevector_type: type = Statevector,
         training_parameters: Sequence[Any] | None = None,
         shots: int | None = None,
         enforce_psd: bool = True,
@@ -43,7 +48,10 @@ class QuantumKernel(Versioned, TrainableKernel):
         auto_clear_cache: bool = True,
     ) -> None:
         super().__init__(feature_map=feature_map, training_parameters=training_parameters, enforce_psd=enforce_psd)
-        self._num_features = converted(feature_map, self.training_parameters).circuit.num_features
+        if statevector_type is not Statevector and getattr(statevector_type, "__name__", "") != "AerStatevector":
+            raise InvalidInputError(f"QDP makes the states itself, so statevector_type cannot be {statevector_type!r}")
+        parameters = converted(feature_map, self.training_parameters).parameters
+        self._num_features = len(parameters) - self.num_training_parameters
         self._shots = None if shots is None else whole_number("shots", shots, 1)
         self._backend, self._dtype, self._max_memory = backend_name(backend), precision_name(dtype, "dtype"), max_memory
 
@@ -55,11 +63,17 @@ class QuantumKernel(Versioned, TrainableKernel):
         if not len(x) or (y is not None and not len(y)):
             return np.empty((len(x), len(x if y is None else y)))
         is_symmetric = y is None or np.array_equal(x, y)
+        sides = {"x": x} if is_symmetric else {"x": x, "y": y}
+        model = converted(self.feature_map, self.training_parameters)
+        encoding: dict[str, Any] = {"num_qubits": model.circuit.num_qubits}
+        if isinstance(model, BoundEachTime):
+            sides = {name: self._states(model, name, rows) for name, rows in sides.items()}
+        else:
+            weights = self.parameter_values if self.num_training_parameters else None
+            encoding.update(encoding_method=model.circuit, weights=weights)
         matrix: NDArray[np.float64] = gram(
-            x,
-            None if is_symmetric else y,
-            encoding_method=converted(self.feature_map, self.training_parameters).circuit,
-            weights=self.parameter_values if self.num_training_parameters else None,
+            *sides.values(),
+            **encoding,
             precision=self._dtype,
             backend=self._backend,
             max_memory=self._max_memory,
@@ -72,6 +86,12 @@ class QuantumKernel(Versioned, TrainableKernel):
             roots = vectors * np.sqrt(values.clip(0))
             matrix = roots @ roots.T
         return matrix
+
+    def _states(self, model: BoundEachTime, name: str, rows: Any) -> NDArray[Any]:
+        check_room(len(rows) * 32 << model.circuit.num_qubits)
+        sets = np.hstack([rows, np.tile(self.parameter_values, (len(rows), 1))])
+        with naming(name):
+            return model.run(open_engine(self._backend, self._dtype), "", sets)
 
     def clear_cache(self) -> None:
         """Do nothing, as no states are kept."""

@@ -1,24 +1,36 @@
-"""The neural networks of qiskit-machine-learning, with exact values and gradients."""
+"""The neural networks of qiskit-machine-learning."""
 
+import abc
 import contextlib
 import functools
 import math
 import numbers
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from qiskit.primitives import StatevectorEstimator, StatevectorSampler
 from qiskit.primitives.containers import ObservablesArray
 from qiskit.quantum_info import SparseObservable, SparsePauliOp
 from qiskit_machine_learning import neural_networks
 
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import probabilities_spec
+from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import Versioned
-from qumat_qdp.qiskit._conversion import Sources, measured_qubits, observables_spec, registers_of
+from qumat_qdp.qiskit._conversion import (
+    BoundEachTime,
+    Converted,
+    Sources,
+    bound_each_time,
+    measured_qubits,
+    observables_spec,
+    open_engine,
+    registers_of,
+)
+from qumat_qdp.qiskit._estimates import Estimate, by_precision, by_shots, follows_shift_rule
 from qumat_qdp.qiskit._estimator import Estimator
 from qumat_qdp.qiskit._jacobians import Outputs
 from qumat_qdp.qiskit._sampler import Sampler
@@ -26,6 +38,35 @@ from qumat_qdp.qiskit._sampler import Sampler
 
 class _Network(Versioned, neural_networks.NeuralNetwork):
     _outputs: Outputs
+    # None is for a circuit that has to be bound for each row.
+    _model: Circuit | None
+    _circuit: Any
+    _org_circuit: Any
+    _input_params: list[Any]
+    _weight_params: list[Any]
+    gradient: Any
+
+    @abc.abstractmethod
+    def _estimate(self, of_gradient: bool) -> Estimate | None:
+        """Return the noise of the values, or of those that the gradient is made from."""
+
+    def _read_circuit(self) -> None:
+        try:
+            self._model = Circuit.from_qiskit(self._org_circuit, self._input_params, self._weight_params)
+        except InvalidInputError as refusal:
+            bound_each_time(self._circuit, tuple(self._circuit.parameters), refusal)
+            self._model = None
+
+    def _converted(self) -> Converted:
+        # In Qiskit's private copy of the circuit, the inputs sort before the weights.
+        qc, parameters = self._circuit, tuple(self._circuit.parameters)
+        if self._model is None:
+            return BoundEachTime(Circuit(qc.num_qubits), parameters, qc)
+        return Converted(self._model, parameters)
+
+    def _runs_own_gradient(self) -> bool:
+        """Return whether QDP computes the gradient, rather than Qiskit. One that neither can is refused."""
+        return follows_shift_rule(self.gradient, self._estimate(of_gradient=True) is None)
 
     def _sets(self, rows: NDArray[Any] | None, weights: NDArray[Any] | None) -> NDArray[np.float64]:
         rows, weights = np.empty((1, 0)) if rows is None else rows, np.empty(0) if weights is None else weights
@@ -44,7 +85,7 @@ class _Network(Versioned, neural_networks.NeuralNetwork):
                 f"row {row}: outcomes with a probability of {values[row, -1]:.3g} have no place in the output_shape "
                 f"{self.output_shape}: interpret must give an index for each outcome that can occur"
             )
-        return np.ascontiguousarray(values[:, :-1])
+        return values
 
     def _shaped(self, array: NDArray[np.float64]) -> Any:
         array = array.reshape(len(array), *self.output_shape, *array.shape[2:])
@@ -55,7 +96,8 @@ class _Network(Versioned, neural_networks.NeuralNetwork):
         return sparse.COO.from_numpy(array)
 
     def _forward(self, input_data: NDArray[Any] | None, weights: NDArray[Any] | None) -> Any:
-        return self._shaped(self._values(self._sets(input_data, weights)))
+        values, estimate = self._values(self._sets(input_data, weights)), self._estimate(of_gradient=False)
+        return self._shaped(np.ascontiguousarray((estimate(values) if estimate else values)[:, :-1]))
 
     def _backward(self, input_data: NDArray[Any] | None, weights: NDArray[Any] | None) -> tuple[Any, Any]:
         sets, with_inputs = self._sets(input_data, weights), bool(self.input_gradients and self.num_inputs)
@@ -63,21 +105,24 @@ class _Network(Versioned, neural_networks.NeuralNetwork):
             return None, None
         # A backward pass checks no values.
         self._values(sets)
-        jacobians = self._outputs.jacobians(sets, with_inputs)
+        if not self._runs_own_gradient():
+            return super()._backward(input_data, weights)  # type: ignore[safe-super]
+        jacobians = self._outputs.jacobians(sets, with_inputs, self._estimate(of_gradient=True))
         by_inputs, by_weights = np.split(jacobians, [self.num_inputs * with_inputs], axis=2)
         return self._shaped(by_inputs) if with_inputs else None, self._shaped(by_weights) if self.num_weights else None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_outputs"}
+        return {name: value for name, value in super().__getstate__().items() if name not in ("_outputs", "_seen")}
 
 
 class EstimatorQNN(_Network, neural_networks.EstimatorQNN):
-    """Stands in for Qiskit's `EstimatorQNN`, whose arguments it takes. Its values and gradients are exact.
+    """Stands in for Qiskit's `EstimatorQNN`, whose arguments it takes.
 
     Args:
-        estimator: QDP's `Estimator` sets the backend and the dtype. Qiskit's noiseless ones are accepted, and not used.
-        gradient: It is accepted if its estimator is, and not used.
-        default_precision: It must be 0.
+        estimator: QDP's `Estimator`, which sets the backend and the dtype, or one of Qiskit's noiseless ones.
+            Values and gradients are exact unless it has a precision.
+        gradient: Any but an exact or parameter-shift one is run by Qiskit.
+        default_precision: The deviation of the noise on the values. The default is the estimator's.
     """
 
     __module__ = "qumat_qdp.qiskit"
@@ -92,45 +137,58 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):
         weight_params: Sequence[Any] | None = None,
         gradient: Any = None,
         input_gradients: bool = False,
-        default_precision: float = 0.0,
+        default_precision: float | None = None,
         pass_manager: Any = None,
     ) -> None:
-        _refuse_noise(StatevectorEstimator, estimator, getattr(gradient, "_estimator", None))
-        if default_precision or getattr(estimator, "default_precision", 0):
-            raise InvalidInputError(
-                "default_precision must be 0, as this network is exact: "
-                "for noisy values, give qumat_qdp.qiskit.Estimator() to Qiskit's own EstimatorQNN"
-            )
+        estimator = Estimator() if estimator is None else estimator
+        by_precision(estimator, default_precision)
         super().__init__(
             circuit=circuit.copy(),
-            estimator=estimator if isinstance(estimator, Estimator) else Estimator(),
+            estimator=estimator,
             observables=[observables] if isinstance(observables, str | Mapping | SparseObservable) else observables,
             input_params=input_params,
             weight_params=weight_params,
+            gradient=gradient,
             input_gradients=input_gradients,
-            default_precision=0.0,
+            default_precision=estimator.default_precision if default_precision is None else default_precision,
             pass_manager=pass_manager,
         )
         if observables is None and (layout := self.circuit.layout):
             # Qiskit's default reads the hardware's first qubits, wherever the circuit's own have gone.
             self._observables = (SparsePauliOp("Z" * self.num_virtual_qubits).apply_layout(layout),)
-        self._model = Circuit.from_qiskit(self.circuit, self.input_params, self.weight_params)
+        self._read_circuit()
+        self._runs_own_gradient()
+        self._seen = list(map(_content_of, self._observables))
         self._outputs  # noqa: B018 (refuses a bad observable now)
+
+    def _estimate(self, of_gradient: bool) -> Estimate | None:
+        if of_gradient:
+            return by_precision(getattr(self.gradient, "_estimator", self.estimator))
+        return by_precision(self.estimator, self.default_precision)
+
+    def _values(self, sets: NDArray[np.float64]) -> NDArray[np.float64]:
+        # As in Qiskit, the observables may be changed in place.
+        if (now := list(map(_content_of, self._observables))) != vars(self).get("_seen"):
+            vars(self).pop("_outputs", None)
+            self._seen = now
+        return super()._values(sets)
 
     @functools.cached_property
     def _outputs(self) -> Outputs:  # type: ignore[override]
         observables = [tuple(ObservablesArray(observable)[()].items()) for observable in self.observables]
-        readout, size = observables_spec(self._model, observables), len(observables)
-        return Outputs(self.estimator._engine, self._model, readout, np.arange(size), size)
+        model, size = self._converted(), len(observables)
+        readout = observables_spec(model.circuit, observables)
+        return Outputs(_engine_of(self.estimator), model, readout, np.arange(size), size)
 
 
 class SamplerQNN(_Network, neural_networks.SamplerQNN):
-    """Stands in for Qiskit's `SamplerQNN`, whose arguments it takes. Its probabilities and gradients are exact.
+    """Stands in for Qiskit's `SamplerQNN`, whose arguments it takes.
 
     Args:
-        sampler: QDP's `Sampler` sets the backend and the dtype. Qiskit's noiseless ones are accepted, and not used.
+        sampler: QDP's `Sampler`, which sets the backend and the dtype, or one of Qiskit's noiseless ones.
+            Probabilities and gradients are estimated from its shots. QDP's has none unless it was given some.
         interpret: It is called once for each outcome, and its answers are kept until `set_interpret`.
-        gradient: It is accepted if its sampler is, and not used.
+        gradient: Any but an exact or parameter-shift one is run by Qiskit.
     """
 
     __module__ = "qumat_qdp.qiskit"
@@ -149,20 +207,37 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
         input_gradients: bool = False,
         pass_manager: Any = None,
     ) -> None:
-        _refuse_noise(StatevectorSampler, sampler, getattr(gradient, "_sampler", None))
+        sampler = Sampler() if sampler is None else sampler
+        by_shots(sampler)
         super().__init__(
             circuit=circuit.copy(),
-            sampler=sampler if isinstance(sampler, Sampler) else Sampler(),
+            sampler=sampler,
             input_params=input_params,
             weight_params=weight_params,
             sparse=sparse,
             interpret=interpret,
             output_shape=output_shape,
+            gradient=gradient,
             input_gradients=input_gradients,
             pass_manager=pass_manager,
         )
-        self._model = Circuit.from_qiskit(self.circuit, self.input_params, self.weight_params)
+        self._read_circuit()
         self._sources = _outcome_sources(self.circuit)
+        self._runs_own_gradient()
+
+    def _estimate(self, of_gradient: bool) -> Estimate | None:
+        return by_shots(getattr(self.gradient, "_sampler", self.sampler) if of_gradient else self.sampler)
+
+    def _runs_own_gradient(self) -> bool:
+        if super()._runs_own_gradient():
+            return True
+        registers = registers_of(self._circuit)
+        if registers.get("meas", registers.get("c")) != self._sources:
+            raise InvalidInputError(
+                f"{type(self.gradient).__name__} reads only the register meas or c, whose bits are not this network's "
+                "outcomes: leave the gradient out"
+            )
+        return False
 
     def set_interpret(
         self,
@@ -193,7 +268,8 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
                 with contextlib.suppress(LookupError, ValueError):
                     index: Any = interpret(outcome)
                     cells[position] = places[int(index) if isinstance(index, numbers.Integral) else tuple(index)]
-        return Outputs(self.sampler._engine, self._model, probabilities_spec(self._model, qubits), cells, size)
+        model = self._converted()
+        return Outputs(_engine_of(self.sampler), model, probabilities_spec(model.circuit, qubits), cells, size)
 
 
 def _outcome_sources(qc: Any) -> Sources:
@@ -206,9 +282,11 @@ def _outcome_sources(qc: Any) -> Sources:
     return tuple(qc.layout.final_index_layout()) if qc.layout and sources == every_qubit else sources
 
 
-def _refuse_noise(noiseless: type, *primitives: Any) -> None:
-    for primitive in primitives:
-        if primitive is not None and not isinstance(primitive, noiseless):
-            raise InvalidInputError(
-                f"QDP runs no noise, which {type(primitive).__name__} may have: leave it out for exact values"
-            )
+def _content_of(observable: Any) -> object:
+    if isinstance(observable, SparsePauliOp):
+        return observable.coeffs.tobytes(), observable.paulis.x.tobytes(), observable.paulis.z.tobytes()
+    return pickle.dumps(observable)
+
+
+def _engine_of(primitive: Any) -> QdpEngine:
+    return primitive._engine if isinstance(primitive, Estimator | Sampler) else open_engine("auto", "float64")

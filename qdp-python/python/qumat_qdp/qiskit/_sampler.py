@@ -1,5 +1,6 @@
 """The Sampler primitive."""
 
+import functools
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,35 +10,46 @@ from numpy.typing import NDArray
 from qiskit.primitives import BitArray, DataBin, SamplerPubResult, StatevectorSampler
 from qiskit.primitives.containers.sampler_pub import SamplerPub
 
+from qumat_qdp._arguments import whole_number
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._circuits.readouts import probabilities_spec
 from qumat_qdp._pickles import Versioned
-from qumat_qdp.qiskit._batches import run_sets, spans
+from qumat_qdp.qiskit._batches import spans
 from qumat_qdp.qiskit._conversion import Sources, measured_qubits, open_engine, registers_of
 from qumat_qdp.qiskit._pubs import Batch, finished_job
+
+
+class _Default(int):
+    """A number that the caller did not give."""
+
+
+_DEFAULT_SHOTS = _Default(1024)
 
 
 class Sampler(Versioned, StatevectorSampler):  # type: ignore[misc]
     """Stands in for `StatevectorSampler`, and runs all the parameter sets of a circuit together.
 
     Args:
-        default_shots: The number of shots where neither a pub nor `run` has one.
-        seed: An integer, from which each parameter set starts afresh, or a NumPy `Generator`.
+        default_shots: The number of shots where neither a pub nor `run` has one. QDP's `SamplerQNN` is exact
+            unless it is given.
+        seed: An integer, from which the draws of each `run` start afresh, or a NumPy `Generator`.
         backend: "cuda", "cpu", or "auto" for CUDA where a GPU works.
         dtype: The precision of the simulation, "float64" or "float32".
     """
 
     __module__ = "qumat_qdp.qiskit"
+    _has_own_shots = False
 
     def __init__(
         self,
-        default_shots: int = 1024,
+        default_shots: int = _DEFAULT_SHOTS,
         seed: np.random.Generator | int | None = None,
         *,
         backend: str = "auto",
         dtype: str = "float64",
     ) -> None:
-        super().__init__(default_shots=default_shots, seed=seed)
+        super().__init__(default_shots=int(whole_number("default_shots", default_shots, 1)), seed=seed)
+        self._has_own_shots = default_shots is not _DEFAULT_SHOTS
         self._engine = open_engine(backend, dtype)
 
     def run(self, pubs: Iterable[Any], *, shots: int | None = None) -> Any:
@@ -45,19 +57,19 @@ class Sampler(Versioned, StatevectorSampler):  # type: ignore[misc]
         coerced = [SamplerPub.coerce(pub, self.default_shots if shots is None else shots) for pub in pubs]
         if not all(pub.circuit.cregs for pub in coerced):
             warnings.warn("a circuit has no classical register, so its result is empty: measure it", stacklevel=2)
-        return finished_job(coerced, self._results_of, lambda qc: tuple(registers_of(qc).items()))
+        results_of = functools.partial(self._results_of, np.random.default_rng(self.seed))
+        return finished_job(coerced, results_of, lambda qc: tuple(registers_of(qc).items()))
 
-    def _results_of(self, batch: Batch) -> list[Any]:
+    def _results_of(self, generator: np.random.Generator, batch: Batch) -> list[Any]:
         registers = registers_of(batch.pubs[0].circuit)
         qubits = measured_qubits(registers.values())
         check_room(sum(pub.size * pub.shots for pub in batch.pubs) * (12 + batch.pubs[0].circuit.num_clbits // 8))
         distributions, results = self._cumulative_probabilities(batch, qubits), []
-        # Drawing as Qiskit does, and not in the core, gives Qiskit's own shots for a seed.
-        seed = np.random.default_rng() if self.seed is None else self.seed
+        # Drawing as Qiskit does, and not in the core, gives Qiskit's own shots for a generator.
         for pub in batch.pubs:
             outcomes = np.empty((pub.size, pub.shots), np.uint32)
             for row, cumulative in zip(outcomes, distributions, strict=False):
-                row[:] = cumulative.searchsorted(np.random.default_rng(seed).random(pub.shots), side="right")
+                row[:] = cumulative.searchsorted(generator.random(pub.shots), side="right")
             outcomes = outcomes.reshape(*pub.shape, pub.shots)
             data = {name: _bits(outcomes, qubits, sources) for name, sources in registers.items()}
             metadata = {"shots": pub.shots, "circuit_metadata": pub.circuit.metadata}
@@ -65,10 +77,10 @@ class Sampler(Versioned, StatevectorSampler):  # type: ignore[misc]
         return results
 
     def _cumulative_probabilities(self, batch: Batch, qubits: list[int]) -> Iterator[NDArray[np.float64]]:
-        circuit, sets = batch.conversion.circuit, np.concatenate([batch.sets_of(pub) for pub in batch.pubs])
-        readout = probabilities_spec(circuit, qubits or [0])
+        model, sets = batch.conversion, np.concatenate([batch.sets_of(pub) for pub in batch.pubs])
+        readout = probabilities_spec(model.circuit, qubits or [0])
         for span in spans(len(sets), 2 ** len(qubits)):
-            sums = run_sets(self._engine, circuit, readout, sets[span], span.start).astype(np.float64, copy=False)
+            sums = model.run(self._engine, readout, sets[span], span.start).astype(np.float64, copy=False)
             np.cumsum(sums, axis=1, out=sums)
             sums /= sums[:, -1:].copy()
             yield from sums
