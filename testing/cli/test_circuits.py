@@ -159,7 +159,33 @@ def test_several_circuits_and_other_qubits_are_refused(qdp, qiskit):
         assert_refused(qdp(f"{command} --circuit c.qasm -q 3"), "--qubits is 3, but the circuit has 2")
 
 
+@pytest.mark.parametrize("name", ["bell.qasm", "bell.qpy"])
+def test_a_circuit_without_inputs_needs_no_rows(qdp, qiskit, backend, name):
+    qc, options = qiskit.QuantumCircuit(2), f"--circuit {name} --backend {backend}"
+    qc.ry(0.8, 0), qc.cx(0, 1)
+    with open(name, "wb" if name == "bell.qpy" else "w") as file:
+        (qiskit.qpy if name == "bell.qpy" else pytest.importorskip("qiskit.qasm2")).dump(qc, file)
+    assert qdp(f"encode -o s.npy {options}").out == f"s.npy: 1 x 4 complex64, circuit on 2 qubits, on {backend}\n"
+    np.testing.assert_allclose(np.load("s.npy"), [[np.cos(0.4), 0, 0, np.sin(0.4)]], atol=2e-6)
+    assert qdp(f"expect -o v.csv {options} -O Z1 -O", "X0 X1").status == 0
+    np.testing.assert_allclose(read("v.csv").features, [[np.cos(0.8), np.sin(0.8)]], atol=5e-6)
+    assert qdp(f"expect -o v.npy --shots 50 --seed 3 {options}").status == 0
+    drawn = QdpEngine(backend=backend).expectation(None, Circuit.from_qiskit(qc), shots=50, seed=3)
+    np.testing.assert_array_equal(np.load("v.npy"), drawn)
+    for line, message in [
+        ("encode x.npy", "the circuit has no inputs"),
+        ("expect x.npy", "the circuit has no inputs"),
+        ("gram x.npy", "the circuit has no inputs"),
+        ("expect --label a", "--label is for reading INPUT"),
+        ("encode -q 3", "--qubits is 3, but the circuit has 2"),
+    ]:
+        assert_refused(qdp(f"{line} -o z.npy {options}"), message)
+    assert_refused(qdp("expect --circuit c.qasm -o z.npy"), "INPUT is missing: the circuit takes rows of 3 values")
+    assert_refused(qdp("expect -e angle -q 2 -o z.npy"), "INPUT is missing")
+
+
 def test_without_qiskit(qdp, monkeypatch):
     Path("c.qasm").write_text(QASM)
+    monkeypatch.delitem(sys.modules, "qumat_qdp._cli.qasm3", raising=False)
     monkeypatch.setitem(sys.modules, "qiskit_qasm3_import", None)
     assert_refused(qdp("encode x.npy --circuit c.qasm -o z.npy"), "pip install qiskit qiskit-qasm3-import", status=1)

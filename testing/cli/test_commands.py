@@ -109,11 +109,11 @@ def test_the_summary_names_the_skipped_columns(qdp, command):
     assert qdp(f"{command} x.txt --columns -4,-3 -o out.npy").out.endswith("'\\x1b[1m', 'kind'\n")
 
 
-def test_a_warning_about_a_file_names_the_flags(qdp):
+def test_a_doubt_about_a_file_names_the_flags(qdp):
     Path("x.csv").write_text("0,1\n0.5,0.25\n0.75,0.5\n")
     status, out, err = qdp("encode x.csv -o out.npy")
-    assert (status, out[:14], err.count("\n")) == (0, "out.npy: 2 x 2", 1)
-    assert re.match(r"qdp: warning: x\.csv: .* --header .* --no-header ", err)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert re.search(r"x\.csv: .* --header .* --no-header ", err)
 
 
 def test_control_characters_in_a_file_s_name_are_shown_escaped(qdp):
@@ -176,10 +176,18 @@ def test_help_names_the_commands_and_their_options(qdp):
         assert word in run.out
 
 
-def test_columns_of_other_names_are_compared_with_a_warning(qdp):
-    Path("x.csv").write_text("a,b\n3,4\n")
-    Path("y.csv").write_text("a,id\n4,3\n")
+@pytest.mark.parametrize(("x", "y"), [("a,b", "B,A"), ("a,b", "a,id"), ("a", "b")])
+def test_columns_of_other_names_are_refused(qdp, x, y):
+    for name, header in ("x.csv", x), ("y.csv", y):
+        Path(name).write_text(f"{header}\n{'3,4' if ',' in header else '3'}\n")
     run = qdp("gram x.csv y.csv -o k.npy")
-    assert run.out == "k.npy: 1 x 1 float32, amplitude of 2 values on 1 qubit\n"
-    assert run.err == "qdp: warning: the column 'b' of x.csv is compared with 'id' of y.csv\n"
-    assert_matrix(np.load("k.npy"), np.array([[0.96**2]]))
+    assert (run.status, Path("k.npy").exists()) == (2, False)
+    assert "with x.csv as x and y.csv as y, x and y have different columns" in run.err
+
+
+def test_columns_are_matched_by_their_listed_names_or_by_position_if_they_have_none(qdp):
+    for name, text in {"x": "a,b\n3,4\n", "named": "b,id,a\n3,7,4\n", "bare": "4,3\n"}.items():
+        Path(f"{name}.csv").write_text(text)
+    for other in "named.csv --columns a,b", "bare.csv":
+        assert qdp(f"gram x.csv {other} -o k.npy")[::2] == (0, "")
+        assert_matrix(np.load("k.npy"), np.array([[0.96**2]]))

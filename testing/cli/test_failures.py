@@ -82,7 +82,7 @@ def test_bad_input_is_one_line_and_status_2(qdp, command, arguments, message, mo
     [
         ("zero.csv", "zero.csv: row 1 has zero norm"),
         ("wide.csv", "x.csv has 2 values per row but wide.csv has 3"),
-        ("swapped.csv", "the column 'a' is at another place in swapped.csv: give --columns"),
+        ("swapped.csv", "swapped.csv as y, x has the columns 'a', 'b' where y has 'b', 'a'"),
         ("--plot k.bmp", "--plot takes a name that ends in .png"),
         ("--plot missing/k.png", "missing/k.png: No such file or directory"),
         ("--max-memory lots", "'lots' is not a size"),

@@ -1,62 +1,87 @@
-"""Circuits in OpenQASM 3 and QPY files, which Qiskit reads."""
+"""Circuits in OpenQASM and QPY files, which Qiskit reads."""
 
 import contextlib
 import io
+import re
 from pathlib import Path
-from typing import Any
 
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._errors import InvalidInputError, QdpError, naming
 
 _QPY_START = b"QISKIT"
+_QASM2_LIBRARY = "qelib1.inc"
 
 
 def read_circuit(path: Path) -> Circuit:
     """Return a file's circuit, all of whose parameters are features."""
     if path.exists() and not (path.is_file() or path.is_fifo()):
-        raise InvalidInputError(f"{path} is a folder or a device: give an OpenQASM 3 or QPY file")
-    content = path.read_bytes()
-    is_qpy = content.startswith(_QPY_START)
-    with naming(str(path)):
-        # The parser of OpenQASM prints what it finds wrong, and raises an error that does not say it.
-        printed = io.StringIO()
+        raise InvalidInputError(f"{path} is a folder or a device: give an OpenQASM or QPY file")
+    content, form = path.read_bytes(), "QPY"
+    # The parser of OpenQASM 3 prints what it finds wrong, and raises an error that does not say it.
+    with naming(str(path)), contextlib.redirect_stderr(io.StringIO()) as printed:
         try:
-            with contextlib.redirect_stderr(printed):
-                qc, features = _from_qpy(content) if is_qpy else _from_qasm(content.decode("utf-8-sig"))
+            if content.startswith(_QPY_START):
+                return _from_qpy(content)
+            text = _text_of(content)
+            if _is_qasm2(text):
+                form = "OpenQASM 2"
+                return _from_qasm2(text, path.parent)
+            from qumat_qdp._cli.qasm3 import read_qasm3
+
+            form = "OpenQASM 3"
+            return read_qasm3(text)
         except ImportError as error:
             raise QdpError(f"--circuit needs Qiskit ({error}): pip install qiskit qiskit-qasm3-import sympy") from None
-        except (InvalidInputError, MemoryError):
+        except (QdpError, MemoryError, KeyboardInterrupt, SystemExit):
             raise
-        except Exception as error:
-            cause = printed.getvalue().strip() or _syntax_error(error) or str(error) or type(error).__name__
-            raise InvalidInputError(f"Qiskit cannot read it as {'QPY' if is_qpy else 'OpenQASM 3'}: {cause}") from None
-        return Circuit.from_qiskit(qc, features)
+        except BaseException as error:  # A panic in Qiskit's Rust is no Exception.
+            cause = printed.getvalue().strip() or _syntax_error(error) or getattr(error, "message", None) or str(error)
+            raise InvalidInputError(f"Qiskit cannot read it as {form}: {cause or type(error).__name__}") from None
 
 
-def _from_qpy(content: bytes) -> tuple[Any, None]:
+def _text_of(content: bytes) -> str:
+    # A comment may be in any encoding. Elsewhere the parser refuses what is replaced.
+    return content.decode("utf-8-sig", "replace")
+
+
+def _from_qpy(content: bytes) -> Circuit:
     from qiskit import qpy
 
     circuits = qpy.load(io.BytesIO(content))
     if len(circuits) != 1:
         raise InvalidInputError(f"it holds {len(circuits)} circuits, but must hold one")
-    return circuits[0], None
+    return Circuit.from_qiskit(circuits[0])
 
 
-def _from_qasm(text: str) -> tuple[Any, list[Any]]:
-    """Return the circuit, and its inputs as they are declared. Qiskit would sort them as text, with x10 before x2."""
-    import openqasm3
-    import qiskit_qasm3_import
-    from qiskit.circuit import Parameter
+def _is_qasm2(text: str) -> bool:
+    from openqasm3.parser import parse_version
 
-    program = openqasm3.parse(text)
-    qc = qiskit_qasm3_import.convert(program)
-    used = {parameter.name: parameter for parameter in qc.parameters}
-    inputs = [
-        statement.identifier.name
-        for statement in program.statements
-        if isinstance(statement, openqasm3.ast.IODeclaration) and statement.io_identifier.name == "input"
-    ]
-    return qc, [used[name] if name in used else Parameter(name) for name in inputs]
+    version = parse_version(text)
+    return version[0] == 2 if version else f'"{_QASM2_LIBRARY}"' in text
+
+
+def _from_qasm2(text: str, folder: Path) -> Circuit:
+    from qiskit import qasm2
+
+    # Files use gates that only IBM's later qelib1.inc has. Qiskit would also put them in the place of a file's own.
+    taken = _declared_names(text, folder)
+    qc = qasm2.loads(
+        text,
+        include_path=[folder],
+        custom_instructions=[gate for gate in qasm2.LEGACY_CUSTOM_INSTRUCTIONS if gate.name not in taken],
+        custom_classical=qasm2.LEGACY_CUSTOM_CLASSICAL,
+    )
+    return Circuit.from_qiskit(qc)
+
+
+def _declared_names(text: str, folder: Path) -> set[str]:
+    """Return the gates and registers that an OpenQASM 2 program declares, with those of the files that it includes."""
+    code = re.sub("//.*", "", text)
+    names = set(re.findall(r"\b(?:gate|[qc]reg)\s+(\w+)", code))
+    for name in set(re.findall(r'\binclude\s*"(.*?)"', code)) - {_QASM2_LIBRARY}:
+        if (folder / name).is_file():
+            names |= _declared_names(_text_of((folder / name).read_bytes()), folder)
+    return names
 
 
 def _syntax_error(error: BaseException) -> str:

@@ -30,6 +30,9 @@ app = typer.Typer(
 _FORMATS = "text, Parquet, Arrow, npy, npz, HDF5, safetensors, TensorProto or torch file, or an s3:// or gs:// URL"
 # A URL is no Path, which would fold its two slashes into one.
 Input = Annotated[str, typer.Argument(metavar="INPUT", help=f"A {_FORMATS}.")]
+OptionalInput = Annotated[
+    str | None, typer.Argument(metavar="INPUT", help=f"A {_FORMATS}. A --circuit without inputs takes none.")
+]
 Output = Annotated[
     Path, typer.Option("--output", "-o", metavar="FILE.npy", help="Where to write. It appears whole or not at all.")
 ]
@@ -54,7 +57,7 @@ def _top(
 @with_groups
 def encode(
     *,
-    path: Input,
+    path: OptionalInput = None,
     output: Output,
     qubits: Qubits = None,
     encoding: EncodingOptions,
@@ -74,7 +77,7 @@ def encode(
 @with_groups
 def expect(
     *,
-    path: Input,
+    path: OptionalInput = None,
     output: Annotated[
         Path,
         typer.Option("--output", "-o", metavar="FILE", help="A .npy or .csv file. It appears whole or not at all."),

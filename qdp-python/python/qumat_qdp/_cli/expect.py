@@ -1,6 +1,7 @@
 """The work of `qdp expect`."""
 
 import contextlib
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from qumat_qdp._arguments import chosen_seed
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec, parse_readout
-from qumat_qdp._cli.jobs import left_out, open_input, progress, streaming, summary
+from qumat_qdp._cli.jobs import circuit_without_inputs, left_out, open_input, progress, streaming, summary
 from qumat_qdp._cli.options import DeviceOptions, parse_observable
 from qumat_qdp._encodings import EncodingMethod, native_encoding
 from qumat_qdp._engine import QdpEngine
@@ -23,7 +24,7 @@ _DIGITS = {"float32": 9, "float64": 17}
 
 
 def expect_file(
-    path: str,
+    path: str | None,
     output: Path,
     qubits: int | None,
     method: EncodingMethod,
@@ -40,7 +41,11 @@ def expect_file(
     if shots is None and seed is not None:
         raise InvalidInputError("--seed decides the draws of --shots, which is not given")
     engine, seed = QdpEngine(0, device.precision, device.backend), chosen_seed(seed)
-    source, (rows, width), qubits, skipped = open_input(path, qubits, method, options)
+    if path is None:
+        source, rows, width, skipped = None, 1, 0, list[str]()
+        qubits = circuit_without_inputs(qubits, method, options).num_qubits
+    else:
+        source, (rows, width), qubits, skipped = open_input(path, qubits, method, options)
     circuit = method if isinstance(method, Circuit) else Circuit(qubits, start=method)
     names = [" ".join(text.split()) for text in sums or ()] or [f"Z{qubit}" for qubit in range(qubits)]
     readout = parse_readout(expectation_spec(circuit, [parse_observable(name) for name in names], shots))
@@ -49,12 +54,13 @@ def expect_file(
     row_bytes = max(dtype.itemsize * len(names), 1 << qubits >> 6)
     settings = streaming(engine, qubits, circuit, source, (rows, width), row_bytes)
 
-    with replacing(output) as draft, draft.open("wb") as file, naming(path):
+    with replacing(output) as draft, draft.open("wb") as file, naming(path or "the circuit"):
         if suffix == ".npy":
             start_npy(file, (rows, len(names)), dtype)
         else:
             file.write(",".join(map(_header_cell, names)).encode() + b"\n")
-        with contextlib.closing(native.rows(settings, source)) as batches, progress("expect", rows) as bar:
+        batches = _one_empty_row() if source is None else native.rows(settings, source)
+        with contextlib.closing(batches), progress("expect", rows) as bar:
             for values, numbers, _ in batches:
                 block, batch = np.empty((len(numbers), len(names)), dtype), values.reshape(len(numbers), width)
                 engine._native.encode_into(batch, qubits, encoding, block, 0, True, stages, first_row=int(numbers[0]))
@@ -63,6 +69,10 @@ def expect_file(
     held = summary((rows, len(names)), dtype, native_encoding(method).name, width, qubits)
     draws = "" if shots is None else f", from {shots} shots with seed {seed}"
     return f"{held}, on {engine.backend}{draws}{left_out(skipped)}"
+
+
+def _one_empty_row() -> Generator[Any, None, None]:
+    yield np.empty((1, 0)), np.arange(1), None
 
 
 def _header_cell(name: str) -> str:

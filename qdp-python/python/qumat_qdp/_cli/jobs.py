@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,11 @@ import numpy as np
 from tqdm import tqdm
 
 from qumat_qdp import _native
+from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._cli import fewest_qubits
-from qumat_qdp._cli.options import DeviceOptions
+from qumat_qdp._cli.options import DeviceOptions, FileOptions
 from qumat_qdp._cli.plot import check_can_draw, draw
-from qumat_qdp._encodings import CircuitBase, EncodingMethod, native_encoding, qubits_and_method
+from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InputName, InvalidInputError, Message, naming
 from qumat_qdp._files.output import check_npy_path, replacing, start_npy
@@ -23,6 +23,7 @@ from qumat_qdp._files.reading import open_file, read
 from qumat_qdp._files.sources import Rows, as_rows, in_memory, native_rows
 from qumat_qdp._files.table import ReadOptions
 from qumat_qdp._gram import gram
+from qumat_qdp._gram.columns import column_names, refuse_unlike_columns
 from qumat_qdp._gram.ranks import Ranks
 from qumat_qdp._gram.structure import qubits_past_states
 from qumat_qdp._loader import native
@@ -33,13 +34,24 @@ _MOST_NAMED = 20
 
 
 def encode_file(
-    path: str, output: Path, qubits: int | None, method: EncodingMethod, options: dict[str, Any], device: DeviceOptions
+    path: str | None,
+    output: Path,
+    qubits: int | None,
+    method: EncodingMethod,
+    options: dict[str, Any],
+    device: DeviceOptions,
 ) -> str:
     """Stream a file's states into `output`, and say what it holds."""
     check_npy_path(output, [path])
     engine = QdpEngine(0, device.precision, device.backend)
-    source, (rows, width), qubits, skipped = open_input(path, qubits, method, options)
     dtype = np.result_type(engine.precision, np.complex64)
+    if path is None:
+        circuit = circuit_without_inputs(qubits, method, options)
+        with replacing(output) as draft, draft.open("wb") as states:
+            start_npy(states, shape := (1, 1 << circuit.num_qubits), dtype)
+            states.write(engine.encode(None, circuit).to_numpy().data)
+        return f"{summary(shape, dtype, 'circuit', 0, circuit.num_qubits)}, on {engine.backend}"
+    source, (rows, width), qubits, skipped = open_input(path, qubits, method, options)
     settings = streaming(engine, qubits, method, source, (rows, width), dtype.itemsize << qubits)
     with replacing(output) as draft, draft.open("wb") as states, naming(path):
         start_npy(states, (rows, 1 << qubits), dtype)
@@ -50,6 +62,18 @@ def encode_file(
                 bar.update(len(block))
     held = summary((rows, 1 << qubits), dtype, native_encoding(method).name, width, qubits)
     return f"{held}, on {engine.backend}{left_out(skipped)}"
+
+
+def circuit_without_inputs(qubits: int | None, method: EncodingMethod, options: dict[str, Any]) -> Circuit:
+    """Return the circuit of a command that has no INPUT, or refuse what needs one."""
+    if not isinstance(method, Circuit):
+        raise InvalidInputError("INPUT is missing: only a --circuit without inputs needs none")
+    if method.num_features:
+        raise InvalidInputError(f"INPUT is missing: the circuit takes rows of {_counted(method.num_features, 'value')}")
+    if given := [name for name, default in FileOptions().for_read().items() if options[name] != default]:
+        raise InvalidInputError(f"--{given[0].replace('_', '-')} is for reading INPUT, which is not given")
+    qubits_and_method(qubits, method)
+    return method
 
 
 def open_input(
@@ -71,11 +95,20 @@ def open_input(
 
 
 def _given_qubits(qubits: int | None, method: EncodingMethod) -> int | None:
-    return qubits_and_method(qubits, method)[0] if isinstance(method, CircuitBase) else qubits
+    if not isinstance(method, Circuit):
+        return qubits
+    if not method.num_features:
+        raise InvalidInputError("the circuit has no inputs, so it takes no rows: run encode or expect without INPUT")
+    return qubits_and_method(qubits, method)[0]
 
 
 def streaming(
-    engine: QdpEngine, qubits: int, method: EncodingMethod, source: Rows, shape: tuple[int, int], row_bytes: int
+    engine: QdpEngine,
+    qubits: int,
+    method: EncodingMethod,
+    source: "Rows | None",
+    shape: tuple[int, int],
+    row_bytes: int,
 ) -> Settings:
     """Return the settings that take an input of `shape` in order, where each row's output takes `row_bytes`."""
     label_bytes = source.label_bytes if isinstance(source, _native.FileSource) else 0
@@ -156,23 +189,24 @@ def _read_sides(
 ) -> tuple[list[Any], int, list[str]]:
     """Return each file's rows, the width that they share, and the columns that either skips."""
     tables = [read(path, **options) for path in paths]
-    sides, first, last = [table.features for table in tables], tables[0].columns, tables[-1].columns
+    sides = [table.features for table in tables]
     widths = [_native.sample_shape(side, encoding)[1] for side in sides]
     if widths[0] != widths[-1]:
         raise InvalidInputError(f"{paths[0]} has {widths[0]} values per row but {paths[1]} has {widths[1]}")
-    unlike = [(name, other) for name, other in zip(first, last, strict=False) if name != other]
-    if moved := [name for name, _ in unlike if name in last]:
-        raise InvalidInputError(f"the column {moved[0]!r} is at another place in {paths[1]}: give --columns")
-    if unlike and len(first) == len(last) > 1:
-        name, other = unlike[0]
-        warnings.warn(f"the column {name!r} of {paths[0]} is compared with {other!r} of {paths[1]}", stacklevel=1)
+    try:
+        refuse_unlike_columns(column_names(tables[0]), column_names(tables[-1]))
+    except InvalidInputError as error:
+        raise InvalidInputError(
+            Message(f"with {paths[0]} as x and {paths[1]} as y, ", error, " (see --columns)")
+        ) from None
     return sides, widths[0], list(dict.fromkeys(name for table in tables for name in table.skipped))
 
 
 def summary(shape: tuple[int, int], dtype: np.dtype[Any], name: str, width: int, qubits: int) -> str:
     """Say what an output holds."""
     # The width shows at once if a column of labels or row numbers was taken for a feature.
-    return f"{shape[0]} x {shape[1]} {dtype}, {name} of {_counted(width, 'value')} on {_counted(qubits, 'qubit')}"
+    values = f" of {_counted(width, 'value')}" if width else ""
+    return f"{shape[0]} x {shape[1]} {dtype}, {name}{values} on {_counted(qubits, 'qubit')}"
 
 
 def left_out(skipped: list[str]) -> str:

@@ -58,7 +58,7 @@ class EncodingOptions(_Group):
     ] = None
     circuit: Annotated[
         Path | None,
-        _encoding("A circuit in place of -e: OpenQASM 3, whose `input` angles are a row, or QPY.", metavar="FILE"),
+        _encoding("A circuit in place of -e: OpenQASM 2 or 3, whose `input` angles are a row, or QPY.", metavar="FILE"),
     ] = None
     reps: Annotated[int | None, _map("ZFeatureMap, ZZFeatureMap: repetitions.", show_default="2")] = None
     alpha: Annotated[float | None, _map("ZFeatureMap, ZZFeatureMap: the angles' factor.", show_default="2")] = None

@@ -1,0 +1,177 @@
+"""OpenQASM 3. Qiskit's converter lays out the qubits, and QDP makes the gates.
+
+Qiskit's own gates would take their arguments in the order of their names, and only `+ - * /` in an angle.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import openqasm3
+from openqasm3 import ast
+from qiskit import QuantumCircuit
+from qiskit.circuit import AnnotatedOperation, ControlModifier, Gate, Parameter, PowerModifier, library
+from qiskit_qasm3_import import ConversionError, types
+from qiskit_qasm3_import.converter import ConvertVisitor
+from qiskit_qasm3_import.data import Scope, Symbol
+
+from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._circuits.expressions import Expression, symbols
+from qumat_qdp._circuits.program import MAX_GATES
+from qumat_qdp._cli.qasm_angles import CONSTANTS, Value, value_of
+from qumat_qdp._errors import InvalidInputError
+
+# Each one's class and number of angles.
+_BUILT_IN = {"U": (library.UGate, 3), "gphase": (library.GlobalPhaseGate, 1)}
+
+
+def read_qasm3(text: str) -> Circuit:
+    """Return a program's circuit, whose features are its inputs in the order of their declarations."""
+    program = openqasm3.parse(text)
+    inputs = [node.identifier.name for node in program.statements if isinstance(node, ast.IODeclaration)]
+    converter = _Converter(dict(zip(inputs, symbols(None, (len(inputs),)), strict=True)))
+    qc = converter.convert(program).circuit
+    # The converter notes the inputs in the global phase.
+    qc.global_phase = 0
+    angles, circuit = list(converter.angles.values()), Circuit(qc.num_qubits)
+    gates = Circuit.from_qiskit(qc, converter.angles)._gates(lambda symbol: angles[symbol.offset])
+    circuit._program.extend(gates, len(inputs))
+    return circuit
+
+
+class _Definition(NamedTuple):
+    """A gate that the program defines, the numbers that it can see, and how many gates a call of it makes."""
+
+    node: ast.QuantumGateDefinition
+    calls: list[ast.QuantumGate]
+    constants: dict[str, Value]
+    size: int
+
+
+class _Converter(ConvertVisitor):
+    def __init__(self, inputs: dict[str, Value]) -> None:
+        super().__init__()
+        # Qiskit gets a parameter of its own for each angle that depends on the inputs.
+        self.angles: dict[Any, Expression] = {}
+        self._inputs, self._constants = inputs, dict[str, Value](CONSTANTS)
+        self._names, self._size = dict(self._constants), 0
+
+    def visit_IODeclaration(self, node: ast.IODeclaration, context: Any) -> Any:
+        self._names[node.identifier.name] = self._inputs[node.identifier.name]
+        return super().visit_IODeclaration(node, context)
+
+    def visit_ConstantDeclaration(self, node: ast.ConstantDeclaration, context: Any) -> Any:
+        is_whole, name = isinstance(node.type, ast.IntType | ast.UintType), node.identifier.name
+        if context.scope is not Scope.GLOBAL or not (is_whole or isinstance(node.type, ast.FloatType)):
+            raise ConversionError("only global constants of the types int, uint and float are supported", node)
+        value = (int if is_whole else float)(value_of(node.init_expression, self._constants, is_angle=not is_whole))
+        kind = types.Int(const=True) if is_whole else types.Float(const=True)
+        context.symbol_table.insert(Symbol(name, value, kind, Scope.GLOBAL, node))
+        self._names[name] = self._constants[name] = value
+        return context
+
+    def visit_QuantumGateDefinition(self, node: ast.QuantumGateDefinition, context: Any) -> Any:
+        for names in node.arguments, node.qubits:
+            if len({name.name for name in names}) < len(names):
+                raise ConversionError(f"'{node.name.name}' has two arguments of one name", node)
+        calls = [_as_call(statement) for statement in node.body if not isinstance(statement, ast.QuantumBarrier)]
+        size = 1 + sum(_size_of(call, context) for call in calls)
+        definition: Any = _Definition(node, calls, dict(self._constants), size)
+        return self._define_gate(node.name.name, definition, len(node.arguments), len(node.qubits), node, context)
+
+    def visit_QuantumGate(self, node: ast.QuantumGate | ast.QuantumPhase, context: Any) -> Any:
+        call = _as_call(node)
+        self._size += _size_of(call, context)
+        if self._size > 2 * MAX_GATES:
+            raise InvalidInputError(f"a circuit holds at most {MAX_GATES:,} gates")
+        operands = [self._resolve_qarg(operand, context) for operand in list[Any](call.qubits)]
+        operation = self._operation(call, self._names, context)
+        for qubits in self._broadcast_gate(operands, call) if operation.num_qubits else [()]:
+            context.circuit.append(operation, qubits, copy=False)
+        return context
+
+    visit_QuantumPhase = visit_QuantumGate
+
+    def visit_ForInLoop(self, node: ast.ForInLoop, context: Any) -> Any:
+        raise ConversionError("QDP does not run control flow, such as 'for'", node)
+
+    def _operation(self, call: ast.QuantumGate, names: Mapping[str, Value], context: Any) -> Any:
+        gate, count = _gate_of(call, context)
+        if call.duration is not None:
+            raise ConversionError("gates with durations are not supported", call)
+        values = [value_of(argument, names) for argument in call.arguments]
+        if len(values) != count:
+            raise ConversionError(f"the angles of '{call.name.name}' must number {count}, got {len(values)}", call)
+        if isinstance(gate, _Definition):
+            operation = self._defined(gate, values, context)
+        else:
+            operation = gate(*map(self._parameter, values))
+        for modifier in reversed(call.modifiers):
+            operation = _modified(operation, modifier, names)
+        # A phase without controls may name the qubits that it is global to.
+        if operation.num_qubits not in (0, len(call.qubits)):
+            raise ConversionError(f"the gate acts on {operation.num_qubits} qubits, got {len(call.qubits)}", call)
+        return operation
+
+    def _defined(self, definition: _Definition, values: list[Value], context: Any) -> Any:
+        node, names = definition.node, dict(definition.constants)
+        for name, value in zip(node.arguments, values, strict=True):
+            names[name.name] = float(value) if isinstance(value, int) else value
+        places = {qubit.name: k for k, qubit in enumerate(node.qubits)}
+        gate, body = Gate(node.name.name, len(places), []), QuantumCircuit(len(places))
+        for call in definition.calls:
+            qubits = [places.get(qubit.name) if isinstance(qubit, ast.Identifier) else None for qubit in call.qubits]
+            if None in qubits:
+                raise ConversionError(f"'{node.name.name}' can only act on its own qubits", call)
+            operation = self._operation(call, names, context)
+            body.append(operation, qubits[: operation.num_qubits], copy=False)
+        gate.definition = body
+        return gate
+
+    def _parameter(self, value: Value) -> Any:
+        if not isinstance(value, Expression):
+            return float(value)
+        # An input's name cannot have a space.
+        self.angles[parameter := Parameter(f"angle {len(self.angles)}")] = value
+        return parameter
+
+
+def _as_call(node: ast.Statement) -> ast.QuantumGate:
+    if isinstance(node, ast.QuantumGate):
+        return node
+    if not isinstance(node, ast.QuantumPhase):
+        raise ConversionError(f"{type(node).__name__} is not supported in a gate", node)
+    call = ast.QuantumGate(node.modifiers, ast.Identifier("gphase"), [node.argument], node.qubits)
+    call.span = node.span
+    return call
+
+
+def _gate_of(call: ast.QuantumGate, context: Any) -> tuple[_Definition | Callable[..., Any], int]:
+    """Return what makes the gate that is called, and its number of angles."""
+    if (name := call.name.name) in _BUILT_IN:
+        return _BUILT_IN[name]
+    symbol = context.symbol_table.get(name, call)
+    if symbol is None or not isinstance(symbol.type, types.Gate):
+        raise ConversionError(f"the gate '{name}' is not defined", call)
+    return symbol.data, symbol.type.n_classical
+
+
+def _size_of(call: ast.QuantumGate, context: Any) -> int:
+    gate = _gate_of(call, context)[0]
+    return gate.size if isinstance(gate, _Definition) else 1
+
+
+def _modified(operation: Any, modifier: ast.QuantumGateModifier, names: Mapping[str, Value]) -> Any:
+    if (kind := modifier.modifier.name) == "inv":
+        return operation.inverse(annotated=True)
+    number = 1 if modifier.argument is None else value_of(modifier.argument, names, is_angle=kind == "pow")
+    if isinstance(number, Expression) or not math.isfinite(number):
+        raise ConversionError(f"'{kind}' takes a finite constant", modifier)
+    if kind in ("ctrl", "negctrl"):
+        if not (isinstance(number, int) and 0 < number < 64):
+            raise ConversionError(f"'{kind}' takes a number of qubits, got {number}", modifier)
+        return AnnotatedOperation(operation, ControlModifier(number, None if kind == "ctrl" else 0))
+    if float(number).is_integer() or type(operation).power is Gate.power:
+        return AnnotatedOperation(operation, PowerModifier(number))
+    # A rotation's root has a fraction of its angle, which need not be a constant.
+    return operation.power(number)
