@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 import numpy as np
 import pennylane as qml
@@ -15,19 +15,25 @@ from pennylane.math import Interface
 
 from qumat_qdp._arguments import backend_name, precision_name, whole_number
 from qumat_qdp._circuits.constants import is_traced
-from qumat_qdp._circuits.from_pennylane import GATE_NAMES, default_wires, refuse_unless_gate
+from qumat_qdp._circuits.from_pennylane import default_wires
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version
 from qumat_qdp.pennylane._derivatives import Jacobians
 from qumat_qdp.pennylane._libraries import HOST_VALUES, Host, Jax, Library, Torch
 from qumat_qdp.pennylane._measurements import STATES, Measurements
+from qumat_qdp.pennylane._refusals import (
+    SHADOWS,
+    check,
+    no_rule_for_postselection,
+    postselects,
+    refuse_a_gradient_of_draws,
+)
 from qumat_qdp.pennylane._runs import runner
 from qumat_qdp.pennylane._tapes import Operations, wires_to_simulate
 
 # PennyLane calls any execution that the caller's library differentiates "backprop". QDP's uses the adjoint method.
 _OWN_METHODS = ("best", "backprop", "adjoint")
-_SHADOWS = (qml.measurements.ClassicalShadowMP, qml.measurements.ShadowExpvalMP)
 _PRECISIONS = {np.dtype(np.complex64): "float32", np.dtype(np.complex128): "float64"}
 # The attributes that a pickle holds under names of its own, or does without.
 _OWN_ATTRIBUTES = {"_wires", "_precision", "_backend", "_rng", "_shots", "_engine", "_debugger", "tracker"}
@@ -108,8 +114,8 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
             )
         method = config.gradient_method
         stays_in_torch = method is None and config.interface is Interface.TORCH and not (circuit and circuit.shots)
-        if method in (qml.gradients.param_shift, qml.gradients.hadamard_grad) and circuit and _postselects(circuit):
-            method = _no_rule_for_postselection
+        if method in (qml.gradients.param_shift, qml.gradients.hadamard_grad) and circuit and postselects(circuit):
+            method = no_rule_for_postselection
         convert = not (stays_in_torch or self._draws_in_jax(config))
         return dataclasses.replace(config, gradient_method=method, convert_to_numpy=convert)
 
@@ -120,7 +126,7 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
 
     def preprocess_transforms(self, execution_config: Any = None) -> Any:
         """Return the check of a tape. Templates and batches reach `execute` whole."""
-        return super().preprocess_transforms(execution_config) if qml.capture.enabled() else qml.CompilePipeline(_check)
+        return super().preprocess_transforms(execution_config) if qml.capture.enabled() else qml.CompilePipeline(check)
 
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:
         """Return the results of a tape, or of each of several."""
@@ -153,8 +159,8 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
         kinds = set(map(type, tape.operations))
         measures = qml.ops.MidMeasure in kinds
         if tape.shots and config.gradient_method == "backprop" and is_traced(tape.get_parameters(False)):
-            _refuse_a_gradient_of_draws()
-        if (tape.shots and (measures or _postselects(tape))) or (
+            refuse_a_gradient_of_draws()
+        if (tape.shots and (measures or postselects(tape))) or (
             measures and config.mcm_config.mcm_method not in (None, "deferred")
         ):
             return self._on_default_qubit(tape, config)
@@ -213,9 +219,9 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
         in_jax = self._draws_in_jax(config)
         if not in_jax:
             if is_traced(tape.get_parameters(trainable_only=False)):
-                _refuse_a_gradient_of_draws()
+                refuse_a_gradient_of_draws()
             (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape)
-        if any(isinstance(item, _SHADOWS) for item in tape.measurements) and tape.batch_size is not None:
+        if any(isinstance(item, SHADOWS) for item in tape.measurements) and tape.batch_size is not None:
             rows, stack = qml.transforms.broadcast_expand(tape)
             return stack([self._sampled(row, config, wires) for row in rows])
         operations = Operations(tape.operations)
@@ -318,38 +324,3 @@ def _record(snapshots: dict[Any, Any], tag: Any, result: Any) -> None:
     if tag in snapshots:
         result = [*snapshots[tag], result] if isinstance(snapshots[tag], list) else [snapshots[tag], result]
     snapshots[tag] = result
-
-
-def _postselects(tape: Any) -> bool:
-    return any(
-        isinstance(op, qml.Projector) or (isinstance(op, qml.ops.MidMeasure) and op.postselect is not None)
-        for op in tape.operations
-    )
-
-
-@qml.transform  # type: ignore[untyped-decorator]
-def _no_rule_for_postselection(tape: Any, **options: Any) -> NoReturn:
-    raise InvalidInputError(
-        "parameter shift and the Hadamard test give a wrong gradient after postselection: use diff_method='best' "
-        "without shots, or 'finite-diff'"
-    )
-
-
-def _refuse_a_gradient_of_draws() -> NoReturn:
-    raise InvalidInputError("draws have no gradient of their own: with shots, use diff_method='parameter-shift'")
-
-
-class _NotAGateError(InvalidInputError, qml.exceptions.DeviceError):  # type: ignore[misc]
-    """PennyLane's tools find out what a device supports by catching its own error."""
-
-
-@qml.transform  # type: ignore[untyped-decorator]
-def _check(tape: Any) -> Any:
-    for op in {type(op): op for op in tape.operations if type(op) not in GATE_NAMES}.values():
-        try:
-            if not isinstance(op, qml.ops.MidMeasure | qml.ops.Conditional):
-                refuse_unless_gate(op)
-        except InvalidInputError as error:
-            raise _NotAGateError(f"{op.name}: {error}") from None
-    kinds = qml.measurements.SampleMeasurement, *_SHADOWS
-    return preprocess.validate_measurements(tape, sample_measurements=lambda item: isinstance(item, kinds), name="qdp")

@@ -14,7 +14,7 @@ from autograd.tracer import getval
 from qumat_qdp import _host_calls
 from qumat_qdp._arrays.tensors import is_torch_tensor
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.constants import is_traced as is_traced
+from qumat_qdp._circuits.constants import is_traced
 from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec
 from qumat_qdp._circuits.torch_calls import values_of
 from qumat_qdp._engine import QdpEngine
