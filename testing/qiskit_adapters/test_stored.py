@@ -58,6 +58,12 @@ def test_the_stored_sample_gives_what_it_gave():
         assert_close(results(*objects), expected, 1e-10)
 
 
+def test_a_network_uses_the_shots_of_a_stored_sampler():
+    sampler = pickle.loads((Path(__file__).parents[1] / "data" / "qiskit-v2.pickle").read_bytes())[0][1]
+    counts = 16 * SamplerQNN(**model(), sampler=sampler).forward(X, W)
+    assert_close(counts, np.round(counts))
+
+
 @pytest.mark.parametrize("module", [pickle, dill])
 def test_a_pickle_names_only_public_modules_and_a_later_one_is_refused(module, monkeypatch):
     objects = sample()

@@ -38,7 +38,6 @@ class Sampler(Versioned, StatevectorSampler):  # type: ignore[misc]
     """
 
     __module__ = "qumat_qdp.qiskit"
-    _has_own_shots = False
 
     def __init__(
         self,
@@ -51,6 +50,10 @@ class Sampler(Versioned, StatevectorSampler):  # type: ignore[misc]
         super().__init__(default_shots=int(whole_number("default_shots", default_shots, 1)), seed=seed)
         self._has_own_shots = default_shots is not _DEFAULT_SHOTS
         self._engine = open_engine(backend, dtype)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle that does not say whether the shots were given has only their number to tell by.
+        super().__setstate__({"_has_own_shots": state["_default_shots"] != _DEFAULT_SHOTS, **state})
 
     def run(self, pubs: Iterable[Any], *, shots: int | None = None) -> Any:
         """Return a finished job with each pub's shots, by classical register. `shots` is for pubs that have none."""
