@@ -58,7 +58,10 @@ def test_matrices_do_not_multiply_with_folds_or_values_of_c(backend):
         (make_pipeline(StandardScaler(), SVC(kernel=KERNEL)), {"svc__kernel__scale": [0.1, 1]}, {}, {}),
         (GaussianProcessRegressor(FidelityGPKernel(4, "angle", 0.1), optimizer=None), {"alpha": [0.1, 1]}, {}, {}),
     ],
-    ids="weights groups metrics chosen failures grids names svr ridge noise no-best folds pipeline process".split(),
+    ids=[
+        *["weights", "groups", "metrics", "chosen", "failures", "grids", "names", "svr", "ridge", "noise"],
+        *["no best", "folds", "pipeline", "process"],
+    ],
 )
 @pytest.mark.filterwarnings("ignore:One or more of the test scores", "ignore::sklearn.exceptions.FitFailedWarning")
 def test_the_results_are_those_of_the_plain_search(model, grid, options, params):

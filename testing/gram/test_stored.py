@@ -30,7 +30,9 @@ def test_stored_and_new_pickles_open():
     for features, kernel, search in map(pickle.loads, (stored, new)):
         np.testing.assert_allclose(features.transform(X), np.c_[np.cos(X[:, 0]), np.sin(4 * X[:, 1])], atol=1e-12)
         np.testing.assert_allclose(kernel(X), np.prod(np.cos(SCALE * (X[:, None] - X)) ** 2, 2), atol=1e-12)
-        fitted = pickle.loads(pickle.dumps(search.fit(X, X[:, 0] > 0)))
+        data = pickle.dumps(search.fit(X, X[:, 0] > 0))
+        assert b"qumat_qdp.sklearn._" not in data
+        fitted = pickle.loads(data)
         assert fitted.best_params_ == {"kernel__scale": [1, 0]}
         assert fitted.predict([[0.9, 0], [-0.9, 0]]).tolist() == [True, False]
 

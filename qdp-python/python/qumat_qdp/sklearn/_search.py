@@ -153,15 +153,10 @@ class KernelGridSearchCV(Versioned, GridSearchCV):  # type: ignore[misc]
 
     def _search_of(self, candidates: list[Candidate], lookup: Lookup | None, folds: "_SameFolds") -> Any:
         """Return the search of some candidates. With `lookup`, that is the kernel of them all."""
-        estimator = self.estimator
         if lookup is not None:
-            estimator = clone(estimator).set_params(kernel=lookup)
-            candidates = [{name: one[name] for name in one if not _is_of_kernel(name)} for one in candidates]
-            if self.verbose:
-                print(f"With kernel={lookup!r}")
+            candidates = [{k: one[k] for k in one if not _is_of_kernel(k)} | {"kernel": lookup} for one in candidates]
         grid = [{name: [value] for name, value in one.items()} for one in candidates]
-        own = {"estimator": estimator, "param_grid": grid, "cv": folds, "refit": False}
-        return GridSearchCV(**self.get_params(deep=False) | own)
+        return GridSearchCV(**self.get_params(deep=False) | {"param_grid": grid, "cv": folds, "refit": False})
 
     def _refit(self, X: Any, y: Any, params: dict[str, Any], lookup: Lookup | None) -> None:
         model, start = self._with(self.best_params_), time.perf_counter()

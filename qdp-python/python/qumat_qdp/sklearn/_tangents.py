@@ -6,7 +6,7 @@ A tangent may lack a part that only turns its state's global phase, which no fid
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -166,27 +166,32 @@ def _of_start(engine: QdpEngine, circuit: Circuit, rows: Values) -> tuple[Values
         return states, of_amplitudes(states, width)
     # A Bloch vector r with the tangent t turns about r x t.
     turns = np.tensordot(np.cross(*bloch_vectors(engine, start, rows)), -0.5j * _PAULIS, 1)
-    return states, lambda columns: sum(
-        (turns[qubit, :, None] @ states.reshape(len(rows), -1, 2, 1 << bits[qubit])).reshape(states.shape)
-        for qubit in range(width)[columns]
-    )
+
+    def of_product(columns: slice) -> Values:
+        total = np.zeros_like(states)
+        for qubit in range(width)[columns]:
+            total += (turns[qubit, :, None] @ states.reshape(len(rows), -1, 2, 1 << bits[qubit])).reshape(states.shape)
+        return total
+
+    return states, of_product
 
 
-def _rotations_about_z(start: Any, n: int, x: Values, dx: Values) -> list[tuple[tuple[int, ...], Values]]:
-    """Return the qubits of each RZ and RZZ in a layer of an entangling encoding, and the tangent of its angle."""
-    all_pairs = list(itertools.combinations(range(n), 2))
-    if start == "iqp":
-        halves = zip(all_pairs, dx.T[n:] / 2, strict=True)
-        terms = [term for (j, k), half in halves for term in (((j,), half), ((k,), half), ((j, k), -half))]
-        return [((k,), dx[:, k]) for k in range(n)] + terms
-    pattern, factor = (start.pattern, 1) if isinstance(start, IQPEmbedding) else (start.entanglement, start.alpha)
-    if pattern in (None, "full"):
-        pattern = all_pairs
-    elif isinstance(pattern, str):
-        pattern = [*itertools.pairwise(range(n)), *[(n - 1, 0)] * (pattern in ("circular", "sca") and n > 2)]
-    x, dx = x - math.pi * isinstance(start, ZZFeatureMap), factor * dx
-    terms = [((j, k), dx[:, j] * x[:, k] + x[:, j] * dx[:, k]) for j, k in pattern]
-    return [((k,), dx[:, k]) for k in range(n)] + terms
+def _rotations_about_z(start: Any, n: int, x: Values, dx: Values) -> Iterator[tuple[tuple[int, ...], Values]]:
+    """Yield the qubits of each RZ and RZZ in a layer of an entangling encoding, and the tangent of its angle."""
+    if isinstance(start, ZZFeatureMap):
+        x, dx = x - math.pi, start.alpha * dx
+    yield from (((k,), dx[:, k]) for k in range(n))
+    pairs: Any = getattr(start, "entanglement", getattr(start, "pattern", None))
+    if pairs in (None, "full"):
+        pairs = itertools.combinations(range(n), 2)
+    elif isinstance(pairs, str):
+        pairs = [*itertools.pairwise(range(n)), *[(n - 1, 0)] * (pairs in ("circular", "sca") and n > 2)]
+    for column, (j, k) in enumerate(pairs, n):
+        if start == "iqp":
+            half = dx[:, column] / 2
+            yield from (((j,), half), ((k,), half), ((j, k), -half))
+        else:
+            yield (j, k), dx[:, j] * x[:, k] + x[:, j] * dx[:, k]
 
 
 def _through_layers(first: Values, last: Values, phases: Values, repeats: int) -> Values:
