@@ -265,3 +265,32 @@ def test_it_needs_no_torch(backend):
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert float(printed.split()[0]) == pytest.approx(0.6)
     assert printed.endswith("False\n")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: f,
+        jax.jit,
+        jax.grad,
+        lambda f: jax.jit(jax.value_and_grad(jax.checkpoint(f))),
+        lambda f: lambda w: jax.vmap(jax.grad(f))(jnp.stack([w, w + 1])),
+        lambda f: jax.jit(jax.grad(lambda w: jax.lax.map(f, jnp.stack([w, w + 1])).sum())),
+    ],
+)
+def test_numpy_rows_keep_their_digits_without_64_bit_types(transform):
+    x, circuit = np.array([[1e7 + 0.3], [-2e9 - 1.1]]), Circuit(1).ry(X + A, 0)
+    with jax.enable_x64(False):
+        w, reduced = jnp.array([0.4, 0]), x % (2 * np.pi)
+        ours = transform(lambda w: qdp.expectation(x, circuit, weights=w).sum())(w)
+        wanted = transform(lambda w: jnp.cos(reduced + w[0]).sum())(w)
+        for result, right in zip(jax.tree.leaves(ours), jax.tree.leaves(wanted), strict=True):
+            np.testing.assert_allclose(result, right, atol=1e-5, strict=True)
+
+
+def test_numpy_weights_keep_their_digits_too():
+    with jax.enable_x64(False):
+        x, w = jnp.array([[1e6]]), np.array([1.1, 0.3])
+        value, slope = jax.jit(jax.vmap(jax.value_and_grad(lambda x: wave(x, w).sum())))(x)
+    np.testing.assert_allclose([value[0], slope[0, 0]], [np.cos(1.1e6 + 0.09), -1.1 * np.sin(1.1e6 + 0.09)], atol=1e-5)

@@ -96,7 +96,10 @@ def _run(
         if not isinstance(method, Circuit) or method.num_features or method.start is not None:
             raise InvalidInputError("x is None, but only a circuit without features or a start needs no rows")
         x = np.empty((1, 0), np.float32)
-    x = _array("x", x, bool(discrete_name(spec)))
+    x = _on_host("x", x)
+    is_discrete = bool(discrete_name(spec))
+    if is_discrete or not _would_be_rounded(x):
+        x = _array("x", x, is_discrete)
     if weights is not None:
         weights = {name: _stacked(weights[name]) for name in weights} if is_by_name(weights) else _stacked(weights)
     blocks = weight_blocks(method.weight_shapes, weights) if isinstance(method, Circuit) else []
@@ -108,8 +111,20 @@ def _run(
     encoding = parse_spec(spec)
     check_flattened_width(x.shape, encoding, num_qubits)
     x = x.reshape(rows_shape(x.shape, encoding.takes_column))
-    result: jax.Array = run(Call(num_qubits, spec, readout, precision, bool(check)), x, _joined(blocks))
+    call = Call(num_qubits, spec, readout, precision, bool(check))
+    result: jax.Array = run(call, x if isinstance(x, jax.Array) else _unrounded(x), _joined(blocks))
     return result
+
+
+def _would_be_rounded(values: Any) -> bool:
+    is_double = isinstance(values, np.ndarray) and values.dtype == np.float64
+    return is_double and jax.dtypes.canonicalize_dtype(np.float64) != np.float64
+
+
+def _unrounded(values: Any) -> jax.Array:
+    """Keep NumPy's float64 without JAX's 64-bit types. A large angle, such as a product of two, needs the digits."""
+    with jax.enable_x64(True):
+        return jnp.asarray(values)
 
 
 def _stacked(block: Any) -> Any:
@@ -118,12 +133,18 @@ def _stacked(block: Any) -> Any:
     return _array("the weights", block) if is_list else block
 
 
-def _array(name: str, values: Any, is_discrete: bool = False) -> jax.Array:
+def _on_host(name: str, values: Any) -> Any:
+    """Return values that hold no JAX array as a NumPy array, if they make one."""
     if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values)):
         if np.ma.is_masked(values):
             raise InvalidInputError(f"{name} has masked values: fill them")
         with contextlib.suppress(TypeError, ValueError, RuntimeError):
-            values = np.asarray(values)
+            return np.asarray(values)
+    return values
+
+
+def _array(name: str, values: Any, is_discrete: bool = False) -> jax.Array:
+    values = _on_host(name, values)
     if isinstance(values, np.ndarray) and values.dtype.kind in ("iuf" if is_discrete else "iu"):
         narrow = jax.dtypes.canonicalize_dtype(values.dtype)
         if narrow != values.dtype and not np.array_equal(values.astype(narrow), values, equal_nan=True):
@@ -138,6 +159,8 @@ def _array(name: str, values: Any, is_discrete: bool = False) -> jax.Array:
 
 def _joined(blocks: list[Any]) -> jax.Array:
     """Return all the weights as one row."""
+    if blocks and all(map(_would_be_rounded, blocks)):
+        return _unrounded(np.concatenate(blocks, axis=None)[None])
     rows = [_array("the weights", block).reshape(1, -1) for block in blocks] or [jnp.empty((1, 0), np.float32)]
     if any(row.dtype != rows[0].dtype for row in rows):
         # Promoting integers to a narrow float would round them.

@@ -68,9 +68,14 @@ def _pull_back(call: Call, saved: list[Array], grad: Any) -> tuple[Array | None,
     grads = _backward(call, *inputs, grad.conj(), *saved[2:])
     has_grads = not discrete_name(call.encoding), True
     return tuple(
-        grad.conj().astype(array.dtype) if has_grad and jnp.issubdtype(array.dtype, jnp.inexact) else None
+        grad.conj().astype(array.dtype) if has_grad and _can_vary(array.dtype) else None
         for array, grad, has_grad in zip(inputs, grads, has_grads, strict=True)
     )
+
+
+def _can_vary(dtype: Any) -> bool:
+    # An array that is wider than JAX's types is a constant from NumPy.
+    return bool(jnp.issubdtype(dtype, jnp.inexact) and dtype == jax.dtypes.canonicalize_dtype(dtype))
 
 
 _differentiable = jax.custom_vjp(_checked, nondiff_argnums=(0,))
