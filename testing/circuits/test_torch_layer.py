@@ -132,3 +132,12 @@ def test_two_ranks_get_the_whole_batch_s_gradient(backend, tmp_path, monkeypatch
     layer(x).square().mean().backward()
     for rank in range(2):
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), [layer.a.grad, layer.b.grad])
+
+
+def test_resetting_draws_only_the_circuit_s_weights():
+    layer = QuantumLayer(Circuit(1).ry(weights(1)[0], 0))
+    layer.head = torch.nn.Linear(1, 1)
+    torch.nn.init.constant_(layer.weights, -1)
+    torch.nn.init.constant_(layer.head.weight, -1)
+    layer.reset_parameters()
+    assert layer.head.weight.item() == -1 < layer.weights.item()

@@ -231,3 +231,11 @@ def test_a_bad_row_stays_nan_when_unchecked(backend):
     x = leaf([[0.5], [np.inf]], backend)
     results = second_order(lambda x: encode(x, 1, "angle", check=False), [x], random_grad(2, 1, backend).cdouble(), [x])
     assert [result.isnan().all(1).tolist() for result in results] == [[False, True]] * 2
+
+
+def test_high_derivatives_of_a_power_at_zero(backend):
+    x = torch.zeros(1, 1, dtype=torch.float64, device=backend, requires_grad=True)
+    ours, theirs = expectation(x, Circuit(1).ry(features(1)[0] ** 2 + 1, 0)), (x**2 + 1).cos()
+    for _ in range(4):
+        ours, theirs = (torch.autograd.grad(value, x, create_graph=True)[0] for value in (ours, theirs))
+        torch.testing.assert_close(ours, theirs, atol=1e-12, rtol=0)

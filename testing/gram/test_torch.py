@@ -244,6 +244,47 @@ def test_a_bad_row_is_named_or_is_nan(backend, tiling, method, n):
             gram(*sides, num_qubits=n, encoding_method=method)
     matrix = gram(good, bad, num_qubits=n, encoding_method=method, check=False)
     assert matrix.isnan().tolist() == [[False] * 7 + [True]] * 8
+    assert gram(bad, num_qubits=n, encoding_method=method, check=False)[7].isnan().all()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_bad_row_is_named_under_the_transforms_of_torch_func(backend, tiling):
+    good = torch.ones(8, 9, device=backend)
+    bad = good.clone()
+    bad[7, 6] = torch.nan
+
+    def total(y):
+        return gram(good, y, num_qubits=9, encoding_method="angle").sum()
+
+    for call in (
+        lambda: torch.func.grad(total)(bad),
+        lambda: torch.func.jvp(total, (bad,), (good,)),
+        lambda: torch.func.vmap(total, 2)(torch.stack([good, bad], 2)),
+        lambda: torch.func.vmap(torch.func.grad(total))(torch.stack([good, bad])),
+    ):
+        with pytest.raises(InvalidInputError, match=r"^y: row 7, column 6 is nan"):
+            call()
+    firsts = torch.ones(3, 2, device=backend)
+    with pytest.raises(InvalidInputError, match=r"^x: row 7, column 1 is nan"):
+        torch.func.vmap(lambda first: trained(bad[:, 5:7], None, first, first[:1]))(firsts)
+
+
+@pytest.mark.parametrize("method", ["angle", maps.ZFeatureMap()], ids=str)
+def test_a_bad_row_is_named_in_a_graph(backend, method):
+    class Kernel(torch.nn.Module):
+        def forward(self, x):
+            return gram(x, num_qubits=9, encoding_method=method)
+
+    torch.compiler.reset()
+    (x,) = leaves(backend, (8, 9))
+    bad = x.detach().clone()
+    bad[7, 6] = torch.nan
+    compiled = torch.compile(Kernel(), fullgraph=True, backend="aot_eager")
+    for graph in compiled, torch.export.export(Kernel(), (x,)).module():
+        assert_matrix(graph(x), expected(x, None, 9, method), "float64")
+        assert_same_gradients(graph(x), Kernel()(x), [x])
+        with pytest.raises(InvalidInputError, match="row 7, column 6 is nan"):
+            graph(bad.requires_grad_())
 
 
 def test_bad_arguments_are_refused():

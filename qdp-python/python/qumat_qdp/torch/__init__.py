@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 
 from qumat_qdp._arguments import precision_name
@@ -88,7 +89,12 @@ def probabilities(
     The first qubit listed is an outcome's lowest bit in a little-endian circuit, and its highest in a big-endian one.
     The other arguments are as for `encode`.
     """
-    return _run_circuit(x, circuit, probabilities_spec(circuit, constant(qubits)), weights, precision, check)
+    if torch.compiler.is_compiling() and isinstance(qubits, (torch.Tensor, np.ndarray)):
+        # The compiler would keep the first values that it saw in an array.
+        readout = torch.compiler.disable(probabilities_spec)(circuit, qubits)  # type: ignore[no-untyped-call]
+    else:
+        readout = probabilities_spec(circuit, constant(qubits))
+    return _run_circuit(x, circuit, readout, weights, precision, check)
 
 
 def _run_circuit(
@@ -174,8 +180,8 @@ class QuantumLayer(torch.nn.Module):
 
     def reset_parameters(self) -> None:
         """Draw the weights again."""
-        for parameter in self.parameters():
-            torch.nn.init.uniform_(parameter, 0, 2 * math.pi)
+        for name in self._circuit.weight_shapes:
+            torch.nn.init.uniform_(getattr(self, name), 0, 2 * math.pi)
 
     def forward(self, x: torch.Tensor | None = None) -> torch.Tensor:
         """Return the expectation values for the rows of `x`, with the shape (rows, observables)."""

@@ -3,6 +3,7 @@
 # mypy: allow-untyped-calls
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -27,6 +28,7 @@ from qumat_qdp._gram.structure import (
 )
 from qumat_qdp._gram.tiles import refuse_low_limit
 from qumat_qdp.torch import _ops
+from qumat_qdp.torch._bad_rows import WithPlainTensors, after_check, reader_of_rows
 from qumat_qdp.torch._inputs import constant, operands
 
 _DEFAULT_MEMORY = 1 << 30
@@ -86,12 +88,19 @@ def gram(
     try:
         return _matrix(plan, left, right, flat, max_memory)
     except InvalidInputError:
-        if not torch._C._are_functorch_transforms_active():
-            # The operator saw blocks and groups of values. This names a bad one by its side, its row and its column.
-            with torch.no_grad():
-                for sides in [(left, left[:1])] + ([] if right is None else [(left[:1], right)]):
-                    _gram.gram(*sides, weights=weights, backend=left.device.type, **options)
+        tensors = (None if tensor is None else tensor.detach() for tensor in (left, right, flat))
+        WithPlainTensors.apply(functools.partial(_name_bad_row, shapes, options), *tensors)
         raise
+
+
+def _name_bad_row(
+    shapes: dict[str, tuple[int, ...]], options: dict[str, Any], x: Tensor, y: Tensor | None, flat: Tensor | None
+) -> None:
+    """Refuse a bad value by its side, its row and its column. The operator sees only blocks and groups of values."""
+    blocks = () if flat is None else flat.flatten().split([math.prod(shape) for shape in shapes.values()])
+    weights = {name: block.reshape(shapes[name]) for name, block in zip(shapes, blocks, strict=True)} or None
+    for sides in [(x, x[:1])] + ([] if y is None else [(x[:1], y)]):
+        _gram.gram(*sides, weights=weights, backend=x.device.type, **options)
 
 
 def _as_rows(x: Tensor, spec: str) -> Tensor:
@@ -145,14 +154,20 @@ class _Plan:
         if self.rows_are_states:
             return rows
         structure, count = self.structure, rows.shape[0]
-        qubits, spec = structure.qubits, self.spec
+        qubits, spec, check = structure.qubits, self.spec, self.check
         if structure.kind == "product":
+            if check and self.width > _GROUP_QUBITS and torch.compiler.is_compiling():
+                # Nothing catches a compiled graph's error to name the row, so whole rows are checked first.
+                reader, readout = reader_of_rows(self.width)
+                rows = after_check(rows, _ops.run(rows.detach(), None, 1, reader, readout, "float32", True))
+                # Only a factor can make a finite value's angle overflow.
+                check = "alpha" in spec
             rows, qubits = in_groups(rows, _GROUP_QUBITS).flatten(0, 1), _GROUP_QUBITS
         elif structure.pads:
             rows = rows.to(torch.complex128 if rows.is_complex() or structure.pad.imag else torch.float64)
             pad = rows.new_full((count, 1), structure.pad if rows.is_complex() else structure.pad.real)
             rows, spec = torch.cat((rows / math.sqrt(structure.pads), pad), 1), "amplitude"
-        states = _ops.run(rows, weights, qubits, spec, "", self.state_precision, self.check)
+        states = _ops.run(rows, weights, qubits, spec, "", self.state_precision, check)
         return states.view(count, *self.state_shape)
 
     def tile(self, x: Tensor, y: Tensor | None, weights: Tensor | None) -> Tensor:
@@ -167,7 +182,8 @@ class _Plan:
             tile = tile * other
         if y is None:
             diagonal = torch.eye(tile.shape[0], dtype=torch.bool, device=tile.device)
-            tile = (0.5 * (tile + tile.T)).masked_fill(diagonal, 1)
+            # A bad row that was not checked stays NaN.
+            tile = (0.5 * (tile + tile.T)).masked_fill(diagonal if self.check else diagonal & (tile == tile), 1)
         # Clamping would also take the curvature from two equal rows.
         return (tile - (tile.detach() - 1).relu()).to(getattr(torch, self.precision))
 

@@ -68,7 +68,7 @@ def constant(value: Any) -> Any:
 
     if isinstance(value, dict):
         return {key: constant(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, (list, tuple, range)):
         return [constant(item) for item in value]
     return guard_scalar(value) if type(value) in (int, float) else value
 

@@ -16,6 +16,7 @@ from torch.autograd import forward_ad
 
 from qumat_qdp._encodings import refuse_discrete_rows
 from qumat_qdp.torch import _kernels
+from qumat_qdp.torch._bad_rows import after_check, graph_takes_gradients
 from qumat_qdp.torch._batching import backward_batched, run_batched
 from qumat_qdp.torch._second_order import Operator, changes
 
@@ -41,7 +42,12 @@ def run(
     x: Tensor, weights: Tensor | None, num_qubits: int, spec: str, readout: str, precision: str, check: bool
 ) -> Tensor:
     """Call the operator with arguments that have been checked."""
-    return _forward(x, weights, False, num_qubits, spec, readout, precision, check)
+    inputs = x, weights, False, num_qubits, spec, readout, precision, check
+    if not torch.compiler.is_compiling():
+        return _forward(*inputs)
+    # A compiled graph enters a dual level in a way that the operator cannot see, and its tangent would be lost.
+    result: Tensor = (torch.compiler.disable(_forward) if forward_ad._current_level >= 0 else _forward)(*inputs)
+    return after_check(result, result) if check and graph_takes_gradients() else result
 
 
 def _forward(x: Tensor, weights: Tensor | None, by_row: bool, *options: Any) -> Tensor:

@@ -55,14 +55,13 @@ class Unrolled:
     def inputs(self, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Return the rows and the weights of `spec`, given weights for each row. All are in double precision."""
         features, by_number = x.real.unbind(1) if self._nodes else (), weights.unbind(1)
-        values = self._evaluate(
-            lambda kind, value: (
-                weights.new_full((len(x),), value)
-                if kind == "constant"
-                else (features if kind == "feature" else by_number)[value]
-            ),
-            lambda name, *operands: getattr(torch, name)(*operands),
-        )
+
+        def leaf(kind: str, value: Any) -> Any:
+            if kind in ("feature", "weight"):
+                return (features if kind == "feature" else by_number)[value]
+            return value if kind == "exponent" else weights.new_full((len(x),), value)
+
+        values = self._evaluate(leaf, lambda name, *operands: getattr(torch, name)(*operands))
         angles = torch.stack(values, dim=1) if values else weights[:, :0]
         if self._is_smooth:
             return self._start(x) if self.makes_start else x, angles
@@ -94,7 +93,10 @@ class Unrolled:
         values: list[Any] = []
         for node in self._nodes:
             ((kind, content),) = node.items()
-            if kind in ("unary", "binary"):
+            if kind == "binary" and content[0] == "pow" and "constant" in (exponent := self._nodes[content[2]]):
+                # With a tensor as the exponent, torch's higher derivatives of x**2 are NaN at 0.
+                values.append(apply("pow", values[content[1]], leaf("exponent", exponent["constant"])))
+            elif kind in ("unary", "binary"):
                 values.append(apply(content[0], *[values[operand] for operand in content[1:]]))
             else:
                 values.append(leaf(kind, content))
