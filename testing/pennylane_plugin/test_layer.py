@@ -89,16 +89,22 @@ def test_a_function_of_one_row_takes_a_batch_that_pennylane_cannot(width, traced
     assert is_traced(ours, rows(3, width)) == traced
 
 
-def test_a_function_of_one_row_gets_the_whole_batch_where_pennylane_has_a_result():
+def test_a_function_of_one_row_is_not_given_a_square_batch_transposed():
     def function(inputs, w):
         for_one_row(inputs[:3] * w)
         return [qml.expval(qml.Z(k)) for k in WIRES[:2]]
 
     ours, theirs = both(qml.QNode(function, qml.device("default.qubit")), {"w": 1})
     assert_same(ours(rows(4, 3)), torch.stack([theirs(row) for row in rows(4, 3)]))
-    with pytest.warns(UserWarning, match=r"inputs\[k\] is a row"):
-        assert_same(ours(rows(3, 3)), theirs(rows(3, 3)))
+    assert_same(ours(rows(3, 3)), torch.stack([theirs(row) for row in rows(3, 3)]))
+    assert not torch.allclose(ours(rows(3, 3)), theirs(rows(3, 3)), atol=0.01)
     assert is_traced(ours, rows(4, 3))
+
+
+@pytest.mark.parametrize("length", [1, 3, 4])
+def test_a_function_that_reads_another_row_of_any_batch_gets_the_batch(length):
+    ours, theirs = both(qnode_of(lambda x: qml.AngleEmbedding(x - x[0], WIRES)))
+    assert_same(ours(rows(length, 3)), theirs(rows(length, 3)))
 
 
 # What cannot be traced, though QDP runs its tape.

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -79,13 +78,13 @@ class TorchLayer(qml.qnn.TorchLayer):  # type: ignore[misc]
         is_replaced = is_exact(qnode)
         call: Any = functools.partial(call_on_qdp, qnode, _precision(inputs)) if is_replaced else lambda a: qnode(**a)
         try:
-            result = pennylane_forward(call, argument, weights, inputs)
+            if is_replaced and inputs.ndim > 1 and self._may_be_transposed(inputs, weights):
+                # A function of one row has no result for a longer batch. For this one it would mix up the rows.
+                rows = inputs.detach().reshape(-1, inputs.shape[-1])
+                pennylane_forward(call, argument, weights, rows[torch.arange(rows.shape[1] + 1) % len(rows)])
+            return pennylane_forward(call, argument, weights, inputs)
         except NoBroadcastError as refusal:
             error: Any = refusal.__cause__
-        else:
-            if is_replaced and inputs.ndim > 1:
-                self._warn_if_for_one_row(inputs, weights)
-            return result
         if is_replaced and inputs.ndim > 1:
             length, given = _batch_of(inputs)
             attempt = self._attempt(inputs, weights, given)
@@ -98,19 +97,15 @@ class TorchLayer(qml.qnn.TorchLayer):  # type: ignore[misc]
                 pass
         raise error
 
-    def _warn_if_for_one_row(self, inputs: torch.Tensor, weights: dict[str, Any]) -> None:
+    def _may_be_transposed(self, inputs: torch.Tensor, weights: dict[str, Any]) -> bool:
+        """Return whether the function takes one row too, and `inputs[k]` could pass for a feature of this batch."""
         length, _ = _batch_of(inputs)
-        if (
+        return bool(
             length
             and inputs.shape[-1] % length == 0
             and self._attempt(inputs, weights, BATCH).reads_rows
             and self._attempt(inputs, weights, ROW).trace
-        ):
-            warnings.warn(
-                f"as in PennyLane's layer, the QNode gets this batch of {length} whole, so that inputs[k] is a row and "
-                "len(inputs) counts rows: for a row's values, write inputs[..., k] and inputs.shape[-1]",
-                stacklevel=2,
-            )
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_traces": {}, "_format_version": FORMAT_VERSION}
