@@ -111,7 +111,7 @@ def _beside_the_file(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize("version", ["1", "2", "3"])
 @pytest.mark.filterwarnings("error::UserWarning:qumat_qdp")
 def test_a_stored_pickle_gives_what_it_gave(version, name):
     stored = pickle.loads((SAMPLES / version / f"{name}.pickle").read_bytes())
@@ -149,9 +149,9 @@ def test_a_new_pickle_names_only_public_modules(name):
 @pytest.mark.parametrize("name", ["array_loader", "table", "benchmark"])
 def test_a_pickle_of_a_later_version_is_refused(name, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr("qumat_qdp._pickles.FORMAT_VERSION", 3)
+        later.setattr("qumat_qdp._pickles.FORMAT_VERSION", 99)
         data = pickle.dumps(KINDS[name][0]())
-    with pytest.raises(qdp.QdpError, match=r"format version 3.* upgrade"):
+    with pytest.raises(qdp.QdpError, match=r"format version 99.* upgrade"):
         pickle.loads(data)
 
 
@@ -166,7 +166,7 @@ print(*(type(pickle.load(open(path, "rb"))).__name__ for path in sys.argv[1:]), 
     assert printed == "list QuantumDataLoader Table QdpEngine False\n"
 
 
-@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize("version", ["1", "2", "3"])
 def test_a_dataset_opens_without_its_file(version):
     os.remove("rows.csv")
     dataset = pickle.loads((SAMPLES / version / "file_dataset.pickle").read_bytes())

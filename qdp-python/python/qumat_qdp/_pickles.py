@@ -9,7 +9,7 @@ from qumat_qdp._errors import QdpError
 
 _T = TypeVar("_T")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # The private modules that version 1 names, and the module that now has each of their names.
 _MOVED = {
