@@ -3,13 +3,15 @@ VENV := .venv
 BIN := $(VENV)/bin
 # maturin and nvcc are kept apart, since torch pins other versions of nvcc's packages.
 TOOLS := $(VENV)/tools/bin
+OLDEST := $(VENV)/oldest
+ADAPTER_TESTS := $(addprefix testing/,circuits cli gradients gram jax_calls pennylane_plugin qiskit_adapters test_exported.py)
 # One set of flags for every cargo command, so that the dependencies are compiled once.
 CARGO_FLAGS := --release --workspace
 EXPECTS_GPU := [ "$$QDP_REQUIRE_GPU" = 1 ] || $(BIN)/python -c 'import qumat_qdp; exit(not qumat_qdp.is_cuda_available())'
 
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 
-.PHONY: run setup test lint wheel gpu-kit
+.PHONY: run setup test test-oldest lint wheel gpu-kit
 .DELETE_ON_ERROR:
 
 run: setup  ## Encode scikit-learn's digits
@@ -22,6 +24,13 @@ test: setup $(VENV)/has-test  ## Run the Rust and Python tests
 	cargo test $(CARGO_FLAGS) -- $$($(EXPECTS_GPU) && echo --include-ignored)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --maxprocesses 8 --dist worksteal -m "not alone"
 	$(BIN)/python -m pytest -m alone
+
+test-oldest: setup $(VENV)/has-oldest  ## Run the adapters' tests with the oldest libraries that QDP admits
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip compile --quiet --all-extras --no-deps --resolution lowest-direct pyproject.toml > $(OLDEST)/pins.txt
+	$(BIN)/uv pip install --quiet --python $(OLDEST)/bin/python --requirements $(OLDEST)/pins.txt --group test
+	cp -r $(VENV)/lib/*/site-packages/quantum_data_plane* $(OLDEST)/lib/*/site-packages/
+	OMP_NUM_THREADS=1 $(OLDEST)/bin/python -m pytest --numprocesses logical --maxprocesses 8 -m "not alone" $(ADAPTER_TESTS)
 
 lint: setup $(VENV)/has-test $(VENV)/has-lint  ## Run the linters and mypy
 	cargo fmt --all --check

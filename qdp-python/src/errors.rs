@@ -1,7 +1,6 @@
 //! Turns the core's errors into the package's exceptions.
 
 use pyo3::PyErrArguments;
-use pyo3::exceptions::PyUserWarning;
 use pyo3::prelude::*;
 use qdp_core::{MESSAGE_MARK, MahoutError};
 
@@ -52,10 +51,4 @@ impl From<Error> for PyErr {
 
 pub fn invalid(message: impl Into<String>) -> Error {
     MahoutError::InvalidInput(message.into()).into()
-}
-
-/// Gives a message of the core as a `UserWarning`, at the caller of `read`.
-pub fn warn(py: Python<'_>, message: String) -> PyResult<()> {
-    let warning = PyUserWarning::new_err(Marked(message)).into_value(py);
-    py.import("warnings")?.call_method1("warn", (warning, py.None(), 3)).map(drop)
 }

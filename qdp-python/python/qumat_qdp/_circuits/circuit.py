@@ -16,6 +16,7 @@ from qumat_qdp._circuits.values import weight_blocks
 from qumat_qdp._encodings import CircuitBase, EncodingMethod, native_encoding, spec_of
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version, public
+from qumat_qdp._versions import require
 
 _BIG_ENDIAN_MAPS = (
     feature_maps.AmplitudeEmbedding,
@@ -201,6 +202,7 @@ class Circuit(GateMethods, CircuitBase):
         A list that is left out is the remaining parameters, in the order of `qc.parameters`. With neither, all are
         features.
         """
+        require("qiskit")
         from qumat_qdp._circuits.from_qiskit import imported
 
         return cls._holding(imported(qc, features, weights))
@@ -222,12 +224,14 @@ class Circuit(GateMethods, CircuitBase):
             weight_shapes: The shape of each weight argument by its name, as for `TorchLayer`.
             wires: The labels of the qubits, in order. The default is the device's, else the order of `default.qubit`.
         """
+        require("pennylane")
         from qumat_qdp._circuits.from_pennylane import imported
 
         return cls._holding(imported(function, num_features, weight_shapes or {}, wires))
 
     def to_qiskit(self) -> Any:
         """Return a Qiskit `QuantumCircuit` with the same qubits, and a `ParameterVector` for the row and each block."""
+        require("qiskit")
         from qumat_qdp._circuits.to_qiskit import exported
 
         return exported(self._program)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._errors import InvalidInputError, QdpError, naming
+from qumat_qdp._versions import require
 
 _QPY_START = b"QISKIT"
 _QASM2_LIBRARY = "qelib1.inc"
@@ -20,8 +21,10 @@ def read_circuit(path: Path) -> Circuit:
     # The parser of OpenQASM 3 prints what it finds wrong, and raises an error that does not say it.
     with naming(str(path)), contextlib.redirect_stderr(io.StringIO()) as printed:
         try:
+            require("qiskit")
             if content.startswith(_QPY_START):
                 return _from_qpy(content)
+            require("openqasm3", "qiskit_qasm3_import")
             text = _text_of(content)
             if _is_qasm2(text):
                 form = "OpenQASM 2"

@@ -1,5 +1,9 @@
 """Differentiable encodings and circuits for JAX. They run inside its compiled programs, in its buffers."""
 
+from qumat_qdp._versions import require
+
+require("jax")
+
 import contextlib
 from collections.abc import Iterable
 from typing import Any

@@ -1,5 +1,10 @@
 """QDP in PennyLane programs: the device behind `qml.device("qdp")`, and a `TorchLayer` that traces its QNode."""
 
+from qumat_qdp._versions import require, warn_if_pennylane_cannot_use_jax
+
+require("pennylane")
+warn_if_pennylane_cannot_use_jax()
+
 from typing import TYPE_CHECKING
 
 from qumat_qdp.pennylane._device import QdpDevice

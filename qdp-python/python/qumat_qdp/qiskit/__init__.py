@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from qumat_qdp._versions import require
+
 if TYPE_CHECKING:
     from qumat_qdp.qiskit._estimator import Estimator
     from qumat_qdp.qiskit._kernel import QuantumKernel
@@ -18,6 +20,7 @@ _HOMES = dict(zip(__all__, ["_estimator", "_networks", "_kernel", "_sampler", "_
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    require("qiskit", *([] if name in ("Estimator", "Sampler") else ["qiskit_machine_learning"]))
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 

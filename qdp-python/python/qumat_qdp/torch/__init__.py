@@ -1,5 +1,9 @@
 """Differentiable encodings and circuits, as torch operators that work on torch's stream and with its allocator."""
 
+from qumat_qdp._versions import require
+
+require("torch")
+
 import math
 from collections.abc import Iterable
 from typing import Any
