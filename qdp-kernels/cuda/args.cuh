@@ -56,7 +56,7 @@ struct ProductArgs {
   ProductSource source;
 };
 
-struct Pass {
+struct LayersPass {
   u32 low_bits, high_from, transformed, folded_bits, steps, starts_with_diagonal;
 };
 
@@ -65,9 +65,9 @@ struct LayersArgs {
   double scale, shift, magnitude;
   const void* source;
   const void* partner;
-  void* moments;
-  Pass pass;
-  u32 run_bits, parities, centred, adds_to_moments, ends_in_moments;
+  void* sensitivities;
+  LayersPass pass;
+  u32 run_bits, parities, centred, adds_to_sensitivities, ends_in_sensitivities;
   unsigned char counts[MAX_QUBITS * (MAX_QUBITS - 1) / 2];
 };
 

@@ -10,7 +10,7 @@
 
 #define CIRCUIT_KERNELS(name, Real, threads)                                                                                \
   PASS_KERNELS(circuit_pass, name, threads, Real, false)                                                                    \
-  PASS_KERNELS(circuit_plain_pass, name, threads, Real, true)                                                               \
+  PASS_KERNELS(circuit_uncontrolled_pass, name, threads, Real, true)                                                               \
   KERNEL(circuit_coefficients_##name, WithTables<CoefficientsOnGpu>, COEFFICIENT_THREADS, 3, circuit_coefficients<Real>)    \
   KERNEL(circuit_coefficients_backward_##name, WithTables<CoefficientsOnGpu>, COEFFICIENT_THREADS, 2,                       \
          circuit_coefficients_backward<Real>)                                                                               \

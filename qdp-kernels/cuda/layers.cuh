@@ -3,7 +3,7 @@
 #pragma once
 #include "fold.cuh"
 
-INLINE bool has_diagonal(const Pass& pass) { return pass.steps + pass.starts_with_diagonal > 1; }
+INLINE bool has_diagonal(const LayersPass& pass) { return pass.steps + pass.starts_with_diagonal > 1; }
 
 // The steps of one pass. Each window is known at compile time, and branches mostly join while the
 // tile is in shared memory: otherwise the compiler spends a tenth of the kernel on moving registers.

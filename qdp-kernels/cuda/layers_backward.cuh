@@ -1,13 +1,13 @@
 // The layers family's gradient. A pass undoes layers as a forward one applies them. Once a diagonal is
 // undone, the gradient by each amplitude's phase is Im(gradient conj(state before that diagonal)). Its
-// moments are its sums over the amplitudes that have one qubit set, or two, or over all.
+// sensitivities are its sums over the amplitudes that have one qubit set, or two, or over all.
 #pragma once
 #include "layers.cuh"
 
-// Writes or adds the moments of `sums`, which lie as a tile does in this window, to moments[row][tile][term].
+// Writes or adds the sensitivities of `sums`, which lie as a tile does in this window, to sensitivities[row][tile][term].
 // The terms are in qubit order, and the sum over all is last.
 template <typename Tile, u32 WINDOW>
-INLINE void write_moments(typename Tile::Real (&sums)[Tile::HELD], const LayersArgs& args,
+INLINE void write_sensitivities(typename Tile::Real (&sums)[Tile::HELD], const LayersArgs& args,
                           const Placement<Tile::R, Tile::L>& place, bool adds) {
   using Real = typename Tile::Real;
   constexpr u32 R = Tile::R, L = Tile::L, HELD = Tile::HELD, THREADS = Tile::THREADS;
@@ -19,13 +19,13 @@ INLINE void write_moments(typename Tile::Real (&sums)[Tile::HELD], const LayersA
       if (!(i & bit)) sums[i] += sums[i | bit];
     }
   }
-  const auto is_moment = [](u32 i) { return (i & (i - 1) & ((i & (i - 1)) - 1)) == 0; };  // At most two bits
+  const auto is_sensitivity = [](u32 i) { return (i & (i - 1) & ((i & (i - 1)) - 1)) == 0; };  // At most two bits
   const u32 thread_bits = place.row_bits - R;
 #pragma unroll 1
   for (u32 bit = 1; bit < 1u << min(thread_bits, 5u); bit *= 2) {
 #pragma unroll
     for (u32 i = 0; i < HELD; i++) {
-      if (!is_moment(i)) continue;
+      if (!is_sensitivity(i)) continue;
       const Real other = from_lane_xor(sums[i], bit);
       if (!(threadIdx.x & bit)) sums[i] += other;
     }
@@ -34,7 +34,7 @@ INLINE void write_moments(typename Tile::Real (&sums)[Tile::HELD], const LayersA
   __syncthreads();
 #pragma unroll
   for (u32 i = 0; i < HELD; i++) {
-    if (is_moment(i)) of_thread[i * (THREADS + 1) + threadIdx.x] = sums[i];
+    if (is_sensitivity(i)) of_thread[i * (THREADS + 1) + threadIdx.x] = sums[i];
   }
   __syncthreads();
 
@@ -49,16 +49,16 @@ INLINE void write_moments(typename Tile::Real (&sums)[Tile::HELD], const LayersA
       for (u32 thread = threads & 31; thread < 1u << thread_bits; thread += 32) {
         if (!(threads & ~thread) && !((slots >> L) & ~place.fixed)) sum += of_row[thread];
       }
-      Real& moment = static_cast<Real*>(args.moments)[(((place.first_row + row) << fixed_bits) + place.fixed) * terms + term];
-      moment = adds ? moment + sum : sum;
+      Real& sensitivity = static_cast<Real*>(args.sensitivities)[(((place.first_row + row) << fixed_bits) + place.fixed) * terms + term];
+      sensitivity = adds ? sensitivity + sum : sum;
     }
   });
 }
 
-// Takes the moments of a tile whose diagonal was just undone. Without a partner that was the first diagonal, before
+// Takes the sensitivities of a tile whose diagonal was just undone. Without a partner that was the first diagonal, before
 // which the state is the same real number throughout.
 template <u32 WINDOW, typename Tile>
-INLINE void take_moments(Tile& tile, const LayersArgs& args, const Placement<Tile::R, Tile::L>& place, const void* partner, bool adds) {
+INLINE void take_sensitivities(Tile& tile, const LayersArgs& args, const Placement<Tile::R, Tile::L>& place, const void* partner, bool adds) {
   using Real = typename Tile::Real;
   Real sums[Tile::HELD];
 #pragma unroll
@@ -68,7 +68,7 @@ INLINE void take_moments(Tile& tile, const LayersArgs& args, const Placement<Til
         place, static_cast<const Complex<Real>*>(partner),
         [&](u32 i, const Complex<Real>* before) { sums[i] = (tile.values[i] * conjugate(load(before))).im; });
   }
-  write_moments<Tile, WINDOW>(sums, args, place, adds);
+  write_sensitivities<Tile, WINDOW>(sums, args, place, adds);
   if (partner) __syncthreads();  // The sums lie where the tile is stored next.
 }
 
@@ -89,8 +89,8 @@ INLINE void layers_backward(const LayersArgs& args) {
   const void* partner = args.partner;
   // The small tile is only for rows that are too short for this, and has no registers to spare.
   if (sizeof(tile.values) > 128 && steps.run_as_read()) {
-    const bool ends = steps.left == 0 && args.ends_in_moments;
-    if (partner || ends) take_moments<Tile::HIGH>(tile, args, place, partner, args.adds_to_moments);
+    const bool ends = steps.left == 0 && args.ends_in_sensitivities;
+    if (partner || ends) take_sensitivities<Tile::HIGH>(tile, args, place, partner, args.adds_to_sensitivities);
     if (steps.left == 0) {
       if (!ends) steps.template write<Tile::HIGH>();
       return;
@@ -98,37 +98,37 @@ INLINE void layers_backward(const LayersArgs& args) {
     partner = nullptr;
   }
   if (!steps.run_after_read()) return;
-  if (partner) take_moments<Tile::LOW>(tile, args, place, partner, args.adds_to_moments);
+  if (partner) take_sensitivities<Tile::LOW>(tile, args, place, partner, args.adds_to_sensitivities);
   if (!steps.run_rest()) return;
-  if (!args.ends_in_moments) return steps.write_from_low();
-  take_moments<Tile::LOW>(tile, args, place, nullptr, args.adds_to_moments || args.partner);
+  if (!args.ends_in_sensitivities) return steps.write_from_low();
+  take_sensitivities<Tile::LOW>(tile, args, place, nullptr, args.adds_to_sensitivities || args.partner);
 }
 
-// Turns each row's total moments into the gradient of its values, which goes to `batch.states`.
+// Turns each row's total sensitivities into the gradient of its values, which goes to `batch.states`.
 template <typename Real>
 INLINE void layers_chain_rule(const LayersArgs& args) {
   const Rows& rows = args.batch.rows;
   const u64 index = u64(blockIdx.x) * blockDim.x + threadIdx.x, row = index / rows.width;
   if (row >= rows.count) return;
   const u32 n = args.batch.num_qubits, column = index % rows.width;
-  const Real* moments = static_cast<const Real*>(args.moments) + row * (term_index(0, n) + 1);
-  const auto moment = [&](u32 j, u32 k) { return double(moments[term_index(min(j, k), max(j, k))]); };
+  const Real* sensitivities = static_cast<const Real*>(args.sensitivities) + row * (term_index(0, n) + 1);
+  const auto sensitivity = [&](u32 j, u32 k) { return double(sensitivities[term_index(min(j, k), max(j, k))]); };
   double gradient;
   if (args.parities) {
-    const double centre = args.centred ? 0.5 * moments[term_index(0, n)] : 0;
-    gradient = moment(column, column) - centre;
+    const double centre = args.centred ? 0.5 * sensitivities[term_index(0, n)] : 0;
+    gradient = sensitivity(column, column) - centre;
     for (u32 j = 0; j < n; j++) {
       if (j == column) continue;
-      const double parity = moment(j, j) + moment(column, column) - 2 * moment(j, column) - centre;
+      const double parity = sensitivity(j, j) + sensitivity(column, column) - 2 * sensitivity(j, column) - centre;
       gradient += args.counts[pair_index(n, j, column)] * parity * (read_real(rows, row, j) - args.shift);
     }
     gradient *= args.scale;
   } else if (column < n) {
-    gradient = moment(column, column);
+    gradient = sensitivity(column, column);
   } else {
     u32 j = 0, rest = column - n;
     for (; rest >= n - 1 - j; j++) rest -= n - 1 - j;
-    gradient = moment(j, j + 1 + rest);
+    gradient = sensitivity(j, j + 1 + rest);
   }
   static_cast<Real*>(args.batch.states)[index] = Real(gradient);
 }

@@ -100,7 +100,7 @@ pub struct Product {
 /// One launch of the layers family: diagonals and transforms in turn, on tiles.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Pass {
+pub struct LayersPass {
     /// How many of the tile's lowest bits are also the lowest of the state's index.
     pub low_bits: u32,
     /// The bit of the index where the tile's other bits start.
@@ -124,18 +124,18 @@ pub struct Layers {
     pub magnitude: f64,
     /// The states to start from; none means all ones.
     pub source: u64,
-    /// The states before the diagonal that a backward pass undoes first, if it is to take their moments.
+    /// The states before the diagonal that a backward pass undoes first, if it is to take their sensitivities.
     pub partner: u64,
-    pub moments: u64,
-    pub pass: Pass,
+    pub sensitivities: u64,
+    pub pass: LayersPass,
     /// A block that starts from all ones makes 2^this tiles of one row.
     pub run_bits: u32,
     /// Whether the phases are `Parities`, not listed.
     pub parities: u32,
     pub centred: u32,
-    pub adds_to_moments: u32,
-    /// Whether a backward pass writes moments in place of states.
-    pub ends_in_moments: u32,
+    pub adds_to_sensitivities: u32,
+    /// Whether a backward pass writes sensitivities in place of states.
+    pub ends_in_sensitivities: u32,
     pub counts: [u8; MAX_QUBITS * (MAX_QUBITS - 1) / 2],
 }
 

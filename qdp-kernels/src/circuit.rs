@@ -62,7 +62,7 @@ pub struct Factor {
     pub kind: FactorKind,
     /// The slot of θ, or a matrix's first entry among those that the level is given.
     pub source: u32,
-    /// The use that takes the derivative by θ, or the first of four exports that take a matrix's moments.
+    /// The use that takes the derivative by θ, or the first of four exports that take a matrix's sensitivities.
     pub derivative: u32,
     pub scale: f32,
 }
@@ -75,27 +75,27 @@ pub struct Fused {
     pub turns: u64,
     pub factors: [u32; 2],
     pub entry: u32,
-    /// A term has one moment, `Σ ±Im(conj(λ) ψ)`. A gate has four: that sum where its qubit is 0 and where it is 1,
+    /// A term has one sensitivity, `Σ ±Im(conj(λ) ψ)`. A gate has four: that sum where its qubit is 0 and where it is 1,
     /// and `Im <λ|X|ψ>` and `Im <λ|Y|ψ>`. ψ is the state after it, and λ the gradient by that.
-    pub moment: u32,
+    pub sensitivity: u32,
     pub is_term: u32,
 }
 
 /// What is done to each window. The kinds 0 to 3 are a gate on that bit of the window.
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
-pub struct Op {
+pub struct WindowOp {
     pub kind: u16,
     /// Its parities: a gate's controls, or else the terms or words, in the order of their patterns.
     pub count: u16,
     pub first: u32,
     /// A gate's entry, or the bits that a measured word flips.
     pub operand: u32,
-    /// A gate's first moment.
-    pub moment: u32,
+    /// A gate's first sensitivity.
+    pub sensitivity: u32,
 }
 
-impl Op {
+impl WindowOp {
     pub const DIAGONAL: u16 = 4;
     /// Measures words with an even number of Y, and the next kind those with an odd number.
     pub const MEASURE_EVEN: u16 = 5;
@@ -113,7 +113,7 @@ pub struct Parity {
     /// For a term, the step to where a Walsh transform of a warp's windows leaves this parity's sum.
     pub place: u16,
     pub entry: u32,
-    /// A term's moment, or a word's sum.
+    /// A term's sensitivity, or a word's sum.
     pub sum: u32,
 }
 
@@ -127,15 +127,15 @@ pub struct Stage {
     pub selectors: [u32; WINDOW_BITS],
     pub ops: [u32; 2],
     pub measures: u16,
-    /// Whether there are four plain gates, on qubits that are still 0.
-    pub is_fresh: u16,
+    /// Whether there are four uncontrolled gates, on qubits that are still 0.
+    pub is_from_zero: u16,
     /// How many of a tile's windows may hold an amplitude other than zero. They come first.
     pub live_windows: u32,
     /// The number of ops if they are all gates without controls, on the bits 0, 1 and so on; else 0. Their matrices
-    /// then follow each other from `entry`, and from `moment` so do the moments of those in the mask `trained`.
-    pub plain_gates: u32,
+    /// then follow each other from `entry`, and from `sensitivity` so do the sensitivities of those in the mask `trained`.
+    pub uncontrolled_gates: u32,
     pub entry: u32,
-    pub moment: u32,
+    pub sensitivity: u32,
     pub trained: u32,
     /// A window's first place is the xor of two of these: one for each half of its number.
     pub bases: [[u16; 16]; 2],
@@ -184,7 +184,7 @@ pub struct Tables {
 #[repr(C)]
 pub struct WithTables<Args>(pub Tables, pub Args);
 
-/// Works out one level's coefficients or, backward, turns its moments into gradients.
+/// Works out one level's coefficients or, backward, turns its sensitivities into gradients.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Coefficients {
@@ -194,8 +194,8 @@ pub struct Coefficients {
     /// The shared level's values and table. Without the latter, matrices are the constant ones.
     pub imports: u64,
     pub matrices: u64,
-    /// `[row][partial][moment]`
-    pub moments: u64,
+    /// `[row][partial][sensitivity]`
+    pub sensitivities: u64,
     pub uses: u64,
     pub exports: u64,
     pub of_rows: u64,
@@ -203,7 +203,7 @@ pub struct Coefficients {
     pub level: u32,
     pub num_entries: u32,
     pub num_partials: u32,
-    pub num_moments: u32,
+    pub num_sensitivities: u32,
     pub num_exports: u32,
     /// Whether `of_rows` already holds the start's share.
     pub adds_to_rows: u32,
@@ -224,14 +224,14 @@ pub struct CoefficientsOnGpu {
 /// Runs stages on each tile of each row or, backward, undoes them on the state and its gradient.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Pass {
+pub struct CircuitPass {
     pub count: u64,
     pub table: u64,
     /// The states to read, where none means |0...0>, and to write.
     pub states: [u64; 2],
     /// The same for the gradient by the states, where none means zeros.
     pub adjoints: [u64; 2],
-    /// `[row][partial][sum]`, for words or, backward, for moments.
+    /// `[row][partial][sum]`, for words or, backward, for sensitivities.
     pub sums: u64,
     pub first_sum: u32,
     pub num_sums: u32,
@@ -335,7 +335,7 @@ const _: () = assert!(
         && size_of::<Stage>() == 128
         && size_of::<Tables>() == 176
         && size_of::<CoefficientsOnGpu>() == 944
-        && size_of::<Pass>() == 456
+        && size_of::<CircuitPass>() == 456
         && size_of::<Combine>() == 48
         && size_of::<Marginal>() == 168
         && size_of::<Sample>() == 88

@@ -19,7 +19,7 @@ use crate::plan::Layers;
 const MOST_REPEATS_FOR_FACTORS: usize = 8;
 
 pub(super) fn encode<T: Real>(batch: Batch, layers: &Layers, states: &mut [Complex<T>]) -> Option<usize> {
-    let circuit = Circuit::new(&batch, layers);
+    let circuit = LayeredStates::new(&batch, layers);
     batch.workers.for_each(states, batch.size().max(BLOCK), |first, states| {
         circuit.with_span(batch, first, states.len(), |span| span.evolve(states, layers.closing_hadamard));
     });
@@ -33,7 +33,7 @@ pub(super) fn backward<T: Real>(
     grad_states: &[Complex<T>],
     grad_rows: &mut [T],
 ) -> Result<()> {
-    let (circuit, size, width) = (Circuit::new(&batch, layers), batch.size(), batch.plan.width);
+    let (circuit, size, width) = (LayeredStates::new(&batch, layers), batch.size(), batch.plan.width);
     let span_len = size.max(BLOCK).min(grad_states.len());
     let (span_grads, spans) = (span_len / size * width, grad_states.len().div_ceil(span_len));
     // Each share of the spans has its own scratch. Threads share a span that is large enough to occupy them.
@@ -59,13 +59,13 @@ pub(super) fn backward<T: Real>(
     Ok(())
 }
 
-struct Circuit<'a> {
+struct LayeredStates<'a> {
     layers: &'a Layers,
     diagonal: Diagonal<'a>,
     first_bad: AtomicUsize,
 }
 
-impl<'a> Circuit<'a> {
+impl<'a> LayeredStates<'a> {
     fn new(batch: &Batch, layers: &'a Layers) -> Self {
         Self { layers, diagonal: Diagonal::new(batch.plan, &layers.phases), first_bad: usize::MAX.into() }
     }
@@ -83,12 +83,12 @@ impl<'a> Circuit<'a> {
     }
 }
 
-/// Multiplies `values`, or ones if they are `fresh`, by the `entry` for each offset.
+/// Multiplies `values`, or ones if they are `from_ones`, by the `entry` for each offset.
 #[inline(always)]
 fn multiply<T: Real, S: Simd>(
     simd: S,
     values: &mut [Complex<T>],
-    fresh: bool,
+    from_ones: bool,
     streaming: bool,
     entry: impl Fn(usize) -> Pack<T, S>,
 ) {
@@ -97,13 +97,13 @@ fn multiply<T: Real, S: Simd>(
         values,
         streaming,
         #[inline(always)]
-        |at, old| if fresh { entry(at) } else { entry(at) * old },
+        |at, old| if from_ones { entry(at) } else { entry(at) * old },
     );
 }
 
 /// One large state, or up to a block of small ones.
 struct Span<'a, T> {
-    circuit: &'a Circuit<'a>,
+    circuit: &'a LayeredStates<'a>,
     batch: Batch<'a>,
     first: usize,
     /// The diagonal's first block, and the phases from which a large state's other blocks follow.
@@ -135,10 +135,10 @@ impl<T: Real> Span<'_, T> {
         }
     }
 
-    /// Multiplies the states, or all ones if they are `fresh`, by `scale D`, and then perhaps transforms them.
-    fn layer(&self, states: &mut [Complex<T>], fresh: bool, scale: f64, then_transform: bool) {
+    /// Multiplies the states, or all ones if they are `from_ones`, by `scale D`, and then perhaps transforms them.
+    fn layer(&self, states: &mut [Complex<T>], from_ones: bool, scale: f64, then_transform: bool) {
         let workers = self.batch.workers;
-        let streaming = workers.streaming && fresh && !then_transform;
+        let streaming = workers.streaming && from_ones && !then_transform;
         let (scale, factored) = (T::of(scale), self.circuit.layers.repeats <= MOST_REPEATS_FOR_FACTORS);
         let prepare = |start, block: &mut [Complex<T>]| {
             let factors = &(start > 0 && factored).then(|| self.form.factors(workers, start));
@@ -151,7 +151,7 @@ impl<T: Real> Span<'_, T> {
                     multiply(
                         simd,
                         block,
-                        fresh,
+                        from_ones,
                         streaming,
                         #[inline(always)]
                         |at| scale * Pack::load(simd, &entries[at..]),
@@ -165,7 +165,7 @@ impl<T: Real> Span<'_, T> {
                         multiply(
                             simd,
                             run,
-                            fresh,
+                            from_ones,
                             streaming,
                             #[inline(always)]
                             |at| high * Pack::load(simd, &of_low.0[at..]) * Pack::load(simd, &entries[at..]),

@@ -10,18 +10,23 @@ use super::batch::{Batch, first_bad};
 use super::qubits::{Qubit, Qubits};
 use super::simd::{Aligned, Pack, Real, narrow, vectorised, widen};
 use super::workers::{TASK, TASK_BITS};
-use crate::plan::{Gate, MAX_QUBITS};
+use crate::plan::{MAX_QUBITS, ProductGate};
 
 /// Each of the two tables covers at most half the bits of a task.
 const TABLE_BITS: usize = TASK_BITS / 2;
 const TABLE: usize = 1 << TABLE_BITS;
 
-pub(super) fn encode<T: Real>(batch: Batch, gate: &Gate, states: &mut [Complex<T>]) -> Option<usize> {
+pub(super) fn encode<T: Real>(batch: Batch, gate: &ProductGate, states: &mut [Complex<T>]) -> Option<usize> {
     batch.workers.split(states, TASK, first_bad, |first, task| encode_task(&batch, gate, first, task))
 }
 
 /// Writes the batch's amplitudes from `first` on, which are whole rows or a task's worth of one row.
-pub(super) fn encode_task<T: Real>(batch: &Batch, gate: &Gate, first: usize, task: &mut [Complex<T>]) -> Option<usize> {
+pub(super) fn encode_task<T: Real>(
+    batch: &Batch,
+    gate: &ProductGate,
+    first: usize,
+    task: &mut [Complex<T>],
+) -> Option<usize> {
     let n = batch.plan.num_qubits;
     let (rows, len, mut bad) = (batch.rows_of(first, task.len()), batch.size().min(TASK), None);
     let mut tables = Tables::new(n, if n <= 6 { n } else { TABLE_BITS.min(n - 2) });
@@ -38,7 +43,7 @@ pub(super) fn encode_task<T: Real>(batch: &Batch, gate: &Gate, first: usize, tas
     bad
 }
 
-pub(super) fn backward<T: Real>(batch: Batch, gate: &Gate, grad_states: &[Complex<T>], grad_rows: &mut [T]) {
+pub(super) fn backward<T: Real>(batch: Batch, gate: &ProductGate, grad_states: &[Complex<T>], grad_rows: &mut [T]) {
     let (plan, size) = (batch.plan, batch.size());
     let n = plan.num_qubits;
     batch.workers.for_each(grad_rows, TASK.div_ceil(size) * plan.width, |first, task| {

@@ -8,7 +8,7 @@ use super::batch::Batch;
 use super::phasors::to_phasors;
 use super::simd::{nan, vectorised};
 use crate::base::turns::to_turns;
-use crate::plan::{Gate, Matrix};
+use crate::plan::{Matrix, ProductGate};
 
 /// The amplitudes of |0> and |1>.
 pub(super) type Qubit = [Complex64; 2];
@@ -27,7 +27,7 @@ pub(super) struct Qubits {
 
 impl Qubits {
     /// Calls `visit(first_row, qubits)` for groups that cover `rows`.
-    pub fn for_each_group(batch: &Batch, gate: &Gate, rows: Range<usize>, mut visit: impl FnMut(usize, &Self)) {
+    pub fn for_each_group(batch: &Batch, gate: &ProductGate, rows: Range<usize>, mut visit: impl FnMut(usize, &Self)) {
         let (per_row, width) = (batch.plan.num_qubits, batch.plan.width);
         let mut group =
             Self { per_row, len: 0, phasors: [Complex64::ZERO; GROUP], states: [[Complex64::ZERO; 2]; GROUP] };
@@ -50,7 +50,7 @@ impl Qubits {
     }
 
     /// Writes the derivative, by its column's value, of each qubit from `first` on.
-    pub fn derivatives(&self, gate: &Gate, first: usize, derivatives: &mut [Qubit]) {
+    pub fn derivatives(&self, gate: &ProductGate, first: usize, derivatives: &mut [Qubit]) {
         for (derivative, &phasor) in derivatives.iter_mut().zip(&self.phasors[first..]) {
             let (step, turn) = (matrix(gate, 1.0, phasor), matrix(gate, 0.0, phasor * Complex64::new(0.0, gate.scale)));
             let mut state = [step[0][0], step[1][0]];
@@ -63,7 +63,7 @@ impl Qubits {
     }
 
     /// `angles` stays zero for the qubits that rows have no column for.
-    fn fill(&mut self, batch: &Batch, gate: &Gate, values: &[f64], angles: &mut [u64]) {
+    fn fill(&mut self, batch: &Batch, gate: &ProductGate, values: &[f64], angles: &mut [u64]) {
         let (plan, scale) = (batch.plan, gate.scale);
         self.len = values.len() / plan.width * self.per_row;
         for (values, angles) in values.chunks(plan.width).zip(angles.chunks_mut(self.per_row)) {
@@ -86,7 +86,7 @@ impl Qubits {
 }
 
 #[inline(always)]
-fn rotate(gate: &Gate, phasors: &[Complex64], states: &mut [Qubit]) {
+fn rotate(gate: &ProductGate, phasors: &[Complex64], states: &mut [Qubit]) {
     for (state, &phasor) in states.iter_mut().zip(phasors) {
         let step = matrix(gate, 1.0, phasor);
         *state = [step[0][0], step[1][0]];
@@ -106,7 +106,7 @@ fn rotate(gate: &Gate, phasors: &[Complex64], states: &mut [Qubit]) {
 }
 
 #[inline(always)]
-fn matrix(gate: &Gate, constant: f64, phasor: Complex64) -> Matrix {
+fn matrix(gate: &ProductGate, constant: f64, phasor: Complex64) -> Matrix {
     let entry = |i: usize, j: usize| {
         gate.constant[i][j] * constant + gate.cosine[i][j] * phasor.re + gate.sine[i][j] * phasor.im
     };

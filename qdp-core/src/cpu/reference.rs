@@ -4,7 +4,7 @@ use std::f64::consts::FRAC_1_SQRT_2;
 
 use num_complex::Complex64;
 
-use crate::plan::{Dense, Gate, Layers, Phases, Plan, Product, Start, all_pairs};
+use crate::plan::{Dense, Layers, Phases, Plan, Product, ProductGate, Start, all_pairs};
 
 const ZERO: Complex64 = Complex64::ZERO;
 const ONE: Complex64 = Complex64::ONE;
@@ -46,7 +46,7 @@ pub fn squares(values: &[Complex64]) -> f64 {
     if lower.is_empty() { upper[0].norm_sqr() } else { squares(lower) + squares(upper) }
 }
 
-pub fn rotated(plan: &Plan, gate: &Gate, x: &[f64]) -> Vec<[Complex64; 2]> {
+pub fn rotated(plan: &Plan, gate: &ProductGate, x: &[f64]) -> Vec<[Complex64; 2]> {
     let qubit = |k: usize| {
         let (sin, cos) = (gate.scale * x.get(k).unwrap_or(&0.0)).sin_cos();
         let entry = |i: usize, j: usize| gate.constant[i][j] + gate.cosine[i][j] * cos + gate.sine[i][j] * sin;

@@ -109,8 +109,8 @@ impl<'a> Circuit<'a> {
                 let shared_bytes = (tiles * threads * precision.amplitude_bytes()) << WINDOW_BITS;
                 let grid = Grid::covering((args.count as usize) << (program.position_bits - WINDOW_BITS), threads);
                 let stages = &program.stages[args.stages[0] as usize..args.stages[1] as usize];
-                let is_plain = stages.iter().all(|stage| stage.plain_gates > 0 || stage.measures != 0);
-                let name = named(if is_plain { "circuit_plain_pass" } else { "circuit_pass" }, direction);
+                let is_plain = stages.iter().all(|stage| stage.uncontrolled_gates > 0 || stage.measures != 0);
+                let name = named(if is_plain { "circuit_uncontrolled_pass" } else { "circuit_pass" }, direction);
                 self.queue(&name, *precision, Grid { shared_bytes, ..grid }, args)
             }
             Kernel::Sum(args) => Job::sum(&self.gpu.kernels, *precision, args, self.stream),

@@ -1,6 +1,6 @@
 //! Launches the layers family's kernels.
 
-use qdp_kernels::args::{self, Pass};
+use qdp_kernels::args::{self, LayersPass};
 
 use super::job::{Backward, Job};
 use super::kernels::Grid;
@@ -50,9 +50,9 @@ const DOUBLE: Kernel = Kernel { variant: "", tile_bits: 11, fewest_blocks: 1024,
 struct Scratch {
     /// How many states: one to carry the gradient between passes, and one to undo the layers of.
     states: usize,
-    /// Moments come in this many partials, and are then totalled.
+    /// Sensitivities come in this many partials, and are then totalled.
     partials: usize,
-    moments: usize,
+    sensitivities: usize,
     bytes_per_row: usize,
     chunk_rows: usize,
 }
@@ -111,7 +111,7 @@ impl Job<'_> {
         let after_states = |count: usize| backward.workspace + (count * rows * self.state_bytes()) as u64;
         let (states, carried, partials) =
             (after_states(0), after_states(scratch.states / 2), after_states(scratch.states));
-        let totals = partials + (rows * scratch.partials * scratch.moments * self.real_bytes()) as u64;
+        let totals = partials + (rows * scratch.partials * scratch.sensitivities * self.real_bytes()) as u64;
         let pass_into = |target, source| args::Layers { source, ..self.arguments(layers, self.batch(target)) };
 
         if layers.repeats > 1 {
@@ -119,26 +119,26 @@ impl Job<'_> {
         }
         let mut undo = args::Layers {
             partner: if layers.repeats > 1 { states } else { 0 },
-            moments: partials,
+            sensitivities: partials,
             ..pass_into(carried, backward.of_states)
         };
         for _ in 2..layers.repeats {
             self.run_passes(None, kernel, &[Diagonal, Transform], undo)?;
             self.run_passes(None, kernel, &[Transform, Diagonal], pass_into(states, states))?;
-            (undo.source, undo.adds_to_moments) = (carried, 1);
+            (undo.source, undo.adds_to_sensitivities) = (carried, 1);
         }
         let to_first_layer: &[Step] = match (layers.repeats, layers.closing_hadamard) {
             (1, false) => &[Diagonal],
             (1, true) => &[Transform, Diagonal],
             _ => &[Diagonal, Transform, Diagonal],
         };
-        self.run_passes(None, kernel, to_first_layer, args::Layers { ends_in_moments: 1, ..undo })?;
+        self.run_passes(None, kernel, to_first_layer, args::Layers { ends_in_sensitivities: 1, ..undo })?;
 
-        let moments = if scratch.partials > 1 { totals } else { partials };
+        let sensitivities = if scratch.partials > 1 { totals } else { partials };
         if scratch.partials > 1 {
-            self.sum_partials(partials, scratch.partials, scratch.moments, totals)?;
+            self.sum_partials(partials, scratch.partials, scratch.sensitivities, totals)?;
         }
-        let args = args::Layers { moments, ..pass_into(backward.of_rows, 0) };
+        let args = args::Layers { sensitivities, ..pass_into(backward.of_rows, 0) };
         // SAFETY: each value of the rows gets a thread.
         unsafe { self.launch("layers_chain_rule", "", Grid::covering(rows * self.rows.width(), 256), &args) }
     }
@@ -161,11 +161,11 @@ impl Job<'_> {
             2 => 1,
             _ => 2,
         };
-        let moments = n * (n + 1) / 2 + 1;
-        let bytes_per_row = states * self.state_bytes() + (partials + 1) * moments * self.real_bytes();
+        let sensitivities = n * (n + 1) / 2 + 1;
+        let bytes_per_row = states * self.state_bytes() + (partials + 1) * sensitivities * self.real_bytes();
         let allowed = FREE_WORKSPACE_BYTES.max(self.rows.len() * self.state_bytes() / 8 * 5);
         let chunks = self.rows.len().div_ceil((allowed / bytes_per_row).max(1));
-        Scratch { states, partials, moments, bytes_per_row, chunk_rows: self.rows.len().div_ceil(chunks.max(1)) }
+        Scratch { states, partials, sensitivities, bytes_per_row, chunk_rows: self.rows.len().div_ceil(chunks.max(1)) }
     }
 
     fn arguments(&self, layers: &Layers, batch: args::Batch) -> args::Layers {
@@ -177,13 +177,13 @@ impl Job<'_> {
             magnitude: (-halvings).exp2(),
             source: 0,
             partner: 0,
-            moments: 0,
-            pass: Pass::default(),
+            sensitivities: 0,
+            pass: LayersPass::default(),
             run_bits: 0,
             parities: 0,
             centred: 0,
-            adds_to_moments: 0,
-            ends_in_moments: 0,
+            adds_to_sensitivities: 0,
+            ends_in_sensitivities: 0,
             counts: [0; _],
         };
         if let Phases::Parities(parities) = &layers.phases {
@@ -194,7 +194,7 @@ impl Job<'_> {
         args
     }
 
-    /// Only the first pass reads `args.source` and `args.partner`, and only the last may end in moments.
+    /// Only the first pass reads `args.source` and `args.partner`, and only the last may end in sensitivities.
     /// Without a source, `opening` is the kernel for a first pass whose tiles have a gap.
     fn run_passes(
         &self,
@@ -205,9 +205,10 @@ impl Job<'_> {
     ) -> Result<()> {
         let from_ones = opening.map(|first| (first.tile_bits, first.most_folded_bits));
         let passes = plan_passes(self.plan.num_qubits, kernel.tile_bits, steps, from_ones);
-        let ends_in_moments = args.ends_in_moments;
+        let ends_in_sensitivities = args.ends_in_sensitivities;
         for (index, &pass) in passes.iter().enumerate() {
-            (args.pass, args.ends_in_moments) = (pass, if index + 1 == passes.len() { ends_in_moments } else { 0 });
+            (args.pass, args.ends_in_sensitivities) =
+                (pass, if index + 1 == passes.len() { ends_in_sensitivities } else { 0 });
             let kernel = opening.filter(|_| index == 0 && has_gap(&pass)).unwrap_or(kernel);
             let kernel = if kernel.variant == LARGE.variant && pass.folded_bits >= WIDE.1 { WIDE.0 } else { kernel };
             let family = match (kernel.backward, args.source, pass.folded_bits) {
@@ -219,7 +220,7 @@ impl Job<'_> {
             args.run_bits = if args.source == 0 { self.run_bits(kernel) } else { 0 };
             // SAFETY: the grid has a block for each run of tiles, and the shared memory that phases.cuh lays out.
             unsafe { self.launch(family, kernel.variant, self.grid(kernel, &args), &args) }?;
-            args.adds_to_moments |= u32::from(args.partner != 0);
+            args.adds_to_sensitivities |= u32::from(args.partner != 0);
             (args.source, args.partner) = (args.batch.states, 0);
         }
         Ok(())

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use qdp_kernels::args::Pass;
+use qdp_kernels::args::LayersPass;
 
 /// A tile that spans high bits still keeps runs of this many low ones, so that its accesses coalesce.
 const FEWEST_LOW_BITS: usize = 3;
@@ -27,29 +27,29 @@ pub(super) fn plan_passes(
     tile_bits: usize,
     steps: &[Step],
     from_ones: Option<(usize, usize)>,
-) -> Vec<Pass> {
-    let spanning = |bits: Range<usize>, tile_bits: usize| Pass {
+) -> Vec<LayersPass> {
+    let spanning = |bits: Range<usize>, tile_bits: usize| LayersPass {
         low_bits: (tile_bits - bits.len()) as u32,
         high_from: bits.start as u32,
         transformed: (1 << tile_bits) - (1 << (tile_bits - bits.len())),
-        ..Pass::default()
+        ..LayersPass::default()
     };
     let contiguous =
-        Pass { transformed: (1 << num_qubits.min(tile_bits)) - 1, ..spanning(tile_bits..tile_bits, tile_bits) };
+        LayersPass { transformed: (1 << num_qubits.min(tile_bits)) - 1, ..spanning(tile_bits..tile_bits, tile_bits) };
     let (beyond, most_per_pass) = (num_qubits.saturating_sub(tile_bits), tile_bits - FEWEST_LOW_BITS);
     // The first pass, and how many bits beyond a contiguous tile it leaves.
     let (first, mut rest) = match from_ones.filter(|_| steps.contains(&Step::Transform)) {
         None => (contiguous, beyond),
-        Some((_, most_folded)) if beyond <= most_folded => (Pass { folded_bits: beyond as u32, ..contiguous }, 0),
+        Some((_, most_folded)) if beyond <= most_folded => (LayersPass { folded_bits: beyond as u32, ..contiguous }, 0),
         Some((first_tile_bits, most_folded)) => {
             let left = beyond.saturating_sub(first_tile_bits - FEWEST_LOW_BITS);
             // Fold where that saves a pass.
             let folded = Some(left % most_per_pass).filter(|&bits| bits <= most_folded).unwrap_or(0);
             let first = spanning(tile_bits + left..num_qubits, first_tile_bits);
-            (Pass { folded_bits: folded as u32, ..first }, left - folded)
+            (LayersPass { folded_bits: folded as u32, ..first }, left - folded)
         }
     };
-    let mut current = Pass { starts_with_diagonal: u32::from(steps.first() == Some(&Step::Diagonal)), ..first };
+    let mut current = LayersPass { starts_with_diagonal: u32::from(steps.first() == Some(&Step::Diagonal)), ..first };
     let mut passes = Vec::new();
     for &step in steps {
         current.steps += 1;
@@ -62,7 +62,7 @@ pub(super) fn plan_passes(
         let strided = (0..groups).map(|group| spanning(edge(group)..edge(group + 1), tile_bits));
         let done = (current.low_bits, current.high_from);
         for next in strided.chain([contiguous]).filter(|pass| (pass.low_bits, pass.high_from) != done) {
-            passes.push(std::mem::replace(&mut current, Pass { steps: 1, ..next }));
+            passes.push(std::mem::replace(&mut current, LayersPass { steps: 1, ..next }));
         }
     }
     passes.push(current);
@@ -70,7 +70,7 @@ pub(super) fn plan_passes(
 }
 
 /// Whether the pass's tiles leave out some of the index's lower bits.
-pub(super) fn has_gap(pass: &Pass) -> bool {
+pub(super) fn has_gap(pass: &LayersPass) -> bool {
     pass.low_bits < pass.high_from
 }
 
@@ -79,7 +79,7 @@ mod tests {
     use super::*;
 
     /// Replays the passes and gives, for each gap between diagonals, how often each bit was transformed.
-    fn transforms_between_diagonals(num_qubits: usize, passes: &[Pass]) -> Vec<Vec<usize>> {
+    fn transforms_between_diagonals(num_qubits: usize, passes: &[LayersPass]) -> Vec<Vec<usize>> {
         let mut gaps = vec![vec![0; num_qubits]];
         for pass in passes {
             let folded_from = (pass.high_from - if has_gap(pass) { pass.folded_bits } else { 0 }) as usize;

@@ -8,7 +8,8 @@ use serde::Deserialize;
 
 use super::circuit::{self, Circuit};
 use super::{
-    Dense, Gate, Layers, MAX_QUBITS, Matrix, Parities, Phases, Plan, Product, Stages, Start, all_pairs, pair_index,
+    Dense, Layers, MAX_QUBITS, Matrix, Parities, Phases, Plan, Product, ProductGate, Stages, Start, all_pairs,
+    pair_index,
 };
 use crate::array::check_num_qubits;
 use crate::base::error::{MahoutError, Result, invalid, option};
@@ -285,7 +286,7 @@ fn dense(pad: Complex64, requires_unit_norm: bool) -> Result<Start> {
 
 fn rotations([constant, cosine, sine]: [Matrix; 3], scale: f64, repeats: usize) -> Result<Start> {
     check_options(scale, repeats)?;
-    Ok(Start::Product(Product::Rotations(Box::new(Gate { constant, cosine, sine, scale, repeats }))))
+    Ok(Start::Product(Product::Rotations(Box::new(ProductGate { constant, cosine, sine, scale, repeats }))))
 }
 
 fn layers(parities: Parities, repeats: usize) -> Result<Start> {

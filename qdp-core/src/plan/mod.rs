@@ -113,7 +113,7 @@ pub(crate) struct Dense {
 pub(crate) enum Product {
     /// Qubit k is a gate of column k applied to |0>. Columns past the row's end count as 0.
     /// A row is bad if an angle is not finite.
-    Rotations(Box<Gate>),
+    Rotations(Box<ProductGate>),
     /// Qubit k is |0> or |1> as column k says. A row is bad if a value is neither 0 nor 1.
     Bits,
     /// The row's one value is the index of the amplitude that is 1. A row is bad if it is no index.
@@ -122,7 +122,7 @@ pub(crate) enum Product {
 
 /// `(constant + cosine * cos(t) + sine * sin(t)) ^ repeats`, where `t = scale * x`.
 #[derive(Debug, Clone)]
-pub(crate) struct Gate {
+pub(crate) struct ProductGate {
     pub constant: Matrix,
     pub cosine: Matrix,
     pub sine: Matrix,

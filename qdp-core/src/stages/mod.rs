@@ -32,7 +32,7 @@ pub(crate) enum Kernel<'a> {
     StartBackward(&'a Rows<'a>, [u64; 3]),
     /// With the rows and the weights.
     Coefficients(Direction, Coefficients, &'a Rows<'a>, &'a Rows<'a>),
-    Pass(Direction, args::Pass),
+    Pass(Direction, args::CircuitPass),
     Sum(SumPartials),
     Combine(Combine),
     Estimate(Estimate),
@@ -120,7 +120,7 @@ impl<'a> Run<'a> {
             if first + chunk.rows.len() < rows.len() {
                 return Ok(());
             }
-            let shared = Coefficients { moments: buffers.uses[0], num_partials: 1, of_weights, ..chunk.level(0) };
+            let shared = Coefficients { sensitivities: buffers.uses[0], num_partials: 1, of_weights, ..chunk.level(0) };
             launch(Kernel::Coefficients(Direction::Backward, shared, &chunk.rows, weights))
         })
     }
@@ -176,7 +176,7 @@ impl<'a> Run<'a> {
     fn sums_shape(&self) -> (usize, usize) {
         let count = match self.direction {
             Direction::Forward => self.program.word_keys.len(),
-            Direction::Backward => self.program.num_moments as usize,
+            Direction::Backward => self.program.num_sensitivities as usize,
         };
         (if self.is_tiled() { 1 } else { self.partials_per_row() }, count)
     }
@@ -218,7 +218,7 @@ impl Chunk<'_> {
     }
 
     /// The arguments for a pass that reads the states from before it, or else from after it.
-    fn pass(&self, index: usize, reads_earlier: bool, mut states: [u64; 2]) -> args::Pass {
+    fn pass(&self, index: usize, reads_earlier: bool, mut states: [u64; 2]) -> args::CircuitPass {
         let (program, pass) = (&self.run.program, &self.run.program.passes[index]);
         let padded = |basis: &[u32]| std::array::from_fn(|bit| basis.get(bit).copied().unwrap_or(0));
         let basis = padded(&pass.basis);
@@ -226,7 +226,7 @@ impl Chunk<'_> {
         if index == 0 && reads_earlier {
             states[0] = self.buffers.start;
         }
-        args::Pass {
+        args::CircuitPass {
             count: self.rows.len() as u64,
             table: self.buffers.tables[1],
             states,
@@ -239,16 +239,20 @@ impl Chunk<'_> {
             read_basis: if reads_earlier { earlier_basis } else { basis },
             adjoint_basis: earlier_basis,
             basis,
-            ..args::Pass::default()
+            ..args::CircuitPass::default()
         }
     }
 
     /// Launches a pass that makes these of the sums and, where it has many tiles, totals them.
-    fn launch_pass(&self, direction: Direction, pass: args::Pass, sums: std::ops::Range<u32>) -> Result<()> {
+    fn launch_pass(&self, direction: Direction, pass: args::CircuitPass, sums: std::ops::Range<u32>) -> Result<()> {
         let (run, buffers, terms) = (self.run, self.buffers, sums.len() as u32);
         let target = if run.is_tiled() { buffers.partials } else { buffers.sums };
-        let pass =
-            args::Pass { sums: if terms > 0 { target } else { 0 }, first_sum: sums.start, num_sums: terms, ..pass };
+        let pass = args::CircuitPass {
+            sums: if terms > 0 { target } else { 0 },
+            first_sum: sums.start,
+            num_sums: terms,
+            ..pass
+        };
         (self.launch)(Kernel::Pass(direction, pass))?;
         if terms == 0 || !run.is_tiled() {
             return Ok(());
@@ -279,18 +283,18 @@ impl Chunk<'_> {
                 _ => buffers.adjoints,
             };
             let undo = self.pass(index, runs_forward, [buffers.states, undone]);
-            let undo = args::Pass { adjoints: [adjoints, target], runs_forward: runs_forward.into(), ..undo };
-            self.launch_pass(Direction::Backward, undo, pass.moments.clone())?;
+            let undo = args::CircuitPass { adjoints: [adjoints, target], runs_forward: runs_forward.into(), ..undo };
+            self.launch_pass(Direction::Backward, undo, pass.sensitivities.clone())?;
             adjoints = target;
         }
         if adjoints != 0 {
             (self.launch)(Kernel::StartBackward(&self.rows, [adjoints, of_rows, buffers.end]))?;
         }
-        let (num_partials, num_moments) = run.sums_shape();
+        let (num_partials, num_sensitivities) = run.sums_shape();
         let of_coefficients = Coefficients {
-            moments: buffers.sums,
+            sensitivities: buffers.sums,
             num_partials: num_partials as u32,
-            num_moments: num_moments as u32,
+            num_sensitivities: num_sensitivities as u32,
             of_rows,
             of_weights,
             adds_to_rows: u32::from(adjoints != 0),

@@ -88,7 +88,7 @@ impl Run<'_> {
         buffers.adjoints = take(backward && (has_passes || outcome_bits.is_some()), states_bytes);
 
         let most_sums =
-            program.passes.iter().map(|pass| if backward { pass.moments.len() } else { pass.words.len() }).max();
+            program.passes.iter().map(|pass| if backward { pass.sensitivities.len() } else { pass.words.len() }).max();
         buffers.partials = take(self.is_tiled(), rows * self.partials_per_row() * most_sums.unwrap_or(0) * real);
         buffers.sums = take(true, rows * self.sums_shape().0 * self.sums_shape().1 * real);
         if let Some(bits) = outcome_bits.filter(|_| !backward) {

@@ -25,13 +25,13 @@ struct alignas(16) Factor {
 
 struct alignas(16) Fused {
   u64 turns;
-  u32 factors[2], entry, moment, is_term;
+  u32 factors[2], entry, sensitivity, is_term;
 };
 
-struct alignas(16) Op {
+struct alignas(16) WindowOp {
   static constexpr u32 DIAGONAL = 4, MEASURE_ODD = 6;
   unsigned short kind, count;
-  u32 first, operand, moment;
+  u32 first, operand, sensitivity;
 };
 
 struct alignas(16) Parity {
@@ -44,8 +44,8 @@ struct alignas(16) Parity {
 
 struct alignas(16) Stage {
   u32 directions[WINDOW_BITS], selectors[WINDOW_BITS], ops[2];
-  unsigned short measures, is_fresh;
-  u32 live_windows, plain_gates, entry, moment, trained;
+  unsigned short measures, is_from_zero;
+  u32 live_windows, uncontrolled_gates, entry, sensitivity, trained;
   unsigned short bases[2][16];
 };
 
@@ -72,7 +72,7 @@ struct Tables {
   const double* constants;
   const u32* export_targets;
   const Stage* stages;
-  const Op* ops;
+  const WindowOp* ops;
   const Parity* parities;
   Combination combinations[2];
   const u64* word_keys;
@@ -89,10 +89,10 @@ struct Coefficients {
   double* values;
   void* table;
   const double *imports, *matrices;
-  const void* moments;
+  const void* sensitivities;
   double *uses, *exports;
   void *of_rows, *of_weights;
-  u32 level, num_entries, num_partials, num_moments, num_exports, adds_to_rows, single_weights;
+  u32 level, num_entries, num_partials, num_sensitivities, num_exports, adds_to_rows, single_weights;
 };
 
 struct CoefficientsOnGpu {

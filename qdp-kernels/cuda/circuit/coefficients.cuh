@@ -1,4 +1,4 @@
-// From features and weights to each row's coefficients, and from moments back to gradients, all in float64.
+// From features and weights to each row's coefficients, and from sensitivities back to gradients, all in float64.
 // A block takes a few rows through the layers of nodes, and its threads share each layer.
 #pragma once
 #include "../rows.cuh"
@@ -119,7 +119,7 @@ INLINE void circuit_coefficients(const WithTables<CoefficientsOnGpu>& all) {
   });
 }
 
-// A gate's moments form a Hermitian matrix H, such that the derivative by a rotation at its end is scale * tr(G H).
+// A gate's sensitivities form a Hermitian matrix H, such that the derivative by a rotation at its end is scale * tr(G H).
 // H is carried back through the factors.
 template <typename Real>
 INLINE void circuit_coefficients_backward(const WithTables<CoefficientsOnGpu>& all) {
@@ -130,15 +130,15 @@ INLINE void circuit_coefficients_backward(const WithTables<CoefficientsOnGpu>& a
 
   level.for_each(0, level.tables.num_fused, [&](u64 row, u32 index) {
     const Fused fused = level.tables.fused[index];
-    if (fused.moment == NONE) return;
-    const Real* partials = static_cast<const Real*>(args.moments) + row * args.num_partials * args.num_moments + fused.moment;
-    double moments[4] = {};
+    if (fused.sensitivity == NONE) return;
+    const Real* partials = static_cast<const Real*>(args.sensitivities) + row * args.num_partials * args.num_sensitivities + fused.sensitivity;
+    double sensitivities[4] = {};
 #pragma unroll 1
-    for (u32 partial = 0; partial < args.num_partials; partial++, partials += args.num_moments) {
+    for (u32 partial = 0; partial < args.num_partials; partial++, partials += args.num_sensitivities) {
 #pragma unroll
-      for (u32 i = 0; i < 4; i++) moments[i] += i == 0 || !fused.is_term ? partials[i] : 0;
+      for (u32 i = 0; i < 4; i++) sensitivities[i] += i == 0 || !fused.is_term ? partials[i] : 0;
     }
-    Matrix h{{moments[0], 0}, {moments[2] / 2, -moments[3] / 2}, {moments[2] / 2, moments[3] / 2}, {moments[1], 0}};
+    Matrix h{{sensitivities[0], 0}, {sensitivities[2] / 2, -sensitivities[3] / 2}, {sensitivities[2] / 2, sensitivities[3] / 2}, {sensitivities[1], 0}};
 #pragma unroll 1
     for (u32 at = fused.factors[1]; at-- > fused.factors[0];) {
       const Factor factor = level.tables.factors[at];

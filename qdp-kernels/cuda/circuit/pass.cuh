@@ -4,61 +4,61 @@
 
 // The stages that a tile has work in. Only the last of a pass may measure.
 template <typename Real>
-struct Stages {
+struct StageRange {
   const Stage *first, *end_of_gates;
   bool measures;
 
-  INLINE Stages(const Tile<Real>& tile) : first(tile.tables.stages + tile.args.stages[0]) {
+  INLINE StageRange(const Tile<Real>& tile) : first(tile.tables.stages + tile.args.stages[0]) {
     const u32 count = tile.is_empty() ? 0 : tile.args.stages[1] - tile.args.stages[0];
     measures = count && first[count - 1].measures, end_of_gates = first + count - measures;
   }
 
-  template <bool PLAIN>
+  template <bool UNCONTROLLED>
   INLINE void run(const Tile<Real>& tile) const {
 #pragma unroll 1
     for (const Stage* stage = first; stage < end_of_gates; stage++) {
-      if (!tile.is_idle(*stage)) run_gates<PLAIN>(tile, *stage);
+      if (!tile.is_idle(*stage)) run_gates<UNCONTROLLED>(tile, *stage);
       tile.meet();
     }
   }
 };
 
-// With PLAIN every stage has plain gates alone, or measures. Such a kernel is shorter, and reads no list of ops.
-template <typename Real, bool PLAIN>
+// With UNCONTROLLED every stage has uncontrolled gates alone, or measures. Such a kernel is shorter, and reads no list of ops.
+template <typename Real, bool UNCONTROLLED>
 INLINE void circuit_pass(const WithTables<CircuitPass>& all) {
   const Tile<Real> tile(all, false);
   if (tile.is_empty()) {
     tile.clear_sums();
     if (!tile.is_copied()) return;
   }
-  const Stages<Real> stages(tile);
+  const StageRange<Real> stages(tile);
   tile.template read<false>(all.args.states[0], all.args.read_basis);
   tile.meet();
-  stages.template run<PLAIN>(tile);
+  stages.template run<UNCONTROLLED>(tile);
   tile.template write<false>(all.args.states[1], all.args.basis);
   if (stages.measures && all.args.sums) measure(tile, *stages.end_of_gates);
 }
 
 // The adjoint method: the state and its gradient go back through the stages side by side.
-template <typename Real, bool PLAIN>
+template <typename Real, bool UNCONTROLLED>
 INLINE void circuit_pass_backward(const WithTables<CircuitPass>& all) {
   const Tile<Real> tile(all, true);
   const CircuitPass& args = all.args;
-  // Where the state is zero so are the moments, whatever its gradient is. Only a first pass has idle warps.
+  // Where the state is zero so are the sensitivities, whatever its gradient is. Only a first pass has idle warps.
   if (tile.is_empty() || (args.stages[0] == 0 && tile.thread >= 32)) tile.clear_sums();
   if (tile.is_empty() && !tile.is_copied()) return;
-  const Stages<Real> stages(tile);
+  const StageRange<Real> stages(tile);
   tile.template read<false>(args.states[0], args.read_basis);
   tile.template read<true>(args.adjoints[0], args.basis);
   tile.meet();
-  if (args.runs_forward) stages.template run<PLAIN>(tile);
+  if (args.runs_forward) stages.template run<UNCONTROLLED>(tile);
   if (stages.measures) {
     measure_backward(tile, *stages.end_of_gates);
     tile.meet();
   }
 #pragma unroll 1
   for (const Stage* stage = stages.end_of_gates; stage-- > stages.first;) {
-    if (!tile.is_idle(*stage)) undo_gates<PLAIN>(tile, *stage);
+    if (!tile.is_idle(*stage)) undo_gates<UNCONTROLLED>(tile, *stage);
     tile.meet();
   }
   tile.template write<false>(args.states[1], args.basis);

@@ -6,82 +6,82 @@
 template <bool REVERSED, typename Visit>
 INLINE void for_each_op(const Tables& tables, const Stage& stage, Visit visit) {
   const uint2 range = *reinterpret_cast<const uint2*>(stage.ops);
-  const Op* address = tables.ops + (REVERSED ? range.y - 1 : range.x);
-  Op next = *address;
+  const WindowOp* address = tables.ops + (REVERSED ? range.y - 1 : range.x);
+  WindowOp next = *address;
 #pragma unroll 1
   for (u32 left = range.y - range.x; left-- > 0;) {
-    const Op op = next;
+    const WindowOp op = next;
     if (left) next = *(REVERSED ? --address : ++address);
     visit(op);
   }
 }
 
-// Calls visit(bit, gate) for a stage's plain gates, with the bit known at compile time. It reads no op.
+// Calls visit(bit, gate) for a stage's uncontrolled gates, with the bit known at compile time. It reads no op.
 template <bool REVERSED, typename Real, typename Visit>
-INLINE void for_each_plain_gate(const Tile<Real>& tile, const Stage& stage, Visit visit) {
+INLINE void for_each_uncontrolled_gate(const Tile<Real>& tile, const Stage& stage, Visit visit) {
   constexpr int STAGE_ENTRIES = 8 * WINDOW_BITS;
   const Real* entries = tile.table + stage.entry;
-  const u32 count = stage.plain_gates;
+  const u32 count = stage.uncontrolled_gates;
   // Those of the next stage most likely lie beside these.
   prefetch_near(entries + (REVERSED ? -STAGE_ENTRIES : 2 * STAGE_ENTRIES - 1));
   prefetch_near((REVERSED ? &stage - 1 : &stage + 1)->bases);
 #pragma unroll
   for (u32 step = 0; step < WINDOW_BITS; step++) {
     const u32 bit = REVERSED ? WINDOW_BITS - 1 - step : step;
-    if (bit == 0 || bit < count) visit(bit, Gate<Real>::at(entries + 8 * bit));
+    if (bit == 0 || bit < count) visit(bit, GateMatrix<Real>::at(entries + 8 * bit));
   }
 }
 
-template <bool PLAIN, typename Real>
+template <bool UNCONTROLLED, typename Real>
 INLINE void run_gates(const Tile<Real>& tile, const Stage& stage) {
   const Staged<Real> staged(tile, stage);
   Window<Real> state;
   EACH_IN_WINDOW(i) state[i] = load(staged.template slot<false>(i));
-  if constexpr (PLAIN) {
+  if constexpr (UNCONTROLLED) {
     // In a fresh window, an amplitude is zero until the gates have come to its highest bit.
-    const bool is_fresh = stage.is_fresh;
-    for_each_plain_gate<false>(tile, stage, [&](u32 bit, const Gate<Real>& gate) {
-      if (!is_fresh) return for_each_pair<false>(bit, 0, [&](u32 lower, u32 upper) { gate.apply(state[lower], state[upper]); });
+    const bool is_from_zero = stage.is_from_zero;
+    for_each_uncontrolled_gate<false>(tile, stage, [&](u32 bit, const GateMatrix<Real>& gate) {
+      if (!is_from_zero) return for_each_pair<false>(bit, 0, [&](u32 lower, u32 upper) { gate.apply(state[lower], state[upper]); });
       EACH_IN_WINDOW(i) {
         if (i >> bit == 0) state[i | 1 << bit] = gate.c * state[i], state[i] = gate.a * state[i];
       }
     });
   } else {
-    for_each_op<false>(tile.tables, stage, [&](const Op& op) {
-      if (op.kind == Op::DIAGONAL) {
+    for_each_op<false>(tile.tables, stage, [&](const WindowOp& op) {
+      if (op.kind == WindowOp::DIAGONAL) {
         Turns<Real> turns[WINDOW];
         Terms<Real>{staged.afresh(), op}.spread(turns);
         EACH_IN_WINDOW(i) state[i] = state[i] * phasor(-turns[i]);
       } else {
-        const auto gate = Gate<Real>::at(tile.table + op.operand);
+        const auto gate = GateMatrix<Real>::at(tile.table + op.operand);
         staged.for_each_pair_of(op, [&](u32 lower, u32 upper) { gate.apply(state[lower], state[upper]); });
       }
     });
   }
-  const Staged<Real> same = PLAIN ? staged : staged.afresh();
+  const Staged<Real> same = UNCONTROLLED ? staged : staged.afresh();
   EACH_IN_WINDOW(i) store(same.template slot<false>(i), state[i]);
 }
 
-template <bool PLAIN, typename Real>
+template <bool UNCONTROLLED, typename Real>
 INLINE void undo_gates(const Tile<Real>& tile, const Stage& stage) {
   const Staged<Real> staged(tile, stage);
   Window<Real> state, adjoint;
   EACH_IN_WINDOW(i) state[i] = load(staged.template slot<false>(i)), adjoint[i] = load(staged.template slot<true>(i));
-  Real of_plain_gates[4 * WINDOW_BITS] = {};
-  if constexpr (PLAIN) {
-    const bool is_fresh = stage.is_fresh;
-    for_each_plain_gate<true>(tile, stage, [&](u32 bit, const Gate<Real>& gate) {
+  Real of_uncontrolled_gates[4 * WINDOW_BITS] = {};
+  if constexpr (UNCONTROLLED) {
+    const bool is_from_zero = stage.is_from_zero;
+    for_each_uncontrolled_gate<true>(tile, stage, [&](u32 bit, const GateMatrix<Real>& gate) {
       const auto undo = [&](bool reached) {
         for_each_pair<false>(bit, 0, [&](u32 lower, u32 upper) {
-          if ((lower >> bit == 0) == reached) gate.undo(state, adjoint, lower, upper, of_plain_gates + 4 * bit);
+          if ((lower >> bit == 0) == reached) gate.undo(state, adjoint, lower, upper, of_uncontrolled_gates + 4 * bit);
         });
       };
       undo(true);
-      if (!is_fresh) undo(false);
+      if (!is_from_zero) undo(false);
     });
   } else {
-    for_each_op<true>(tile.tables, stage, [&](const Op& op) {
-      if (op.kind == Op::DIAGONAL) {
+    for_each_op<true>(tile.tables, stage, [&](const WindowOp& op) {
+      if (op.kind == WindowOp::DIAGONAL) {
         Real products[WINDOW];
         EACH_IN_WINDOW(i) products[i] = fma(adjoint[i].re, state[i].im, -adjoint[i].im * state[i].re);
         const Terms<Real> terms{staged.afresh(), op};
@@ -94,17 +94,17 @@ INLINE void undo_gates(const Tile<Real>& tile, const Stage& stage) {
         }
         return;
       }
-      const auto gate = Gate<Real>::at(tile.table + op.operand);
-      Real moments[4] = {};
-      staged.for_each_pair_of(op, [&](u32 lower, u32 upper) { gate.undo(state, adjoint, lower, upper, moments); });
-      if (op.moment != NONE) tile.put_sums(moments, [&](u32 number) { return op.moment + number; });
+      const auto gate = GateMatrix<Real>::at(tile.table + op.operand);
+      Real sensitivities[4] = {};
+      staged.for_each_pair_of(op, [&](u32 lower, u32 upper) { gate.undo(state, adjoint, lower, upper, sensitivities); });
+      if (op.sensitivity != NONE) tile.put_sums(sensitivities, [&](u32 number) { return op.sensitivity + number; });
     });
   }
-  const Staged<Real> same = PLAIN ? staged : staged.afresh();
+  const Staged<Real> same = UNCONTROLLED ? staged : staged.afresh();
   EACH_IN_WINDOW(i) store(same.template slot<false>(i), state[i]), store(same.template slot<true>(i), adjoint[i]);
-  if constexpr (PLAIN) {
-    const u32 first = stage.moment, trained = stage.trained;
-    tile.put_sums(of_plain_gates, [&](u32 number) {
+  if constexpr (UNCONTROLLED) {
+    const u32 first = stage.sensitivity, trained = stage.trained;
+    tile.put_sums(of_uncontrolled_gates, [&](u32 number) {
       return trained >> number / 4 & 1 ? first + 4 * __popc(trained & low_mask(number / 4)) + number % 4 : NONE;
     });
   }
@@ -115,7 +115,7 @@ INLINE void measure(const Tile<Real>& tile, const Stage& stage) {
   const Staged<Real> staged(tile, stage);
   Window<Real> state;
   EACH_IN_WINDOW(i) state[i] = load(staged.template slot<false>(i));
-  for_each_op<false>(tile.tables, stage, [&](const Op& op) {
+  for_each_op<false>(tile.tables, stage, [&](const WindowOp& op) {
     Real products[WINDOW];
     EACH_IN_WINDOW(i) {
       const Complex<Real> other = op.operand ? staged.flipped(op, i) : state[i];
@@ -130,7 +130,7 @@ INLINE void measure_backward(const Tile<Real>& tile, const Stage& stage) {
   const Staged<Real> staged(tile, stage);
   Window<Real> adjoint;
   EACH_IN_WINDOW(i) adjoint[i] = load(staged.template slot<true>(i));
-  for_each_op<true>(tile.tables, stage, [&](const Op& op) {
+  for_each_op<true>(tile.tables, stage, [&](const WindowOp& op) {
     Real weights[WINDOW];
     staged.spread(op, weights);
     EACH_IN_WINDOW(i) adjoint[i] = adjoint[i] + staged.flipped(op, i) * (2 * weights[i]);

@@ -46,7 +46,7 @@ struct Staged {
 
   // Calls visit(lower, upper) for the pairs that a gate's controls let through.
   template <typename Visit>
-  INLINE void for_each_pair_of(const Op& op, Visit visit) const {
+  INLINE void for_each_pair_of(const WindowOp& op, Visit visit) const {
     if (op.count == 0) return for_each_pair<false>(op.kind, 0, visit);
     u32 active = ~0u;
 #pragma unroll 1
@@ -59,7 +59,7 @@ struct Staged {
 
   // Calls visit(pattern, parity) for an op's terms or words, with the pattern known at compile time.
   template <typename Visit>
-  INLINE void for_each_parity(const Op& op, Visit visit) const {
+  INLINE void for_each_parity(const WindowOp& op, Visit visit) const {
     const Parity *next = tile.tables.parities + op.first, *end = next + op.count;
     Parity parity = *next;
     EACH_IN_WINDOW(pattern) {
@@ -75,7 +75,7 @@ struct Staged {
 
   // For each amplitude, the sum of the op's entries, each with the sign of its parity.
   template <typename T>
-  INLINE void spread(const Op& op, T (&values)[WINDOW]) const {
+  INLINE void spread(const WindowOp& op, T (&values)[WINDOW]) const {
     EACH_IN_WINDOW(i) values[i] = 0;
     for_each_parity(op, [&](u32 pattern, const Parity& parity) {
       const T entry = reinterpret_cast<const T*>(tile.table)[parity.entry];
@@ -85,7 +85,7 @@ struct Staged {
   }
 
   // The transpose of `spread`: for each parity, the signed sum of the values.
-  INLINE void collect(const Op& op, Real (&values)[WINDOW]) const {
+  INLINE void collect(const WindowOp& op, Real (&values)[WINDOW]) const {
     walsh_transform(values);
     for_each_parity(op, [&](u32 pattern, const Parity& parity) {
       const Real value[] = {is_odd(parity) ? -values[pattern] : values[pattern]};
@@ -94,8 +94,8 @@ struct Staged {
   }
 
   // What a word's X and Y make of the amplitude, but for its sign.
-  INLINE Complex<Real> flipped(const Op& op, u32 i) const {
+  INLINE Complex<Real> flipped(const WindowOp& op, u32 i) const {
     const Complex<Real> other = load(slot<false>(i, op.operand));
-    return op.kind == Op::MEASURE_ODD ? Complex<Real>{-other.im, other.re} : other;
+    return op.kind == WindowOp::MEASURE_ODD ? Complex<Real>{-other.im, other.re} : other;
   }
 };

@@ -10,7 +10,7 @@ template <typename Real>
 struct Terms {
   static constexpr u32 FEWEST_SHARED = 16;
   const Staged<Real> staged;
-  const Op& op;
+  const WindowOp& op;
 
   // As `Staged::spread`. Turns are integers, so the order in which they are added changes nothing.
   INLINE void spread(Turns<Real> (&turns)[WINDOW]) const {

@@ -66,17 +66,17 @@ struct Tile {
   // Without a source, the state is |0...0> and its gradient is zero. A state may be smaller than a window.
   template <bool ADJOINT>
   INLINE void read(const void* source, const u32 (&basis)[MAX_QUBITS]) const {
-    const Real health = *table;
+    const Real validity = *table;
     if (!source) {
       for_each_index(basis, [&](u32 i, u32 byte, u32) {
-        store(slot<ADJOINT>(byte), Complex<Real>{Real(!ADJOINT && (first_position | thread | i) == 0), 0} * health);
+        store(slot<ADJOINT>(byte), Complex<Real>{Real(!ADJOINT && (first_position | thread | i) == 0), 0} * validity);
       });
       return;
     }
     const auto* state = static_cast<const Complex<Real>*>(source) + (row << args.num_qubits);
     Window<Real> found;
     for_each_index(basis, [&](u32 i, u32, u32 index) { found[i] = index >> args.num_qubits || is_spare ? Complex<Real>{} : load(state + index); });
-    for_each_index(basis, [&](u32 i, u32 byte, u32) { store(slot<ADJOINT>(byte), found[i] * health); });
+    for_each_index(basis, [&](u32 i, u32 byte, u32) { store(slot<ADJOINT>(byte), found[i] * validity); });
   }
 
   template <bool ADJOINT>

@@ -9,16 +9,16 @@ template <typename Real>
 using Window = Complex<Real>[WINDOW];
 
 template <typename Real>
-struct Gate {
+struct GateMatrix {
   Complex<Real> a, b, c, d;
 
-  INLINE static Gate at(const Real* entries) {
+  INLINE static GateMatrix at(const Real* entries) {
     using Half = Pack<Complex<Real>, 2>;
     const Half upper = reinterpret_cast<const Half*>(entries)[0], lower = reinterpret_cast<const Half*>(entries)[1];
     return {upper.values[0], upper.values[1], lower.values[0], lower.values[1]};
   }
 
-  INLINE Gate inverse() const { return {conjugate(a), conjugate(c), conjugate(b), conjugate(d)}; }
+  INLINE GateMatrix inverse() const { return {conjugate(a), conjugate(c), conjugate(b), conjugate(d)}; }
 
   // Each part's own old value comes last, so that it is updated in place and no register is moved.
   INLINE void apply(Complex<Real>& p, Complex<Real>& q) const {
@@ -28,13 +28,13 @@ struct Gate {
     q = {fma(d.re, q.re, q_re), fma(d.re, q.im, q_im)};
   }
 
-  // Adds a pair's share of this gate's four moments, and takes the gate off the state and its gradient.
-  INLINE void undo(Window<Real>& state, Window<Real>& adjoint, u32 lower, u32 upper, Real* moments) const {
+  // Adds a pair's share of this gate's four sensitivities, and takes the gate off the state and its gradient.
+  INLINE void undo(Window<Real>& state, Window<Real>& adjoint, u32 lower, u32 upper, Real* sensitivities) const {
     const Complex<Real> p = state[lower], q = state[upper], l = adjoint[lower], m = adjoint[upper];
-    moments[0] = fma(l.re, p.im, fma(-l.im, p.re, moments[0]));
-    moments[1] = fma(m.re, q.im, fma(-m.im, q.re, moments[1]));
-    moments[2] = fma(l.re, q.im, fma(-l.im, q.re, fma(m.re, p.im, fma(-m.im, p.re, moments[2]))));
-    moments[3] = fma(m.re, p.re, fma(m.im, p.im, fma(-l.re, q.re, fma(-l.im, q.im, moments[3]))));
+    sensitivities[0] = fma(l.re, p.im, fma(-l.im, p.re, sensitivities[0]));
+    sensitivities[1] = fma(m.re, q.im, fma(-m.im, q.re, sensitivities[1]));
+    sensitivities[2] = fma(l.re, q.im, fma(-l.im, q.re, fma(m.re, p.im, fma(-m.im, p.re, sensitivities[2]))));
+    sensitivities[3] = fma(m.re, p.re, fma(m.im, p.im, fma(-l.re, q.re, fma(-l.im, q.im, sensitivities[3]))));
     inverse().apply(state[lower], state[upper]), inverse().apply(adjoint[lower], adjoint[upper]);
   }
 };

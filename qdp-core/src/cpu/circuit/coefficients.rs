@@ -1,4 +1,4 @@
-//! From features and weights to each row's coefficients, and from moments back to gradients, all in float64.
+//! From features and weights to each row's coefficients, and from sensitivities back to gradients, all in float64.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -69,7 +69,7 @@ pub(super) struct Row<'a, T> {
     weights: &'a Rows<'a>,
     values: &'a [Cell<f64>],
     pub table: &'a [Cell<T>],
-    pub moments: &'a [Cell<T>],
+    pub sensitivities: &'a [Cell<T>],
     pub uses: &'a [Cell<f64>],
     pub exports: &'a [Cell<f64>],
     of_rows: &'a [Cell<T>],
@@ -81,7 +81,7 @@ impl<'a, T: Wide> Row<'a, T> {
     /// # Safety
     /// As for `row_at`, for this row of each of the arrays.
     unsafe fn new(level: &'a Level, args: &Coefficients, index: usize, rows: &'a Rows, weights: &'a Rows) -> Self {
-        let num_moments = if args.level == 0 { level.num_uses } else { args.num_moments };
+        let num_sensitivities = if args.level == 0 { level.num_uses } else { args.num_sensitivities };
         let (single, double) = if args.single_weights == 0 { (0, args.of_weights) } else { (args.of_weights, 0) };
         // SAFETY: the caller's promise is passed on.
         unsafe {
@@ -92,7 +92,7 @@ impl<'a, T: Wide> Row<'a, T> {
                 weights,
                 values: row_at(args.values, index, level.nodes.len()),
                 table: row_at(args.table, index, args.num_entries as usize),
-                moments: row_at(args.moments, index, num_moments as usize),
+                sensitivities: row_at(args.sensitivities, index, num_sensitivities as usize),
                 uses: row_at(args.uses, index, level.num_uses as usize),
                 exports: row_at(args.exports, index, args.num_exports as usize),
                 of_rows: row_at(args.of_rows, index, rows.width()),

@@ -1,4 +1,4 @@
-//! Multiplies out the factors of fused gates, and carries moments back through them, for a row in each lane.
+//! Multiplies out the factors of fused gates, and carries sensitivities back through them, for a row in each lane.
 
 use pulp::Simd;
 use qdp_kernels::circuit::{Factor, FactorKind, Fused, NONE};
@@ -57,37 +57,41 @@ impl<S: Simd> Fuser<'_, S> {
         }
     }
 
-    /// Turns each row's moments into the derivatives by its factors.
+    /// Turns each row's sensitivities into the derivatives by its factors.
     #[inline(always)]
     pub fn backward<T: Wide>(&self, rows: &[Row<T>]) {
         for rows in rows.chunks(Self::LANES) {
             let recent = &mut [None; _];
-            for fused in self.level.fused.iter().filter(|fused| fused.moment != NONE) {
-                let mut moments = [[0.0; ROWS]; 4];
+            for fused in self.level.fused.iter().filter(|fused| fused.sensitivity != NONE) {
+                let mut sensitivities = [[0.0; ROWS]; 4];
                 for (lane, row) in rows.iter().enumerate() {
-                    let own = &row.moments[fused.moment as usize..][..if fused.is_term == 0 { 4 } else { 1 }];
-                    moments.iter_mut().zip(own).for_each(|(all, moment)| all[lane] = moment.get().into());
+                    let own =
+                        &row.sensitivities[fused.sensitivity as usize..][..if fused.is_term == 0 { 4 } else { 1 }];
+                    sensitivities
+                        .iter_mut()
+                        .zip(own)
+                        .for_each(|(all, sensitivity)| all[lane] = sensitivity.get().into());
                 }
-                let [zero, one, x, y] = &moments;
-                let moments = [self.gather(zero), self.gather(one), self.gather(x), self.gather(y)];
-                self.carry_back(fused, moments, rows, recent);
+                let [zero, one, x, y] = &sensitivities;
+                let sensitivities = [self.gather(zero), self.gather(one), self.gather(x), self.gather(y)];
+                self.carry_back(fused, sensitivities, rows, recent);
             }
         }
     }
 
-    /// A gate's moments form a Hermitian matrix H, such that the derivative by a rotation at its end is
+    /// A gate's sensitivities form a Hermitian matrix H, such that the derivative by a rotation at its end is
     /// `scale * tr(G H)`. H is carried back through the factors.
     #[inline(always)]
     fn carry_back<T: Wide>(
         &self,
         fused: &Fused,
-        mut moments: [Lanes<f64, S>; 4],
+        mut sensitivities: [Lanes<f64, S>; 4],
         rows: &[Row<T>],
         recent: &mut Recent<S>,
     ) {
         let (none, half) = (self.splat(0.0), self.splat(0.5));
         for (index, factor) in self.factors(fused).iter().enumerate().rev() {
-            let ([zero, one, x, y], derivative) = (moments, factor.derivative as usize);
+            let ([zero, one, x, y], derivative) = (sensitivities, factor.derivative as usize);
             let trace = match factor.kind {
                 FactorKind::X => x,
                 FactorKind::Y => y,
@@ -98,7 +102,7 @@ impl<S: Simd> Fuser<'_, S> {
             for (lane, row) in rows.iter().enumerate().take_while(|_| factor.derivative != NONE) {
                 if factor.kind == FactorKind::Matrix {
                     let exports = row.exports[derivative..][..4].iter();
-                    exports.zip(&moments).for_each(|(export, moment)| export.set(moment.lane(lane)));
+                    exports.zip(&sensitivities).for_each(|(export, sensitivity)| export.set(sensitivity.lane(lane)));
                 } else {
                     row.uses[derivative].set(f64::from(factor.scale) * trace.lane(lane));
                 }
@@ -108,7 +112,7 @@ impl<S: Simd> Fuser<'_, S> {
                     (self.matrix(factor, rows, recent), Amplitudes { re: x, im: y }.scaled(half));
                 let h = [Amplitudes { re: zero, im: none }, below.conj(), below, Amplitudes { re: one, im: none }];
                 let [zero, _, below, one] = product([a.conj(), c.conj(), b.conj(), d.conj()], product(h, matrix));
-                moments = [zero.re, one.re, below.re + below.re, below.im + below.im];
+                sensitivities = [zero.re, one.re, below.re + below.re, below.im + below.im];
             }
         }
     }

@@ -1,7 +1,7 @@
 //! One-qubit gates on a group of tiles.
 
 use pulp::Simd;
-use qdp_kernels::circuit::{NONE, Op, Parity, Stage};
+use qdp_kernels::circuit::{NONE, Parity, Stage, WindowOp};
 
 use super::lanes::{Amplitudes, Lanes, Tiles, Wide};
 use super::pass::Group;
@@ -9,23 +9,23 @@ use super::transpose::transposed;
 use crate::plan::circuit::is_odd;
 
 /// A gate that is applied to the state alone or, with a `COUNT` of 2, undone on the state and its gradient.
-pub(super) struct Gate<'a, T: Wide, S: Simd, const COUNT: usize> {
+pub(super) struct LaneMatrices<'a, T: Wide, S: Simd, const COUNT: usize> {
     matrix: [Amplitudes<T, S>; 4],
-    moments: [Lanes<T, S>; 4],
+    sensitivities: [Lanes<T, S>; 4],
     /// Each control, and the lanes in whose tiles it has the opposite parity.
     controls: Vec<(&'a Parity, u32)>,
     /// In these lanes the qubit is 1 at the lower place of a pair, so the two amplitudes trade roles.
     swapped: u32,
     /// The step in place from a pair's lower amplitude to the other.
     step: usize,
-    pub op: &'a Op,
+    pub op: &'a WindowOp,
 }
 
-impl<'a, T: Wide, S: Simd, const COUNT: usize> Gate<'a, T, S, COUNT> {
+impl<'a, T: Wide, S: Simd, const COUNT: usize> LaneMatrices<'a, T, S, COUNT> {
     const ALL_LANES: u32 = (1 << Lanes::<T, S>::LEN) - 1;
 
     #[inline(always)]
-    pub fn new(group: &Group<'a, T, S>, stage: &Stage, op: &'a Op) -> Self {
+    pub fn new(group: &Group<'a, T, S>, stage: &Stage, op: &'a WindowOp) -> Self {
         let (simd, bit) = (group.simd, usize::from(op.kind));
         let (swapped, mut parts) = (group.odd_lanes(stage.selectors[bit]), [bytemuck::Zeroable::zeroed(); 8]);
         let matrices = bytemuck::cast_slice_mut::<T::Vector<S>, [[T; 2]; 4]>(&mut parts);
@@ -40,7 +40,7 @@ impl<'a, T: Wide, S: Simd, const COUNT: usize> Gate<'a, T, S, COUNT> {
         let matrix @ [a, b, c, d] = std::array::from_fn(|entry| Amplitudes::load(simd, parts.as_chunks().0[entry]));
         Self {
             matrix: if COUNT == 1 { matrix } else { [a.conj(), c.conj(), b.conj(), d.conj()] },
-            moments: [Lanes::zero(simd); 4],
+            sensitivities: [Lanes::zero(simd); 4],
             controls: group.parities(op).iter().map(|control| (control, group.odd_lanes(control.mask))).collect(),
             swapped,
             step: stage.directions[bit] as usize,
@@ -65,7 +65,7 @@ impl<'a, T: Wide, S: Simd, const COUNT: usize> Gate<'a, T, S, COUNT> {
         bases: &[u32],
         offsets: &[u32],
     ) {
-        let ([a, b, c, d], step, mut moments) = (self.matrix, self.step, self.moments);
+        let ([a, b, c, d], step, mut sensitivities) = (self.matrix, self.step, self.sensitivities);
         let simd = a.re.0;
         for base in bases {
             for offset in offsets {
@@ -95,10 +95,10 @@ impl<'a, T: Wide, S: Simd, const COUNT: usize> Gate<'a, T, S, COUNT> {
                         (new[which][0].stored(), new[which][1].stored());
                 }
                 if let [[p, q], [l, m]] = old[..] {
-                    let ([zero, one, x, y], il, im) = (moments, l.times_i(), m.times_i());
+                    let ([zero, one, x, y], il, im) = (sensitivities, l.times_i(), m.times_i());
                     // Only one addition each waits for the pair before.
                     let none = Lanes::zero(simd);
-                    moments = [
+                    sensitivities = [
                         il.real_product(p, zero),
                         im.real_product(q, one),
                         x + il.real_product(q, im.real_product(p, none)),
@@ -107,15 +107,15 @@ impl<'a, T: Wide, S: Simd, const COUNT: usize> Gate<'a, T, S, COUNT> {
                 }
             }
         }
-        self.moments = moments;
+        self.sensitivities = sensitivities;
     }
 
-    /// Hands over the moments that undoing the gate has summed.
+    /// Hands over the sensitivities that undoing the gate has summed.
     #[inline(always)]
     pub fn finish(&self, group: &Group<T, S>) {
-        if COUNT == 2 && self.op.moment != NONE {
-            let [zero, one, x, y] = self.moments;
-            for (index, choices) in (self.op.moment..).zip([[zero, one], [one, zero], [x, x], [y, -y]]) {
+        if COUNT == 2 && self.op.sensitivity != NONE {
+            let [zero, one, x, y] = self.sensitivities;
+            for (index, choices) in (self.op.sensitivity..).zip([[zero, one], [one, zero], [x, x], [y, -y]]) {
                 group.put_sum(index, |lane| choices[(self.swapped >> lane & 1) as usize].lane(lane));
             }
         }

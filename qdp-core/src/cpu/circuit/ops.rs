@@ -1,9 +1,9 @@
 //! A stage's ops on a group of tiles.
 
 use pulp::Simd;
-use qdp_kernels::circuit::{NONE, Op, Parity, Stage, WINDOW_BITS};
+use qdp_kernels::circuit::{NONE, Parity, Stage, WINDOW_BITS, WindowOp};
 
-use super::gates::Gate;
+use super::gates::LaneMatrices;
 use super::lanes::{Amplitudes, Lanes, Tiles, Wide, walsh_transform};
 use super::pass::Group;
 use crate::cpu::phasors::phasor;
@@ -34,7 +34,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
         Self { group, stage, offsets, lowers, num_windows: stage.live_windows as usize }
     }
 
-    /// Applies the stage to the state alone; or undoes it on the state and its gradient, and sums its moments.
+    /// Applies the stage to the state alone; or undoes it on the state and its gradient, and sums its sensitivities.
     #[inline(always)]
     pub fn run<const COUNT: usize>(&self, mut tiles: [&mut Tiles<T, S>; COUNT]) {
         let (group, [mut first, mut end]) = (self.group, self.stage.ops.map(|index| index as usize));
@@ -43,16 +43,16 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
             let index = if COUNT == 1 { first } else { end - 1 };
             (first, end) = if COUNT == 1 { (first + 1, end) } else { (first, end - 1) };
             let (op, pairs) = (&group.program.ops[index], group.reached.pairs(index));
-            let joins_run = op.kind < Op::DIAGONAL && pairs.is_none();
+            let joins_run = op.kind < WindowOp::DIAGONAL && pairs.is_none();
             if joins_run {
-                gates.push(Gate::new(group, self.stage, op));
+                gates.push(LaneMatrices::new(group, self.stage, op));
             }
             if !joins_run || gates.len() == GATES_PER_RUN || first == end {
                 self.run_gates(&mut gates, &mut tiles);
             }
             match (pairs, &mut tiles[..]) {
                 (Some(pairs), _) => {
-                    let mut gate = Gate::new(group, self.stage, op);
+                    let mut gate = LaneMatrices::new(group, self.stage, op);
                     gate.apply(&mut tiles, &[0], pairs);
                     gate.finish(group);
                 }
@@ -66,7 +66,11 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
 
     /// Runs the gates a block of windows at a time, and drops them.
     #[inline(always)]
-    fn run_gates<const COUNT: usize>(&self, gates: &mut Vec<Gate<T, S, COUNT>>, tiles: &mut [&mut Tiles<T, S>; COUNT]) {
+    fn run_gates<const COUNT: usize>(
+        &self,
+        gates: &mut Vec<LaneMatrices<T, S, COUNT>>,
+        tiles: &mut [&mut Tiles<T, S>; COUNT],
+    ) {
         let block = WINDOWS_PER_BLOCK.min(self.num_windows);
         for first in (0..if gates.is_empty() { 0 } else { self.num_windows }).step_by(block) {
             let bases: [u32; WINDOWS_PER_BLOCK] =
@@ -81,13 +85,13 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
     }
 
     #[inline(always)]
-    fn forward(&self, op: &Op, state: &mut Tiles<T, S>) {
-        if op.kind == Op::DIAGONAL { self.turn(op, [state], true) } else { self.collect(op, state, state) }
+    fn forward(&self, op: &WindowOp, state: &mut Tiles<T, S>) {
+        if op.kind == WindowOp::DIAGONAL { self.turn(op, [state], true) } else { self.collect(op, state, state) }
     }
 
     #[inline(always)]
-    fn backward(&self, op: &Op, state: &mut Tiles<T, S>, adjoint: &mut Tiles<T, S>) {
-        if op.kind == Op::DIAGONAL {
+    fn backward(&self, op: &WindowOp, state: &mut Tiles<T, S>, adjoint: &mut Tiles<T, S>) {
+        if op.kind == WindowOp::DIAGONAL {
             self.collect(op, adjoint, state);
             return self.turn(op, [state, adjoint], false);
         }
@@ -114,7 +118,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
 
     /// Each of an op's entries, with the sign that the lane's tile gives it.
     #[inline(always)]
-    fn entries<const TURNS: bool>(&self, op: &Op) -> Vec<Lanes<T, S, TURNS>> {
+    fn entries<const TURNS: bool>(&self, op: &WindowOp) -> Vec<Lanes<T, S, TURNS>> {
         let signed = |parity: &Parity| {
             let odd = self.group.odd_lanes(parity.mask);
             Lanes::from_fn(self.group.simd, |lane| match self.group.lanes[lane].table[parity.entry as usize].get() {
@@ -130,7 +134,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
     #[inline(always)]
     fn spread<const TURNS: bool>(
         &self,
-        op: &Op,
+        op: &WindowOp,
         entries: &[Lanes<T, S, TURNS>],
         window: usize,
     ) -> [Lanes<T, S, TURNS>; WINDOW] {
@@ -145,7 +149,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
 
     /// Turns each amplitude by the sum of the terms, or undoes that.
     #[inline(always)]
-    fn turn<const COUNT: usize>(&self, op: &Op, mut tiles: [&mut Tiles<T, S>; COUNT], is_forward: bool) {
+    fn turn<const COUNT: usize>(&self, op: &WindowOp, mut tiles: [&mut Tiles<T, S>; COUNT], is_forward: bool) {
         let (simd, entries) = (self.group.simd, self.entries::<true>(op));
         let [mut angles, mut cosines, mut sines] = [[Lanes::<T, S>::zero(simd).1; WINDOW]; 3];
         for window in 0..self.num_windows {
@@ -170,14 +174,14 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
 
     /// What a word's X and Y make of the amplitude, but for its sign. For a term it is i times the amplitude.
     #[inline(always)]
-    fn flipped(&self, op: &Op, tiles: &Tiles<T, S>, place: usize) -> Amplitudes<T, S> {
+    fn flipped(&self, op: &WindowOp, tiles: &Tiles<T, S>, place: usize) -> Amplitudes<T, S> {
         let other = self.load(tiles, place ^ op.operand as usize);
-        if op.kind == Op::MEASURE_EVEN { other } else { other.times_i() }
+        if op.kind == WindowOp::MEASURE_EVEN { other } else { other.times_i() }
     }
 
-    /// For each parity, the signed sum of `Re(conj(flipped left) right)`: a word's value, or a term's moment.
+    /// For each parity, the signed sum of `Re(conj(flipped left) right)`: a word's value, or a term's sensitivity.
     #[inline(always)]
-    fn collect(&self, op: &Op, left: &Tiles<T, S>, right: &Tiles<T, S>) {
+    fn collect(&self, op: &WindowOp, left: &Tiles<T, S>, right: &Tiles<T, S>) {
         let (zero, parities) = (Lanes::<T, S>::zero(self.group.simd), self.group.parities(op));
         if parities.iter().all(|parity| parity.sum == NONE) {
             return;

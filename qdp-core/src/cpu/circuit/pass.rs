@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use num_complex::Complex;
 use pulp::Simd;
-use qdp_kernels::circuit::{NONE, Op, Parity, Pass};
+use qdp_kernels::circuit::{CircuitPass, NONE, Parity, WindowOp};
 
 use super::lanes::{Lanes, MOST_LANES, Stored, Wide};
 use super::ops::Staged;
@@ -26,7 +26,12 @@ pub(super) fn amplitude_cost(ops: usize, direction: Direction) -> usize {
 
 /// # Safety
 /// As for `launch_in`.
-pub(super) unsafe fn run<T: Wide>(program: &Program, direction: Direction, args: &Pass, has_start: bool) -> Result<()> {
+pub(super) unsafe fn run<T: Wide>(
+    program: &Program,
+    direction: Direction,
+    args: &CircuitPass,
+    has_start: bool,
+) -> Result<()> {
     let stages = &program.stages[args.stages[0] as usize..args.stages[1] as usize];
     let ops: usize = stages.iter().map(|stage| (stage.ops[1] - stage.ops[0]) as usize).sum();
     let tile_cost = amplitude_cost(ops, direction) << args.tile_bits;
@@ -74,7 +79,7 @@ pub(super) struct Lane<'a, T> {
 pub(super) struct Group<'a, T, S> {
     pub simd: S,
     pub program: &'a Program,
-    pub args: &'a Pass,
+    pub args: &'a CircuitPass,
     pub reached: &'a Reached,
     /// Those past the last tile repeat the last row's, and are not written.
     pub lanes: [Lane<'a, T>; MOST_LANES],
@@ -89,7 +94,7 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
         simd: S,
         workers: Workers<'a>,
         program: &'a Program,
-        args: &'a Pass,
+        args: &'a CircuitPass,
         reached: &'a Reached,
         tiles: std::ops::Range<usize>,
     ) -> Self {
@@ -139,7 +144,7 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
         self.workers.is_stopped()
     }
 
-    pub fn parities(&self, op: &Op) -> &'a [Parity] {
+    pub fn parities(&self, op: &WindowOp) -> &'a [Parity] {
         &self.program.parities[op.first as usize..][..op.count.into()]
     }
 

@@ -1,8 +1,8 @@
 //! The few amplitudes that the first gates of a circuit reach from |0...0>. The others are still zero.
 //!
-//! Going back, the gradient by an amplitude that is zero enters no moment, so the same pairs are enough.
+//! Going back, the gradient by an amplitude that is zero enters no sensitivity, so the same pairs are enough.
 
-use qdp_kernels::circuit::{Op, Stage};
+use qdp_kernels::circuit::{Stage, WindowOp};
 
 use crate::plan::circuit::{Program, is_odd};
 
@@ -20,7 +20,7 @@ impl Reached {
         let ops = stages.iter().flat_map(|stage| (stage.ops[0]..stage.ops[1]).map(move |index| (stage, index)));
         for (stage, index) in ops.take(MOST_OPS) {
             let kind = program.ops[index as usize].kind;
-            if kind >= Op::DIAGONAL {
+            if kind >= WindowOp::DIAGONAL {
                 pairs.push(Vec::new());
                 continue;
             }

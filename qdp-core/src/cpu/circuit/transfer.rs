@@ -5,7 +5,7 @@ use std::cell::Cell;
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 use num_complex::Complex;
 use pulp::Simd;
-use qdp_kernels::circuit::Pass;
+use qdp_kernels::circuit::CircuitPass;
 
 use super::lanes::{Amplitudes, Lanes, MOST_LANES, Tiles, Wide};
 use super::pass::Group;
@@ -31,7 +31,7 @@ pub(super) struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(args: &Pass, basis: &'a [u32]) -> Self {
+    pub fn new(args: &CircuitPass, basis: &'a [u32]) -> Self {
         let (of_places, of_tiles) = basis.split_at(args.tile_bits as usize);
         let offsets = of_places.iter().fold(vec![0], |mut offsets, step| {
             offsets.extend_from_within(..);
@@ -63,13 +63,13 @@ impl<T: Wide, S: Simd> Group<'_, T, S> {
     /// Without a source, a state is zero but for its `first` amplitude. That of a bad row is NaN.
     #[inline(always)]
     pub fn read(&self, source: u64, layout: &Layout, first: T, tiles: &mut Tiles<T, S>) {
-        let health = Lanes::<T, S>::from_fn(self.simd, |lane| self.lanes[lane].table[0].get());
-        let none = Lanes::zero(self.simd) * health;
+        let validity = Lanes::<T, S>::from_fn(self.simd, |lane| self.lanes[lane].table[0].get());
+        let none = Lanes::zero(self.simd) * validity;
         if source == 0 {
             let is_first = |lane: usize| self.lanes[lane].first_position == 0;
             let firsts = Lanes::from_fn(self.simd, |lane| if is_first(lane) { first } else { T::zero() });
             tiles.fill([none.1; 2]);
-            tiles[0][0] = (firsts * health).1;
+            tiles[0][0] = (firsts * validity).1;
             return;
         }
         let states = self.states(source, layout);
@@ -91,7 +91,7 @@ impl<T: Wide, S: Simd> Group<'_, T, S> {
             let block = transposed::<T, S, false, _>(block);
             for (place, (stored, &offset)) in tiles.iter_mut().zip(offsets).enumerate() {
                 let parts = block.as_chunks().0[if layout.has_runs { offset as usize % RUN } else { place }];
-                *stored = Amplitudes::load(self.simd, parts).scaled(health).stored();
+                *stored = Amplitudes::load(self.simd, parts).scaled(validity).stored();
             }
         }
     }

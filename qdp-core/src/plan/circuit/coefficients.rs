@@ -1,4 +1,4 @@
-//! Plans how coefficients are worked out from features and weights, and gradients from moments.
+//! Plans how coefficients are worked out from features and weights, and gradients from sensitivities.
 //!
 //! There are two levels of the same form. The *shared* level does, once a call, all that depends on weights alone.
 //! The *row* level *imports* its values and matrices, and *exports* the derivatives by them, which are summed over
@@ -46,13 +46,13 @@ impl Level {
         std::mem::replace(count, *count + 1)
     }
 
-    fn add_fused(&mut self, factors: Vec<tables::Factor>, turns: Option<u64>, moment: u32) -> u32 {
+    fn add_fused(&mut self, factors: Vec<tables::Factor>, turns: Option<u64>, sensitivity: u32) -> u32 {
         let entry = if turns.is_some() { self.num_entries } else { self.num_entries.next_multiple_of(ENTRY_ALIGNMENT) };
         self.num_entries = entry + if turns.is_some() { 1 } else { 8 };
         let first = self.factors.len() as u32;
         self.factors.extend(factors);
         let (factors, is_term) = ([first, self.factors.len() as u32], turns.is_some().into());
-        self.fused.push(Fused { turns: turns.unwrap_or(0), factors, entry, moment, is_term });
+        self.fused.push(Fused { turns: turns.unwrap_or(0), factors, entry, sensitivity, is_term });
         entry
     }
 
@@ -87,10 +87,10 @@ pub(super) struct Planner {
     homes: Vec<(usize, u32)>,
     /// For each shared slot, the row level's slot that imports it.
     imports: Vec<u32>,
-    /// For each export, a shared slot and the number of its use; or no slot, and the index of a moment.
+    /// For each export, a shared slot and the number of its use; or no slot, and the index of a sensitivity.
     exports: Vec<(u32, u32)>,
     constants: Vec<f64>,
-    pub num_moments: u32,
+    pub num_sensitivities: u32,
 }
 
 impl Planner {
@@ -102,7 +102,7 @@ impl Planner {
             imports: Vec::new(),
             exports: Vec::new(),
             constants: vec![1.0; ENTRY_ALIGNMENT as usize],
-            num_moments: 0,
+            num_sensitivities: 0,
         };
         // Every feature and weight has a node, so that unused ones too are checked and get a gradient.
         let of_weights = if weights_by_row { ROW } else { SHARED };
@@ -185,7 +185,7 @@ impl Planner {
         tables::Factor { kind: FactorKind::Matrix, source, derivative: NONE, scale: 0.0 }
     }
 
-    /// Returns the gate's entry and its first moment.
+    /// Returns the gate's entry and its first sensitivity.
     pub fn add_gate(&mut self, factors: &[Factor]) -> (u32, u32) {
         let by_row: Vec<_> = (factors.iter())
             .map(|&factor| (matches!(factor, Factor::Rotation(.., Some(node)) if self.homes[node].0 == ROW), factor))
@@ -197,19 +197,19 @@ impl Planner {
                 continue;
             }
             let shared: Vec<_> = run.iter().map(|&(_, factor)| self.factor(SHARED, factor)).collect();
-            let (mut moment, mut derivative) = (NONE, NONE);
+            let (mut sensitivity, mut derivative) = (NONE, NONE);
             if has_gradient(&shared) {
-                (moment, derivative) = (self.levels[SHARED].num_uses, self.exports.len() as u32);
+                (sensitivity, derivative) = (self.levels[SHARED].num_uses, self.exports.len() as u32);
                 self.levels[SHARED].num_uses += 4;
-                self.exports.extend((moment..moment + 4).map(|index| (NONE, index)));
+                self.exports.extend((sensitivity..sensitivity + 4).map(|index| (NONE, index)));
             }
-            let source = self.levels[SHARED].add_fused(shared, None, moment);
+            let source = self.levels[SHARED].add_fused(shared, None, sensitivity);
             own.push(tables::Factor { kind: FactorKind::Matrix, source, derivative, scale: 0.0 });
         }
         self.add_for_rows(own, None)
     }
 
-    /// Returns the term's entry and its moment.
+    /// Returns the term's entry and its sensitivity.
     pub fn add_term(&mut self, factors: &[Factor]) -> (u32, u32) {
         let (mut own, mut turns) = (Vec::new(), 0u64);
         for &factor in factors {
@@ -222,11 +222,11 @@ impl Planner {
     }
 
     fn add_for_rows(&mut self, factors: Vec<tables::Factor>, turns: Option<u64>) -> (u32, u32) {
-        let moment = if has_gradient(&factors) { self.num_moments } else { NONE };
-        if moment != NONE {
-            self.num_moments += if turns.is_some() { 1 } else { 4 };
+        let sensitivity = if has_gradient(&factors) { self.num_sensitivities } else { NONE };
+        if sensitivity != NONE {
+            self.num_sensitivities += if turns.is_some() { 1 } else { 4 };
         }
-        (self.levels[ROW].add_fused(factors, turns, moment), moment)
+        (self.levels[ROW].add_fused(factors, turns, sensitivity), sensitivity)
     }
 
     /// Returns the levels, the constant matrices after a first entry of 1, and the shared use for each export.

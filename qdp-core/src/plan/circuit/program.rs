@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use qdp_kernels::circuit::{NONE, Op, Parity, Stage, WARP_BITS, WINDOW_BITS, Weighted};
+use qdp_kernels::circuit::{NONE, Parity, Stage, WARP_BITS, WINDOW_BITS, Weighted, WindowOp};
 
 use super::coefficients::{Level, Planner};
 use super::lower::{Operation, lower};
@@ -28,7 +28,7 @@ pub(crate) struct Pass {
     /// The step in address for each bit of a position.
     pub basis: Vec<u32>,
     pub live_bits: usize,
-    pub moments: Range<u32>,
+    pub sensitivities: Range<u32>,
     pub words: Range<u32>,
     pub changes_state: bool,
 }
@@ -46,9 +46,9 @@ pub(crate) struct Program {
     /// There is at least one.
     pub passes: Vec<Pass>,
     pub stages: Vec<Stage>,
-    pub ops: Vec<Op>,
+    pub ops: Vec<WindowOp>,
     pub parities: Vec<Parity>,
-    pub num_moments: u32,
+    pub num_sensitivities: u32,
     /// Each measured word, as the mask of its X and Y above that of its Z and Y. Its entry is its index plus 1.
     pub word_keys: Vec<u64>,
     /// Observables in terms of words, and the transpose.
@@ -104,7 +104,7 @@ impl Program {
             let measured = if operations.is_empty() { take_words(&mut words, &mut tile) } else { Vec::new() };
             program.add_pass(&mut planner, run, &measured, tile, &mut reached)?;
         }
-        program.num_moments = planner.num_moments;
+        program.num_sensitivities = planner.num_sensitivities;
         (program.levels, program.constants, program.export_targets) = planner.finish();
         program.combinations = program.combine(circuit, &key.observables);
         Ok(program)
@@ -123,7 +123,8 @@ impl Program {
         tile: Tile,
         reached: &mut Span,
     ) -> Result<()> {
-        let (first_stage, first_moment, first_word) = (self.stages.len(), planner.num_moments, self.word_keys.len());
+        let (first_stage, first_sensitivity, first_word) =
+            (self.stages.len(), planner.num_sensitivities, self.word_keys.len());
         let (changes_state, mut positions, mut windows) = (!run.is_empty(), tile.into_positions(reached), Vec::new());
         while !run.is_empty() {
             interrupt::check()?;
@@ -146,15 +147,18 @@ impl Program {
                 }
             }
             let ops = [first_op as u32, self.ops.len() as u32];
-            let stage = with_plain_gates(Stage { ops, ..stage }, &self.ops[first_op..]);
-            self.stages.push(Stage { is_fresh: (are_zero && stage.plain_gates == WINDOW_BITS as u32).into(), ..stage });
+            let stage = with_uncontrolled_gates(Stage { ops, ..stage }, &self.ops[first_op..]);
+            self.stages.push(Stage {
+                is_from_zero: (are_zero && stage.uncontrolled_gates == WINDOW_BITS as u32).into(),
+                ..stage
+            });
         }
         if !words.is_empty() {
             let (stage, first_op) = (Window::default().stage(&positions, None), self.ops.len());
             for alike in words.chunk_by(|a, b| (a.flips, a.has_odd_ys) == (b.flips, b.has_odd_ys)) {
                 let sums = (self.word_keys.len() as u32..).zip(alike);
                 let sums = sums.map(|(sum, word)| (positions.of_mask(word.signs), sum + 1, sum)).collect();
-                let kind = if alike[0].has_odd_ys { Op::MEASURE_ODD } else { Op::MEASURE_EVEN };
+                let kind = if alike[0].has_odd_ys { WindowOp::MEASURE_ODD } else { WindowOp::MEASURE_EVEN };
                 self.add_parities(kind, positions.of_direction(alike[0].flips), sums, &stage);
                 self.word_keys.extend(alike.iter().map(|word| word.key()));
             }
@@ -164,7 +168,7 @@ impl Program {
             stages: first_stage as u32..self.stages.len() as u32,
             basis: positions.basis(),
             live_bits: positions.live_bits,
-            moments: first_moment..planner.num_moments,
+            sensitivities: first_sensitivity..planner.num_sensitivities,
             words: first_word as u32..self.word_keys.len() as u32,
             changes_state,
         });
@@ -172,8 +176,14 @@ impl Program {
     }
 
     fn add_gate(&mut self, planner: &mut Planner, gate: &Operation, bit: usize, stage: &Stage, positions: &Positions) {
-        let ((entry, moment), first) = (planner.add_gate(&gate.factors), self.parities.len() as u32);
-        self.ops.push(Op { kind: bit as u16, count: gate.controls.len() as u16, first, operand: entry, moment });
+        let ((entry, sensitivity), first) = (planner.add_gate(&gate.factors), self.parities.len() as u32);
+        self.ops.push(WindowOp {
+            kind: bit as u16,
+            count: gate.controls.len() as u16,
+            first,
+            operand: entry,
+            sensitivity,
+        });
         for &(mask, value) in &gate.controls {
             let mask = positions.of_mask(mask);
             let passes = |index: u32| u16::from(is_odd(parities(&stage.directions, mask), index) == value) << index;
@@ -186,12 +196,12 @@ impl Program {
         let mut by_mask = BTreeMap::<u32, Vec<_>>::new();
         terms.iter().for_each(|term| by_mask.entry(term.mask).or_default().extend(&term.factors));
         let add = |(mask, factors)| {
-            let (entry, moment) = planner.add_term(factors);
-            (positions.of_mask(mask), entry, moment)
+            let (entry, sensitivity) = planner.add_term(factors);
+            (positions.of_mask(mask), entry, sensitivity)
         };
         let terms =
             by_mask.iter().flat_map(|(&mask, all)| all.chunks(MOST_FACTORS_PER_TERM).map(move |some| (mask, some)));
-        self.add_parities(Op::DIAGONAL, 0, terms.map(add).collect(), stage);
+        self.add_parities(WindowOp::DIAGONAL, 0, terms.map(add).collect(), stage);
     }
 
     /// Adds ops for masks that each come with their entry and their sum.
@@ -205,7 +215,13 @@ impl Program {
         let mut all: Vec<_> = masks.into_iter().map(parity).collect();
         all.sort_by_key(|parity| parity.pattern);
         for some in all.chunks(u16::MAX.into()) {
-            self.ops.push(Op { kind, count: some.len() as u16, first: self.parities.len() as u32, operand, moment: 0 });
+            self.ops.push(WindowOp {
+                kind,
+                count: some.len() as u16,
+                first: self.parities.len() as u32,
+                operand,
+                sensitivity: 0,
+            });
             self.parities.extend(some);
         }
     }
@@ -233,16 +249,16 @@ impl Program {
     }
 }
 
-/// Fills in [`Stage::plain_gates`] and its fellows, if the ops are such gates.
-fn with_plain_gates(stage: Stage, ops: &[Op]) -> Stage {
+/// Fills in [`Stage::uncontrolled_gates`] and its fellows, if the ops are such gates.
+fn with_uncontrolled_gates(stage: Stage, ops: &[WindowOp]) -> Stage {
     let (numbered, entry) = ((0u32..).zip(ops), ops[0].operand);
-    let is_plain = |(bit, op): (u32, &Op)| (op.kind.into(), op.count, op.operand) == (bit, 0, entry + 8 * bit);
+    let is_plain = |(bit, op): (u32, &WindowOp)| (op.kind.into(), op.count, op.operand) == (bit, 0, entry + 8 * bit);
     if ops.len() > WINDOW_BITS || !numbered.clone().all(is_plain) {
         return stage;
     }
-    let trained = numbered.map(|(bit, op)| u32::from(op.moment != NONE) << bit).sum();
-    let moment = ops.iter().map(|op| op.moment).fold(NONE, u32::min);
-    Stage { plain_gates: ops.len() as u32, entry, moment, trained, ..stage }
+    let trained = numbered.map(|(bit, op)| u32::from(op.sensitivity != NONE) << bit).sum();
+    let sensitivity = ops.iter().map(|op| op.sensitivity).fold(NONE, u32::min);
+    Stage { uncontrolled_gates: ops.len() as u32, entry, sensitivity, trained, ..stage }
 }
 
 fn take_words(words: &mut VecDeque<Word>, tile: &mut Tile) -> Vec<Word> {
@@ -329,9 +345,9 @@ mod tests {
     #[test]
     fn rings_are_plain_and_skip_what_they_have_not_reached() {
         let program = planned_rings(26);
-        assert!(program.stages.iter().all(|stage| stage.plain_gates > 0));
+        assert!(program.stages.iter().all(|stage| stage.uncontrolled_gates > 0));
         assert_eq!(program.stages[..3].iter().map(|stage| stage.live_windows).collect::<Vec<_>>(), [1, 16, 256]);
-        assert_eq!(program.stages[..3].iter().map(|stage| stage.is_fresh).collect::<Vec<_>>(), [1; 3]);
+        assert_eq!(program.stages[..3].iter().map(|stage| stage.is_from_zero).collect::<Vec<_>>(), [1; 3]);
         let live: Vec<_> = program.passes.iter().map(|pass| pass.live_bits).collect();
         assert!(live[0] == 12 && live[1] <= 24 && live.ends_with(&[26]), "{live:?}");
     }
