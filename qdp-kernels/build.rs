@@ -1,5 +1,16 @@
 //! Compiles the kernels with nvcc, into a fatbin for each source. docs/building.md describes the settings.
 
+// The header states the sizes that rustc gives the structs, so this script compiles them too.
+#[allow(dead_code)]
+#[path = "src/args.rs"]
+mod args;
+#[allow(dead_code)]
+#[path = "src/circuit.rs"]
+mod circuit;
+#[path = "src/fields.rs"]
+mod fields;
+mod header;
+
 use std::collections::BTreeSet;
 use std::env;
 use std::error::Error;
@@ -32,6 +43,7 @@ struct Built {
 fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=cuda");
     let folder = PathBuf::from(env::var("OUT_DIR")?);
+    header::write(&folder)?;
     let Built { cuda_version, oldest_architecture, names } = build(&folder).unwrap_or_else(|error| {
         error.to_string().lines().for_each(|line| println!("cargo::error={line}"));
         Built::default()
@@ -111,7 +123,8 @@ fn ask(nvcc: &str, option: &str) -> Result<String> {
 /// Returns the kernels' names.
 fn compile(nvcc: &str, architectures: &BTreeSet<u32>, source: &str, folder: &Path) -> Result<Vec<String>> {
     let mut command = Command::new(nvcc);
-    command.args(FLAGS).arg(format!("cuda/{source}.cu")).arg("-o").arg(folder.join(source).with_extension("fatbin"));
+    command.args(FLAGS).arg("-I").arg(folder);
+    command.arg(format!("cuda/{source}.cu")).arg("-o").arg(folder.join(source).with_extension("fatbin"));
     for &architecture in architectures {
         // The suffix allows Hopper's own matrix instructions. Such code runs only on sm_90, but no other card is sm_9x.
         let name = if architecture == 90 { "90a".into() } else { architecture.to_string() };

@@ -37,21 +37,22 @@ struct RowSums {
 
 // Of the prescaled row, or NaN if the row is bad.
 template <typename Sums>
-INLINE double inverse_norm(const Sums& sums, const DenseArgs& args) {
+INLINE double inverse_norm(const Sums& sums, const Dense& args) {
   const double inverse = rsqrt(sums.squares), norm = sums.level == 0 ? sums.squares * inverse : 0;
   return sums.squares > 0 && isfinite(sums.squares) && fabs(norm - 1) <= args.norm_tolerance ? inverse : not_a_number();
 }
 
 // Each tile has two places for sums between launches: its own, and that of the span of tiles that it starts.
 template <typename Sums>
-INLINE Sums& sums_of_tile(const DenseArgs& args, u64 row, u32 tile, bool of_span = false) {
+INLINE Sums& sums_of_tile(const Dense& args, u64 row, u32 tile, bool of_span = false) {
   return reinterpret_cast<Sums*>(args.sums + (row * args.tiles_per_row + tile) * args.sums_stride)[of_span];
 }
 
 // Replaces the sums of each row's launched tiles by their total, for all of its tiles. A block takes a span
 // of tiles, one a thread; so a row of several spans needs a launch in the Sum stage first.
-INLINE void dense_totals_of_rows(const DenseArgs& args) {
+INLINE void dense_totals_of_rows(const Dense& args) {
   using Sums = RowSums<true, true>;
+  static_assert(2 * sizeof(Sums) == DENSE_SUMS_BYTES);
   const u32 spans = (args.tiles_per_row - 1) / blockDim.x + 1, row = blockIdx.x / spans;
   const u32 tile = blockIdx.x % spans * blockDim.x + threadIdx.x;
   const bool adds_spans = spans > 1 && args.stage != DenseStage::Sum;
@@ -125,7 +126,7 @@ struct Share {
 
 // Each thread holds HELD_BYTES of its row as `Held`, which must hold the input exactly.
 template <bool BACKWARD, typename Real, typename Held, int PARTS, int HELD_BYTES>
-INLINE void dense(const DenseArgs& args) {
+INLINE void dense(const Dense& args) {
   using Amplitudes = Pack<Complex<Real>>;
   using Sums = RowSums<sizeof(Held) == 8, BACKWARD>;
   constexpr int RUN = Amplitudes::SIZE, PACKS = HELD_BYTES / (sizeof(Held) * RUN * PARTS);

@@ -15,16 +15,6 @@ template <u32 SIDE, u32 PARTS>
 using Overlaps = ByWarps<SIDE, PARTS>;
 #endif
 
-// src/args.rs has the same struct and describes its fields.
-struct FidelitiesArgs {
-  const half* factors[2];
-  float *tile, *mirror, *partials;
-  u64 matrix_stride;
-  u32 counts[2], steps, slabs;
-};
-
-static_assert(sizeof(FidelitiesArgs) == 64);
-
 // `min` would turn a NaN into 1.
 INLINE float fidelity(float re, float im) {
   const float value = fma(re, re, im * im) / (SCALE * SCALE * SCALE * SCALE);
@@ -36,12 +26,12 @@ template <u32 SIDE, u32 PARTS>
 struct Square {
   static constexpr u32 THREADS = 2 * SIDE, BUFFERS = 3, COPIES = 8, RESULT_PITCH = SIDE + 4;
 
-  const FidelitiesArgs& args;
+  const Fidelities& args;
   // `sources` are the first steps of the rows that this thread copies from.
   u32 firsts[2], slab, sources[COPIES];
   Overlaps<SIDE, PARTS> overlaps;
 
-  INLINE Square(const FidelitiesArgs& args) : args(args) {
+  INLINE Square(const Fidelities& args) : args(args) {
     const u32 down = (args.counts[0] - 1) / SIDE + 1, across = (args.counts[1] - 1) / SIDE + 1;
     firsts[0] = blockIdx.x / across % down * SIDE, firsts[1] = blockIdx.x % across * SIDE, slab = blockIdx.x / across / down;
   }
@@ -112,7 +102,7 @@ struct Square {
 };
 
 template <u32 SIDE, u32 PARTS>
-INLINE void fidelities(const FidelitiesArgs& args) {
+INLINE void fidelities(const Fidelities& args) {
   Square<SIDE, PARTS> square(args);
   const bool is_symmetric = args.mirror == args.tile, is_diagonal = is_symmetric && square.firsts[0] == square.firsts[1];
   if (is_symmetric && square.firsts[0] > square.firsts[1]) return;
@@ -135,7 +125,7 @@ INLINE void fidelities(const FidelitiesArgs& args) {
 
 // A thread for each pair of rows.
 template <u32 PARTS>
-INLINE void fidelities_of_slabs(const FidelitiesArgs& args) {
+INLINE void fidelities_of_slabs(const Fidelities& args) {
   const u64 entries = u64(args.counts[0]) * args.counts[1], entry = u64(blockIdx.x) * blockDim.x + threadIdx.x;
   const u64 row = entry / args.counts[1], column = entry % args.counts[1];
   const bool is_symmetric = args.mirror == args.tile;
@@ -152,11 +142,11 @@ INLINE void fidelities_of_slabs(const FidelitiesArgs& args) {
 }
 
 #define FIDELITY_KERNELS(name, parts)                                               \
-  KERNEL(fidelities_##name##_small, FidelitiesArgs, 64, 4, fidelities<32, parts>)   \
-  KERNEL(fidelities_##name##_medium, FidelitiesArgs, 128, 2, fidelities<64, parts>) \
-  KERNEL(fidelities_##name##_large, FidelitiesArgs, 256, 1, fidelities<128, parts>) \
-  KERNEL(fidelities_##name##_of_slabs, FidelitiesArgs, 256, 1, fidelities_of_slabs<parts>)
+  KERNEL(fidelities_##name##_small, Fidelities, 64, 4, fidelities<32, parts>)   \
+  KERNEL(fidelities_##name##_medium, Fidelities, 128, 2, fidelities<64, parts>) \
+  KERNEL(fidelities_##name##_large, Fidelities, 256, 1, fidelities<128, parts>) \
+  KERNEL(fidelities_##name##_of_slabs, Fidelities, 256, 1, fidelities_of_slabs<parts>)
 
-KERNEL(split_states_f32, SplitArgs, 256, 1, split_states)
+KERNEL(split_states_f32, Split, 256, 1, split_states)
 FIDELITY_KERNELS(real, 1)
 FIDELITY_KERNELS(complex, 2)

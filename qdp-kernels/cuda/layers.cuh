@@ -100,7 +100,7 @@ struct Steps {
 
 // A pass that makes its states. A block makes several tiles of a long row, which share the row's terms.
 template <typename Tile, Sines SINES, Folding FOLDING>
-INLINE void layers_encode_from_ones(const LayersArgs& args) {
+INLINE void layers_encode_from_ones(const Layers& args) {
   constexpr bool FOLDS = FOLDING != Folding::None;
   prefetch_rows_ahead(args.batch, Tile::L + args.run_bits);
   Placement<Tile::R, Tile::L> place(args, blockIdx.x << args.run_bits);
@@ -122,7 +122,7 @@ INLINE void layers_encode_from_ones(const LayersArgs& args) {
 }
 
 template <typename Tile, Sines SINES>
-INLINE void layers_encode_from_stored(const LayersArgs& args) {
+INLINE void layers_encode_from_stored(const Layers& args) {
   constexpr u32 BLOCKS_AHEAD = 64;
   // It runs backwards, so that it starts on what the pass before left in the cache.
   const u32 block = gridDim.x - 1 - blockIdx.x;

@@ -7,7 +7,7 @@
 // Writes or adds the sensitivities of `sums`, which lie as a tile does in this window, to sensitivities[row][tile][term].
 // The terms are in qubit order, and the sum over all is last.
 template <typename Tile, u32 WINDOW>
-INLINE void write_sensitivities(typename Tile::Real (&sums)[Tile::HELD], const LayersArgs& args,
+INLINE void write_sensitivities(typename Tile::Real (&sums)[Tile::HELD], const Layers& args,
                           const Placement<Tile::R, Tile::L>& place, bool adds) {
   using Real = typename Tile::Real;
   constexpr u32 R = Tile::R, L = Tile::L, HELD = Tile::HELD, THREADS = Tile::THREADS;
@@ -58,7 +58,7 @@ INLINE void write_sensitivities(typename Tile::Real (&sums)[Tile::HELD], const L
 // Takes the sensitivities of a tile whose diagonal was just undone. Without a partner that was the first diagonal, before
 // which the state is the same real number throughout.
 template <u32 WINDOW, typename Tile>
-INLINE void take_sensitivities(Tile& tile, const LayersArgs& args, const Placement<Tile::R, Tile::L>& place, const void* partner, bool adds) {
+INLINE void take_sensitivities(Tile& tile, const Layers& args, const Placement<Tile::R, Tile::L>& place, const void* partner, bool adds) {
   using Real = typename Tile::Real;
   Real sums[Tile::HELD];
 #pragma unroll
@@ -73,7 +73,7 @@ INLINE void take_sensitivities(Tile& tile, const LayersArgs& args, const Placeme
 }
 
 template <typename Tile, Sines SINES>
-INLINE void layers_backward(const LayersArgs& args) {
+INLINE void layers_backward(const Layers& args) {
   const Placement<Tile::R, Tile::L> place(args, blockIdx.x);
   Phases<Tile, SINES, true> phases(args, place);
   Tile tile;
@@ -106,7 +106,7 @@ INLINE void layers_backward(const LayersArgs& args) {
 
 // Turns each row's total sensitivities into the gradient of its values, which goes to `batch.states`.
 template <typename Real>
-INLINE void layers_chain_rule(const LayersArgs& args) {
+INLINE void layers_chain_rule(const Layers& args) {
   const Rows& rows = args.batch.rows;
   const u64 index = u64(blockIdx.x) * blockDim.x + threadIdx.x, row = index / rows.width;
   if (row >= rows.count) return;

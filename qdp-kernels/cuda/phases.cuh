@@ -34,20 +34,20 @@ INLINE void for_each_term(u32 terms, Visit visit) {
 struct TermSource {
   u32 first_column, second_column, count;
 
-  INLINE TermSource(const LayersArgs& args, u32 j, u32 k) : first_column(j), second_column(k), count(1) {
+  INLINE TermSource(const Layers& args, u32 j, u32 k) : first_column(j), second_column(k), count(1) {
     if (j == k) return;
     const u32 n = args.batch.num_qubits, pair = pair_index(n, j, k);
     if (args.parities) count = args.counts[pair];
     else first_column = second_column = n + pair;
   }
 
-  INLINE double angle(const LayersArgs& args, double first, double second) const {
+  INLINE double angle(const Layers& args, double first, double second) const {
     if (!args.parities) return first;
     return 0.5 * (args.scale * (first_column == second_column ? first : (first - args.shift) * (second - args.shift)));
   }
 };
 
-__device__ __noinline__ bool is_bad_row(const LayersArgs& args, u64 row) {
+__device__ __noinline__ bool is_bad_row(const Layers& args, u64 row) {
   for (u32 k = 0; k < args.batch.num_qubits; k++) {
     for (u32 j = 0; j <= k; j++) {
       const TermSource source(args, j, k);
@@ -64,7 +64,7 @@ struct Phases {
   using Turn = Turns<Real>;
   static constexpr int R = Tile::R, L = Tile::L, HELD = Tile::HELD, PACKED = Pack<Turn>::SIZE;
 
-  const LayersArgs& args;
+  const Layers& args;
   const Placement<R, L>& place;
   Real magnitude;
 
@@ -89,7 +89,7 @@ struct Phases {
   // What setting both bits of a pair adds beyond setting each, in units of its term.
   INLINE Turn coupling() const { return args.parities ? Turn(-4) : 1; }
 
-  INLINE Phases(const LayersArgs& args, const Placement<R, L>& place)
+  INLINE Phases(const Layers& args, const Placement<R, L>& place)
       : args(args), place(place), magnitude(Real(args.magnitude)) {}
 
   // The whole block must call this or `read_own_parities`, and then `fix`.

@@ -3,8 +3,8 @@
 #include "rows.cuh"
 
 // Reports row 0 if any value is outside the range. A thread takes one column of a few rows.
-INLINE void precheck_rows(const PrecheckArgs& args) {
-  static_assert(Column::RUN == 4, "PRECHECK_ROWS_PER_THREAD in src/args.rs sizes the grid");
+INLINE void precheck_rows(const Precheck& args) {
+  static_assert(Column::RUN == PRECHECK_ROWS_PER_THREAD);
   const Rows& rows = args.batch.rows;
   const u64 index = u64(blockIdx.x) * blockDim.x + threadIdx.x, first = index / rows.width * Column::RUN;
   if (first >= rows.count) return;

@@ -8,7 +8,7 @@ constexpr u32 PRODUCT_PACK_BITS = 3;  // A thread stores 8 packs.
 
 // A block writes one tile of 32 KiB: part of a row, or several whole rows.
 template <typename Real>
-INLINE void product_encode(const ProductArgs& args) {
+INLINE void product_encode(const Product& args) {
   using Amplitudes = Pack<Complex<Real>>;
   constexpr u32 RUN_BITS = Amplitudes::SIZE / 2, PACKS = 1 << PRODUCT_PACK_BITS;
   constexpr u32 TILE_BITS = 8 + PRODUCT_PACK_BITS + RUN_BITS;

@@ -8,7 +8,7 @@ constexpr u32 PRODUCT_BACKWARD_THREADS = 128;
 
 // A thread takes 16 amplitudes. Each warp, or each row within one, writes partials[row][partial][column].
 template <typename Real>
-INLINE void product_backward(const ProductArgs& args) {
+INLINE void product_backward(const Product& args) {
   constexpr u32 HELD_BITS = 4, HELD = 1 << HELD_BITS, TILE_BITS = 7 + HELD_BITS;
   struct Entry {
     Qubit<Real> value, derivative;

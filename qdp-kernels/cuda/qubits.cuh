@@ -18,7 +18,7 @@ struct QubitAndDerivative {
 };
 
 template <bool WITH_DERIVATIVE>
-INLINE QubitAndDerivative rotated_qubit(const ProductArgs& args, double angle) {
+INLINE QubitAndDerivative rotated_qubit(const Product& args, double angle) {
   double sine, cosine;
   sincos(angle, &sine, &cosine);
   const auto gate = [&](int to, int from) {
@@ -42,17 +42,17 @@ INLINE QubitAndDerivative rotated_qubit(const ProductArgs& args, double angle) {
 }
 
 // The column that decides this bit of a state. One past the rows' width counts as zeros.
-INLINE u32 column_of_bit(const ProductArgs& args, u32 bit) {
+INLINE u32 column_of_bit(const Product& args, u32 bit) {
   return args.source == ProductSource::Index ? 0 : qubit_of_bit(args.batch, bit);
 }
 
-INLINE double input_of_bit(const ProductArgs& args, u64 row, u32 bit) {
+INLINE double input_of_bit(const Product& args, u64 row, u32 bit) {
   const u32 column = column_of_bit(args, bit);
   return column < args.batch.rows.width ? read_real(args.batch.rows, row, column) : 0;
 }
 
 // A bad input gives NaN, which then reaches every amplitude of the row.
-INLINE Qubit<double> qubit_from(const ProductArgs& args, double input, u32 bit) {
+INLINE Qubit<double> qubit_from(const Product& args, double input, u32 bit) {
   if (args.source == ProductSource::Rotations) return rotated_qubit<false>(args, args.scale * input).value;
   const bool is_index = args.source == ProductSource::Index;
   const u32 whole = input >= 0 && input < (is_index ? 1u << args.batch.num_qubits : 2) ? u32(input) : 0;

@@ -55,7 +55,7 @@ INLINE void leave_cluster(u32 bits) {
 
 // sums[row][term] = the sum of partials[row][partial][term], by a group of threads for each.
 template <typename Real>
-INLINE void sum_partials(const SumArgs& args) {
+INLINE void sum_partials(const SumPartials& args) {
   const u64 index = (u64(blockIdx.x) * blockDim.x + threadIdx.x) >> args.group_bits;
   const u32 lane = threadIdx.x & low_mask(args.group_bits);
   double sum = 0;

@@ -20,7 +20,7 @@ struct Placement {
   u64 first_row;
   u32 rows;
 
-  INLINE Placement(const LayersArgs& args, u32 block)
+  INLINE Placement(const Layers& args, u32 block)
       : n(args.batch.num_qubits), low_bits(args.pass.low_bits), high_from(args.pass.high_from) {
     const u32 fixed_bits = max(n, u32(L)) - L;
     from_top = low_bits < L ? max(args.run_bits, args.pass.folded_bits) : 0;

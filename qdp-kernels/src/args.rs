@@ -1,19 +1,46 @@
-//! The kernels' arguments, as `cuda/args.cuh` lays them out. An address is a `u64`, and 0 is none.
+//! The kernels' arguments. The build generates their CUDA declarations from this file; `header.rs` lists the structs.
 
-pub(crate) const MAX_QUBITS: usize = 30;
+use std::ffi::{c_char, c_void};
+
+use crate::fields::{Complex, ConstPtr, Ptr};
+
+pub const MAX_QUBITS: usize = 30;
+pub const MAX_PAIRS: usize = MAX_QUBITS * (MAX_QUBITS - 1) / 2;
+
+/// The type of an input value. The kernels rely on those made of float64 coming last.
+#[repr(u32)]
+#[derive(Debug, Clone, Copy, Default)]
+pub enum DType {
+    #[default]
+    Bool,
+    UInt8,
+    Int8,
+    UInt16,
+    Int16,
+    Float16,
+    BFloat16,
+    Float32,
+    Complex64,
+    UInt32,
+    Int32,
+    UInt64,
+    Int64,
+    Float64,
+    Complex128,
+}
 
 /// Input rows. Strides are in bytes, and the axes of a row come innermost first.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Rows {
-    pub start: u64,
+    pub start: ConstPtr<c_char>,
     pub count: u64,
     pub row_stride: i64,
     pub strides: [i64; MAX_QUBITS],
     pub lengths: [u32; MAX_QUBITS],
     pub axes: u32,
     pub width: u32,
-    pub dtype: u32,
+    pub dtype: DType,
 }
 
 /// Where to report the first bad row. All zeros means nowhere.
@@ -21,9 +48,9 @@ pub struct Rows {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Status {
     /// A `u64` that starts as all ones.
-    pub first_bad_row: u64,
+    pub first_bad_row: Ptr<u64>,
     /// A `u32` that is set to 1.
-    pub failed: u64,
+    pub failed: Ptr<u32>,
     /// Is added to the rows' numbers.
     pub first_row: u64,
 }
@@ -35,7 +62,7 @@ pub struct Batch {
     pub rows: Rows,
     pub status: Status,
     /// The states to write or, for the dense and product gradients, the gradient by the states.
-    pub states: u64,
+    pub states: Ptr<c_void>,
     pub num_qubits: u32,
     pub big_endian: u32,
 }
@@ -53,13 +80,13 @@ pub enum DenseStage {
 #[derive(Debug, Clone, Copy)]
 pub struct Dense {
     pub batch: Batch,
-    pub pad: [f64; 2],
+    pub pad: Complex<f64>,
     /// How far from 1 a norm may be.
     pub norm_tolerance: f64,
     /// Where a backward kernel writes the gradient by the rows.
-    pub gradient: u64,
+    pub gradient: Ptr<c_void>,
     /// [`DENSE_SUMS_BYTES`] for each tile, between stages.
-    pub sums: u64,
+    pub sums: Ptr<c_char>,
     pub sums_stride: u64,
     pub tiles_per_row: u32,
     /// The first tiles of each row that this launch covers.
@@ -81,18 +108,16 @@ pub enum ProductSource {
     Index,
 }
 
-pub type Matrix = [[[f64; 2]; 2]; 2];
-
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Product {
     pub batch: Batch,
-    pub constant: Matrix,
-    pub cosine: Matrix,
-    pub sine: Matrix,
+    pub constant: [[Complex<f64>; 2]; 2],
+    pub cosine: [[Complex<f64>; 2]; 2],
+    pub sine: [[Complex<f64>; 2]; 2],
     pub scale: f64,
     /// Where the backward kernel writes its partial sums.
-    pub partials: u64,
+    pub partials: Ptr<c_void>,
     pub repeats: u32,
     pub source: ProductSource,
 }
@@ -123,10 +148,10 @@ pub struct Layers {
     /// Each diagonal is multiplied by this, since the transforms are not normalised.
     pub magnitude: f64,
     /// The states to start from; none means all ones.
-    pub source: u64,
+    pub source: ConstPtr<c_void>,
     /// The states before the diagonal that a backward pass undoes first, if it is to take their sensitivities.
-    pub partner: u64,
-    pub sensitivities: u64,
+    pub partner: ConstPtr<c_void>,
+    pub sensitivities: Ptr<c_void>,
     pub pass: LayersPass,
     /// A block that starts from all ones makes 2^this tiles of one row.
     pub run_bits: u32,
@@ -136,7 +161,7 @@ pub struct Layers {
     pub adds_to_sensitivities: u32,
     /// Whether a backward pass writes sensitivities in place of states.
     pub ends_in_sensitivities: u32,
-    pub counts: [u8; MAX_QUBITS * (MAX_QUBITS - 1) / 2],
+    pub counts: [u8; MAX_PAIRS],
 }
 
 #[repr(C)]
@@ -155,8 +180,8 @@ pub const PRECHECK_ROWS_PER_THREAD: usize = 4;
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct SumPartials {
-    pub partials: u64,
-    pub sums: u64,
+    pub partials: ConstPtr<c_void>,
+    pub sums: Ptr<c_void>,
     pub count: u64,
     pub partials_per_row: u32,
     pub terms: u32,
@@ -170,8 +195,8 @@ pub struct SumPartials {
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Split {
-    pub states: u64,
-    pub factor: u64,
+    pub states: ConstPtr<Complex<f32>>,
+    pub factor: Ptr<u32>,
     pub count: u64,
     pub amplitudes: u32,
     pub steps: u32,
@@ -185,26 +210,14 @@ pub const FACTOR_STEP: usize = 64;
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Fidelities {
-    pub factors: [u64; 2],
+    pub factors: [ConstPtr<c_void>; 2],
     /// Where the first entry goes, and that of the transpose. If they are the same, so are the factors.
-    pub tile: u64,
-    pub mirror: u64,
+    pub tile: Ptr<f32>,
+    pub mirror: Ptr<f32>,
     /// `[slab][part][row][column]`, where the overlaps go instead until a second kernel sums them.
-    pub partials: u64,
+    pub partials: Ptr<f32>,
     pub matrix_stride: u64,
     pub counts: [u32; 2],
     pub steps: u32,
     pub slabs: u32,
 }
-
-// The kernels assert the same sizes.
-const _: () = assert!(
-    size_of::<Batch>() == 440
-        && size_of::<Dense>() == 512
-        && size_of::<Product>() == 656
-        && size_of::<Layers>() == 968
-        && size_of::<Precheck>() == 456
-        && size_of::<SumPartials>() == 40
-        && size_of::<Split>() == 40
-        && size_of::<Fidelities>() == 64
-);

@@ -1,29 +1,65 @@
-//! A planned circuit's tables, and the arguments of the kernels that run it, as `cuda/circuit/args.cuh` lays them
-//! out. The CPU backend reads the same structs. An address is a `u64`, and 0 is none.
+//! A planned circuit's tables, and the arguments of the kernels that run it. The CPU backend reads these structs, and
+//! the build generates their CUDA declarations from this file; `header.rs` lists them. Tables are uploaded as bytes, so
+//! their structs derive `NoUninit`, which rejects hidden padding.
 //!
 //! Each row has a table of *coefficients*, in the states' precision. Its first entry is 1, or NaN for a bad row.
 //! A fused gate takes eight entries for its matrix, a phase term one for its angle in turns, and a Pauli word one
 //! for the gradient by its expectation value.
 
+use std::ffi::c_void;
+
+use bytemuck::NoUninit;
+
 use crate::args::{MAX_QUBITS, Rows, Status};
+use crate::fields::{ConstPtr, Ptr};
 
 /// Stands for an index that there is no need for.
 pub const NONE: u32 = u32::MAX;
 /// A stage works on windows of 2^this amplitudes.
 pub const WINDOW_BITS: usize = 4;
+pub const WINDOW: usize = 1 << WINDOW_BITS;
 /// A GPU's warp takes 2^this windows, or those of several short rows.
 pub const WARP_BITS: usize = 5;
 /// Rows of a table, and the matrices in them, start at multiples of this many entries.
 pub const ENTRY_ALIGNMENT: u32 = 4;
 /// Each level of the tree that samples are drawn from sums 2^this probabilities.
 pub const TREE_BITS: u32 = 6;
+pub const TREE_LEVELS: usize = (MAX_QUBITS - 1) / TREE_BITS as usize + 1;
+
+/// Where a node's value comes from. The kinds after `Import` are functions, and those from `Add` on take two operands.
+#[repr(u32)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, NoUninit)]
+pub enum NodeKind {
+    #[default]
+    Constant,
+    Feature,
+    Weight,
+    Import,
+    Neg,
+    Sin,
+    Cos,
+    Tan,
+    Arcsin,
+    Arccos,
+    Arctan,
+    Tanh,
+    Exp,
+    Log,
+    Sqrt,
+    Abs,
+    Sign,
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Pow,
+}
 
 /// One step of working out angles, in float64.
-#[repr(C)]
-#[derive(Debug, Clone, Copy, Default)]
+#[repr(C, align(16))]
+#[derive(Debug, Clone, Copy, Default, NoUninit)]
 pub struct Node {
-    /// One of the constants below, or `FUNCTIONS` plus a function's number.
-    pub kind: u32,
+    pub kind: NodeKind,
     /// Where its own value is kept.
     pub slot: u32,
     /// A function's operands. For a constant, its bits; for a feature or a weight, its column; for an import, the
@@ -35,17 +71,9 @@ pub struct Node {
     pub uses: [u32; 2],
 }
 
-impl Node {
-    pub const CONSTANT: u32 = 0;
-    pub const FEATURE: u32 = 1;
-    pub const WEIGHT: u32 = 2;
-    pub const IMPORT: u32 = 3;
-    pub const FUNCTIONS: u32 = 4;
-}
-
 /// A rotation is `exp(-i scale θ G)`, for the generator G that its kind names.
 #[repr(u32)]
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, NoUninit)]
 pub enum FactorKind {
     X,
     Y,
@@ -56,8 +84,8 @@ pub enum FactorKind {
     Matrix,
 }
 
-#[repr(C)]
-#[derive(Debug, Clone, Copy)]
+#[repr(C, align(16))]
+#[derive(Debug, Clone, Copy, NoUninit)]
 pub struct Factor {
     pub kind: FactorKind,
     /// The slot of θ, or a matrix's first entry among those that the level is given.
@@ -68,8 +96,8 @@ pub struct Factor {
 }
 
 /// A one-qubit gate, as a product of factors; or a phase term, as their sum.
-#[repr(C)]
-#[derive(Debug, Clone, Copy)]
+#[repr(C, align(16))]
+#[derive(Debug, Clone, Copy, NoUninit)]
 pub struct Fused {
     /// The constant part of a term's angle, in 2^-64 turns.
     pub turns: u64,
@@ -79,11 +107,12 @@ pub struct Fused {
     /// and `Im <λ|X|ψ>` and `Im <λ|Y|ψ>`. ψ is the state after it, and λ the gradient by that.
     pub sensitivity: u32,
     pub is_term: u32,
+    pub padding: u32,
 }
 
 /// What is done to each window. The kinds 0 to 3 are a gate on that bit of the window.
-#[repr(C)]
-#[derive(Debug, Clone, Copy)]
+#[repr(C, align(16))]
+#[derive(Debug, Clone, Copy, NoUninit)]
 pub struct WindowOp {
     pub kind: u16,
     /// Its parities: a gate's controls, or else the terms or words, in the order of their patterns.
@@ -103,23 +132,34 @@ impl WindowOp {
 }
 
 /// The parity of some bits of an amplitude's position.
-#[repr(C)]
-#[derive(Debug, Clone, Copy)]
+#[repr(C, align(16))]
+#[derive(Debug, Clone, Copy, NoUninit)]
 pub struct Parity {
     pub mask: u32,
-    /// For a control, which amplitudes it lets through in a window whose first has even parity. For a term or a
-    /// word, which bits of the window change the parity.
-    pub pattern: u16,
-    /// For a term, the step to where a Walsh transform of a warp's windows leaves this parity's sum.
-    pub place: u16,
+    /// The two arguments of [`Self::pack`]. As fields of their own they would cost a GPU two loads and two registers.
+    pub pattern_and_place: u32,
     pub entry: u32,
     /// A term's sensitivity, or a word's sum.
     pub sum: u32,
 }
 
+impl Parity {
+    /// A control's `pattern` has a bit for each amplitude of a window. It is set if the gate acts on that amplitude,
+    /// given that the window's first has even parity. For a term or a word, it is the window's bits that change the
+    /// parity. Only a term needs `place`: the offset at which the Walsh transform of a warp's windows leaves its sum.
+    pub const fn pack(pattern: u16, place: u16) -> u32 {
+        pattern as u32 | (place as u32) << 16
+    }
+
+    #[inline(always)]
+    pub const fn pattern(&self) -> u16 {
+        self.pattern_and_place as u16
+    }
+}
+
 /// Ops that share windows. A *position* is a tile's number, and then an amplitude's place in the tile.
-#[repr(C)]
-#[derive(Debug, Clone, Copy, Default)]
+#[repr(C, align(16))]
+#[derive(Debug, Clone, Copy, Default, NoUninit)]
 pub struct Stage {
     /// The step in position for each bit of a window.
     pub directions: [u32; WINDOW_BITS],
@@ -143,7 +183,7 @@ pub struct Stage {
 
 /// One entry of a sparse matrix. With `is_identity`, its input is known to be 1 unless the row is bad.
 #[repr(C)]
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, NoUninit)]
 pub struct Weighted {
     pub coefficient: f64,
     pub input: u32,
@@ -153,15 +193,24 @@ pub struct Weighted {
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct LevelTables {
-    pub nodes: u64,
+    pub nodes: ConstPtr<Node>,
     /// Where each layer of nodes ends. A layer's nodes depend only on earlier layers.
-    pub layers: u64,
-    pub fused: u64,
-    pub factors: u64,
+    pub layers: ConstPtr<u32>,
+    pub fused: ConstPtr<Fused>,
+    pub factors: ConstPtr<Factor>,
     pub num_nodes: u32,
     pub num_layers: u32,
     pub num_fused: u32,
     pub num_uses: u32,
+}
+
+/// A sparse matrix, row by row.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Combination {
+    /// Where each row starts among the entries, and then where the last one ends.
+    pub starts: ConstPtr<u32>,
+    pub entries: ConstPtr<Weighted>,
 }
 
 /// Where a GPU holds a circuit's tables.
@@ -170,17 +219,19 @@ pub struct LevelTables {
 pub struct Tables {
     /// What is worked out once a call, and what is for each row.
     pub levels: [LevelTables; 2],
-    pub constants: u64,
-    pub export_targets: u64,
-    pub stages: u64,
-    pub ops: u64,
-    pub parities: u64,
-    /// Observables in terms of words, and the transpose: where each row starts, and the entries.
-    pub combinations: [[u64; 2]; 2],
-    pub word_keys: u64,
+    pub constants: ConstPtr<f64>,
+    pub export_targets: ConstPtr<u32>,
+    pub stages: ConstPtr<Stage>,
+    pub ops: ConstPtr<WindowOp>,
+    pub parities: ConstPtr<Parity>,
+    /// Observables in terms of words, and the transpose of that.
+    pub combinations: [Combination; 2],
+    pub word_keys: ConstPtr<u64>,
 }
 
 /// A kernel's own arguments, beside the tables.
+///
+/// cbindgen:field-names=[tables, args]
 #[repr(C)]
 pub struct WithTables<Args>(pub Tables, pub Args);
 
@@ -189,17 +240,17 @@ pub struct WithTables<Args>(pub Tables, pub Args);
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Coefficients {
     pub count: u64,
-    pub values: u64,
-    pub table: u64,
+    pub values: Ptr<f64>,
+    pub table: Ptr<c_void>,
     /// The shared level's values and table. Without the latter, matrices are the constant ones.
-    pub imports: u64,
-    pub matrices: u64,
+    pub imports: ConstPtr<f64>,
+    pub matrices: ConstPtr<f64>,
     /// `[row][partial][sensitivity]`
-    pub sensitivities: u64,
-    pub uses: u64,
-    pub exports: u64,
-    pub of_rows: u64,
-    pub of_weights: u64,
+    pub sensitivities: ConstPtr<c_void>,
+    pub uses: Ptr<f64>,
+    pub exports: Ptr<f64>,
+    pub of_rows: Ptr<c_void>,
+    pub of_weights: Ptr<c_void>,
     pub level: u32,
     pub num_entries: u32,
     pub num_partials: u32,
@@ -226,13 +277,13 @@ pub struct CoefficientsOnGpu {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct CircuitPass {
     pub count: u64,
-    pub table: u64,
+    pub table: ConstPtr<c_void>,
     /// The states to read, where none means |0...0>, and to write.
-    pub states: [u64; 2],
+    pub states: [Ptr<c_void>; 2],
     /// The same for the gradient by the states, where none means zeros.
-    pub adjoints: [u64; 2],
+    pub adjoints: [Ptr<c_void>; 2],
     /// `[row][partial][sum]`, for words or, backward, for sensitivities.
-    pub sums: u64,
+    pub sums: Ptr<c_void>,
     pub first_sum: u32,
     pub num_sums: u32,
     pub num_entries: u32,
@@ -257,8 +308,8 @@ pub struct CircuitPass {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Combine {
     pub count: u64,
-    pub inputs: u64,
-    pub outputs: u64,
+    pub inputs: ConstPtr<c_void>,
+    pub outputs: Ptr<c_void>,
     pub transposed: u32,
     pub num_partials: u32,
     pub num_inputs: u32,
@@ -281,7 +332,7 @@ pub struct Draws {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Estimate {
     pub draws: Draws,
-    pub sums: u64,
+    pub sums: Ptr<c_void>,
     pub num_partials: u32,
     pub num_words: u32,
 }
@@ -292,8 +343,8 @@ pub struct Estimate {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Export {
     pub count: u64,
-    pub exports: u64,
-    pub uses: u64,
+    pub exports: Ptr<f64>,
+    pub uses: Ptr<f64>,
     pub num_exports: u32,
     pub adds: u32,
     /// How far apart the rows that are summed lie, and how many of them make a run.
@@ -306,9 +357,9 @@ pub struct Export {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Marginal {
     pub count: u64,
-    pub states: u64,
-    pub probabilities: u64,
-    pub adjoints: u64,
+    pub states: ConstPtr<c_void>,
+    pub probabilities: Ptr<c_void>,
+    pub adjoints: Ptr<c_void>,
     pub num_qubits: u32,
     pub outcome_bits: u32,
     /// The bits of an index that one sum runs over.
@@ -323,20 +374,7 @@ pub struct Marginal {
 pub struct Sample {
     pub draws: Draws,
     /// The probabilities, and then the sums of each level.
-    pub tree: [u64; MAX_QUBITS.div_ceil(TREE_BITS as usize)],
-    pub outcomes: u64,
+    pub tree: [ConstPtr<c_void>; TREE_LEVELS],
+    pub outcomes: Ptr<i64>,
     pub outcome_bits: u32,
 }
-
-// cuda/circuit/args.cuh asserts the same sizes.
-const _: () = assert!(
-    size_of::<Node>() == 32
-        && size_of::<Fused>() == 32
-        && size_of::<Stage>() == 128
-        && size_of::<Tables>() == 176
-        && size_of::<CoefficientsOnGpu>() == 944
-        && size_of::<CircuitPass>() == 456
-        && size_of::<Combine>() == 48
-        && size_of::<Marginal>() == 168
-        && size_of::<Sample>() == 88
-);

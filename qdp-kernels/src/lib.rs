@@ -5,6 +5,8 @@
 
 pub mod args;
 pub mod circuit;
+pub mod fields;
+mod functions;
 
 /// The driver reads a fatbin's header in 8-byte words.
 #[repr(C, align(8))]

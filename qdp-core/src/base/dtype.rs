@@ -55,7 +55,6 @@ impl std::str::FromStr for Precision {
 }
 
 /// The type of an input value, in the machine's byte order.
-// The order is that of `DType` in qdp-kernels/cuda/rows.cuh.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -133,12 +132,22 @@ mod sealed {
 }
 
 macro_rules! elements {
-    ($($rust:ty => $dtype:ident),*) => {$(
-        impl sealed::Sealed for $rust {}
-        impl Element for $rust {
-            const DTYPE: DType = DType::$dtype;
+    ($($rust:ty => $dtype:ident),*) => {
+        $(
+            impl sealed::Sealed for $rust {}
+            impl Element for $rust {
+                const DTYPE: DType = DType::$dtype;
+            }
+        )*
+
+        impl DType {
+            pub(crate) const fn for_kernels(self) -> qdp_kernels::args::DType {
+                match self {
+                    $(Self::$dtype => qdp_kernels::args::DType::$dtype,)*
+                }
+            }
         }
-    )*};
+    };
 }
 
 elements!(

@@ -100,7 +100,7 @@ impl Backend for Gpu {
 
     fn convert(&self, source: &Rows, target: Output, stream: Stream) -> Result<()> {
         let _entered = self.context.enter()?;
-        let (start, count, dtype) = (source.start.addr() as u64, source.width() as u64, source.dtype() as u32);
+        let (start, count, dtype) = (source.start.addr() as u64, source.width() as u64, source.dtype().for_kernels());
         let rows = args::Rows { start, count, dtype, ..Default::default() };
         let batch = args::Batch { rows, states: target.row_address(0), ..Default::default() };
         let name =

@@ -3,7 +3,9 @@
 use std::sync::{Arc, PoisonError};
 
 use qdp_kernels::args;
-use qdp_kernels::circuit::{CoefficientsOnGpu, Export, LevelTables, Tables, WARP_BITS, WINDOW_BITS, WithTables};
+use qdp_kernels::circuit::{
+    CoefficientsOnGpu, Combination, Export, LevelTables, Tables, WARP_BITS, WINDOW_BITS, WithTables,
+};
 
 use super::Gpu;
 use super::job::{Backward, Job, rows_argument};
@@ -172,11 +174,10 @@ fn upload(gpu: &'static Gpu, program: &Program) -> Result<Uploaded> {
 
 /// Appends the tables to `bytes`, and gives their addresses if those lie at `start`.
 fn lay_out(program: &Program, start: u64, bytes: &mut Vec<u8>) -> Tables {
-    fn put<T: Copy>(bytes: &mut Vec<u8>, start: u64, table: &[T]) -> u64 {
+    fn put<T: bytemuck::NoUninit>(bytes: &mut Vec<u8>, start: u64, table: &[T]) -> u64 {
         bytes.resize(bytes.len().next_multiple_of(16), 0);
         let address = start + bytes.len() as u64;
-        // SAFETY: the tables' structs have no padding.
-        bytes.extend(unsafe { std::slice::from_raw_parts(table.as_ptr().cast::<u8>(), size_of_val(table)) });
+        bytes.extend_from_slice(bytemuck::cast_slice(table));
         address
     }
     Tables {
@@ -195,10 +196,10 @@ fn lay_out(program: &Program, start: u64, bytes: &mut Vec<u8>) -> Tables {
         stages: put(bytes, start, &program.stages),
         ops: put(bytes, start, &program.ops),
         parities: put(bytes, start, &program.parities),
-        combinations: program
-            .combinations
-            .each_ref()
-            .map(|(starts, entries)| [put(bytes, start, starts), put(bytes, start, entries)]),
+        combinations: program.combinations.each_ref().map(|(starts, entries)| Combination {
+            starts: put(bytes, start, starts),
+            entries: put(bytes, start, entries),
+        }),
         word_keys: put(bytes, start, &program.word_keys),
     }
 }

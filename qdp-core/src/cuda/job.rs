@@ -109,7 +109,7 @@ pub(super) fn rows_argument(view: &Rows) -> args::Rows {
         row_stride: view.rows.stride as i64,
         axes: view.columns.len() as u32,
         width: view.width() as u32,
-        dtype: view.dtype() as u32,
+        dtype: view.dtype().for_kernels(),
         ..Default::default()
     };
     // A row has at most 2^30 values and no axis of length 1 beside others, so its axes fit.

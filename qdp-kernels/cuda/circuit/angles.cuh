@@ -1,6 +1,6 @@
-// The functions that angles are made of, and their derivatives. qdp-core/src/plan/circuit/angles.rs has the same.
+// The functions that angles are made of, and their derivatives. src/functions.rs has the same for the CPU.
 #pragma once
-#include "args.cuh"
+#include "../args.cuh"
 
 __device__ __noinline__ double function_value(NodeKind kind, double a, double b) {
   switch (kind) {

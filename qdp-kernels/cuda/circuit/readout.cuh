@@ -1,7 +1,6 @@
 // From states and the sums of Pauli words to what a caller reads out.
 #pragma once
 #include "../sums.cuh"
-#include "args.cuh"
 
 INLINE u64 thread_number() { return u64(blockIdx.x) * blockDim.x + threadIdx.x; }
 

@@ -10,6 +10,10 @@ INLINE u32 opaque(u32 value) {
   return value;
 }
 
+// The halves that `Parity::pack` joined, in src/circuit.rs.
+INLINE u32 pattern_of(const Parity& parity) { return parity.pattern_and_place & 0xffff; }
+INLINE u32 place_of(const Parity& parity) { return parity.pattern_and_place >> 16; }
+
 template <typename Real>
 struct Staged {
   const Tile<Real>& tile;
@@ -52,7 +56,7 @@ struct Staged {
 #pragma unroll 1
     for (u32 at = op.first; at < op.first + op.count; at++) {
       const Parity control = tile.tables.parities[at];
-      active &= is_odd(control) ? ~control.pattern() : control.pattern();
+      active &= is_odd(control) ? ~pattern_of(control) : pattern_of(control);
     }
     for_each_pair<true>(op.kind, active, visit);
   }
@@ -64,10 +68,10 @@ struct Staged {
     Parity parity = *next;
     EACH_IN_WINDOW(pattern) {
 #pragma unroll 1
-      while (parity.pattern() == pattern) {
+      while (pattern_of(parity) == pattern) {
         const Parity current = parity;
         if (++next < end) parity = *next;
-        else parity.halves = WINDOW;
+        else parity.pattern_and_place = WINDOW;
         visit(pattern, current);
       }
     }

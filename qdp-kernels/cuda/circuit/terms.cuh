@@ -60,7 +60,7 @@ struct Terms {
 #pragma unroll 1
     for (u32 at = lane; at < op.count; at += 1u << tile.lane_bits) {
       const Parity term = tile.tables.parities[op.first + at];
-      visit(term, __popc(term.mask & position) & 1, reinterpret_cast<T*>(tile.template slot<false>(first_byte ^ tile.step_of(term.place()))));
+      visit(term, __popc(term.mask & position) & 1, reinterpret_cast<T*>(tile.template slot<false>(first_byte ^ tile.step_of(place_of(term)))));
     }
     __syncwarp();
   }

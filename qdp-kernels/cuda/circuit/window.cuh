@@ -1,7 +1,7 @@
 // Arithmetic on the 16 amplitudes that a thread holds in registers. Every index is known at compile time.
 #pragma once
+#include "../args.cuh"
 #include "../turns.cuh"
-#include "args.cuh"
 
 #define EACH_IN_WINDOW(i) _Pragma("unroll") for (u32 i = 0; i < WINDOW; i++)
 

@@ -1,16 +1,7 @@
 // Tensor cores multiply float16, so each part of an amplitude is first split into a rounded value and a correction.
 #pragma once
+#include "../args.cuh"
 #include "../halves.cuh"
-
-// src/args.rs has the same struct and describes its fields.
-struct SplitArgs {
-  const Complex<float>* states;
-  u32* factor;
-  u64 count;
-  u32 amplitudes, steps, is_real;
-};
-
-static_assert(sizeof(SplitArgs) == 40);
 
 // The amplitudes of each row in one step.
 constexpr u32 STEP = 16;
@@ -18,6 +9,7 @@ constexpr u32 STEP = 16;
 constexpr float SCALE = 0x1p14f;
 // A step of a row is four planes of float16.
 constexpr u32 IMAGINARY = 2, ROUNDED = 0, CORRECTION = 1, PLANES = 4;
+static_assert(PLANES * STEP == FACTOR_STEP);
 
 // Calls multiply(is first, left's plane, right's plane) for the products that make up the real or the imaginary part of
 // an overlap, the smallest first. Those of two corrections are below 2^-22. For the imaginary part, which is
@@ -34,7 +26,7 @@ INLINE void for_each_product(u32 part, Multiply multiply) {
 }
 
 // A thread for two places of a step. Two real amplitudes stand for one complex one, as their products add up alike.
-INLINE void split_states(const SplitArgs& args) {
+INLINE void split_states(const Split& args) {
   const u64 thread = u64(blockIdx.x) * blockDim.x + threadIdx.x, step = thread / (STEP / 2), row = step / args.steps;
   if (row >= args.count) return;
   const u32 first = 2 * u32(thread - row * args.steps * (STEP / 2)) << args.is_real;

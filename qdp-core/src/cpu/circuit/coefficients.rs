@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use qdp_kernels::circuit::{Coefficients, Export, Factor, FactorKind, NONE, Node};
+use qdp_kernels::circuit::{Coefficients, Export, Factor, FactorKind, NONE, Node, NodeKind};
 
 use super::fused::{Fuser, ROWS};
 use super::lanes::Wide;
@@ -11,7 +11,7 @@ use super::{for_each, row_at};
 use crate::array::Rows;
 use crate::base::error::Result;
 use crate::cpu::simd::vectorised;
-use crate::plan::circuit::{Function, Level, Program};
+use crate::plan::circuit::{Level, Program};
 use crate::stages::Direction;
 
 /// As a number of amplitudes written.
@@ -116,16 +116,16 @@ impl<'a, T: Wide> Row<'a, T> {
         let mut is_good = true;
         for &Node { kind, slot, operands: [a, b], .. } in &self.level.nodes {
             self.values[slot as usize].set(match kind {
-                Node::CONSTANT => f64::from_bits(u64::from(b) << 32 | u64::from(a)),
-                Node::IMPORT => imports[a as usize].get(),
-                Node::FEATURE | Node::WEIGHT => {
+                NodeKind::Constant => f64::from_bits(u64::from(b) << 32 | u64::from(a)),
+                NodeKind::Import => imports[a as usize].get(),
+                NodeKind::Feature | NodeKind::Weight => {
                     let mut value = [0.0];
-                    if kind == Node::FEATURE { self.rows } else { self.weights }
+                    if kind == NodeKind::Feature { self.rows } else { self.weights }
                         .read(self.index, a as usize, &mut value);
                     is_good &= value[0].is_finite();
                     value[0]
                 }
-                _ => Function::ALL[(kind - Node::FUNCTIONS) as usize].value(self.value(a), self.value(b)),
+                _ => kind.value(self.value(a), self.value(b)),
             });
         }
         let is_finite = |factor: &Factor| factor.kind == FactorKind::Matrix || self.angle(factor).is_finite();
@@ -137,21 +137,17 @@ impl<'a, T: Wide> Row<'a, T> {
         for &Node { kind, slot, operands: [a, b], operand_uses, uses: [first, end] } in self.level.nodes.iter().rev() {
             let sum = self.uses[first as usize..end as usize].iter().fold(0.0, |sum, share| sum + share.get());
             match kind {
-                Node::FEATURE => {
+                NodeKind::Feature => {
                     self.of_rows[a as usize].update(|old| T::of(if adds_to_rows { old.into() + sum } else { sum }))
                 }
-                Node::WEIGHT => {
+                NodeKind::Weight => {
                     self.of_weights.0.get(a as usize).inspect(|single| single.set(sum as f32));
                     self.of_weights.1.get(a as usize).inspect(|double| double.set(sum));
                 }
-                Node::IMPORT if b != NONE => self.exports[b as usize].set(sum),
-                Node::IMPORT | Node::CONSTANT => {}
+                NodeKind::Import if b != NONE => self.exports[b as usize].set(sum),
+                NodeKind::Import | NodeKind::Constant => {}
                 _ => {
-                    let by = Function::ALL[(kind - Node::FUNCTIONS) as usize].derivatives(
-                        self.value(a),
-                        self.value(b),
-                        self.value(slot),
-                    );
+                    let by = kind.derivatives(self.value(a), self.value(b), self.value(slot));
                     let used = operand_uses.into_iter().zip(by).filter(|(index, _)| *index != NONE);
                     used.for_each(|(index, by)| self.uses[index as usize].set(sum * by));
                 }

@@ -71,7 +71,8 @@ impl<'a, T: Wide, S: Simd, const COUNT: usize> LaneMatrices<'a, T, S, COUNT> {
             for offset in offsets {
                 let (lower, mut active) = ((base ^ offset) as usize, Self::ALL_LANES);
                 for &(control, odd) in self.controls.iter().take_while(|_| CONTROLLED) {
-                    active &= if (control.pattern & 1 == 1) != is_odd(control.mask, lower as u32) { !odd } else { odd };
+                    active &=
+                        if (control.pattern() & 1 == 1) != is_odd(control.mask, lower as u32) { !odd } else { odd };
                 }
                 if active == 0 {
                     continue;

@@ -1,7 +1,7 @@
 //! A stage's ops on a group of tiles.
 
 use pulp::Simd;
-use qdp_kernels::circuit::{NONE, Parity, Stage, WINDOW_BITS, WindowOp};
+use qdp_kernels::circuit::{NONE, Parity, Stage, WINDOW, WINDOW_BITS, WindowOp};
 
 use super::gates::LaneMatrices;
 use super::lanes::{Amplitudes, Lanes, Tiles, Wide, walsh_transform};
@@ -9,7 +9,6 @@ use super::pass::Group;
 use crate::cpu::phasors::phasor;
 use crate::plan::circuit::{combine, is_odd};
 
-const WINDOW: usize = 1 << WINDOW_BITS;
 /// A sum runs over this many windows before it joins the total, so that rounding does not pile up.
 const WINDOWS_PER_SUM: usize = 16;
 /// A run of gates takes this many windows at a time, which stay in the first-level cache meanwhile.
@@ -140,7 +139,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
     ) -> [Lanes<T, S, TURNS>; WINDOW] {
         let (base, mut values) = (self.base(window) as u32, [Lanes::zero(self.group.simd); WINDOW]);
         for (parity, &entry) in self.group.parities(op).iter().zip(entries) {
-            let sum = &mut values[parity.pattern as usize % WINDOW];
+            let sum = &mut values[parity.pattern() as usize % WINDOW];
             *sum = if is_odd(parity.mask, base) { *sum - entry } else { *sum + entry };
         }
         walsh_transform(&mut values);
@@ -194,7 +193,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
             }
             walsh_transform(&mut products);
             for (parity, [recent, total]) in parities.iter().zip(&mut sums) {
-                let product = products[parity.pattern as usize % WINDOW];
+                let product = products[parity.pattern() as usize % WINDOW];
                 *recent = if is_odd(parity.mask, base as u32) { *recent - product } else { *recent + product };
                 if (window + 1) % WINDOWS_PER_SUM == 0 {
                     (*recent, *total) = (zero, *total + *recent);

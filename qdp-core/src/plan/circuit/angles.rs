@@ -1,5 +1,6 @@
-//! The expressions that angles are made of. qdp-kernels/cuda/circuit/angles.cuh has the same functions.
+//! The expressions that angles are made of.
 
+use qdp_kernels::circuit::NodeKind;
 use serde::Deserialize;
 
 use super::Circuit;
@@ -10,7 +11,6 @@ use crate::base::error::{Result, invalid};
 pub struct Angle(pub(super) u32);
 
 /// What an expression may apply. Those from `Add` on take two operands.
-// The order is that of `NodeKind` in qdp-kernels/cuda/circuit/args.cuh.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -39,59 +39,27 @@ pub enum Function {
 use Function::*;
 
 impl Function {
-    pub(crate) const ALL: [Self; 18] =
-        [Neg, Sin, Cos, Tan, Arcsin, Arccos, Arctan, Tanh, Exp, Log, Sqrt, Abs, Sign, Add, Sub, Mul, Div, Pow];
-
-    /// A function of one operand ignores `b`.
-    pub(crate) fn value(self, a: f64, b: f64) -> f64 {
+    pub(crate) fn kind(self) -> NodeKind {
         match self {
-            Neg => -a,
-            Sin => a.sin(),
-            Cos => a.cos(),
-            Tan => a.tan(),
-            Arcsin => a.asin(),
-            Arccos => a.acos(),
-            Arctan => a.atan(),
-            Tanh => a.tanh(),
-            Exp => a.exp(),
-            Log => a.ln(),
-            Sqrt => a.sqrt(),
-            Abs => a.abs(),
-            Sign if a == 0.0 => 0.0,
-            Sign => a.signum(),
-            Add => a + b,
-            Sub => a - b,
-            Mul => a * b,
-            Div => a / b,
-            Pow => a.powf(b),
+            Neg => NodeKind::Neg,
+            Sin => NodeKind::Sin,
+            Cos => NodeKind::Cos,
+            Tan => NodeKind::Tan,
+            Arcsin => NodeKind::Arcsin,
+            Arccos => NodeKind::Arccos,
+            Arctan => NodeKind::Arctan,
+            Tanh => NodeKind::Tanh,
+            Exp => NodeKind::Exp,
+            Log => NodeKind::Log,
+            Sqrt => NodeKind::Sqrt,
+            Abs => NodeKind::Abs,
+            Sign => NodeKind::Sign,
+            Add => NodeKind::Add,
+            Sub => NodeKind::Sub,
+            Mul => NodeKind::Mul,
+            Div => NodeKind::Div,
+            Pow => NodeKind::Pow,
         }
-    }
-
-    /// The derivatives by `a` and by `b`.
-    pub(crate) fn derivatives(self, a: f64, b: f64, value: f64) -> [f64; 2] {
-        let by_a = match self {
-            Neg => -1.0,
-            Sin => a.cos(),
-            Cos => -a.sin(),
-            Tan => 1.0 + value * value,
-            Arcsin => 1.0 / ((1.0 - a) * (1.0 + a)).sqrt(),
-            Arccos => -1.0 / ((1.0 - a) * (1.0 + a)).sqrt(),
-            Arctan => 1.0 / (1.0 + a * a),
-            Tanh => 1.0 - value * value,
-            Exp => value,
-            Log => 1.0 / a,
-            Sqrt => 0.5 / value,
-            Abs => Sign.value(a, 0.0),
-            Sign => 0.0,
-            Add => return [1.0, 1.0],
-            Sub => return [1.0, -1.0],
-            Mul => return [b, a],
-            Div => return [1.0 / b, -value / b],
-            Pow => {
-                return [if b == 0.0 { 0.0 } else { b * a.powf(b - 1.0) }, if a == 0.0 { 0.0 } else { value * a.ln() }];
-            }
-        };
-        [by_a, 0.0]
     }
 }
 
@@ -159,8 +127,8 @@ impl Circuit {
                 Node::Constant(value) => value,
                 Node::Feature(column) => row[column],
                 Node::Weight(index) => weights[index],
-                Node::Unary(function, a) => function.value(values[a.0 as usize], 0.0),
-                Node::Binary(function, a, b) => function.value(values[a.0 as usize], values[b.0 as usize]),
+                Node::Unary(function, a) => function.kind().value(values[a.0 as usize], 0.0),
+                Node::Binary(function, a, b) => function.kind().value(values[a.0 as usize], values[b.0 as usize]),
             });
         }
         if values.iter().all(|value| value.is_finite()) {

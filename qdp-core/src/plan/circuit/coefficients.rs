@@ -4,7 +4,7 @@
 //! The *row* level *imports* its values and matrices, and *exports* the derivatives by them, which are summed over
 //! the rows. Going backward, each use of a value writes its own derivative, and the value then sums those in order.
 
-use qdp_kernels::circuit::{self as tables, ENTRY_ALIGNMENT, FactorKind, Fused, NONE};
+use qdp_kernels::circuit::{self as tables, ENTRY_ALIGNMENT, FactorKind, Fused, NONE, NodeKind};
 
 use super::Circuit;
 use super::angles::Node;
@@ -29,7 +29,7 @@ pub(crate) struct Level {
 }
 
 impl Level {
-    fn add_node(&mut self, kind: u32, operands: [u32; 2], depth: u32, varies: bool) -> u32 {
+    fn add_node(&mut self, kind: NodeKind, operands: [u32; 2], depth: u32, varies: bool) -> u32 {
         let slot = self.nodes.len() as u32;
         self.nodes.push(tables::Node { kind, slot, operands, operand_uses: [NONE; 2], uses: [0; 2] });
         self.depths.push(depth);
@@ -52,7 +52,7 @@ impl Level {
         let first = self.factors.len() as u32;
         self.factors.extend(factors);
         let (factors, is_term) = ([first, self.factors.len() as u32], turns.is_some().into());
-        self.fused.push(Fused { turns: turns.unwrap_or(0), factors, entry, sensitivity, is_term });
+        self.fused.push(Fused { turns: turns.unwrap_or(0), factors, entry, sensitivity, is_term, padding: 0 });
         entry
     }
 
@@ -111,8 +111,8 @@ impl Planner {
                 .map(|column| (level, planner.levels[level].add_node(kind, [column, 0], 0, true)))
                 .collect()
         };
-        let features = add_leaves(ROW, tables::Node::FEATURE, circuit.num_features);
-        let weights = add_leaves(of_weights, tables::Node::WEIGHT, circuit.num_weights);
+        let features = add_leaves(ROW, NodeKind::Feature, circuit.num_features);
+        let weights = add_leaves(of_weights, NodeKind::Weight, circuit.num_weights);
 
         // A node that no gate needs could turn a gradient into NaN. A constant angle needs no node.
         let mut needed = vec![false; circuit.nodes.len()];
@@ -130,22 +130,22 @@ impl Planner {
                 Node::Weight(column) => weights[column],
                 Node::Constant(value) => {
                     let bits = [value.to_bits() as u32, (value.to_bits() >> 32) as u32];
-                    (SHARED, planner.levels[SHARED].add_node(tables::Node::CONSTANT, bits, 0, false))
+                    (SHARED, planner.levels[SHARED].add_node(NodeKind::Constant, bits, 0, false))
                 }
-                Node::Unary(function, a) => planner.add_function(function as u32, &[a.0 as usize]),
-                Node::Binary(function, a, b) => planner.add_function(function as u32, &[a.0 as usize, b.0 as usize]),
+                Node::Unary(function, a) => planner.add_function(function.kind(), &[a.0 as usize]),
+                Node::Binary(function, a, b) => planner.add_function(function.kind(), &[a.0 as usize, b.0 as usize]),
             };
         }
         planner
     }
 
-    fn add_function(&mut self, function: u32, operands: &[usize]) -> (usize, u32) {
+    fn add_function(&mut self, kind: NodeKind, operands: &[usize]) -> (usize, u32) {
         let home = operands.iter().fold(SHARED, |home, &node| home.max(self.homes[node].0));
         let slots = [operands[0], operands[operands.len() - 1]].map(|node| self.slot_in(home, node));
         let level = &mut self.levels[home];
         let [a, b] = slots.map(|slot| slot as usize);
         let (depth, varies) = (1 + level.depths[a].max(level.depths[b]), level.varies[a] || level.varies[b]);
-        let slot = level.add_node(tables::Node::FUNCTIONS + function, slots, depth, varies);
+        let slot = level.add_node(kind, slots, depth, varies);
         for (operand, &of_operand) in slots.iter().enumerate().take(operands.len()) {
             level.nodes[slot as usize].operand_uses[operand] = level.add_use(of_operand);
         }
@@ -163,7 +163,7 @@ impl Planner {
             let export = if number == NONE { NONE } else { self.exports.len() as u32 };
             self.exports.extend((number != NONE).then_some((slot, number)));
             self.imports[slot as usize] =
-                self.levels[ROW].add_node(tables::Node::IMPORT, [slot, export], 0, number != NONE);
+                self.levels[ROW].add_node(NodeKind::Import, [slot, export], 0, number != NONE);
         }
         self.imports[slot as usize]
     }

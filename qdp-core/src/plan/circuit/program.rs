@@ -188,7 +188,7 @@ impl Program {
             let mask = positions.of_mask(mask);
             let passes = |index: u32| u16::from(is_odd(parities(&stage.directions, mask), index) == value) << index;
             let pattern = (0..1 << WINDOW_BITS).map(passes).sum();
-            self.parities.push(Parity { mask, pattern, place: 0, entry: 0, sum: 0 });
+            self.parities.push(Parity { mask, pattern_and_place: Parity::pack(pattern, 0), entry: 0, sum: 0 });
         }
     }
 
@@ -210,10 +210,10 @@ impl Program {
         let steps: Vec<_> = stage.directions.into_iter().chain(of_lanes).collect();
         let parity = |(mask, entry, sum)| {
             let (pattern, place) = (parities(&stage.directions, mask), combine(&steps, parities(&steps, mask)));
-            Parity { mask, pattern: pattern as u16, place: place as u16, entry, sum }
+            Parity { mask, pattern_and_place: Parity::pack(pattern as u16, place as u16), entry, sum }
         };
         let mut all: Vec<_> = masks.into_iter().map(parity).collect();
-        all.sort_by_key(|parity| parity.pattern);
+        all.sort_by_key(Parity::pattern);
         for some in all.chunks(u16::MAX.into()) {
             self.ops.push(WindowOp {
                 kind,
