@@ -3,8 +3,8 @@
 use pulp::Simd;
 use qdp_kernels::circuit::{Factor, FactorKind, Fused, NONE};
 
-use super::coefficients::Row;
 use super::lanes::{Amplitudes, Lanes, Wide};
+use super::row::Row;
 use crate::base::turns::to_turns;
 use crate::cpu::phasors::phasor;
 use crate::plan::circuit::Level;

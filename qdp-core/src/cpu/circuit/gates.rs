@@ -3,8 +3,8 @@
 use pulp::Simd;
 use qdp_kernels::circuit::{NONE, Parity, Stage, WindowOp};
 
+use super::group::Group;
 use super::lanes::{Amplitudes, Lanes, Tiles, Wide};
-use super::pass::Group;
 use super::transpose::transposed;
 use crate::plan::circuit::is_odd;
 

@@ -1,13 +1,17 @@
 //! The kernels that run a plan's stages. Each does what its namesake in qdp-kernels/cuda/circuit does.
 
+mod addresses;
 mod coefficients;
 mod fused;
 mod gates;
+mod group;
 mod lanes;
 mod ops;
 mod pass;
 mod reached;
 mod readout;
+mod row;
+mod tasks;
 mod transfer;
 mod transpose;
 
@@ -124,26 +128,4 @@ unsafe fn launch_in<T: Wide>(run: &Run, kernel: Kernel) -> Result<Option<usize>>
         }
     }
     .map(|()| None)
-}
-
-/// One row of an array with `len` values in each, which may be read and written through several such views.
-///
-/// # Safety
-/// The row must exist, and no other thread may write what this one uses of it. Without an address it is empty.
-unsafe fn row_at<'a, T>(address: u64, row: usize, len: usize) -> &'a [Cell<T>] {
-    if address == 0 {
-        return &[];
-    }
-    // SAFETY: the caller vouches for the row.
-    unsafe { std::slice::from_raw_parts((address as *const Cell<T>).add(row * len), len) }
-}
-
-/// Calls `work` for each index below `count`, each at about the `cost` of writing so many amplitudes.
-fn for_each(count: usize, cost: usize, work: impl Fn(Workers, usize) + Sync) -> Result<()> {
-    let per_task = (super::workers::TASK / cost.max(1)).max(1);
-    Workers::run(count.saturating_mul(cost), false, |workers| {
-        workers.for_each(&mut vec![(); count], per_task, |first, task| {
-            (first..first + task.len()).for_each(|index| work(workers, index))
-        })
-    })
 }

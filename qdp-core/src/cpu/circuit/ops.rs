@@ -4,8 +4,8 @@ use pulp::Simd;
 use qdp_kernels::circuit::{NONE, Parity, Stage, WINDOW, WINDOW_BITS, WindowOp};
 
 use super::gates::LaneMatrices;
+use super::group::Group;
 use super::lanes::{Amplitudes, Lanes, Tiles, Wide, walsh_transform};
-use super::pass::Group;
 use crate::cpu::phasors::phasor;
 use crate::plan::circuit::{combine, is_odd};
 

@@ -1,22 +1,20 @@
 //! One pass of a circuit over memory. A thread gathers a tile for each lane of a vector, from one row or from
 //! several, applies the stages' ops to them all at once, and scatters them back.
 
-use std::cell::Cell;
-
 use num_complex::Complex;
 use pulp::Simd;
-use qdp_kernels::circuit::{CircuitPass, NONE, Parity, WindowOp};
+use qdp_kernels::circuit::CircuitPass;
 
+use super::group::Group;
 use super::lanes::{Lanes, MOST_LANES, Stored, Wide};
 use super::ops::Staged;
 use super::reached::Reached;
-use super::row_at;
 use super::transfer::Layout;
 use crate::array::HostBuffer;
 use crate::base::error::Result;
 use crate::cpu::simd::vectorised;
 use crate::cpu::workers::{TASK, Workers};
-use crate::plan::circuit::{Program, is_odd};
+use crate::plan::circuit::Program;
 use crate::stages::Direction;
 
 /// What a pass of so many ops costs for each amplitude, in amplitudes written.
@@ -25,7 +23,7 @@ pub(super) fn amplitude_cost(ops: usize, direction: Direction) -> usize {
 }
 
 /// # Safety
-/// As for `launch_in`.
+/// The addresses must be valid, as `addresses.rs` describes.
 pub(super) unsafe fn run<T: Wide>(
     program: &Program,
     direction: Direction,
@@ -66,52 +64,7 @@ fn lanes_of<T: Wide, S: Simd>(_: S) -> usize {
     Lanes::<T, S>::LEN
 }
 
-/// One lane's tile.
-#[derive(Clone, Copy)]
-pub(super) struct Lane<'a, T> {
-    pub row: usize,
-    pub first_position: u32,
-    pub table: &'a [Cell<T>],
-    /// Empty for a spare lane.
-    sums: &'a [Cell<T>],
-}
-
-pub(super) struct Group<'a, T, S> {
-    pub simd: S,
-    pub program: &'a Program,
-    pub args: &'a CircuitPass,
-    pub reached: &'a Reached,
-    /// Those past the last tile repeat the last row's, and are not written.
-    pub lanes: [Lane<'a, T>; MOST_LANES],
-    pub live: usize,
-    workers: Workers<'a>,
-}
-
-impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
-    /// # Safety
-    /// The addresses must be as for `launch_in`, and no other group may have any of these tiles.
-    unsafe fn new(
-        simd: S,
-        workers: Workers<'a>,
-        program: &'a Program,
-        args: &'a CircuitPass,
-        reached: &'a Reached,
-        tiles: std::ops::Range<usize>,
-    ) -> Self {
-        let bits = args.position_bits - args.tile_bits;
-        let lanes = std::array::from_fn(|lane| {
-            let tile = tiles.start + lane;
-            let (row, sums) =
-                ((tile >> bits).min(args.count as usize - 1), if tile < tiles.end { args.sums } else { 0 });
-            // SAFETY: the row's table is only read, and the sums are this tile's own.
-            let (table, sums) = unsafe {
-                (row_at(args.table, row, args.num_entries as usize), row_at(sums, tile, args.num_sums as usize))
-            };
-            Lane { row, first_position: (tile as u32 & ((1 << bits) - 1)) << args.tile_bits, table, sums }
-        });
-        Self { simd, program, args, reached, lanes, live: tiles.len(), workers }
-    }
-
+impl<T: Wide, S: Simd> Group<'_, T, S> {
     #[inline(always)]
     fn run(&self, direction: Direction, [of_source, layout, of_adjoints]: &[Layout; 3], scratch: &mut [u8]) {
         let (args, goes_back) = (self.args, direction == Direction::Backward);
@@ -138,32 +91,5 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
             self.write(args.adjoints[1], of_adjoints, adjoint);
         }
         self.write(args.states[1], layout, state);
-    }
-
-    pub fn is_stopped(&self) -> bool {
-        self.workers.is_stopped()
-    }
-
-    pub fn parities(&self, op: &WindowOp) -> &'a [Parity] {
-        &self.program.parities[op.first as usize..][..op.count.into()]
-    }
-
-    /// The lanes in whose tiles the mask's parity is the opposite of what it is in a row's first tile.
-    #[inline(always)]
-    pub fn odd_lanes(&self, mask: u32) -> u32 {
-        if mask >> self.args.tile_bits == 0 {
-            return 0;
-        }
-        let lanes = self.lanes[..Lanes::<T, S>::LEN].iter().enumerate();
-        lanes.map(|(number, lane)| u32::from(is_odd(mask, lane.first_position)) << number).sum()
-    }
-
-    #[inline(always)]
-    pub fn put_sum(&self, index: u32, value: impl Fn(usize) -> T) {
-        if index != NONE {
-            for (number, lane) in self.lanes[..self.live].iter().enumerate() {
-                lane.sums[(index - self.args.first_sum) as usize].set(value(number));
-            }
-        }
     }
 }

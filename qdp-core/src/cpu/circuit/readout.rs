@@ -1,4 +1,5 @@
-//! From states and the sums of Pauli words to what a caller reads out. Each function is unsafe as `launch_in` is.
+//! From states and the sums of Pauli words to what a caller reads out. The unsafe functions need valid
+//! addresses, as `addresses.rs` describes.
 
 use std::cell::Cell;
 
@@ -6,8 +7,9 @@ use num_complex::Complex;
 use qdp_kernels::args::SumPartials;
 use qdp_kernels::circuit::{Combine, Draws, Estimate, Marginal, Sample, TREE_BITS};
 
+use super::addresses::row_at;
 use super::lanes::Wide;
-use super::{for_each, row_at};
+use super::tasks::for_each;
 use crate::base::error::Result;
 use crate::base::random::hash;
 use crate::cpu::workers::TASK;

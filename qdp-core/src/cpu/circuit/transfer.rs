@@ -7,9 +7,9 @@ use num_complex::Complex;
 use pulp::Simd;
 use qdp_kernels::circuit::CircuitPass;
 
+use super::addresses::row_at;
+use super::group::Group;
 use super::lanes::{Amplitudes, Lanes, MOST_LANES, Tiles, Wide};
-use super::pass::Group;
-use super::row_at;
 use super::transpose::transposed;
 use crate::cpu::simd::prefetch;
 use crate::plan::circuit::combine;

@@ -1,0 +1,89 @@
+//! The tiles that one thread works on together, one in each lane of a vector.
+
+use std::cell::Cell;
+
+use pulp::Simd;
+use qdp_kernels::circuit::{CircuitPass, NONE, Parity, WindowOp};
+
+use super::addresses::row_at;
+use super::lanes::{Lanes, MOST_LANES, Wide};
+use super::reached::Reached;
+use crate::cpu::workers::Workers;
+use crate::plan::circuit::{Program, is_odd};
+
+/// One lane's tile.
+#[derive(Clone, Copy)]
+pub(super) struct Lane<'a, T> {
+    pub row: usize,
+    pub first_position: u32,
+    pub table: &'a [Cell<T>],
+    /// Empty for a spare lane.
+    pub sums: &'a [Cell<T>],
+}
+
+pub(super) struct Group<'a, T, S> {
+    pub simd: S,
+    pub program: &'a Program,
+    pub args: &'a CircuitPass,
+    pub reached: &'a Reached,
+    /// Those past the last tile repeat the last row's, and are not written.
+    pub lanes: [Lane<'a, T>; MOST_LANES],
+    pub live: usize,
+    workers: Workers<'a>,
+}
+
+impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
+    /// # Safety
+    /// The addresses must be valid, as `addresses.rs` describes, and no other group may have any of these tiles.
+    #[inline]
+    pub unsafe fn new(
+        simd: S,
+        workers: Workers<'a>,
+        program: &'a Program,
+        args: &'a CircuitPass,
+        reached: &'a Reached,
+        tiles: std::ops::Range<usize>,
+    ) -> Self {
+        let bits = args.position_bits - args.tile_bits;
+        let lanes = std::array::from_fn(|lane| {
+            let tile = tiles.start + lane;
+            let (row, sums) =
+                ((tile >> bits).min(args.count as usize - 1), if tile < tiles.end { args.sums } else { 0 });
+            // SAFETY: the row's table is only read, and the sums are this tile's own.
+            let (table, sums) = unsafe {
+                (row_at(args.table, row, args.num_entries as usize), row_at(sums, tile, args.num_sums as usize))
+            };
+            Lane { row, first_position: (tile as u32 & ((1 << bits) - 1)) << args.tile_bits, table, sums }
+        });
+        Self { simd, program, args, reached, lanes, live: tiles.len(), workers }
+    }
+
+    #[inline]
+    pub fn is_stopped(&self) -> bool {
+        self.workers.is_stopped()
+    }
+
+    #[inline]
+    pub fn parities(&self, op: &WindowOp) -> &'a [Parity] {
+        &self.program.parities[op.first as usize..][..op.count.into()]
+    }
+
+    /// The lanes in whose tiles the mask's parity is the opposite of what it is in a row's first tile.
+    #[inline(always)]
+    pub fn odd_lanes(&self, mask: u32) -> u32 {
+        if mask >> self.args.tile_bits == 0 {
+            return 0;
+        }
+        let lanes = self.lanes[..Lanes::<T, S>::LEN].iter().enumerate();
+        lanes.map(|(number, lane)| u32::from(is_odd(mask, lane.first_position)) << number).sum()
+    }
+
+    #[inline(always)]
+    pub fn put_sum(&self, index: u32, value: impl Fn(usize) -> T) {
+        if index != NONE {
+            for (number, lane) in self.lanes[..self.live].iter().enumerate() {
+                lane.sums[(index - self.args.first_sum) as usize].set(value(number));
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! One row of a level: the values of its nodes, and the derivatives by them.
+
+use std::cell::Cell;
+
+use qdp_kernels::circuit::{Coefficients, Factor, FactorKind, NONE, Node, NodeKind};
+
+use super::addresses::row_at;
+use super::lanes::Wide;
+use crate::array::Rows;
+use crate::plan::circuit::Level;
+
+/// One row's part of each array. Those that a direction does not use are empty.
+pub(super) struct Row<'a, T> {
+    level: &'a Level,
+    pub index: usize,
+    rows: &'a Rows<'a>,
+    weights: &'a Rows<'a>,
+    values: &'a [Cell<f64>],
+    pub table: &'a [Cell<T>],
+    pub sensitivities: &'a [Cell<T>],
+    pub uses: &'a [Cell<f64>],
+    pub exports: &'a [Cell<f64>],
+    of_rows: &'a [Cell<T>],
+    /// The weights' gradient is written through the view of its type.
+    of_weights: (&'a [Cell<f32>], &'a [Cell<f64>]),
+}
+
+impl<'a, T: Wide> Row<'a, T> {
+    /// # Safety
+    /// As for `row_at`, for this row of each of the arrays.
+    #[inline]
+    pub unsafe fn new(level: &'a Level, args: &Coefficients, index: usize, rows: &'a Rows, weights: &'a Rows) -> Self {
+        let num_sensitivities = if args.level == 0 { level.num_uses } else { args.num_sensitivities };
+        let (single, double) = if args.single_weights == 0 { (0, args.of_weights) } else { (args.of_weights, 0) };
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            Self {
+                level,
+                index,
+                rows,
+                weights,
+                values: row_at(args.values, index, level.nodes.len()),
+                table: row_at(args.table, index, args.num_entries as usize),
+                sensitivities: row_at(args.sensitivities, index, num_sensitivities as usize),
+                uses: row_at(args.uses, index, level.num_uses as usize),
+                exports: row_at(args.exports, index, args.num_exports as usize),
+                of_rows: row_at(args.of_rows, index, rows.width()),
+                of_weights: (row_at(single, index, weights.width()), row_at(double, index, weights.width())),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn value(&self, slot: u32) -> f64 {
+        self.values[slot as usize].get()
+    }
+
+    #[inline(always)]
+    pub fn angle(&self, factor: &Factor) -> f64 {
+        f64::from(factor.scale) * self.value(factor.source)
+    }
+
+    /// Works out the nodes' values, and returns whether the row is good.
+    #[inline]
+    pub fn evaluate(&self, imports: &[Cell<f64>]) -> bool {
+        let mut is_good = true;
+        for &Node { kind, slot, operands: [a, b], .. } in &self.level.nodes {
+            self.values[slot as usize].set(match kind {
+                NodeKind::Constant => f64::from_bits(u64::from(b) << 32 | u64::from(a)),
+                NodeKind::Import => imports[a as usize].get(),
+                NodeKind::Feature | NodeKind::Weight => {
+                    let mut value = [0.0];
+                    if kind == NodeKind::Feature { self.rows } else { self.weights }
+                        .read(self.index, a as usize, &mut value);
+                    is_good &= value[0].is_finite();
+                    value[0]
+                }
+                _ => kind.value(self.value(a), self.value(b)),
+            });
+        }
+        let is_finite = |factor: &Factor| factor.kind == FactorKind::Matrix || self.angle(factor).is_finite();
+        is_good && self.level.factors.iter().all(is_finite)
+    }
+
+    /// Carries the derivatives by the factors' angles back through the nodes.
+    #[inline]
+    pub fn differentiate(&self, adds_to_rows: bool) {
+        for &Node { kind, slot, operands: [a, b], operand_uses, uses: [first, end] } in self.level.nodes.iter().rev() {
+            let sum = self.uses[first as usize..end as usize].iter().fold(0.0, |sum, share| sum + share.get());
+            match kind {
+                NodeKind::Feature => {
+                    self.of_rows[a as usize].update(|old| T::of(if adds_to_rows { old.into() + sum } else { sum }))
+                }
+                NodeKind::Weight => {
+                    self.of_weights.0.get(a as usize).inspect(|single| single.set(sum as f32));
+                    self.of_weights.1.get(a as usize).inspect(|double| double.set(sum));
+                }
+                NodeKind::Import if b != NONE => self.exports[b as usize].set(sum),
+                NodeKind::Import | NodeKind::Constant => {}
+                _ => {
+                    let by = kind.derivatives(self.value(a), self.value(b), self.value(slot));
+                    let used = operand_uses.into_iter().zip(by).filter(|(index, _)| *index != NONE);
+                    used.for_each(|(index, by)| self.uses[index as usize].set(sum * by));
+                }
+            }
+        }
+    }
+}
