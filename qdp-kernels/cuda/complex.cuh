@@ -46,7 +46,8 @@ struct alignas(COUNT * sizeof(T) < 16 ? COUNT * sizeof(T) : 16) Pack {
 template <typename Real>
 using Pair = std::conditional_t<sizeof(Real) == 4, float2, double2>;
 
-// One instruction each, which the alignment of `Complex` alone would not give.
+// `load` and `store` move a complex number in one instruction. `Complex` is not aligned enough for the compiler to do
+// that by itself.
 template <typename Real>
 INLINE Complex<Real> load(const Complex<Real>* address) {
   const Pair<Real> pair = *reinterpret_cast<const Pair<Real>*>(address);

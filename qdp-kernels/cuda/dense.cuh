@@ -6,8 +6,8 @@
 #include "rows.cuh"
 #include "sums.cuh"
 
-// Squares of float64 may overflow or vanish, so such values are first multiplied by 2^(-600 level).
-// Squares of float32 cannot, as sums are in float64.
+// Squares of float64 values may overflow or vanish, so such values are first multiplied by 2^(-600 level). Float32
+// values need no level, since they are squared and summed in float64.
 template <bool LEVELLED, bool WITH_DOT>
 struct RowSums {
   double squares;
@@ -35,21 +35,21 @@ struct RowSums {
   }
 };
 
-// Of the prescaled row, or NaN if the row is bad.
+// One over the norm of the prescaled row, or NaN if the row is bad.
 template <typename Sums>
 INLINE double inverse_norm(const Sums& sums, const Dense& args) {
   const double inverse = rsqrt(sums.squares), norm = sums.level == 0 ? sums.squares * inverse : 0;
   return sums.squares > 0 && isfinite(sums.squares) && fabs(norm - 1) <= args.norm_tolerance ? inverse : not_a_number();
 }
 
-// Each tile has two places for sums between launches: its own, and that of the span of tiles that it starts.
+// Between launches, each tile keeps its own sums. The first tile of a span also keeps the span's total.
 template <typename Sums>
 INLINE Sums& sums_of_tile(const Dense& args, u64 row, u32 tile, bool of_span = false) {
   return reinterpret_cast<Sums*>(args.sums + (row * args.tiles_per_row + tile) * args.sums_stride)[of_span];
 }
 
-// Replaces the sums of each row's launched tiles by their total, for all of its tiles. A block takes a span
-// of tiles, one a thread; so a row of several spans needs a launch in the Sum stage first.
+// Totals the sums of each row's launched tiles, and gives that total to all of the row's tiles. A block takes a span of
+// tiles, one for each thread. A row of several spans needs a launch in the Sum stage first, to total each span.
 INLINE void dense_totals_of_rows(const Dense& args) {
   using Sums = RowSums<true, true>;
   static_assert(2 * sizeof(Sums) == DENSE_SUMS_BYTES);
@@ -180,7 +180,7 @@ INLINE void dense(const Dense& args) {
 
   const double inverse = inverse_norm(sums, args);
   if (isnan(inverse) && args.stage == DenseStage::Whole && share.first == 0 && row == own_row) report_bad_row(batch.status, row);
-  // The inverse of a float32 norm may lie outside float32.
+  // One over a float32 norm may be outside float32's range, so it is applied as two factors.
   const double prescale = sizeof(Held) == 8 ? sums.prescale() : inverse > 0x1p100 ? 0x1p64 : inverse < 0x1p-100 ? 0x1p-64 : 1;
   const Held first_factor = Held(prescale), second_factor = Held(sizeof(Held) == 8 ? inverse : inverse / prescale);
 

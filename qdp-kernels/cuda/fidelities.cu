@@ -1,6 +1,7 @@
 // Fidelities between two blocks of complex64 states, on tensor cores.
 //
-// Those truncate as they add, so they sum only one step's terms, and the totals are kept in ordinary float32.
+// Tensor cores truncate as they add. So they sum only the terms of one step, and ordinary float32 additions keep the
+// totals.
 #include <cuda_pipeline.h>
 
 #include "fidelities/warps.cuh"
@@ -15,13 +16,14 @@ template <u32 SIDE, u32 PARTS>
 using Overlaps = ByWarps<SIDE, PARTS>;
 #endif
 
-// `min` would turn a NaN into 1.
+// Caps a fidelity at 1. It does not use `min`, which would turn a NaN into 1.
 INLINE float fidelity(float re, float im) {
   const float value = fma(re, re, im * im) / (SCALE * SCALE * SCALE * SCALE);
   return value > 1 ? 1 : value;
 }
 
-// A block works out a square of SIDE rows by SIDE others, over one slab of steps. Real states have overlaps of one part.
+// A block works out the overlaps of SIDE rows with SIDE others, over one slab of steps. PARTS is 2, or 1 for real
+// states, whose overlaps have no imaginary part.
 template <u32 SIDE, u32 PARTS>
 struct Square {
   static constexpr u32 THREADS = 2 * SIDE, BUFFERS = 3, COPIES = 8, RESULT_PITCH = SIDE + 4;
@@ -36,7 +38,7 @@ struct Square {
     firsts[0] = blockIdx.x / across % down * SIDE, firsts[1] = blockIdx.x % across * SIDE, slab = blockIdx.x / across / down;
   }
 
-  // Eight threads copy a row's step. Past a factor's last row they repeat it.
+  // Eight threads copy one step of a row. Rows past the end of a factor repeat its last row.
   INLINE void find_sources() {
 #pragma unroll
     for (u32 i = 0; i < COPIES; i++) {
@@ -78,14 +80,14 @@ struct Square {
     }
   }
 
-  // Leaves one part of the totals in shared memory, from where it can be written either way round.
+  // Puts one part of the totals in shared memory, from where it can be written as it is or transposed.
   INLINE void share(u32 part) const {
     __syncthreads();
     overlaps.store(part, shared_memory<float>(), RESULT_PITCH);
     __syncthreads();
   }
 
-  // A square on the diagonal takes both orders of a pair from its upper half.
+  // A square on the diagonal writes its upper half to both halves, so that the matrix is exactly symmetric.
   template <bool TRANSPOSED>
   INLINE void write(float* target, u64 stride, bool is_diagonal = false) const {
     constexpr u32 MAJOR = TRANSPOSED, MINOR = !TRANSPOSED;

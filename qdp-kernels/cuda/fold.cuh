@@ -1,6 +1,7 @@
-// Folding transforms a few bits outside the tile with no exchange between blocks: each block sums over all their
-// values h itself. Relative to h = 0, the term for h is a factor that depends on some of the tile's bits times one
-// that depends on the others, which is tabulated. So the sums are a matrix product.
+// Folding applies the Hadamard transform to a few bits outside the tile, with no exchange between blocks: each block
+// sums over all values h of those bits itself. Relative to h = 0, the term for h is a product of two factors. One
+// depends on h and on the tile's lowest bits, and is tabulated; the other depends on h and on the remaining bits. So
+// the sums are a matrix product.
 #pragma once
 #include "halves.cuh"
 #include "phases.cuh"
@@ -24,7 +25,7 @@ struct Fold {
   // Call this before the phases' `fix`.
   INLINE void tabulate() const {
     if constexpr (ON_TENSOR_CORES) {
-      // An entry is what one lane holds of one right operand. Its real columns are the parts of four complex ones.
+      // An entry is one lane's share of a right operand, whose eight real columns are the parts of four complex ones.
       for (u32 entry = threadIdx.x; entry < 32u << bits; entry += Tile::THREADS) {
         const u32 h = entry % 4 + entry / 256 * 8, slots = entry / 32 % 8 | entry / 8 % 4 << R;
         Halves parts[2];
@@ -51,7 +52,7 @@ struct Fold {
  private:
   INLINE Turn term(u32 slot, u32 folded_bit) const { return phases.terms_of(0)[term_index(slot, L + folded_bit)]; }
 
-  // The factor that couples h with itself, and with these of the lowest slots.
+  // The phase from the pairs within h, and from the pairs between h and the low slots that are set in `slots`.
   INLINE Complex<Real> tabulated(u32 h, u32 slots) const {
     Turn phase = 0;
 #pragma unroll 1

@@ -9,7 +9,7 @@ __device__ __forceinline__ void take_turn() {
 #endif
 }
 
-// `blocks` is how many should fit on a multiprocessor, which caps their registers.
+// `blocks` is how many blocks should fit on a multiprocessor at once, which limits the registers of each thread.
 #define KERNEL(name, Args, threads, blocks, ...)                                                           \
   extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ Args args) { \
     take_turn();                                                                                           \

@@ -34,7 +34,8 @@ struct Steps {
     return write<WINDOW>();
   }
 
-  // Runs up to the first diagonal, inclusive, if a tile that was just read can stay in its window for that.
+  // Runs the steps up to and including the first diagonal without leaving the window that the tile was read in. If that
+  // is not possible, it does nothing and returns false.
   INLINE bool run_as_read() {
     if (!has_diagonal(phases.args.pass) || !phases.can_apply_in(HIGH) || (!starts_with_diagonal && bits(0, HIGH))) return false;
     tile.template transform<HIGH>(starts_with_diagonal ? 0 : bits(HIGH, Tile::L));
@@ -43,8 +44,8 @@ struct Steps {
     return true;
   }
 
-  // From a tile that was just read, runs up to the first diagonal, inclusive. Like `run_rest`, it
-  // returns true with the tile in the lowest window, or false if it has written it.
+  // Runs the steps up to and including the first diagonal, on a tile that was just read. Like `run_rest`, it returns
+  // true with the tile in the lowest window, or false if it has already written the tile.
   INLINE bool run_after_read() {
     const bool transforms = left > 0 && !starts_with_diagonal;
     if (transforms) {
@@ -98,7 +99,8 @@ struct Steps {
   }
 };
 
-// A pass that makes its states. A block makes several tiles of a long row, which share the row's terms.
+// A pass that starts from all ones, and so reads no states. A block makes several tiles of a long row, which share the
+// row's terms.
 template <typename Tile, Sines SINES, Folding FOLDING>
 INLINE void layers_encode_from_ones(const Layers& args) {
   constexpr bool FOLDS = FOLDING != Folding::None;
@@ -124,7 +126,7 @@ INLINE void layers_encode_from_ones(const Layers& args) {
 template <typename Tile, Sines SINES>
 INLINE void layers_encode_from_stored(const Layers& args) {
   constexpr u32 BLOCKS_AHEAD = 64;
-  // It runs backwards, so that it starts on what the pass before left in the cache.
+  // The blocks go in reverse order, so that they start on what the previous pass left in the cache.
   const u32 block = gridDim.x - 1 - blockIdx.x;
   const Placement<Tile::R, Tile::L> place(args, block);
   Phases<Tile, SINES, false> phases(args, place);

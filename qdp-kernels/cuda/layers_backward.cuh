@@ -1,11 +1,13 @@
-// The layers family's gradient. A pass undoes layers as a forward one applies them. Once a diagonal is
-// undone, the gradient by each amplitude's phase is Im(gradient conj(state before that diagonal)). Its
-// sensitivities are its sums over the amplitudes that have one qubit set, or two, or over all.
+// The layers family's gradient. A backward pass undoes layers in the way that a forward pass applies them. Once a
+// diagonal is undone, the gradient by each amplitude's phase is Im(gradient conj(state before that diagonal)). The
+// diagonal's sensitivities are sums of that: over the amplitudes where one qubit is 1, over those where two are, and
+// over all.
 #pragma once
 #include "layers.cuh"
 
-// Writes or adds the sensitivities of `sums`, which lie as a tile does in this window, to sensitivities[row][tile][term].
-// The terms are in qubit order, and the sum over all is last.
+// Takes the gradient by each amplitude's phase in `sums`, laid out like a tile in this window. Sums it into
+// sensitivities[row][tile][term], replacing what is there unless it `adds`. The terms are in qubit order, and the sum
+// over all amplitudes is last.
 template <typename Tile, u32 WINDOW>
 INLINE void write_sensitivities(typename Tile::Real (&sums)[Tile::HELD], const Layers& args,
                           const Placement<Tile::R, Tile::L>& place, bool adds) {
@@ -19,13 +21,14 @@ INLINE void write_sensitivities(typename Tile::Real (&sums)[Tile::HELD], const L
       if (!(i & bit)) sums[i] += sums[i | bit];
     }
   }
-  const auto is_sensitivity = [](u32 i) { return (i & (i - 1) & ((i & (i - 1)) - 1)) == 0; };  // At most two bits
+  // A term has at most two qubits, so only places with at most two bits set are needed.
+  const auto is_needed = [](u32 i) { return (i & (i - 1) & ((i & (i - 1)) - 1)) == 0; };
   const u32 thread_bits = place.row_bits - R;
 #pragma unroll 1
   for (u32 bit = 1; bit < 1u << min(thread_bits, 5u); bit *= 2) {
 #pragma unroll
     for (u32 i = 0; i < HELD; i++) {
-      if (!is_sensitivity(i)) continue;
+      if (!is_needed(i)) continue;
       const Real other = from_lane_xor(sums[i], bit);
       if (!(threadIdx.x & bit)) sums[i] += other;
     }
@@ -34,7 +37,7 @@ INLINE void write_sensitivities(typename Tile::Real (&sums)[Tile::HELD], const L
   __syncthreads();
 #pragma unroll
   for (u32 i = 0; i < HELD; i++) {
-    if (is_sensitivity(i)) of_thread[i * (THREADS + 1) + threadIdx.x] = sums[i];
+    if (is_needed(i)) of_thread[i * (THREADS + 1) + threadIdx.x] = sums[i];
   }
   __syncthreads();
 
@@ -55,8 +58,8 @@ INLINE void write_sensitivities(typename Tile::Real (&sums)[Tile::HELD], const L
   });
 }
 
-// Takes the sensitivities of a tile whose diagonal was just undone. Without a partner that was the first diagonal, before
-// which the state is the same real number throughout.
+// Sums the sensitivities of a tile whose diagonal was just undone. `partner` is the state before that diagonal. The
+// first diagonal needs none, because all amplitudes before it are the same real number.
 template <u32 WINDOW, typename Tile>
 INLINE void take_sensitivities(Tile& tile, const Layers& args, const Placement<Tile::R, Tile::L>& place, const void* partner, bool adds) {
   using Real = typename Tile::Real;
@@ -77,7 +80,7 @@ INLINE void layers_backward(const Layers& args) {
   const Placement<Tile::R, Tile::L> place(args, blockIdx.x);
   Phases<Tile, SINES, true> phases(args, place);
   Tile tile;
-  // The tile is on its way while the terms are made.
+  // The loads are started first, so that they overlap with making the terms.
   tile.read(place, args.source);
   if (args.partner) tile.prefetch_low(place, args.partner);
   if (has_diagonal(args.pass)) {
@@ -87,7 +90,8 @@ INLINE void layers_backward(const Layers& args) {
   }
   Steps<Tile, decltype(phases)> steps{tile, phases, args.pass.steps};
   const void* partner = args.partner;
-  // The small tile is only for rows that are too short for this, and has no registers to spare.
+  // Kernels with the small tile leave out this shortcut: their rows are too short for it, and they have no registers to
+  // spare.
   if (sizeof(tile.values) > 128 && steps.run_as_read()) {
     const bool ends = steps.left == 0 && args.ends_in_sensitivities;
     if (partner || ends) take_sensitivities<Tile::HIGH>(tile, args, place, partner, args.adds_to_sensitivities);

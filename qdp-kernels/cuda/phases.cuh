@@ -3,8 +3,8 @@
 // The phase is the sum of t_kk m_k and of ±t_jk m_j m_k. For listed phases m is a bit's value, 0 or 1. For
 // parities it is -1 or 1, pairs take the minus sign, and unless they are centred every t is added once more.
 //
-// A block turns its rows into terms once, in shared memory. Bits that are fixed in the tile go into
-// a field for each slot and a constant, and each thread adds its own bits to those. From there an
+// A block turns its rows into terms once, in shared memory. The bits that are fixed in the tile reduce to a constant
+// and to a field for each slot: the factor of that slot's m. Each thread adds its own bits to those. From there an
 // amplitude costs two integer additions and a sine.
 #pragma once
 #include "rows.cuh"
@@ -12,10 +12,10 @@
 #include "tile.cuh"
 #include "turns.cuh"
 
-// Of the term for slots, or qubits, j <= k.
+// The index of the term for the slots, or qubits, j <= k.
 __host__ __device__ constexpr u32 term_index(u32 j, u32 k) { return k * (k + 1) / 2 + j; }
 
-// Of qubits j != k in the order (0,1), (0,2), ..., (n-2,n-1).
+// The index of the pair of qubits j != k, in the order (0,1), (0,2), ..., (n-2,n-1).
 INLINE u32 pair_index(u32 n, u32 j, u32 k) { return min(j, k) * (2 * n - min(j, k) - 3) / 2 + max(j, k) - 1; }
 
 // Shares the terms of some rows among a block: visit(j, k, first row, step between rows).
@@ -77,7 +77,8 @@ struct Phases {
   INLINE Turn* terms_of(u32 row) const {
     return reinterpret_cast<Turn*>(fold_table() + fold_table_size()) + row * turns_per_row();
   }
-  // The constant follows the last field. A long row has a set of both for each of some neighbouring tiles.
+  // A row's fields, followed by its constant. A long row has such a set for each of the neighbouring tiles that the
+  // block folds or runs through.
   INLINE Turn* fields_of(u32 row, u32 tile = 0) const {
     return terms_of(row) + term_index(0, slots()) + (tile & low_mask(neighbour_bits())) * (slots() + 1);
   }
@@ -101,7 +102,8 @@ struct Phases {
       const u32 count = k < place.n ? source.count : 0, jump = step * turns_per_row();
       Column firsts(args.batch.rows, place.first_row + first_row, step, source.first_column);
       Column seconds(args.batch.rows, place.first_row + first_row, step, source.second_column);
-      // Until `fix` says more, a field is its slot's own term. The first pair clears the constant.
+      // A field starts as its slot's own term, and `fix` adds the rest. The thread of the pair (0, 1) sets the constant
+      // to 0.
       Turn *term = terms_of(first_row) + term_index(j, k), *field = fields_of(first_row) + (j == k ? k : slots());
 #pragma unroll 1
       for (u32 row = first_row; row < place.rows;) {
@@ -194,8 +196,8 @@ struct Phases {
   // Whether a thread's amplitudes in this window are all of one row.
   INLINE bool can_apply_in(u32 window) const { return window + R <= slots(); }
 
-  // Multiplies the tile by the diagonal, or sets it to the diagonal. The `cleared` lowest of the fixed bits count as clear.
-  // Here the window's bits are numbered first, and then the thread's.
+  // Multiplies the tile by the diagonal or, with SETS, sets it to the diagonal. The lowest `cleared` of the fixed bits
+  // are taken as 0. In this function the window's bits are numbered first, and then the thread's.
   template <u32 WINDOW, bool SETS = false>
   INLINE void apply(Tile& tile, u32 cleared = 0) const {
     const u32 row = min(place.own_row(), place.rows - 1);
@@ -229,7 +231,7 @@ struct Phases {
       for (u32 j = 0; j < R; j++) couplings[j][k] = j < k ? coupling() * term(j, k) : 0;
     }
     if (args.parities) {
-      // The window's bits count even where they are clear.
+      // With parities a clear bit has m = -1, so the window's bits add to the phase even where they are clear.
 #pragma unroll
       for (u32 k = 0; k < R; k++) {
         phase -= steps[k];

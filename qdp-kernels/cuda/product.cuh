@@ -73,7 +73,8 @@ INLINE void product_encode(const Product& args) {
 
   const u32 pack_bits = local_bits - RUN_BITS;
   if (pack_bits < PRODUCT_PACK_BITS + 3) {
-    // Rows so short that a thread's packs lie in different ones, or stores would not coalesce.
+    // For short rows, threads take the packs in turn. Otherwise a thread's packs would span rows, or its stores would
+    // not coalesce.
 #pragma unroll 2
     for (u32 pack = thread; pack < rows << pack_bits; pack += PRODUCT_THREADS) {
       const Qubit<Real>* of_row = qubits + (pack >> pack_bits) * n;

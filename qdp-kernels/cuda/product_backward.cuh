@@ -75,7 +75,8 @@ INLINE void product_backward(const Product& args) {
     return load(&(as_derivative ? entry.derivative : entry.value).amplitude[(others >> other) & 1]);
   };
 
-  // Of the bits that a warp's lanes share, each is the derivative in the lane of its number, and none in lane 0.
+  // All lanes of a warp agree on the higher bits. Lane k multiplies their factors with bit k's replaced by its
+  // derivative, and lane 0 multiplies them as they are.
   const u32 warp_lane = threadIdx.x % 32;
   Complex<Real> common{1, 0};
 #pragma unroll 2

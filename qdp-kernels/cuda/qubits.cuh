@@ -41,7 +41,7 @@ INLINE QubitAndDerivative rotated_qubit(const Product& args, double angle) {
   return {value, derivative};
 }
 
-// The column that decides this bit of a state. One past the rows' width counts as zeros.
+// The column that decides this bit of a state. A column beyond the width of the rows reads as 0.
 INLINE u32 column_of_bit(const Product& args, u32 bit) {
   return args.source == ProductSource::Index ? 0 : qubit_of_bit(args.batch, bit);
 }

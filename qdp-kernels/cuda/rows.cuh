@@ -47,7 +47,7 @@ INLINE void with_stored_type(DType dtype, Use use) {
 
 INLINE bool is_complex(DType dtype) { return dtype == DType::Complex64 || dtype == DType::Complex128; }
 
-// Any value of any layout. One call reads one value, so the usual cases have quicker ways.
+// Reads one value of any type and layout. It is slow, so callers handle the usual cases themselves.
 __device__ __noinline__ Complex<double> read_any(const Rows& rows, u64 row, u32 column) {
   const char* address = rows.start + i64(row) * rows.row_stride;
 #pragma unroll 1
@@ -85,7 +85,7 @@ struct Column {
       : rows(rows), row(row), step(step), column(column),
         address(rows.start + i64(row) * rows.row_stride + i64(column) * rows.strides[0]), jump(step * rows.row_stride) {}
 
-  // Values that are `reach` rows on, or more, read as 0.
+  // Reads the next RUN values. Those that are `reach` or more rows ahead read as 0.
   INLINE void read_run(u32 reach) {
     const auto read_as = [&](auto type) {
       decltype(type) found[RUN] = {};
@@ -105,7 +105,7 @@ struct Column {
     }
   }
 
-  // Registers cannot be indexed, so the values move up instead.
+  // Takes the first value. The others move up, because registers cannot be indexed at run time.
   INLINE double next() {
     const double value = values[0];
 #pragma unroll

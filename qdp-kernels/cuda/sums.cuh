@@ -1,4 +1,4 @@
-// Sums across threads, always in the same order, so that a call always gives the same bits.
+// Sums across threads. The order is fixed, so that a call gives the same bits on every run.
 #pragma once
 #include <cooperative_groups.h>
 

@@ -36,7 +36,7 @@ struct Placement {
     return slot - L < high_from - low_bits ? slot - L - from_top + low_bits : slot;
   }
 
-  // Of the tile's first amplitude in the batch.
+  // The index in the batch of the tile's first amplitude.
   INLINE u64 start() const {
     const u32 gap = high_from - low_bits, top = __brev(fixed & low_mask(from_top)) >> (32 - high_from);
     return (first_row << n) + top + ((fixed & low_mask(gap)) >> from_top << low_bits) + ((fixed >> gap) << (L + gap));
@@ -58,7 +58,8 @@ struct Tile {
 
   Complex<Real> values[HELD];
 
-  // The bit of the tile that is bit k of a thread's number and, below that, an amplitude's place in `values`.
+  // Numbers the tile's bits as a thread sees them: the first R select one of its `values`, and the rest are the bits of
+  // its own number. Gives the slot of bit k.
   INLINE static u32 slot_of(u32 window, u32 k) { return k < R ? window + k : k < window + R ? k - R : k; }
 
   // The inverse, for a mask of slots.
@@ -100,7 +101,8 @@ struct Tile {
 #pragma unroll
       for (u32 i = 0; i < HELD; i++) {
         if (i & bit) continue;
-        // In this form it needs no third register, which each branch above would have to move back.
+        // Working out a + b as 2a - (a - b) needs no spare register, whose value would have to be copied back after
+        // each branch above.
         Complex<Real>&a = values[i], &b = values[i | bit];
         b = {a.re - b.re, a.im - b.im};
         a = {fma(Real(2), a.re, -b.re), fma(Real(2), a.im, -b.im)};
@@ -118,7 +120,8 @@ struct Tile {
       for (u32 i = 0; i < HELD; i++) visit(i, states + first<WINDOW>() + (i << WINDOW));
       return;
     }
-    // Writes with a gap are one stride apart. Reading this way would take more registers.
+    // In a tile with a gap, a thread's amplitudes are evenly spaced. Only writes use this, as reads would need more
+    // registers.
     if (WINDOW == HIGH && std::is_same_v<Pointer, Complex<Real>*> && place.low_bits <= HIGH) {
       states += (threadIdx.x & low_mask(place.low_bits)) + (threadIdx.x >> place.low_bits << place.high_from);
       const u32 stride = 1 << (HIGH - place.low_bits + place.high_from);
@@ -146,7 +149,7 @@ struct Tile {
     });
   }
 
-  // Leaves the window high.
+  // Reads the tile into the HIGH window.
   INLINE void read(const Placement<R, L>& place, const void* states) {
 #pragma unroll
     for (u32 i = 0; i < HELD; i++) values[i] = {};

@@ -5,7 +5,7 @@
 template <typename Real>
 using Turns = std::conditional_t<sizeof(Real) == 4, u32, u64>;
 
-// Fast sines are the hardware's, good to 4e-7. Over many repetitions that would add up.
+// Fast sines are the hardware's, which are off by up to 4e-7. Over many repetitions that error would add up.
 enum class Sines { Fast, Precise };
 
 __device__ __noinline__ double principal_angle(double angle) {
@@ -18,7 +18,7 @@ template <typename Real>
 INLINE Turns<Real> to_turns(double angle) {
   // 1 / 2π in two parts, which is enough up to the limit below.
   constexpr double HIGH = 0x1.45f306dc9c883p-3, LOW = -0x1.6b01ec5417056p-57;
-  // Beside 1.5 * 2^20, a float64 holds a fraction of a turn in its lowest 32 bits.
+  // Adding 1.5 * 2^20 leaves the fraction of a turn in a float64's lowest 32 bits.
   if (sizeof(Real) == 4 && fabs(angle) < 0x1p20) return __double2loint(fma(angle, HIGH, 0x1.8p20));
   if (fabs(angle) > 0x1p45) angle = principal_angle(angle);
   const double fraction = fma(angle, LOW, fma(angle, HIGH, -rint(angle * HIGH)));

@@ -43,19 +43,19 @@ pub struct Rows {
     pub dtype: DType,
 }
 
-/// Where to report the first bad row. All zeros means nowhere.
+/// Where to report the first bad row. If the addresses are 0, nothing is reported.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Status {
-    /// A `u64` that starts as all ones.
+    /// The lowest number of a bad row so far. It starts as `u64::MAX`.
     pub first_bad_row: Ptr<u64>,
-    /// A `u32` that is set to 1.
+    /// A flag in host memory, which is set to 1 when a bad row is found.
     pub failed: Ptr<u32>,
-    /// Is added to the rows' numbers.
+    /// The number to report for the first row of this launch.
     pub first_row: u64,
 }
 
-/// What every family takes.
+/// The arguments that all families of encodings share.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Batch {
@@ -70,7 +70,8 @@ pub struct Batch {
 #[repr(u32)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DenseStage {
-    /// Sum and scale, for rows that fit a cluster.
+    /// Sums the squares and scales the row in one launch, if it fits a cluster of blocks. A longer row takes a launch
+    /// for each of the other two.
     Whole,
     Sum,
     Scale,
@@ -85,11 +86,11 @@ pub struct Dense {
     pub norm_tolerance: f64,
     /// Where a backward kernel writes the gradient by the rows.
     pub gradient: Ptr<c_void>,
-    /// [`DENSE_SUMS_BYTES`] for each tile, between stages.
+    /// Holds each tile's sums from one launch to the next: [`DENSE_SUMS_BYTES`] in every `sums_stride` bytes.
     pub sums: Ptr<c_char>,
     pub sums_stride: u64,
     pub tiles_per_row: u32,
-    /// The first tiles of each row that this launch covers.
+    /// How many tiles of each row this launch covers, from the first.
     pub launched_tiles: u32,
     /// 2^this threads of a block share a row.
     pub group_bits: u32,
@@ -132,8 +133,8 @@ pub struct LayersPass {
     pub high_from: u32,
     /// A mask of the tile's bits that each transform covers.
     pub transformed: u32,
-    /// How many bits outside the tile the first transform covers too: those above a contiguous tile, or else
-    /// those just under `high_from`.
+    /// How many bits outside the tile the first transform also covers. They lie just above the tile if that is
+    /// contiguous, and just under `high_from` if it has a gap.
     pub folded_bits: u32,
     pub steps: u32,
     pub starts_with_diagonal: u32,
@@ -149,28 +150,31 @@ pub struct Layers {
     pub magnitude: f64,
     /// The states to start from; none means all ones.
     pub source: ConstPtr<c_void>,
-    /// The states before the diagonal that a backward pass undoes first, if it is to take their sensitivities.
+    /// The states as they were before the first diagonal that this backward pass undoes. If they are given, the pass
+    /// sums the sensitivities of that diagonal.
     pub partner: ConstPtr<c_void>,
     pub sensitivities: Ptr<c_void>,
     pub pass: LayersPass,
     /// A block that starts from all ones makes 2^this tiles of one row.
     pub run_bits: u32,
-    /// Whether the phases are `Parities`, not listed.
+    /// Whether the phases are worked out from the features, as for `ZZFeatureMap`. Otherwise the row lists them.
     pub parities: u32,
     pub centred: u32,
     pub adds_to_sensitivities: u32,
     /// Whether a backward pass writes sensitivities in place of states.
     pub ends_in_sensitivities: u32,
+    /// With `parities`, how often each pair of qubits is entangled.
     pub counts: [u8; MAX_PAIRS],
 }
 
+/// Checks the rows' values alone, without making states.
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Precheck {
     pub batch: Batch,
     /// Values pass if their size is below this.
     pub bound: f64,
-    /// Whether they must also be whole numbers, from 0.
+    /// Whether they must also be whole numbers that are not negative.
     pub whole: u32,
 }
 
@@ -190,8 +194,8 @@ pub struct SumPartials {
     pub group_bits: u32,
 }
 
-/// Turns complex64 states into a *factor*, whose rows are steps of [`FACTOR_STEP`] float16.
-/// `cuda/fidelities/factor.cuh` lays it out.
+/// Rewrites complex64 states as a *factor*: a float16 matrix that tensor cores can multiply. Each of its rows is a
+/// series of *steps* of [`FACTOR_STEP`] values, which `cuda/fidelities/factor.cuh` describes.
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Split {
@@ -200,21 +204,23 @@ pub struct Split {
     pub count: u64,
     pub amplitudes: u32,
     pub steps: u32,
-    /// Whether a step takes the real parts of 32 amplitudes, and not 16 whole ones.
+    /// If set, a step holds the real parts of 32 amplitudes. Otherwise it holds both parts of 16.
     pub is_real: u32,
 }
 
 pub const FACTOR_STEP: usize = 64;
 
-/// The fidelity of each state of one factor with each of another. `cuda/fidelities.cu` lays it out.
+/// Works out the fidelity of each state of one factor with each state of another, in `cuda/fidelities.cu`.
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Fidelities {
     pub factors: [ConstPtr<c_void>; 2],
-    /// Where the first entry goes, and that of the transpose. If they are the same, so are the factors.
+    /// Where the matrix of fidelities goes, and where its transpose goes, if anywhere. Equal addresses mean that the
+    /// two factors are the same, so that only half of the matrix is worked out.
     pub tile: Ptr<f32>,
     pub mirror: Ptr<f32>,
-    /// `[slab][part][row][column]`, where the overlaps go instead until a second kernel sums them.
+    /// If given, the steps are split into `slabs`, whose overlaps go here as `[slab][part][row][column]`. A second
+    /// kernel then sums them into fidelities.
     pub partials: Ptr<f32>,
     pub matrix_stride: u64,
     pub counts: [u32; 2],

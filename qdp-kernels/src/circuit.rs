@@ -2,9 +2,13 @@
 //! the build generates their CUDA declarations from this file; `header.rs` lists them. Tables are uploaded as bytes, so
 //! their structs derive `NoUninit`, which rejects hidden padding.
 //!
-//! Each row has a table of *coefficients*, in the states' precision. Its first entry is 1, or NaN for a bad row.
-//! A fused gate takes eight entries for its matrix, a phase term one for its angle in turns, and a Pauli word one
-//! for the gradient by its expectation value.
+//! Each row has a table of *coefficients*, in the states' precision. Its first entry is 1, or NaN for a bad row. A
+//! fused gate takes eight entries for its matrix, a phase term one for its angle in turns, and a Pauli word one for the
+//! gradient by its expectation value.
+//!
+//! Coefficients are worked out at two *levels*. The shared level does what depends on the weights alone, once a call.
+//! The row level *imports* those results, and *exports* the derivatives by them. Going backward, each *use* of a value
+//! writes a derivative of its own, and the value then sums those in a fixed order.
 
 use std::ffi::c_void;
 
@@ -13,7 +17,7 @@ use bytemuck::NoUninit;
 use crate::args::{MAX_QUBITS, Rows, Status};
 use crate::fields::{ConstPtr, Ptr};
 
-/// Stands for an index that there is no need for.
+/// An absent index.
 pub const NONE: u32 = u32::MAX;
 /// A stage works on windows of 2^this amplitudes.
 pub const WINDOW_BITS: usize = 4;
@@ -60,10 +64,10 @@ pub enum NodeKind {
 #[derive(Debug, Clone, Copy, Default, NoUninit)]
 pub struct Node {
     pub kind: NodeKind,
-    /// Where its own value is kept.
+    /// The index of this node's value among its level's values.
     pub slot: u32,
-    /// A function's operands. For a constant, its bits; for a feature or a weight, its column; for an import, the
-    /// shared level's slot and the export that its derivative goes to.
+    /// For a function, the slots of its operands. For a constant, its bits, the low half first. For a feature or a
+    /// weight, its column. For an import, the shared level's slot and the export that takes its derivative.
     pub operands: [u32; 2],
     /// The uses to which the derivatives by the operands are written.
     pub operand_uses: [u32; 2],
@@ -88,9 +92,11 @@ pub enum FactorKind {
 #[derive(Debug, Clone, Copy, NoUninit)]
 pub struct Factor {
     pub kind: FactorKind,
-    /// The slot of θ, or a matrix's first entry among those that the level is given.
+    /// For a rotation, the slot of θ. For a matrix, its first entry in [`Coefficients::matrices`], or else in
+    /// [`Tables::constants`].
     pub source: u32,
-    /// The use that takes the derivative by θ, or the first of four exports that take a matrix's sensitivities.
+    /// For a rotation, the use that takes the derivative by θ. For a matrix, the first of the four exports that take
+    /// its sensitivities. It is [`NONE`] for a constant factor.
     pub derivative: u32,
     pub scale: f32,
 }
@@ -103,31 +109,35 @@ pub struct Fused {
     pub turns: u64,
     pub factors: [u32; 2],
     pub entry: u32,
-    /// A term has one sensitivity, `Σ ±Im(conj(λ) ψ)`. A gate has four: that sum where its qubit is 0 and where it is 1,
-    /// and `Im <λ|X|ψ>` and `Im <λ|Y|ψ>`. ψ is the state after it, and λ the gradient by that.
+    /// The index of the first *sensitivity*: a sum over the state from which the derivatives by all the factors follow.
+    /// With ψ the state after the gate or term, and λ the gradient by ψ, a term has one, `Σ ±Im(conj(λ) ψ)`. A gate has
+    /// four: `Σ Im(conj(λ) ψ)` where its qubit is 0, the same where it is 1, `Im <λ|X|ψ>` and `Im <λ|Y|ψ>`.
     pub sensitivity: u32,
     pub is_term: u32,
     pub padding: u32,
 }
 
-/// What is done to each window. The kinds 0 to 3 are a gate on that bit of the window.
+/// An operation on each window. The kinds 0 to 3 are a gate on that bit of the window, and the others are below.
 #[repr(C, align(16))]
 #[derive(Debug, Clone, Copy, NoUninit)]
 pub struct WindowOp {
     pub kind: u16,
-    /// Its parities: a gate's controls, or else the terms or words, in the order of their patterns.
+    /// How many parities it has, from `first` on. They are a gate's controls, or else the terms or words sorted by
+    /// their patterns.
     pub count: u16,
     pub first: u32,
-    /// A gate's entry, or the bits that a measured word flips.
+    /// The first entry of a gate's matrix, or the bits that the measured words flip.
     pub operand: u32,
     /// A gate's first sensitivity.
     pub sensitivity: u32,
 }
 
 impl WindowOp {
+    /// Applies a run of phase terms.
     pub const DIAGONAL: u16 = 4;
-    /// Measures words with an even number of Y, and the next kind those with an odd number.
+    /// Measures words with an even number of Y.
     pub const MEASURE_EVEN: u16 = 5;
+    /// Measures words with an odd number of Y.
     pub const MEASURE_ODD: u16 = 6;
 }
 
@@ -139,7 +149,7 @@ pub struct Parity {
     /// The two arguments of [`Self::pack`]. As fields of their own they would cost a GPU two loads and two registers.
     pub pattern_and_place: u32,
     pub entry: u32,
-    /// A term's sensitivity, or a word's sum.
+    /// The index of the sum that takes a term's sensitivity or a word's expectation value.
     pub sum: u32,
 }
 
@@ -163,25 +173,30 @@ impl Parity {
 pub struct Stage {
     /// The step in position for each bit of a window.
     pub directions: [u32; WINDOW_BITS],
-    /// The bits of a position whose parity is the value of that bit's qubit.
+    /// For each bit of a window, the bits of a position whose parity is the value of its qubit.
     pub selectors: [u32; WINDOW_BITS],
     pub ops: [u32; 2],
     pub measures: u16,
-    /// Whether there are four uncontrolled gates, on qubits that are still 0.
+    /// Whether the stage is four uncontrolled gates on qubits that are all still |0>. Only the first amplitude of each
+    /// window can then be nonzero at its start.
     pub is_from_zero: u16,
     /// How many of a tile's windows may hold an amplitude other than zero. They come first.
     pub live_windows: u32,
-    /// The number of ops if they are all gates without controls, on the bits 0, 1 and so on; else 0. Their matrices
-    /// then follow each other from `entry`, and from `sensitivity` so do the sensitivities of those in the mask `trained`.
+    /// If every op is a gate without controls, on the bits 0, 1 and so on, this is their number; otherwise it is 0. A
+    /// kernel can then run the stage from the next three fields, without reading the ops.
     pub uncontrolled_gates: u32,
+    /// The first entry of the gates' matrices, which follow each other.
     pub entry: u32,
+    /// The first of their sensitivities, which also follow each other.
     pub sensitivity: u32,
+    /// A mask of the gates that have sensitivities.
     pub trained: u32,
-    /// A window's first place is the xor of two of these: one for each half of its number.
+    /// The first place of window `w` is `bases[0][w % 16] ^ bases[1][w / 16]`.
     pub bases: [[u16; 16]; 2],
 }
 
-/// One entry of a sparse matrix. With `is_identity`, its input is known to be 1 unless the row is bad.
+/// One entry of a sparse matrix. With `is_identity` the input is the identity word, whose expectation value is taken as
+/// exactly 1 unless the row is bad.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, NoUninit)]
 pub struct Weighted {
@@ -217,7 +232,7 @@ pub struct Combination {
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Tables {
-    /// What is worked out once a call, and what is for each row.
+    /// The shared level, and then the row level.
     pub levels: [LevelTables; 2],
     pub constants: ConstPtr<f64>,
     pub export_targets: ConstPtr<u32>,
@@ -226,6 +241,7 @@ pub struct Tables {
     pub parities: ConstPtr<Parity>,
     /// Observables in terms of words, and the transpose of that.
     pub combinations: [Combination; 2],
+    /// For each Pauli word, the key from which its random draws are made.
     pub word_keys: ConstPtr<u64>,
 }
 
@@ -242,7 +258,7 @@ pub struct Coefficients {
     pub count: u64,
     pub values: Ptr<f64>,
     pub table: Ptr<c_void>,
-    /// The shared level's values and table. Without the latter, matrices are the constant ones.
+    /// The shared level's values, and its table of matrices. If `matrices` is 0, [`Tables::constants`] is used.
     pub imports: ConstPtr<f64>,
     pub matrices: ConstPtr<f64>,
     /// `[row][partial][sensitivity]`
@@ -256,7 +272,7 @@ pub struct Coefficients {
     pub num_partials: u32,
     pub num_sensitivities: u32,
     pub num_exports: u32,
-    /// Whether `of_rows` already holds the start's share.
+    /// Whether to add to `of_rows`, which then already holds the gradient that came through the starting state.
     pub adds_to_rows: u32,
     /// Whether `of_weights` is float32, though the shared level works in float64.
     pub single_weights: u32,
@@ -278,17 +294,18 @@ pub struct CoefficientsOnGpu {
 pub struct CircuitPass {
     pub count: u64,
     pub table: ConstPtr<c_void>,
-    /// The states to read, where none means |0...0>, and to write.
+    /// The states to read, and where to write them. A source of 0 means |0...0>, and a target of 0 is not written.
     pub states: [Ptr<c_void>; 2],
-    /// The same for the gradient by the states, where none means zeros.
+    /// The same for the gradient by the states, where a source of 0 means zeros.
     pub adjoints: [Ptr<c_void>; 2],
-    /// `[row][partial][sum]`, for words or, backward, for sensitivities.
+    /// `[row][partial][sum]`: the words' expectation values or, backward, the sensitivities.
     pub sums: Ptr<c_void>,
     pub first_sum: u32,
     pub num_sums: u32,
     pub num_entries: u32,
     pub num_qubits: u32,
-    /// The bits of a position, which has at least a window's, and those within a tile.
+    /// How many bits a position has: the number of qubits, but at least [`WINDOW_BITS`]. The lowest `tile_bits` of them
+    /// lie within a tile.
     pub position_bits: u32,
     pub tile_bits: u32,
     /// The state is zero, before and after this pass, at any position of more bits than this.
@@ -296,8 +313,8 @@ pub struct CircuitPass {
     pub stages: [u32; 2],
     /// Whether a backward pass is given the states from before its stages, and so runs them first.
     pub runs_forward: u32,
-    /// The step in an amplitude's index for each bit of its position: as states are read, as gradients are written,
-    /// and for the other two.
+    /// The step in an amplitude's index for each bit of its position. `read_basis` is for reading the states,
+    /// `adjoint_basis` for writing their gradient, and `basis` for writing the states and reading their gradient.
     pub read_basis: [u32; MAX_QUBITS],
     pub adjoint_basis: [u32; MAX_QUBITS],
     pub basis: [u32; MAX_QUBITS],
@@ -317,7 +334,7 @@ pub struct Combine {
     pub output_stride: u32,
 }
 
-/// Which draws a call makes.
+/// What decides the random draws of a call. A row's draws depend only on the seed and on its number.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Draws {
@@ -327,7 +344,7 @@ pub struct Draws {
     pub shots: u64,
 }
 
-/// Replaces each word's expectation value, in `[row][partial][word]`, by an estimate.
+/// Replaces each word's expectation value, in `[row][partial][word]`, by an estimate from random shots.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Estimate {
@@ -337,8 +354,8 @@ pub struct Estimate {
     pub num_words: u32,
 }
 
-/// Sums `exports[row][export]` over the rows, into the shared level's uses. A GPU first sums each run of many rows
-/// into its first, which it is told by no `uses`.
+/// Sums `exports[row][export]` over the rows, into the shared level's uses. A GPU sums a long batch in two launches. In
+/// the first, `uses` is 0, and each run of rows is summed into its own first row.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Export {
@@ -364,7 +381,7 @@ pub struct Marginal {
     pub outcome_bits: u32,
     /// The bits of an index that one sum runs over.
     pub summed: u32,
-    /// For each other bit of an index, the step that it makes in `[partial][outcome]`.
+    /// For each bit of an index that is not summed over, the step that it makes in `[partial][outcome]`.
     pub steps: [u32; MAX_QUBITS],
 }
 

@@ -83,7 +83,7 @@ impl<'a> LayeredStates<'a> {
     }
 }
 
-/// Multiplies `values`, or ones if they are `from_ones`, by the `entry` for each offset.
+/// Multiplies each of `values` by the `entry` for its offset. With `from_ones`, the old values count as 1.
 #[inline(always)]
 fn multiply<T: Real, S: Simd>(
     simd: S,
@@ -135,7 +135,8 @@ impl<T: Real> Span<'_, T> {
         }
     }
 
-    /// Multiplies the states, or all ones if they are `from_ones`, by `scale D`, and then perhaps transforms them.
+    /// Multiplies the states by `scale D`, and then perhaps transforms them. With `from_ones`, the old amplitudes count
+    /// as 1.
     fn layer(&self, states: &mut [Complex<T>], from_ones: bool, scale: f64, then_transform: bool) {
         let workers = self.batch.workers;
         let streaming = workers.streaming && from_ones && !then_transform;

@@ -62,7 +62,10 @@ pub(super) trait Real: Float + NumAssign + Pod + Into<f64> + Send + Sync {
 }
 
 macro_rules! real {
-    ($real:ty, $integer:ty, $degree:literal, $lanes:ident, $splat:ident, $add:ident, $sub:ident, $mul:ident, $fused:ident) => {
+    (
+        $real:ty, $integer:ty, $degree:literal,
+        $lanes:ident, $splat:ident, $add:ident, $sub:ident, $mul:ident, $fused:ident
+    ) => {
         impl Real for $real {
             const DEGREE: usize = $degree;
             type Lanes<S: Simd> = S::$lanes;

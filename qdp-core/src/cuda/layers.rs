@@ -39,7 +39,7 @@ const SMALL: Kernel = Kernel {
 };
 const MEDIUM: Kernel = Kernel { variant: "_medium", window_bits: 5, ..SMALL };
 const LARGE: Kernel = Kernel { variant: "_large", tile_bits: 13, most_folded_bits: 5, fewest_blocks: 1024, ..MEDIUM };
-/// Takes the place of that one where it would fold this many bits, and does so on tensor cores.
+/// Replaces `LARGE` where that would fold this many bits or more, and folds on tensor cores.
 const WIDE: (Kernel, u32) = (Kernel { variant: "_wide", ..LARGE }, 3);
 /// Only for stored states.
 const HUGE: Kernel = Kernel { variant: "_huge", tile_bits: 14, ..LARGE };
@@ -48,9 +48,9 @@ const DOUBLE: Kernel = Kernel { variant: "", tile_bits: 11, fewest_blocks: 1024,
 
 /// A backward pass works through the rows in chunks, with this in its workspace for each row.
 struct Scratch {
-    /// How many states: one to carry the gradient between passes, and one to undo the layers of.
+    /// How many states: one carries the gradient between passes, and one is the state whose layers are undone.
     states: usize,
-    /// Sensitivities come in this many partials, and are then totalled.
+    /// How many partial sums each sensitivity has, one for each tile, before they are totalled.
     partials: usize,
     sensitivities: usize,
     bytes_per_row: usize,
@@ -84,7 +84,7 @@ impl Job<'_> {
         self.run_passes(Some(opening), kernel, &steps, self.arguments(layers, batch))
     }
 
-    /// Whether two fit a multiprocessor, or one huge tile.
+    /// Whether a multiprocessor has room for two large tiles, or for one huge tile.
     fn fits_large_tiles(&self) -> bool {
         self.kernels.shared_bytes >= 160 << 10
     }

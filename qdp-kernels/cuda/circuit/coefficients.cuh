@@ -119,8 +119,8 @@ INLINE void circuit_coefficients(const WithTables<CoefficientsOnGpu>& all) {
   });
 }
 
-// A gate's sensitivities form a Hermitian matrix H, such that the derivative by a rotation at its end is scale * tr(G H).
-// H is carried back through the factors.
+// A gate's sensitivities form a Hermitian matrix H. If its last factor is a rotation with the generator G, the
+// derivative by that angle is scale * tr(G H). Going back past a factor M turns H into M† H M.
 template <typename Real>
 INLINE void circuit_coefficients_backward(const WithTables<CoefficientsOnGpu>& all) {
   const Level level(all);
@@ -206,6 +206,7 @@ INLINE void circuit_export_sums(const WithTables<Export>& all) {
     if (threadIdx.x < half) sum += sums[threadIdx.x + half];
   }
   if (threadIdx.x >= EXPORTS_PER_BLOCK || index >= args.num_exports) return;
+  // Without `uses` this is the first of two launches, which leaves each run's sum in its first row.
   double& target = args.uses ? args.uses[all.tables.export_targets[index]] : args.exports[first * args.num_exports + index];
   target = args.adds ? target + sum : sum;
 }

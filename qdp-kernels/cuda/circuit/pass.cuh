@@ -23,7 +23,8 @@ struct StageRange {
   }
 };
 
-// With UNCONTROLLED every stage has uncontrolled gates alone, or measures. Such a kernel is shorter, and reads no list of ops.
+// UNCONTROLLED promises that each stage either measures or has only gates without controls. That kernel is shorter, and
+// runs the gates without reading their ops.
 template <typename Real, bool UNCONTROLLED>
 INLINE void circuit_pass(const WithTables<CircuitPass>& all) {
   const Tile<Real> tile(all, false);
@@ -44,7 +45,8 @@ template <typename Real, bool UNCONTROLLED>
 INLINE void circuit_pass_backward(const WithTables<CircuitPass>& all) {
   const Tile<Real> tile(all, true);
   const CircuitPass& args = all.args;
-  // Where the state is zero so are the sensitivities, whatever its gradient is. Only a first pass has idle warps.
+  // Empty tiles and idle warps hold only zeros, so their sensitivities are zero whatever the gradient is. They skip the
+  // work, and so clear their sums here. Only the first pass has idle warps.
   if (tile.is_empty() || (args.stages[0] == 0 && tile.thread >= 32)) tile.clear_sums();
   if (tile.is_empty() && !tile.is_copied()) return;
   const StageRange<Real> stages(tile);

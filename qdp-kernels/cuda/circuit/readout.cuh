@@ -107,7 +107,7 @@ INLINE void circuit_sample(const WithTables<Sample>& all) {
     const u32 bits = args.outcome_bits - level * TREE_BITS, count = 1u << min(bits, TREE_BITS);
     const Real* sums = static_cast<const Real*>(args.tree[level]) + (row << bits) + (outcome << TREE_BITS);
     if (level == top) left *= total(sums, count, 1);
-    // Rounding may leave something over, which then goes to the last branch that is possible.
+    // If rounding puts the draw past the total, the last branch with a nonzero probability is taken.
     u32 chosen = 0;
     double before = 0, sum = 0;
     for (u32 branch = 0; branch < count && sum <= left; sum += sums[branch++]) {

@@ -16,13 +16,13 @@ INLINE void for_each_op(const Tables& tables, const Stage& stage, Visit visit) {
   }
 }
 
-// Calls visit(bit, gate) for a stage's uncontrolled gates, with the bit known at compile time. It reads no op.
+// Calls visit(bit, gate) for each of a stage's uncontrolled gates, with the bit known at compile time.
 template <bool REVERSED, typename Real, typename Visit>
 INLINE void for_each_uncontrolled_gate(const Tile<Real>& tile, const Stage& stage, Visit visit) {
   constexpr int STAGE_ENTRIES = 8 * WINDOW_BITS;
   const Real* entries = tile.table + stage.entry;
   const u32 count = stage.uncontrolled_gates;
-  // Those of the next stage most likely lie beside these.
+  // Prefetches the next stage and its matrices, which usually lie beside this stage's.
   prefetch_near(entries + (REVERSED ? -STAGE_ENTRIES : 2 * STAGE_ENTRIES - 1));
   prefetch_near((REVERSED ? &stage - 1 : &stage + 1)->bases);
 #pragma unroll
@@ -38,7 +38,7 @@ INLINE void run_gates(const Tile<Real>& tile, const Stage& stage) {
   Window<Real> state;
   EACH_IN_WINDOW(i) state[i] = load(staged.template slot<false>(i));
   if constexpr (UNCONTROLLED) {
-    // In a fresh window, an amplitude is zero until the gates have come to its highest bit.
+    // If the qubits start as |0>, the upper amplitude of each pair is still zero, so half the matrix is enough.
     const bool is_from_zero = stage.is_from_zero;
     for_each_uncontrolled_gate<false>(tile, stage, [&](u32 bit, const GateMatrix<Real>& gate) {
       if (!is_from_zero) return for_each_pair<false>(bit, 0, [&](u32 lower, u32 upper) { gate.apply(state[lower], state[upper]); });
@@ -50,7 +50,7 @@ INLINE void run_gates(const Tile<Real>& tile, const Stage& stage) {
     for_each_op<false>(tile.tables, stage, [&](const WindowOp& op) {
       if (op.kind == WindowOp::DIAGONAL) {
         Turns<Real> turns[WINDOW];
-        Terms<Real>{staged.afresh(), op}.spread(turns);
+        Terms<Real>{staged.recomputed(), op}.spread(turns);
         EACH_IN_WINDOW(i) state[i] = state[i] * phasor(-turns[i]);
       } else {
         const auto gate = GateMatrix<Real>::at(tile.table + op.operand);
@@ -58,7 +58,7 @@ INLINE void run_gates(const Tile<Real>& tile, const Stage& stage) {
       }
     });
   }
-  const Staged<Real> same = UNCONTROLLED ? staged : staged.afresh();
+  const Staged<Real> same = UNCONTROLLED ? staged : staged.recomputed();
   EACH_IN_WINDOW(i) store(same.template slot<false>(i), state[i]);
 }
 
@@ -71,6 +71,7 @@ INLINE void undo_gates(const Tile<Real>& tile, const Stage& stage) {
   if constexpr (UNCONTROLLED) {
     const bool is_from_zero = stage.is_from_zero;
     for_each_uncontrolled_gate<true>(tile, stage, [&](u32 bit, const GateMatrix<Real>& gate) {
+      // If the qubits started as |0>, pairs with a higher bit set are zero in the state and can be skipped.
       const auto undo = [&](bool reached) {
         for_each_pair<false>(bit, 0, [&](u32 lower, u32 upper) {
           if ((lower >> bit == 0) == reached) gate.undo(state, adjoint, lower, upper, of_uncontrolled_gates + 4 * bit);
@@ -84,7 +85,7 @@ INLINE void undo_gates(const Tile<Real>& tile, const Stage& stage) {
       if (op.kind == WindowOp::DIAGONAL) {
         Real products[WINDOW];
         EACH_IN_WINDOW(i) products[i] = fma(adjoint[i].re, state[i].im, -adjoint[i].im * state[i].re);
-        const Terms<Real> terms{staged.afresh(), op};
+        const Terms<Real> terms{staged.recomputed(), op};
         terms.collect(products);
         Turns<Real> turns[WINDOW];
         terms.spread(turns);
@@ -100,7 +101,7 @@ INLINE void undo_gates(const Tile<Real>& tile, const Stage& stage) {
       if (op.sensitivity != NONE) tile.put_sums(sensitivities, [&](u32 number) { return op.sensitivity + number; });
     });
   }
-  const Staged<Real> same = UNCONTROLLED ? staged : staged.afresh();
+  const Staged<Real> same = UNCONTROLLED ? staged : staged.recomputed();
   EACH_IN_WINDOW(i) store(same.template slot<false>(i), state[i]), store(same.template slot<true>(i), adjoint[i]);
   if constexpr (UNCONTROLLED) {
     const u32 first = stage.sensitivity, trained = stage.trained;

@@ -4,7 +4,8 @@
 #pragma once
 #include "tile.cuh"
 
-// Hides where a value came from, or else the compiler scales each address of a window apart.
+// Hides a value's origin from the compiler, which would otherwise repeat the scaling to bytes for each address of a
+// window.
 INLINE u32 opaque(u32 value) {
   asm("" : "+r"(value));
   return value;
@@ -39,8 +40,9 @@ struct Staged {
     return tile.template slot<ADJOINT>(tile.spanned(i, first_byte ^ tile.step_of(flipped), steps));
   }
 
-  // The same window, whose addresses the compiler must work out again. It would keep all sixteen, and spill others.
-  INLINE Staged afresh() const {
+  // A copy of this window whose addresses the compiler must work out again. It would otherwise keep all sixteen in
+  // registers, and spill other values.
+  INLINE Staged recomputed() const {
     Staged same = *this;
     asm volatile("" : "+r"(same.first_byte));
     return same;
@@ -71,7 +73,7 @@ struct Staged {
       while (pattern_of(parity) == pattern) {
         const Parity current = parity;
         if (++next < end) parity = *next;
-        else parity.pattern_and_place = WINDOW;
+        else parity.pattern_and_place = WINDOW;  // No pattern matches this, which ends the loops.
         visit(pattern, current);
       }
     }
@@ -97,7 +99,7 @@ struct Staged {
     });
   }
 
-  // What a word's X and Y make of the amplitude, but for its sign.
+  // Amplitude i of the state after the word's X and Y are applied, without its sign.
   INLINE Complex<Real> flipped(const WindowOp& op, u32 i) const {
     const Complex<Real> other = load(slot<false>(i, op.operand));
     return op.kind == WindowOp::MEASURE_ODD ? Complex<Real>{-other.im, other.re} : other;

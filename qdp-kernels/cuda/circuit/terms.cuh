@@ -1,8 +1,9 @@
 // The phase terms of a run of diagonal gates.
 //
-// Each thread goes through a few terms by itself. Where there are many, a warp takes the Walsh transform of all its
-// windows together. Each term then touches one value, so the lanes can share the terms out. The values pass through
-// the windows' own places in shared memory, which are free while a stage holds the amplitudes in registers.
+// If a run has few terms, each thread goes through all of them. If it has many, a warp takes the Walsh transform of all
+// its windows together. Each term then touches only one value, so the lanes can divide the terms among themselves. The
+// values pass through the windows' own places in shared memory, which are free while a stage holds the amplitudes in
+// registers.
 #pragma once
 #include "staged.cuh"
 

@@ -11,6 +11,7 @@ struct Tile {
   // This thread's number among those of its tile, and how many of them share a warp.
   u32 thread, lane_bits;
   u64 row;
+  // A spare thread is past the last row. It takes part in barriers, but writes nothing to global memory.
   bool is_spare, has_adjoint;
   u32 first_position, origin;
   const Real* table;
@@ -22,18 +23,19 @@ struct Tile {
     thread = threadIdx.x & low_mask(thread_bits), lane_bits = min(thread_bits, 5u);
     is_spare = number >> row_bits >= args.count, row = is_spare ? args.count - 1 : number >> row_bits;
     first_position = (u32(number) & low_mask(row_bits)) >> thread_bits << args.tile_bits;
-    // Short rows that share a warp are moved apart in the banks.
+    // Short rows that share a warp are offset, so that they use different banks of shared memory.
     origin = (threadIdx.x - thread) << WINDOW_BITS | ((threadIdx.x - thread) & 15);
     table = static_cast<const Real*>(args.table) + row * args.num_entries;
     sums = static_cast<Real*>(args.sums) + (number >> lane_bits) * args.num_sums - args.first_sum;
   }
 
+  // Waits for the tile's other threads.
   INLINE void meet() const {
     if (args.tile_bits > WINDOW_BITS + 5) __syncthreads();
     else __syncwarp();
   }
 
-  // In shared memory, lines of the state and of its gradient take turns.
+  // In shared memory, lines of the state alternate with lines of its gradient.
   template <bool ADJOINT>
   INLINE Complex<Real>* slot(u32 byte) const {
     return reinterpret_cast<Complex<Real>*>(shared_memory<char>() + byte + (ADJOINT ? LINE_BYTES : 0));
@@ -91,25 +93,27 @@ struct Tile {
   // Whether the circuit has not reached this tile, so that it holds only zeros.
   INLINE bool is_empty() const { return first_position >> args.live_bits; }
 
-  // The same for this warp's windows.
+  // Whether this warp's windows hold only zeros in this stage.
   INLINE bool is_idle(const Stage& stage) const { return (thread & ~31u) >= stage.live_windows; }
 
-  // Whether an empty tile must be written all the same.
+  // Whether the pass writes to other buffers than it reads, so that even an empty tile must be written.
   INLINE bool is_copied() const {
     return (args.states[1] && args.states[1] != args.states[0]) || (args.adjoints[1] && args.adjoints[1] != args.adjoints[0]);
   }
 
-  // Only for a tile of whole warps.
+  // Sets this warp's partial sums to zero. The tile must consist of whole warps.
   INLINE void clear_sums() const {
     for (u32 i = thread & 31; args.sums && i < args.num_sums; i += 32) sums[args.first_sum + i] = 0;
   }
 
-  // Each warp, or each row within one, writes a partial sum of each value. `index_of` its number says where, or NONE.
-  // At each bit of their own numbers, lanes trade the half of the values that the other goes on with.
+  // Sums each value over a warp, or over a row's lanes if it is shorter, and writes value i's sum to sums[index_of(i)],
+  // unless that is NONE. At each step, two lanes split the values between them: each keeps one half and adds the other
+  // lane's share of it.
   template <u32 COUNT, u32 BIT = 0, typename IndexOf>
   INLINE void put_sums(const Real (&values)[COUNT], IndexOf index_of) const {
     if constexpr (COUNT == 1) {
-      // Past its own lanes a sum is added to itself, which is undone at the end. Branches would take longer.
+      // For a bit beyond the row's lanes, a lane adds its sum to itself, and the doublings are divided out at the end.
+      // That is quicker than a branch.
       const u32 lanes = low_mask(lane_bits), doublings = 5 - lane_bits, index = index_of(thread & low_mask(BIT));
       Real sum = values[0];
 #pragma unroll

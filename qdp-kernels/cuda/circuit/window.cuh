@@ -20,7 +20,7 @@ struct GateMatrix {
 
   INLINE GateMatrix inverse() const { return {conjugate(a), conjugate(c), conjugate(b), conjugate(d)}; }
 
-  // Each part's own old value comes last, so that it is updated in place and no register is moved.
+  // Each part's old value enters in the last instruction, so that it is updated in place and no register is copied.
   INLINE void apply(Complex<Real>& p, Complex<Real>& q) const {
     const Real p_re = fma(-a.im, p.im, fma(b.re, q.re, -b.im * q.im)), p_im = fma(a.im, p.re, fma(b.re, q.im, b.im * q.re));
     const Real q_re = fma(-d.im, q.im, fma(c.re, p.re, -c.im * p.im)), q_im = fma(d.im, q.re, fma(c.re, p.im, c.im * p.re));
@@ -28,7 +28,7 @@ struct GateMatrix {
     q = {fma(d.re, q.re, q_re), fma(d.re, q.im, q_im)};
   }
 
-  // Adds a pair's share of this gate's four sensitivities, and takes the gate off the state and its gradient.
+  // Adds a pair's share to this gate's four sensitivities, and undoes the gate on the state and on its gradient.
   INLINE void undo(Window<Real>& state, Window<Real>& adjoint, u32 lower, u32 upper, Real* sensitivities) const {
     const Complex<Real> p = state[lower], q = state[upper], l = adjoint[lower], m = adjoint[upper];
     sensitivities[0] = fma(l.re, p.im, fma(-l.im, p.re, sensitivities[0]));
@@ -66,7 +66,7 @@ INLINE void walsh_transform(T (&values)[WINDOW]) {
   }
 }
 
-// exp(2πi turns). Quarter turns are taken out as integers, since rounding a whole turn would cost two bits.
+// exp(2πi turns). Whole quarter turns are removed before the angle is rounded to a float, which gains two bits.
 INLINE Complex<float> phasor(u32 turns) {
   const float x = float(int(turns << 2)) * 0x1.921fb6p-32f, square = x * x;
   const float sine = fma(x * square, fma(square, fma(square, fma(square, 1.f / 362880, -1.f / 5040), 1.f / 120), -1.f / 6), x);

@@ -3,17 +3,18 @@
 #include "../args.cuh"
 #include "../halves.cuh"
 
-// The amplitudes of each row in one step.
+// How many amplitudes of a row one step holds.
 constexpr u32 STEP = 16;
 // Amplitudes are at most 1. Scaled, they are within float16's range, and those that matter are not subnormal.
 constexpr float SCALE = 0x1p14f;
-// A step of a row is four planes of float16.
+// A step is four planes of float16: the rounded real parts and their corrections, then the same for the imaginary
+// parts.
 constexpr u32 IMAGINARY = 2, ROUNDED = 0, CORRECTION = 1, PLANES = 4;
 static_assert(PLANES * STEP == FACTOR_STEP);
 
 // Calls multiply(is first, left's plane, right's plane) for the products that make up the real or the imaginary part of
-// an overlap, the smallest first. Those of two corrections are below 2^-22. For the imaginary part, which is
-// re im - im re, the caller negates the left's imaginary planes.
+// an overlap, the smallest first. Products of two corrections are below 2^-22, and are left out. For the imaginary
+// part, which is re im - im re, the caller negates the left's imaginary planes.
 template <typename Multiply>
 INLINE void for_each_product(u32 part, Multiply multiply) {
   const u32 with_real = part * IMAGINARY, with_imaginary = IMAGINARY - with_real;
@@ -25,7 +26,8 @@ INLINE void for_each_product(u32 part, Multiply multiply) {
   multiply(false, IMAGINARY + ROUNDED, with_imaginary + ROUNDED);
 }
 
-// A thread for two places of a step. Two real amplitudes stand for one complex one, as their products add up alike.
+// A thread writes two places of a step. Real states put two amplitudes in each place, as if they were the parts of a
+// complex one: the real part of an overlap is then the sum that is wanted.
 INLINE void split_states(const Split& args) {
   const u64 thread = u64(blockIdx.x) * blockDim.x + threadIdx.x, step = thread / (STEP / 2), row = step / args.steps;
   if (row >= args.count) return;

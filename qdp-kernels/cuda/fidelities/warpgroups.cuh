@@ -6,7 +6,7 @@
 #define SIXTEEN_SUMS(i) FOUR_SUMS(i), FOUR_SUMS(i + 4), FOUR_SUMS(i + 8), FOUR_SUMS(i + 12)
 #define ALL_SUMS SIXTEEN_SUMS(0), SIXTEEN_SUMS(16), SIXTEEN_SUMS(32), SIXTEEN_SUMS(48)
 
-// A group takes half of the rows, and all of the others. Its members are those of `ByWarps`.
+// A group of warps takes half of the left factor's rows, and all of the right's. The methods are as in `ByWarps`.
 template <u32 PARTS>
 struct ByWarpgroups {
   static constexpr u32 SIDE = 128, HELD = 64, ROW_BYTES = PLANES * STEP * sizeof(half), EIGHT_ROWS = 8 * ROW_BYTES;
@@ -30,7 +30,7 @@ struct ByWarpgroups {
       float sums[HELD];
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
       for_each_product(part, [&](bool is_first, u32 of_left, u32 of_right) {
-        // A description counts in 16 bytes, of which a plane has two.
+        // A descriptor counts in units of 16 bytes, and a plane takes two of those.
         if (part && of_left >= IMAGINARY) start_product<-1>(sums, left + 2 * of_left, right + 2 * of_right, !is_first);
         else start_product<1>(sums, left + 2 * of_left, right + 2 * of_right, !is_first);
       });

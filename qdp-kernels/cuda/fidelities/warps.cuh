@@ -6,7 +6,7 @@
 
 namespace wmma = nvcuda::wmma;
 
-// A warp takes half of the rows, and two fragments of the others.
+// A warp takes half of the left factor's rows, and two fragments of the right's.
 template <u32 SIDE, u32 PARTS>
 struct ByWarps {
   // Padding keeps eight rows in different banks.

@@ -15,7 +15,7 @@ use crate::cpu::simd::vectorised;
 use crate::plan::circuit::{Level, Program};
 use crate::stages::Direction;
 
-/// As a number of amplitudes written.
+/// The time that one row of a level takes, counted in amplitudes written.
 pub(super) fn row_cost(level: &Level) -> usize {
     16 * (level.nodes.len() + level.factors.len())
 }
@@ -68,7 +68,7 @@ pub(super) unsafe fn export(program: &Program, args: &Export) -> Result<()> {
     // SAFETY: the caller vouches for the uses.
     let uses = unsafe { row_at::<f64>(args.uses, 0, program.levels[0].num_uses as usize) };
     let totals = || program.export_targets.iter().map(|&target| &uses[target as usize]);
-    // Going on from the earlier chunks' sums gives the same bits wherever the chunks end.
+    // Each sum starts from the earlier chunks' total, so that the result does not depend on where chunks end.
     let mut sums: Vec<_> = totals().map(|total| if args.adds != 0 { total.get() } else { 0.0 }).collect();
     for row in 0..args.count as usize {
         // SAFETY: the caller vouches for the exports.

@@ -1,4 +1,5 @@
-//! Multiplies out the factors of fused gates, and carries sensitivities back through them, for a row in each lane.
+//! Multiplies out the factors of fused gates, and carries sensitivities back through them. Each lane of a vector holds
+//! a different row.
 
 use pulp::Simd;
 use qdp_kernels::circuit::{Factor, FactorKind, Fused, NONE};
@@ -13,10 +14,11 @@ use crate::plan::rotation_entries;
 /// The most float64 values that a register holds.
 pub(super) const ROWS: usize = 8;
 
-/// Row by row.
+/// A 2 x 2 matrix, row by row.
 type Matrix<S> = [Amplitudes<f64, S>; 4];
 
-/// The cosines and sines of recent angles, each under its slot and scale. Many circuits upload a feature often.
+/// A cache of cosines and sines, keyed by an angle's slot and scale. Many circuits rotate by the same feature again and
+/// again.
 type Recent<S> = [Option<((u32, f32), [Lanes<f64, S>; 2])>; 32];
 
 pub(super) struct Fuser<'a, S> {
@@ -65,12 +67,9 @@ impl<S: Simd> Fuser<'_, S> {
             for fused in self.level.fused.iter().filter(|fused| fused.sensitivity != NONE) {
                 let mut sensitivities = [[0.0; ROWS]; 4];
                 for (lane, row) in rows.iter().enumerate() {
-                    let own =
-                        &row.sensitivities[fused.sensitivity as usize..][..if fused.is_term == 0 { 4 } else { 1 }];
-                    sensitivities
-                        .iter_mut()
-                        .zip(own)
-                        .for_each(|(all, sensitivity)| all[lane] = sensitivity.get().into());
+                    let count = if fused.is_term == 0 { 4 } else { 1 };
+                    let own = &row.sensitivities[fused.sensitivity as usize..][..count];
+                    sensitivities.iter_mut().zip(own).for_each(|(all, own)| all[lane] = own.get().into());
                 }
                 let [zero, one, x, y] = &sensitivities;
                 let sensitivities = [self.gather(zero), self.gather(one), self.gather(x), self.gather(y)];
@@ -79,8 +78,8 @@ impl<S: Simd> Fuser<'_, S> {
         }
     }
 
-    /// A gate's sensitivities form a Hermitian matrix H, such that the derivative by a rotation at its end is
-    /// `scale * tr(G H)`. H is carried back through the factors.
+    /// A gate's sensitivities form a Hermitian matrix H. If its last factor is a rotation with the generator G, the
+    /// derivative by that angle is `scale * tr(G H)`. Going back past a factor M turns H into `M† H M`.
     #[inline(always)]
     fn carry_back<T: Wide>(
         &self,

@@ -8,11 +8,12 @@ use super::lanes::{Amplitudes, Lanes, Tiles, Wide};
 use super::transpose::transposed;
 use crate::plan::circuit::is_odd;
 
-/// A gate that is applied to the state alone or, with a `COUNT` of 2, undone on the state and its gradient.
+/// A one-qubit gate, with a matrix for each lane. With a `COUNT` of 1 it is applied to the state; with 2 it is undone
+/// on the state and on its gradient.
 pub(super) struct LaneMatrices<'a, T: Wide, S: Simd, const COUNT: usize> {
     matrix: [Amplitudes<T, S>; 4],
     sensitivities: [Lanes<T, S>; 4],
-    /// Each control, and the lanes in whose tiles it has the opposite parity.
+    /// Each control, with the mask of lanes that [`Group::odd_lanes`] gives for it.
     controls: Vec<(&'a Parity, u32)>,
     /// In these lanes the qubit is 1 at the lower place of a pair, so the two amplitudes trade roles.
     swapped: u32,
@@ -48,7 +49,7 @@ impl<'a, T: Wide, S: Simd, const COUNT: usize> LaneMatrices<'a, T, S, COUNT> {
         }
     }
 
-    /// Works on the pair at each sum of a base and an offset.
+    /// Applies the gate to the pair whose lower place is `base ^ offset`, for each base and each offset.
     #[inline(always)]
     pub fn apply(&mut self, tiles: &mut [&mut Tiles<T, S>; COUNT], bases: &[u32], offsets: &[u32]) {
         if self.controls.is_empty() {
@@ -97,7 +98,8 @@ impl<'a, T: Wide, S: Simd, const COUNT: usize> LaneMatrices<'a, T, S, COUNT> {
                 }
                 if let [[p, q], [l, m]] = old[..] {
                     let ([zero, one, x, y], il, im) = (sensitivities, l.times_i(), m.times_i());
-                    // Only one addition each waits for the pair before.
+                    // The new terms of x and y are summed apart, so that only their last addition waits for the
+                    // previous pair.
                     let none = Lanes::zero(simd);
                     sensitivities = [
                         il.real_product(p, zero),
@@ -111,7 +113,7 @@ impl<'a, T: Wide, S: Simd, const COUNT: usize> LaneMatrices<'a, T, S, COUNT> {
         self.sensitivities = sensitivities;
     }
 
-    /// Hands over the sensitivities that undoing the gate has summed.
+    /// Writes the sensitivities that were summed while the gate was undone to each lane's sums.
     #[inline(always)]
     pub fn finish(&self, group: &Group<T, S>) {
         if COUNT == 2 && self.op.sensitivity != NONE {

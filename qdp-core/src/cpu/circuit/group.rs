@@ -26,7 +26,7 @@ pub(super) struct Group<'a, T, S> {
     pub program: &'a Program,
     pub args: &'a CircuitPass,
     pub reached: &'a Reached,
-    /// Those past the last tile repeat the last row's, and are not written.
+    /// Only the first `live` lanes have tiles. The others are spare: they repeat the last row, and are not written.
     pub lanes: [Lane<'a, T>; MOST_LANES],
     pub live: usize,
     workers: Workers<'a>,
@@ -68,7 +68,8 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
         &self.program.parities[op.first as usize..][..op.count.into()]
     }
 
-    /// The lanes in whose tiles the mask's parity is the opposite of what it is in a row's first tile.
+    /// The lanes whose tile's number has odd parity under this mask. Their signs and controls are the opposite of those
+    /// in a row's first tile.
     #[inline(always)]
     pub fn odd_lanes(&self, mask: u32) -> u32 {
         if mask >> self.args.tile_bits == 0 {

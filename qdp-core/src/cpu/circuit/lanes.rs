@@ -9,7 +9,8 @@ use crate::cpu::simd::{Real, lanes};
 
 pub(super) const MOST_LANES: usize = 16;
 
-/// A real type, in a whole register. A table of coefficients also holds an angle in turns as the bits of one.
+/// A real type with arithmetic on whole SIMD registers. A table of coefficients also stores angles in this type: the
+/// bits of such a value are an integer fraction of a turn.
 pub(super) trait Wide: Real {
     type Vector<S: Simd>: Pod;
 

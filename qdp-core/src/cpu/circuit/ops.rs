@@ -33,7 +33,8 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
         Self { group, stage, offsets, lowers, num_windows: stage.live_windows as usize }
     }
 
-    /// Applies the stage to the state alone; or undoes it on the state and its gradient, and sums its sensitivities.
+    /// With one set of tiles, applies the stage to the state. With two, undoes it on the state and its gradient, and
+    /// sums its sensitivities.
     #[inline(always)]
     pub fn run<const COUNT: usize>(&self, mut tiles: [&mut Tiles<T, S>; COUNT]) {
         let (group, [mut first, mut end]) = (self.group, self.stage.ops.map(|index| index as usize));
@@ -63,7 +64,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
         }
     }
 
-    /// Runs the gates a block of windows at a time, and drops them.
+    /// Applies all the gates to one block of windows before the next, and empties the list.
     #[inline(always)]
     fn run_gates<const COUNT: usize>(
         &self,
@@ -146,7 +147,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
         values
     }
 
-    /// Turns each amplitude by the sum of the terms, or undoes that.
+    /// Shifts each amplitude's phase by the sum of the terms, or undoes that.
     #[inline(always)]
     fn turn<const COUNT: usize>(&self, op: &WindowOp, mut tiles: [&mut Tiles<T, S>; COUNT], is_forward: bool) {
         let (simd, entries) = (self.group.simd, self.entries::<true>(op));
@@ -171,7 +172,8 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
         }
     }
 
-    /// What a word's X and Y make of the amplitude, but for its sign. For a term it is i times the amplitude.
+    /// The amplitude at this place after the word's X and Y are applied, without its sign. For a term, it is i times
+    /// the amplitude.
     #[inline(always)]
     fn flipped(&self, op: &WindowOp, tiles: &Tiles<T, S>, place: usize) -> Amplitudes<T, S> {
         let other = self.load(tiles, place ^ op.operand as usize);

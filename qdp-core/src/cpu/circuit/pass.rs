@@ -17,7 +17,7 @@ use crate::cpu::workers::{TASK, Workers};
 use crate::plan::circuit::Program;
 use crate::stages::Direction;
 
-/// What a pass of so many ops costs for each amplitude, in amplitudes written.
+/// The time that a pass with this many ops takes for each amplitude, counted in amplitudes written.
 pub(super) fn amplitude_cost(ops: usize, direction: Direction) -> usize {
     (8 + ops) / if direction == Direction::Forward { 4 } else { 1 }
 }

@@ -1,6 +1,7 @@
 //! The few amplitudes that the first gates of a circuit reach from |0...0>. The others are still zero.
 //!
-//! Going back, the gradient by an amplitude that is zero enters no sensitivity, so the same pairs are enough.
+//! The backward pass needs only the same pairs, because a zero amplitude adds nothing to any sensitivity, whatever the
+//! gradient by it is.
 
 use qdp_kernels::circuit::{Stage, WindowOp};
 
@@ -14,7 +15,7 @@ const MOST_OPS: usize = 64;
 pub(super) struct Reached(Vec<Vec<u32>>);
 
 impl Reached {
-    /// Takes the stages of the first pass.
+    /// `stages` must be those of the first pass.
     pub fn new(program: &Program, stages: &[Stage]) -> Self {
         let (mut pairs, mut places) = (Vec::new(), vec![0]);
         let ops = stages.iter().flat_map(|stage| (stage.ops[0]..stage.ops[1]).map(move |index| (stage, index)));
@@ -36,7 +37,7 @@ impl Reached {
         Self(pairs)
     }
 
-    /// The pairs of the op with this index, if it is a gate that need not work on all.
+    /// The pairs that this op must work on, or `None` if it must go through the whole tile.
     pub fn pairs(&self, op: usize) -> Option<&[u32]> {
         self.0.get(op).map(Vec::as_slice).filter(|pairs| !pairs.is_empty())
     }

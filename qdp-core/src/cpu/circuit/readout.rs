@@ -15,7 +15,7 @@ use crate::base::random::hash;
 use crate::cpu::workers::TASK;
 use crate::plan::circuit::{Program, combine as combine_bits};
 
-/// Bits of an index whose steps are looked up in a table.
+/// The steps of this many low bits of an index are looked up in a table.
 const TABLE_BITS: u32 = 8;
 
 fn total<'a, T: Wide>(values: impl Iterator<Item = &'a Cell<T>>) -> f64 {
@@ -42,7 +42,7 @@ pub(super) unsafe fn sum<T: Wide>(args: &SumPartials) -> Result<()> {
     })
 }
 
-/// The CPU leaves one partial sum for each row, here and for `estimate`.
+/// On the CPU, this and `estimate` get one partial sum for each row, so neither adds partials up.
 pub(super) unsafe fn combine<T: Wide>(program: &Program, args: &Combine) -> Result<()> {
     let (starts, entries) = &program.combinations[args.transposed as usize];
     for_each(args.count as usize, 4 * (starts.len() + entries.len()), |_, row| {
@@ -138,7 +138,7 @@ pub(super) unsafe fn sample<T: Wide>(args: &Sample) -> Result<()> {
             if level == top {
                 left *= total(sums.iter());
             }
-            // Rounding may leave something over, which then goes to the last branch that is possible.
+            // If rounding puts the draw past the total, the last branch with a nonzero probability is taken.
             let (mut chosen, mut before, mut sum) = (0, 0.0, 0.0);
             for (branch, chance) in sums.iter().map(|chance| chance.get().into()).enumerate() {
                 if sum > left {

@@ -21,7 +21,7 @@ pub(super) struct Row<'a, T> {
     pub uses: &'a [Cell<f64>],
     pub exports: &'a [Cell<f64>],
     of_rows: &'a [Cell<T>],
-    /// The weights' gradient is written through the view of its type.
+    /// The weights' gradient is float32 or float64. The view of the other type is empty.
     of_weights: (&'a [Cell<f32>], &'a [Cell<f64>]),
 }
 

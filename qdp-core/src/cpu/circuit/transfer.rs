@@ -14,7 +14,7 @@ use super::transpose::transposed;
 use crate::cpu::simd::prefetch;
 use crate::plan::circuit::combine;
 
-/// Amplitudes that are copied for one lane before the next: a cache line or two of the state.
+/// How many amplitudes are copied for one lane before the next: a cache line or two of the state.
 const RUN: usize = 8;
 const RUNS_AHEAD: usize = 10;
 
@@ -45,7 +45,7 @@ impl<'a> Layout<'a> {
         Self { basis, offsets, has_runs }
     }
 
-    /// The offsets of a run. The processor cannot foresee where later runs lie, so this asks for one of them too.
+    /// The offsets of a run. It also prefetches a later run, whose address the processor cannot predict.
     #[inline(always)]
     fn run<A>(&self, number: usize, states: &[(&[A], u32)]) -> &[u32; RUN] {
         let runs = self.offsets.as_chunks::<RUN>().0;
@@ -60,7 +60,8 @@ impl<'a> Layout<'a> {
 }
 
 impl<T: Wide, S: Simd> Group<'_, T, S> {
-    /// Without a source, a state is zero but for its `first` amplitude. That of a bad row is NaN.
+    /// Reads the tiles. If `source` is 0, each state is zero except for its first amplitude, which is `first`. All
+    /// amplitudes of a bad row become NaN.
     #[inline(always)]
     pub fn read(&self, source: u64, layout: &Layout, first: T, tiles: &mut Tiles<T, S>) {
         let validity = Lanes::<T, S>::from_fn(self.simd, |lane| self.lanes[lane].table[0].get());

@@ -6,7 +6,8 @@ use pulp::Simd;
 use super::lanes::{Lanes, Wide};
 use crate::cpu::simd::pick;
 
-/// Turns `LEN` values of one lane after another into a register for each value or, if `BACK`, the reverse.
+/// Takes `LEN` values for each lane, lane after lane, and gives `LEN` registers with one value from each lane. With
+/// `BACK` it does the reverse.
 #[inline(always)]
 pub(super) fn transposed<T: Wide, S: Simd, const BACK: bool, const LEN: usize>(
     mut block: [T::Vector<S>; LEN],
