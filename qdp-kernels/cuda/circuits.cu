@@ -8,16 +8,17 @@
   KERNEL(stem##_##name, WithTables<CircuitPass>, threads, 3, circuit_pass<__VA_ARGS__>) \
   KERNEL(stem##_backward_##name, WithTables<CircuitPass>, threads, 2, circuit_pass_backward<__VA_ARGS__>)
 
-#define CIRCUIT_KERNELS(name, Real, threads)                                                                                \
-  PASS_KERNELS(circuit_pass, name, threads, Real, false)                                                                    \
-  PASS_KERNELS(circuit_uncontrolled_pass, name, threads, Real, true)                                                               \
-  KERNEL(circuit_coefficients_##name, WithTables<CoefficientsOnGpu>, COEFFICIENT_THREADS, 3, circuit_coefficients<Real>)    \
-  KERNEL(circuit_coefficients_backward_##name, WithTables<CoefficientsOnGpu>, COEFFICIENT_THREADS, 2,                       \
-         circuit_coefficients_backward<Real>)                                                                               \
-  KERNEL(circuit_combine_##name, WithTables<Combine>, 256, 1, circuit_combine<Real>)                                        \
-  KERNEL(circuit_estimate_##name, WithTables<Estimate>, 256, 1, circuit_estimate<Real>)                                     \
-  KERNEL(circuit_marginal_##name, WithTables<Marginal>, 256, 1, circuit_marginal<Real>)                                     \
-  KERNEL(circuit_marginal_backward_##name, WithTables<Marginal>, 256, 1, circuit_marginal_backward<Real>)                   \
+#define CIRCUIT_KERNELS(name, Real, threads)                                                              \
+  PASS_KERNELS(circuit_pass, name, threads, Real, false)                                                  \
+  PASS_KERNELS(circuit_uncontrolled_pass, name, threads, Real, true)                                      \
+  KERNEL(circuit_coefficients_##name, WithTables<CoefficientsOnGpu>, COEFFICIENT_THREADS, 3,              \
+         circuit_coefficients<Real>)                                                                      \
+  KERNEL(circuit_coefficients_backward_##name, WithTables<CoefficientsOnGpu>, COEFFICIENT_THREADS, 2,     \
+         circuit_coefficients_backward<Real>)                                                             \
+  KERNEL(circuit_combine_##name, WithTables<Combine>, 256, 1, circuit_combine<Real>)                      \
+  KERNEL(circuit_estimate_##name, WithTables<Estimate>, 256, 1, circuit_estimate<Real>)                   \
+  KERNEL(circuit_marginal_##name, WithTables<Marginal>, 256, 1, circuit_marginal<Real>)                   \
+  KERNEL(circuit_marginal_backward_##name, WithTables<Marginal>, 256, 1, circuit_marginal_backward<Real>) \
   KERNEL(circuit_sample_##name, WithTables<Sample>, 256, 1, circuit_sample<Real>)
 
 CIRCUIT_KERNELS(f32, float, 256)

@@ -64,7 +64,9 @@ INLINE void store_vector(void* address, Vector value) {
 }
 
 template <Caching CACHING = Caching::Normal, typename Real>
-INLINE void store(Complex<Real>* address, Complex<Real> value) { store_vector<CACHING>(address, Pair<Real>{value.re, value.im}); }
+INLINE void store(Complex<Real>* address, Complex<Real> value) {
+  store_vector<CACHING>(address, Pair<Real>{value.re, value.im});
+}
 
 // A caller's buffer may start one amplitude past a 16-byte boundary.
 template <Caching CACHING, typename Real>

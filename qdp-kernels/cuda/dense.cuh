@@ -103,7 +103,9 @@ struct Share {
       if (is_aligned(start, alignof(Run)) && first + (PACKS - 1) * step + RUN <= rows.width) {
         Run runs[PACKS];
 #pragma unroll
-        for (int pack = 0; pack < PACKS; pack++) runs[pack] = *reinterpret_cast<const Run*>(held + u64(first + pack * step) * PARTS);
+        for (int pack = 0; pack < PACKS; pack++) {
+          runs[pack] = *reinterpret_cast<const Run*>(held + u64(first + pack * step) * PARTS);
+        }
         for_each([&](Held& value, u32, int part, int pack, int i) { value = runs[pack].values[i * PARTS + part]; });
       } else {
         for_each([&](Held& value, u32 column, int part, int, int) {
@@ -146,7 +148,9 @@ INLINE void dense(const Dense& args) {
   share.first = tile * PACKS * share.step + lane * RUN;
   share.read(batch.rows, row, args.pad);
   // A state may be smaller than one share.
-  if (PACKS * RUN > size) share.for_each([&](Held& value, u32 column, int, int, int) { value = column < size ? value : 0; });
+  if (PACKS * RUN > size) {
+    share.for_each([&](Held& value, u32 column, int, int, int) { value = column < size ? value : 0; });
+  }
 
   Real incoming[PACKS][RUN][PARTS];
   if constexpr (BACKWARD) {
@@ -170,7 +174,9 @@ INLINE void dense(const Dense& args) {
       });
     };
     sum_at_level(0);
-    if (sizeof(Held) == 8 && (sums.squares < 0x1p-900 || sums.squares > 0x1p900)) sum_at_level(sums.squares < 1 ? -1 : 1);
+    if (sizeof(Held) == 8 && (sums.squares < 0x1p-900 || sums.squares > 0x1p900)) {
+      sum_at_level(sums.squares < 1 ? -1 : 1);
+    }
     sums = cluster_sum(group_sum(sums, args.group_bits), args.cluster_bits);
     if (args.stage == DenseStage::Sum) {
       if (lane == 0) sums_of_tile<Sums>(args, row, tile) = sums;
@@ -179,14 +185,20 @@ INLINE void dense(const Dense& args) {
   }
 
   const double inverse = inverse_norm(sums, args);
-  if (isnan(inverse) && args.stage == DenseStage::Whole && share.first == 0 && row == own_row) report_bad_row(batch.status, row);
+  if (isnan(inverse) && args.stage == DenseStage::Whole && share.first == 0 && row == own_row) {
+    report_bad_row(batch.status, row);
+  }
   // One over a float32 norm may be outside float32's range, so it is applied as two factors.
-  const double prescale = sizeof(Held) == 8 ? sums.prescale() : inverse > 0x1p100 ? 0x1p64 : inverse < 0x1p-100 ? 0x1p-64 : 1;
+  const double prescale = sizeof(Held) == 8    ? sums.prescale()
+                          : inverse > 0x1p100  ? 0x1p64
+                          : inverse < 0x1p-100 ? 0x1p-64
+                                               : 1;
   const Held first_factor = Held(prescale), second_factor = Held(sizeof(Held) == 8 ? inverse : inverse / prescale);
 
   if (row == own_row) {
     if constexpr (BACKWARD) {
-      Real* gradient = static_cast<Real*>(args.gradient) + row * batch.rows.width * (is_complex(batch.rows.dtype) ? 2 : 1);
+      Real* gradient =
+          static_cast<Real*>(args.gradient) + row * batch.rows.width * (is_complex(batch.rows.dtype) ? 2 : 1);
       const Held along = Held(sums.dot * inverse);
       share.for_each([&](Held& value, u32 column, int part, int pack, int i) {
         const Held across = incoming[pack][i][part] - value * first_factor * second_factor * along;
@@ -203,7 +215,9 @@ INLINE void dense(const Dense& args) {
         Amplitudes amplitudes;
 #pragma unroll
         for (int i = 0; i < RUN; i++) {
-          const auto scaled = [&](int part) { return Real(share.values[pack][i][part] * first_factor * second_factor); };
+          const auto scaled = [&](int part) {
+            return Real(share.values[pack][i][part] * first_factor * second_factor);
+          };
           amplitudes.values[i] = {scaled(0), PARTS == 2 ? scaled(PARTS - 1) : zero};
         }
         const u32 column = share.first + pack * share.step;

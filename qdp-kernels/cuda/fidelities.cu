@@ -35,7 +35,8 @@ struct Square {
 
   INLINE Square(const Fidelities& args) : args(args) {
     const u32 down = (args.counts[0] - 1) / SIDE + 1, across = (args.counts[1] - 1) / SIDE + 1;
-    firsts[0] = blockIdx.x / across % down * SIDE, firsts[1] = blockIdx.x % across * SIDE, slab = blockIdx.x / across / down;
+    firsts[0] = blockIdx.x / across % down * SIDE, firsts[1] = blockIdx.x % across * SIDE;
+    slab = blockIdx.x / across / down;
   }
 
   // Eight threads copy one step of a row. Rows past the end of a factor repeat its last row.
@@ -51,7 +52,8 @@ struct Square {
     if (step < end) {
 #pragma unroll
       for (u32 i = 0; i < COPIES; i++) {
-        const uint4* source = reinterpret_cast<const uint4*>(args.factors[i % 2]) + threadIdx.x % 8 + u64(sources[i] + step) * 8;
+        const uint4* source =
+            reinterpret_cast<const uint4*>(args.factors[i % 2]) + threadIdx.x % 8 + u64(sources[i] + step) * 8;
         const u32 row = (2 * buffer + i % 2) * SIDE + i / 2 * (THREADS / 8) + threadIdx.x / 8;
         __pipeline_memcpy_async(overlaps.place(row, threadIdx.x % 8), source, 16);
       }
@@ -106,20 +108,24 @@ struct Square {
 template <u32 SIDE, u32 PARTS>
 INLINE void fidelities(const Fidelities& args) {
   Square<SIDE, PARTS> square(args);
-  const bool is_symmetric = args.mirror == args.tile, is_diagonal = is_symmetric && square.firsts[0] == square.firsts[1];
+  const bool is_symmetric = args.mirror == args.tile;
+  const bool is_diagonal = is_symmetric && square.firsts[0] == square.firsts[1];
   if (is_symmetric && square.firsts[0] > square.firsts[1]) return;
   square.sum();
   if (args.partials) {
 #pragma unroll
     for (u32 part = 0; part < PARTS; part++) {
       square.share(part);
-      square.template write<false>(args.partials + u64(square.slab * PARTS + part) * args.counts[0] * args.counts[1], args.counts[1]);
+      square.template write<false>(args.partials + u64(square.slab * PARTS + part) * args.counts[0] * args.counts[1],
+                                   args.counts[1]);
     }
     return;
   }
   auto& overlaps = square.overlaps;
 #pragma unroll
-  for (u32 i = 0; i < overlaps.HELD; i++) overlaps.total(0, i) = fidelity(overlaps.total(0, i), PARTS == 2 ? overlaps.total(PARTS - 1, i) : 0);
+  for (u32 i = 0; i < overlaps.HELD; i++) {
+    overlaps.total(0, i) = fidelity(overlaps.total(0, i), PARTS == 2 ? overlaps.total(PARTS - 1, i) : 0);
+  }
   square.share(0);
   square.template write<false>(args.tile, args.matrix_stride, is_diagonal);
   if (args.mirror && !is_diagonal) square.template write<true>(args.mirror, args.matrix_stride);
@@ -143,7 +149,7 @@ INLINE void fidelities_of_slabs(const Fidelities& args) {
   if (args.mirror) args.mirror[column * args.matrix_stride + row] = value;
 }
 
-#define FIDELITY_KERNELS(name, parts)                                               \
+#define FIDELITY_KERNELS(name, parts)                                           \
   KERNEL(fidelities_##name##_small, Fidelities, 64, 4, fidelities<32, parts>)   \
   KERNEL(fidelities_##name##_medium, Fidelities, 128, 2, fidelities<64, parts>) \
   KERNEL(fidelities_##name##_large, Fidelities, 256, 1, fidelities<128, parts>) \

@@ -34,7 +34,8 @@ struct Fold {
           const Complex<Real> factor = tabulated(h + 4 * i, slots);
           parts[i] = entry & 4 ? Halves(factor.im, factor.re) : Halves(factor.re, -factor.im);
         }
-        reinterpret_cast<uint4*>(phases.fold_table())[entry] = {parts[0].rounded, parts[1].rounded, parts[0].correction, parts[1].correction};
+        reinterpret_cast<uint4*>(phases.fold_table())[entry] = {parts[0].rounded, parts[1].rounded, parts[0].correction,
+                                                                parts[1].correction};
       }
     } else {
       for (u32 entry = threadIdx.x; entry < low_mask(bits) << R; entry += Tile::THREADS) {
@@ -100,7 +101,9 @@ struct Fold {
       for (int i = 0; i < HELD; i += Factors::SIZE) {
         const Factors factors = table[i / Factors::SIZE];
 #pragma unroll
-        for (int j = 0; j < Factors::SIZE; j++) tile.values[i + j] = multiply_add(of_thread, factors.values[j], tile.values[i + j]);
+        for (int j = 0; j < Factors::SIZE; j++) {
+          tile.values[i + j] = multiply_add(of_thread, factors.values[j], tile.values[i + j]);
+        }
       }
     }
   }
@@ -123,14 +126,18 @@ struct Fold {
 #pragma unroll
       for (u32 i = 0; i < 8; i++) {
         const u32 h = first + threadIdx.x % 4 + (i & 2) * 2;
-        const Complex<Real> factor = unit<SINES>(phase_of(h, steps) + i % 2 * phase_of(h, of_bit[0]) + i / 4 * phase_of(h, of_bit[1]));
+        const Complex<Real> factor =
+            unit<SINES>(phase_of(h, steps) + i % 2 * phase_of(h, of_bit[0]) + i / 4 * phase_of(h, of_bit[1]));
         left[i / 4][i % 4] = Halves(factor.re, factor.im);
       }
 #pragma unroll
       for (u32 column = 0; column < 8; column++) {
-        const uint4 right = reinterpret_cast<const uint4*>(phases.fold_table())[(first + column) * 32 + threadIdx.x % 32];
+        const uint4 right =
+            reinterpret_cast<const uint4*>(phases.fold_table())[(first + column) * 32 + threadIdx.x % 32];
 #pragma unroll
-        for (u32 i = 0; i < 2; i++) add_wide_product(tile.values[16 * i + column], tile.values[16 * i + 8 + column], left[i], right);
+        for (u32 i = 0; i < 2; i++) {
+          add_wide_product(tile.values[16 * i + column], tile.values[16 * i + 8 + column], left[i], right);
+        }
       }
     }
   }

@@ -32,6 +32,8 @@ INLINE void add_wide_product(Complex<float>& upper, Complex<float>& lower, const
         : "+f"(upper.re), "+f"(upper.im), "+f"(lower.re), "+f"(lower.im)
         : "r"(left[0].*part), "r"(left[1].*part), "r"(left[2].*part), "r"(left[3].*part), "r"(first), "r"(second));
   };
-  add(&Halves::correction, right.x, right.y), add(&Halves::rounded, right.z, right.w), add(&Halves::rounded, right.x, right.y);
+  add(&Halves::correction, right.x, right.y);
+  add(&Halves::rounded, right.z, right.w);
+  add(&Halves::rounded, right.x, right.y);
 #endif
 }

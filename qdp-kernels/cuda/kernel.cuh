@@ -10,8 +10,8 @@ __device__ __forceinline__ void take_turn() {
 }
 
 // `blocks` is how many blocks should fit on a multiprocessor at once, which limits the registers of each thread.
-#define KERNEL(name, Args, threads, blocks, ...)                                                           \
+#define KERNEL(name, Args, threads, blocks, ...)                                                          \
   extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ Args args) { \
-    take_turn();                                                                                           \
-    __VA_ARGS__(args);                                                                                     \
+    take_turn();                                                                                          \
+    __VA_ARGS__(args);                                                                                    \
   }

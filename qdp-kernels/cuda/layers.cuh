@@ -37,7 +37,9 @@ struct Steps {
   // Runs the steps up to and including the first diagonal without leaving the window that the tile was read in. If that
   // is not possible, it does nothing and returns false.
   INLINE bool run_as_read() {
-    if (!has_diagonal(phases.args.pass) || !phases.can_apply_in(HIGH) || (!starts_with_diagonal && bits(0, HIGH))) return false;
+    if (!has_diagonal(phases.args.pass) || !phases.can_apply_in(HIGH) || (!starts_with_diagonal && bits(0, HIGH))) {
+      return false;
+    }
     tile.template transform<HIGH>(starts_with_diagonal ? 0 : bits(HIGH, Tile::L));
     phases.template apply<HIGH>(tile);
     left -= starts_with_diagonal ? 1 : 2, starts_with_diagonal = false;
@@ -81,7 +83,8 @@ struct Steps {
       tile.template to_shared<MIDDLE>(high_bits ? HIGH : LOW);
       if (high_bits) {
         tile.template from_shared<HIGH>();
-        if (ends_in<HIGH, SHORTCUT>() && phases.args.run_bits) __syncthreads();  // The next tile is stored over this one.
+        // The next tile is stored over this one.
+        if (ends_in<HIGH, SHORTCUT>() && phases.args.run_bits) __syncthreads();
         tile.template transform<HIGH>(high_bits);
         if (ends_in<HIGH, SHORTCUT>()) return finish<HIGH, SHORTCUT>();
         tile.template to_shared<HIGH>(LOW);

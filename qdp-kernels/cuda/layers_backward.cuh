@@ -10,7 +10,7 @@
 // over all amplitudes is last.
 template <typename Tile, u32 WINDOW>
 INLINE void write_sensitivities(typename Tile::Real (&sums)[Tile::HELD], const Layers& args,
-                          const Placement<Tile::R, Tile::L>& place, bool adds) {
+                                const Placement<Tile::R, Tile::L>& place, bool adds) {
   using Real = typename Tile::Real;
   constexpr u32 R = Tile::R, L = Tile::L, HELD = Tile::HELD, THREADS = Tile::THREADS;
   // Each place comes to hold the sum over all places whose set bits include its own.
@@ -52,7 +52,8 @@ INLINE void write_sensitivities(typename Tile::Real (&sums)[Tile::HELD], const L
       for (u32 thread = threads & 31; thread < 1u << thread_bits; thread += 32) {
         if (!(threads & ~thread) && !((slots >> L) & ~place.fixed)) sum += of_row[thread];
       }
-      Real& sensitivity = static_cast<Real*>(args.sensitivities)[(((place.first_row + row) << fixed_bits) + place.fixed) * terms + term];
+      Real* sensitivities = static_cast<Real*>(args.sensitivities);
+      Real& sensitivity = sensitivities[(((place.first_row + row) << fixed_bits) + place.fixed) * terms + term];
       sensitivity = adds ? sensitivity + sum : sum;
     }
   });
@@ -61,7 +62,8 @@ INLINE void write_sensitivities(typename Tile::Real (&sums)[Tile::HELD], const L
 // Sums the sensitivities of a tile whose diagonal was just undone. `partner` is the state before that diagonal. The
 // first diagonal needs none, because all amplitudes before it are the same real number.
 template <u32 WINDOW, typename Tile>
-INLINE void take_sensitivities(Tile& tile, const Layers& args, const Placement<Tile::R, Tile::L>& place, const void* partner, bool adds) {
+INLINE void take_sensitivities(Tile& tile, const Layers& args, const Placement<Tile::R, Tile::L>& place,
+                               const void* partner, bool adds) {
   using Real = typename Tile::Real;
   Real sums[Tile::HELD];
 #pragma unroll

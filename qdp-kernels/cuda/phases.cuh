@@ -52,7 +52,9 @@ __device__ __noinline__ bool is_bad_row(const Layers& args, u64 row) {
     for (u32 j = 0; j <= k; j++) {
       const TermSource source(args, j, k);
       const auto value = [&](u32 column) { return read_real(args.batch.rows, row, column); };
-      if (source.count && !isfinite(source.angle(args, value(source.first_column), value(source.second_column)))) return true;
+      if (source.count && !isfinite(source.angle(args, value(source.first_column), value(source.second_column)))) {
+        return true;
+      }
     }
   }
   return false;

@@ -44,7 +44,9 @@ INLINE void product_encode(const Product& args) {
       fixed = (blockIdx.x >> (thread - TILE_BITS)) & 1 ? qubit.amplitude[1] : qubit.amplitude[0];
     }
 #pragma unroll
-    for (u32 mask = 1; mask < 32; mask *= 2) fixed = fixed * Complex<double>{from_lane_xor(fixed.re, mask), from_lane_xor(fixed.im, mask)};
+    for (u32 mask = 1; mask < 32; mask *= 2) {
+      fixed = fixed * Complex<double>{from_lane_xor(fixed.re, mask), from_lane_xor(fixed.im, mask)};
+    }
     if (thread == 0) qubit = {{qubit.amplitude[0] * fixed, qubit.amplitude[1] * fixed}};
     if (thread < TILE_BITS) qubits[thread] = rounded<Real>(qubit);
   }
@@ -96,5 +98,7 @@ INLINE void product_encode(const Product& args) {
     }
   }
 #pragma unroll
-  for (u32 i = 0; i < PACKS; i++) finish((row << pack_bits) + (i << lane_bits) + (thread & low_mask(lane_bits)), of_row, factors[i]);
+  for (u32 i = 0; i < PACKS; i++) {
+    finish((row << pack_bits) + (i << lane_bits) + (thread & low_mask(lane_bits)), of_row, factors[i]);
+  }
 }

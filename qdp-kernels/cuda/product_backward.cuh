@@ -24,7 +24,8 @@ INLINE void product_backward(const Product& args) {
   // The held bits are the tile's highest; `others` counts through the rest.
   const u32 others = (tile << lane_bits) | lane;
   const auto bit_of_other = [&](u32 other) { return other < lane_bits ? other : other + held_bits; };
-  const auto* incoming = static_cast<const Complex<Real>*>(batch.states) + ((first_row + row) << n) + (tile << local_bits) + lane;
+  const auto* incoming =
+      static_cast<const Complex<Real>*>(batch.states) + ((first_row + row) << n) + (tile << local_bits) + lane;
   Complex<Real> sums[HELD];
 #pragma unroll
   for (u32 i = 0; i < HELD; i++) sums[i] = conjugate(load(incoming + ((i & low_mask(held_bits)) << lane_bits)));

@@ -34,7 +34,8 @@ INLINE QubitAndDerivative rotated_qubit(const Product& args, double angle) {
 #pragma unroll 1
   for (u32 repeat = 1; repeat < args.repeats; repeat++) {
     if constexpr (WITH_DERIVATIVE) {
-      derivative = {{apply(gate, 0, derivative) + apply(gate_derivative, 0, value), apply(gate, 1, derivative) + apply(gate_derivative, 1, value)}};
+      derivative = {{apply(gate, 0, derivative) + apply(gate_derivative, 0, value),
+                     apply(gate, 1, derivative) + apply(gate_derivative, 1, value)}};
     }
     value = {{apply(gate, 0, value), apply(gate, 1, value)}};
   }

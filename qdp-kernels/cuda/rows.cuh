@@ -82,8 +82,12 @@ struct Column {
   double values[RUN] = {};
 
   INLINE Column(const Rows& rows, u64 row, u32 step, u32 column)
-      : rows(rows), row(row), step(step), column(column),
-        address(rows.start + i64(row) * rows.row_stride + i64(column) * rows.strides[0]), jump(step * rows.row_stride) {}
+      : rows(rows),
+        row(row),
+        step(step),
+        column(column),
+        address(rows.start + i64(row) * rows.row_stride + i64(column) * rows.strides[0]),
+        jump(step * rows.row_stride) {}
 
   // Reads the next RUN values. Those that are `reach` or more rows ahead read as 0.
   INLINE void read_run(u32 reach) {
@@ -131,7 +135,8 @@ INLINE void prefetch_rows_ahead(const Batch& batch, u32 block_bits) {
   };
   const u64 end = offset_of_share(fetcher + 1);
 #pragma unroll 1
-  for (u64 offset = offset_of_share(fetcher) + threadIdx.x * PREFETCH_BYTES; offset < end; offset += blockDim.x * PREFETCH_BYTES) {
+  for (u64 offset = offset_of_share(fetcher) + threadIdx.x * PREFETCH_BYTES; offset < end;
+       offset += blockDim.x * PREFETCH_BYTES) {
     prefetch(rows.start + offset);
   }
 }

@@ -63,8 +63,12 @@ INLINE void sum_partials(const SumPartials& args) {
     const u64 row = index / args.terms, term = index % args.terms;
     const Real* partials = static_cast<const Real*>(args.partials) + row * args.partials_per_row * args.terms + term;
 #pragma unroll 8
-    for (u32 partial = lane; partial < args.partials_per_row; partial += 1u << args.group_bits) sum += partials[u64(partial) * args.terms];
+    for (u32 partial = lane; partial < args.partials_per_row; partial += 1u << args.group_bits) {
+      sum += partials[u64(partial) * args.terms];
+    }
   }
   sum = group_sum(sum, args.group_bits);
-  if (index < args.count && lane == 0) static_cast<Real*>(args.sums)[index / args.terms * args.sums_per_row + index % args.terms] = Real(sum);
+  if (index < args.count && lane == 0) {
+    static_cast<Real*>(args.sums)[index / args.terms * args.sums_per_row + index % args.terms] = Real(sum);
+  }
 }

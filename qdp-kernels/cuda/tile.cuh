@@ -73,7 +73,8 @@ struct Tile {
 
   template <u32 WINDOW>
   INLINE static Complex<Real>* shared_slot(u32 i) {
-    return shared_memory<Complex<Real>>() + (first<WINDOW>() + (first<WINDOW>() >> R)) + ((i << WINDOW) + (i << WINDOW >> R));
+    return shared_memory<Complex<Real>>() + (first<WINDOW>() + (first<WINDOW>() >> R)) +
+           ((i << WINDOW) + (i << WINDOW >> R));
   }
 
   // Leaves the tile in shared memory, to be read in the window `next`. One barrier is enough: a thread only

@@ -47,6 +47,7 @@ INLINE double2 function_derivatives(NodeKind kind, double a, double b, double va
     case NodeKind::Mul: return {b, a};
     case NodeKind::Div: return {1 / b, -value / b};
     default:
-      return {b == 0 ? 0 : b * function_value(NodeKind::Pow, a, b - 1), a == 0 ? 0 : value * function_value(NodeKind::Log, a, 0)};
+      return {b == 0 ? 0 : b * function_value(NodeKind::Pow, a, b - 1),
+              a == 0 ? 0 : value * function_value(NodeKind::Log, a, 0)};
   }
 }

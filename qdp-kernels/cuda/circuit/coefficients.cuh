@@ -28,8 +28,11 @@ struct Level {
   u32 rows;
 
   INLINE Level(const WithTables<CoefficientsOnGpu>& all)
-      : call(all.args), args(call.args), tables(all.tables.levels[args.level]),
-        matrices(args.matrices ? args.matrices : all.tables.constants), first_row(u64(blockIdx.x) * call.rows_per_block),
+      : call(all.args),
+        args(call.args),
+        tables(all.tables.levels[args.level]),
+        matrices(args.matrices ? args.matrices : all.tables.constants),
+        first_row(u64(blockIdx.x) * call.rows_per_block),
         rows(u32(min(args.count - first_row, u64(call.rows_per_block)))) {}
 
   // Calls visit(row, item) for each of the items from `first` to `end`, and waits for the block.
@@ -37,7 +40,9 @@ struct Level {
   INLINE void for_each(u32 first, u32 end, Visit visit) const {
     const u32 count = end - first;
 #pragma unroll 1
-    for (u32 at = threadIdx.x; at < rows * count; at += COEFFICIENT_THREADS) visit(first_row + at / count, first + at % count);
+    for (u32 at = threadIdx.x; at < rows * count; at += COEFFICIENT_THREADS) {
+      visit(first_row + at / count, first + at % count);
+    }
     __syncthreads();
   }
 
@@ -82,10 +87,13 @@ INLINE void circuit_coefficients(const WithTables<CoefficientsOnGpu>& all) {
     level.for_each(level.layer_start(layer), level.tables.layers[layer], [&](u64 row, u32 index) {
       const Node node = level.tables.nodes[index];
       double *values = level.values(row), value;
-      if (node.kind == NodeKind::Constant) value = __hiloint2double(node.operands[1], node.operands[0]);
-      else if (node.kind == NodeKind::Import) value = args.imports[node.operands[0]];
-      else if (node.kind > NodeKind::Import) value = function_value(node.kind, values[node.operands[0]], values[node.operands[1]]);
-      else {
+      if (node.kind == NodeKind::Constant) {
+        value = __hiloint2double(node.operands[1], node.operands[0]);
+      } else if (node.kind == NodeKind::Import) {
+        value = args.imports[node.operands[0]];
+      } else if (node.kind > NodeKind::Import) {
+        value = function_value(node.kind, values[node.operands[0]], values[node.operands[1]]);
+      } else {
         value = read_real(node.kind == NodeKind::Feature ? level.call.rows : level.call.weights, row, node.operands[0]);
         require_finite(row, value);
       }
@@ -131,14 +139,18 @@ INLINE void circuit_coefficients_backward(const WithTables<CoefficientsOnGpu>& a
   level.for_each(0, level.tables.num_fused, [&](u64 row, u32 index) {
     const Fused fused = level.tables.fused[index];
     if (fused.sensitivity == NONE) return;
-    const Real* partials = static_cast<const Real*>(args.sensitivities) + row * args.num_partials * args.num_sensitivities + fused.sensitivity;
+    const Real* partials = static_cast<const Real*>(args.sensitivities) +
+                           row * args.num_partials * args.num_sensitivities + fused.sensitivity;
     double sensitivities[4] = {};
 #pragma unroll 1
     for (u32 partial = 0; partial < args.num_partials; partial++, partials += args.num_sensitivities) {
 #pragma unroll
       for (u32 i = 0; i < 4; i++) sensitivities[i] += i == 0 || !fused.is_term ? partials[i] : 0;
     }
-    Matrix h{{sensitivities[0], 0}, {sensitivities[2] / 2, -sensitivities[3] / 2}, {sensitivities[2] / 2, sensitivities[3] / 2}, {sensitivities[1], 0}};
+    Matrix h{{sensitivities[0], 0},
+             {sensitivities[2] / 2, -sensitivities[3] / 2},
+             {sensitivities[2] / 2, sensitivities[3] / 2},
+             {sensitivities[1], 0}};
 #pragma unroll 1
     for (u32 at = fused.factors[1]; at-- > fused.factors[0];) {
       const Factor factor = level.tables.factors[at];
@@ -176,7 +188,8 @@ INLINE void circuit_coefficients_backward(const WithTables<CoefficientsOnGpu>& a
         exports(row)[node.operands[1]] = sum;
       } else if (node.kind > NodeKind::Import) {
         const double* values = level.values(row);
-        const double2 by = function_derivatives(node.kind, values[node.operands[0]], values[node.operands[1]], values[node.slot]);
+        const double2 by =
+            function_derivatives(node.kind, values[node.operands[0]], values[node.operands[1]], values[node.slot]);
         if (node.operand_uses[0] != NONE) uses(row)[node.operand_uses[0]] = sum * by.x;
         if (node.operand_uses[1] != NONE) uses(row)[node.operand_uses[1]] = sum * by.y;
       }
@@ -207,6 +220,7 @@ INLINE void circuit_export_sums(const WithTables<Export>& all) {
   }
   if (threadIdx.x >= EXPORTS_PER_BLOCK || index >= args.num_exports) return;
   // Without `uses` this is the first of two launches, which leaves each run's sum in its first row.
-  double& target = args.uses ? args.uses[all.tables.export_targets[index]] : args.exports[first * args.num_exports + index];
+  double& target =
+      args.uses ? args.uses[all.tables.export_targets[index]] : args.exports[first * args.num_exports + index];
   target = args.adds ? target + sum : sum;
 }

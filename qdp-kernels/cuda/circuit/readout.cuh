@@ -75,7 +75,8 @@ INLINE void circuit_marginal(const WithTables<Marginal>& all) {
   const auto* state = static_cast<const Complex<Real>*>(args.states) + (row << args.num_qubits) + index;
   double sum = 0;
 #pragma unroll 4
-  for (u32 left = 1u << __popc(args.summed), offset = 0; left > 0; left--, offset = (offset - args.summed) & args.summed) {
+  for (u32 left = 1u << __popc(args.summed), offset = 0; left > 0;
+       left--, offset = (offset - args.summed) & args.summed) {
     const Complex<Real> amplitude = load(state + offset);
     sum += fma(amplitude.re, amplitude.re, amplitude.im * amplitude.im);
   }
@@ -90,8 +91,10 @@ INLINE void circuit_marginal_backward(const WithTables<Marginal>& all) {
   if (row >= args.count) return;
   u32 outcome = 0;
   for (u32 bit = 0; bit < args.num_qubits; bit++) outcome |= index >> bit & 1 ? args.steps[bit] : 0;
-  const Real gradient = static_cast<const Real*>(args.probabilities)[row << args.outcome_bits | (outcome & low_mask(args.outcome_bits))];
-  store(static_cast<Complex<Real>*>(args.adjoints) + index, load(static_cast<const Complex<Real>*>(args.states) + index) * (2 * gradient));
+  const Real gradient =
+      static_cast<const Real*>(args.probabilities)[row << args.outcome_bits | (outcome & low_mask(args.outcome_bits))];
+  store(static_cast<Complex<Real>*>(args.adjoints) + index,
+        load(static_cast<const Complex<Real>*>(args.states) + index) * (2 * gradient));
 }
 
 // A thread for each shot of each row.

@@ -41,7 +41,9 @@ INLINE void run_gates(const Tile<Real>& tile, const Stage& stage) {
     // If the qubits start as |0>, the upper amplitude of each pair is still zero, so half the matrix is enough.
     const bool is_from_zero = stage.is_from_zero;
     for_each_uncontrolled_gate<false>(tile, stage, [&](u32 bit, const GateMatrix<Real>& gate) {
-      if (!is_from_zero) return for_each_pair<false>(bit, 0, [&](u32 lower, u32 upper) { gate.apply(state[lower], state[upper]); });
+      if (!is_from_zero) {
+        return for_each_pair<false>(bit, 0, [&](u32 lower, u32 upper) { gate.apply(state[lower], state[upper]); });
+      }
       EACH_IN_WINDOW(i) {
         if (i >> bit == 0) state[i | 1 << bit] = gate.c * state[i], state[i] = gate.a * state[i];
       }
@@ -97,7 +99,9 @@ INLINE void undo_gates(const Tile<Real>& tile, const Stage& stage) {
       }
       const auto gate = GateMatrix<Real>::at(tile.table + op.operand);
       Real sensitivities[4] = {};
-      staged.for_each_pair_of(op, [&](u32 lower, u32 upper) { gate.undo(state, adjoint, lower, upper, sensitivities); });
+      staged.for_each_pair_of(op, [&](u32 lower, u32 upper) {
+        gate.undo(state, adjoint, lower, upper, sensitivities);
+      });
       if (op.sensitivity != NONE) tile.put_sums(sensitivities, [&](u32 number) { return op.sensitivity + number; });
     });
   }

@@ -28,7 +28,9 @@ struct Staged {
       // The window starts where its four qubits are 0.
       const auto selectors = *reinterpret_cast<const Pack<u32>*>(stage.selectors);
 #pragma unroll
-      for (u32 bit = 0; bit < WINDOW_BITS; bit++) position ^= __popc(selectors.values[bit] & tile.first_position) & 1 ? steps[bit] : 0;
+      for (u32 bit = 0; bit < WINDOW_BITS; bit++) {
+        position ^= __popc(selectors.values[bit] & tile.first_position) & 1 ? steps[bit] : 0;
+      }
     }
     first_byte = opaque(tile.byte_of(position));
 #pragma unroll

@@ -56,12 +56,14 @@ struct Terms {
   INLINE void for_own_share(Visit visit) const {
     const Tile<Real>& tile = staged.tile;
     const u32 lane = tile.thread & low_mask(tile.lane_bits), first_lane = threadIdx.x % 32 - lane;
-    const u32 position = __shfl_sync(~0u, staged.position, first_lane), first_byte = __shfl_sync(~0u, staged.first_byte, first_lane);
+    const u32 position = __shfl_sync(~0u, staged.position, first_lane);
+    const u32 first_byte = __shfl_sync(~0u, staged.first_byte, first_lane);
     __syncwarp();
 #pragma unroll 1
     for (u32 at = lane; at < op.count; at += 1u << tile.lane_bits) {
       const Parity term = tile.tables.parities[op.first + at];
-      visit(term, __popc(term.mask & position) & 1, reinterpret_cast<T*>(tile.template slot<false>(first_byte ^ tile.step_of(place_of(term)))));
+      visit(term, __popc(term.mask & position) & 1,
+            reinterpret_cast<T*>(tile.template slot<false>(first_byte ^ tile.step_of(place_of(term)))));
     }
     __syncwarp();
   }

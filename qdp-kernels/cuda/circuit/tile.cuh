@@ -17,7 +17,8 @@ struct Tile {
   const Real* table;
   Real* sums;
 
-  INLINE Tile(const WithTables<CircuitPass>& all, bool has_adjoint) : tables(all.tables), args(all.args), has_adjoint(has_adjoint) {
+  INLINE Tile(const WithTables<CircuitPass>& all, bool has_adjoint)
+      : tables(all.tables), args(all.args), has_adjoint(has_adjoint) {
     const u32 thread_bits = args.tile_bits - WINDOW_BITS, row_bits = args.position_bits - WINDOW_BITS;
     const u64 number = u64(blockIdx.x) * blockDim.x + threadIdx.x;
     thread = threadIdx.x & low_mask(thread_bits), lane_bits = min(thread_bits, 5u);
@@ -55,13 +56,15 @@ struct Tile {
   // Calls visit(i, byte in shared memory, index in the state) for this thread's share of the tile.
   template <typename Visit>
   INLINE void for_each_index(const u32 (&basis)[MAX_QUBITS], Visit visit) const {
-    const u32 from = args.tile_bits - WINDOW_BITS, steps[] = {basis[from], basis[from + 1], basis[from + 2], basis[from + 3]};
+    const u32 from = args.tile_bits - WINDOW_BITS;
+    const u32 steps[] = {basis[from], basis[from + 1], basis[from + 2], basis[from + 3]};
     u32 first = 0;
 #pragma unroll
     for (u32 bit = 0; bit < MOST_THREAD_BITS; bit++) first ^= thread >> bit & 1 ? basis[bit] : 0;
 #pragma unroll 1
     for (u32 bits = first_position; bits; bits &= bits - 1) first ^= basis[__ffs(bits) - 1];
-    const u32 bytes[] = {step_of(1 << from), step_of(2 << from), step_of(4 << from), step_of(8 << from)}, first_byte = byte_of(thread);
+    const u32 bytes[] = {step_of(1 << from), step_of(2 << from), step_of(4 << from), step_of(8 << from)};
+    const u32 first_byte = byte_of(thread);
     EACH_IN_WINDOW(i) visit(i, spanned(i, first_byte, bytes), spanned(i, first, steps));
   }
 
@@ -77,7 +80,9 @@ struct Tile {
     }
     const auto* state = static_cast<const Complex<Real>*>(source) + (row << args.num_qubits);
     Window<Real> found;
-    for_each_index(basis, [&](u32 i, u32, u32 index) { found[i] = index >> args.num_qubits || is_spare ? Complex<Real>{} : load(state + index); });
+    for_each_index(basis, [&](u32 i, u32, u32 index) {
+      found[i] = index >> args.num_qubits || is_spare ? Complex<Real>{} : load(state + index);
+    });
     for_each_index(basis, [&](u32 i, u32 byte, u32) { store(slot<ADJOINT>(byte), found[i] * validity); });
   }
 
@@ -98,7 +103,8 @@ struct Tile {
 
   // Whether the pass writes to other buffers than it reads, so that even an empty tile must be written.
   INLINE bool is_copied() const {
-    return (args.states[1] && args.states[1] != args.states[0]) || (args.adjoints[1] && args.adjoints[1] != args.adjoints[0]);
+    return (args.states[1] && args.states[1] != args.states[0]) ||
+           (args.adjoints[1] && args.adjoints[1] != args.adjoints[0]);
   }
 
   // Sets this warp's partial sums to zero. The tile must consist of whole warps.
@@ -118,7 +124,9 @@ struct Tile {
       Real sum = values[0];
 #pragma unroll
       for (u32 bit = BIT; bit < 5; bit++) sum += from_lane_xor(sum, lanes & 1u << bit);
-      if (!is_spare && (thread & lanes) >> BIT == 0 && index != NONE) sums[index] = sum * __uint_as_float(127 - doublings << 23);
+      if (!is_spare && (thread & lanes) >> BIT == 0 && index != NONE) {
+        sums[index] = sum * __uint_as_float(127 - doublings << 23);
+      }
     } else if (BIT == lane_bits) {
 #pragma unroll
       for (u32 i = 0; i < COUNT; i++) {
@@ -130,7 +138,8 @@ struct Tile {
       Real kept[COUNT / 2];
 #pragma unroll
       for (u32 i = 0; i < COUNT / 2; i++) {
-        kept[i] = (is_upper ? values[2 * i + 1] : values[2 * i]) + from_lane_xor(is_upper ? values[2 * i] : values[2 * i + 1], 1u << BIT);
+        kept[i] = (is_upper ? values[2 * i + 1] : values[2 * i]) +
+                  from_lane_xor(is_upper ? values[2 * i] : values[2 * i + 1], 1u << BIT);
       }
       put_sums<COUNT / 2, BIT + 1>(kept, index_of);
     }

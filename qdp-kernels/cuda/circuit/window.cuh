@@ -22,8 +22,10 @@ struct GateMatrix {
 
   // Each part's old value enters in the last instruction, so that it is updated in place and no register is copied.
   INLINE void apply(Complex<Real>& p, Complex<Real>& q) const {
-    const Real p_re = fma(-a.im, p.im, fma(b.re, q.re, -b.im * q.im)), p_im = fma(a.im, p.re, fma(b.re, q.im, b.im * q.re));
-    const Real q_re = fma(-d.im, q.im, fma(c.re, p.re, -c.im * p.im)), q_im = fma(d.im, q.re, fma(c.re, p.im, c.im * p.re));
+    const Real p_re = fma(-a.im, p.im, fma(b.re, q.re, -b.im * q.im));
+    const Real p_im = fma(a.im, p.re, fma(b.re, q.im, b.im * q.re));
+    const Real q_re = fma(-d.im, q.im, fma(c.re, p.re, -c.im * p.im));
+    const Real q_im = fma(d.im, q.re, fma(c.re, p.im, c.im * p.re));
     p = {fma(a.re, p.re, p_re), fma(a.re, p.im, p_im)};
     q = {fma(d.re, q.re, q_re), fma(d.re, q.im, q_im)};
   }
@@ -49,8 +51,11 @@ INLINE void for_each_pair_across(u32 active, Visit visit) {
 
 template <bool CONTROLLED, typename Visit>
 INLINE void for_each_pair(u32 bit, u32 active, Visit visit) {
-  if (bit < 2) bit == 0 ? for_each_pair_across<0, CONTROLLED>(active, visit) : for_each_pair_across<1, CONTROLLED>(active, visit);
-  else bit == 2 ? for_each_pair_across<2, CONTROLLED>(active, visit) : for_each_pair_across<3, CONTROLLED>(active, visit);
+  if (bit < 2) {
+    bit == 0 ? for_each_pair_across<0, CONTROLLED>(active, visit) : for_each_pair_across<1, CONTROLLED>(active, visit);
+  } else {
+    bit == 2 ? for_each_pair_across<2, CONTROLLED>(active, visit) : for_each_pair_across<3, CONTROLLED>(active, visit);
+  }
 }
 
 // Replaces values[i] by the sum over j of (-1)^popcount(i & j) values[j].
@@ -69,8 +74,10 @@ INLINE void walsh_transform(T (&values)[WINDOW]) {
 // exp(2πi turns). Whole quarter turns are removed before the angle is rounded to a float, which gains two bits.
 INLINE Complex<float> phasor(u32 turns) {
   const float x = float(int(turns << 2)) * 0x1.921fb6p-32f, square = x * x;
-  const float sine = fma(x * square, fma(square, fma(square, fma(square, 1.f / 362880, -1.f / 5040), 1.f / 120), -1.f / 6), x);
-  const float cosine = fma(square, fma(square, fma(square, fma(square, fma(square, -1.f / 3628800, 1.f / 40320), -1.f / 720), 1.f / 24), -.5f), 1.f);
+  const float sine =
+      fma(x * square, fma(square, fma(square, fma(square, 1.f / 362880, -1.f / 5040), 1.f / 120), -1.f / 6), x);
+  const float tail = fma(square, fma(square, fma(square, -1.f / 3628800, 1.f / 40320), -1.f / 720), 1.f / 24);
+  const float cosine = fma(square, fma(square, tail, -.5f), 1.f);
   const u32 quarters = (turns + (1 << 29)) >> 30;
   const Complex<float> value = quarters & 1 ? Complex<float>{-sine, cosine} : Complex<float>{cosine, sine};
   return quarters & 2 ? value * -1.f : value;

@@ -33,7 +33,8 @@ INLINE void split_states(const Split& args) {
   if (row >= args.count) return;
   const u32 first = 2 * u32(thread - row * args.steps * (STEP / 2)) << args.is_real;
   const auto pair_at = [&](u32 column) {
-    return column < args.amplitudes ? *reinterpret_cast<const float4*>(args.states + row * args.amplitudes + column) : float4{};
+    return column < args.amplitudes ? *reinterpret_cast<const float4*>(args.states + row * args.amplitudes + column)
+                                    : float4{};
   };
   float4 pair = pair_at(first);
   if (args.is_real) {

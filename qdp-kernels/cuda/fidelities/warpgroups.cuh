@@ -18,7 +18,8 @@ struct ByWarpgroups {
   // The tensor cores expect this swizzle, in blocks of eight rows that are aligned to their size.
   INLINE static half* place(u32 row, u32 eighth) {
     char* start = shared_memory<char>();
-    return reinterpret_cast<half*>(start + -u32(__cvta_generic_to_shared(start)) % EIGHT_ROWS + row * ROW_BYTES + (eighth ^ row % 8) * 16);
+    return reinterpret_cast<half*>(start + -u32(__cvta_generic_to_shared(start)) % EIGHT_ROWS + row * ROW_BYTES +
+                                   (eighth ^ row % 8) * 16);
   }
 
   INLINE static void publish() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

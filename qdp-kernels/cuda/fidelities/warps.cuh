@@ -31,13 +31,16 @@ struct ByWarps {
     Right rights[ACROSS][PLANES];
 #pragma unroll
     for (u32 i = 0; i < ACROSS * PLANES; i++) {
-      wmma::load_matrix_sync(rights[i / PLANES][i % PLANES], place(first_row + SIDE + first(1) + i / PLANES * STEP, i % PLANES * 2), PITCH);
+      wmma::load_matrix_sync(rights[i / PLANES][i % PLANES],
+                             place(first_row + SIDE + first(1) + i / PLANES * STEP, i % PLANES * 2), PITCH);
     }
 #pragma unroll
     for (u32 down = 0; down < DOWN; down++) {
       Left left[PLANES];
 #pragma unroll
-      for (u32 i = 0; i < PLANES; i++) wmma::load_matrix_sync(left[i], place(first_row + first(0) + down * STEP, 2 * i), PITCH);
+      for (u32 i = 0; i < PLANES; i++) {
+        wmma::load_matrix_sync(left[i], place(first_row + first(0) + down * STEP, 2 * i), PITCH);
+      }
 #pragma unroll
       for (u32 part = 0; part < PARTS; part++) {
         if (part) negate(left[IMAGINARY + ROUNDED]), negate(left[IMAGINARY + CORRECTION]);
@@ -65,7 +68,9 @@ struct ByWarps {
 
  private:
   // This warp's first row of either factor.
-  INLINE static u32 first(u32 side) { return side ? threadIdx.x / 64 * ACROSS * STEP : (threadIdx.x / 32 & 1) * DOWN * STEP; }
+  INLINE static u32 first(u32 side) {
+    return side ? threadIdx.x / 64 * ACROSS * STEP : (threadIdx.x / 32 & 1) * DOWN * STEP;
+  }
 
   INLINE static void negate(Left& plane) {
 #pragma unroll
