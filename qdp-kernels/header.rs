@@ -20,7 +20,7 @@ macro_rules! layouts {
 #[rustfmt::skip]
 const STRUCTS: &[(&str, usize, usize)] = layouts![
     Batch, Dense, Product, Layers, Precheck, SumPartials, Split, Fidelities,
-    Node, Factor, Fused, WindowOp, Parity, Stage, Weighted, Tables, WithTables<CoefficientsOnGpu>,
+    Node, Factor, Fused, WindowOp, Parity, Stage, Weighted, TableAddresses, WithTables<CoefficientsOnGpu>,
     CoefficientsOnGpu, CircuitPass, Combine, Estimate, Export, Marginal, Sample,
 ];
 

@@ -16,9 +16,9 @@ CORE = ROOT / "qdp-core" / "src"
 RUST_LAYERS = {
     "base": [],
     "array": ["base"],
-    "plan": ["array"],
-    "stages": ["plan"],
-    "backend": ["stages"],
+    "starts": ["array"],
+    "compiler": ["starts"],
+    "backend": ["compiler"],
     "cpu": ["backend"],
     "cuda": ["backend"],
     "engine": ["cpu", "cuda"],

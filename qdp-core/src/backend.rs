@@ -11,8 +11,7 @@ use std::sync::Arc;
 use crate::array::{EncodeOptions, FidelityTile, Gradient, HostBuffer, Output, Place, Rows, Stream};
 use crate::base::dtype::Precision;
 use crate::base::error::{Result, invalid};
-use crate::plan::Plan;
-use crate::stages::Direction;
+use crate::compiler::{Direction, Inputs, Plan, Program, Target};
 
 pub(crate) trait Backend: Sync {
     fn place(&self) -> Place;
@@ -29,40 +28,12 @@ pub(crate) trait Backend: Sync {
     /// Returns the memory that is kept for reuse to the system.
     fn empty_cache(&self);
 
-    /// Writes the state of each row, or what the plan reads out of it. The first bad row is an error or, unchecked, each becomes NaN.
-    /// If the rows are packed in staging memory, that is handed over too. Returns whether the work has ended.
-    fn encode(
-        &'static self,
-        plan: &Plan,
-        rows: &Rows,
-        staged: Option<Staged>,
-        precision: Precision,
-        output: Output,
-        options: EncodeOptions,
-    ) -> Result<bool>;
+    /// What the compiler must know of this device.
+    fn target(&self, precision: Precision) -> Target;
 
-    /// The workspace that a caller may give [`Self::encode`], or must give [`Self::backward`], for rows of any type
-    /// and layout.
-    fn workspace_bytes(
-        &self,
-        plan: &Plan,
-        num_rows: usize,
-        precision: Precision,
-        direction: Direction,
-    ) -> Result<usize>;
-
-    /// Writes the gradient by each row, or NaN for a bad row; and that by the weights, unless its address is 0.
-    ///
-    /// # Safety
-    /// Both gradients and the workspace must be writable, and not otherwise in use until the work has run.
-    unsafe fn backward(
-        &'static self,
-        plan: &Plan,
-        rows: &Rows,
-        gradient: &Gradient,
-        of_weights: u64,
-        stream: Stream,
-    ) -> Result<()>;
+    /// Does all that can be done before a call. A plan with a circuit comes with its program.
+    fn load(&'static self, plan: &Plan, precision: Precision, program: Option<Arc<Program>>)
+    -> Result<Box<dyn Loaded>>;
 
     /// Writes complex64 states in the form that [`Self::fidelities`] takes. Only a GPU has these two, as the CPU's
     /// products are left to the caller's BLAS. They check their own arrays.
@@ -82,6 +53,24 @@ pub(crate) trait Backend: Sync {
 
     /// Refuses a device pointer unless `bytes` bytes of this device's memory lie there.
     fn check_pointer(&self, pointer: *const u8, bytes: usize) -> Result<()>;
+}
+
+/// A plan that is ready to run on its backend.
+pub(crate) trait Loaded: Send + Sync {
+    /// Writes the state of each row, or what the plan reads out of it. The first bad row is an error or, unchecked,
+    /// each becomes NaN. If the rows are packed in staging memory, that is handed over too. Returns whether the work
+    /// has ended.
+    fn forward(&self, inputs: &Inputs, staged: Option<Staged>, output: Output, options: EncodeOptions) -> Result<bool>;
+
+    /// The memory that a call works in, for rows of any type and layout. A GPU's backward pass must be given it.
+    fn workspace_bytes(&self, num_rows: usize, direction: Direction) -> Result<usize>;
+
+    /// Writes the gradients, which are NaN for a bad row.
+    ///
+    /// # Safety
+    /// Those by the rows and the weights, and the workspace, must be writable, and not otherwise in use until the work
+    /// has run.
+    unsafe fn backward(&self, inputs: &Inputs, gradient: &Gradient, stream: Stream) -> Result<()>;
 }
 
 /// Memory on a backend's device. Any thread may drop it, even while queued work still reads it.

@@ -1,8 +1,8 @@
-//! QDP turns arrays and files into batches of quantum state vectors, on a GPU or a CPU.
+//! QDP runs one quantum circuit over many rows of data, on a GPU or a CPU.
 //!
-//! There is one path: [`Rows`] views the input, [`Encoding::plan`] lowers an encoding to a [`Plan`],
-//! and [`QdpEngine::encode_rows`] or [`QdpEngine::encode_into`] makes the states. The engine's other
-//! methods are short entries to it.
+//! There is one path. An [`Encoding`], which may be a [`Circuit`](circuit::Circuit), gives a [`Plan`] for rows of one
+//! width. [`QdpEngine::compile`] makes that an [`Executable`], which turns [`Inputs`] into states, read-outs and
+//! gradients. The engine's other methods, such as [`QdpEngine::encode_rows`], are short entries to it.
 
 #![warn(missing_docs)]
 
@@ -14,16 +14,16 @@ mod array;
 mod backend;
 mod base;
 mod compat;
+mod compiler;
 mod cpu;
 mod cuda;
 pub mod dlpack;
 mod engine;
 mod pipeline;
-mod plan;
 pub mod readers;
-mod stages;
+mod starts;
 
-pub use array::{EncodeOptions, Place, Rows, StatesMut, Stream};
+pub use array::{EncodeOptions, MAX_QUBITS, Place, Rows, StatesMut, Stream};
 pub use base::dtype::{DType, Element, Precision};
 #[doc(hidden)]
 pub use base::error::{MESSAGE_MARK, mark_messages};
@@ -31,12 +31,19 @@ pub use base::error::{MahoutError, Result};
 pub use compat::{
     AmplitudeEncoder, AngleEncoder, BasisEncoder, GpuStateVector, IqpEncoder, PhaseEncoder, QuantumEncoder, get_encoder,
 };
+pub use compiler::{Encoding, Entanglement, Inputs, Plan, Rotation};
 pub use cuda::NoGpu;
-pub use engine::{Device, QdpEngine, StateVector, estimate_memory, metrics};
+pub use engine::{Device, Executable, QdpEngine, StateVector, estimate_memory, metrics};
 pub use pipeline::{Batch, PipelineConfig, PipelineIterator, Source, compute_optimal_prefetch_depth};
-pub use plan::{Encoding, Entanglement, MAX_QUBITS, Plan, Rotation, circuit};
 #[doc(hidden)]
 pub use {
     array::FidelityTile, array::Gradient, array::Output, array::check_room, backend::Completion,
-    base::interrupt::run_while, plan::Structure,
+    base::interrupt::run_while, compiler::Structure,
 };
+
+/// Users' own circuits, and what is read out of them.
+pub mod circuit {
+    pub use crate::compiler::ir::{Angle, Block, Checkpoint, Circuit, Function, Gate, Observable, Readout, Value};
+    #[doc(hidden)]
+    pub use crate::compiler::ir::{check_unitary, formula, gate_table};
+}

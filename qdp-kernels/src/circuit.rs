@@ -1,5 +1,5 @@
 //! A planned circuit's tables, and the arguments of the kernels that run it. The CPU backend reads these structs, and
-//! the build generates their CUDA declarations from this file; `header.rs` lists them. Tables are uploaded as bytes, so
+//! the build generates their CUDA declarations from this file; `header.rs` lists them. TableAddresses are uploaded as bytes, so
 //! their structs derive `NoUninit`, which rejects hidden padding.
 //!
 //! Each row has a table of *coefficients*, in the states' precision. Its first entry is 1, or NaN for a bad row. A
@@ -93,7 +93,7 @@ pub enum FactorKind {
 pub struct Factor {
     pub kind: FactorKind,
     /// For a rotation, the slot of θ. For a matrix, its first entry in [`Coefficients::matrices`], or else in
-    /// [`Tables::constants`].
+    /// [`TableAddresses::constants`].
     pub source: u32,
     /// For a rotation, the use that takes the derivative by θ. For a matrix, the first of the four exports that take
     /// its sensitivities. It is [`NONE`] for a constant factor.
@@ -231,7 +231,7 @@ pub struct Combination {
 /// Where a GPU holds a circuit's tables.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Tables {
+pub struct TableAddresses {
     /// The shared level, and then the row level.
     pub levels: [LevelTables; 2],
     pub constants: ConstPtr<f64>,
@@ -249,7 +249,7 @@ pub struct Tables {
 ///
 /// cbindgen:field-names=[tables, args]
 #[repr(C)]
-pub struct WithTables<Args>(pub Tables, pub Args);
+pub struct WithTables<Args>(pub TableAddresses, pub Args);
 
 /// Works out one level's coefficients or, backward, turns its sensitivities into gradients.
 #[repr(C)]
@@ -258,7 +258,7 @@ pub struct Coefficients {
     pub count: u64,
     pub values: Ptr<f64>,
     pub table: Ptr<c_void>,
-    /// The shared level's values, and its table of matrices. If `matrices` is 0, [`Tables::constants`] is used.
+    /// The shared level's values, and its table of matrices. If `matrices` is 0, [`TableAddresses::constants`] is used.
     pub imports: ConstPtr<f64>,
     pub matrices: ConstPtr<f64>,
     /// `[row][partial][sensitivity]`

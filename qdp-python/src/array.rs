@@ -1,13 +1,13 @@
-//! Borrows a DLPack capsule's tensor, or a NumPy array's buffer, as rows.
+//! Borrows a DLPack capsule's tensor, or a NumPy array's buffer, as rows, and passes streams and rows' numbers.
 
 use std::ffi::CStr;
 use std::ptr::NonNull;
 
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
+use pyo3::types::{PyByteArray, PyCapsule};
 use qdp_core::dlpack::{DLManagedTensor, DLManagedTensorVersioned, DLTensor, FLAG_IS_COPIED, FLAG_READ_ONLY, VERSION};
-use qdp_core::{DType, Output, Place, Rows};
+use qdp_core::{DType, Output, Place, Rows, Stream};
 
 use crate::errors::{Result, invalid};
 
@@ -84,10 +84,9 @@ impl Array {
         }
     }
 
-    pub fn output<'a>(&'a self, workspace: Option<&'a Self>) -> Result<Output<'a>> {
-        let (view, workspace) = (self.writable_rows()?, workspace.map(Self::writable_rows).transpose()?);
-        // SAFETY: the exporters allow writing, and the caller handed the buffers over to be filled.
-        Ok(unsafe { Output::from_view(&view, workspace.as_ref()) }?)
+    pub fn output(&self) -> Result<Output<'_>> {
+        // SAFETY: the exporter allows writing, and the caller handed the buffer over to be filled.
+        Ok(unsafe { Output::from_view(&self.writable_rows()?, None) }?)
     }
 }
 
@@ -105,4 +104,16 @@ fn dtype_of(buffer: &PyUntypedBuffer) -> Result<DType> {
     let matches = |dtype: &DType| dtype.size() == buffer.item_size() && dtype.name().starts_with(kind);
     let found = DType::ALL.iter().copied().find(matches);
     found.ok_or_else(|| invalid(format!("the array's dtype '{format}' is not a number in this machine's byte order")))
+}
+
+pub fn stream_from(handle: usize) -> Result<Stream> {
+    // SAFETY: a handle cannot be checked; as in DLPack, whoever passes one vouches for it.
+    Ok(unsafe { Stream::from_raw(std::ptr::with_exposed_provenance_mut(handle)) }?)
+}
+
+pub fn numbers_object<'py>(py: Python<'py>, rows: &[usize]) -> PyResult<Bound<'py, PyByteArray>> {
+    PyByteArray::new_with(py, size_of_val(rows), |bytes| {
+        bytes.as_chunks_mut().0.iter_mut().zip(rows).for_each(|(target, row)| *target = row.to_ne_bytes());
+        Ok(())
+    })
 }

@@ -2,8 +2,10 @@
 
 mod array;
 mod circuit;
+mod encoding;
 mod engine;
 mod errors;
+mod executable;
 mod files;
 mod pipeline;
 mod signals;
@@ -18,10 +20,12 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     qdp_core::mark_messages();
     circuit::register(module)?;
+    encoding::register(module)?;
     engine::register(module)?;
     files::register(module)?;
     pipeline::register(module)?;
     xla::register(module)?;
     supplied::register(module)?;
+    module.add_class::<executable::Executable>()?;
     module.add_class::<tensor::QuantumTensor>()
 }

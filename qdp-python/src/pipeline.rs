@@ -1,4 +1,4 @@
-//! One epoch of a loader, and the streaming of a file into one output.
+//! One epoch of a loader.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,12 +8,11 @@ use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
-use pyo3::types::PyByteArray;
-use qdp_core::{EncodeOptions, PipelineConfig, PipelineIterator, Source};
+use qdp_core::{PipelineConfig, PipelineIterator, Source};
 
-use crate::array::Array;
-use crate::circuit::{Stages, plan};
-use crate::engine::{Encoding, Engine, output_from, stream_from};
+use crate::array::{Array, numbers_object, stream_from};
+use crate::encoding::{Encoding, Request};
+use crate::engine::Engine;
 use crate::errors::Result;
 use crate::files::{FileSource, byte_array, labels_object};
 use crate::signals::{detached, interruptible};
@@ -25,39 +24,12 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(count_batches, module)?)?;
     module.add_function(wrap_pyfunction!(sample_shape, module)?)?;
     module.add_function(wrap_pyfunction!(shuffle_layout, module)?)?;
-    module.add_function(wrap_pyfunction!(encode_file, module)?)?;
     module.add_function(wrap_pyfunction!(wait_until_written, module)?)
 }
 
 #[pyfunction]
 fn wait_until_written(py: Python<'_>, states: &QuantumTensor) -> Result<()> {
     detached(py, || states.0.wait(None))
-}
-
-/// Returns the states, unless they are written to `out`.
-#[pyfunction]
-#[pyo3(signature = (engine, file, num_qubits, encoding, out, stream, check, stages=None))]
-#[allow(clippy::too_many_arguments)]
-fn encode_file(
-    py: Python<'_>,
-    engine: &Engine,
-    file: &FileSource,
-    num_qubits: usize,
-    encoding: &Encoding,
-    out: Option<Array>,
-    stream: usize,
-    check: bool,
-    stages: Option<Stages>,
-) -> Result<Option<QuantumTensor>> {
-    let file = file.0.as_samples(encoding.0.takes_column());
-    let (plan, options) =
-        (plan(encoding, num_qubits, file.width(), &stages)?, EncodeOptions::new(stream_from(stream)?, check));
-    let Some(out) = out else {
-        let states = interruptible(py, |proceed| engine.0.encode_file(&plan, &file, options, proceed))?;
-        return Ok(Some(QuantumTensor(states)));
-    };
-    let output = output_from(&out, &stages, None)?;
-    interruptible(py, |proceed| engine.0.run_file_into(&plan, &file, output, options, proceed).map(|()| None))
 }
 
 /// The fields of `qumat_qdp._loader.settings.Settings` that the core needs.
@@ -81,7 +53,7 @@ impl Settings {
     fn config(self, encoding: &Encoding) -> PipelineConfig {
         PipelineConfig {
             num_qubits: self.num_qubits,
-            encoding: encoding.0.clone(),
+            encoding: encoding.source.clone(),
             batch_size: self.batch_size,
             total_batches: self.total_batches,
             drop_last: self.drop_last,
@@ -99,15 +71,15 @@ impl Settings {
 #[pyfunction]
 fn sample_shape(rows: Bound<'_, PyAny>, encoding: &Encoding) -> Result<(usize, usize)> {
     if let Ok(file) = rows.cast::<FileSource>() {
-        let file = file.get().0.as_samples(encoding.0.takes_column());
+        let file = file.get().0.as_samples(encoding.source.takes_column());
         return Ok((file.len(), file.width()));
     }
-    rows.extract::<Array>()?.rows(encoding.0.takes_column()).map(|rows| (rows.len(), rows.width()))
+    rows.extract::<Array>()?.rows(encoding.source.takes_column()).map(|rows| (rows.len(), rows.width()))
 }
 
 #[pyfunction]
 fn shuffle_layout(file: &FileSource, encoding: &Encoding) -> u64 {
-    file.0.as_samples(encoding.0.takes_column()).shuffle_layout()
+    file.0.as_samples(encoding.source.takes_column()).shuffle_layout()
 }
 
 /// `rows` is a file, an array, or None for synthetic rows.
@@ -146,12 +118,15 @@ impl Pipeline {
                 Err(_) => {
                     let array = Arc::new(rows.extract::<Array>()?);
                     // SAFETY: the array keeps its exporter's memory alive.
-                    unsafe { Source::from_rows(array.rows(encoding.0.takes_column())?, array.clone()) }?
+                    unsafe { Source::from_rows(array.rows(encoding.source.takes_column())?, array.clone()) }?
                 }
             },
         };
         let (done, encoded, config) = (settings.batches_done, !settings.rows_only, settings.config(encoding));
-        let batches = py.detach(|| PipelineIterator::start(engine.0.clone(), source, &config, done, encoded))?;
+        let compile = |width| encoding.executable(&engine.0, Request::for_states(config.num_qubits, width));
+        let batches = detached(py, || {
+            PipelineIterator::start(&engine.0, source, &config, done, if encoded { Some(&compile) } else { None })
+        })?;
         Ok(Self { batches: Mutex::new(Some(batches)), closed: AtomicBool::new(false), numbered })
     }
 
@@ -212,11 +187,4 @@ impl Drop for Pipeline {
             Python::try_attach(|py| py.detach(|| *batches = None));
         }
     }
-}
-
-pub fn numbers_object<'py>(py: Python<'py>, rows: &[usize]) -> PyResult<Bound<'py, PyByteArray>> {
-    PyByteArray::new_with(py, size_of_val(rows), |bytes| {
-        bytes.as_chunks_mut().0.iter_mut().zip(rows).for_each(|(target, row)| *target = row.to_ne_bytes());
-        Ok(())
-    })
 }

@@ -12,9 +12,9 @@ use pyo3::types::PyList;
 use qdp_core::readers::{LabelType, Labels, Supplied};
 use qdp_core::{DType, MahoutError};
 
+use crate::array::numbers_object;
 use crate::errors::{InvalidInputError, Result, invalid};
 use crate::files::FileSource;
-use crate::pipeline::numbers_object;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     // The first handler runs last, so the loader has closed its epochs by then.

@@ -10,8 +10,7 @@ use pyo3::{ffi, intern};
 use qdp_core::dlpack::{DL_CPU, DLDevice, DLManagedTensor, DLManagedTensorVersioned, FLAG_IS_COPIED};
 use qdp_core::{Device, Place, StateVector, Stream};
 
-use crate::array::{Array, LEGACY_CAPSULE, VERSIONED_CAPSULE};
-use crate::engine::stream_from;
+use crate::array::{Array, LEGACY_CAPSULE, VERSIONED_CAPSULE, stream_from};
 use crate::errors::{Result, invalid};
 use crate::signals::detached;
 

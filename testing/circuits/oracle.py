@@ -1,4 +1,4 @@
-"""The reference for circuits: each gate's own matrix, applied in complex128. It reads only a circuit's JSON.
+"""The reference for circuits: each gate's own matrix, applied in complex128. It reads only a circuit's text.
 
 `x` has a row for each state, or is None for one row without features. `weights` is an array or a dict by name.
 """
@@ -191,7 +191,7 @@ def _apply(state, gate, angles):
         if name == "global_phase":
             part *= np.exp(1j * angle)
         else:
-            image = _pauli_times(part, zip(qubits, gate["word"], strict=True))
+            image = _pauli_times(part, zip(qubits, gate.get("word", ""), strict=True))
             part[...] = np.cos(angle / 2) * part - 1j * np.sin(angle / 2) * image
         return
     if name == "unitary":

@@ -45,34 +45,32 @@ class Call:
             oracle.probabilities(self.circuit, x, self.qubits, w) if self.qubits else oracle.states(self.circuit, x, w)
         )
 
-    def _arguments(self, x, w):
+    def _compiled(self, x, w):
+        executable = self.encoding.compile(self.engine, self.circuit.num_qubits, x.shape[1], self.readout, w.ndim == 2)
         x, w = (torch.as_tensor(array, device=self.device) for array in (x, w))
-        stages = (torch.to_dlpack(w) if w.numel() else None, self.readout, 0)
-        return (torch.to_dlpack(x), self.circuit.num_qubits, self.encoding), stages
+        return executable, (torch.to_dlpack(x), torch.to_dlpack(w) if w.numel() else None)
 
     def _poisoned(self, shape, dtype):
         return torch.full(shape, 7e7, dtype=dtype, device=self.device)
 
     def forward(self, x, w, check=True):
-        common, stages = self._arguments(x, w)
-        dtype, width = self.encoding.output_layout(common[1], x.shape[1], self.engine.precision, stages)
+        executable, inputs = self._compiled(x, w)
+        dtype, width = executable.output_layout()
         out = self._poisoned((len(x), width), getattr(torch, dtype))
-        self.engine.encode_into(*common, torch.to_dlpack(out), 0, check, stages)
+        executable.run(*inputs, torch.to_dlpack(out), 0, check)
         return out.cpu().numpy()
 
     def backward(self, x, w, upstream):
-        common, stages = self._arguments(x, w)
+        executable, inputs = self._compiled(x, w)
         complex_ = self.real.to_complex()
         upstream = torch.as_tensor(upstream, device=self.device).to(self.real if self.readout else complex_)
         of_x, of_w = (
             self._poisoned(x.shape, complex_ if np.iscomplexobj(x) else self.real),
             self._poisoned(w.shape, self.real),
         )
-        workspace = self._poisoned(
-            (self.engine.workspace_bytes(*x.shape, *common[1:], True, stages) // 4 + 4,), torch.float32
-        )
-        buffers = map(torch.to_dlpack, (upstream, of_x, workspace))
-        self.engine.backward(*common, *buffers, 0, stages, torch.to_dlpack(of_w) if w.size else None)
+        workspace = self._poisoned((executable.workspace_bytes(len(x), True) // 4 + 4,), torch.float32)
+        gradients = *map(torch.to_dlpack, (upstream, of_x)), torch.to_dlpack(of_w) if w.size else None
+        executable.backward(*inputs, *gradients, 0, torch.to_dlpack(workspace))
         return of_x.cpu().numpy(), of_w.cpu().numpy()
 
     def bound(self):

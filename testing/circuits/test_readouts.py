@@ -196,7 +196,10 @@ REFUSALS = [
     ("data is None, but the circuit has features or a start", lambda e: e.encode(None, Circuit(1, start="angle"))),
     ("weights need values", lambda e: e.expectation(ROWS, WEIGHTED)),
     ("weights need values", lambda e: e.encode(ROWS, WEIGHTED)),
-    (r"must have the shape \(2,\), got \(1, 2\)", lambda e: e.expectation(ROWS, WEIGHTED, weights=[[1, 2]])),
+    (
+        r"must have the shape \(2,\), or \(5, 2\) with an entry for each row, got \(1, 2\)",
+        lambda e: e.expectation(ROWS, WEIGHTED, weights=[[1, 2]]),
+    ),
     ("weights.*masked", lambda e: e.expectation(ROWS, WEIGHTED, weights=np.ma.array([1.0, 2], mask=[0, 1]))),
     ("must be real", lambda e: e.expectation(ROWS, WEIGHTED, weights=[1j, 2])),
     ("no weights named 'w'", lambda e: e.expectation(ROWS, WEIGHTED, weights={"w": [1, 2]})),

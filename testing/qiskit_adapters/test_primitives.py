@@ -213,7 +213,7 @@ def test_sets_are_sampled_a_few_at_a_time(monkeypatch, calls):
     assert calls["rows"] == [2, 2, 1]
     x = random(4, 9)
     x[3, 0] = np.nan
-    with pytest.raises(InvalidInputError, match="pub 0: counting from row 2, row 1"):
+    with pytest.raises(InvalidInputError, match="pub 0: row 3"):
         Sampler().run([(measured(QC), x)])
 
 

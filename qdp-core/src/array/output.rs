@@ -6,7 +6,7 @@ use std::ops::Range;
 use num_complex::Complex;
 
 use super::{Place, Rows};
-use crate::base::dtype::DType;
+use crate::base::dtype::{DType, Element};
 use crate::base::error::{Result, invalid};
 
 /// Packed rows that someone else owns, to be filled.
@@ -44,6 +44,11 @@ impl<'a> Output<'a> {
         let workspace = usable.map_or(0..0, |array| array.row_address(0)..array.row_address(array.len()));
         let (start, num_rows, width) = (view.start.cast_mut(), view.len(), view.width());
         Ok(Self { start, place, dtype, num_rows, width, workspace, owner: PhantomData })
+    }
+
+    pub(crate) fn from_slice<T: Element>(values: &'a mut [T], num_rows: usize, width: usize) -> Result<Self> {
+        // SAFETY: the view covers the slice, which stays borrowed exclusively.
+        unsafe { Self::from_view(&Rows::from_mut_slice(values, num_rows, width)?, None) }
     }
 
     /// Splits off the first `count` rows.

@@ -62,6 +62,23 @@ impl<'a> Rows<'a> {
         Self::from_bytes(bytes, T::DTYPE, num_rows, width)
     }
 
+    /// As [`Self::from_slice`], for values that will be written through the view.
+    pub(crate) fn from_mut_slice<T: Element>(values: &'a mut [T], num_rows: usize, width: usize) -> Result<Self> {
+        let checked = Rows::from_slice(values, num_rows, width)?.columns;
+        let rows = Axis { len: num_rows, stride: (width * size_of::<T>()) as isize };
+        let start = values.as_mut_ptr().cast_const().cast();
+        Ok(Self {
+            start,
+            place: Place::Host,
+            dtype: T::DTYPE,
+            rows,
+            columns: checked,
+            width,
+            first_row: 0,
+            owner: PhantomData,
+        })
+    }
+
     /// Views `bytes`, which need no alignment, as `num_rows` rows of `width` values.
     pub fn from_bytes(bytes: &'a [u8], dtype: DType, num_rows: usize, width: usize) -> Result<Self> {
         let needed = num_rows.checked_mul(width).and_then(|values| values.checked_mul(dtype.size()));
@@ -71,6 +88,13 @@ impl<'a> Rows<'a> {
         }
         // SAFETY: the shape covers exactly the borrowed bytes.
         unsafe { Self::from_raw(bytes.as_ptr(), Place::Host, dtype, &[num_rows, width], None) }
+    }
+
+    /// Rows of no values, for a circuit that has neither features nor a start.
+    pub fn without_values(num_rows: usize) -> Self {
+        let (start, dtype) = (std::ptr::dangling::<f64>().cast(), DType::Float64);
+        let (rows, columns) = (Axis { len: num_rows, stride: 0 }, vec![Axis { len: 0, stride: dtype.size() as isize }]);
+        Self { start, place: Place::Host, dtype, rows, columns, width: 0, first_row: 0, owner: PhantomData }
     }
 
     /// Views an array whose first axis counts rows. `strides` are in bytes; `None` means row-major.

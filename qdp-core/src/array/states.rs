@@ -67,16 +67,11 @@ impl<'a> StatesMut<'a> {
 #[derive(Clone)]
 pub struct Gradient<'a> {
     /// The loss's gradient G with respect to the states, or to what is read out of them.
-    pub of_states: Rows<'a>,
+    pub of_output: Rows<'a>,
     /// Is given `Re Σ conj(G_i) ∂ψ_i/∂x` for each value x. It is complex where the rows are.
     pub of_rows: Rows<'a>,
+    /// The same for the weights, in their shape, if it is wanted.
+    pub of_weights: Option<Rows<'a>>,
     /// Is overwritten. If it holds fewer bytes than the engine asks for, the engine allocates its own.
     pub workspace: Option<Rows<'a>>,
-}
-
-impl Gradient<'_> {
-    pub(crate) fn precision(&self) -> Precision {
-        let dtype = self.of_states.dtype();
-        if dtype.size() / dtype.parts() == size_of::<f32>() { Precision::Float32 } else { Precision::Float64 }
-    }
 }

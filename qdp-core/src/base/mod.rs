@@ -3,6 +3,7 @@
 pub mod dtype;
 pub mod error;
 pub mod interrupt;
+pub mod numbers;
 pub mod profile;
 pub mod random;
 pub mod threads;

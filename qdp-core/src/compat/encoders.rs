@@ -1,11 +1,11 @@
 //! The native encodings as objects that name and describe themselves.
 
 use crate::base::error::Result;
-use crate::plan::Encoding;
+use crate::compiler::Encoding;
 
 /// A native encoding.
 pub trait QuantumEncoder: Send + Sync {
-    /// The encoding, to make a [`Plan`](crate::plan::Plan) from.
+    /// The encoding, to make a [`Plan`](crate::compiler::Plan) from.
     fn encoding(&self) -> Encoding;
 
     /// The name that the engine's methods take.

@@ -5,8 +5,8 @@ use std::ffi::c_void;
 use crate::array::{EncodeOptions, Rows, Stream};
 use crate::base::dtype::Element;
 use crate::base::error::{Result, invalid};
+use crate::compiler::Encoding;
 use crate::engine::{QdpEngine, StateVector};
-use crate::plan::Encoding;
 
 impl QdpEngine {
     /// Encodes one sample; for `basis`, one state for each index.

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use num_complex::{Complex, Complex64};
 
+use super::circuit::{CircuitOnCpu, TILE_BITS};
 use super::simd::{Real, narrow};
 use super::workers::Workers;
 use crate::array::{EncodeOptions, Gradient, HostBuffer, Output, Place, Rows, Stream, empty_host_cache};
-use crate::backend::{Backend, Completion, Memory, Staged, Staging};
+use crate::backend::{Backend, Completion, Loaded, Memory, Staged, Staging};
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::{Result, invalid};
-use crate::plan::Plan;
-use crate::stages::Direction;
+use crate::compiler::{Direction, Inputs, Plan, Program, Target};
 
 pub(crate) struct Cpu;
 
@@ -36,40 +36,12 @@ impl Backend for Cpu {
         empty_host_cache();
     }
 
-    fn encode(
-        &self,
-        plan: &Plan,
-        rows: &Rows,
-        _held: Option<Staged>,
-        precision: Precision,
-        mut states: Output,
-        options: EncodeOptions,
-    ) -> Result<bool> {
-        let bad_row = match (&plan.stages, precision) {
-            (Some(stages), _) => super::circuit::encode(plan, stages, rows, precision, &states),
-            (None, Precision::Float32) => super::encode::<f32>(plan, rows, states.host_amplitudes()),
-            (None, Precision::Float64) => super::encode::<f64>(plan, rows, states.host_amplitudes()),
-        };
-        match bad_row? {
-            Some(row) if options.check => Err(plan.explain(&rows.slice(row..row + 1))),
-            _ => Ok(true),
-        }
+    fn target(&self, precision: Precision) -> Target {
+        Target { precision, tile_bits: TILE_BITS, partial_bits: TILE_BITS }
     }
 
-    fn workspace_bytes(&self, _: &Plan, _: usize, _: Precision, _: Direction) -> Result<usize> {
-        Ok(0)
-    }
-
-    unsafe fn backward(&self, plan: &Plan, rows: &Rows, gradient: &Gradient, of_weights: u64, _: Stream) -> Result<()> {
-        let [of_states, of_rows] = [&gradient.of_states, &gradient.of_rows].map(|array| array.row_address(0));
-        // SAFETY: the engine has checked the arrays, and the caller vouches that the gradients may be written.
-        unsafe {
-            match (&plan.stages, gradient.precision()) {
-                (Some(stages), _) => super::circuit::backward(plan, stages, rows, gradient, of_weights),
-                (None, Precision::Float32) => super::backward_at::<f32>(plan, rows, of_states, of_rows),
-                (None, Precision::Float64) => super::backward_at::<f64>(plan, rows, of_states, of_rows),
-            }
-        }
+    fn load(&self, plan: &Plan, precision: Precision, program: Option<Arc<Program>>) -> Result<Box<dyn Loaded>> {
+        Ok(Box::new(OnCpu { plan: plan.clone(), precision, circuit: program.map(CircuitOnCpu::new) }))
     }
 
     fn convert(&self, source: &Rows, mut target: Output, _: Stream) -> Result<()> {
@@ -85,6 +57,50 @@ impl Backend for Cpu {
 
     fn check_pointer(&self, _: *const u8, _: usize) -> Result<()> {
         Err(invalid!("a CPU engine cannot read a device pointer"))
+    }
+}
+
+struct OnCpu {
+    plan: Plan,
+    precision: Precision,
+    circuit: Option<CircuitOnCpu>,
+}
+
+impl Loaded for OnCpu {
+    fn forward(
+        &self,
+        inputs: &Inputs,
+        _held: Option<Staged>,
+        mut output: Output,
+        options: EncodeOptions,
+    ) -> Result<bool> {
+        let (plan, rows) = (&self.plan, &inputs.rows);
+        let bad_row = match (&self.circuit, self.precision) {
+            (Some(circuit), _) => circuit.forward(inputs, &output),
+            (None, Precision::Float32) => super::encode::<f32>(plan, rows, output.host_amplitudes()),
+            (None, Precision::Float64) => super::encode::<f64>(plan, rows, output.host_amplitudes()),
+        };
+        match bad_row? {
+            Some(row) if options.check => Err(plan.refusal_of(&plan.part_of(inputs, row..row + 1))),
+            _ => Ok(true),
+        }
+    }
+
+    fn workspace_bytes(&self, num_rows: usize, direction: Direction) -> Result<usize> {
+        self.circuit.as_ref().map_or(Ok(0), |circuit| Ok(circuit.run(direction)?.workspace_bytes(num_rows, |_| 0)))
+    }
+
+    unsafe fn backward(&self, inputs: &Inputs, gradient: &Gradient, _: Stream) -> Result<()> {
+        let (plan, rows) = (&self.plan, &inputs.rows);
+        let [of_states, of_rows] = [&gradient.of_output, &gradient.of_rows].map(|array| array.row_address(0));
+        // SAFETY: the engine has checked the arrays, and the caller vouches that the gradients may be written.
+        unsafe {
+            match (&self.circuit, self.precision) {
+                (Some(circuit), _) => circuit.backward(inputs, gradient),
+                (None, Precision::Float32) => super::backward_at::<f32>(plan, rows, of_states, of_rows),
+                (None, Precision::Float64) => super::backward_at::<f64>(plan, rows, of_states, of_rows),
+            }
+        }
     }
 }
 

@@ -5,7 +5,8 @@ use num_complex::Complex;
 use super::batch::{Batch, first_bad};
 use super::simd::{Real, nan};
 use super::workers::TASK;
-use crate::plan::{Plan, Product};
+use crate::compiler::Plan;
+use crate::starts::Product;
 
 pub(super) fn encode<T: Real>(batch: Batch, product: &Product, states: &mut [Complex<T>]) -> Option<usize> {
     batch.workers.split(states, TASK, first_bad, |first, task| {

@@ -6,7 +6,7 @@ use super::simd::{Aligned, vectorised};
 use super::workers::Workers;
 use crate::array::Rows;
 use crate::base::error::Result;
-use crate::plan::Plan;
+use crate::compiler::Plan;
 
 /// Real numbers read at a time; a row of any family but the dense one fits whole.
 pub(super) const READ: usize = 1024;

@@ -9,7 +9,7 @@ use pulp::Simd;
 use super::batch::{Batch, READ, first_bad};
 use super::simd::{Pack, Real, lanes, narrow, prefetch, vectorised, widen};
 use super::workers::TASK;
-use crate::plan::{Dense, UNIT_NORM_TOLERANCE};
+use crate::starts::{Dense, UNIT_NORM_TOLERANCE};
 
 /// Sums of squares that no overflow or underflow has touched.
 const SAFE_SQUARES: Range<f64> = 1e-280..1e280;

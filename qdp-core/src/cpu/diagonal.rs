@@ -8,8 +8,10 @@ use super::hadamard::{BLOCK, BLOCK_BITS};
 use super::phasors::to_phasors;
 use super::simd::{Aligned, Real, WIDEST_PACK, nan, vectorised};
 use super::workers::Workers;
+use crate::array::MAX_QUBITS;
 use crate::base::turns::to_turns;
-use crate::plan::{MAX_QUBITS, Phases, Plan, all_pairs};
+use crate::compiler::Plan;
+use crate::starts::{Phases, all_pairs};
 
 /// A phase gate on two qubits, or on one if both are the same.
 struct Term {

@@ -13,7 +13,7 @@ use super::simd::{Aligned, Pack, Real, vectorised};
 use super::workers::TASK;
 use crate::array::HostBuffer;
 use crate::base::error::Result;
-use crate::plan::Layers;
+use crate::starts::Layers;
 
 /// Beyond this, rounding each entry three times would add up past the promised accuracy.
 const MOST_REPEATS_FOR_FACTORS: usize = 8;

@@ -24,7 +24,8 @@ use self::batch::{Batch, joined};
 use self::workers::Workers;
 use crate::array::Rows;
 use crate::base::error::{Result, invalid};
-use crate::plan::{Plan, Product, Start};
+use crate::compiler::Plan;
+use crate::starts::{Product, Start};
 
 pub(crate) use self::backend::Cpu;
 use self::simd::Real;

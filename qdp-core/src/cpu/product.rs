@@ -10,7 +10,8 @@ use super::batch::{Batch, first_bad};
 use super::qubits::{Qubit, Qubits};
 use super::simd::{Aligned, Pack, Real, narrow, vectorised, widen};
 use super::workers::{TASK, TASK_BITS};
-use crate::plan::{MAX_QUBITS, ProductGate};
+use crate::array::MAX_QUBITS;
+use crate::starts::ProductGate;
 
 /// Each of the two tables covers at most half the bits of a task.
 const TABLE_BITS: usize = TASK_BITS / 2;

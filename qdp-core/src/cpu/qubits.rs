@@ -8,7 +8,7 @@ use super::batch::Batch;
 use super::phasors::to_phasors;
 use super::simd::{nan, vectorised};
 use crate::base::turns::to_turns;
-use crate::plan::{Matrix, ProductGate};
+use crate::starts::{Matrix, ProductGate};
 
 /// The amplitudes of |0> and |1>.
 pub(super) type Qubit = [Complex64; 2];

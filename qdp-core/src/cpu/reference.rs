@@ -4,7 +4,8 @@ use std::f64::consts::FRAC_1_SQRT_2;
 
 use num_complex::Complex64;
 
-use crate::plan::{Dense, Layers, Phases, Plan, Product, ProductGate, Start, all_pairs};
+use crate::compiler::Plan;
+use crate::starts::{Dense, Layers, Phases, Product, ProductGate, Start, all_pairs};
 
 const ZERO: Complex64 = Complex64::ZERO;
 const ONE: Complex64 = Complex64::ONE;

@@ -12,8 +12,8 @@ use super::*;
 use crate::array::{HostBuffer, Place};
 use crate::base::dtype::DType;
 use crate::base::error::MahoutError;
-use crate::plan::Encoding::{self, *};
-use crate::plan::{Entanglement, Rotation};
+use crate::compiler::Encoding::{self, *};
+use crate::compiler::{Entanglement, Rotation};
 
 fn zz(reps: usize) -> Encoding {
     ZZFeatureMap { reps, entanglement: Entanglement::Full, alpha: 2.0 }
@@ -244,7 +244,7 @@ fn bits_depend_on_nothing_but_the_row() {
 fn assert_judged(plan: &Plan, parts: usize, good: &[f64], row: &[f64], is_bad: bool) {
     let (x, size) = ([good, row, good, row, good].concat(), 1 << plan.num_qubits);
     let rows = view(plan, parts, &x);
-    assert_eq!(plan.check_values(&rows).is_err(), is_bad, "{plan:?}");
+    assert_eq!(plan.check_values(&crate::compiler::Inputs::new(rows.clone())).is_err(), is_bad, "{plan:?}");
     let (states, first_bad) = encoded::<f32>(plan, &rows, None);
     assert_eq!(first_bad, is_bad.then_some(1), "{plan:?}");
     let is_right = |index: usize, value: f64| value.is_nan() == (is_bad && index % 2 == 1);

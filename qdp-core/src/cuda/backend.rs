@@ -6,18 +6,17 @@ use cudarc::driver::{result, sys};
 use qdp_kernels::args;
 
 use super::Gpu;
-use super::circuit::{Circuit, workspace_bytes};
+use super::circuit::CircuitOnGpu;
 use super::driver::Event;
-use super::job::{Backward, suffix};
 use super::kernels::Grid;
+use super::loaded::OnGpu;
 use super::memory::DeviceBuffer;
 use super::pinned::PinnedBuffer;
-use crate::array::{EncodeOptions, FidelityTile, Gradient, Output, Place, Rows, Stream, empty_host_cache};
-use crate::backend::{Backend, Completion, Memory, Staged, StreamPoint};
-use crate::base::dtype::{DType, Precision};
+use crate::array::{FidelityTile, Output, Place, Rows, Stream, empty_host_cache};
+use crate::backend::{Backend, Completion, Loaded, Memory, Staged, StreamPoint};
+use crate::base::dtype::Precision;
 use crate::base::error::{Result, invalid};
-use crate::plan::Plan;
-use crate::stages::{Direction, Kernel};
+use crate::compiler::{Plan, Program, Target};
 
 impl Backend for Gpu {
     fn place(&self) -> Place {
@@ -45,49 +44,18 @@ impl Backend for Gpu {
         }
     }
 
-    fn encode(
-        &'static self,
-        plan: &Plan,
-        rows: &Rows,
-        staged: Option<Staged>,
-        precision: Precision,
-        output: Output,
-        options: EncodeOptions,
-    ) -> Result<bool> {
-        super::encode::encode(self, plan, rows, staged, precision, &output, options)
+    fn target(&self, precision: Precision) -> Target {
+        super::circuit::target(self, precision)
     }
 
-    fn workspace_bytes(
-        &self,
-        plan: &Plan,
-        num_rows: usize,
-        precision: Precision,
-        direction: Direction,
-    ) -> Result<usize> {
-        match &plan.stages {
-            Some(stages) => Ok(workspace_bytes(self, &self.plan_run(plan, stages, precision, direction)?, num_rows)),
-            None if direction == Direction::Forward => Ok(0),
-            None => self.start_workspace_bytes(plan, num_rows, precision),
-        }
-    }
-
-    unsafe fn backward(
+    fn load(
         &'static self,
         plan: &Plan,
-        rows: &Rows,
-        gradient: &Gradient,
-        of_weights: u64,
-        stream: Stream,
-    ) -> Result<()> {
-        let (_entered, precision) = (self.context.enter()?, gradient.precision());
-        let workspace = gradient.workspace.as_ref().map_or(0, |array| array.row_address(0));
-        let Some(stages) = &plan.stages else {
-            let [of_states, of_rows] = [&gradient.of_states, &gradient.of_rows].map(|array| array.row_address(0));
-            return self.job(plan, rows, precision, stream).backward(Backward { of_states, of_rows, workspace });
-        };
-        let circuit = Circuit::new(self, self.plan_run(plan, stages, precision, Direction::Backward)?, stream)?;
-        let launch = |kernel: Kernel| circuit.launch(kernel, &|_| args::Status::default());
-        circuit.run.backward(&launch, rows, stages.weights(), gradient, of_weights, workspace)
+        precision: Precision,
+        program: Option<Arc<Program>>,
+    ) -> Result<Box<dyn Loaded>> {
+        let circuit = program.map(|program| CircuitOnGpu::new(self, program)).transpose()?;
+        Ok(Box::new(OnGpu { gpu: self, plan: plan.clone(), precision, circuit }))
     }
 
     fn split_states(&self, states: &Rows, is_real: bool, factor: &Output, stream: Stream) -> Result<()> {
@@ -103,11 +71,9 @@ impl Backend for Gpu {
         let (start, count, dtype) = (source.start.addr() as u64, source.width() as u64, source.dtype().for_kernels());
         let rows = args::Rows { start, count, dtype, ..Default::default() };
         let batch = args::Batch { rows, states: target.row_address(0), ..Default::default() };
-        let name =
-            ["convert", suffix(if target.dtype == DType::Complex64 { Precision::Float32 } else { Precision::Float64 })]
-                .concat();
+        let kernel = self.kernels.find("convert", Precision::of_amplitudes(target.dtype), "")?;
         // SAFETY: each amplitude gets a thread, and both buffers are the cache's, which outlive queued work.
-        unsafe { self.kernels.launch(&name, Grid::covering(source.width(), 256), &batch, stream) }
+        unsafe { self.kernels.launch(kernel, Grid::covering(source.width(), 256), &batch, stream) }
     }
 
     fn completion(&'static self, stream: Stream) -> Result<Option<Completion>> {

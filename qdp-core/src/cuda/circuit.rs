@@ -1,22 +1,20 @@
-//! Launches the kernels that run a plan's stages, and keeps their tables on the GPU.
+//! Launches the kernels that run a circuit's program, and keeps its tables on the GPU.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use qdp_kernels::args;
 use qdp_kernels::circuit::{
-    CoefficientsOnGpu, Combination, Export, LevelTables, Tables, WARP_BITS, WINDOW_BITS, WithTables,
+    CoefficientsOnGpu, Combination, Export, LevelTables, TableAddresses, WARP_BITS, WINDOW_BITS, WithTables,
 };
 
 use super::Gpu;
 use super::job::{Backward, Job, rows_argument};
-use super::kernels::Grid;
+use super::kernels::{Function, Grid};
 use super::memory::DeviceBuffer;
 use crate::array::Stream;
 use crate::base::dtype::Precision;
 use crate::base::error::Result;
-use crate::plan::circuit::Program;
-use crate::plan::{Plan, Stages};
-use crate::stages::{Direction, Kernel, Run};
+use crate::compiler::{Direction, Kernel, Program, Run, Tables, Target};
 
 const THREADS: usize = 256;
 /// Each warp leaves a partial sum.
@@ -29,61 +27,88 @@ const EXPORTS_PER_BLOCK: usize = 4;
 /// One block would be slow to sum a long batch, so runs of this many rows are summed first.
 const EXPORT_RUN: u32 = 2048;
 
-/// A program's tables, and the memory that holds them.
-struct Uploaded(Tables, Arc<DeviceBuffer>);
-
-/// One call's stages, ready to be queued.
-pub(super) struct Circuit<'a> {
-    pub run: Run<'a>,
-    gpu: &'a Gpu,
-    tables: Arc<Uploaded>,
-    stream: Stream,
-}
-
-impl Gpu {
-    pub(super) fn plan_run<'a>(
-        &self,
-        plan: &'a Plan,
-        stages: &'a Stages,
-        precision: Precision,
-        direction: Direction,
-    ) -> Result<Run<'a>> {
-        // A backward pass holds two tiles. Where those would be all the shared memory, a block gets half.
-        let tile_bytes = if self.kernels.shared_bytes > 2 * TILE_BYTES { TILE_BYTES } else { TILE_BYTES / 2 };
-        Run::new(
-            plan,
-            stages,
-            precision,
-            direction,
-            ((tile_bytes / precision.amplitude_bytes()).ilog2() as usize, PARTIAL_BITS),
-        )
+pub(super) fn target(gpu: &Gpu, precision: Precision) -> Target {
+    // A backward pass holds two tiles. Where those would be all the shared memory, a block gets half.
+    let tile_bytes = if gpu.kernels.shared_bytes > 2 * TILE_BYTES { TILE_BYTES } else { TILE_BYTES / 2 };
+    Target {
+        precision,
+        tile_bits: (tile_bytes / precision.amplitude_bytes()).ilog2() as usize,
+        partial_bits: PARTIAL_BITS,
     }
 }
 
-impl<'a> Circuit<'a> {
-    /// The context must be current.
-    pub fn new(gpu: &'static Gpu, run: Run<'a>, stream: Stream) -> Result<Self> {
-        let copies = || run.program.copies.lock().unwrap_or_else(PoisonError::into_inner);
-        let found = copies().iter().find(|copy| copy.0 == gpu.ordinal).and_then(|copy| copy.1.clone().downcast().ok());
-        let tables: Arc<Uploaded> = match found {
-            Some(tables) => tables,
-            None => {
-                let tables = Arc::new(upload(gpu, &run.program)?);
-                copies().push((gpu.ordinal, tables.clone()));
-                tables
-            }
+/// A program whose tables are on a GPU, and the kernels that run it.
+pub(super) struct CircuitOnGpu {
+    gpu: &'static Gpu,
+    program: Arc<Program>,
+    addresses: TableAddresses,
+    memory: Arc<DeviceBuffer>,
+    functions: Functions,
+}
+
+/// An innermost pair has a kernel for each direction.
+struct Functions {
+    /// For each level. The shared one works in float64, whatever the states' precision.
+    coefficients: [[Function; 2]; 2],
+    pass: [Function; 2],
+    uncontrolled_pass: [Function; 2],
+    marginal: [Function; 2],
+    combine: Function,
+    estimate: Function,
+    export: Function,
+    sample: Function,
+}
+
+impl Functions {
+    fn find(gpu: &Gpu, precision: Precision) -> Result<Self> {
+        let one = |family: &str, precision| gpu.kernels.find(family, Some(precision), "");
+        let both = |family: &str, precision| {
+            Result::Ok([one(family, precision)?, one(&format!("{family}_backward"), precision)?])
         };
-        tables.1.keep_for_capture(stream)?;
-        Ok(Self { run, gpu, tables, stream })
+        Ok(Self {
+            coefficients: [both("circuit_coefficients", Precision::Float64)?, both("circuit_coefficients", precision)?],
+            pass: both("circuit_pass", precision)?,
+            uncontrolled_pass: both("circuit_uncontrolled_pass", precision)?,
+            marginal: both("circuit_marginal", precision)?,
+            combine: one("circuit_combine", precision)?,
+            estimate: one("circuit_estimate", precision)?,
+            export: one("circuit_export", Precision::Float64)?,
+            sample: one("circuit_sample", precision)?,
+        })
+    }
+}
+
+impl CircuitOnGpu {
+    pub fn new(gpu: &'static Gpu, program: Arc<Program>) -> Result<Self> {
+        let (_entered, mut bytes) = (gpu.context.enter()?, Vec::new());
+        lay_out(&program.tables, 0, &mut bytes);
+        let memory = DeviceBuffer::holding(gpu, &bytes)?;
+        bytes.clear();
+        let addresses = lay_out(&program.tables, memory.address(), &mut bytes);
+        Ok(Self { gpu, functions: Functions::find(gpu, program.target.precision)?, program, addresses, memory })
+    }
+
+    pub fn run(&self, direction: Direction) -> Run<'_> {
+        Run { program: &self.program, direction, threads: None }
+    }
+
+    /// The workspace that a run needs, the start's own included.
+    pub fn workspace_bytes(&self, num_rows: usize, direction: Direction) -> usize {
+        let Program { plan, target, .. } = &*self.program;
+        let of_start = |num_rows| self.gpu.start_workspace_bytes(plan, num_rows, target.precision).unwrap_or(0);
+        self.run(direction).workspace_bytes(num_rows, of_start)
+    }
+
+    /// Must come before a run's first launch, so that a graph which captures them keeps the tables.
+    pub fn begin(&self, stream: Stream) -> Result<()> {
+        self.memory.keep_for_capture(stream)
     }
 
     /// Queues a kernel. It reports a bad row to the status that `status` gives for the first row's number.
-    pub fn launch(&self, kernel: Kernel, status: &dyn Fn(usize) -> args::Status) -> Result<()> {
-        let (Run { plan, precision, .. }, program) = (&self.run, &self.run.program);
-        let job = |rows| self.gpu.job(plan, rows, *precision, self.stream);
+    pub fn launch(&self, kernel: Kernel, status: &dyn Fn(usize) -> args::Status, stream: Stream) -> Result<()> {
+        let (Program { plan, tables, target, .. }, functions) = (&*self.program, &self.functions);
+        let job = |rows| self.gpu.job(plan, rows, target.precision, stream);
         let a_thread_each = |count: u64| Grid::covering(count as usize, THREADS);
-        let named =
-            |name: &str, direction| [name, if direction == Direction::Forward { "" } else { "_backward" }].concat();
         match kernel {
             Kernel::Start(rows, states) => job(rows).encode(states, status(rows.first_row)),
             Kernel::StartBackward(rows, [of_states, of_rows, workspace]) => {
@@ -91,7 +116,7 @@ impl<'a> Circuit<'a> {
             }
             Kernel::Coefficients(direction, args, rows, weights) => {
                 // Enough rows that the threads have work in a typical layer.
-                let level = &program.levels[args.level as usize];
+                let level = &tables.levels[args.level as usize];
                 let items = (level.nodes.len() + level.fused.len()).div_ceil(level.layers.len() + 1).max(1);
                 let rows_per_block =
                     (THREADS / items.next_power_of_two()).max(1) * if args.count > 4096 { 4 } else { 1 };
@@ -101,87 +126,68 @@ impl<'a> Circuit<'a> {
                     ..Grid::default()
                 };
                 let (status, [rows, weights]) = (status(rows.first_row), [rows, weights].map(rows_argument));
-                let precision = if args.level == 0 { Precision::Float64 } else { *precision };
+                let function = functions.coefficients[args.level as usize][direction as usize];
                 let args = CoefficientsOnGpu { args, rows, weights, status, rows_per_block: rows_per_block as u32 };
-                self.queue(&named("circuit_coefficients", direction), precision, grid, args)
+                self.queue(function, grid, args, stream)
             }
-            Kernel::Pass(direction, args) => {
-                let threads = FEWEST_PASS_THREADS.max(1 << (program.tile_bits - WINDOW_BITS));
+            Kernel::Pass(direction, args, pass) => {
+                let threads = FEWEST_PASS_THREADS.max(1 << (tables.tile_bits - WINDOW_BITS));
                 let tiles = if direction == Direction::Forward { 1 } else { 2 };
-                let shared_bytes = (tiles * threads * precision.amplitude_bytes()) << WINDOW_BITS;
-                let grid = Grid::covering((args.count as usize) << (program.position_bits - WINDOW_BITS), threads);
-                let stages = &program.stages[args.stages[0] as usize..args.stages[1] as usize];
-                let is_plain = stages.iter().all(|stage| stage.uncontrolled_gates > 0 || stage.measures != 0);
-                let name = named(if is_plain { "circuit_uncontrolled_pass" } else { "circuit_pass" }, direction);
-                self.queue(&name, *precision, Grid { shared_bytes, ..grid }, args)
+                let shared_bytes = (tiles * threads * target.precision.amplitude_bytes()) << WINDOW_BITS;
+                let grid = Grid::covering((args.count as usize) << (tables.position_bits - WINDOW_BITS), threads);
+                let both = if pass.is_uncontrolled { functions.uncontrolled_pass } else { functions.pass };
+                self.queue(both[direction as usize], Grid { shared_bytes, ..grid }, args, stream)
             }
-            Kernel::Sum(args) => Job::sum(&self.gpu.kernels, *precision, args, self.stream),
+            Kernel::Sum(args) => Job::sum(&self.gpu.kernels, target.precision, args, stream),
             Kernel::Combine(args) => {
-                self.queue("circuit_combine", *precision, a_thread_each(args.count * u64::from(args.num_outputs)), args)
+                self.queue(functions.combine, a_thread_each(args.count * u64::from(args.num_outputs)), args, stream)
             }
-            Kernel::Estimate(args) => self.queue(
-                "circuit_estimate",
-                *precision,
-                a_thread_each(32 * args.draws.count * u64::from(args.num_words)),
-                args,
-            ),
+            Kernel::Estimate(args) => {
+                let a_warp_each = a_thread_each((args.draws.count * u64::from(args.num_words)) << WARP_BITS);
+                self.queue(functions.estimate, a_warp_each, args, stream)
+            }
             Kernel::Export(args) if args.count > 2 * u64::from(EXPORT_RUN) => {
-                self.export(Export { uses: 0, adds: 0, run: EXPORT_RUN, ..args })?;
-                self.export(Export { count: args.count.div_ceil(EXPORT_RUN.into()), row_step: EXPORT_RUN, ..args })
+                self.export(Export { uses: 0, adds: 0, run: EXPORT_RUN, ..args }, stream)?;
+                self.export(
+                    Export { count: args.count.div_ceil(EXPORT_RUN.into()), row_step: EXPORT_RUN, ..args },
+                    stream,
+                )
             }
-            Kernel::Export(args) => self.export(args),
+            Kernel::Export(args) => self.export(args, stream),
             Kernel::Marginal(direction, args) => {
                 let bits = args.num_qubits - if direction == Direction::Forward { args.summed.count_ones() } else { 0 };
-                self.queue(&named("circuit_marginal", direction), *precision, a_thread_each(args.count << bits), args)
+                self.queue(functions.marginal[direction as usize], a_thread_each(args.count << bits), args, stream)
             }
             Kernel::Checked => Ok(()),
             Kernel::Sample(args) => {
-                self.queue("circuit_sample", *precision, a_thread_each(args.draws.count * args.draws.shots), args)
+                self.queue(functions.sample, a_thread_each(args.draws.count * args.draws.shots), args, stream)
             }
         }
     }
 
-    fn export(&self, args: Export) -> Result<()> {
+    fn export(&self, args: Export, stream: Stream) -> Result<()> {
         let runs = args.count.div_ceil(args.run.into()) as usize;
         let blocks = runs * (args.num_exports as usize).div_ceil(EXPORTS_PER_BLOCK);
-        self.queue(
-            "circuit_export",
-            Precision::Float64,
-            Grid { blocks, threads: EXPORT_THREADS, ..Grid::default() },
-            args,
-        )
+        self.queue(self.functions.export, Grid { blocks, threads: EXPORT_THREADS, ..Grid::default() }, args, stream)
     }
 
-    fn queue<Args>(&self, name: &str, precision: Precision, grid: Grid, args: Args) -> Result<()> {
-        let (name, args) = ([name, super::job::suffix(precision)].concat(), WithTables(self.tables.0, args));
+    fn queue<Args>(&self, function: Function, grid: Grid, args: Args, stream: Stream) -> Result<()> {
         // SAFETY: `launch` gives each kernel its struct and its grid. `Run` gives it buffers of the right sizes,
         // and neither those nor the tables are reused before queued work has run.
-        unsafe { self.gpu.kernels.launch(&name, grid, &args, self.stream) }
+        unsafe { self.gpu.kernels.launch(function, grid, &WithTables(self.addresses, args), stream) }
     }
-}
-
-/// The workspace that a run needs, the start's own included.
-pub(super) fn workspace_bytes(gpu: &Gpu, run: &Run, num_rows: usize) -> usize {
-    run.workspace_bytes(num_rows, |num_rows| gpu.start_workspace_bytes(run.plan, num_rows, run.precision).unwrap_or(0))
-}
-
-fn upload(gpu: &'static Gpu, program: &Program) -> Result<Uploaded> {
-    let mut bytes = Vec::new();
-    lay_out(program, 0, &mut bytes);
-    let (buffer, mut same) = (DeviceBuffer::holding(gpu, &bytes)?, Vec::new());
-    Ok(Uploaded(lay_out(program, buffer.address(), &mut same), buffer))
 }
 
 /// Appends the tables to `bytes`, and gives their addresses if those lie at `start`.
-fn lay_out(program: &Program, start: u64, bytes: &mut Vec<u8>) -> Tables {
+fn lay_out(tables: &Tables, start: u64, bytes: &mut Vec<u8>) -> TableAddresses {
     fn put<T: bytemuck::NoUninit>(bytes: &mut Vec<u8>, start: u64, table: &[T]) -> u64 {
         bytes.resize(bytes.len().next_multiple_of(16), 0);
         let address = start + bytes.len() as u64;
         bytes.extend_from_slice(bytemuck::cast_slice(table));
         address
     }
-    Tables {
-        levels: program.levels.each_ref().map(|level| LevelTables {
+    TableAddresses {
+        levels: tables.levels.each_ref().map(|level| LevelTables {
             nodes: put(bytes, start, &level.nodes),
             layers: put(bytes, start, &level.layers),
             fused: put(bytes, start, &level.fused),
@@ -191,15 +197,15 @@ fn lay_out(program: &Program, start: u64, bytes: &mut Vec<u8>) -> Tables {
             num_fused: level.fused.len() as u32,
             num_uses: level.num_uses,
         }),
-        constants: put(bytes, start, &program.constants),
-        export_targets: put(bytes, start, &program.export_targets),
-        stages: put(bytes, start, &program.stages),
-        ops: put(bytes, start, &program.ops),
-        parities: put(bytes, start, &program.parities),
-        combinations: program.combinations.each_ref().map(|(starts, entries)| Combination {
+        constants: put(bytes, start, &tables.constants),
+        export_targets: put(bytes, start, &tables.export_targets),
+        stages: put(bytes, start, &tables.stages),
+        ops: put(bytes, start, &tables.ops),
+        parities: put(bytes, start, &tables.parities),
+        combinations: tables.combinations.each_ref().map(|(starts, entries)| Combination {
             starts: put(bytes, start, starts),
             entries: put(bytes, start, entries),
         }),
-        word_keys: put(bytes, start, &program.word_keys),
+        word_keys: put(bytes, start, &tables.word_keys),
     }
 }

@@ -6,7 +6,7 @@ use super::job::{Backward, Job};
 use super::kernels::{Grid, MOST_CLUSTER_THREADS};
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::Result;
-use crate::plan::{Dense, UNIT_NORM_TOLERANCE};
+use crate::starts::{Dense, UNIT_NORM_TOLERANCE};
 
 const THREADS: usize = 256;
 /// What two launches of 1,024 threads a block can total.
@@ -117,7 +117,7 @@ impl Job<'_> {
         for stage in [DenseStage::Sum, DenseStage::Scale].into_iter().skip(usize::from(tiles <= span)) {
             let args = args::Dense { stage, group_bits: span.ilog2(), ..summing };
             // SAFETY: each tile gets a thread, and has its place in `sums`.
-            unsafe { self.kernels.launch("dense_totals", grid, &args, self.stream) }?;
+            unsafe { self.kernels.launch(self.kernels.find("dense_totals", None, "")?, grid, &args, self.stream) }?;
         }
         if stage == DenseStage::Sum { Ok(()) } else { run(args::Dense { stage: DenseStage::Scale, ..args }) }
     }

@@ -5,7 +5,7 @@ use qdp_kernels::args::{self, FACTOR_STEP};
 use super::Gpu;
 use super::kernels::Grid;
 use crate::array::{FidelityTile, Output, Place, Rows, Stream};
-use crate::base::dtype::DType;
+use crate::base::dtype::{DType, Precision};
 use crate::base::error::{Result, invalid};
 
 /// Each kernel's name, and the side of a block's square. A smaller square ends sooner, but reads more for each entry.
@@ -52,7 +52,9 @@ impl Gpu {
         };
         let (_entered, grid) = (self.context.enter()?, Grid::covering(states.len() * steps * 8, THREADS));
         // SAFETY: each step gets eight threads, and the arrays were just checked.
-        unsafe { self.kernels.launch("split_states_f32", grid, &args, stream) }
+        unsafe {
+            self.kernels.launch(self.kernels.find("split_states", Some(Precision::Float32), "")?, grid, &args, stream)
+        }
     }
 
     fn check_tile(&self, tile: &FidelityTile) -> Result<()> {
@@ -100,13 +102,14 @@ impl Gpu {
         let shared_bytes = side * SHARED_BYTES_PER_ROW;
         let grid = Grid { blocks: squares(side), threads: 2 * side, shared_bytes, cluster_bits: 0 };
         let family = if tile.is_real { "fidelities_real" } else { "fidelities_complex" };
+        let find = |variant| self.kernels.find(&[family, variant].concat(), None, "");
         let _entered = self.context.enter()?;
         // SAFETY: each square of each slab gets a block, and then each entry a thread. The arrays were just checked.
         unsafe {
-            self.kernels.launch(&[family, variant].concat(), grid, &args, stream)?;
+            self.kernels.launch(find(variant)?, grid, &args, stream)?;
             if partials.is_some() {
                 let grid = Grid::covering(counts[0] * counts[1], THREADS);
-                self.kernels.launch(&[family, "_of_slabs"].concat(), grid, &args, stream)?;
+                self.kernels.launch(find("_of_slabs")?, grid, &args, stream)?;
             }
         }
         Ok(())

@@ -8,7 +8,8 @@ use crate::array::Stream;
 use crate::array::{Place, Rows, state_bytes};
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::Result;
-use crate::plan::{Plan, Start};
+use crate::compiler::Plan;
+use crate::starts::Start;
 
 /// Rows on a GPU, and how to work on them. Its makers check that every address which is given to
 /// its methods holds what the plan and the rows call for, until the queued work has run.
@@ -77,9 +78,9 @@ impl Job<'_> {
     /// # Safety
     /// As for [`Kernels::launch`].
     pub unsafe fn launch<Args>(&self, family: &str, variant: &str, grid: Grid, args: &Args) -> Result<()> {
-        let name = [family, suffix(self.precision), variant].concat();
+        let kernel = self.kernels.find(family, Some(self.precision), variant)?;
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.kernels.launch(&name, grid, args, self.stream) }
+        unsafe { self.kernels.launch(kernel, grid, args, self.stream) }
     }
 
     /// Sums `partials[row][partial][term]` into `sums[row][term]`.
@@ -98,7 +99,7 @@ impl Job<'_> {
             args::SumPartials { group_bits: (args.partials_per_row as usize / 8).clamp(1, THREADS).ilog2(), ..args };
         let grid = Grid::covering((args.count as usize) << args.group_bits, THREADS);
         // SAFETY: each sum gets its group of threads.
-        unsafe { kernels.launch(&["sum_partials", suffix(precision)].concat(), grid, &args, stream) }
+        unsafe { kernels.launch(kernels.find("sum_partials", Some(precision), "")?, grid, &args, stream) }
     }
 }
 
@@ -117,13 +118,6 @@ pub(super) fn rows_argument(view: &Rows) -> args::Rows {
         (rows.lengths[index], rows.strides[index]) = (axis.len as u32, axis.stride as i64);
     }
     rows
-}
-
-pub(super) fn suffix(precision: Precision) -> &'static str {
-    match precision {
-        Precision::Float32 => "_f32",
-        Precision::Float64 => "_f64",
-    }
 }
 
 impl Gpu {

@@ -15,6 +15,7 @@ use cudarc::driver::{result, sys};
 
 use super::driver::{Context, NoGpu, acts_as_oldest};
 use crate::array::Stream;
+use crate::base::dtype::Precision;
 use crate::base::error::{MahoutError, Result};
 use crate::base::interrupt;
 
@@ -25,8 +26,9 @@ const MOST_CLUSTER_BLOCKS: usize = 8;
 /// The most threads in a block that belongs to a cluster.
 pub(super) const MOST_CLUSTER_THREADS: usize = 512;
 
+/// A loaded kernel, and its name.
 #[derive(Clone, Copy)]
-struct Function(sys::CUfunction);
+pub(super) struct Function(sys::CUfunction, &'static str);
 
 // SAFETY: a loaded function may be launched from any thread.
 unsafe impl Send for Function {}
@@ -34,7 +36,8 @@ unsafe impl Send for Function {}
 unsafe impl Sync for Function {}
 
 pub(super) struct Kernels {
-    functions: HashMap<&'static str, Function>,
+    /// By the three parts of their names, so that a launch need not join those.
+    functions: HashMap<[&'static str; 3], Function>,
     /// The most blocks in a cluster of any kernel that uses them: a power of two, and 1 where there are none.
     pub cluster_blocks: usize,
     /// The most shared memory that a block may have.
@@ -115,23 +118,31 @@ impl Kernels {
                     sys::cuOccupancyMaxPotentialClusterSize(&mut blocks, function, &config).result()?;
                 }
                 cluster_blocks = cluster_blocks.min(1 << blocks.max(1).ilog2());
-                functions.insert(name, Function(function));
+                functions.insert(parts_of(name), Function(function, name));
             }
         }
         Ok(Self { functions, cluster_blocks, shared_bytes, starts_early })
     }
 
-    /// Queues the kernel `name`.
+    /// The kernel whose name is `family`, then the precision if it has one, then `variant`.
+    pub fn find(&self, family: &str, precision: Option<Precision>, variant: &str) -> Result<Function> {
+        let (functions, parts): (&HashMap<[&str; 3], _>, _) =
+            (&self.functions, [family, precision.map_or("", suffix), variant]);
+        let missing = || MahoutError::KernelLaunch(format!("there is no kernel {}", parts.concat()));
+        functions.get(&parts).copied().ok_or_else(missing)
+    }
+
+    /// Queues a kernel.
     ///
     /// # Safety
     /// `Args` must be the kernel's struct, the grid must be the one that it expects, and all that the
     /// addresses reach must stay valid until it has run.
-    pub unsafe fn launch<Args>(&self, name: &str, grid: Grid, args: &Args, stream: Stream) -> Result<()> {
+    pub unsafe fn launch<Args>(&self, kernel: Function, grid: Grid, args: &Args, stream: Stream) -> Result<()> {
         // A launch waits while the driver's queue is full.
         interrupt::check()?;
+        let Function(function, name) = kernel;
         let failed =
             |cause: &dyn std::fmt::Display| MahoutError::KernelLaunch(format!("cannot launch {name}: {cause}"));
-        let Function(function) = *self.functions.get(name).ok_or_else(|| failed(&"there is no such kernel"))?;
         i32::try_from(grid.blocks).map_err(|_| failed(&"too many rows, so encode fewer at a time"))?;
         // SAFETY: all zeros is the attribute that is ignored.
         let [mut early, mut cluster]: [sys::CUlaunchAttribute; 2] = unsafe { std::mem::zeroed() };
@@ -154,6 +165,19 @@ impl Kernels {
         let launched = unsafe { sys::cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), null_mut()) };
         launched.result().map_err(|error| failed(&MahoutError::from(error)))
     }
+}
+
+fn suffix(precision: Precision) -> &'static str {
+    match precision {
+        Precision::Float32 => "_f32",
+        Precision::Float64 => "_f64",
+    }
+}
+
+fn parts_of(name: &'static str) -> [&'static str; 3] {
+    let split =
+        |precision| name.split_once(suffix(precision)).map(|(family, variant)| [family, suffix(precision), variant]);
+    split(Precision::Float32).or(split(Precision::Float64)).unwrap_or([name, "", ""])
 }
 
 fn config(grid: Grid) -> sys::CUlaunchConfig {

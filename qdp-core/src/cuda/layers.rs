@@ -8,7 +8,7 @@ use super::passes::Step::{self, Diagonal, Transform};
 use super::passes::{has_gap, plan_passes};
 use crate::base::dtype::Precision;
 use crate::base::error::Result;
-use crate::plan::{Layers, Phases};
+use crate::starts::{Layers, Phases};
 
 /// Beyond this, the error of the hardware's sines would add up past the promised accuracy.
 const MOST_REPEATS_FOR_FAST_SINES: usize = 3;

@@ -5,7 +5,7 @@ use qdp_kernels::args::{self, DenseStage, PRECHECK_ROWS_PER_THREAD};
 use super::job::Job;
 use super::kernels::Grid;
 use crate::base::error::Result;
-use crate::plan::{Dense, Layers, Phases, Product, Start};
+use crate::starts::{Dense, Layers, Phases, Product, Start};
 
 /// No angle overflows if its factors, of which it has at most three, are below this.
 const HARMLESS: f64 = 1e100;
@@ -64,7 +64,7 @@ impl Job<'_> {
                 let args = args::Precheck { batch, bound, whole: whole.into() };
                 let grid = Grid::covering(self.rows.len().div_ceil(PRECHECK_ROWS_PER_THREAD) * self.rows.width(), 256);
                 // SAFETY: each column of a few rows gets a thread, which writes only to the status.
-                unsafe { self.kernels.launch("precheck", grid, &args, self.stream) }
+                unsafe { self.kernels.launch(self.kernels.find("precheck", None, "")?, grid, &args, self.stream) }
             }
         }
     }

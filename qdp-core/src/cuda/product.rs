@@ -5,7 +5,7 @@ use qdp_kernels::args::{self, ProductSource};
 use super::job::{Backward, Job};
 use super::kernels::Grid;
 use crate::base::error::Result;
-use crate::plan::{Matrix, Product};
+use crate::starts::{Matrix, Product};
 
 const THREADS: usize = 256;
 const TILE_BYTES: usize = 32 << 10;

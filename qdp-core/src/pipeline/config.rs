@@ -1,6 +1,6 @@
 //! What an epoch is to hold.
 
-use crate::plan::Encoding;
+use crate::compiler::Encoding;
 
 /// How a [`PipelineIterator`](super::PipelineIterator) orders, shares out and encodes rows.
 #[derive(Debug, Clone, PartialEq)]

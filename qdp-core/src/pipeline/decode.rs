@@ -3,14 +3,13 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use super::check::{check_packed, check_packed_on_all_cores};
+use super::check::RowCheck;
 use super::prefetch::{Prefetcher, Queue, lock};
 use super::{PIECE_BYTES, piece_rows};
 use crate::backend::Staged;
 use crate::base::error::Result;
 use crate::base::threads;
 use crate::engine::Device;
-use crate::plan::Plan;
 use crate::readers::{Chunk, FileSource, Labels};
 
 /// The most that is decoded ahead of its use, however long the blocks and however many the cores.
@@ -30,13 +29,13 @@ struct Run {
 }
 
 /// Starts to decode the rows at `positions`, where `blocks` gives the file's rows their order.
-/// They are staged for `device`, and checked if there is a plan to `check` them against.
+/// They are staged for `device`, and checked if there is a `check`.
 pub(super) fn decode_ahead(
     file: &FileSource,
     blocks: impl IntoIterator<Item = Range<usize>>,
     positions: Range<usize>,
     device: Device,
-    check: Option<Plan>,
+    check: Option<RowCheck>,
     bytes_ahead: usize,
 ) -> Result<Prefetcher<Decoded>> {
     let labelled_bytes = file.row_bytes() + file.label_bytes();
@@ -60,11 +59,11 @@ pub(super) fn decode_ahead(
             position = queue.produce(position, || {
                 let mut buffer = device.0.allocate_staging(piece * file.row_bytes())?;
                 let Chunk { rows, labels } = reader.read_into(buffer.bytes_mut())?;
-                if let Some(plan) = &check {
+                if let Some(check) = &check {
                     let packed = &buffer.bytes()[..rows.len() * file.row_bytes()];
                     // A few readers, as of a wide table, would spend most of their time on this.
-                    let check = if 2 * threads <= cores { check_packed_on_all_cores } else { check_packed };
-                    check(plan, file.dtype(), packed, |index| rows.start + index)?;
+                    let run = if 2 * threads <= cores { RowCheck::packed_on_all_cores } else { RowCheck::packed };
+                    run(check, file.dtype(), packed, |index| rows.start + index)?;
                 }
                 let end = position + rows.len();
                 Ok((Decoded { buffer, rows, labels }, end))

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use super::check::{SHARE_BYTES, check_packed};
+use super::check::{RowCheck, SHARE_BYTES};
 use super::piece_rows;
 use super::prefetch::{Prefetcher, Queue, lock};
 use super::schedule::Schedule;
@@ -14,7 +14,6 @@ use crate::base::dtype::DType;
 use crate::base::error::Result;
 use crate::base::{profile, threads};
 use crate::engine::Device;
-use crate::plan::Plan;
 use crate::readers::Labels;
 
 /// Work that is worth waking a thread for. Smaller batches are handed over several at a time.
@@ -34,14 +33,14 @@ pub(super) type Parcel = Vec<Result<Piece>>;
 
 /// What rows are packed as, and for.
 pub(super) struct Packing {
-    pub plan: Plan,
+    pub check: RowCheck,
     pub dtype: DType,
     pub device: Device,
 }
 
 impl Packing {
     pub fn row_bytes(&self) -> usize {
-        self.plan.width * self.dtype.size()
+        self.check.plan.width * self.dtype.size()
     }
 
     fn pack(&self, window: &Window, positions: Range<usize>) -> Result<Piece> {
@@ -72,7 +71,7 @@ impl Packing {
         packed: &mut [u8],
     ) -> Result<(Vec<usize>, Option<Labels>)> {
         let (rows, labels) = window.pack(positions, packed)?;
-        check_packed(&self.plan, self.dtype, packed, |index| rows[index])?;
+        self.check.packed(self.dtype, packed, |index| rows[index])?;
         Ok((rows, labels))
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::check::plan_for_finite_rows;
+use super::check::{RowCheck, plan_for_finite_rows};
 use super::gather::{Packing, Parcel, Piece, gather_ahead};
 use super::prefetch::Prefetcher;
 use super::random::{Shuffler, Synthetic};
@@ -11,12 +11,12 @@ use super::schedule::Schedule;
 use super::source::{Origin, Source};
 use super::window::{Store, Windows};
 use super::{PipelineConfig, compute_optimal_prefetch_depth};
-use crate::array::{Place, Stream, check_room, try_vec};
+use crate::array::{Place, Rows, Stream, check_room, try_vec};
 use crate::backend::Staged;
 use crate::base::dtype::DType;
 use crate::base::error::{MahoutError, Result, invalid};
 use crate::base::interrupt::run_while;
-use crate::engine::{QdpEngine, StateVector};
+use crate::engine::{Executable, QdpEngine, StateVector};
 use crate::readers::Labels;
 
 /// About what a batch in the queue takes besides its rows.
@@ -52,7 +52,8 @@ pub struct Batch {
 /// # Ok::<(), qdp_core::MahoutError>(())
 /// ```
 pub struct PipelineIterator {
-    engine: QdpEngine,
+    /// There is none if the rows are not encoded.
+    executable: Option<Arc<Executable>>,
     packing: Arc<Packing>,
     schedule: Schedule,
     /// `None` once a batch has failed, and with it the rest of the epoch.
@@ -71,20 +72,21 @@ impl PipelineIterator {
     /// As [`Self::new`], for an epoch whose first `batches_done` batches have been taken already.
     /// They are not gathered or encoded again.
     pub fn resume(engine: QdpEngine, source: Source, config: &PipelineConfig, batches_done: usize) -> Result<Self> {
-        Self::start(engine, source, config, batches_done, true)
+        let compile = |width| Ok(Arc::new(engine.compile(&config.encoding.plan(config.num_qubits, width)?)?));
+        Self::start(&engine, source, config, batches_done, Some(&compile))
     }
 
-    /// As [`Self::resume`]. Unless the rows are `encoded`, they need only be finite, and only
-    /// [`Self::next_rows`] may take them.
+    /// As [`Self::resume`], with the executable for rows of a width, which may be one that earlier epochs had. Without
+    /// any, the rows need only be finite, and only [`Self::next_rows`] may take them.
     #[doc(hidden)]
     pub fn start(
-        engine: QdpEngine,
+        engine: &QdpEngine,
         source: Source,
         config: &PipelineConfig,
         batches_done: usize,
-        encoded: bool,
+        compile: Option<&dyn Fn(usize) -> Result<Arc<Executable>>>,
     ) -> Result<Self> {
-        let PipelineConfig { num_qubits, ref encoding, seed, .. } = *config;
+        let (&PipelineConfig { num_qubits, ref encoding, seed, .. }, encoded) = (config, compile.is_some());
         let plan_for = |width| if encoded { encoding.plan(num_qubits, width) } else { plan_for_finite_rows(width) };
         let schedule_for = |rows, sequential| Schedule::new(rows, sequential, config)?.without_first(batches_done);
         let shuffler = config.shuffle.then(|| Shuffler::new(seed, config.epoch));
@@ -115,7 +117,8 @@ impl PipelineIterator {
         if plan.width == 0 {
             return Err(invalid!("the circuit has no features, so there are no rows to load"));
         }
-        let packing = Arc::new(Packing { plan, dtype, device: *engine.device() });
+        let executable = compile.map(|compile| compile(plan.width)).transpose()?;
+        let packing = Arc::new(Packing { check: RowCheck::without_weights(plan), dtype, device: *engine.device() });
         let label_bytes = if let Origin::File(file) = &source.0 { file.label_bytes() } else { 0 };
         let depth = match config.prefetch_depth {
             0 => compute_optimal_prefetch_depth(packing.row_bytes() + label_bytes, schedule.batch_size),
@@ -128,7 +131,7 @@ impl PipelineIterator {
             true if on_host => engine.precision().amplitude_bytes() << num_qubits,
             true => 0,
             // The rows are copied as they are handed over, and again if their type changes.
-            false => 2 * packing.row_bytes() + packing.plan.width * size_of::<f64>(),
+            false => 2 * packing.row_bytes() + packing.check.plan.width * size_of::<f64>(),
         };
         let needs = [
             (shuffled, tag_bytes),
@@ -143,7 +146,7 @@ impl PipelineIterator {
             MahoutError::MemoryAllocation(format!("with {epoch}, the loader is {error}"))
         })?;
         let parcels = Some(gather_ahead(schedule.clone(), windows, packing.clone(), depth)?);
-        Ok(Self { engine, packing, schedule, parcels, at_hand: Default::default(), _source: source })
+        Ok(Self { executable, packing, schedule, parcels, at_hand: Default::default(), _source: source })
     }
 
     /// How many batches are still to come.
@@ -158,12 +161,13 @@ impl PipelineIterator {
     /// goes on failing, so that an unfinished epoch never looks finished.
     pub fn next_batch(&mut self, stream: Stream, proceed: &mut dyn FnMut() -> bool) -> Result<Option<Batch>> {
         let Some(positions) = self.next_positions()? else { return Ok(None) };
-        let (engine, packing, mut taken) = (self.engine.clone(), self.packing.clone(), Tags::default());
-        let Packing { plan, dtype, device } = &*packing;
-        let shape = (positions.len(), plan.num_qubits, engine.precision());
-        let states = StateVector::filled_by(device, shape, stream, |mut states| {
-            let encode =
-                |piece, count| engine.encode_staged(plan, piece, (*dtype, 0), states.take_front(count), stream);
+        let executable = self.executable.clone().ok_or_else(|| invalid!("this epoch's rows are not encoded"))?;
+        let (dtype, mut taken) = (self.packing.dtype, Tags::default());
+        let shape = (positions.len(), executable.plan.num_qubits, executable.precision);
+        let states = StateVector::filled_by(&executable.device, shape, stream, |mut states| {
+            let encode = |piece, count| {
+                executable.run_staged(piece, (dtype, 0), (Rows::without_values(1), 0), states.take_front(count), stream)
+            };
             taken = run_while(proceed, || self.take_batch(positions, encode))?;
             Ok(false)
         })?;

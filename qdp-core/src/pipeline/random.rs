@@ -10,7 +10,8 @@ use crate::base::error::Result;
 use crate::base::interrupt::Interrupt;
 use crate::base::random::hash;
 use crate::base::threads;
-use crate::plan::{Plan, Product, Start};
+use crate::compiler::Plan;
+use crate::starts::{Product, Start};
 
 /// The permutations of one epoch.
 #[derive(Clone, Copy)]

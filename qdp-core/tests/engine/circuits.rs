@@ -2,12 +2,14 @@
 
 use num_complex::Complex64;
 use qdp_core::circuit::{Circuit, Function, Gate, Observable, Readout};
-use qdp_core::{DType, Device, EncodeOptions, Encoding, Gradient, Plan, Precision, QdpEngine, Rows, Stream};
+use qdp_core::{
+    DType, Device, EncodeOptions, Encoding, Executable, Gradient, Inputs, Plan, Precision, QdpEngine, Rows, Stream,
+};
 
 use crate::oracle;
 use crate::support::{Memory, PRECISIONS, assert_invalid, assert_states, bytes_of, sample};
 
-on_each_device!(states, read_outs, draws, backward, bad_input);
+on_each_device!(states, read_outs, draws, backward, weights_by_row, bad_input);
 
 /// A padded window, rows that share a warp, several warps to a row, and several tiles.
 const SIZES: [usize; 5] = [2, 5, 8, 10, 14];
@@ -106,18 +108,27 @@ fn read(readout: &Readout, state: &[Complex64]) -> Vec<f64> {
 }
 
 fn case(n: usize, shape: Shape) -> (Plan, Vec<f64>) {
-    let plan = Encoding::from(model(n, shape)).plan(n, n).unwrap().with_weights(&WEIGHTS).unwrap();
+    let plan = Encoding::from(model(n, shape)).plan(n, n).unwrap();
     (plan, sample(&Encoding::Angle, n, ROWS * n, DType::Float64).iter().map(|value| value.re).collect())
 }
 
-fn read_out(engine: &QdpEngine, plan: &Plan, x: &[f64], width: usize) -> Vec<f64> {
-    let (rows, options) = (Rows::from_slice(x, ROWS, x.len() / ROWS).unwrap(), EncodeOptions::default());
+fn inputs<'a>(x: &'a [f64], weights: &'a [f64]) -> Inputs<'a> {
+    let weights = Rows::from_slice(weights, weights.len().div_ceil(3), weights.len().min(3)).unwrap();
+    Inputs::new(Rows::from_slice(x, ROWS, x.len() / ROWS).unwrap()).with_weights(weights)
+}
+
+fn compiled(device: Device, precision: Precision, plan: Plan, readout: Readout) -> Executable {
+    QdpEngine::on_device(device, precision).compile(&plan.with_readout(readout).unwrap()).unwrap()
+}
+
+fn read_out(executable: &Executable, inputs: &Inputs) -> Vec<f64> {
+    let ((dtype, width), options) = (executable.output_layout(), EncodeOptions::default());
     let (mut narrow, mut wide) = (vec![0f32; ROWS * width], vec![0f64; ROWS * width]);
-    match engine.precision() {
-        Precision::Float32 => {
-            engine.read_out(plan, &rows, &mut narrow, options).map(|()| narrow.iter().map(|&v| v.into()).collect())
+    match dtype {
+        DType::Float32 => {
+            executable.read_out(inputs, &mut narrow, options).map(|()| narrow.iter().map(|&v| v.into()).collect())
         }
-        Precision::Float64 => engine.read_out(plan, &rows, &mut wide, options).map(|()| wide),
+        _ => executable.read_out(inputs, &mut wide, options).map(|()| wide),
     }
     .unwrap()
 }
@@ -137,9 +148,8 @@ fn cases() -> impl Iterator<Item = (usize, Shape, Precision)> {
 fn states(device: Device) {
     for (n, shape, precision) in cases() {
         let (plan, x) = case(n, shape);
-        let rows = Rows::from_slice(&x, ROWS, n).unwrap();
-        let found =
-            QdpEngine::on_device(device, precision).encode_rows(&plan, &rows, EncodeOptions::default()).unwrap();
+        let executable = compiled(device, precision, plan, Readout::States);
+        let found = executable.encode(&inputs(&x, &WEIGHTS), EncodeOptions::default()).unwrap();
         assert_states(
             &found,
             &x.chunks(n).flat_map(|x| exact(x, &WEIGHTS, shape)).collect::<Vec<_>>(),
@@ -153,9 +163,9 @@ fn read_outs(device: Device) {
         for readout in [expectation(n, None), last_and_first(n)] {
             let (plan, x) = case(n, shape);
             let expected: Vec<_> = x.chunks(n).flat_map(|x| read(&readout, &exact(x, &WEIGHTS, shape))).collect();
-            let (engine, plan) = (QdpEngine::on_device(device, precision), plan.with_readout(readout).unwrap());
+            let executable = compiled(device, precision, plan, readout);
             let tolerance = if precision == Precision::Float32 { 4e-6 } else { 1e-12 };
-            assert_near(&read_out(&engine, &plan, &x, expected.len() / ROWS), &expected, tolerance);
+            assert_near(&read_out(&executable, &inputs(&x, &WEIGHTS)), &expected, tolerance);
         }
     }
 }
@@ -164,21 +174,15 @@ fn read_outs(device: Device) {
 fn draws(device: Device) {
     const SHOTS: usize = 2500;
     for (n, shape, precision) in cases() {
-        let ((plan, x), engine) = (case(n, shape), QdpEngine::on_device(device, precision));
+        let (plan, x) = case(n, shape);
         let of_rows =
             |readout: Readout| x.chunks(n).flat_map(|x| read(&readout, &exact(x, &WEIGHTS, shape))).collect::<Vec<_>>();
-        let estimated = plan.clone().with_readout(expectation(n, Some(SHOTS))).unwrap();
-        assert_near(&read_out(&engine, &estimated, &x, 2), &of_rows(expectation(n, None)), 0.1);
+        let estimated = compiled(device, precision, plan.clone(), expectation(n, Some(SHOTS)));
+        assert_near(&read_out(&estimated, &inputs(&x, &WEIGHTS)), &of_rows(expectation(n, None)), 0.1);
 
-        let plan = plan
-            .with_readout(Readout::Samples { qubits: (0..n).collect(), shots: SHOTS })
-            .unwrap()
-            .with_seed(7)
-            .unwrap();
+        let sampled = compiled(device, precision, plan, Readout::Samples { qubits: (0..n).collect(), shots: SHOTS });
         let (mut outcomes, mut shares) = (vec![0i64; ROWS * SHOTS], vec![0.0; ROWS * 4]);
-        engine
-            .read_out(&plan, &Rows::from_slice(&x, ROWS, n).unwrap(), &mut outcomes, EncodeOptions::default())
-            .unwrap();
+        sampled.read_out(&inputs(&x, &WEIGHTS).with_seed(7), &mut outcomes, EncodeOptions::default()).unwrap();
         for (shot, outcome) in outcomes.into_iter().enumerate() {
             shares[shot / SHOTS * 4 + ((outcome >> (n - 1)) + 2 * (outcome % 2)) as usize] += 1.0 / SHOTS as f64;
         }
@@ -191,7 +195,7 @@ fn backward(device: Device) {
     const STEP: f64 = 1e-6;
     for (n, shape, precision) in cases() {
         for readout in [expectation(n, None), last_and_first(n)] {
-            let ((plan, x), engine) = (case(n, shape), QdpEngine::on_device(device, precision));
+            let (plan, x) = case(n, shape);
             let (place, real, width) =
                 (device.place(), precision.real_dtype(), read(&readout, &[Complex64::ONE; 4]).len());
             let loss = |x: &[f64], w: &[f64]| {
@@ -209,23 +213,50 @@ fn backward(device: Device) {
             let (rows, weights, upstream) =
                 (Memory::holding(place, &x), Memory::holding(place, &WEIGHTS), Memory::holding(place, &upstream));
             let [of_rows, of_weights] = [ROWS * n, 3].map(|count| Memory::poisoned(place, count * real.size()));
-            // SAFETY: the weights outlive the plan.
-            let plan = unsafe { plan.with_weight_rows(&weights.rows(DType::Float64, 0, [1, 3])) }.unwrap();
-            let plan = plan.with_readout(readout.clone()).unwrap();
-            let needed = engine.backward_workspace_bytes(&plan, ROWS).max(16);
+            let executable = compiled(device, precision, plan, readout.clone());
+            let needed = executable.workspace_bytes(ROWS, true).unwrap().max(16);
             let workspace = Memory::unwritten(place, needed);
             let gradient = Gradient {
-                of_states: upstream.rows(real, 0, [ROWS, width]),
+                of_output: upstream.rows(real, 0, [ROWS, width]),
                 of_rows: of_rows.rows(real, 0, [ROWS, n]),
+                of_weights: Some(of_weights.rows(real, 0, [1, 3])),
                 workspace: Some(workspace.rows(DType::UInt8, 0, [1, needed])),
             };
-            let (rows, target) = (rows.rows(DType::Float64, 0, [ROWS, n]), of_weights.rows(real, 0, [1, 3]));
+            let (rows, weights) = (rows.rows(DType::Float64, 0, [ROWS, n]), weights.rows(DType::Float64, 0, [1, 3]));
             // SAFETY: the buffers are ours, and are only read once the work has run.
-            unsafe { engine.backward_with_weights(&plan, &rows, &gradient, Some(&target), Stream::default()) }.unwrap();
+            unsafe { executable.backward(&Inputs::new(rows).with_weights(weights), &gradient, Stream::default()) }
+                .unwrap();
             let tolerance = if precision == Precision::Float32 { 1e-4 } else { 1e-6 };
             assert_near(&of_rows.reals(precision).into_iter().step_by(n).collect::<Vec<_>>(), &by_x, tolerance);
             assert_near(&of_weights.reals(precision), &by_w, tolerance);
         }
+    }
+}
+
+/// Each row's values and gradients are those that it has when it runs with its weights alone.
+fn weights_by_row(device: Device) {
+    const STEP: f64 = 1e-6;
+    for n in SIZES {
+        let ((plan, x), readout) = (case(n, Shape::FromZero), expectation(n, None));
+        let weights: Vec<_> = (0..3 * ROWS).map(|index| (index as f64).cos()).collect();
+        let of_row = |row: usize, own: &[f64]| read(&readout, &exact(&x[row * n..][..n], own, Shape::FromZero));
+        let executable = compiled(device, Precision::Float64, plan.with_weights_by_row(), readout.clone());
+        let expected: Vec<_> = weights.chunks(3).enumerate().flat_map(|(row, own)| of_row(row, own)).collect();
+        assert_near(&read_out(&executable, &inputs(&x, &weights)), &expected, 1e-12);
+
+        let sum_at = |index: usize, by: f64| {
+            let mut own = weights[index / 3 * 3..][..3].to_vec();
+            own[index % 3] += by;
+            of_row(index / 3, &own).iter().sum::<f64>()
+        };
+        let expected: Vec<_> =
+            (0..3 * ROWS).map(|index| (sum_at(index, STEP) - sum_at(index, -STEP)) / (2.0 * STEP)).collect();
+        let (mut of_rows, mut of_weights) = (vec![0.0; x.len()], vec![0.0; weights.len()]);
+        executable.gradients(&inputs(&x, &weights), &[1.0; 2 * ROWS], &mut of_rows, &mut of_weights).unwrap();
+        assert_near(&of_weights, &expected, 1e-6);
+
+        let too_few = executable.read_out(&inputs(&x, &WEIGHTS), &mut [0.0; 2 * ROWS], EncodeOptions::default());
+        assert_invalid(too_few, "there are 3 rows, but weights for 1");
     }
 }
 
@@ -244,8 +275,11 @@ fn bad_input(device: Device) {
     circuit.push(Gate::new("p", &[angle], &[0])).unwrap();
 
     let plan = Encoding::from(circuit).plan(2, 2).unwrap();
+    let executable = engine.compile(&plan).unwrap();
     let encode = |weights: &[f64], x: [f64; 4]| {
-        engine.encode_rows(&plan.clone().with_weights(weights)?, &Rows::from_slice(&x, 2, 2)?, EncodeOptions::default())
+        let inputs =
+            Inputs::new(Rows::from_slice(&x, 2, 2)?).with_weights(Rows::from_slice(weights, 1, weights.len())?);
+        executable.encode(&inputs, EncodeOptions::default())
     };
     assert_invalid(encode(&[], [1.0; 4]), "3 weights, but 0 are given");
     assert_invalid(encode(&[0.0, f64::INFINITY, 0.0], [1.0; 4]), "weight 1 is inf");

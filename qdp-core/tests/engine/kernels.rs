@@ -3,7 +3,8 @@
 
 use num_complex::Complex64;
 use qdp_core::{
-    DType, Device, EncodeOptions, Encoding, Entanglement, Gradient, Place, QdpEngine, Rotation, Rows, StatesMut, Stream,
+    DType, Device, EncodeOptions, Encoding, Entanglement, Gradient, Inputs, Place, QdpEngine, Rotation, Rows,
+    StatesMut, Stream,
 };
 use rand::RngExt;
 
@@ -114,15 +115,17 @@ impl Case {
             let dtype = if parts == 2 { complex } else { precision.real_dtype() };
             let of_states = Memory::holding(place, &bytes_of(upstream.iter().copied(), complex));
             let of_rows = Memory::poisoned(place, values.len() * dtype.size());
-            let needed = engine.backward_workspace_bytes(&plan, rows);
+            let executable = engine.compile(&plan).unwrap();
+            let needed = executable.workspace_bytes(rows, true).unwrap();
             let workspace = (needed > 0).then(|| Memory::unwritten(place, needed));
             let gradient = Gradient {
-                of_states: of_states.rows(complex, 0, [rows, size]),
+                of_weights: None,
+                of_output: of_states.rows(complex, 0, [rows, size]),
                 of_rows: of_rows.rows(dtype, 0, self.shape),
                 workspace: workspace.as_ref().map(|memory| memory.rows(DType::UInt8, 0, [1, needed])),
             };
             // SAFETY: both buffers are ours, and are only read once the work has run.
-            unsafe { engine.backward(&plan, &self.view(&input), &gradient, Stream::default()) }.unwrap();
+            unsafe { executable.backward(&Inputs::new(self.view(&input)), &gradient, Stream::default()) }.unwrap();
             let found = of_rows.reals(precision);
             let unwritten = found.iter().position(|part| !(-1e9..1e9).contains(part));
             assert_eq!(unwritten, None, "{self:?}, {precision:?}: this part of the gradient is poison or NaN");

@@ -4,7 +4,7 @@
 
 // Calls visit(op) for a stage's ops, and fetches each while the one before it runs.
 template <bool REVERSED, typename Visit>
-INLINE void for_each_op(const Tables& tables, const Stage& stage, Visit visit) {
+INLINE void for_each_op(const TableAddresses& tables, const Stage& stage, Visit visit) {
   const uint2 range = *reinterpret_cast<const uint2*>(stage.ops);
   const WindowOp* address = tables.ops + (REVERSED ? range.y - 1 : range.x);
   WindowOp next = *address;

@@ -6,7 +6,7 @@
 template <typename Real>
 struct Tile {
   static constexpr u32 LINE_BYTES = 128, MOST_THREAD_BITS = 8;
-  const Tables& tables;
+  const TableAddresses& tables;
   const CircuitPass& args;
   // This thread's number among those of its tile, and how many of them share a warp.
   u32 thread, lane_bits;

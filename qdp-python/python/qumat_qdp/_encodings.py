@@ -1,7 +1,6 @@
 """What `encoding_method` may be, and its native form."""
 
 import functools
-import json
 import weakref
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -60,7 +59,7 @@ def qubits_and_method(num_qubits: Any, encoding_method: EncodingMethod) -> tuple
 
 
 def spec_of(encoding_method: EncodingMethod) -> str:
-    """Return the text that stands for an encoding: its name in lower case, or else its JSON."""
+    """Return the text that stands for an encoding: its name in lower case, or else JSON."""
     if isinstance(encoding_method, str):
         if (name := encoding_method.lower()) in _NAMES:
             return name
@@ -109,33 +108,25 @@ def refuse_discrete_rows(spec: str) -> None:
         )
 
 
-@functools.lru_cache(maxsize=256)
 def discrete_name(spec: str) -> str | None:
     """Return the name of the basis encoding that alone reads the rows, if one does."""
-    if (name := parse_spec(spec).name) != "circuit":
-        return name if name in ("basis", "BasisEmbedding") else None
-    fields = json.loads(spec)
-    return None if fields["num_features"] or fields["start"] is None else discrete_name(fields["start"])
+    return parse_spec(spec).discrete_name
 
 
 class Spec:
-    """While this is held, its text is parsed once, and the core keeps its plans and its tables on a GPU."""
+    """A text and the core's encoding of it, which keeps its executables while this is held."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, encoding: "_native.Encoding") -> None:
+        self.text, self.encoding = text, encoding
         # What the torch operators have worked out for recent calls.
         self.calls: dict[object, Any] = {}
 
-    @functools.cached_property
-    def encoding(self) -> "_native.Encoding":
-        from qumat_qdp import _native
 
-        return _native.Encoding(self.text)
+def shared_spec(text: str, encoding: "_native.Encoding | None" = None) -> Spec:
+    """Return the `Spec` that all who hold this text share. Given the text's `encoding`, it need not be parsed."""
+    from qumat_qdp import _native
 
-
-def shared_spec(text: str) -> Spec:
-    """Return the `Spec` that all who hold this text share."""
-    return _HELD.setdefault(text, Spec(text))
+    return _HELD.get(text) or _HELD.setdefault(text, Spec(text, encoding or _native.Encoding(text)))
 
 
 _HELD: "weakref.WeakValueDictionary[str, Spec]" = weakref.WeakValueDictionary()

@@ -1,10 +1,11 @@
 """The engine: arrays and tensors in, batches of states or their read-outs out."""
 
+import math
 import os
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from typing import Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from qumat_qdp._arrays.streams import (
     stream_handle,
     torch_stream,
 )
+from qumat_qdp._circuits.axes import Axes, check_weight_axes, kept_axes, weight_axes
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec, parse_readout, probabilities_spec, samples_spec
 from qumat_qdp._circuits.values import constant_blocks, joined
@@ -32,11 +34,14 @@ from qumat_qdp._pickles import public
 
 _T = TypeVar("_T")
 _PATHS = (str, bytes)
+# An executable, its rows and weights, the axes that count the rows, and whether the arrays must be held until the
+# stream has read them. A named tuple would add a tenth to a small call.
+_Call: TypeAlias = tuple[_native.Executable, object, object, Axes, bool]
 
 
 @public
 class QdpEngine:
-    """Encodes rows of numbers as state vectors, on one device and in one precision.
+    """Runs encodings and circuits over rows of numbers, on one device and in one precision.
 
     An engine may be shared between threads, and pickles as its arguments.
 
@@ -129,10 +134,11 @@ class QdpEngine:
             data: Nested lists, or an array or tensor on the host or this engine's GPU. A 1-D input is one
                 sample, except for "basis", where it is one index per row. Axes after the first are flattened.
                 Or a SciPy sparse matrix, a path or a URL, whose rows are streamed: only the states are ever held whole.
-                None is one row for a circuit without features.
+                None is for a circuit that reads no row: it gives one, or as many as the weights have.
             num_qubits: From 1 to 30. A circuit needs none, and may be given in its place.
             encoding_method: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", a feature map or a circuit.
-            weights: The values of a circuit's weights: an array of their shape, or a mapping of arrays by name.
+            weights: The values of a circuit's weights: an array of their shape, or a mapping of arrays by name. An
+                array may have a leading axis with an entry for each row.
             out: A contiguous buffer on this engine's device to fill. Its content is unspecified after an error.
             stream: The CUDA stream to work on, as a torch or CuPy stream or a handle. The default is torch's
                 current stream where torch is using CUDA. The CPU backend has no use for it.
@@ -143,15 +149,13 @@ class QdpEngine:
             States with the shape (rows, 2**num_qubits): `out` if it was given, else a `QuantumTensor`.
         """
         num_qubits, encoding_method = qubits_and_method(num_qubits, encoding_method)
-        encoding, handle = native_encoding(encoding_method), self._stream_handle(stream)
-        rows, keep = _rows(data, num_qubits, encoding_method, encoding, handle, read_options, "encode")
-        stages = None
-        if isinstance(encoding_method, Circuit) or weights is not None:
-            values, keep_values = self._weights(encoding_method, weights, rows, handle, "encode")
-            stages, keep = (values, None, 0), keep or keep_values
-        target, keep_target = (None, False) if out is None else borrow_out(out, handle)
-        states = self._run(rows, num_qubits, encoding, target, handle, bool(check), stages, keep or keep_target)
-        return states if out is None else out
+        handle = self._stream_handle(stream)
+        call = self._prepare("encode", data, num_qubits, encoding_method, "", weights, handle, read_options)
+        if out is None:
+            return self._run(call, handle, None, bool(check), 0, False)
+        target, keep = borrow_out(out, handle)
+        self._run(call, handle, target, bool(check), 0, keep)
+        return out
 
     def expectation(
         self,
@@ -168,7 +172,8 @@ class QdpEngine:
         """Return the expectation value of each observable in each row's state, holding only a few states at a time.
 
         Args:
-            data: As for `encode`, like `weights`, `check` and `read_options`.
+            data: As for `encode`, like `weights`, `check` and `read_options`. If its last axis is a whole row of the
+                circuit, all the others count the rows, and the result keeps them.
             circuit: The circuit. For an encoding alone, use `Circuit(num_qubits, start=encoding)`.
             observables: A list. Each is a Pauli word such as "X0 Z3", a dict of words and real coefficients, a Qiskit
                 `Pauli` or `SparsePauliOp`, or a Hermitian PennyLane operator. The default is `circuit.observables`,
@@ -197,7 +202,8 @@ class QdpEngine:
         """Return the probability of each outcome of measuring `qubits`, with the shape (rows, 2**len(qubits)).
 
         The first of `qubits` is an outcome's lowest bit, or its highest if the circuit's order is "big". None is all
-        the qubits. The other arguments, and the kind of array, are as for `expectation`.
+        the qubits, or those that an imported function measures. The other arguments, and the kind of array, are as for
+        `expectation`.
         """
         spec = probabilities_spec(circuit, qubits)
         return self._read_out("probabilities", data, circuit, spec, weights, 0, check, read_options)
@@ -221,55 +227,92 @@ class QdpEngine:
         spec = samples_spec(circuit, shots, qubits)
         return self._read_out("sample", data, circuit, spec, weights, chosen_seed(seed), True, read_options)
 
+    def explain(self, circuit: Circuit, observables: Any = None, *, rows: int = 1) -> str:
+        """Say how a circuit will run: its qubits, the method, the passes over memory and the memory needed.
+
+        Args:
+            circuit: The circuit, which is compiled as it would be for `expectation`, but not run.
+            observables: As for `expectation`.
+            rows: The number of rows that the memory is given for.
+        """
+        # An imported function that returns other things has no default observables.
+        has_none = observables is None and isinstance(circuit, Circuit) and circuit._program.dropped
+        readout = (
+            probabilities_spec(circuit, range(circuit.num_qubits))
+            if has_none
+            else expectation_spec(circuit, observables)
+        )
+        executable = self._compile(native_encoding(circuit), circuit.num_qubits, circuit._program.row_width, readout)
+        return executable.explain(whole_number("rows", rows, 1))
+
     def _read_out(
         self, name: str, data: Any, circuit: Circuit, spec: str, weights: Any, seed: int, check: bool, options: Any
     ) -> Any:
-        encoding, readout, handle = native_encoding(circuit), parse_readout(spec), self._stream_handle()
-        rows, keep = _rows(data, circuit.num_qubits, circuit, encoding, handle, options, name)
-        values, keep_values = self._weights(circuit, weights, rows, handle, name)
-        count, width = _native.sample_shape(rows, encoding)
-        stages, num_qubits = (values, readout, seed), circuit.num_qubits
-        dtype, columns = encoding.output_layout(num_qubits, width, self.precision, stages)
-        result, target = new_result(data, (count, columns), dtype)
-        self._run(rows, num_qubits, encoding, target, handle, bool(check), stages, keep or keep_values)
-        return result
+        handle = self._stream_handle()
+        call = self._prepare(name, data, circuit.num_qubits, circuit, spec, weights, handle, options)
+        (dtype, columns), axes = call[0].output_layout(), call[3]
+        result, target = new_result(data, (math.prod(axes), columns), dtype)
+        self._run(call, handle, target, bool(check), seed, False)
+        return result if len(axes) == 1 else result.reshape(*axes, columns)
 
-    def _weights(self, method: EncodingMethod, values: Any, rows: Any, handle: int, name: str) -> tuple[object, bool]:
-        """As `borrow`, for a circuit's weights. The threads that check a file's rows need them on the host."""
-        blocks = constant_blocks(method, values, name)
-        if not blocks:
-            return None, False
-        return borrow(joined(blocks, self._on_gpu and not isinstance(rows, _native.FileSource)), handle)
+    def _compile(
+        self, encoding: _native.Encoding, num_qubits: int, width: int, readout: str = "", by_row: bool = False
+    ) -> _native.Executable:
+        """Return the executable for rows of a width. The encoding keeps it, so it is made once."""
+        return encoding.compile(self._native, num_qubits, width, parse_readout(readout), by_row)
 
-    def _run(
+    def _prepare(
         self,
-        rows: object,
+        name: str,
+        data: Any,
         num_qubits: int,
-        encoding: _native.Encoding,
-        target: object,
+        method: EncodingMethod,
+        readout: str,
+        weights: Any,
         handle: int,
-        check: bool,
-        stages: "_native._Stages",
-        keep: bool,
-    ) -> Any:
-        """Fill `target`, or else return new states. With `keep`, hold the arrays until the stream has run."""
+        options: dict[str, Any],
+    ) -> _Call:
+        """Check and borrow the arguments of the method `name`."""
+        encoding = native_encoding(method)
+        if not isinstance(method, Circuit):
+            if weights is not None:
+                constant_blocks(method, weights, name)
+            rows, keep, _ = _rows(data, num_qubits, encoding, None, handle, options, name)
+            count, width = _native.sample_shape(rows, encoding)
+            return encoding.compile(self._native, num_qubits, width), rows, None, (count,), keep
+        shapes, row_width = method._program.weight_shapes, method._program.row_width
+        blocks = constant_blocks(method, weights, name)
+        own_axes = weight_axes(shapes, blocks)
+        if data is None and not options:
+            if row_width:
+                raise InvalidInputError("data is None, but the circuit has features or a start, so it needs rows")
+            rows, keep, kept = np.empty((math.prod(own_axes), 0)), False, own_axes
+        else:
+            rows, keep, kept = _rows(data, num_qubits, encoding, row_width if readout else None, handle, options, name)
+        count, width = _native.sample_shape(rows, encoding)
+        if own_axes:
+            check_weight_axes(shapes, blocks, count, kept)
+        # The threads that check a file's rows need the weights on the host.
+        may_stay = self._on_gpu and not isinstance(rows, _native.FileSource)
+        values, keep_values = borrow(joined(shapes, blocks, own_axes, may_stay), handle) if blocks else (None, False)
+        executable = self._compile(encoding, num_qubits, width, readout, bool(own_axes))
+        return executable, rows, values, kept or (count,), keep or keep_values
+
+    def _run(self, call: _Call, handle: int, target: object, check: bool, seed: int, keep_target: bool) -> Any:
+        """Fill `target`, or else return new states."""
         release_finished()
-        engine, wait = self._native, check
+        (executable, rows, weights, _, keep), wait = call, check
         try:
-            if isinstance(rows, _native.FileSource):
-                return self._making_room(
-                    _native.encode_file, engine, rows, num_qubits, encoding, target, handle, check, stages
-                )
             if target is None:
-                return self._making_room(engine.encode, rows, num_qubits, encoding, handle, check, stages)
-            return self._making_room(engine.encode_into, rows, num_qubits, encoding, target, handle, check, stages)
+                return self._making_room(executable.encode, rows, weights, handle, check)
+            return self._making_room(executable.run, rows, weights, target, handle, check, seed)
         except BaseException as error:
             # Ctrl-C does not wait for the work that is already queued.
             wait = check and isinstance(error, QdpError)
             raise
         finally:
-            if keep:
-                keep_until_run(engine, handle, (rows, target, stages), wait)
+            if keep or keep_target:
+                keep_until_run(self._native, handle, (rows, target, weights), wait)
 
     def encode_from_tensorflow(
         self, path: str | os.PathLike[str], num_qubits: int, encoding_method: EncodingMethod = "amplitude"
@@ -306,30 +349,31 @@ class QdpEngine:
 def _rows(
     data: Any,
     num_qubits: int,
-    method: EncodingMethod,
     encoding: _native.Encoding,
+    row_width: int | None,
     handle: int,
     options: dict[str, Any],
     name: str,
-) -> tuple[object, bool]:
-    """As `borrow`, for all that the engine's method `name` takes as data. A file or a sparse matrix is streamed."""
+) -> tuple[object, bool, Axes]:
+    """As `borrow`, for all that the engine's method `name` takes as data. A file or a sparse matrix is streamed.
+
+    A read-out gives its circuit's `row_width`, and gets back the axes that it keeps.
+    """
     if isinstance(data, _PATHS) or hasattr(data, "__fspath__"):
         data = native_rows(open_rows(data, **options))
     elif options:
         raise TypeError(f"{name}() takes no argument {min(options)!r} unless data is a path or URL")
-    elif data is None and isinstance(method, Circuit):
-        if method.num_features or method.start is not None:
-            raise InvalidInputError("data is None, but the circuit has features or a start, so it needs rows")
-        data = np.empty((1, 0))
     elif is_sparse(data):
         data = native_rows(ArrayRows.of(data))
     if isinstance(data, _native.FileSource):
-        return data, False
-    borrowed = borrow(data, handle, encoding.takes_column, name)
-    array = borrowed[0] if type(borrowed[0]) is np.ndarray else data
+        return data, False, ()
+    rows, keep = borrow(data, handle, encoding.takes_column, name)
+    array = rows if type(rows) is np.ndarray else data
     if getattr(array, "ndim", 0) > 2:
+        if row_width is not None and hasattr(array, "reshape") and (kept := kept_axes(array.shape, row_width)):
+            return *borrow(array.reshape(math.prod(kept), row_width), handle, False, name), kept
         check_flattened_width(array.shape, encoding, num_qubits)
-    return borrowed
+    return rows, keep, ()
 
 
 @public

@@ -13,11 +13,11 @@ use pyo3::ffi::PyCapsule_New;
 use pyo3::prelude::*;
 use qdp_core::circuit::Readout;
 use qdp_core::{
-    DType, Device, EncodeOptions, Encoding, Gradient, MahoutError, Output, Precision, QdpEngine, Result, Stream,
+    DType, Device, EncodeOptions, Gradient, Inputs, MahoutError, Output, Precision, QdpEngine, Result, Stream,
 };
 
 use self::frame::{Frame, Headed, Status, handle};
-use crate::engine::parse_encoding;
+use crate::encoding::{Encoding, Request};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(xla_handler, module)?)
@@ -45,41 +45,39 @@ fn run(frame: &Frame, device: Device, stream: Stream) -> Result<()> {
     let malformed = || MahoutError::InvalidInput("the call was not made by qumat_qdp.jax".into());
     let place = device.place();
     let (arguments, results) = (frame.arguments(place)?, frame.results(place)?);
-    let ([rows, weights, of_states @ ..], [first, of_weights @ ..]) = (&arguments[..], &results[..]) else {
+    let ([rows, weights, of_output @ ..], [first, of_weights @ ..]) = (&arguments[..], &results[..]) else {
         return Err(malformed());
     };
     let is_double = matches!(first.dtype(), DType::Float64 | DType::Complex128);
     let engine = QdpEngine::on_device(device, if is_double { Precision::Float64 } else { Precision::Float32 });
 
     let num_qubits = frame.text("num_qubits")?.parse().map_err(|_| malformed())?;
-    let mut plan = ENCODINGS.get(frame.text("encoding")?, parse_encoding)?.plan(num_qubits, rows.width())?;
-    if weights.width() > 0 {
-        // SAFETY: XLA keeps its arguments until the work on its stream has run.
-        plan = unsafe { plan.with_weight_rows(weights) }?;
-    }
-    let readout = frame.text("readout")?;
-    if !readout.is_empty() {
-        plan = plan.with_readout(READOUTS.get(readout, Readout::from_json)?)?;
-    }
+    let encoding =
+        ENCODINGS.get(frame.text("encoding")?, |text| qdp_core::Encoding::from_text(text).map(Encoding::from))?;
+    let readout = Some(frame.text("readout")?).filter(|text| !text.is_empty());
+    let readout = readout.map(|text| READOUTS.get(text, Readout::from_text)).transpose()?;
+    // As everywhere in XLA, an axis of length 1 is shared, and any other has an entry for each row.
+    let request = Request { num_qubits, width: rows.width(), readout, has_weights_by_row: weights.len() != 1 };
+    let (executable, inputs) =
+        (encoding.executable(&engine, request)?, Inputs::new(rows.clone()).with_weights(weights.clone()));
 
-    let Some(of_states) = of_states.first() else {
-        let mut options = EncodeOptions::new(stream, frame.text("check")? == "True");
-        options.waits_for_states = false;
-        return frame.with_workspace(engine.workspace_bytes(&plan, rows.len())?, place, |workspace| {
+    frame.with_workspace(executable.workspace_bytes(rows.len(), !of_output.is_empty())?, place, |workspace| {
+        let Some(of_output) = of_output.first().cloned() else {
+            let mut options = EncodeOptions::new(stream, frame.text("check")? == "True");
+            options.waits_for_states = false;
             // SAFETY: XLA hands over its results, and the workspace, to be written.
-            engine.run_into(&plan, rows, unsafe { Output::from_view(first, workspace.as_ref()) }?, options)
-        });
-    };
-    frame.with_workspace(engine.backward_workspace_bytes(&plan, rows.len()), place, |workspace| {
-        let gradient = Gradient { of_states: of_states.clone(), of_rows: first.clone(), workspace };
-        let of_weights = of_weights.first().filter(|array| array.width() > 0);
+            return executable.run_into(&inputs, unsafe { Output::from_view(first, workspace.as_ref()) }?, options);
+        };
+        let of_weights = of_weights.first().filter(|array| array.width() > 0).cloned();
         // SAFETY: as above.
-        unsafe { engine.backward_with_weights(&plan, rows, &gradient, of_weights, stream) }
+        unsafe {
+            executable.backward(&inputs, &Gradient { of_output, of_rows: first.clone(), of_weights, workspace }, stream)
+        }
     })
 }
 
 /// What the latest texts were parsed to. A compiled program holds only texts, so it stays right in any process, and
-/// this keeps it from planning a circuit at every call.
+/// this keeps it from compiling a circuit at every call.
 struct Recent<T>(Mutex<Vec<(String, Arc<T>)>>);
 
 impl<T> Recent<T> {

@@ -11,9 +11,9 @@ use super::row::Row;
 use super::tasks::for_each;
 use crate::array::Rows;
 use crate::base::error::Result;
+use crate::compiler::Direction;
+use crate::compiler::{Level, Tables};
 use crate::cpu::simd::vectorised;
-use crate::plan::circuit::{Level, Program};
-use crate::stages::Direction;
 
 /// The time that one row of a level takes, counted in amplitudes written.
 pub(super) fn row_cost(level: &Level) -> usize {
@@ -25,15 +25,15 @@ pub(super) fn row_cost(level: &Level) -> usize {
 /// # Safety
 /// The addresses must be valid, as `addresses.rs` describes.
 pub(super) unsafe fn run<T: Wide>(
-    program: &Program,
+    tables: &Tables,
     direction: Direction,
     args: &Coefficients,
     rows: &Rows,
     weights: &Rows,
 ) -> Result<Option<usize>> {
-    let (shared, level) = (&program.levels[0], &program.levels[args.level as usize]);
+    let (shared, level) = (&tables.levels[0], &tables.levels[args.level as usize]);
     let matrices = match args.matrices {
-        0 => &program.constants,
+        0 => &tables.constants,
         // SAFETY: that is the shared level's table, which nothing writes now.
         table => unsafe { std::slice::from_raw_parts(table as *const f64, shared.num_entries as usize) },
     };
@@ -64,10 +64,10 @@ pub(super) unsafe fn run<T: Wide>(
 
 /// # Safety
 /// The addresses must be valid, as `addresses.rs` describes.
-pub(super) unsafe fn export(program: &Program, args: &Export) -> Result<()> {
+pub(super) unsafe fn export(tables: &Tables, args: &Export) -> Result<()> {
     // SAFETY: the caller vouches for the uses.
-    let uses = unsafe { row_at::<f64>(args.uses, 0, program.levels[0].num_uses as usize) };
-    let totals = || program.export_targets.iter().map(|&target| &uses[target as usize]);
+    let uses = unsafe { row_at::<f64>(args.uses, 0, tables.levels[0].num_uses as usize) };
+    let totals = || tables.export_targets.iter().map(|&target| &uses[target as usize]);
     // Each sum starts from the earlier chunks' total, so that the result does not depend on where chunks end.
     let mut sums: Vec<_> = totals().map(|total| if args.adds != 0 { total.get() } else { 0.0 }).collect();
     for row in 0..args.count as usize {

@@ -7,9 +7,9 @@ use qdp_kernels::circuit::{Factor, FactorKind, Fused, NONE};
 use super::lanes::{Amplitudes, Lanes, Wide};
 use super::row::Row;
 use crate::base::turns::to_turns;
+use crate::compiler::Level;
 use crate::cpu::phasors::phasor;
-use crate::plan::circuit::Level;
-use crate::plan::rotation_entries;
+use crate::starts::rotation_entries;
 
 /// The most float64 values that a register holds.
 pub(super) const ROWS: usize = 8;

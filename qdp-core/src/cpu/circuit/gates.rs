@@ -6,7 +6,7 @@ use qdp_kernels::circuit::{NONE, Parity, Stage, WindowOp};
 use super::group::Group;
 use super::lanes::{Amplitudes, Lanes, Tiles, Wide};
 use super::transpose::transposed;
-use crate::plan::circuit::is_odd;
+use crate::compiler::is_odd;
 
 /// A one-qubit gate, with a matrix for each lane. With a `COUNT` of 1 it is applied to the state; with 2 it is undone
 /// on the state and on its gradient.

@@ -8,8 +8,8 @@ use qdp_kernels::circuit::{CircuitPass, NONE, Parity, WindowOp};
 use super::addresses::row_at;
 use super::lanes::{Lanes, MOST_LANES, Wide};
 use super::reached::Reached;
+use crate::compiler::{Tables, is_odd};
 use crate::cpu::workers::Workers;
-use crate::plan::circuit::{Program, is_odd};
 
 /// One lane's tile.
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ pub(super) struct Lane<'a, T> {
 
 pub(super) struct Group<'a, T, S> {
     pub simd: S,
-    pub program: &'a Program,
+    pub tables: &'a Tables,
     pub args: &'a CircuitPass,
     pub reached: &'a Reached,
     /// Only the first `live` lanes have tiles. The others are spare: they repeat the last row, and are not written.
@@ -39,7 +39,7 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
     pub unsafe fn new(
         simd: S,
         workers: Workers<'a>,
-        program: &'a Program,
+        tables: &'a Tables,
         args: &'a CircuitPass,
         reached: &'a Reached,
         tiles: std::ops::Range<usize>,
@@ -55,7 +55,7 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
             };
             Lane { row, first_position: (tile as u32 & ((1 << bits) - 1)) << args.tile_bits, table, sums }
         });
-        Self { simd, program, args, reached, lanes, live: tiles.len(), workers }
+        Self { simd, tables, args, reached, lanes, live: tiles.len(), workers }
     }
 
     #[inline]
@@ -65,7 +65,7 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
 
     #[inline]
     pub fn parities(&self, op: &WindowOp) -> &'a [Parity] {
-        &self.program.parities[op.first as usize..][..op.count.into()]
+        &self.tables.parities[op.first as usize..][..op.count.into()]
     }
 
     /// The lanes whose tile's number has odd parity under this mask. Their signs and controls are the opposite of those

@@ -1,4 +1,4 @@
-//! The kernels that run a plan's stages. Each does what its namesake in qdp-kernels/cuda/circuit does.
+//! The kernels that run a circuit's program. Each does what its namesake in qdp-kernels/cuda/circuit does.
 
 mod addresses;
 mod coefficients;
@@ -16,116 +16,123 @@ mod transfer;
 mod transpose;
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use qdp_kernels::circuit::WINDOW_BITS;
 
 use self::lanes::Wide;
+use self::reached::Reached;
 use super::workers::Workers;
-use crate::array::{Gradient, HostBuffer, Output, Rows};
+use crate::array::{Gradient, HostBuffer, Output};
 use crate::base::dtype::Precision;
 use crate::base::error::Result;
 use crate::base::interrupt;
 use crate::base::threads::pool;
-use crate::plan::circuit::Readout;
-use crate::plan::{Plan, Stages};
-use crate::stages::{Direction, Kernel, Run};
+use crate::compiler::ir::Readout;
+use crate::compiler::{Direction, Inputs, Kernel, Program, Run};
 
 /// A tile for each lane of a vector fits the second-level cache. Each tile leaves one partial sum.
-const TILE_BITS: usize = 12;
+pub(super) const TILE_BITS: usize = 12;
 
-/// Writes each row's read-out, or NaN for a bad row, and gives the first bad row's index.
-pub(super) fn encode(
-    plan: &Plan,
-    stages: &Stages,
-    rows: &Rows,
-    precision: Precision,
-    output: &Output,
-) -> Result<Option<usize>> {
-    let run = new_run(plan, stages, precision, Direction::Forward)?;
-    let (workspace, output) = (HostBuffer::new(run.workspace_bytes(rows.len(), |_| 0))?, output.row_address(0));
-    Workers::run_many(cost(&run, rows), || {
-        let first_bad = Cell::new(None);
-        let launch = |kernel: Kernel| {
-            let found = launch(&run, kernel)?.map(|number| number - rows.first_row);
-            first_bad.set(first_bad.get().into_iter().chain(found).min());
-            Ok(())
-        };
-        run.forward(&launch, rows, stages.weights(), output, workspace.as_ptr() as u64)?;
-        Ok(first_bad.get())
-    })
+pub(super) struct CircuitOnCpu {
+    program: Arc<Program>,
+    reached: Reached,
 }
 
-pub(super) fn backward(plan: &Plan, stages: &Stages, rows: &Rows, gradient: &Gradient, of_weights: u64) -> Result<()> {
-    let run = new_run(plan, stages, gradient.precision(), Direction::Backward)?;
-    let workspace = HostBuffer::new(run.workspace_bytes(rows.len(), |_| 0))?;
-    let launch = |kernel: Kernel| launch(&run, kernel).map(drop);
-    Workers::run_many(cost(&run, rows), || {
-        run.backward(&launch, rows, stages.weights(), gradient, of_weights, workspace.as_ptr() as u64)
-    })
-}
-
-/// What all of a call's kernels cost, as a number of amplitudes written. Starts and draws are not counted but
-/// taken to be long.
-fn cost(run: &Run, rows: &Rows) -> usize {
-    let (program, [shared, own]) = (&run.program, run.program.levels.each_ref().map(coefficients::row_cost));
-    if run.has_start()
-        || matches!(*run.stages.readout, Readout::Samples { .. } | Readout::Expectation { shots: Some(_), .. })
-    {
-        return usize::MAX;
+impl CircuitOnCpu {
+    pub fn new(program: Arc<Program>) -> Self {
+        let reached = if program.has_start() { Reached::default() } else { Reached::new(&program.tables) };
+        Self { program, reached }
     }
-    let of_sums = program.combinations[0].1.len() + (program.parities.len() << (program.position_bits - WINDOW_BITS));
-    let of_row = (pass::amplitude_cost(program.ops.len(), run.direction) << program.position_bits) + own + of_sums;
-    of_row.saturating_mul(rows.len()).saturating_add(shared)
-}
 
-fn new_run<'a>(plan: &'a Plan, stages: &'a Stages, precision: Precision, direction: Direction) -> Result<Run<'a>> {
-    let mut run = Run::new(plan, stages, precision, direction, (TILE_BITS, TILE_BITS))?;
-    run.threads = Some(pool()?.current_num_threads());
-    Ok(run)
-}
+    pub fn run(&self, direction: Direction) -> Result<Run<'_>> {
+        Ok(Run { program: &self.program, direction, threads: Some(pool()?.current_num_threads()) })
+    }
 
-/// Gives the number of the first bad row that the kernel met.
-fn launch(run: &Run, kernel: Kernel) -> Result<Option<usize>> {
-    interrupt::check()?;
-    // The shared level works in float64, whatever the states' precision.
-    let is_shared = matches!(kernel, Kernel::Coefficients(_, args, ..) if args.level == 0);
-    // SAFETY: `Run` gives a kernel the addresses of buffers that hold all that it reads and writes.
-    unsafe {
-        match run.precision {
-            Precision::Float32 if !is_shared => launch_in::<f32>(run, kernel),
-            _ => launch_in::<f64>(run, kernel),
+    /// Writes each row's read-out, or NaN for a bad row, and gives the first bad row's index.
+    pub fn forward(&self, inputs: &Inputs, output: &Output) -> Result<Option<usize>> {
+        let (run, rows) = (self.run(Direction::Forward)?, &inputs.rows);
+        let (workspace, output) = (HostBuffer::new(run.workspace_bytes(rows.len(), |_| 0))?, output.row_address(0));
+        Workers::run_many(self.cost(run.direction, rows.len()), || {
+            let first_bad = Cell::new(None);
+            let launch = |kernel: Kernel| {
+                let found = self.launch(kernel)?.map(|number| number - rows.first_row);
+                first_bad.set(first_bad.get().into_iter().chain(found).min());
+                Ok(())
+            };
+            run.forward(&launch, inputs, output, workspace.as_ptr() as u64)?;
+            Ok(first_bad.get())
+        })
+    }
+
+    /// # Safety
+    /// The gradients by the rows and the weights must be writable, and not otherwise in use.
+    pub unsafe fn backward(&self, inputs: &Inputs, gradient: &Gradient) -> Result<()> {
+        let (run, num_rows) = (self.run(Direction::Backward)?, inputs.rows.len());
+        let workspace = HostBuffer::new(run.workspace_bytes(num_rows, |_| 0))?;
+        let launch = |kernel: Kernel| self.launch(kernel).map(drop);
+        Workers::run_many(self.cost(run.direction, num_rows), || {
+            run.backward(&launch, inputs, gradient, workspace.as_ptr() as u64)
+        })
+    }
+
+    /// What all of a call's kernels cost, as a number of amplitudes written. Starts and draws are not counted but
+    /// taken to be long.
+    fn cost(&self, direction: Direction, num_rows: usize) -> usize {
+        let Program { plan, tables, .. } = &*self.program;
+        let draws = matches!(*plan.readout, Readout::Samples { .. } | Readout::Expectation { shots: Some(_), .. });
+        if draws || self.program.has_start() {
+            return usize::MAX;
+        }
+        let [shared, own] = tables.levels.each_ref().map(coefficients::row_cost);
+        let of_sums = tables.combinations[0].1.len() + (tables.parities.len() << (tables.position_bits - WINDOW_BITS));
+        let of_row = (pass::amplitude_cost(tables.ops.len(), direction) << tables.position_bits) + own + of_sums;
+        of_row.saturating_mul(num_rows).saturating_add(shared)
+    }
+
+    /// Gives the number of the first bad row that the kernel met.
+    fn launch(&self, kernel: Kernel) -> Result<Option<usize>> {
+        interrupt::check()?;
+        // The shared level works in float64, whatever the states' precision.
+        let is_shared = matches!(kernel, Kernel::Coefficients(_, args, ..) if args.level == 0);
+        // SAFETY: `Run` gives a kernel the addresses of buffers that hold all that it reads and writes.
+        unsafe {
+            match self.program.target.precision {
+                Precision::Float32 if !is_shared => self.launch_in::<f32>(kernel),
+                _ => self.launch_in::<f64>(kernel),
+            }
         }
     }
-}
 
-/// As for every kernel here, its addresses must be those of buffers that nothing else is using, of the sizes that
-/// its other arguments call for. Each then gives different threads different parts to write.
-unsafe fn launch_in<T: Wide>(run: &Run, kernel: Kernel) -> Result<Option<usize>> {
-    let (plan, program) = (run.plan, &*run.program);
-    // SAFETY: the caller's promise is passed on.
-    unsafe {
-        match kernel {
-            Kernel::Start(rows, states) => {
-                let states = std::slice::from_raw_parts_mut(states as *mut _, rows.len() << plan.num_qubits);
-                return Ok(super::encode::<T>(plan, rows, states)?.map(|row| rows.first_row + row));
+    /// # Safety
+    /// The kernel's addresses must be valid, as `addresses.rs` describes.
+    unsafe fn launch_in<T: Wide>(&self, kernel: Kernel) -> Result<Option<usize>> {
+        let Program { plan, tables, .. } = &*self.program;
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            match kernel {
+                Kernel::Start(rows, states) => {
+                    let states = std::slice::from_raw_parts_mut(states as *mut _, rows.len() << plan.num_qubits);
+                    return Ok(super::encode::<T>(plan, rows, states)?.map(|row| rows.first_row + row));
+                }
+                Kernel::StartBackward(rows, [of_states, of_rows, _]) => {
+                    super::backward_at::<T>(plan, rows, of_states, of_rows)
+                }
+                Kernel::Coefficients(direction, args, rows, weights) => {
+                    let bad_row = coefficients::run::<T>(tables, direction, &args, rows, weights)?;
+                    return Ok(bad_row.map(|row| rows.first_row + row));
+                }
+                Kernel::Pass(direction, args, _) => pass::run::<T>(tables, direction, &args, &self.reached),
+                Kernel::Sum(args) => readout::sum::<T>(&args),
+                Kernel::Combine(args) => readout::combine::<T>(tables, &args),
+                Kernel::Estimate(args) => readout::estimate::<T>(tables, &args),
+                Kernel::Export(args) => coefficients::export(tables, &args),
+                Kernel::Marginal(Direction::Forward, args) => readout::marginal::<T>(&args),
+                Kernel::Marginal(Direction::Backward, args) => readout::marginal_backward::<T>(&args),
+                Kernel::Sample(args) => readout::sample::<T>(&args),
+                Kernel::Checked => Ok(()),
             }
-            Kernel::StartBackward(rows, [of_states, of_rows, _]) => {
-                super::backward_at::<T>(plan, rows, of_states, of_rows)
-            }
-            Kernel::Coefficients(direction, args, rows, weights) => {
-                let bad_row = coefficients::run::<T>(program, direction, &args, rows, weights)?;
-                return Ok(bad_row.map(|row| rows.first_row + row));
-            }
-            Kernel::Pass(direction, args) => pass::run::<T>(program, direction, &args, run.has_start()),
-            Kernel::Sum(args) => readout::sum::<T>(&args),
-            Kernel::Combine(args) => readout::combine::<T>(program, &args),
-            Kernel::Estimate(args) => readout::estimate::<T>(program, &args),
-            Kernel::Export(args) => coefficients::export(program, &args),
-            Kernel::Marginal(Direction::Forward, args) => readout::marginal::<T>(&args),
-            Kernel::Marginal(Direction::Backward, args) => readout::marginal_backward::<T>(&args),
-            Kernel::Sample(args) => readout::sample::<T>(&args),
-            Kernel::Checked => Ok(()),
         }
+        .map(|()| None)
     }
-    .map(|()| None)
 }

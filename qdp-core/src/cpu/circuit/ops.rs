@@ -6,8 +6,8 @@ use qdp_kernels::circuit::{NONE, Parity, Stage, WINDOW, WINDOW_BITS, WindowOp};
 use super::gates::LaneMatrices;
 use super::group::Group;
 use super::lanes::{Amplitudes, Lanes, Tiles, Wide, walsh_transform};
+use crate::compiler::{combine, is_odd};
 use crate::cpu::phasors::phasor;
-use crate::plan::circuit::{combine, is_odd};
 
 /// A sum runs over this many windows before it joins the total, so that rounding does not pile up.
 const WINDOWS_PER_SUM: usize = 16;
@@ -42,7 +42,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
         while first < end && !group.is_stopped() {
             let index = if COUNT == 1 { first } else { end - 1 };
             (first, end) = if COUNT == 1 { (first + 1, end) } else { (first, end - 1) };
-            let (op, pairs) = (&group.program.ops[index], group.reached.pairs(index));
+            let (op, pairs) = (&group.tables.ops[index], group.reached.pairs(index));
             let joins_run = op.kind < WindowOp::DIAGONAL && pairs.is_none();
             if joins_run {
                 gates.push(LaneMatrices::new(group, self.stage, op));

@@ -12,10 +12,10 @@ use super::reached::Reached;
 use super::transfer::Layout;
 use crate::array::HostBuffer;
 use crate::base::error::Result;
+use crate::compiler::Direction;
+use crate::compiler::Tables;
 use crate::cpu::simd::vectorised;
 use crate::cpu::workers::{TASK, Workers};
-use crate::plan::circuit::Program;
-use crate::stages::Direction;
 
 /// The time that a pass with this many ops takes for each amplitude, counted in amplitudes written.
 pub(super) fn amplitude_cost(ops: usize, direction: Direction) -> usize {
@@ -25,17 +25,16 @@ pub(super) fn amplitude_cost(ops: usize, direction: Direction) -> usize {
 /// # Safety
 /// The addresses must be valid, as `addresses.rs` describes.
 pub(super) unsafe fn run<T: Wide>(
-    program: &Program,
+    tables: &Tables,
     direction: Direction,
     args: &CircuitPass,
-    has_start: bool,
+    reached: &Reached,
 ) -> Result<()> {
-    let stages = &program.stages[args.stages[0] as usize..args.stages[1] as usize];
+    let stages = &tables.stages[args.stages[0] as usize..args.stages[1] as usize];
     let ops: usize = stages.iter().map(|stage| (stage.ops[1] - stage.ops[0]) as usize).sum();
     let tile_cost = amplitude_cost(ops, direction) << args.tile_bits;
     let tiles = (args.count as usize) << (args.position_bits - args.tile_bits);
     let layouts = &[&args.read_basis, &args.basis, &args.adjoint_basis].map(|basis| Layout::new(args, basis));
-    let reached = &if has_start || args.stages[0] > 0 { Reached::default() } else { Reached::new(program, stages) };
     Workers::run(tiles.max(MOST_LANES).saturating_mul(tile_cost), false, |workers| {
         vectorised!(workers, |simd| {
             let lanes = lanes_of::<T, _>(simd);
@@ -48,7 +47,7 @@ pub(super) unsafe fn run<T: Wide>(
                 for first in (first..first + task.len()).step_by(lanes) {
                     // SAFETY: the caller vouches for the addresses, and each group has tiles of its own.
                     let group = unsafe {
-                        Group::<T, _>::new(simd, workers, program, args, reached, first..tiles.min(first + lanes))
+                        Group::<T, _>::new(simd, workers, tables, args, reached, first..tiles.min(first + lanes))
                     };
                     let scratch = scratch.bytes_mut();
                     vectorised!(@with simd, group.run(direction, layouts, scratch));
@@ -69,7 +68,7 @@ impl<T: Wide, S: Simd> Group<'_, T, S> {
     fn run(&self, direction: Direction, [of_source, layout, of_adjoints]: &[Layout; 3], scratch: &mut [u8]) {
         let (args, goes_back) = (self.args, direction == Direction::Backward);
         let (state, adjoint) = bytemuck::cast_slice_mut::<_, Stored<T, S>>(scratch).split_at_mut(1 << args.tile_bits);
-        let mut stages = &self.program.stages[args.stages[0] as usize..args.stages[1] as usize];
+        let mut stages = &self.tables.stages[args.stages[0] as usize..args.stages[1] as usize];
         if self.lanes[..self.live].iter().all(|lane| lane.first_position >> args.live_bits != 0) {
             self.lanes.iter().flat_map(|lane| lane.sums).for_each(|sum| sum.set(T::zero()));
             if [args.states, args.adjoints].iter().all(|&[source, target]| target == 0 || target == source) {

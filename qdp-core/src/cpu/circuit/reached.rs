@@ -3,31 +3,32 @@
 //! The backward pass needs only the same pairs, because a zero amplitude adds nothing to any sensitivity, whatever the
 //! gradient by it is.
 
-use qdp_kernels::circuit::{Stage, WindowOp};
+use qdp_kernels::circuit::WindowOp;
 
-use crate::plan::circuit::{Program, is_odd};
+use crate::compiler::{Tables, is_odd};
 
 /// Past this many ops the lists would cost more than they save.
 const MOST_OPS: usize = 64;
 
-/// For each of the program's first ops, the lower place of each pair that it must work on. A term has none.
+/// For each of the circuit's first ops, the lower place of each pair that it must work on. A term has none.
 #[derive(Default)]
 pub(super) struct Reached(Vec<Vec<u32>>);
 
 impl Reached {
-    /// `stages` must be those of the first pass.
-    pub fn new(program: &Program, stages: &[Stage]) -> Self {
+    /// Only the first pass over memory skips any.
+    pub fn new(tables: &Tables) -> Self {
+        let stages = &tables.stages[..tables.passes[0].stages.end as usize];
         let (mut pairs, mut places) = (Vec::new(), vec![0]);
         let ops = stages.iter().flat_map(|stage| (stage.ops[0]..stage.ops[1]).map(move |index| (stage, index)));
         for (stage, index) in ops.take(MOST_OPS) {
-            let kind = program.ops[index as usize].kind;
+            let kind = tables.ops[index as usize].kind;
             if kind >= WindowOp::DIAGONAL {
                 pairs.push(Vec::new());
                 continue;
             }
             let (step, selector) = (stage.directions[usize::from(kind)], stage.selectors[usize::from(kind)]);
             if !places.contains(&step) {
-                if 2 * places.len() == 1 << program.tile_bits {
+                if 2 * places.len() == 1 << tables.tile_bits {
                     break;
                 }
                 places.extend(places.iter().map(|place| place ^ step).collect::<Vec<_>>());

@@ -12,8 +12,8 @@ use super::lanes::Wide;
 use super::tasks::for_each;
 use crate::base::error::Result;
 use crate::base::random::hash;
+use crate::compiler::{Tables, combine as combine_bits};
 use crate::cpu::workers::TASK;
-use crate::plan::circuit::{Program, combine as combine_bits};
 
 /// The steps of this many low bits of an index are looked up in a table.
 const TABLE_BITS: u32 = 8;
@@ -43,8 +43,8 @@ pub(super) unsafe fn sum<T: Wide>(args: &SumPartials) -> Result<()> {
 }
 
 /// On the CPU, this and `estimate` get one partial sum for each row, so neither adds partials up.
-pub(super) unsafe fn combine<T: Wide>(program: &Program, args: &Combine) -> Result<()> {
-    let (starts, entries) = &program.combinations[args.transposed as usize];
+pub(super) unsafe fn combine<T: Wide>(tables: &Tables, args: &Combine) -> Result<()> {
+    let (starts, entries) = &tables.combinations[args.transposed as usize];
     for_each(args.count as usize, 4 * (starts.len() + entries.len()), |_, row| {
         // SAFETY: each row writes its own outputs.
         let (inputs, outputs) = unsafe {
@@ -63,12 +63,12 @@ pub(super) unsafe fn combine<T: Wide>(program: &Program, args: &Combine) -> Resu
     })
 }
 
-pub(super) unsafe fn estimate<T: Wide>(program: &Program, args: &Estimate) -> Result<()> {
+pub(super) unsafe fn estimate<T: Wide>(tables: &Tables, args: &Estimate) -> Result<()> {
     let (words, shots) = (args.num_words as usize, args.draws.shots as usize);
     for_each(args.draws.count as usize * words, 4 * shots, |workers, index| {
         // SAFETY: each index has its own sum.
         let sum = &unsafe { row_at::<T>(args.sums, index, 1) }[0];
-        let key = hash(key_of_row(&args.draws, index / words), program.word_keys[index % words]);
+        let key = hash(key_of_row(&args.draws, index / words), tables.word_keys[index % words]);
         let chance = (1.0 + sum.get().into()) / 2.0;
         let ups = workers.reduce(
             shots,

@@ -7,7 +7,7 @@ use qdp_kernels::circuit::{Coefficients, Factor, FactorKind, NONE, Node, NodeKin
 use super::addresses::row_at;
 use super::lanes::Wide;
 use crate::array::Rows;
-use crate::plan::circuit::Level;
+use crate::compiler::Level;
 
 /// One row's part of each array. Those that a direction does not use are empty.
 pub(super) struct Row<'a, T> {

@@ -11,8 +11,8 @@ use super::addresses::row_at;
 use super::group::Group;
 use super::lanes::{Amplitudes, Lanes, MOST_LANES, Tiles, Wide};
 use super::transpose::transposed;
+use crate::compiler::combine;
 use crate::cpu::simd::prefetch;
-use crate::plan::circuit::combine;
 
 /// How many amplitudes are copied for one lane before the next: a cache line or two of the state.
 const RUN: usize = 8;

@@ -1,22 +1,23 @@
 """The public `Circuit`."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from qumat_qdp import feature_maps
 from qumat_qdp._arguments import flag, one_of, qubit_count
 from qumat_qdp._circuits.constants import refuse_if_traced
-from qumat_qdp._circuits.drawing import draw
-from qumat_qdp._circuits.expressions import Angle, as_angle, rebuilt, symbol
+from qumat_qdp._circuits.expressions import rebuilt
 from qumat_qdp._circuits.gates import GateMethods
 from qumat_qdp._circuits.observables import as_words, observables_of
-from qumat_qdp._circuits.program import MAX_GATES, Gate, Observable, Program, distinct_qubits, json_of, listed
-from qumat_qdp._circuits.tape import Symbol, stored
+from qumat_qdp._circuits.program import Gate, Observable, Program, listed, qubit_number, text_of
 from qumat_qdp._circuits.values import weight_blocks
-from qumat_qdp._encodings import CircuitBase, EncodingMethod, native_encoding, spec_of
+from qumat_qdp._encodings import CircuitBase, EncodingMethod, spec_of
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version, public
 from qumat_qdp._versions import require
+
+if TYPE_CHECKING:
+    from qumat_qdp import _native
 
 _BIG_ENDIAN_MAPS = (
     feature_maps.AmplitudeEmbedding,
@@ -46,10 +47,7 @@ class Circuit(GateMethods, CircuitBase):
             self._program = start.copy()._program
             self._program.observables, self._program.dropped = None, ()
             return
-        if start is not None:
-            encoding = native_encoding(start)
-            encoding.check_width(num_qubits, encoding.full_width(num_qubits))
-            start = spec_of(start) if isinstance(start, str) else start
+        start = spec_of(start) if isinstance(start, str) else start
         self._program = Program(
             num_qubits, order or ("big" if isinstance(start, _BIG_ENDIAN_MAPS) else "little"), start
         )
@@ -87,15 +85,15 @@ class Circuit(GateMethods, CircuitBase):
 
     @property
     def _spec(self) -> str:
-        """The JSON that the core takes. It is the same object until the circuit changes."""
-        return json_of(self._program.key, self._program.revision)
+        """The core's text of the circuit. It is the same object until the circuit changes."""
+        return text_of(self._program.key, self._program.revision)
 
     def _observable_terms(self, observables: Any = None) -> tuple[Observable, ...]:
         """Return the core's form of a read-out's observables. The default is the circuit's, else Z on each qubit."""
         return observables_of(self._program, observables)
 
     def __len__(self) -> int:
-        return len(self._program.gates)
+        return len(self._program.core)
 
     def append(
         self,
@@ -115,45 +113,30 @@ class Circuit(GateMethods, CircuitBase):
         """
         if not isinstance(other, Circuit):
             raise InvalidInputError(f"append takes a Circuit, got {type(other).__name__}")
-        other._refuse_a_start("appended")
         targets = listed("qubits", range(other.num_qubits) if qubits is None else qubits)
         controls = listed("controls", controls)
         values = [True] * len(controls) if control_values is None else listed("control_values", control_values)
         try:
-            if len(targets) != other.num_qubits:
-                raise InvalidInputError(
-                    f"the other circuit has {other.num_qubits} qubits, but {len(targets)} are given"
-                )
             if len(values) != len(controls):
                 raise InvalidInputError(f"there are {len(controls)} controls, but {len(values)} control_values")
-            if len(self) + len(other) > MAX_GATES:
-                raise InvalidInputError(f"a circuit holds at most {MAX_GATES:,} gates")
-            places = distinct_qubits(targets + controls, self.num_qubits)
+            places = [qubit_number(qubit, self.num_qubits) for qubit in targets + controls]
             added = tuple(zip(places[len(targets) :], [flag("control_values", value) for value in values], strict=True))
         except InvalidInputError as error:
             raise self._program.refusal("append", error) from None
-        moved = (
-            gate._replace(
-                qubits=tuple(places[qubit] for qubit in gate.qubits),
-                controls=tuple((places[qubit], value) for qubit, value in gate.controls) + added,
-            )
-            for gate in other._gates()
-        )
-        self._program.extend(moved, other.num_features, other.weight_shapes)
+        self._program.append(other._program, places[: len(targets)], added)
         return self
 
     def copy(self) -> Self:
         """Return an equal circuit that changes independently of this one."""
-        return self._with(self._program.emptied(), self._gates())
+        return self._with(self._program.core.copy())
 
     __copy__ = copy
 
     def inverse(self) -> Self:
         """Return the circuit that undoes this one, which must have no start."""
-        self._refuse_a_start("inverted")
-        program = self._program.emptied()
-        program.observables, program.dropped = None, ()
-        return self._with(program, (gate._replace(inverted=not gate.inverted) for gate in reversed(self._gates())))
+        inverse = self._with(self._program.core.inverse())
+        inverse._program.observables, inverse._program.dropped = None, ()
+        return inverse
 
     def bind(self, values: Any) -> Self:
         """Return the circuit with numbers in the place of its weights.
@@ -162,22 +145,15 @@ class Circuit(GateMethods, CircuitBase):
             values: An array of the declared shape, or a mapping from each block's name to one. They must be constants:
                 to train them, pass them to a call as `weights=`.
         """
-        shapes, program = self.weight_shapes, self._program.emptied()
-        blocks = weight_blocks(shapes, values)
+        blocks = weight_blocks(self.weight_shapes, values)
         refuse_if_traced(blocks, "pass it to a call as weights=, or detach it before bind")
-        numbers = {name: block.reshape(-1).tolist() for name, block in zip(shapes, blocks, strict=True)}
-        program.weight_shapes = {}
         return self._with(
-            program, self._gates(lambda s: symbol(s) if s.block is None else as_angle(numbers[s.block][s.offset]))
+            self._program.core.bind([number for block in blocks for number in block.reshape(-1).tolist()])
         )
 
-    def _gates(self, value_of: Callable[[Symbol], Angle] = symbol) -> list[Gate]:
-        return self._program.gates_with(rebuilt(self._program.tape.nodes, value_of))
-
-    def _with(self, program: Program, gates: Iterable[Gate]) -> Self:
-        program.extend(gates)
-        circuit = self._holding(program)
-        vars(circuit).update(vars(self), _program=program)
+    def _with(self, core: "_native.Circuit") -> Self:
+        circuit = self._holding(self._program.holding(core))
+        vars(circuit).update(vars(self), _program=circuit._program)
         return circuit
 
     @classmethod
@@ -185,10 +161,6 @@ class Circuit(GateMethods, CircuitBase):
         circuit = cls.__new__(cls)
         circuit._program = program
         return circuit
-
-    def _refuse_a_start(self, action: str) -> None:
-        if self.start is not None:
-            raise InvalidInputError(f"a circuit with a start cannot be {action}: {self.start!r} is a state, not gates")
 
     @classmethod
     def from_qiskit(cls, qc: Any, features: Iterable[Any] | None = None, weights: Iterable[Any] | None = None) -> Self:
@@ -240,12 +212,13 @@ class Circuit(GateMethods, CircuitBase):
         return self._content() == other._content() if isinstance(other, Circuit) else NotImplemented
 
     def _content(self) -> tuple[object, ...]:
+        # Unlike the core's circuit, this does not depend on the order in which blocks of weights were declared.
         p = self._program
-        returned = p.observables, p.dropped
-        return p.num_qubits, p.order, p.start, p.num_features, p.weight_shapes, returned, p.gates, p.tape.nodes
+        sizes = p.num_qubits, p.num_features, p.weight_shapes
+        return sizes, p.order, p.start, p.observables, p.dropped, p.core.gates(), p.nodes()
 
     def __str__(self) -> str:
-        return draw(self._program)
+        return ("" if self.start is None else f"start: {self.start}\n") + self._program.core.drawing()
 
     def __repr__(self) -> str:
         start = "" if self.start is None else f", start={self.start!r}"
@@ -263,8 +236,8 @@ class Circuit(GateMethods, CircuitBase):
             "start": program.start,
             "num_features": program.num_features,
             "weight_shapes": program.weight_shapes,
-            "nodes": stored(program.tape.nodes),
-            "gates": [tuple(gate) for gate in program.gates],
+            "nodes": program.nodes(),
+            "gates": program.core.gates(),
             "observables": program.observables,
             "dropped": program.dropped,
             "wires": program.wires,

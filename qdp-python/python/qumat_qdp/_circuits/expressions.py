@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from qumat_qdp._arguments import valid_text, whole_number
 from qumat_qdp._circuits.constants import as_constant
 from qumat_qdp._circuits.pickling import pooled
-from qumat_qdp._circuits.tape import Node, Symbol, Tape, Term, evaluate, formulas
+from qumat_qdp._circuits.tape import Node, Symbol, Tape, Term, evaluate
 from qumat_qdp._circuits.torch_calls import call_in_numpy
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version, public
@@ -125,9 +125,11 @@ class Expression(Term):
         return self is other or tape.add(self) == tape.add(other)
 
     def __repr__(self) -> str:
+        from qumat_qdp import _native
+
         tape = Tape()
         tape.add(self)
-        return formulas(tape.nodes, repr, 200)[-1]
+        return _native.formula(tape.nodes, 200)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # This class has no public name, so a pickle makes `features(1)[0]` and overwrites it.

@@ -74,7 +74,7 @@ def fill(
                 used = measured.union(*map(_touched, gates))
                 if program.start is not None or outer.controls or outer.inverted or used.intersection(part.qubits):
                     raise InvalidInputError("only one state can be made from the row, before all gates on its qubits")
-                program.start = part.method
+                program.start_anew(part.method)
                 gates[:0] = swaps(part.sources, part.qubits)
         except (InvalidInputError, TypeError, ValueError) as error:
             place = f"gate {len(gates)}, {getattr(outer.operation, 'name', 'global_phase')}"

@@ -1,21 +1,24 @@
-"""A circuit's content, checked as it grows, and the JSON that the core takes."""
+"""Adds gates to the core's circuit, which holds and checks them."""
 
+import copy
 import itertools
-import json
-import math
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from qumat_qdp._arguments import whole_number
 from qumat_qdp._circuits.constants import as_constant
-from qumat_qdp._circuits.expressions import MAX_NODES, Angle, as_angle
-from qumat_qdp._circuits.tape import Node, Tape
-from qumat_qdp._encodings import EncodingMethod, Spec, native_encoding, shared_spec, spec_of
+from qumat_qdp._circuits.expressions import as_angle
+from qumat_qdp._circuits.tape import Node, Walk
+from qumat_qdp._encodings import EncodingMethod, Spec, native_encoding, shared_spec
 from qumat_qdp._errors import InvalidInputError
 
+if TYPE_CHECKING:
+    from qumat_qdp import _native
+
+# The core's limits, which the importers check before they build anything large.
 MAX_GATES = 1_000_000
 MAX_UNITARY_QUBITS = 4
 
@@ -43,113 +46,104 @@ class Gate(NamedTuple):
 
 
 class Program:
-    """What a `Circuit` holds. It only grows, and stays as it was when an addition is refused."""
+    """The core's circuit, and what only Python knows of it. It stays as it was when an addition is refused.
+
+    Its sizes are plain attributes, which torch.compile can read.
+    """
 
     def __init__(self, num_qubits: int, order: str, start: EncodingMethod | None = None) -> None:
-        self.num_qubits, self.order, self.start = num_qubits, order, start
-        self.num_features = 0
-        self.weight_shapes: dict[str, tuple[int, ...]] = {}
-        self.tape = Tape()
-        # Their angles are positions in the tape.
-        self.gates: list[Gate] = []
+        self.num_qubits, self.order = num_qubits, order
         self.observables: tuple[Observable, ...] | None = None
         # What else an imported function returned. No default read-out may pass for it.
         self.dropped: tuple[Dropped, ...] = ()
         # Each qubit's label, if the circuit came from PennyLane.
         self.wires: tuple[Hashable, ...] | None = None
-        self._json: Spec | None = None
-        self.key, self.revision = str(next(_KEYS)), "0"
+        self.start_anew(start)
+
+    def start_anew(self, start: EncodingMethod | None) -> None:
+        """Become a circuit without gates or symbols that begins with `start`."""
+        from qumat_qdp import _native
+
+        encoding = None if start is None else native_encoding(start)
+        self.start, self._start_width = start, 0 if encoding is None else encoding.full_width(self.num_qubits)
+        self._hold(_native.Circuit(self.num_qubits, self.order == "big", encoding))
+
+    def holding(self, core: "_native.Circuit") -> "Program":
+        """Return a program that is like this one, but for its core's circuit."""
+        other = copy.copy(self)
+        other._hold(core)
+        return other
+
+    def with_a_weight_for_each_angle(self, start: EncodingMethod | None) -> "Program":
+        """Return the same gates after `start`, whose angles are one flat block of weights."""
+        encoding = None if start is None else native_encoding(start)
+        return Program(self.num_qubits, self.order, start).holding(self.core.with_a_weight_for_each_angle(encoding))
+
+    def _hold(self, core: "_native.Circuit") -> None:
+        self.core, self.key, self.revision = core, str(next(_KEYS)), "0"
+        self.weight_shapes: dict[str, tuple[int, ...]] = {}
+        self._walk = Walk(core.add)
+        self._changed()
         _PROGRAMS[self.key] = self
 
-    def emptied(self) -> "Program":
-        """Return a program with all of this one but its gates."""
-        empty = Program(self.num_qubits, self.order, self.start)
-        empty.num_features, empty.weight_shapes = self.num_features, dict(self.weight_shapes)
-        empty.observables, empty.dropped, empty.wires = self.observables, self.dropped, self.wires
-        return empty
+    def _changed(self) -> None:
+        self.num_features = self.core.num_features
+        # The values in a whole row, or 0 if the circuit reads none.
+        self.row_width = self.num_features or self._start_width
+        self.weight_shapes.update(self.core.blocks(len(self.weight_shapes)))
+        self._spec: Spec | None = None
+        self.revision = str(int(self.revision) + 1)
 
     def extend(
         self, gates: Iterable[Gate], num_features: int = 0, weight_shapes: Mapping[str, tuple[int, ...]] | None = None
     ) -> None:
         """Add all the gates or none. The other arguments declare symbols, which the gates need not use."""
-        before = len(self.gates), len(self.tape.nodes), len(self.weight_shapes), self.num_features
+        core, before = self.core, self.core.checkpoint()
         try:
             if num_features:
-                self._declare(None, (num_features,))
+                core.declare_features(num_features)
             for name, shape in (weight_shapes or {}).items():
-                self._declare(name, shape)
+                core.declare_weights(name, shape)
             for gate in gates:
                 try:
-                    self.gates.append(self._checked(gate))
+                    qubits = [qubit_number(qubit, self.num_qubits) for qubit in gate.qubits]
+                    angles = [self._walk.add(as_angle(angle)) for angle in gate.angles]
                 except InvalidInputError as error:
                     raise self.refusal(gate.name, error) from None
+                core.push(gate.name, angles, qubits, *gate[3:])
         except BaseException:
-            del self.gates[before[0] :]
-            self.tape.truncate(before[1])
-            self.weight_shapes = dict(itertools.islice(self.weight_shapes.items(), before[2]))
-            self.num_features = before[3]
+            core.roll_back(before)
+            self._walk = Walk(core.add)
             raise
-        self._json, self.revision = None, str(int(self.revision) + 1)
+        self._changed()
+
+    def append(self, other: "Program", qubits: list[int], controls: Controls) -> None:
+        """Add another's gates, as `Circuit.append` describes."""
+        try:
+            self.core.append(other.core.copy(), qubits, controls)
+        finally:
+            self._changed()
 
     def refusal(self, name: str, reason: object) -> InvalidInputError:
         """Return the error for the gate that would come next."""
-        return InvalidInputError(f"gate {len(self.gates)}, {name}: {reason}")
+        return InvalidInputError(f"gate {len(self.core)}, {name}: {reason}")
 
-    def _checked(self, gate: Gate) -> Gate:
-        if len(self.gates) == MAX_GATES:
-            raise InvalidInputError(f"a circuit holds at most {MAX_GATES:,} gates")
-        qubits = distinct_qubits([*gate.qubits, *[qubit for qubit, _ in gate.controls]], self.num_qubits)
-        angles = tuple([self._node_of(as_angle(angle)) for angle in gate.angles])
-        return Gate(gate.name, angles, qubits[: len(gate.qubits)], *gate[3:])
-
-    def _node_of(self, angle: Angle) -> int:
-        known = len(self.tape.nodes)
-        position = self.tape.add(angle)
-        if len(self.tape.nodes) > MAX_NODES:
-            raise InvalidInputError(f"a circuit's angles hold at most {MAX_NODES:,} expression nodes")
-        for node in self.tape.nodes[known:]:
-            if node[0] == "symbol":
-                self._declare(node[1].block, node[1].shape)
-            elif node[0] == "constant" and not math.isfinite(node[1]):
-                raise InvalidInputError(f"an angle must be finite, and so must each number in it, got {node[1]}")
-        return position
-
-    def _declare(self, block: str | None, shape: tuple[int, ...]) -> None:
-        if block is not None:
-            if (known := self.weight_shapes.setdefault(block, shape)) != shape:
-                raise InvalidInputError(
-                    f"the weights {block!r} cannot have both the shapes {known} and {shape}: give each block a name"
-                )
-        elif not self.num_features:
-            if self.start is not None:
-                native_encoding(self.start).check_width(self.num_qubits, shape[0])
-            self.num_features = shape[0]
-        elif self.num_features != shape[0]:
-            raise InvalidInputError(
-                f"a row has one width, so features({self.num_features}) and features({shape[0]}) cannot be mixed"
-            )
+    def nodes(self) -> list[Node]:
+        """Return what the gates' angles are made of."""
+        return self.core.nodes()
 
     def gates_with(self, values: list[Any]) -> list[Gate]:
-        """Return the gates with the `values` of the tape's nodes as their angles."""
-        return [Gate(gate.name, tuple([values[node] for node in gate.angles]), *gate[2:]) for gate in self.gates]
+        """Return the gates with the `values` of the nodes as their angles."""
+        return [Gate(gate[0], tuple([values[node] for node in gate[1]]), *gate[2:]) for gate in self.core.gates()]
 
-    def json(self) -> str:
-        """Return the core's form of the circuit."""
-        if self._json is None:
-            offsets = list(itertools.accumulate(map(math.prod, self.weight_shapes.values()), initial=0))
-            first_weights = dict(zip(self.weight_shapes, offsets, strict=False))
-            fields = {
-                "name": "Circuit",
-                "num_qubits": self.num_qubits,
-                "big_endian": self.order == "big",
-                "start": None if self.start is None else spec_of(self.start),
-                "num_features": self.num_features,
-                "num_weights": offsets[-1],
-                "nodes": [_node_fields(node, first_weights) for node in self.tape.nodes],
-                "gates": [_gate_fields(gate) for gate in self.gates],
-            }
-            self._json = shared_spec(json.dumps(fields, separators=(",", ":")))
-        return self._json.text
+    def text(self) -> str:
+        """Return the core's text of the circuit, by which equal circuits share their executables."""
+        if self._spec is None:
+            encoding = self.core.encoding()
+            self._spec = shared_spec(encoding.text(), encoding)
+            # The circuit is likely to be whole, so the expressions that it was made of may go.
+            self._walk = Walk(self.core.add)
+        return self._spec.text
 
 
 _KEYS = itertools.count()
@@ -168,35 +162,13 @@ def run_while_tracing(function: _Function) -> _Function:
 
 
 @run_while_tracing
-def json_of(key: str, revision: str) -> str:
-    """Return a program's JSON in a way that torch.compile need not trace.
+def text_of(key: str, revision: str) -> str:
+    """Return a program's text in a way that torch.compile need not trace.
 
     It calls this function once and guards on the arguments, so `revision` makes it compile again after a change. They
     are strings because it cannot pass objects, and makes integers that change symbolic.
     """
-    return program_of(key).json()
-
-
-def _node_fields(node: Node, first_weights: dict[str, int]) -> dict[str, object]:
-    if node[0] == "constant":
-        return {"constant": node[1]}
-    if node[0] == "symbol":
-        block, _, offset = node[1]
-        return {"feature": offset} if block is None else {"weight": first_weights[block] + offset}
-    return {"unary" if len(node) == 2 else "binary": node}
-
-
-def _gate_fields(gate: Gate) -> dict[str, object]:
-    fields: dict[str, object] = {"gate": gate.name, "angles": gate.angles, "qubits": gate.qubits}
-    if gate.name == "pauli_rotation":
-        fields["word"] = gate.word
-    if gate.matrix:
-        fields["matrix"] = [(entry.real, entry.imag) for entry in gate.matrix]
-    if gate.controls:
-        fields["controls"] = gate.controls
-    if gate.inverted:
-        fields["inverted"] = True
-    return fields
+    return program_of(key).text()
 
 
 def listed(name: str, values: Any) -> list[Any]:
@@ -206,9 +178,14 @@ def listed(name: str, values: Any) -> list[Any]:
     return list(values) if np.iterable(values) else [values]
 
 
+def qubit_number(value: Any, num_qubits: int) -> int:
+    """Return a value as an int, or refuse one that is no qubit."""
+    return whole_number("a qubit", value, 0, num_qubits - 1)
+
+
 def distinct_qubits(values: Iterable[Any], num_qubits: int) -> tuple[int, ...]:
     """Return the values as ints, or refuse one that is no qubit or that comes twice."""
-    qubits = tuple([whole_number("a qubit", value, 0, num_qubits - 1) for value in values])
+    qubits = tuple([qubit_number(value, num_qubits) for value in values])
     if len(set(qubits)) < len(qubits):
         raise InvalidInputError(f"qubit {max(qubits, key=qubits.count)} is used twice")
     return qubits
@@ -227,8 +204,9 @@ def unitary_gate(matrix: Any, qubits: Iterable[Any]) -> Gate:
     size = 2 ** len(qubits)
     if entries.shape != (size, size):
         raise InvalidInputError(f"the matrix must have the shape {size, size} for these qubits, got {entries.shape}")
-    with np.errstate(all="ignore"):
-        deviation = np.abs(entries.conj().T @ entries - np.eye(size)).max()
-    if not deviation <= 1e-6:
-        raise InvalidInputError(f"the matrix is not unitary: U†U is {deviation:.3g} from the identity, above 1e-6")
-    return Gate("unitary", (), qubits, matrix=tuple(entries.ravel().tolist()))
+    from qumat_qdp import _native
+
+    flat = tuple(entries.ravel().tolist())
+    # An importer's error should name the operation that gave the matrix, which the circuit never sees.
+    _native.check_unitary(flat)
+    return Gate("unitary", (), qubits, matrix=flat)

@@ -1,4 +1,4 @@
-"""What to read out of a circuit's states, as the JSON that the core takes. torch.compile can trace the calls."""
+"""What to read out of a circuit's states, as the core's text. torch.compile can trace the calls."""
 
 import functools
 import json
@@ -25,17 +25,22 @@ def probabilities_spec(circuit: Circuit, qubits: Any = None) -> str:
     return _outcomes_spec(_key_of(circuit), qubits, None)
 
 
+def outcome_qubits(circuit: Circuit, qubits: Any) -> tuple[int, ...]:
+    """Return the qubits that such a read-out is of."""
+    return _outcome_qubits(program_of(_key_of(circuit)), qubits)
+
+
 def samples_spec(circuit: Circuit, shots: int, qubits: Any = None) -> str:
     """Return the read-out of `shots` outcomes of `qubits`, or of the circuit's default ones."""
     return _outcomes_spec(_key_of(circuit), qubits, _shot_count(shots))
 
 
 @functools.lru_cache(maxsize=256)
-def parse_readout(spec: str) -> "_native.Readout":
-    """Return the core's form of a read-out."""
+def parse_readout(spec: str) -> "_native.Readout | None":
+    """Return the core's form of a read-out, or None for "", which stands for the states."""
     from qumat_qdp import _native
 
-    return _native.Readout(spec)
+    return _native.Readout(spec) if spec else None
 
 
 def _shot_count(shots: Any) -> int:
@@ -81,12 +86,15 @@ def _expectation_json(key: str, observables: Any, shots: int | None) -> str:
 
 @run_while_tracing
 def _outcomes_spec(key: str, qubits: Any, shots: int | None) -> str:
-    program = program_of(key)
+    return _outcomes_json(_outcome_qubits(program_of(key), qubits), shots)
+
+
+def _outcome_qubits(program: Program, qubits: Any) -> tuple[int, ...]:
     if qubits is None:
-        return _outcomes_json(_default_qubits(program), shots)
+        return _default_qubits(program)
     if not (chosen := distinct_qubits(listed("qubits", qubits), program.num_qubits)):
         raise InvalidInputError("qubits must list at least one qubit, or be None for all")
-    return _outcomes_json(chosen, shots)
+    return chosen
 
 
 def _default_qubits(program: Program) -> tuple[int, ...]:

@@ -31,12 +31,11 @@ class Term:
     _operands: tuple[Any, ...]
 
 
-class Tape:
-    """Distinct nodes, each after its operands. Equal terms that are added in one order give equal tapes."""
+class Walk:
+    """Hands each node of some terms to `position_of` once, after its operands, which it names by their positions."""
 
-    def __init__(self) -> None:
-        self.nodes: list[Node] = []
-        self._positions: dict[Node, int] = {}
+    def __init__(self, position_of: Callable[[Node], int]) -> None:
+        self._position = position_of
         # By id. Holding the term keeps another from taking that id.
         self._seen: dict[int, tuple[Term, int]] = {}
 
@@ -61,17 +60,22 @@ class Tape:
                 pending.extend([(operand, False) for operand in reversed(term._operands)])
         return positions[0]
 
-    def truncate(self, length: int) -> None:
-        """Forget the nodes from position `length` on."""
-        while len(self.nodes) > length:
-            del self._positions[self.nodes.pop()]
-        self._seen.clear()
 
-    def _position(self, node: Node) -> int:
-        position = self._positions.setdefault(node, len(self.nodes))
-        if position == len(self.nodes):
-            self.nodes.append(node)
-        return position
+class Tape(Walk):
+    """The distinct nodes of terms outside a circuit. Equal terms that are added in one order give equal tapes."""
+
+    def __init__(self) -> None:
+        nodes: list[Node] = []
+        positions: dict[Node, int] = {}
+
+        def position_of(node: Node) -> int:
+            position = positions.setdefault(node, len(nodes))
+            if position == len(nodes):
+                nodes.append(node)
+            return position
+
+        super().__init__(position_of)
+        self.nodes = nodes
 
 
 def evaluate(
@@ -99,28 +103,3 @@ def evaluate(
 def stored(nodes: Iterable[Node]) -> list[Node]:
     """Return the nodes in Python's own types, for a pickle."""
     return [("symbol", tuple(node[1])) if node[0] == "symbol" else node for node in nodes]
-
-
-_INFIX = {"add": (" + ", 1), "sub": (" - ", 1), "mul": ("*", 2), "div": ("/", 2), "pow": ("**", 4)}
-_NEGATED, _ATOM = 3, 5
-
-
-def formulas(nodes: Iterable[Node], number: Callable[[float], str], longest: int) -> list[str]:
-    """Return each node as Python would write it. One of more than `longest` characters is cut short."""
-
-    def enclosed(operand: tuple[str, int], least_precedence: int) -> str:
-        return operand[0] if operand[1] >= least_precedence else f"({operand[0]})"
-
-    def apply(operation: str, *operands: tuple[str, int]) -> tuple[str, int]:
-        if operation in _INFIX:
-            sign, precedence = _INFIX[operation]
-            left = enclosed(operands[0], precedence + (operation == "pow"))
-            text = left + sign + enclosed(operands[1], precedence + 1)
-        elif operation == "neg":
-            text, precedence = "-" + enclosed(operands[0], _NEGATED + 1), _NEGATED
-        else:
-            text, precedence = f"{operation}({operands[0][0]})", _ATOM
-        return text if len(text) <= longest else text[: longest - 1] + "…", precedence
-
-    texts = evaluate(nodes, lambda c: (number(c), _NEGATED if c < 0 else _ATOM), lambda s: (str(s), _ATOM), apply)
-    return [text for text, _ in texts]

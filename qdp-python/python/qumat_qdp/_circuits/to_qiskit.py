@@ -13,7 +13,6 @@ from qiskit.circuit import library
 from qumat_qdp import feature_maps
 from qumat_qdp._circuits.program import Gate, Program
 from qumat_qdp._circuits.tape import evaluate
-from qumat_qdp._encodings import native_encoding
 from qumat_qdp._errors import InvalidInputError
 
 _STANDARD = library.get_standard_gate_name_mapping()
@@ -37,14 +36,12 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 
 def exported(program: Program) -> Any:
     """Return the circuit of `Circuit.to_qiskit`."""
-    start, width = program.start, program.num_features
-    if start is not None and not width:
-        width = native_encoding(start).full_width(program.num_qubits)
+    start, width = program.start, program.row_width
     row_name = next(name for k in itertools.count() if (name := "features" + "_" * k) not in program.weight_shapes)
     vectors: dict[str | None, Any] = {None: qiskit.circuit.ParameterVector(row_name, width)}
     for name, shape in program.weight_shapes.items():
         vectors[name] = qiskit.circuit.ParameterVector(name, math.prod(shape))
-    angles = evaluate(program.tape.nodes, float, lambda symbol: vectors[symbol.block][symbol.offset], _operation)
+    angles = evaluate(program.nodes(), float, lambda symbol: vectors[symbol.block][symbol.offset], _operation)
 
     qc = qiskit.QuantumCircuit(program.num_qubits)
     if start is not None:

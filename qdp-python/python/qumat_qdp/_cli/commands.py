@@ -36,6 +36,16 @@ OptionalInput = Annotated[
 Output = Annotated[
     Path, typer.Option("--output", "-o", metavar="FILE.npy", help="Where to write. It appears whole or not at all.")
 ]
+Observables = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--observable",
+        "-O",
+        metavar="SUM",
+        help="A Pauli word such as 'X0 Z3', or a sum such as '0.5 Z0 - X1'. Repeat it for more.",
+        show_default="Z on each qubit",
+    ),
+]
 
 
 def _show_version(wanted: bool) -> None:
@@ -82,16 +92,7 @@ def expect(
         Path,
         typer.Option("--output", "-o", metavar="FILE", help="A .npy or .csv file. It appears whole or not at all."),
     ],
-    observables: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--observable",
-            "-O",
-            metavar="SUM",
-            help="A Pauli word such as 'X0 Z3', or a sum such as '0.5 Z0 - X1'. Repeat it for more columns.",
-            show_default="Z on each qubit",
-        ),
-    ] = None,
+    observables: Observables = None,
     shots: Annotated[
         int | None, typer.Option(min=1, help="Estimate each word from this many draws.", show_default="exact")
     ] = None,
@@ -109,6 +110,26 @@ def expect(
 
     method, options = encoding.method(), file.for_read()
     _report(output, expect_file(path, output, qubits, method, options, device, observables, shots, seed))
+
+
+@app.command(epilog="Example: `qdp explain --circuit model.qasm --rows 1000`")
+@with_groups
+def explain(
+    *,
+    observables: Observables = None,
+    rows: Annotated[int, typer.Option(min=1, help="The number of rows that the memory is given for.")] = 1,
+    forms: Annotated[bool, typer.Option("--forms", help="Also list what each of the compiler's passes makes.")] = False,
+    qubits: Qubits = None,
+    encoding: EncodingOptions,
+    device: DeviceOptions,
+) -> None:
+    """Say how a circuit or an encoding will run, without running it.
+
+    It gives the qubits, the method, the passes over memory and the memory that `qdp expect` needs.
+    """
+    from qumat_qdp._cli.explain import explained
+
+    print(explained(encoding.method(), qubits, observables, rows, forms, device))
 
 
 @app.command(epilog="Example: `qdp gram iris.csv -e ZZFeatureMap --scale 0.1 -o k.npy --plot k.png`")

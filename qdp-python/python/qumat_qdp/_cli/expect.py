@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from qumat_qdp._arguments import chosen_seed
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.readouts import expectation_spec, parse_readout
+from qumat_qdp._circuits.readouts import expectation_spec
 from qumat_qdp._cli.jobs import circuit_without_inputs, left_out, open_input, progress, streaming, summary
 from qumat_qdp._cli.options import DeviceOptions, parse_observable
 from qumat_qdp._encodings import EncodingMethod, native_encoding
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError, naming
 from qumat_qdp._files.output import check_not_an_input, replacing, start_npy
+from qumat_qdp._host_calls import run
 from qumat_qdp._loader import native
 
 # The fewest significant digits that tell all values of a type apart.
@@ -48,8 +49,8 @@ def expect_file(
         source, (rows, width), qubits, skipped = open_input(path, qubits, method, options)
     circuit = method if isinstance(method, Circuit) else Circuit(qubits, start=method)
     names = [" ".join(text.split()) for text in sums or ()] or [f"Z{qubit}" for qubit in range(qubits)]
-    readout = parse_readout(expectation_spec(circuit, [parse_observable(name) for name in names], shots))
-    encoding, stages, dtype = native_encoding(circuit), (None, readout, seed), np.dtype(engine.precision)
+    readout = expectation_spec(circuit, [parse_observable(name) for name in names], shots)
+    dtype = np.dtype(engine.precision)
     # No states are held, but counting a little of them keeps a batch short enough for the bar to move.
     row_bytes = max(dtype.itemsize * len(names), 1 << qubits >> 6)
     settings = streaming(engine, qubits, circuit, source, (rows, width), row_bytes)
@@ -62,8 +63,7 @@ def expect_file(
         batches = _one_empty_row() if source is None else native.rows(settings, source)
         with contextlib.closing(batches), progress("expect", rows) as bar:
             for values, numbers, _ in batches:
-                block, batch = np.empty((len(numbers), len(names)), dtype), values.reshape(len(numbers), width)
-                engine._native.encode_into(batch, qubits, encoding, block, 0, True, stages, first_row=int(numbers[0]))
+                block = run(engine, values.reshape(len(numbers), width), circuit, readout, None, seed, int(numbers[0]))
                 _write(file, block, suffix)
                 bar.update(len(block))
     held = summary((rows, len(names)), dtype, native_encoding(method).name, width, qubits)

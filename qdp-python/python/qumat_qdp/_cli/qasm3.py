@@ -16,7 +16,7 @@ from qiskit_qasm3_import.converter import ConvertVisitor
 from qiskit_qasm3_import.data import Scope, Symbol
 
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.expressions import Expression, symbols
+from qumat_qdp._circuits.expressions import Expression, rebuilt, symbols
 from qumat_qdp._circuits.program import MAX_GATES
 from qumat_qdp._cli.qasm_angles import CONSTANTS, Value, value_of
 from qumat_qdp._errors import InvalidInputError
@@ -34,7 +34,8 @@ def read_qasm3(text: str) -> Circuit:
     # The converter notes the inputs in the global phase.
     qc.global_phase = 0
     angles, circuit = list(converter.angles.values()), Circuit(qc.num_qubits)
-    gates = Circuit.from_qiskit(qc, converter.angles)._gates(lambda symbol: angles[symbol.offset])
+    read = Circuit.from_qiskit(qc, converter.angles)._program
+    gates = read.gates_with(rebuilt(read.nodes(), lambda symbol: angles[symbol.offset]))
     circuit._program.extend(gates, len(inputs))
     return circuit
 

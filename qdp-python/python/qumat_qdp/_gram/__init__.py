@@ -13,8 +13,9 @@ from qumat_qdp import _native
 from qumat_qdp._arguments import backend_name, chosen_seed, precision_name, whole_number
 from qumat_qdp._arrays.sequences import check_flattened_width
 from qumat_qdp._arrays.tensors import import_torch
+from qumat_qdp._circuits.axes import check_weight_axes, weight_axes
 from qumat_qdp._circuits.values import constant_blocks, joined
-from qumat_qdp._encodings import EncodingMethod, native_encoding, spec_of
+from qumat_qdp._encodings import CircuitBase, EncodingMethod, native_encoding, spec_of
 from qumat_qdp._engine import QdpEngine, is_cuda_available
 from qumat_qdp._errors import InvalidInputError, Message, Option, QdpError, naming
 from qumat_qdp._files.output import check_npy_path
@@ -27,6 +28,8 @@ from qumat_qdp._gram.shots import draw_shots
 from qumat_qdp._gram.structure import MOST_FLOAT32_FACTORS, MOST_STATE_QUBITS, kernel_qubits_and_method, structure_of
 from qumat_qdp._gram.tiles import Put, Tiles, fitting_tiles, only_tile
 from qumat_qdp._pickles import public
+
+WEIGHTS_BY_ROW_WITH_Y = "weights for each row of x leave y without any: make one matrix of both sides' rows and weights"
 
 
 @public
@@ -58,7 +61,8 @@ def gram(
             exactly symmetric with a unit diagonal. Where both have named columns, the names must be the same.
         num_qubits: From 1 to 30, or to 65,536 for a product encoding. A circuit needs none.
         encoding_method: An encoding's name, a feature map or a circuit.
-        weights: The values of a circuit's weights, as `QdpEngine.encode` takes them.
+        weights: The values of a circuit's weights, as `QdpEngine.encode` takes them. Weights for each row of `x`
+            cannot go with `y`.
         precision: The matrix's dtype, "float32" or "float64".
         backend: "cuda", "cpu" or "auto". The GPU needs torch 2.8 or later: without it "auto" warns and uses the CPU.
         max_memory: The bytes to work in, beyond the input and the returned matrix. The default is 2 GiB on the
@@ -79,7 +83,7 @@ def gram(
     with ranks.together():
         num_qubits, method = kernel_qubits_and_method(num_qubits, encoding_method)
         blocks, encoding = constant_blocks(method, weights, "gram"), native_encoding(method)
-        values, factors = joined(blocks, False) if blocks else None, scale_factors(scale)
+        factors = scale_factors(scale)
         max_memory = None if max_memory is None else whole_number("max_memory, in bytes,", max_memory, 1)
         shots = None if shots is None else whole_number("shots", shots, 1)
         drawn_seed = 0 if shots is None and seed is None else chosen_seed(seed)
@@ -94,6 +98,7 @@ def gram(
         left = Rows("x", x, *common)
         right = left if y is None or y is x else Rows("y", y, *common)
         sides, shape = [left] if right is left else [left, right], (len(left), len(right))
+        values = _joined_weights(method, blocks, left, right)
         if factors is not None and len(factors) > 1:
             refuse_unlike_columns(left.columns or right.columns, column_names(scale), "scale")
         home = _common_device(left, right)
@@ -136,6 +141,17 @@ def gram(
     if home is None and library and libraries.holds(library, precision):
         return libraries.given_back(results.in_memory(*job, form.device.place), library)
     return results.in_memory(*job, home)
+
+
+def _joined_weights(method: EncodingMethod, blocks: list[Any], x: Rows, y: Rows) -> NDArray[np.float64] | None:
+    if not blocks or not isinstance(method, CircuitBase):
+        return None
+    shapes = method.weight_shapes
+    check_weight_axes(shapes, blocks, len(x), ())
+    if (axes := weight_axes(shapes, blocks)) and y is not x:
+        raise InvalidInputError(WEIGHTS_BY_ROW_WITH_Y)
+    values: NDArray[np.float64] = joined(shapes, blocks, axes, False)
+    return values
 
 
 def _common_device(x: Rows, y: Rows) -> Any:

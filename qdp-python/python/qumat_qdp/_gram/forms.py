@@ -154,6 +154,7 @@ class States(Form):
     parts: int
     """1 if the amplitudes are real, else 2."""
     weights: NDArray[np.float64] | None
+    """One row that all rows share, or one for each."""
 
     def __post_init__(self) -> None:
         self._qubits = self.structure.qubits
@@ -161,7 +162,8 @@ class States(Form):
 
     def _states(self, rows: Rows, span: slice, check: bool) -> Any:
         block, check = rows.near(self.device.place, span), check or self.weights is not None
-        return self.device.states(block, self._qubits, self.encoding, check, self.weights, span.start)
+        weights = self.weights if self.weights is None or len(self.weights) == 1 else self.weights[span]
+        return self.device.states(block, self._qubits, self.encoding, check, weights, span.start)
 
     def check(self, rows: Rows, span: slice) -> None:
         # Only running a circuit checks its angles with their weights, so such rows are checked whenever it runs.

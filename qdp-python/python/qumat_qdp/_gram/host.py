@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -50,14 +51,17 @@ class Host:
     def states(
         self, rows: Any, num_qubits: int, encoding: _native.Encoding, check: bool, weights: Any = None, first: int = 0
     ) -> Any:
-        """Return the states of `rows`, which errors number from `first`. `weights` are flat, and on the host."""
+        """Return the states of `rows`, which errors number from `first`.
+
+        `weights` are on the host: one row that all share, or one for each.
+        """
         engine, out = self.engine, self.empty((rows.shape[0], 1 << num_qubits), COMPLEX[self.precision])
         # Tensors are used on torch's current stream, so nothing has to be held until the work has run.
-        stream, stages = engine._stream_handle(), None if weights is None else (weights, None, 0)
+        stream = engine._stream_handle()
         source, target = borrow(rows, stream)[0], out if self.xp is np else self.xp.to_dlpack(out)
-        engine._making_room(
-            engine._native.encode_into, source, num_qubits, encoding, target, stream, check, stages, None, first
-        )
+        by_row = weights is not None and len(weights) > 1
+        executable = engine._compile(encoding, num_qubits, math.prod(rows.shape[1:]), "", by_row)
+        engine._making_room(executable.run, source, weights, target, stream, check, 0, None, first)
         return out
 
     def columns_for(self, width: int) -> int:

@@ -5,6 +5,7 @@ from qumat_qdp._versions import require
 require("jax")
 
 import contextlib
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 from qumat_qdp._arguments import precision_name
 from qumat_qdp._arrays.sequences import check_flattened_width
 from qumat_qdp._arrays.sizes import rows_shape
+from qumat_qdp._circuits.axes import Axes, check_weight_axes, kept_axes, side_by_side, weight_axes
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec
 from qumat_qdp._circuits.values import is_by_name, weight_blocks
@@ -38,12 +40,13 @@ def encode(
 
     Args:
         x: A JAX or NumPy array. A 1-D array is one sample, except for "basis", where it is one index per row. Axes
-            after the first are flattened. None gives one row, for a circuit that reads none.
+            after the first are flattened. None is for a circuit that reads no row: it gives one, or as many as the
+            weights have.
         num_qubits: From 1 to 30. A circuit needs no number, and may stand in its place.
         encoding_method: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", a feature map or a circuit. The basis
             encodings have no gradient, so they refuse to be differentiated by `x`.
         weights: The values of a circuit's weights: an array or list of the declared shape, or a mapping from each
-            block's name to one.
+            block's name to one. A block may have a leading axis with an entry for each row.
         precision: "float32" for complex64 states, or "float64" for complex128, which needs `jax_enable_x64`. None is
             "float64" if `x` or a JAX array of weights is float64 or complex128, and otherwise "float32".
         check: Whether a bad row raises. Under `jit` the error is JAX's own, and comes when the result is used. If
@@ -67,7 +70,8 @@ def expectation(
 ) -> jax.Array:
     """Return real expectation values with the shape (rows, observables), without holding the rows' states.
 
-    `observables` is as for `QdpEngine.expectation`, and the other arguments are as for `encode`.
+    `observables`, and the axes that are kept, are as for `QdpEngine.expectation`. The other arguments are as for
+    `encode`.
     """
     readout = expectation_spec(circuit, observables)
     return _run(x, circuit.num_qubits, circuit, readout, weights, precision, check)
@@ -82,9 +86,9 @@ def probabilities(
     precision: str | None = None,
     check: bool = True,
 ) -> jax.Array:
-    """Return the probability of each outcome of `qubits`, by default all, with the shape (rows, 2**len(qubits)).
+    """Return the probability of each outcome of `qubits`, with the shape (rows, 2**len(qubits)).
 
-    Outcomes are numbered as in `QdpEngine.probabilities`, and the other arguments are as for `encode`.
+    `qubits` and the outcomes are as in `QdpEngine.probabilities`, and the other arguments are as for `expectation`.
     """
     readout = probabilities_spec(circuit, qubits)
     return _run(x, circuit.num_qubits, circuit, readout, weights, precision, check)
@@ -96,28 +100,34 @@ def _run(
     spec = spec_of(method)
     if not isinstance(method, Circuit) and weights is not None:
         raise InvalidInputError(f"only a circuit has weights, and {method!r} is not one")
-    if x is None:
-        if not isinstance(method, Circuit) or method.num_features or method.start is not None:
-            raise InvalidInputError("x is None, but only a circuit without features or a start needs no rows")
-        x = np.empty((1, 0), np.float32)
+    shapes, row_width = (method.weight_shapes, method._program.row_width) if isinstance(method, Circuit) else ({}, 1)
+    if x is None and row_width:
+        raise InvalidInputError("x is None, but only a circuit without features or a start needs no rows")
+    if weights is not None:
+        weights = {name: _stacked(weights[name]) for name in weights} if is_by_name(weights) else _stacked(weights)
+    blocks = weight_blocks(shapes, weights, True)
+    axes = weight_axes(shapes, blocks)
+    has_rows = x is not None
+    x = x if has_rows else np.empty((*(axes if readout and axes else [math.prod(axes)]), 0), np.float32)
     x = _on_host("x", x)
     is_discrete = bool(discrete_name(spec))
     if is_discrete or not _would_be_rounded(x):
         x = _array("x", x, is_discrete)
-    if weights is not None:
-        weights = {name: _stacked(weights[name]) for name in weights} if is_by_name(weights) else _stacked(weights)
-    blocks = weight_blocks(method.weight_shapes, weights) if isinstance(method, Circuit) else []
     if precision is None:
         dtypes = [array.dtype for array in (x, *blocks) if isinstance(array, jax.Array)]
         precision = "float64" if np.float64 in dtypes or np.complex128 in dtypes else "float32"
     elif (precision := precision_name(precision)) != jax.dtypes.canonicalize_dtype(precision).name:
         raise InvalidInputError("precision='float64' needs JAX's 64-bit types: set jax_enable_x64")
     encoding = parse_spec(spec)
+    if kept := kept_axes(x.shape, row_width) if readout else ():
+        x = x.reshape(math.prod(kept), row_width)
     check_flattened_width(x.shape, encoding, num_qubits)
     x = x.reshape(rows_shape(x.shape, encoding.takes_column))
+    if axes and has_rows:
+        check_weight_axes(shapes, blocks, len(x), kept)
     call = Call(num_qubits, spec, readout, precision, bool(check))
-    result: jax.Array = run(call, x if isinstance(x, jax.Array) else _unrounded(x), _joined(blocks))
-    return result
+    result: jax.Array = run(call, x if isinstance(x, jax.Array) else _unrounded(x), _joined(shapes, blocks, axes))
+    return result.reshape(*kept, result.shape[1]) if kept else result
 
 
 def _would_be_rounded(values: Any) -> bool:
@@ -161,12 +171,14 @@ def _array(name: str, values: Any, is_discrete: bool = False) -> jax.Array:
     return array.astype(np.float32) if array.dtype.kind not in "biuc" and array.dtype.itemsize == 1 else array
 
 
-def _joined(blocks: list[Any]) -> jax.Array:
-    """Return all the weights as one row."""
-    if blocks and all(map(_would_be_rounded, blocks)):
-        return _unrounded(np.concatenate(blocks, axis=None)[None])
-    rows = [_array("the weights", block).reshape(1, -1) for block in blocks] or [jnp.empty((1, 0), np.float32)]
-    if any(row.dtype != rows[0].dtype for row in rows):
+def _joined(shapes: dict[str, tuple[int, ...]], blocks: list[Any], axes: Axes) -> Any:
+    """Return all the weights as one row, or as one for each row."""
+    if not blocks:
+        return jnp.empty((1, 0), np.float32)
+    if all(map(_would_be_rounded, blocks)):
+        return _unrounded(side_by_side(np, shapes, blocks, axes))
+    arrays = [_array("the weights", block) for block in blocks]
+    if any(array.dtype != arrays[0].dtype for array in arrays):
         # Promoting integers to a narrow float would round them.
-        rows = [row.astype(jax.dtypes.canonicalize_dtype(np.float64)) for row in rows]
-    return rows[0] if len(rows) == 1 else jnp.concatenate(rows, axis=1)
+        arrays = [array.astype(jax.dtypes.canonicalize_dtype(np.float64)) for array in arrays]
+    return side_by_side(jnp, shapes, arrays, axes)

@@ -97,7 +97,7 @@ def _run_in_shards(call: Call, mesh: Any, x: Array, weights: Array) -> Any:
     by_row, whole = jax.P(jax.typeof(x).sharding.spec[0]), jax.P()
     with jax.sharding.use_abstract_mesh(mesh):
         on_each = jax.shard_map(functools.partial(run, call), out_specs=by_row, axis_names=set(mesh.explicit_axes))
-        return on_each(jax.reshard(x, by_row), jax.reshard(weights, whole))
+        return on_each(jax.reshard(x, by_row), jax.reshard(weights, whole if len(weights) == 1 else by_row))
 
 
 def _varying_axes(array: Array) -> frozenset[Any]:
@@ -111,8 +111,7 @@ def _varying(array: Array, axes: frozenset[Any]) -> Any:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _forward(call: Call, x: Array, weights: Array) -> Any:
-    stages = (None, parse_readout(call.readout), 0) if call.readout else None
-    _, count = parse_spec(call.encoding).output_layout(call.num_qubits, x.shape[1], call.precision, stages)
+    count = parse_spec(call.encoding).output_width(call.num_qubits, x.shape[1], parse_readout(call.readout))
 
     def batched(size: int, x: Array, weights: Array, shared: bool) -> Any:
         rows = x.shape[1]

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._engine import QdpEngine
-from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._host_calls import run
 
 # The most numbers in an array that is only a step towards a result, unless a single row has more.
@@ -32,9 +31,4 @@ def run_sets(engine: QdpEngine, circuit: Circuit, readout: str, sets: NDArray[An
     rows, weights = rows_and_weights(circuit, sets)
     if weights is not None and (weights == weights[0]).all():
         weights = weights[0]
-    try:
-        return run(engine, rows, circuit, readout, weights)
-    except InvalidInputError as error:
-        if not first:
-            raise
-        raise InvalidInputError(f"counting from row {first}, {error}") from None
+    return run(engine, rows, circuit, readout, weights, first_row=first)

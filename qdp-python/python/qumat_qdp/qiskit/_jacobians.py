@@ -15,7 +15,6 @@ from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.expressions import rebuilt, symbols
 from qumat_qdp._circuits.program import Gate, Program
-from qumat_qdp._circuits.shifts import shift_rule
 from qumat_qdp._circuits.tape import evaluate
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
@@ -130,10 +129,12 @@ class _Shifts(NamedTuple):
 
 def _shifts(circuit: Circuit, with_features: bool, most_terms: float) -> _Shifts | None:
     """Return the rule, if it has fewer than `most_terms`."""
-    program, nodes = circuit._program, circuit._program.tape.nodes
+    program, nodes = circuit._program, circuit._program.nodes()
     varies = evaluate(nodes, lambda _: False, lambda s: with_features or s.block is not None, lambda _, *a: any(a))
-    places = [(g, k) for g, gate in enumerate(program.gates) for k, node in enumerate(gate.angles) if varies[node]]
-    rules = [shift_rule(program.gates[g].name, k, bool(program.gates[g].controls), True) for g, k in places]
+    places = [
+        (g, k) for g, (_, roots, *_) in enumerate(program.core.gates()) for k, node in enumerate(roots) if varies[node]
+    ]
+    rules = [rule for node, rule in program.core.shift_rules(True) if varies[node]]
     terms = [(angle, *term) for angle, rule in enumerate(rules) for term in rule]
     if not 0 < len(terms) < most_terms:
         return None
@@ -142,7 +143,7 @@ def _shifts(circuit: Circuit, with_features: bool, most_terms: float) -> _Shifts
         before = gates[g].angles
         gates[g] = gates[g]._replace(angles=(*before[:k], before[k] + weight, *before[k + 1 :]))
         phases.append(Gate("global_phase", (before[k] * weight,), ()))
-    shifted, phase = program.emptied(), Program(1, program.order)
+    shifted, phase = Program(program.num_qubits, program.order, program.start), Program(1, program.order)
     for new, content in (shifted, gates), (phase, phases):
         new.extend(content, program.num_features, {**program.weight_shapes, "further": (len(places),)})
     angles, steps, factors = map(np.array, zip(*terms, strict=True))

@@ -14,10 +14,7 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.expressions import symbols
-from qumat_qdp._circuits.program import Gate, Program
 from qumat_qdp._circuits.readouts import expectation_spec
-from qumat_qdp._circuits.shifts import shift_rule
 from qumat_qdp._circuits.tape import evaluate
 from qumat_qdp._encodings import EncodingMethod, native_encoding
 from qumat_qdp._engine import QdpEngine
@@ -27,6 +24,7 @@ from qumat_qdp.feature_maps import IQPEmbedding, ZZFeatureMap
 Values: TypeAlias = NDArray[Any]
 Tangents: TypeAlias = Callable[[slice], Values]
 """Takes the columns that grow."""
+_Rule: TypeAlias = list[tuple[float, float]]
 
 _PAULIS = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 _HADAMARD_QUBITS = 4
@@ -80,8 +78,11 @@ def of_circuit(engine: QdpEngine, circuit: Circuit, rows: Values) -> Tangents:
     states, of_start = (rows[:, :0], None) if start is None else _of_start(engine, circuit, rows)
     if of_start is not None and not len(circuit):
         return of_start
-    gates, roots = _with_angles_as_weights(circuit)
-    rules = [_shifts(gate, position) for gate in circuit._program.gates for position in range(len(gate.angles))]
+    program = circuit._program
+    gates = Circuit._holding(program.with_a_weight_for_each_angle(None if start is None else "amplitude"))
+    of_states, of_values = program.core.shift_rules(False), program.core.shift_rules(True)
+    roots = [root for root, _ in of_states]
+    rules = [_shortened(of_state, of_value) for (_, of_state), (_, of_value) in zip(of_states, of_values, strict=True)]
 
     def tangents(columns: slice) -> Values:
         nodes = _evaluated(circuit, rows, columns)
@@ -103,22 +104,10 @@ def of_circuit(engine: QdpEngine, circuit: Circuit, rows: Values) -> Tangents:
     return tangents
 
 
-def _shifts(gate: Gate, position: int) -> list[tuple[float, float]]:
-    of_state, of_value = (shift_rule(gate.name, position, bool(gate.controls), kind) for kind in (False, True))
+def _shortened(of_state: _Rule, of_value: _Rule) -> _Rule:
     # Where read-outs repeat twice as often as the state, half its period only changes its sign, so one term will do.
     (step, factor), _ = of_state
     return [(step, 2 * factor)] if len(of_value) == 2 and of_value != of_state else of_state
-
-
-def _with_angles_as_weights(circuit: Circuit) -> tuple[Circuit, list[int]]:
-    """Return the gates, after amplitudes in the place of any start, and the node of each angle."""
-    program = Program(circuit.num_qubits, circuit.order, None if circuit.start is None else "amplitude")
-    roots = [node for gate in circuit._program.gates for node in gate.angles]
-    weights = iter(symbols("angles", (len(roots),)))
-    program.extend(
-        gate._replace(angles=tuple(itertools.islice(weights, len(gate.angles)))) for gate in circuit._program.gates
-    )
-    return Circuit._holding(program), roots
 
 
 def _evaluated(circuit: Circuit, rows: Values, columns: slice) -> list[tuple[Any, Any]]:
@@ -132,7 +121,7 @@ def _evaluated(circuit: Circuit, rows: Values, columns: slice) -> list[tuple[Any
         return function(*values), sum(terms)
 
     return evaluate(
-        circuit._program.tape.nodes,
+        circuit._program.nodes(),
         lambda constant: (np.float64(constant), 0),
         lambda symbol: (rows[:, symbol.offset], rows[:, symbol.offset] if symbol.offset in growing else 0),
         apply,

@@ -6,15 +6,17 @@ require("torch")
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
 from qumat_qdp._arguments import precision_name
+from qumat_qdp._arrays.exchange import to_numpy
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.observables import as_words
-from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec
+from qumat_qdp._circuits.readouts import expectation_spec, outcome_qubits, probabilities_spec
+from qumat_qdp._circuits.values import weight_blocks
 from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method, spec_of
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version
@@ -23,6 +25,9 @@ from qumat_qdp.torch._gram import gram
 from qumat_qdp.torch._inputs import constant, operands
 
 __all__ = ["QuantumLayer", "StateEncoder", "encode", "expectation", "gram", "probabilities"]
+
+# A circuit's weight shapes, row width, qubits and text. With plain values, equal circuits share their compiled code.
+_Facts: TypeAlias = tuple[dict[str, tuple[int, ...]], int, int, str]
 
 
 def encode(
@@ -38,12 +43,13 @@ def encode(
 
     Args:
         x: A tensor on the CPU or a CUDA device. A 1-D tensor is one sample, except for "basis", where it is one
-            index per row. Axes after the first are flattened. None gives one row, for a circuit that reads none.
+            index per row. Axes after the first are flattened. None is for a circuit that reads no row: it gives one,
+            or as many as the weights have.
         num_qubits: From 1 to 30. A circuit needs no number, and may stand in its place.
         encoding_method: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", a feature map or a circuit. The basis
             encodings have no gradient, so they refuse a tensor that requires one.
         weights: The values of a circuit's weights: a tensor, array or list of the declared shape, or a mapping from
-            each block's name to one.
+            each block's name to one. A block may have a leading axis with an entry for each row.
         precision: "float32" for complex64 states, or "float64" for complex128. None is "float64" if `x` or a tensor
             of weights is float64 or complex128, and otherwise "float32".
         check: Whether a bad row raises. If False its state and gradient are NaN, the call does not wait for the GPU,
@@ -54,12 +60,12 @@ def encode(
     """
     num_qubits, method = qubits_and_method(num_qubits, encoding_method)
     if isinstance(method, Circuit):
-        return _run_circuit(x, method, "", weights, precision, check)
+        return _run_circuit(x, _facts_of(method), "", weights, precision, check)
     spec = spec_of(method)
     if weights is not None:
         raise InvalidInputError(f"only a circuit has weights, and {method!r} is not one")
-    x, _, precision = operands(x, None, {}, precision, True)
-    return _ops.run(x, None, num_qubits, spec, "", precision, bool(check))
+    x, _, _, precision, _ = operands(x, None, {}, precision, 1, False)
+    return _ops.run(x, None, False, num_qubits, spec, "", precision, bool(check))
 
 
 def expectation(
@@ -74,9 +80,11 @@ def expectation(
     """Return real expectation values with the shape (rows, observables), without holding the rows' states.
 
     `observables` is a list of Pauli words such as "X0 Z3", dicts of words and coefficients, or Qiskit's or PennyLane's
-    operators. The default is `circuit.observables`, else Z on each qubit. The other arguments are as for `encode`.
+    operators. The default is `circuit.observables`, else Z on each qubit. If the last axis of `x` is a whole row of the
+    circuit, all the others count the rows, and the result keeps them. The other arguments are as for `encode`.
     """
-    return _run_circuit(x, circuit, expectation_spec(circuit, constant(observables)), weights, precision, check)
+    readout = expectation_spec(circuit, constant(observables))
+    return _run_circuit(x, _facts_of(circuit), readout, weights, precision, check)
 
 
 def probabilities(
@@ -88,28 +96,28 @@ def probabilities(
     precision: str | None = None,
     check: bool = True,
 ) -> torch.Tensor:
-    """Return the probability of each outcome of `qubits`, by default all, with the shape (rows, 2**len(qubits)).
+    """Return the probability of each outcome of `qubits`, with the shape (rows, 2**len(qubits)).
 
     The first qubit listed is an outcome's lowest bit in a little-endian circuit, and its highest in a big-endian one.
-    The other arguments are as for `encode`.
+    The default is all, or those that an imported function measures. The other arguments are as for `expectation`.
     """
     if torch.compiler.is_compiling() and isinstance(qubits, (torch.Tensor, np.ndarray)):
         # The compiler would keep the first values that it saw in an array.
         readout = torch.compiler.disable(probabilities_spec)(circuit, qubits)  # type: ignore[no-untyped-call]
     else:
         readout = probabilities_spec(circuit, constant(qubits))
-    return _run_circuit(x, circuit, readout, weights, precision, check)
+    return _run_circuit(x, _facts_of(circuit), readout, weights, precision, check)
 
 
-def _run_circuit(
-    x: Any, circuit: Circuit, readout: str, weights: Any, precision: str | None, check: bool
-) -> torch.Tensor:
-    x, weights, precision = operands(x, weights, circuit.weight_shapes, precision, _reads_rows(circuit))
-    return _ops.run(x, weights, circuit.num_qubits, circuit._spec, readout, precision, bool(check))
+def _facts_of(circuit: Circuit) -> _Facts:
+    return circuit.weight_shapes, circuit._program.row_width, circuit.num_qubits, circuit._spec
 
 
-def _reads_rows(circuit: Circuit) -> bool:
-    return circuit.num_features > 0 or circuit.start is not None
+def _run_circuit(x: Any, facts: _Facts, readout: str, weights: Any, precision: str | None, check: bool) -> torch.Tensor:
+    shapes, row_width, num_qubits, spec = facts
+    x, weights, by_row, precision, kept = operands(x, weights, shapes, precision, row_width, readout != "")
+    result = _ops.run(x, weights, by_row, num_qubits, spec, readout, precision, bool(check))
+    return torch.unflatten(result, 0, kept) if kept else result
 
 
 class StateEncoder(torch.nn.Module):
@@ -145,32 +153,56 @@ class StateEncoder(torch.nn.Module):
 
 
 class QuantumLayer(torch.nn.Module):
-    """A layer that calls `expectation` with its own weights, and its own copy of the circuit.
+    """A layer that calls `expectation` or `probabilities` with its own weights, and its own copy of the circuit.
 
-    Each block of weights is a parameter of the same name, which starts uniform in [0, 2π).
+    Each block of weights is a parameter of the same name. As in `torch.nn.Linear`, the last axis of the input is a row,
+    and the others are kept.
+
+    Args:
+        circuit: The circuit.
+        observables: As for `expectation`, like `precision` and `check`.
+        probabilities: A list of qubits, or True for the default ones, whose outcomes' probabilities are the outputs.
+        weights: The first values of the weights, which are copied. A tensor of floats keeps its dtype and device. The
+            default is uniform in [0, 2π).
     """
 
     def __init__(
-        self, circuit: Circuit, observables: Any = None, *, precision: str | None = None, check: bool = True
+        self,
+        circuit: Circuit,
+        observables: Any = None,
+        *,
+        probabilities: bool | Iterable[int] = False,
+        weights: Any = None,
+        precision: str | None = None,
+        check: bool = True,
     ) -> None:
         super().__init__()
+        if probabilities is not False and observables is not None:
+            raise InvalidInputError("a layer gives expectation values or probabilities: leave out one of the two")
+        self._qubits: tuple[int, ...] | None = None
+        if probabilities is not False:
+            self._qubits = outcome_qubits(circuit, None if probabilities is True else probabilities)
         self._hold(circuit, observables)
         self.precision = None if precision is None else precision_name(precision)
         self.check = bool(check)
-        for name, shape in circuit.weight_shapes.items():
+        shapes = circuit.weight_shapes
+        blocks = map(torch.empty, shapes.values()) if weights is None else weight_blocks(shapes, weights)
+        for name, block in zip(shapes, blocks, strict=True):
             if hasattr(self, name) or "." in name:
                 raise InvalidInputError(
                     f"a layer cannot have a parameter named {name!r}: give the weights another name"
                 )
-            self.register_parameter(name, torch.nn.Parameter(torch.empty(shape)))
-        self.reset_parameters()
+            self.register_parameter(name, torch.nn.Parameter(_first_values(block, self.precision)))
+        if weights is None:
+            self.reset_parameters()
 
     def _hold(self, circuit: Circuit, observables: Any) -> None:
-        readout = expectation_spec(circuit, observables)
-        self._circuit = circuit.copy()
-        self._observables = [as_words(terms) for terms in circuit._observable_terms(observables)]
-        # With plain values, layers of equal circuits share their compiled code.
-        self._call = circuit.weight_shapes, _reads_rows(circuit), circuit.num_qubits, circuit._spec, readout
+        if self._qubits is None:
+            readout, terms = expectation_spec(circuit, observables), circuit._observable_terms(observables)
+        else:
+            readout, terms = probabilities_spec(circuit, self._qubits), ()
+        self._circuit, self._observables = circuit.copy(), [as_words(words) for words in terms]
+        self._call = _facts_of(circuit), readout
 
     @property
     def circuit(self) -> Circuit:
@@ -179,7 +211,7 @@ class QuantumLayer(torch.nn.Module):
 
     @property
     def observables(self) -> list[dict[str, float]]:
-        """The observable of each output, as words and coefficients."""
+        """The observable of each output, as words and coefficients. There are none if it gives probabilities."""
         return [dict(words) for words in self._observables]
 
     def reset_parameters(self) -> None:
@@ -188,25 +220,32 @@ class QuantumLayer(torch.nn.Module):
             torch.nn.init.uniform_(getattr(self, name), 0, 2 * math.pi)
 
     def forward(self, x: torch.Tensor | None = None) -> torch.Tensor:
-        """Return the expectation values for the rows of `x`, with the shape (rows, observables)."""
-        shapes, needs_rows, num_qubits, spec, readout = self._call
-        blocks = {name: getattr(self, name) for name in shapes}
-        x, weights, precision = operands(
-            x, blocks.popitem()[1] if len(blocks) == 1 else blocks, shapes, self.precision, needs_rows
+        """Return the expectation values or probabilities for the rows of `x`, along a last axis."""
+        facts, readout = self._call
+        blocks = {name: getattr(self, name) for name in facts[0]}
+        # One block alone needs the fewest checks.
+        return _run_circuit(
+            x, facts, readout, blocks.popitem()[1] if len(blocks) == 1 else blocks, self.precision, self.check
         )
-        return _ops.run(x, weights, num_qubits, spec, readout, precision, self.check)
 
     def extra_repr(self) -> str:
         """Return the circuit and the arguments, as printing a model shows them."""
-        return f"{self._circuit!r}, outputs={len(self._observables)}, precision={self.precision!r}, check={self.check}"
+        outputs = len(self._observables) if self._qubits is None else 2 ** len(self._qubits)
+        return f"{self._circuit!r}, outputs={outputs}, precision={self.precision!r}, check={self.check}"
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        # The core's JSON is no stored form.
         del state["_call"]
         return {**state, "_format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        super().__setstate__({"_qubits": None, **state})  # type: ignore[no-untyped-call]
         check_version(vars(self).pop("_format_version"))
         self._hold(self._circuit, self._observables)
+
+
+def _first_values(block: Any, precision: str | None) -> torch.Tensor:
+    if isinstance(block, torch.Tensor) and block.is_floating_point():
+        return block.detach().clone(memory_format=torch.contiguous_format)
+    dtype = torch.float64 if precision == "float64" else torch.get_default_dtype()
+    return torch.tensor(np.array(to_numpy(block), np.float64), dtype=dtype).reshape(block.shape)

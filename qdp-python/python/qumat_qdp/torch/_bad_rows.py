@@ -2,7 +2,6 @@
 
 # mypy: allow-untyped-calls
 
-import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,7 +30,8 @@ def graph_takes_gradients() -> bool:
 def reader_of_rows(width: int) -> tuple[str, str]:
     """Return a circuit and a read-out that do nothing but refuse a row of this width that is not finite."""
     circuit = Circuit(1)
-    return json.dumps(json.loads(circuit._spec) | {"num_features": width}), expectation_spec(circuit)
+    circuit._program.extend([], width)
+    return circuit._spec, expectation_spec(circuit)
 
 
 class WithPlainTensors(torch.autograd.Function):

@@ -16,7 +16,7 @@ from qumat_qdp._arguments import whole_number
 from qumat_qdp._arrays.sizes import check_room, rows_shape
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.program import run_while_tracing
-from qumat_qdp._encodings import EncodingMethod, parse_spec, refuse_discrete_rows, spec_of
+from qumat_qdp._encodings import EncodingMethod, discrete_name, parse_spec, refuse_discrete_rows, spec_of
 from qumat_qdp._errors import InvalidInputError, naming
 from qumat_qdp._gram.host import Host
 from qumat_qdp._gram.structure import (
@@ -51,7 +51,7 @@ def gram(
     """Return K[i, j] = |<ψ(x_i)|ψ(y_j)>|² on the device of `x`, and carry gradients back to `x`, `y` and `weights`.
 
     Args:
-        x: Rows, as for `encode`, like `encoding_method`, `weights` and `check`.
+        x: Rows, as for `encode`, like `encoding_method`, `weights` and `check`. Weights by row cannot go with `y`.
         y: Rows of the same width on the same device. Without them `x` is compared with itself, and the matrix is
             exactly symmetric with a unit diagonal.
         num_qubits: From 1 to 30, or to 65,536 for a product encoding. A circuit needs none.
@@ -68,7 +68,7 @@ def gram(
     if precision is None and y is not None and y.dtype in (torch.float64, torch.complex128):
         precision = "float64"
     shapes, spec = method.weight_shapes if isinstance(method, Circuit) else {}, spec_of(method)
-    x, flat, precision = operands(x, weights, shapes, precision, True)
+    x, flat, by_row, precision, _ = operands(x, weights, shapes, precision, 1, False)
     left, right = _as_rows(x, spec), None if y is None or y is x else _as_rows(y, spec)
     if right is not None and right.device != left.device:
         raise InvalidInputError(f"x is on {left.device} but y is on {right.device}: move one to the other")
@@ -85,21 +85,41 @@ def gram(
         return matrix
     is_long = structure.kind == "product" and width > MOST_FLOAT32_FACTORS
     plan = _Plan(spec, structure, width, "float64" if is_long else precision, precision, bool(check), left.is_cuda)
+    if by_row and right is not None:
+        raise InvalidInputError(_gram.WEIGHTS_BY_ROW_WITH_Y)
     try:
+        if by_row and flat is not None:
+            return _matrix(*_with_own_weights(plan, left, flat), None, None, max_memory)
         return _matrix(plan, left, right, flat, max_memory)
     except InvalidInputError:
         tensors = (None if tensor is None else tensor.detach() for tensor in (left, right, flat))
-        WithPlainTensors.apply(functools.partial(_name_bad_row, shapes, options), *tensors)
+        WithPlainTensors.apply(functools.partial(_name_bad_row, shapes, by_row, options), *tensors)
         raise
 
 
+def _with_own_weights(plan: "_Plan", rows: Tensor, weights: Tensor) -> tuple["_Plan", Tensor]:
+    """Return rows that end in their weights, so that each tile takes its own, and the plan that parts them again."""
+    is_discrete = _is_discrete(plan.spec)
+    if is_discrete and torch.is_grad_enabled() and rows.requires_grad:
+        refuse_discrete_rows(plan.spec)
+    dtype = torch.complex128 if rows.is_complex() else torch.float64
+    joined = torch.cat([rows.to(dtype), weights.reshape(len(rows), math.prod(weights.shape[1:])).to(dtype)], 1)
+    return dataclasses.replace(plan, ends_in_weights=True, is_discrete=is_discrete), joined
+
+
 def _name_bad_row(
-    shapes: dict[str, tuple[int, ...]], options: dict[str, Any], x: Tensor, y: Tensor | None, flat: Tensor | None
+    shapes: dict[str, tuple[int, ...]],
+    by_row: bool,
+    options: dict[str, Any],
+    x: Tensor,
+    y: Tensor | None,
+    flat: Tensor | None,
 ) -> None:
     """Refuse a bad value by its side, its row and its column. The operator sees only blocks and groups of values."""
-    blocks = () if flat is None else flat.flatten().split([math.prod(shape) for shape in shapes.values()])
-    weights = {name: block.reshape(shapes[name]) for name, block in zip(shapes, blocks, strict=True)} or None
-    for sides in [(x, x[:1])] + ([] if y is None else [(x[:1], y)]):
+    axes = (len(x),) if by_row else ()
+    blocks = () if flat is None else flat.reshape(*axes, -1).split([math.prod(shape) for shape in shapes.values()], -1)
+    weights = {name: block.reshape((*axes, *shapes[name])) for name, block in zip(shapes, blocks, strict=True)} or None
+    for sides in [(x, None if by_row else x[:1])] + ([] if y is None else [(x[:1], y)]):
         _gram.gram(*sides, weights=weights, backend=x.device.type, **options)
 
 
@@ -110,6 +130,11 @@ def _as_rows(x: Tensor, spec: str) -> Tensor:
 @run_while_tracing
 def _takes_column(spec: str) -> bool:
     return parse_spec(spec).takes_column
+
+
+@run_while_tracing
+def _is_discrete(spec: str) -> bool:
+    return discrete_name(spec) is not None
 
 
 @run_while_tracing
@@ -135,6 +160,8 @@ class _Plan:
     check: bool
     on_gpu: bool
     rows_are_states: bool = False
+    ends_in_weights: bool = False
+    is_discrete: bool = False
 
     @property
     def state_shape(self) -> tuple[int, int]:
@@ -155,11 +182,14 @@ class _Plan:
             return rows
         structure, count = self.structure, rows.shape[0]
         qubits, spec, check = structure.qubits, self.spec, self.check
-        if structure.kind == "product":
+        if self.ends_in_weights:
+            rows, weights = rows[:, : self.width], rows[:, self.width :].real
+            rows = rows.detach() if self.is_discrete else rows
+        elif structure.kind == "product":
             if check and self.width > _GROUP_QUBITS and torch.compiler.is_compiling():
                 # Nothing catches a compiled graph's error to name the row, so whole rows are checked first.
                 reader, readout = reader_of_rows(self.width)
-                rows = after_check(rows, _ops.run(rows.detach(), None, 1, reader, readout, "float32", True))
+                rows = after_check(rows, _ops.run(rows.detach(), None, False, 1, reader, readout, "float32", True))
                 # Only a factor can make a finite value's angle overflow.
                 check = "alpha" in spec
             rows, qubits = in_groups(rows, _GROUP_QUBITS).flatten(0, 1), _GROUP_QUBITS
@@ -167,7 +197,7 @@ class _Plan:
             rows = rows.to(torch.complex128 if rows.is_complex() or structure.pad.imag else torch.float64)
             pad = rows.new_full((count, 1), structure.pad if rows.is_complex() else structure.pad.real)
             rows, spec = torch.cat((rows / math.sqrt(structure.pads), pad), 1), "amplitude"
-        states = _ops.run(rows, weights, qubits, spec, "", self.state_precision, check)
+        states = _ops.run(rows, weights, self.ends_in_weights, qubits, spec, "", self.state_precision, check)
         return states.view(count, *self.state_shape)
 
     def tile(self, x: Tensor, y: Tensor | None, weights: Tensor | None) -> Tensor:

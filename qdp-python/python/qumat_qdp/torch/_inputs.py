@@ -1,5 +1,6 @@
 """A call's rows, weights and precision, as the operator takes them."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor
 
 from qumat_qdp._arguments import precision_name
+from qumat_qdp._arrays.sizes import rows_shape
+from qumat_qdp._circuits.axes import Axes, check_weight_axes, kept_axes, side_by_side, weight_axes
 from qumat_qdp._circuits.values import is_by_name, weight_blocks
 from qumat_qdp._errors import InvalidInputError
 
@@ -15,30 +18,44 @@ _DOUBLE = (torch.float64, torch.complex128)
 
 
 def operands(
-    x: Any, weights: Any, shapes: Mapping[str, tuple[int, ...]], precision: str | None, needs_rows: bool
-) -> tuple[Tensor, Tensor | None, str]:
-    """Return the rows, the weights as one tensor on their device, and the precision's name."""
-    if not isinstance(x, Tensor) and (x is not None or needs_rows):
+    x: Any, weights: Any, shapes: Mapping[str, tuple[int, ...]], precision: str | None, row_width: int, reads_out: bool
+) -> tuple[Tensor, Tensor | None, bool, str, Axes]:
+    """Return the rows, the weights as one tensor on their device, whether each row has its own, and the precision.
+
+    `row_width` is 0 for a circuit that reads no row. The last value is the axes that a read-out keeps, if several.
+    """
+    if not isinstance(x, Tensor) and (x is not None or row_width):
         if x is None:
             raise InvalidInputError(
                 "x must be a torch tensor, got NoneType: only a circuit that reads no row needs none"
             )
         raise InvalidInputError(f"x must be a torch tensor, got {type(x).__name__}: use torch.as_tensor, or QdpEngine")
+    kept: Axes = ()
+    if reads_out and x is not None and x.ndim > 2 and (kept := kept_axes(x.shape, row_width)):
+        x = x.flatten(0, -2)
     if precision is None and x is not None and _is_ready(weights, shapes, x):
-        return x, weights, _precision_of(x, weights)
+        return x, weights, False, _precision_of(x, weights), kept
     is_named = is_by_name(weights)
     tensors = [block for block in (weights.values() if is_named else [weights]) if isinstance(block, Tensor)]
     if weights is not None and torch.compiler.is_compiling():
         weights = {name: _traceable(block) for name, block in weights.items()} if is_named else _traceable(weights)
-    blocks = weight_blocks(shapes, weights)
+    blocks = weight_blocks(shapes, weights, True)
+    axes = weight_axes(shapes, blocks)
     if x is None:
-        x = torch.empty((1, 0), dtype=torch.float32, device=tensors[0].device if tensors else None)
+        x = torch.empty((math.prod(axes), 0), dtype=torch.float32, device=tensors[0].device if tensors else None)
+        kept = axes if reads_out and len(axes) > 1 else ()
+    elif axes:
+        check_weight_axes(shapes, blocks, rows_shape(x.shape, row_width == 1)[0], kept)
     precision = _precision_of(x, *tensors) if precision is None else precision_name(precision)
     if not blocks:
-        return x, None, precision
-    if len(blocks) == 1:
-        return x, _beside(x, blocks[0]), precision
-    return x, _joined([_beside(x, block) for block in blocks]), precision
+        return x, None, False, precision, kept
+    blocks = [_beside(x, block) for block in blocks]
+    if len(blocks) == 1 and len(axes) < 2:
+        return x, blocks[0], len(axes) > 0, precision, kept
+    # Promoting integers to a narrow float would round them, and autocast refuses to join some mixtures.
+    if any(block.dtype != blocks[0].dtype for block in blocks):
+        blocks = [block.double() for block in blocks]
+    return x, side_by_side(torch, shapes, blocks, axes), len(axes) > 0, precision, kept
 
 
 def _precision_of(*tensors: Tensor | None) -> str:
@@ -89,10 +106,3 @@ def _beside(x: Tensor, block: Any) -> Tensor:
     if not block.is_cpu:
         raise InvalidInputError(f"the weights are on {block.device}, but x is on {x.device}")
     return block.to(x.device)
-
-
-def _joined(blocks: list[Tensor]) -> Tensor:
-    # Promoting integers to a narrow float would round them, and autocast refuses to join some mixtures.
-    if any(block.dtype != blocks[0].dtype for block in blocks):
-        blocks = [block.double() for block in blocks]
-    return torch.cat([block.flatten() for block in blocks])

@@ -41,11 +41,8 @@ def run(
     call = _call_for(x, weights, by_row, num_qubits, spec, readout, precision)
     out = call.new(x, call.shape, call.dtype)
     if call.rows:
-        stages, stream = call.stages(weights), call.stream()
-        workspace = None if x.is_cpu else call.workspace(x, False, stages)
-        call.engine.encode_into(
-            _capsule(x), num_qubits, call.encoding, to_dlpack(out), stream, check, stages, workspace
-        )
+        workspace = None if x.is_cpu else call.workspace(x, False)
+        call.executable.run(_capsule(x), _weights(weights, by_row), to_dlpack(out), call.stream(), check, 0, workspace)
     return out
 
 
@@ -73,9 +70,9 @@ def run_backward(
         if not grad.is_contiguous():
             check_room_for_copy(grad, grad.itemsize)
             grad = grad.contiguous()
-        stages, flat = call.stages(weights), None if wanted is None else to_dlpack(_flat(grad_weights, by_row))
-        arrays = _capsule(grad), to_dlpack(grad_x), call.workspace(x, True, stages)
-        call.engine.backward(_capsule(x), num_qubits, call.encoding, *arrays, call.stream(), stages, flat)
+        flat = None if wanted is None else to_dlpack(_flat(grad_weights, by_row))
+        inputs, gradients = (_capsule(x), _weights(weights, by_row)), (_capsule(grad), to_dlpack(grad_x), flat)
+        call.executable.backward(*inputs, *gradients, call.stream(), call.workspace(x, True))
     else:
         grad_weights.zero_()
     return _like(grad_x, x) if of_x else x.new_empty(0), grad_weights if wanted is None else _like(grad_weights, wanted)
@@ -89,8 +86,7 @@ def run_shape(x: Tensor, weights: Tensor | None, *options: Any) -> Tensor:
     if not readout:
         return x.new_empty((rows, 1 << num_qubits), dtype=_STATE_DTYPES[precision])
     # The rows' own width may be symbolic.
-    stages = None, parse_readout(readout), 0
-    _, count = encoding.output_layout(num_qubits, encoding.full_width(num_qubits), precision, stages)
+    count = encoding.output_width(num_qubits, encoding.full_width(num_qubits), parse_readout(readout))
     return x.new_empty((rows, count), dtype=_REAL_DTYPES[precision])
 
 
@@ -113,24 +109,16 @@ class _Call:
         if x.ndim > 2:
             check_flattened_width(x.shape, encoding, num_qubits)
         self._device_id = None if x.is_cpu else x.get_device()
-        self.engine, self.encoding, self._num_qubits = _engine(self._device_id, precision), encoding, num_qubits
-        self._by_row, self._readout = by_row, parse_readout(readout) if readout else None
-        _, count = encoding.output_layout(num_qubits, self.width, precision, self.stages(None))
-        self.shape, self.dtype = (self.rows, count), (_REAL_DTYPES if readout else _STATE_DTYPES)[precision]
-        self._workspace_bytes: dict[bool, int] = {}
+        engine = _engine(self._device_id, precision)
+        self.executable = encoding.compile(engine, num_qubits, self.width, parse_readout(readout), by_row)
+        dtype, count = self.executable.output_layout()
+        self.shape, self.dtype = (self.rows, count), getattr(torch, dtype)
 
     def stream(self) -> int:
         return 0 if self._device_id is None else torch_stream(self._device_id) or 0
 
-    def stages(self, weights: Tensor | None) -> Any:
-        if weights is None:
-            return None if self._readout is None else (None, self._readout, 0)
-        return _capsule(_flat(weights, self._by_row)), self._readout, 0
-
-    def workspace(self, x: Tensor, backward: bool, stages: Any) -> object | None:
-        if (size := self._workspace_bytes.get(backward)) is None:
-            size = self.engine.workspace_bytes(self.rows, self.width, self._num_qubits, self.encoding, backward, stages)
-            self._workspace_bytes[backward] = size
+    def workspace(self, x: Tensor, backward: bool) -> object | None:
+        size = self.executable.workspace_bytes(self.rows, backward)
         return to_dlpack(self.new(x, (size,), torch.uint8)) if size else None
 
     def new(self, x: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -154,6 +142,10 @@ def _call_for(
             held.calls.clear()
         call = held.calls[key] = _Call(x, by_row, num_qubits, held.encoding, readout, precision)
     return call
+
+
+def _weights(weights: Tensor | None, by_row: bool) -> object:
+    return None if weights is None else _capsule(_flat(weights, by_row))
 
 
 def _flat(weights: Tensor, by_row: bool) -> Tensor:

@@ -39,10 +39,17 @@ _in_torch_func = torch._C._are_functorch_transforms_active
 
 
 def run(
-    x: Tensor, weights: Tensor | None, num_qubits: int, spec: str, readout: str, precision: str, check: bool
+    x: Tensor,
+    weights: Tensor | None,
+    by_row: bool,
+    num_qubits: int,
+    spec: str,
+    readout: str,
+    precision: str,
+    check: bool,
 ) -> Tensor:
     """Call the operator with arguments that have been checked."""
-    inputs = x, weights, False, num_qubits, spec, readout, precision, check
+    inputs = x, weights, by_row, num_qubits, spec, readout, precision, check
     if not torch.compiler.is_compiling():
         return _forward(*inputs)
     # A compiled graph enters a dual level in a way that the operator cannot see, and its tangent would be lost.
@@ -74,7 +81,7 @@ def _backward(*inputs: Any) -> Any:
 def _needs_dispatcher(*tensors: Tensor | None) -> bool:
     """Return whether a tracer, a mode or a special kind of tensor must see the operator.
 
-    Other calls go around the dispatcher, which takes longer than a small batch and copies the circuit's JSON twice.
+    Other calls go around the dispatcher, which takes longer than a small batch and copies the circuit's text twice.
     """
     for tensor in tensors:
         if tensor is not None and (torch._C._dispatch_isTensorSubclassLike(tensor) or tensor._is_zerotensor()):

@@ -1,15 +1,16 @@
 """A circuit as a function of its angles and its start's amplitudes."""
 
 import functools
-import json
-from collections.abc import Callable
+import itertools
+import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from qumat_qdp._circuits.shifts import shift_rule
-from qumat_qdp._encodings import discrete_name, parse_spec
+from qumat_qdp import _native
+from qumat_qdp._circuits.tape import Symbol, evaluate
+from qumat_qdp._encodings import native_encoding, parse_spec, shared_spec
 from qumat_qdp.torch_ref._states import form_of
 
 
@@ -29,40 +30,43 @@ class Unrolled:
     """
 
     def __init__(self, spec: str, num_qubits: int, through_rows: bool) -> None:
-        is_circuit = parse_spec(spec).name == "circuit"
-        fields: dict[str, Any] = json.loads(spec) if is_circuit else {"start": spec, "nodes": [], "gates": []}
-        self._nodes, self._gates, start = fields["nodes"], fields["gates"], fields["start"]
-        self._roots = [node for gate in self._gates for node in gate["angles"]]
-        self._is_smooth = start is not None and not discrete_name(start)
-        self.makes_start = through_rows and self._is_smooth
-        self._form = form_of(start, num_qubits) if self.makes_start else None
-        self._has_start, self._big_endian = start is not None, fields.get("big_endian")
-        self.size = len(self._nodes) + len(self._roots) + (self.makes_start << num_qubits)
-        numbers = iter(range(len(self._roots)))
-        self.spec = json.dumps(
-            {
-                "name": "Circuit",
-                "num_qubits": num_qubits,
-                "big_endian": bool(self._big_endian),
-                "start": "amplitude" if self.makes_start else start,
-                "num_features": 0,
-                "num_weights": len(self._roots),
-                "nodes": [{"weight": number} for number in range(len(self._roots))],
-                "gates": [gate | {"angles": [next(numbers) for _ in gate["angles"]]} for gate in self._gates],
-            }
+        encoding = parse_spec(spec)
+        own = _native.Circuit.of(encoding)
+        self._circuit = _native.Circuit(num_qubits, False, encoding) if own is None else own
+        start, self._nodes, blocks = self._circuit.start, self._circuit.nodes(), dict(self._circuit.blocks(0))
+        self._roots = [node for node, _ in self._circuit.shift_rules(False)]
+        self._first_weights = dict(
+            zip(blocks, itertools.accumulate(map(math.prod, blocks.values()), initial=0), strict=False)
         )
+        self._is_smooth = start is not None and not start.discrete_name
+        self.makes_start = through_rows and self._is_smooth
+        self._form = form_of(start.text(), num_qubits) if start is not None and self.makes_start else None
+        self._has_start, self._big_endian = start is not None, None if own is None else own.big_endian
+        self.size = len(self._nodes) + len(self._roots) + (self.makes_start << num_qubits)
+        free = self._circuit.with_a_weight_for_each_angle(native_encoding("amplitude") if self.makes_start else start)
+        self._held = shared_spec(free.encoding().text(), free.encoding())
+        self.spec = self._held.text
 
     def inputs(self, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Return the rows and the weights of `spec`, given weights for each row. All are in double precision."""
         features, by_number = x.real.unbind(1) if self._nodes else (), weights.unbind(1)
 
-        def leaf(kind: str, value: Any) -> Any:
-            if kind in ("feature", "weight"):
-                return (features if kind == "feature" else by_number)[value]
-            return value if kind == "exponent" else weights.new_full((len(x),), value)
+        def leaf(symbol: Symbol) -> Any:
+            if symbol.block is None:
+                return features[symbol.offset]
+            return by_number[self._first_weights[symbol.block] + symbol.offset]
 
-        values = self._evaluate(leaf, lambda name, *operands: getattr(torch, name)(*operands))
-        angles = torch.stack(values, dim=1) if values else weights[:, :0]
+        def as_tensor(value: Any) -> Any:
+            return weights.new_full((len(x),), value) if isinstance(value, float) else value
+
+        def apply(name: str, first: Any, *others: Any) -> Any:
+            # With a tensor as the exponent, torch's higher derivatives of x**2 are NaN at 0.
+            return getattr(torch, name)(as_tensor(first), *(others if name == "pow" else map(as_tensor, others)))
+
+        values = evaluate(self._nodes, float, leaf, apply)
+        angles = (
+            torch.stack([as_tensor(values[root]) for root in self._roots], dim=1) if self._roots else weights[:, :0]
+        )
         if self._is_smooth:
             return self._start(x) if self.makes_start else x, angles
         return x.detach()[:, : None if self._has_start else 0], angles
@@ -79,28 +83,13 @@ class Unrolled:
 
     def shifts(self, moving: set[str], is_read_out: bool) -> list[Shift]:
         """Return the terms for each angle that depends on the `moving` kinds of symbol, "feature" or "weight"."""
-        moves = self._evaluate(lambda kind, _: kind in moving, lambda _, *operands: any(operands))
-        places = [(gate, position) for gate in self._gates for position in range(len(gate["angles"]))]
-        return [
-            Shift(angle, *term)
-            for angle, (gate, position) in enumerate(places)
-            if moves[angle]
-            for term in shift_rule(gate["gate"], position, "controls" in gate, is_read_out)
-        ]
 
-    def _evaluate(self, leaf: Callable[..., Any], apply: Callable[..., Any]) -> list[Any]:
-        """Return the value of each of the gates' angles."""
-        values: list[Any] = []
-        for node in self._nodes:
-            ((kind, content),) = node.items()
-            if kind == "binary" and content[0] == "pow" and "constant" in (exponent := self._nodes[content[2]]):
-                # With a tensor as the exponent, torch's higher derivatives of x**2 are NaN at 0.
-                values.append(apply("pow", values[content[1]], leaf("exponent", exponent["constant"])))
-            elif kind in ("unary", "binary"):
-                values.append(apply(content[0], *[values[operand] for operand in content[1:]]))
-            else:
-                values.append(leaf(kind, content))
-        return [values[root] for root in self._roots]
+        def is_moving(symbol: Symbol) -> bool:
+            return ("feature" if symbol.block is None else "weight") in moving
+
+        moves = evaluate(self._nodes, lambda _: False, is_moving, lambda _, *operands: any(operands))
+        rules = enumerate(self._circuit.shift_rules(is_read_out))
+        return [Shift(angle, *term) for angle, (node, rule) in rules if moves[node] for term in rule]
 
 
 unrolled = functools.lru_cache(maxsize=16)(Unrolled)

@@ -127,7 +127,7 @@ def _traced(qnode: Any, argument: str, shapes: dict[str, Any], rows: Rows, guard
     (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape.copy(operations=[]))
     hashes, measurements = [item.hash for item in tape.measurements], Measurements(tape.measurements, labels)
     uses_inputs = program.start is not None or any(
-        node[0] == "symbol" and node[1].block is None for node in program.tape.nodes
+        node[0] == "symbol" and node[1][0] is None for node in program.nodes()
     )
     circuit, blocks = Circuit._holding(program), (*program.weight_shapes,)
     return Trace(circuit, blocks, uses_inputs, groups, hashes, reader.keeps_norm, measurements)

@@ -1,0 +1,121 @@
+//! The form that passes work on while they still know the user's qubits: rotations and matrices, with controls.
+
+use std::fmt::{self, Display, Formatter};
+
+use num_complex::Complex64;
+use qdp_kernels::circuit::FactorKind;
+
+use super::form::{Form, Listed, require};
+use super::matrices::{NOT, describe};
+use super::values::Angle;
+use crate::base::numbers::significant;
+
+/// A qubit, and the value that it must have.
+pub(crate) type Control = (usize, bool);
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Ops {
+    pub num_qubits: usize,
+    pub big_endian: bool,
+    /// How many values the circuit's tape has.
+    pub num_values: usize,
+    pub ops: Vec<Op>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Op {
+    pub action: Action,
+    pub controls: Vec<Control>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Action {
+    /// `exp(-i angle G)`. G is a Pauli word, or the identity or |1><1| on one qubit. Without qubits it is 1.
+    Rotation { generator: Vec<(usize, FactorKind)>, angle: ScaledAngle },
+    /// A constant row-major unitary. The first qubit is the lowest bit of its indices.
+    Matrix { qubits: Vec<usize>, entries: Vec<Complex64> },
+}
+
+/// `scale` times a value of the tape, or `scale` alone.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct ScaledAngle {
+    pub scale: f64,
+    pub value: Option<Angle>,
+}
+
+impl ScaledAngle {
+    pub fn constant(scale: f64) -> Self {
+        Self { scale, value: None }
+    }
+
+    pub fn times(self, factor: f64) -> Self {
+        Self { scale: self.scale * factor, ..self }
+    }
+}
+
+impl Op {
+    fn qubits(&self) -> impl Iterator<Item = usize> + Clone {
+        let (letters, targets): (&[_], &[_]) = match &self.action {
+            Action::Rotation { generator, .. } => (generator, &[]),
+            Action::Matrix { qubits, .. } => (&[], qubits),
+        };
+        let controls = self.controls.iter().map(|control| control.0);
+        letters.iter().map(|letter| letter.0).chain(targets.iter().copied()).chain(controls)
+    }
+}
+
+impl Form for Ops {
+    fn verify(&self) -> Result<(), &'static str> {
+        self.ops.iter().try_for_each(|op| {
+            let is_new = |(index, qubit)| qubit < self.num_qubits && op.qubits().take(index).all(|old| old != qubit);
+            require(op.qubits().enumerate().all(is_new), "an op's qubits are not distinct ones of the circuit")?;
+            match &op.action {
+                Action::Rotation { generator, angle } => {
+                    let is_pauli = |&(_, kind): &(_, _)| matches!(kind, FactorKind::X | FactorKind::Y | FactorKind::Z);
+                    require(generator.len() == 1 || generator.iter().all(is_pauli), "a generator is no Pauli word")?;
+                    require(angle.value.is_none_or(|value| value.index() < self.num_values), "an angle has no value")
+                }
+                Action::Matrix { qubits, entries } => {
+                    require(entries.len() == 1 << (2 * qubits.len()), "a matrix does not fit its qubits")
+                }
+            }
+        })
+    }
+}
+
+impl Display for Ops {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.ops.iter().try_for_each(|op| writeln!(f, "{}", WithControls(&op.action, &op.controls)))
+    }
+}
+
+impl Display for Action {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rotation { generator, angle } if generator.is_empty() => write!(f, "phase by {angle}"),
+            Self::Rotation { generator, angle } => {
+                let letters = generator.iter().map(|(qubit, kind)| format!("{kind:?}{qubit}"));
+                write!(f, "rotate {} by {angle}", Listed(letters, " "))
+            }
+            Self::Matrix { qubits, entries } if entries == NOT.as_flattened() => write!(f, "not on {}", qubits[0]),
+            Self::Matrix { qubits, entries } => write!(f, "{} on {}", describe(entries), Listed(qubits, " ")),
+        }
+    }
+}
+
+impl Display for ScaledAngle {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", significant(self.scale, 4))?;
+        self.value.map_or(Ok(()), |value| write!(f, "*{value}"))
+    }
+}
+
+/// Prints something, and then its controls if it has any.
+pub(crate) struct WithControls<'a, What, Qubit>(pub What, pub &'a [(Qubit, bool)]);
+
+impl<What: Display, Qubit: Display> Display for WithControls<'_, What, Qubit> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let conditions = self.1.iter().map(|(qubit, value)| format!("{qubit} is {}", u8::from(*value)));
+        write!(f, "{}{}{}", self.0, if self.1.is_empty() { "" } else { " if " }, Listed(conditions, " and "))
+    }
+}

@@ -1,0 +1,123 @@
+//! What is to be computed, apart from any device: a start, perhaps a circuit's gates, and a read-out.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use num_complex::Complex64;
+
+use super::Circuit;
+use super::inputs::Inputs;
+use super::outputs::Readout;
+use crate::array::Rows;
+use crate::base::dtype::{DType, Precision};
+use crate::base::error::{Result, invalid};
+use crate::starts::{Layers, Phases, Product, Start};
+
+/// What to make of rows of one width. [`Encoding::plan`](super::Encoding::plan) gives one, and
+/// [`QdpEngine::compile`](crate::engine::QdpEngine::compile) makes it ready to run.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub(crate) name: &'static str,
+    pub(crate) num_qubits: usize,
+    pub(crate) width: usize,
+    /// Whether qubit 0 is the highest bit of an amplitude's index, not the lowest.
+    pub(crate) big_endian: bool,
+    pub(crate) start: Start,
+    pub(crate) circuit: Option<Arc<Circuit>>,
+    pub(crate) readout: Arc<Readout>,
+    pub(crate) has_weights_by_row: bool,
+    pub(super) takes_column: bool,
+}
+
+/// As much of a plan as a Gram matrix needs, to make no more of the states than it must.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Structure {
+    /// The row itself, then `pad` up to the state's size, over the norm.
+    Dense { pad: Complex64 },
+    /// A basis state, which differs for rows that differ.
+    Basis,
+    /// Qubit k depends on column k alone, and every qubit in the same way.
+    Product,
+    /// Nothing short of the whole state will do.
+    Entangled,
+}
+
+impl Plan {
+    /// Qubits in each state.
+    pub fn num_qubits(&self) -> usize {
+        self.num_qubits
+    }
+
+    /// Values in each row.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Whether a 1-D array holds one value for each row. Otherwise it is one row.
+    pub fn takes_column(&self) -> bool {
+        self.takes_column
+    }
+
+    /// Whether it gives the states themselves, and nothing that is read out of them.
+    pub fn makes_states(&self) -> bool {
+        matches!(*self.readout, Readout::States)
+    }
+
+    /// Says what to read out of a circuit's states. The default is the states themselves.
+    pub fn with_readout(self, readout: impl Into<Arc<Readout>>) -> Result<Self> {
+        let readout = readout.into();
+        readout.check(self.num_qubits)?;
+        if self.circuit.is_none() && *readout != Readout::States {
+            return Err(invalid!("{} has no read-out: make it a circuit's start", self.name));
+        }
+        Ok(Self { readout, ..self })
+    }
+
+    /// Gives each row weights of its own, and a gradient by them. By default all rows share one set.
+    pub fn with_weights_by_row(self) -> Self {
+        Self { has_weights_by_row: self.num_weights() > 0, ..self }
+    }
+
+    /// The type of what is made of each row, and how many values that is.
+    pub fn output_layout(&self, precision: Precision) -> (DType, usize) {
+        self.readout.layout(self.num_qubits, precision)
+    }
+
+    /// What the overlap of two of its states depends on.
+    #[doc(hidden)]
+    pub fn structure(&self) -> Structure {
+        match &self.start {
+            _ if self.circuit.is_some() => Structure::Entangled,
+            Start::Dense(dense) => Structure::Dense { pad: dense.pad },
+            Start::Product(Product::Bits | Product::Index) => Structure::Basis,
+            Start::Product(Product::Rotations(_)) => Structure::Product,
+            Start::Layers(Layers { phases: Phases::Parities(parities), .. })
+                if parities.counts.iter().all(|&count| count == 0) =>
+            {
+                Structure::Product
+            }
+            Start::Zero | Start::Layers(_) => Structure::Entangled,
+        }
+    }
+
+    pub(crate) fn num_weights(&self) -> usize {
+        self.circuit.as_ref().map_or(0, |circuit| circuit.num_weights())
+    }
+
+    /// The qubit that is this bit of an amplitude's index; equally, the bit that is this qubit.
+    #[inline]
+    pub(crate) fn qubit_of_bit(&self, bit: usize) -> usize {
+        if self.big_endian { self.num_qubits - 1 - bit } else { bit }
+    }
+
+    /// The weights that go with some of a call's rows.
+    pub(crate) fn weights_of<'a>(&self, weights: &Rows<'a>, rows: Range<usize>) -> Rows<'a> {
+        if self.has_weights_by_row { weights.slice(rows) } else { weights.clone() }
+    }
+
+    /// Some of a call's rows, with their weights.
+    pub(crate) fn part_of<'a>(&self, inputs: &Inputs<'a>, rows: Range<usize>) -> Inputs<'a> {
+        Inputs { rows: inputs.rows.slice(rows.clone()), weights: self.weights_of(&inputs.weights, rows), ..*inputs }
+    }
+}

@@ -1,0 +1,208 @@
+//! Reduces every op to CNOTs and to one-qubit factors with controls. From here on, a qubit is known by its bit in an
+//! amplitude's index.
+//!
+//! CNOTs gather a Pauli word onto one qubit, and a matrix on several qubits becomes Givens rotations.
+//!
+//! ```text
+//! rotate X0 X1 by 0.5*v0      cnot 0 1
+//!                             X(0.5*v0) on 0
+//!                             cnot 0 1
+//! ```
+
+use std::fmt::{self, Display, Formatter};
+
+use qdp_kernels::circuit::FactorKind::{self, Identity, One, X, Y, Z};
+
+use super::two_level;
+use crate::array::check_room;
+use crate::base::error::Result;
+use crate::base::interrupt;
+use crate::compiler::ir::{Action, Control, Form, NOT, Op, Ops, ScaledAngle, WithControls, describe, require};
+use crate::starts::Matrix;
+
+/// About what this pass and the later ones take for each piece, all told.
+const BYTES_PER_PIECE: usize = 600;
+
+/// A matrix on one qubit.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Factor {
+    Fixed(Matrix),
+    /// `exp(-i angle G)`
+    Rotation(FactorKind, ScaledAngle),
+}
+
+impl Factor {
+    pub fn is_diagonal(&self) -> bool {
+        match self {
+            Self::Fixed([[_, b], [c, _]]) => b.l1_norm() + c.l1_norm() == 0.0,
+            Self::Rotation(kind, _) => !matches!(kind, X | Y),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Piece {
+    Cnot { control: usize, target: usize },
+    Factor { factor: Factor, target: usize, controls: Vec<Control> },
+}
+
+pub(crate) struct Elementary {
+    pub num_qubits: usize,
+    pub pieces: Vec<Piece>,
+}
+
+pub(crate) fn run(Ops { num_qubits, big_endian, ops, .. }: Ops) -> Result<Elementary> {
+    let mut form = Elementary { num_qubits, pieces: Vec::with_capacity(ops.len()) };
+    let to_bit = |qubit: &mut usize| *qubit = if big_endian { num_qubits - 1 - *qubit } else { *qubit };
+    for (index, Op { action, mut controls }) in ops.into_iter().enumerate() {
+        if index % 4096 == 0 {
+            interrupt::check()?;
+            check_room(form.pieces.len() * BYTES_PER_PIECE)?;
+        }
+        controls.iter_mut().for_each(|control| to_bit(&mut control.0));
+        match action {
+            Action::Rotation { mut generator, angle } => {
+                generator.iter_mut().for_each(|letter| to_bit(&mut letter.0));
+                form.add_rotation(&generator, angle, &controls);
+            }
+            Action::Matrix { mut qubits, entries } => {
+                qubits.iter_mut().for_each(to_bit);
+                form.add_matrix(&qubits, &entries, &controls);
+            }
+        }
+    }
+    Ok(form)
+}
+
+impl Elementary {
+    fn add(&mut self, factor: Factor, target: usize, controls: &[Control]) {
+        self.pieces.push(Piece::Factor { factor, target, controls: controls.into() });
+    }
+
+    fn add_matrix(&mut self, qubits: &[usize], entries: &[num_complex::Complex64], controls: &[Control]) {
+        match (entries, controls) {
+            (_, &[(control, value)]) if entries == NOT.as_flattened() => {
+                self.pieces.push(Piece::Cnot { control, target: qubits[0] });
+                if !value {
+                    self.add(Factor::Fixed(NOT), qubits[0], &[]);
+                }
+            }
+            // One of a user's own may be a little off a unitary, which the rotations below are not.
+            (&[a, b, c, d], _) if two_level::is_exactly_unitary(&[[a, b], [c, d]]) => {
+                self.add(Factor::Fixed([[a, b], [c, d]]), qubits[0], controls)
+            }
+            _ => {
+                for part in two_level::decompose(entries) {
+                    let others = (0..qubits.len()).filter(|&other| other != part.target);
+                    let others: Vec<_> = others.map(|other| (qubits[other], part.index >> other & 1 == 1)).collect();
+                    self.add(Factor::Fixed(part.matrix), qubits[part.target], &[&others, controls].concat());
+                }
+            }
+        }
+    }
+
+    fn add_rotation(&mut self, generator: &[(usize, FactorKind)], angle: ScaledAngle, controls: &[Control]) {
+        let turn = |kind, sign: f64| Factor::Rotation(kind, angle.times(sign));
+        match (generator, controls.split_first()) {
+            (&[(target, kind)], _) => self.add(turn(kind, 1.0), target, controls),
+            ([], None) => self.add(turn(Identity, 1.0), 0, &[]),
+            // A controlled phase is a phase gate on one of its controls.
+            ([], Some((&(control, true), others))) => self.add(turn(One, 1.0), control, others),
+            ([], Some((&(control, false), others))) => {
+                self.add(turn(Identity, 1.0), control, others);
+                self.add(turn(One, -1.0), control, others);
+            }
+            _ => self.add_word(generator, angle, controls),
+        }
+    }
+
+    /// Gathers the word onto one qubit, with at most one Z beside it that decides the angle's sign.
+    fn add_word(&mut self, word: &[(usize, FactorKind)], angle: ScaledAngle, controls: &[Control]) {
+        let with = |kinds: &'static [FactorKind]| {
+            word.iter().filter(|letter| kinds.contains(&letter.1)).map(|letter| letter.0)
+        };
+        let pivot = with(&[X, Y]).next();
+        let signs: Vec<_> = with(&[Y, Z]).filter(|&bit| Some(bit) != pivot).collect();
+        let flips = pivot.into_iter().flat_map(|pivot| with(&[X, Y]).skip(1).map(move |bit| (pivot, bit)));
+        let cnots = flips.chain(signs.iter().skip(1).map(|&bit| (bit, signs[0])));
+        let cnots: Vec<_> = cnots.map(|(control, target)| Piece::Cnot { control, target }).collect();
+        self.pieces.extend_from_slice(&cnots);
+        // Y = iXZ, so each pair of them leaves a factor of -1.
+        let ys = with(&[Y]).count();
+        let turn = |sign: f64| Factor::Rotation([X, Y][ys % 2], angle.times(sign * [1.0, -1.0][ys / 2 % 2]));
+        match (pivot, signs.first()) {
+            (None, _) => self.add(Factor::Rotation(Z, angle), signs[0], controls),
+            (Some(pivot), None) => self.add(turn(1.0), pivot, controls),
+            (Some(pivot), Some(&bit)) => {
+                self.add(turn(1.0), pivot, &[controls, &[(bit, false)]].concat());
+                self.add(turn(-1.0), pivot, &[controls, &[(bit, true)]].concat());
+            }
+        }
+        self.pieces.extend(cnots.into_iter().rev());
+    }
+}
+
+/// Whether a target and its controls are distinct bits of an index.
+pub(super) fn are_distinct(target: usize, controls: &[Control], num_qubits: usize) -> bool {
+    let bits = || controls.iter().map(|control| control.0).chain([target]);
+    bits().all(|bit| bit < num_qubits)
+        && bits().fold(0u32, |all, bit| all | 1 << bit).count_ones() as usize == bits().count()
+}
+
+impl Form for Elementary {
+    fn verify(&self) -> std::result::Result<(), &'static str> {
+        let is_sound = |piece: &Piece| match piece {
+            Piece::Cnot { control, target } => are_distinct(*target, &[(*control, true)], self.num_qubits),
+            Piece::Factor { target, controls, .. } => are_distinct(*target, controls, self.num_qubits),
+        };
+        require(self.pieces.iter().all(is_sound), "a piece's qubits are not distinct ones of the circuit")
+    }
+}
+
+impl Display for Elementary {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.pieces.iter().try_for_each(|piece| match piece {
+            Piece::Cnot { control, target } => writeln!(f, "cnot {control} {target}"),
+            Piece::Factor { factor, target, controls } => {
+                writeln!(f, "{}", WithControls(format_args!("{factor} on {target}"), controls))
+            }
+        })
+    }
+}
+
+impl Display for Factor {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(matrix) => f.write_str(&describe(matrix.as_flattened())),
+            Self::Rotation(kind, angle) => write!(f, "{kind:?}({angle})"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::examples::{assert_listing, parsed, random_circuits};
+    use super::super::expand;
+    use super::super::simulate::State;
+    use super::*;
+
+    #[test]
+    fn the_example() {
+        let form = run(expand::run(&parsed(2, "rxx x0 0 1")).unwrap()).unwrap();
+        assert_listing(&form, "cnot 0 1; X(0.5*v0) on 0; cnot 0 1");
+    }
+
+    #[test]
+    fn the_state_is_that_of_the_ops() {
+        for circuit in random_circuits() {
+            let (start, ops) = (State::random(circuit.num_qubits), expand::run(&circuit).unwrap());
+            let expected = start.clone().after_ops(&circuit, &ops);
+            start.after_pieces(&circuit, &run(ops).unwrap().pieces).assert_near(&expected);
+        }
+    }
+
+    #[test]
+    fn a_cnot_onto_its_own_control_is_found() {
+        assert!(Elementary { num_qubits: 2, pieces: vec![Piece::Cnot { control: 1, target: 1 }] }.verify().is_err());
+    }
+}

@@ -1,0 +1,228 @@
+//! Writes the tables that the kernels read: those of the ops, and those of the two levels that make their coefficients.
+//!
+//! For RY(x) and RZ(w) on one qubit, and ⟨Z⟩. The shared level makes RZ's matrix, and each row multiplies it in:
+//!
+//! ```text
+//! once a call: 1 value, 1 matrix or term, 12 entries
+//! for each row: 1 value, 1 matrix or term, 12 entries
+//! pass over memory 0: 4 sensitivities, 1 word
+//!   stage 0: gate on bit 0 from entry 4
+//!   stage 1: measure 1 word
+//! ```
+
+use std::collections::BTreeMap;
+
+use qdp_kernels::args::MAX_QUBITS;
+use qdp_kernels::circuit::{NONE, Parity, Stage, WARP_BITS, WINDOW_BITS, Weighted, WindowOp};
+
+use super::group::Groups;
+use super::lay_out::{Layout, PassLayout, Positions, StageLayout};
+use super::levels::Levels;
+use super::map_addresses::AddressedOp;
+use super::words::{Word, Words};
+use crate::base::error::Result;
+use crate::base::interrupt;
+use crate::compiler::ir::Circuit;
+use crate::compiler::program::{MemoryPass, SparseMatrix, Tables};
+use crate::compiler::span::{combine, is_odd, parities};
+
+/// One thread sums a term's factors, so a term of more, such as a global phase, is cut up.
+const MOST_FACTORS_PER_TERM: usize = 32;
+
+struct Emitting {
+    tables: Tables,
+    levels: Levels,
+}
+
+pub(crate) fn run(circuit: &Circuit, groups: &Groups, words: &Words, layout: Layout) -> Result<Tables> {
+    let Layout { position_bits, tile_bits, start_steps, passes } = layout;
+    let start_basis = padded(&passes[0].positions.basis()).map(|step| combine(&start_steps, step));
+    let tables = Tables { position_bits, tile_bits, start_basis, ..Tables::default() };
+    let mut emitting = Emitting { tables, levels: Levels::new(circuit, groups, words.distinct.len()) };
+    passes.into_iter().try_for_each(|pass| emitting.add_pass(pass))?;
+
+    let Emitting { mut tables, levels } = emitting;
+    tables.num_sensitivities = levels.num_sensitivities;
+    (tables.levels, tables.constants, tables.export_targets) = levels.finish();
+    tables.combinations = combinations(words, &tables.word_keys);
+    Ok(tables)
+}
+
+impl Emitting {
+    fn add_pass(&mut self, PassLayout { positions, stages, measuring }: PassLayout) -> Result<()> {
+        let ends = |this: &Self| {
+            [this.tables.stages.len() as u32, this.levels.num_sensitivities, this.tables.word_keys.len() as u32]
+        };
+        let (first, changes_state) = (ends(self), !stages.is_empty());
+        for stage in stages {
+            interrupt::check()?;
+            self.add_stage(stage, &positions);
+        }
+        let gates = &self.tables.stages[first[0] as usize..];
+        let is_uncontrolled = gates.iter().all(|stage| stage.uncontrolled_gates > 0);
+        if let Some((stage, words)) = measuring {
+            self.add_measuring(stage, &words, &positions);
+        }
+        let [stages, sensitivities, words] = std::array::from_fn(|kind| first[kind]..ends(self)[kind]);
+        let (basis, live_bits) = (padded(&positions.basis()), positions.live_bits);
+        let pass = MemoryPass { stages, basis, live_bits, sensitivities, words, changes_state, is_uncontrolled };
+        self.tables.passes.push(pass);
+        Ok(())
+    }
+
+    fn add_stage(&mut self, StageLayout { table, window, ops, is_from_zero }: StageLayout, positions: &Positions) {
+        let first = self.tables.ops.len();
+        for alike in ops.chunk_by(|a, b| a.is_term() && b.is_term()) {
+            match window.bit_of(&alike[0]) {
+                Some(bit) => self.add_gate(&alike[0], bit, &table, positions),
+                None => self.add_terms(alike, &table, positions),
+            }
+        }
+        let ops = [first as u32, self.tables.ops.len() as u32];
+        let stage = with_uncontrolled_gates(Stage { ops, ..table }, &self.tables.ops[first..]);
+        let is_from_zero = (is_from_zero && stage.uncontrolled_gates == WINDOW_BITS as u32).into();
+        self.tables.stages.push(Stage { is_from_zero, ..stage });
+    }
+
+    fn add_measuring(&mut self, stage: Stage, words: &[Word], positions: &Positions) {
+        let first = self.tables.ops.len() as u32;
+        for alike in words.chunk_by(|a, b| (a.flips, a.has_odd_ys) == (b.flips, b.has_odd_ys)) {
+            let sums = (self.tables.word_keys.len() as u32..).zip(alike);
+            let sums = sums.map(|(sum, word)| (positions.of_mask(word.signs), sum + 1, sum)).collect();
+            let kind = if alike[0].has_odd_ys { WindowOp::MEASURE_ODD } else { WindowOp::MEASURE_EVEN };
+            self.add_parities(kind, positions.of_direction(alike[0].flips), sums, &stage);
+            self.tables.word_keys.extend(alike.iter().map(|word| word.key()));
+        }
+        self.tables.stages.push(Stage { ops: [first, self.tables.ops.len() as u32], measures: 1, ..stage });
+    }
+
+    fn add_gate(&mut self, gate: &AddressedOp, bit: usize, stage: &Stage, positions: &Positions) {
+        let ((entry, sensitivity), first) = (self.levels.add_gate(&gate.factors), self.tables.parities.len() as u32);
+        self.tables.ops.push(WindowOp {
+            kind: bit as u16,
+            count: gate.controls.len() as u16,
+            first,
+            operand: entry,
+            sensitivity,
+        });
+        for &(mask, value) in &gate.controls {
+            let mask = positions.of_mask(mask);
+            let passes = |index: u32| u16::from(is_odd(parities(&stage.directions, mask), index) == value) << index;
+            let pattern = (0..1 << WINDOW_BITS).map(passes).sum();
+            self.tables.parities.push(Parity { mask, pattern_and_place: Parity::pack(pattern, 0), entry: 0, sum: 0 });
+        }
+    }
+
+    fn add_terms(&mut self, terms: &[AddressedOp], stage: &Stage, positions: &Positions) {
+        let mut by_mask = BTreeMap::<u32, Vec<_>>::new();
+        terms.iter().for_each(|term| by_mask.entry(term.mask).or_default().extend(&term.factors));
+        let add = |(mask, factors)| {
+            let (entry, sensitivity) = self.levels.add_term(factors);
+            (positions.of_mask(mask), entry, sensitivity)
+        };
+        let terms =
+            by_mask.iter().flat_map(|(&mask, all)| all.chunks(MOST_FACTORS_PER_TERM).map(move |some| (mask, some)));
+        let terms = terms.map(add).collect();
+        self.add_parities(WindowOp::DIAGONAL, 0, terms, stage);
+    }
+
+    /// Adds ops for masks that each come with their entry and their sum.
+    fn add_parities(&mut self, kind: u16, operand: u32, masks: Vec<(u32, u32, u32)>, stage: &Stage) {
+        let of_lanes = (0..WARP_BITS).map(|bit| u32::from(stage.bases[bit / 4][1 << (bit % 4)]));
+        let steps: Vec<_> = stage.directions.into_iter().chain(of_lanes).collect();
+        let parity = |(mask, entry, sum)| {
+            let (pattern, place) = (parities(&stage.directions, mask), combine(&steps, parities(&steps, mask)));
+            Parity { mask, pattern_and_place: Parity::pack(pattern as u16, place as u16), entry, sum }
+        };
+        let mut all: Vec<_> = masks.into_iter().map(parity).collect();
+        all.sort_by_key(Parity::pattern);
+        for some in all.chunks(u16::MAX.into()) {
+            self.tables.ops.push(WindowOp {
+                kind,
+                count: some.len() as u16,
+                first: self.tables.parities.len() as u32,
+                operand,
+                sensitivity: 0,
+            });
+            self.tables.parities.extend(some);
+        }
+    }
+}
+
+fn padded(basis: &[u32]) -> [u32; MAX_QUBITS] {
+    std::array::from_fn(|bit| basis.get(bit).copied().unwrap_or(0))
+}
+
+/// Fills in [`Stage::uncontrolled_gates`] and its fellows, if the ops are such gates.
+fn with_uncontrolled_gates(stage: Stage, ops: &[WindowOp]) -> Stage {
+    let (numbered, entry) = ((0u32..).zip(ops), ops[0].operand);
+    let is_next = |(bit, op): (u32, &WindowOp)| (op.kind.into(), op.count, op.operand) == (bit, 0, entry + 8 * bit);
+    if ops.len() > WINDOW_BITS || !numbered.clone().all(is_next) {
+        return stage;
+    }
+    let trained = numbered.map(|(bit, op)| u32::from(op.sensitivity != NONE) << bit).sum();
+    let sensitivity = ops.iter().map(|op| op.sensitivity).fold(NONE, u32::min);
+    Stage { uncontrolled_gates: ops.len() as u32, entry, sensitivity, trained, ..stage }
+}
+
+/// The observables in terms of the words, which are in the order of their `keys`, and the transpose.
+fn combinations(words: &Words, keys: &[u64]) -> [SparseMatrix; 2] {
+    let indices: BTreeMap<_, _> = keys.iter().zip(0u32..).collect();
+    let mut rows = [vec![Vec::new(); words.observables.len()], vec![Vec::new(); indices.len()]];
+    for (observable, terms) in words.observables.iter().enumerate() {
+        for &(coefficient, word) in terms {
+            let (index, is_identity) = (indices[&word.key()], word.key() == 0);
+            rows[0][observable].push(Weighted { coefficient, input: index, is_identity: is_identity.into() });
+            if !is_identity {
+                rows[1][index as usize].push(Weighted { coefficient, input: observable as u32, is_identity: 0 });
+            }
+        }
+    }
+    rows.map(|rows| {
+        let ends = rows.iter().scan(0, |end, row| {
+            *end += row.len() as u32;
+            Some(*end)
+        });
+        (std::iter::once(0).chain(ends).collect(), rows.concat())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::examples::{assert_listing, parsed, random_circuits, rings, scheduled, words_of};
+    use super::super::{expand, group, lay_out};
+    use super::*;
+    use crate::compiler::ir::Form;
+
+    fn emitted(circuit: &Circuit, tile_bits: usize, has_weights_by_row: bool) -> Tables {
+        let groups = group::run(&circuit.tape, &expand::run(circuit).unwrap(), has_weights_by_row);
+        let layout = lay_out::run(scheduled(circuit, tile_bits), false).unwrap();
+        run(circuit, &groups, &words_of(circuit, "Z", &[0]), layout).unwrap()
+    }
+
+    #[test]
+    fn the_example() {
+        let mut tables = emitted(&parsed(1, "ry x0 0; rz w0 0"), 12, false);
+        assert_listing(
+            &tables,
+            "once a call: 1 value, 1 matrix or term, 12 entries; for each row: 1 value, 1 matrix or term, 12 entries; \
+             pass over memory 0: 4 sensitivities, 1 word; stage 0: gate on bit 0 from entry 4; stage 1: measure 1 word",
+        );
+        tables.ops[0].operand = 8;
+        assert!(tables.verify().is_err());
+    }
+
+    #[test]
+    fn every_index_is_within_its_table() {
+        for (circuit, tile_bits) in random_circuits().zip([4, 5, 12].into_iter().cycle()) {
+            emitted(&circuit, tile_bits, tile_bits == 5).verify().unwrap();
+        }
+    }
+
+    #[test]
+    fn rings_take_the_kernels_that_read_no_ops() {
+        let tables = emitted(&rings(26), 12, false);
+        assert!(tables.passes.iter().all(|pass| pass.is_uncontrolled));
+        assert_eq!(tables.stages[..3].iter().map(|stage| stage.is_from_zero).collect::<Vec<_>>(), [1; 3]);
+    }
+}

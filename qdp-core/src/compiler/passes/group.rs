@@ -1,0 +1,104 @@
+//! Groups the angles' values by what they vary with, so that each is worked out no more often than it must be.
+//!
+//! ```text
+//! v0 = feature 0      for each row
+//! v1 = weight 0       once a call      (for each row, if each has weights of its own)
+//! v2 = sin(v1)        once a call
+//! v3 = v0 * v2        for each row
+//! v4 = 3.0            not needed       (it is a gate's whole angle, which `expand` has put into the op)
+//! ```
+
+use std::fmt::{self, Display, Formatter};
+
+use crate::compiler::ir::{Action, Form, Ops, Tape, Value, require};
+
+/// How often something is worked out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Varies {
+    ByCall,
+    ByRow,
+}
+
+pub(crate) struct Groups<'a> {
+    pub values: &'a [Value],
+    /// For each value. One that no op needs is left out, since it could turn a gradient into NaN.
+    pub of_values: Vec<Option<Varies>>,
+    pub of_weights: Varies,
+}
+
+pub(crate) fn run<'a>(tape: &'a Tape, ops: &Ops, has_weights_by_row: bool) -> Groups<'a> {
+    let (values, of_weights) = (tape.values(), if has_weights_by_row { Varies::ByRow } else { Varies::ByCall });
+    let mut needed = vec![false; values.len()];
+    for op in &ops.ops {
+        if let Action::Rotation { angle, .. } = op.action {
+            angle.value.inspect(|value| needed[value.index()] = true);
+        }
+    }
+    for (index, value) in values.iter().enumerate().rev() {
+        if needed[index] {
+            value.operands().for_each(|operand| needed[operand.index()] = true);
+        }
+    }
+    let mut of_values: Vec<Option<Varies>> = Vec::with_capacity(values.len());
+    for (value, is_needed) in values.iter().zip(needed) {
+        let varies = match value {
+            Value::Constant(_) => Some(Varies::ByCall),
+            Value::Feature(_) => Some(Varies::ByRow),
+            Value::Weight(_) => Some(of_weights),
+            applied => applied.operands().filter_map(|operand| of_values[operand.index()]).max(),
+        };
+        of_values.push(varies.filter(|_| is_needed));
+    }
+    Groups { values, of_values, of_weights }
+}
+
+impl Form for Groups<'_> {
+    fn verify(&self) -> Result<(), &'static str> {
+        let has_operands = |(value, &varies): (&Value, &Option<Varies>)| {
+            let is_ready = |of_operand: Option<Varies>| of_operand.is_some() && of_operand <= varies;
+            varies.is_none() || value.operands().all(|operand| is_ready(self.of_values[operand.index()]))
+        };
+        require(self.values.iter().zip(&self.of_values).all(has_operands), "a value is worked out before an operand")
+    }
+}
+
+impl Display for Groups<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.values.iter().zip(&self.of_values).enumerate().try_for_each(|(index, (value, varies))| {
+            let group = match varies {
+                Some(Varies::ByCall) => "once a call",
+                Some(Varies::ByRow) => "for each row",
+                None => "not needed",
+            };
+            writeln!(f, "v{index} = {value}, {group}")
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::examples::{assert_listing, parsed};
+    use super::super::expand;
+    use super::*;
+
+    const EXAMPLE: &str = "rx x0*sin(w0) 0; ry 3.0 0";
+
+    #[test]
+    fn the_example() {
+        let circuit = parsed(1, EXAMPLE);
+        assert_listing(
+            &run(&circuit.tape, &expand::run(&circuit).unwrap(), false),
+            "v0 = feature 0, for each row; v1 = weight 0, once a call; v2 = sin(v1), once a call; \
+             v3 = v0 * v2, for each row; v4 = 3.0, not needed",
+        );
+    }
+
+    #[test]
+    fn what_follows_from_a_row_s_own_weights_varies_by_row() {
+        let circuit = parsed(1, EXAMPLE);
+        let mut groups = run(&circuit.tape, &expand::run(&circuit).unwrap(), true);
+        assert_eq!(groups.of_values[..4], [Some(Varies::ByRow); 4]);
+        groups.of_values[2] = Some(Varies::ByCall);
+        assert!(groups.verify().is_err());
+    }
+}

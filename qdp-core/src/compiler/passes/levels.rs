@@ -1,0 +1,235 @@
+//! The part of `emit` that says how coefficients are worked out from features and weights, and gradients from
+//! sensitivities.
+//!
+//! There are two levels of the same form. The *shared* level does, once a call, all that depends on weights alone.
+//! The *row* level *imports* its values and matrices, and *exports* the derivatives by them, which are summed over
+//! the rows. Going backward, each use of a value writes its own derivative, and the value then sums those in order.
+
+use qdp_kernels::circuit::{self as tables, ENTRY_ALIGNMENT, FactorKind, Fused, NONE, NodeKind};
+
+use super::decompose::Factor;
+use super::group::{Groups, Varies};
+use crate::base::turns::to_turns;
+use crate::compiler::ir::{Angle, Circuit, ScaledAngle, Value};
+use crate::compiler::program::Level;
+use crate::starts::{Matrix, rotation_matrix};
+
+const SHARED: usize = Varies::ByCall as usize;
+const ROW: usize = Varies::ByRow as usize;
+
+/// A level that is being filled.
+#[derive(Default)]
+struct Draft {
+    level: Level,
+    /// For each slot, its layer and whether it depends on any feature or weight.
+    depths: Vec<u32>,
+    has_derivative: Vec<bool>,
+}
+
+impl Draft {
+    fn add_node(&mut self, kind: NodeKind, operands: [u32; 2], depth: u32, has_derivative: bool) -> u32 {
+        let slot = self.level.nodes.len() as u32;
+        self.level.nodes.push(tables::Node { kind, slot, operands, operand_uses: [NONE; 2], uses: [0; 2] });
+        self.depths.push(depth);
+        self.has_derivative.push(has_derivative);
+        slot
+    }
+
+    /// Counts one more use of a slot, and returns its number among those. [`Self::finish`] makes that an index.
+    fn add_use(&mut self, slot: u32) -> u32 {
+        if !self.has_derivative[slot as usize] {
+            return NONE;
+        }
+        let count = &mut self.level.nodes[slot as usize].uses[1];
+        std::mem::replace(count, *count + 1)
+    }
+
+    fn add_fused(&mut self, factors: Vec<tables::Factor>, turns: Option<u64>, sensitivity: u32) -> u32 {
+        let entry = if turns.is_some() {
+            self.level.num_entries
+        } else {
+            self.level.num_entries.next_multiple_of(ENTRY_ALIGNMENT)
+        };
+        self.level.num_entries = entry + if turns.is_some() { 1 } else { 8 };
+        let first = self.level.factors.len() as u32;
+        self.level.factors.extend(factors);
+        let (factors, is_term) = ([first, self.level.factors.len() as u32], turns.is_some().into());
+        self.level.fused.push(Fused { turns: turns.unwrap_or(0), factors, entry, sensitivity, is_term, padding: 0 });
+        entry
+    }
+
+    /// Gives each value a range of uses and sorts the nodes into layers. Returns where each slot's uses start.
+    fn finish(&mut self) -> Vec<u32> {
+        for node in &mut self.level.nodes {
+            node.uses = [self.level.num_uses, self.level.num_uses + node.uses[1]];
+            self.level.num_uses = node.uses[1];
+        }
+        let starts: Vec<u32> = self.level.nodes.iter().map(|node| node.uses[0]).collect();
+        let operands = self.level.nodes.iter_mut().flat_map(|node| node.operand_uses.iter_mut().zip(node.operands));
+        let rotations = self.level.factors.iter_mut().filter(|factor| factor.kind != FactorKind::Matrix);
+        for (number, slot) in operands.chain(rotations.map(|factor| (&mut factor.derivative, factor.source))) {
+            if *number != NONE {
+                *number += starts[slot as usize];
+            }
+        }
+        let depths = &self.depths;
+        self.level.nodes.sort_by_key(|node| depths[node.slot as usize]);
+        for layer in self.level.nodes.chunk_by(|a, b| depths[a.slot as usize] == depths[b.slot as usize]) {
+            self.level.layers.push(self.level.layers.last().unwrap_or(&0) + layer.len() as u32);
+        }
+        self.level.num_entries = self.level.num_entries.next_multiple_of(ENTRY_ALIGNMENT);
+        starts
+    }
+}
+
+/// Both levels, while ops are added to them.
+pub(super) struct Levels {
+    levels: [Draft; 2],
+    /// The level and the slot of each of the circuit's values that an op needs.
+    homes: Vec<(usize, u32)>,
+    /// For each shared slot, the row level's slot that imports it.
+    imports: Vec<u32>,
+    /// For each export, a shared slot and the number of its use; or no slot, and the index of a sensitivity.
+    exports: Vec<(u32, u32)>,
+    constants: Vec<f64>,
+    pub num_sensitivities: u32,
+}
+
+impl Levels {
+    /// A row's table starts with `reserved` entries, after the one that tells a bad row.
+    pub fn new(circuit: &Circuit, groups: &Groups, reserved: usize) -> Self {
+        let draft = |num_entries| Draft { level: Level { num_entries, ..Level::default() }, ..Draft::default() };
+        let mut levels = Self {
+            levels: [1, 1 + reserved as u32].map(draft),
+            homes: vec![(SHARED, NONE); groups.values.len()],
+            imports: Vec::new(),
+            exports: Vec::new(),
+            constants: vec![1.0; ENTRY_ALIGNMENT as usize],
+            num_sensitivities: 0,
+        };
+        // Every feature and weight has a node, so that unused ones too are checked and get a gradient.
+        let mut add_leaves = |level: usize, kind, count| -> Vec<_> {
+            (0..count as u32).map(|column| levels.levels[level].add_node(kind, [column, 0], 0, true)).collect()
+        };
+        let features = add_leaves(ROW, NodeKind::Feature, circuit.num_features);
+        let weights = add_leaves(groups.of_weights as usize, NodeKind::Weight, circuit.num_weights());
+        for (index, (&value, varies)) in groups.values.iter().zip(&groups.of_values).enumerate() {
+            let Some(home) = varies.map(|varies| varies as usize) else { continue };
+            let slot = match value {
+                Value::Feature(column) => features[column],
+                Value::Weight(number) => weights[number],
+                Value::Constant(number) => {
+                    let bits = [number.to_bits() as u32, (number.to_bits() >> 32) as u32];
+                    levels.levels[home].add_node(NodeKind::Constant, bits, 0, false)
+                }
+                Value::Unary(function, a) => levels.add_function(home, function.kind(), &[a]),
+                Value::Binary(function, a, b) => levels.add_function(home, function.kind(), &[a, b]),
+            };
+            levels.homes[index] = (home, slot);
+        }
+        levels
+    }
+
+    fn add_function(&mut self, home: usize, kind: NodeKind, operands: &[Angle]) -> u32 {
+        let slots = [operands[0], operands[operands.len() - 1]].map(|operand| self.slot_in(home, operand));
+        let draft = &mut self.levels[home];
+        let [a, b] = slots.map(|slot| slot as usize);
+        let (depth, has_derivative) =
+            (1 + draft.depths[a].max(draft.depths[b]), draft.has_derivative[a] || draft.has_derivative[b]);
+        let slot = draft.add_node(kind, slots, depth, has_derivative);
+        for (operand, &of_operand) in slots.iter().enumerate().take(operands.len()) {
+            draft.level.nodes[slot as usize].operand_uses[operand] = draft.add_use(of_operand);
+        }
+        slot
+    }
+
+    fn slot_in(&mut self, level: usize, value: Angle) -> u32 {
+        let (home, slot) = self.homes[value.index()];
+        if home == level {
+            return slot;
+        }
+        self.imports.resize(self.levels[SHARED].level.nodes.len(), NONE);
+        if self.imports[slot as usize] == NONE {
+            let number = self.levels[SHARED].add_use(slot);
+            let export = if number == NONE { NONE } else { self.exports.len() as u32 };
+            self.exports.extend((number != NONE).then_some((slot, number)));
+            self.imports[slot as usize] =
+                self.levels[ROW].add_node(NodeKind::Import, [slot, export], 0, number != NONE);
+        }
+        self.imports[slot as usize]
+    }
+
+    fn factor(&mut self, level: usize, factor: Factor) -> tables::Factor {
+        match factor {
+            Factor::Rotation(kind, ScaledAngle { scale, value: Some(value) }) => {
+                let source = self.slot_in(level, value);
+                tables::Factor { kind, source, derivative: self.levels[level].add_use(source), scale: scale as f32 }
+            }
+            Factor::Rotation(kind, angle) => self.constant(&rotation_matrix(kind, angle.scale)),
+            Factor::Fixed(matrix) => self.constant(&matrix),
+        }
+    }
+
+    fn constant(&mut self, matrix: &Matrix) -> tables::Factor {
+        let source = self.constants.len() as u32;
+        self.constants.extend(bytemuck::cast_slice(matrix));
+        tables::Factor { kind: FactorKind::Matrix, source, derivative: NONE, scale: 0.0 }
+    }
+
+    /// Returns the gate's entry and its first sensitivity.
+    pub fn add_gate(&mut self, factors: &[Factor]) -> (u32, u32) {
+        let is_by_row = |factor| match factor {
+            Factor::Rotation(_, angle) => angle.value.is_some_and(|value| self.homes[value.index()].0 == ROW),
+            Factor::Fixed(_) => false,
+        };
+        let by_row: Vec<_> = factors.iter().map(|&factor| (is_by_row(factor), factor)).collect();
+        let mut own = Vec::new();
+        for run in by_row.chunk_by(|a, b| !a.0 && !b.0) {
+            if let [(true, factor)] = *run {
+                own.push(self.factor(ROW, factor));
+                continue;
+            }
+            let shared: Vec<_> = run.iter().map(|&(_, factor)| self.factor(SHARED, factor)).collect();
+            let (mut sensitivity, mut derivative) = (NONE, NONE);
+            if has_gradient(&shared) {
+                (sensitivity, derivative) = (self.levels[SHARED].level.num_uses, self.exports.len() as u32);
+                self.levels[SHARED].level.num_uses += 4;
+                self.exports.extend((sensitivity..sensitivity + 4).map(|index| (NONE, index)));
+            }
+            let source = self.levels[SHARED].add_fused(shared, None, sensitivity);
+            own.push(tables::Factor { kind: FactorKind::Matrix, source, derivative, scale: 0.0 });
+        }
+        self.add_for_rows(own, None)
+    }
+
+    /// Returns the term's entry and its sensitivity.
+    pub fn add_term(&mut self, factors: &[Factor]) -> (u32, u32) {
+        let (mut own, mut turns) = (Vec::new(), 0u64);
+        for &factor in factors {
+            match factor {
+                Factor::Rotation(_, ScaledAngle { scale, value: None }) => turns = turns.wrapping_add(to_turns(scale)),
+                factor => own.push(self.factor(ROW, factor)),
+            }
+        }
+        self.add_for_rows(own, Some(turns))
+    }
+
+    fn add_for_rows(&mut self, factors: Vec<tables::Factor>, turns: Option<u64>) -> (u32, u32) {
+        let sensitivity = if has_gradient(&factors) { self.num_sensitivities } else { NONE };
+        if sensitivity != NONE {
+            self.num_sensitivities += if turns.is_some() { 1 } else { 4 };
+        }
+        (self.levels[ROW].add_fused(factors, turns, sensitivity), sensitivity)
+    }
+
+    /// Returns the levels, the constant matrices after a first entry of 1, and the shared use for each export.
+    pub fn finish(mut self) -> ([Level; 2], Vec<f64>, Vec<u32>) {
+        let [starts, _] = self.levels.each_mut().map(Draft::finish);
+        let target = |&(slot, number): &(u32, u32)| if slot == NONE { number } else { starts[slot as usize] + number };
+        (self.levels.map(|draft| draft.level), self.constants, self.exports.iter().map(target).collect())
+    }
+}
+
+fn has_gradient(factors: &[tables::Factor]) -> bool {
+    factors.iter().any(|factor| factor.derivative != NONE)
+}

@@ -1,0 +1,128 @@
+//! Removes the CNOTs, which then cost nothing.
+//!
+//! A CNOT only permutes amplitudes, by a linear map of their indices over GF(2), so it is enough to change the map
+//! from index to address. Under that map a qubit has a *direction*, which is the step in address that flips it, and a
+//! *mask* of the address bits whose parity is its value. The map is chosen to be the identity at the end of the
+//! circuit, so that the last state lies in its natural order. The start is read through the map instead.
+//!
+//! ```text
+//! Y(0.5*v0) on 0        Y(0.5*v0) along 0b11 by mask 0b1
+//! cnot 0 1              X(0.5*v1) along 0b10 by mask 0b10
+//! X(0.5*v1) on 1
+//! ```
+
+use std::fmt::{self, Display, Formatter};
+
+use qdp_kernels::circuit::FactorKind;
+
+use super::decompose::Factor;
+use super::fuse::{FusedOp, FusedOps};
+use crate::compiler::ir::{Form, Listed, WithControls, require};
+use crate::compiler::span::{Span, combine, is_odd, parities};
+
+/// A gate; or, with no direction, a term, whose one factor is a rotation about Z.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct AddressedOp {
+    pub direction: u32,
+    pub mask: u32,
+    /// Masks, each with the parity that it must have.
+    pub controls: Vec<(u32, bool)>,
+    pub factors: Vec<Factor>,
+}
+
+impl AddressedOp {
+    pub fn is_term(&self) -> bool {
+        self.direction == 0
+    }
+
+    pub fn masks(&self) -> impl Iterator<Item = u32> {
+        self.controls.iter().map(|control| control.0).chain([self.mask])
+    }
+}
+
+pub(crate) struct Addressed {
+    pub ops: Vec<AddressedOp>,
+    /// For each bit of an address, the step in the index of the start's amplitudes.
+    pub start_steps: Vec<u32>,
+}
+
+pub(crate) fn run(fused: FusedOps) -> Addressed {
+    let units: Vec<u32> = (0..fused.num_qubits).map(|bit| 1 << bit).collect();
+    // At first an address is an index of the start.
+    let (mut directions, mut masks, mut ops) = (units.clone(), units, Vec::new());
+    for op in fused.ops {
+        match op {
+            FusedOp::Cnot { control, target } => {
+                masks[target] ^= masks[control];
+                directions[control] ^= directions[target];
+            }
+            FusedOp::Gate { factors, target, controls } => {
+                let controls = controls.into_iter().map(|(bit, value)| (masks[bit], value)).collect();
+                ops.push(AddressedOp { direction: directions[target], mask: masks[target], controls, factors });
+            }
+            FusedOp::Term { mask, angle } => {
+                let (mask, factors) = (combine(&masks, mask), vec![Factor::Rotation(FactorKind::Z, angle)]);
+                ops.push(AddressedOp { direction: 0, mask, controls: Vec::new(), factors });
+            }
+        }
+    }
+    // Now it becomes an index of the last state.
+    for op in &mut ops {
+        op.direction = parities(&masks, op.direction);
+        let controls = op.controls.iter_mut().map(|control| &mut control.0);
+        controls.chain([&mut op.mask]).for_each(|mask| *mask = parities(&directions, *mask));
+    }
+    Addressed { ops, start_steps: directions }
+}
+
+impl Form for Addressed {
+    fn verify(&self) -> Result<(), &'static str> {
+        let steps = &self.start_steps;
+        require(Span::of(steps.iter().copied()).dimension() == steps.len(), "two addresses hold one amplitude")?;
+        let flips_only_its_qubit = |op: &AddressedOp| {
+            op.is_term() || (is_odd(op.direction, op.mask) && !op.controls.iter().any(|c| is_odd(op.direction, c.0)))
+        };
+        require(self.ops.iter().all(flips_only_its_qubit), "a gate's direction misses its qubit, or flips a control")
+    }
+}
+
+impl Display for Addressed {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.ops.iter().try_for_each(|op| writeln!(f, "{op}"))
+    }
+}
+
+impl Display for AddressedOp {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (Self { direction, mask, .. }, factors) = (self, Listed(&self.factors, ", "));
+        if self.is_term() {
+            return write!(f, "term {factors} by mask {mask:#b}");
+        }
+        let controls: Vec<_> = self.controls.iter().map(|(mask, value)| (format!("mask {mask:#b}"), *value)).collect();
+        WithControls(format_args!("{factors} along {direction:#b} by mask {mask:#b}"), &controls).fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::examples::{assert_listing, fused, parsed, random_circuits};
+    use super::super::simulate::State;
+    use super::*;
+
+    #[test]
+    fn the_example() {
+        let mut form = run(fused(&parsed(2, "ry x0 0; cx 0 1; rx x1 1")));
+        assert_listing(&form, "Y(0.5*v0) along 0b11 by mask 0b1; X(0.5*v1) along 0b10 by mask 0b10");
+        form.ops[0].mask = 0b11;
+        assert!(form.verify().is_err());
+    }
+
+    #[test]
+    fn the_state_is_that_of_the_fused_ops() {
+        for circuit in random_circuits() {
+            let (start, form) = (State::random(circuit.num_qubits), fused(&circuit));
+            let (expected, form) = (start.clone().after_fused(&circuit, &form.ops), run(form));
+            start.read_through(&form.start_steps).after_addressed(&circuit, &form.ops).assert_near(&expected);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! What the compiler makes: tables for the kernels, and the steps that run those on either backend.
+
+mod readout;
+mod steps;
+mod tables;
+mod workspace;
+
+use qdp_kernels::args::SumPartials;
+use qdp_kernels::circuit::{CircuitPass, Coefficients, Combine, Estimate, Export, Marginal, Sample, TREE_LEVELS};
+
+pub(crate) use self::tables::{Level, MemoryPass, SparseMatrix, Tables};
+use super::ir::{Inputs, Plan};
+use crate::array::Rows;
+use crate::base::dtype::Precision;
+use crate::base::error::Result;
+use crate::starts::Start;
+
+/// What a backend asks of the compiler.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Target {
+    pub precision: Precision,
+    /// A tile has at most 2^this amplitudes.
+    pub tile_bits: usize,
+    /// A pass over memory leaves a partial sum for every 2^this amplitudes.
+    pub partial_bits: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Forward,
+    Backward,
+}
+
+/// qdp-kernels/src/circuit.rs says what each does.
+#[allow(clippy::large_enum_variant, reason = "each is made once and passed straight on")]
+pub(crate) enum Kernel<'a> {
+    /// Makes the start's states at the address.
+    Start(&'a Rows<'a>, u64),
+    /// The addresses are those of the gradients by the states and by the rows, and of a workspace.
+    StartBackward(&'a Rows<'a>, [u64; 3]),
+    /// With the rows and the weights.
+    Coefficients(Direction, Coefficients, &'a Rows<'a>, &'a Rows<'a>),
+    Pass(Direction, CircuitPass, &'a MemoryPass),
+    Sum(SumPartials),
+    Combine(Combine),
+    Estimate(Estimate),
+    Export(Export),
+    Marginal(Direction, Marginal),
+    Sample(Sample),
+    /// No kernel, but the point after which none finds a bad row.
+    Checked,
+}
+
+/// Runs or queues a kernel, whose addresses hold all that it reads and writes. It notes any bad row.
+pub(crate) type Launch<'a> = &'a dyn Fn(Kernel) -> Result<()>;
+
+/// A circuit and its read-out, compiled for one target.
+#[derive(Debug)]
+pub(crate) struct Program {
+    pub plan: Plan,
+    pub target: Target,
+    pub tables: Tables,
+    /// The arguments for the probabilities of a read-out's qubits, but for the addresses.
+    marginal: Marginal,
+    /// The workspace that each row takes, in each direction.
+    row_bytes: [usize; 2],
+}
+
+/// A program that goes one way.
+pub(crate) struct Run<'a> {
+    pub program: &'a Program,
+    pub direction: Direction,
+    /// If there are any, a chunk of rows is just large enough to keep these threads of the CPU busy.
+    pub threads: Option<usize>,
+}
+
+/// Some of a run's rows, and where to work on them.
+struct Chunk<'a> {
+    run: &'a Run<'a>,
+    launch: Launch<'a>,
+    buffers: &'a Buffers,
+    inputs: Inputs<'a>,
+}
+
+/// Addresses, of which those that a run does not need are 0. A pair is for the shared level and the row level.
+#[derive(Default)]
+struct Buffers {
+    values: [u64; 2],
+    entries: [u64; 2],
+    uses: [u64; 2],
+    exports: u64,
+    /// The start's states, and later the gradient by them.
+    start: u64,
+    states: u64,
+    adjoints: u64,
+    partials: u64,
+    sums: u64,
+    marginals: u64,
+    tree: [u64; TREE_LEVELS],
+    /// Where the start's own workspace begins.
+    end: u64,
+}
+
+impl Program {
+    pub(super) fn new(plan: &Plan, target: Target, tables: Tables) -> Self {
+        let program = Self { plan: plan.clone(), target, tables, marginal: readout::marginal(plan), row_bytes: [0; 2] };
+        let row_bytes = |direction| Run { program: &program, direction, threads: None }.bytes_of_a_row();
+        Self { row_bytes: [Direction::Forward, Direction::Backward].map(row_bytes), ..program }
+    }
+
+    pub fn has_start(&self) -> bool {
+        !matches!(self.plan.start, Start::Zero)
+    }
+
+    /// Whether a state is more than one tile.
+    pub fn is_tiled(&self) -> bool {
+        self.tables.position_bits > self.tables.tile_bits
+    }
+
+    fn real_bytes(&self) -> usize {
+        self.target.precision.real_dtype().size()
+    }
+
+    fn partials_per_row(&self) -> usize {
+        1 << self.tables.position_bits.saturating_sub(self.target.partial_bits)
+    }
+
+    /// The bits of an index that are neither an outcome's nor within one thread's sum of probabilities.
+    fn marginal_partial_bits(&self) -> usize {
+        (self.marginal.num_qubits - self.marginal.outcome_bits - self.marginal.summed.count_ones()) as usize
+    }
+}
+
+impl Run<'_> {
+    /// The partial sums that are left for a row after its passes, and how many sums each has.
+    fn sums_shape(&self) -> (usize, usize) {
+        let count = match self.direction {
+            Direction::Forward => self.program.tables.word_keys.len(),
+            Direction::Backward => self.program.tables.num_sensitivities as usize,
+        };
+        (if self.program.is_tiled() { 1 } else { self.program.partials_per_row() }, count)
+    }
+}

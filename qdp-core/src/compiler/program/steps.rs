@@ -1,0 +1,206 @@
+//! The sequence of kernels that runs a program.
+//!
+//! Rows are taken a chunk at a time, so that the workspace grows with neither the batch nor the circuit's depth.
+
+use std::ops::Range;
+
+use qdp_kernels::args::SumPartials;
+use qdp_kernels::circuit::{CircuitPass, Coefficients, Export};
+
+use super::{Buffers, Chunk, Direction, Kernel, Launch, Run};
+use crate::array::Gradient;
+use crate::base::dtype::Precision;
+use crate::base::error::Result;
+use crate::compiler::ir::{Inputs, Readout};
+
+impl Run<'_> {
+    /// Writes each row's read-out. The workspace must have [`Self::workspace_bytes`].
+    pub fn forward(&self, launch: Launch, inputs: &Inputs, output: u64, workspace: u64) -> Result<()> {
+        let (dtype, width) = self.program.plan.output_layout(self.program.target.precision);
+        self.for_each_chunk(launch, inputs, workspace, |chunk, first| {
+            chunk.read_out(output + (first * width * dtype.size()) as u64)
+        })
+    }
+
+    /// Writes the gradients by the rows and, if there is an array for it, by the weights.
+    pub fn backward(&self, launch: Launch, inputs: &Inputs, gradient: &Gradient, workspace: u64) -> Result<()> {
+        let by_row = self.program.plan.has_weights_by_row;
+        self.for_each_chunk(launch, inputs, workspace, |chunk, first| {
+            let of_own_weights = gradient.of_weights.as_ref().filter(|_| by_row).map(|array| array.row_address(first));
+            let [of_output, of_rows] = [&gradient.of_output, &gradient.of_rows].map(|array| array.row_address(first));
+            chunk.backward(of_output, of_rows, of_own_weights.unwrap_or(0))?;
+            let Some(of_weights) = gradient.of_weights.as_ref().filter(|_| !by_row) else { return Ok(()) };
+
+            let (Inputs { rows, weights, .. }, buffers) = (&chunk.inputs, chunk.buffers);
+            let num_exports = self.program.tables.export_targets.len() as u32;
+            if num_exports > 0 {
+                let (count, exports, adds) = (rows.len() as u64, buffers.exports, u32::from(first > 0));
+                let (uses, run) = (buffers.uses[0], count as u32);
+                launch(Kernel::Export(Export { count, exports, uses, num_exports, adds, row_step: 1, run }))?;
+            }
+            if first + rows.len() < inputs.rows.len() {
+                return Ok(());
+            }
+            let (sensitivities, of_weights) = (buffers.uses[0], of_weights.row_address(0));
+            let shared = Coefficients { sensitivities, num_partials: 1, of_weights, ..chunk.level(0) };
+            launch(Kernel::Coefficients(Direction::Backward, shared, rows, weights))
+        })
+    }
+
+    /// Calls `work` with each chunk, once its coefficients and its start are made, and with its first row's index.
+    fn for_each_chunk(
+        &self,
+        launch: Launch,
+        inputs: &Inputs,
+        workspace: u64,
+        work: impl Fn(&Chunk, usize) -> Result<()>,
+    ) -> Result<()> {
+        let num_rows = inputs.rows.len();
+        let chunk_rows = self.chunk_rows(num_rows);
+        let buffers = &self.lay_out(workspace, chunk_rows);
+        // A short chunk comes first, so that much work is left for a GPU when the last row has been checked.
+        for later in (0..num_rows).step_by(chunk_rows).rev() {
+            let first = (num_rows - later).saturating_sub(chunk_rows);
+            let chunk = Chunk {
+                run: self,
+                launch,
+                buffers,
+                inputs: self.program.plan.part_of(inputs, first..num_rows - later),
+            };
+            let Inputs { rows, weights, .. } = &chunk.inputs;
+            for level in usize::from(first > 0)..2 {
+                launch(Kernel::Coefficients(Direction::Forward, chunk.level(level), rows, weights))?;
+            }
+            if self.program.has_start() {
+                launch(Kernel::Start(rows, buffers.start))?;
+            }
+            if later == 0 {
+                launch(Kernel::Checked)?;
+            }
+            work(&chunk, first)?;
+        }
+        Ok(())
+    }
+}
+
+impl Chunk<'_> {
+    /// The arguments that a level's kernels share. Level 0 is the shared one.
+    fn level(&self, level: usize) -> Coefficients {
+        let (Buffers { values, entries, uses, exports, .. }, tables) = (self.buffers, &self.run.program.tables);
+        let [count, imports, matrices] =
+            if level == 0 { [1, 0, 0] } else { [self.inputs.rows.len() as u64, values[0], entries[0]] };
+        Coefficients {
+            count,
+            imports,
+            matrices,
+            values: values[level],
+            table: entries[level],
+            uses: uses[level],
+            exports: *exports,
+            level: level as u32,
+            num_entries: tables.levels[level].num_entries,
+            num_exports: tables.export_targets.len() as u32,
+            single_weights: u32::from(self.run.program.target.precision == Precision::Float32),
+            ..Coefficients::default()
+        }
+    }
+
+    /// Runs the first `count` passes. The states are left at `states`, unless those of the last pass are not needed.
+    pub(super) fn run_passes(&self, count: usize, states: u64, keeps_states: bool) -> Result<()> {
+        for (index, pass) in self.run.program.tables.passes[..count].iter().enumerate() {
+            let writes = (pass.changes_state || index == 0) && (keeps_states || index + 1 < count);
+            let words = if self.run.direction == Direction::Forward { pass.words.clone() } else { 0..0 };
+            if writes || !words.is_empty() {
+                let target = if writes { states } else { 0 };
+                self.launch_pass(Direction::Forward, index, self.pass(index, true, [states, target]), words)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The arguments for a pass that reads the states from before it, or else from after it.
+    fn pass(&self, index: usize, reads_earlier: bool, mut states: [u64; 2]) -> CircuitPass {
+        let (tables, pass) = (&self.run.program.tables, &self.run.program.tables.passes[index]);
+        let basis = pass.basis;
+        let earlier_basis = if index == 0 && self.run.program.has_start() { tables.start_basis } else { basis };
+        if index == 0 && reads_earlier {
+            states[0] = self.buffers.start;
+        }
+        CircuitPass {
+            count: self.inputs.rows.len() as u64,
+            table: self.buffers.entries[1],
+            states,
+            num_entries: tables.levels[1].num_entries,
+            num_qubits: self.run.program.plan.num_qubits as u32,
+            position_bits: tables.position_bits as u32,
+            tile_bits: tables.tile_bits as u32,
+            live_bits: pass.live_bits as u32,
+            stages: [pass.stages.start, pass.stages.end],
+            read_basis: if reads_earlier { earlier_basis } else { basis },
+            adjoint_basis: earlier_basis,
+            basis,
+            ..CircuitPass::default()
+        }
+    }
+
+    /// Launches a pass that makes these of the sums and, where it has many tiles, totals them.
+    fn launch_pass(&self, direction: Direction, index: usize, pass: CircuitPass, sums: Range<u32>) -> Result<()> {
+        let (run, buffers, terms) = (self.run, self.buffers, sums.len() as u32);
+        let target = if run.program.is_tiled() { buffers.partials } else { buffers.sums };
+        let pass =
+            CircuitPass { sums: if terms > 0 { target } else { 0 }, first_sum: sums.start, num_sums: terms, ..pass };
+        (self.launch)(Kernel::Pass(direction, pass, &run.program.tables.passes[index]))?;
+        if terms == 0 || !run.program.is_tiled() {
+            return Ok(());
+        }
+        (self.launch)(Kernel::Sum(SumPartials {
+            partials: target,
+            sums: buffers.sums + (sums.start as usize * run.program.real_bytes()) as u64,
+            count: pass.count * u64::from(terms),
+            partials_per_row: run.program.partials_per_row() as u32,
+            terms,
+            sums_per_row: run.sums_shape().1 as u32,
+            ..SumPartials::default()
+        }))
+    }
+
+    fn backward(&self, of_output: u64, of_rows: u64, of_weights: u64) -> Result<()> {
+        let (run, buffers, passes) = (self.run, self.buffers, &self.run.program.tables.passes);
+        // The last pass goes forward and back in one launch, unless a kernel of its own must see the states.
+        let is_fused = !matches!(*run.program.plan.readout, Readout::Probabilities { .. });
+        self.run_passes(passes.len() - usize::from(is_fused), buffers.states, true)?;
+        let mut adjoints = self.read_out_backward(of_output)?;
+        for (index, pass) in passes.iter().enumerate().rev() {
+            let runs_forward = is_fused && index + 1 == passes.len();
+            let undone = if index > 0 && pass.changes_state && !runs_forward { buffers.states } else { 0 };
+            let target = match index {
+                0 if run.program.plan.start.has_gradient() => buffers.start,
+                0 => 0,
+                _ => buffers.adjoints,
+            };
+            let undo = self.pass(index, runs_forward, [buffers.states, undone]);
+            let undo = CircuitPass { adjoints: [adjoints, target], runs_forward: runs_forward.into(), ..undo };
+            self.launch_pass(Direction::Backward, index, undo, pass.sensitivities.clone())?;
+            adjoints = target;
+        }
+        if adjoints != 0 {
+            (self.launch)(Kernel::StartBackward(&self.inputs.rows, [adjoints, of_rows, buffers.end]))?;
+        }
+        let (num_partials, num_sensitivities) = run.sums_shape();
+        let of_coefficients = Coefficients {
+            sensitivities: buffers.sums,
+            num_partials: num_partials as u32,
+            num_sensitivities: num_sensitivities as u32,
+            of_rows,
+            of_weights,
+            adds_to_rows: u32::from(adjoints != 0),
+            ..self.level(1)
+        };
+        (self.launch)(Kernel::Coefficients(
+            Direction::Backward,
+            of_coefficients,
+            &self.inputs.rows,
+            &self.inputs.weights,
+        ))
+    }
+}

@@ -1,0 +1,131 @@
+//! The tables that a circuit's kernels read. qdp-kernels/src/circuit.rs describes their entries.
+
+use std::fmt::{self, Display, Formatter};
+use std::ops::Range;
+
+use qdp_kernels::args::MAX_QUBITS;
+use qdp_kernels::circuit::{Factor, FactorKind, Fused, NONE, Node, Parity, Stage, Weighted, WindowOp};
+
+use crate::base::numbers::counted;
+use crate::compiler::ir::{Form, Listed, require};
+
+/// Where each row starts, and the entries.
+pub(crate) type SparseMatrix = (Vec<u32>, Vec<Weighted>);
+
+#[derive(Debug, Default)]
+pub(crate) struct Tables {
+    pub position_bits: usize,
+    pub tile_bits: usize,
+    /// What is worked out once a call, and what is for each row.
+    pub levels: [Level; 2],
+    pub constants: Vec<f64>,
+    pub export_targets: Vec<u32>,
+    /// There is at least one.
+    pub passes: Vec<MemoryPass>,
+    pub stages: Vec<Stage>,
+    pub ops: Vec<WindowOp>,
+    pub parities: Vec<Parity>,
+    pub num_sensitivities: u32,
+    /// Each measured word, as the mask of its X and Y above that of its Z and Y. Its entry is its index plus 1.
+    pub word_keys: Vec<u64>,
+    /// Observables in terms of words, and the transpose.
+    pub combinations: [SparseMatrix; 2],
+    /// The step in the index of the start's amplitudes for each bit of a position in the first pass.
+    pub start_basis: [u32; MAX_QUBITS],
+}
+
+/// How values, and from them matrices and terms, are worked out.
+#[derive(Debug, Default)]
+pub(crate) struct Level {
+    pub nodes: Vec<Node>,
+    pub layers: Vec<u32>,
+    pub fused: Vec<Fused>,
+    pub factors: Vec<Factor>,
+    pub num_uses: u32,
+    pub num_entries: u32,
+}
+
+/// One pass over the states' memory.
+#[derive(Debug)]
+pub(crate) struct MemoryPass {
+    pub stages: Range<u32>,
+    /// The step in address for each bit of a position.
+    pub basis: [u32; MAX_QUBITS],
+    pub live_bits: usize,
+    pub sensitivities: Range<u32>,
+    pub words: Range<u32>,
+    pub changes_state: bool,
+    /// Whether its stages have only uncontrolled gates, or measure. A GPU has shorter kernels for that.
+    pub is_uncontrolled: bool,
+}
+
+impl Tables {
+    fn ops_of(&self, stage: &Stage) -> &[WindowOp] {
+        &self.ops[stage.ops[0] as usize..stage.ops[1] as usize]
+    }
+
+    fn verify_level(&self, level: &Level, num_matrix_entries: usize) -> Result<(), &'static str> {
+        let is_use = |index: u32| index == NONE || index < level.num_uses;
+        let is_slot = |slot: u32| (slot as usize) < level.nodes.len();
+        let node_fits = |node: &Node| {
+            is_slot(node.slot) && node.uses[1] <= level.num_uses && node.operand_uses.into_iter().all(is_use)
+        };
+        let factor_fits = |factor: &Factor| match factor.kind {
+            FactorKind::Matrix => factor.source as usize + 8 <= num_matrix_entries,
+            _ => is_slot(factor.source) && is_use(factor.derivative),
+        };
+        let fused_fits = |fused: &Fused| {
+            let entries = if fused.is_term == 0 { 8 } else { 1 };
+            fused.entry + entries <= level.num_entries && fused.factors[1] as usize <= level.factors.len()
+        };
+        require(level.nodes.iter().all(node_fits), "a value lies outside its level")?;
+        require(level.factors.iter().all(factor_fits), "a factor reads outside its level")?;
+        require(level.fused.iter().all(fused_fits), "a matrix or a term lies outside its level")
+    }
+}
+
+impl Form for Tables {
+    fn verify(&self) -> Result<(), &'static str> {
+        let [shared, own] = &self.levels;
+        self.verify_level(shared, self.constants.len())?;
+        self.verify_level(own, shared.num_entries as usize)?;
+        require(self.export_targets.iter().all(|&target| target < shared.num_uses), "an export has no use")?;
+        let op_fits = |op: &WindowOp| {
+            let has_sums = op.sensitivity == NONE || op.sensitivity + 4 <= self.num_sensitivities;
+            op.first as usize + usize::from(op.count) <= self.parities.len()
+                && (op.kind >= WindowOp::DIAGONAL || (op.operand + 8 <= own.num_entries && has_sums))
+        };
+        require(self.ops.iter().all(op_fits), "an op reaches outside the tables")?;
+        require(self.parities.iter().all(|parity| parity.entry < own.num_entries), "a term or a word has no entry")?;
+        require(self.stages.iter().all(|stage| stage.ops[1] as usize <= self.ops.len()), "a stage's ops are missing")?;
+        let has_stages = |pass: &MemoryPass| pass.stages.end as usize <= self.stages.len();
+        require(!self.passes.is_empty() && self.passes.iter().all(has_stages), "a pass over memory is missing")
+    }
+}
+
+impl Display for Tables {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for (name, level) in ["once a call", "for each row"].iter().zip(&self.levels) {
+            let values = counted(level.nodes.len(), ["value", "values"]);
+            let fused = counted(level.fused.len(), ["matrix or term", "matrices or terms"]);
+            writeln!(f, "{name}: {values}, {fused}, {} entries", level.num_entries)?;
+        }
+        let described = |op: &WindowOp| match (op.kind, usize::from(op.count)) {
+            (WindowOp::DIAGONAL, count) => counted(count, ["term", "terms"]),
+            (WindowOp::MEASURE_EVEN.., count) => format!("measure {}", counted(count, ["word", "words"])),
+            (bit, 0) => format!("gate on bit {bit} from entry {}", op.operand),
+            (bit, count) => {
+                format!("gate on bit {bit} from entry {} with {}", op.operand, counted(count, ["control", "controls"]))
+            }
+        };
+        for (index, pass) in self.passes.iter().enumerate() {
+            let sensitivities = counted(pass.sensitivities.len(), ["sensitivity", "sensitivities"]);
+            writeln!(f, "pass over memory {index}: {sensitivities}, {}", counted(pass.words.len(), ["word", "words"]))?;
+            for stage in pass.stages.clone() {
+                let ops = self.ops_of(&self.stages[stage as usize]).iter().map(described);
+                writeln!(f, "  stage {stage}: {}", Listed(ops, ", "))?;
+            }
+        }
+        Ok(())
+    }
+}

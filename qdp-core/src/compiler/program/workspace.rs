@@ -1,0 +1,90 @@
+//! How many rows make a chunk, and where its buffers lie in the workspace.
+
+use super::readout::tree_levels;
+use super::{Buffers, Direction, Run};
+use crate::compiler::ir::Readout;
+
+/// What the rows of a chunk may take, unless one alone takes more.
+const CHUNK_BYTES: usize = 64 << 20;
+const LEAST_BACKWARD_BYTES: usize = 32 << 20;
+/// A thread's rows of a chunk stay in its second-level cache if they take no more than this.
+const THREAD_BYTES: usize = 1 << 20;
+const ALIGNMENT: usize = 256;
+/// The CPU takes up to this many rows at a time.
+const ROW_GROUP: usize = 16;
+
+impl Run<'_> {
+    /// `of_start` gives what the start's backward pass needs for a number of rows.
+    pub fn workspace_bytes(&self, num_rows: usize, of_start: impl Fn(usize) -> usize) -> usize {
+        let rows = self.chunk_rows(num_rows);
+        let goes_back = self.direction == Direction::Backward && self.program.plan.start.has_gradient();
+        let of_start = if goes_back { of_start(rows).max(of_start((num_rows % rows).max(1))) } else { 0 };
+        let is_padded = self.direction == Direction::Backward && self.threads.is_none();
+        let least = if is_padded { self.budget(num_rows) } else { 0 };
+        // The workspace itself may start anywhere.
+        least.max(self.lay_out(0, rows).end as usize) + of_start + ALIGNMENT
+    }
+
+    /// A backward pass gets a workspace whose size follows from the batch alone: that of its states and their
+    /// gradient, within bounds. A deeper circuit takes fewer rows at a time in it, and a shallow one leaves some unused.
+    fn budget(&self, num_rows: usize) -> usize {
+        let both = num_rows
+            .saturating_mul((2 * self.program.target.precision.amplitude_bytes()) << self.program.plan.num_qubits);
+        if self.direction == Direction::Backward { both.clamp(LEAST_BACKWARD_BYTES, CHUNK_BYTES) } else { CHUNK_BYTES }
+    }
+
+    pub(super) fn bytes_of_a_row(&self) -> usize {
+        (self.lay_out(0, ALIGNMENT).end - self.lay_out(0, 0).end) as usize / ALIGNMENT
+    }
+
+    pub(super) fn chunk_rows(&self, num_rows: usize) -> usize {
+        let row_bytes = self.program.row_bytes[self.direction as usize];
+        let groups_per_thread = (THREAD_BYTES / row_bytes / ROW_GROUP).max(1);
+        let enough = self.threads.map_or(usize::MAX, |threads| threads * groups_per_thread * ROW_GROUP);
+        let most = enough.min(self.budget(num_rows) / row_bytes);
+        num_rows.min(if most > ROW_GROUP { most - most % ROW_GROUP } else { most }).max(1)
+    }
+
+    pub(super) fn lay_out(&self, workspace: u64, rows: usize) -> Buffers {
+        let (tables, real, readout) = (&self.program.tables, self.program.real_bytes(), &*self.program.plan.readout);
+        let mut end = workspace.next_multiple_of(ALIGNMENT as u64);
+        let mut take = |is_needed: bool, bytes: usize| {
+            let start = if is_needed { end } else { 0 };
+            end += if is_needed { bytes.next_multiple_of(ALIGNMENT) as u64 } else { 0 };
+            start
+        };
+        let (backward, states_bytes) =
+            (self.direction == Direction::Backward, (2 * real * rows) << self.program.plan.num_qubits);
+        let (has_passes, mut buffers) = (tables.passes.len() > 1, Buffers::default());
+        for (index, (level, (rows, entry_bytes))) in tables.levels.iter().zip([(1, 8), (rows, real)]).enumerate() {
+            buffers.values[index] = take(true, rows * level.nodes.len() * size_of::<f64>());
+            buffers.entries[index] = take(true, rows * level.num_entries as usize * entry_bytes);
+            buffers.uses[index] = take(backward, rows * level.num_uses as usize * size_of::<f64>());
+        }
+        buffers.exports = take(backward, rows * tables.export_targets.len() * size_of::<f64>());
+        buffers.start = take(self.program.has_start(), states_bytes);
+
+        let outcome_bits = match readout {
+            Readout::Probabilities { qubits } | Readout::Samples { qubits, .. } => Some(qubits.len()),
+            Readout::States | Readout::Expectation { .. } => None,
+        };
+        // States that are read out are made in the output itself.
+        buffers.states =
+            take(outcome_bits.is_some() || (has_passes && (backward || *readout != Readout::States)), states_bytes);
+        buffers.adjoints = take(backward && (has_passes || outcome_bits.is_some()), states_bytes);
+
+        let most_sums =
+            tables.passes.iter().map(|pass| if backward { pass.sensitivities.len() } else { pass.words.len() }).max();
+        buffers.partials =
+            take(self.program.is_tiled(), rows * self.program.partials_per_row() * most_sums.unwrap_or(0) * real);
+        buffers.sums = take(true, rows * self.sums_shape().0 * self.sums_shape().1 * real);
+        if let Some(bits) = outcome_bits.filter(|_| !backward) {
+            let partial_bits = self.program.marginal_partial_bits();
+            buffers.marginals = take(partial_bits > 0, (rows * real) << (bits + partial_bits));
+            for (level, bits) in buffers.tree.iter_mut().zip(tree_levels(bits)) {
+                *level = take(matches!(readout, Readout::Samples { .. }), (rows * real) << bits);
+            }
+        }
+        Buffers { end, ..buffers }
+    }
+}
