@@ -2,10 +2,13 @@
 
 import re
 import tracemalloc
+from pathlib import Path
 
 import pytest
 
 from qumat_qdp import Circuit, InvalidInputError, QdpEngine, features, weights
+from qumat_qdp._circuits.readouts import expectation_spec, parse_readout
+from qumat_qdp._encodings import native_encoding
 
 
 def layers(num_qubits, start=None):
@@ -59,3 +62,12 @@ def test_a_large_circuit_takes_several_passes_and_its_states_but_is_not_run(engi
 def test_bad_arguments_are_named(arguments, rows, message):
     with pytest.raises(InvalidInputError, match=message):
         QdpEngine(backend="cpu").explain(*arguments, rows=rows)
+
+
+def test_the_manual_s_worked_example_shows_what_each_pass_makes():
+    page = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
+    readout = parse_readout(expectation_spec(names["circuit"], ["Z1"]))
+    listing = native_encoding(names["circuit"]).listing(QdpEngine(backend="cpu")._native, 2, 1, readout)
+    shown = re.findall(r"\*\*`(\w+)`\*\*.*?```text\n(.*?)```", page, re.DOTALL)
+    assert "\n".join(f"After {name}:\n{form}" for name, form in shown) == listing + "\n"
