@@ -1,4 +1,7 @@
-"""Runs the manual's examples. A fragment that cannot run by itself is fenced as `py`, not `python`."""
+"""Runs the manual's examples, and checks its links and its reference.
+
+A fragment that cannot run by itself is fenced as `py`, not `python`.
+"""
 
 import importlib.util
 import re
@@ -59,8 +62,28 @@ def test_a_page_s_commands_succeed(page):
         assert main(shlex.split(command, comments=True)) == 0, command
 
 
+def without_blocks(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", without_blocks(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name)
-def test_a_page_s_links_lead_to_files(page):
-    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_a_page_s_links_lead_to_files_and_headings(page):
+    prose = re.sub(r"`.*?`", "", without_blocks(page), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)", prose):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    for library in OPTIONAL:
+        pytest.importorskip(library)
+    from make_reference import COMMAND, PAGE, reference
+
+    written = PAGE.read_text(encoding="utf-8")
+    assert written.splitlines() == reference().splitlines(), f"{PAGE.name} is stale: write it anew with `{COMMAND}`"

@@ -21,10 +21,14 @@ from qumat_qdp._cli.commands import app
 PROTOCOLS = ("__array__", "__call__", "__dlpack__", "__dlpack_device__", "__iter__", "__len__")
 
 
+def public_modules():
+    inner = [module.name for module in pkgutil.iter_modules(qumat_qdp.__path__) if not module.name.startswith("_")]
+    return [qumat_qdp, *(importlib.import_module(f"qumat_qdp.{name}") for name in inner)]
+
+
 def public_objects():
     """Each public name, with what it stands for."""
-    inner = [module.name for module in pkgutil.iter_modules(qumat_qdp.__path__) if not module.name.startswith("_")]
-    for module in map(importlib.import_module, ["qumat_qdp", *(f"qumat_qdp.{name}" for name in inner)]):
+    for module in public_modules():
         for name in sorted(module.__all__):
             path, value = f"{module.__name__}.{name}", getattr(module, name)
             yield path, value

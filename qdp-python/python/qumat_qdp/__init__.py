@@ -1,4 +1,4 @@
-"""QDP turns arrays, tensors and files into batches of quantum state vectors, on a GPU or a CPU."""
+"""QDP runs one quantum circuit over many rows of data, with exact gradients, on a GPU or a CPU."""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -47,8 +47,10 @@ class QdpEngine:
 
     Args:
         device_id: The GPU's ordinal.
-        precision: "float32" for complex64 states, or "float64" for complex128.
-        backend: "cuda", "cpu", or "auto" for CUDA where a GPU works and else the CPU.
+        precision: "float32" for complex64 states, or "float64" for complex128. "f32", "float", "f64" and "double" also
+            work, here and wherever QDP takes a precision.
+        backend: "auto" is CUDA where a GPU works and else the CPU, with a warning if a GPU is present but unusable.
+            "cuda" raises instead, and "cpu" never uses a GPU.
     """
 
     def __init__(self, device_id: int = 0, precision: str = "float32", backend: str = "auto") -> None:
@@ -139,9 +141,10 @@ class QdpEngine:
             encoding_method: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", a feature map or a circuit.
             weights: The values of a circuit's weights: an array of their shape, or a mapping of arrays by name. An
                 array may have a leading axis with an entry for each row.
-            out: A contiguous buffer on this engine's device to fill. Its content is unspecified after an error.
+            out: A contiguous NumPy, torch or CuPy array on this engine's device, to fill. After an error, its content
+                is unspecified.
             stream: The CUDA stream to work on, as a torch or CuPy stream or a handle. The default is torch's
-                current stream where torch is using CUDA. The CPU backend has no use for it.
+                current stream if torch is using CUDA, else CuPy's, else CUDA's default stream. The CPU ignores it.
             check: Whether a bad row raises. If False it becomes NaN, and the call does not wait for the GPU.
             **read_options: For a path, the options of `read`, such as `columns`. A `label` column is left out.
 
@@ -172,18 +175,18 @@ class QdpEngine:
         """Return the expectation value of each observable in each row's state, holding only a few states at a time.
 
         Args:
-            data: As for `encode`, like `weights`, `check` and `read_options`. If its last axis is a whole row of the
-                circuit, all the others count the rows, and the result keeps them.
+            data: As for `encode`, and so are `weights`, `check` and `read_options`. If its last axis is a whole row of
+                the circuit, the result keeps the axes before it.
             circuit: The circuit. For an encoding alone, use `Circuit(num_qubits, start=encoding)`.
             observables: A list. Each is a Pauli word such as "X0 Z3", a dict of words and real coefficients, a Qiskit
                 `Pauli` or `SparsePauliOp`, or a Hermitian PennyLane operator. The default is `circuit.observables`,
                 else Z on each qubit.
             shots: The number of draws that each word is estimated from. None gives exact values.
-            seed: From 0 to 2**64 - 1. With a row's number it decides that row's draws. None takes a fresh one.
+            seed: From 0 to 2**64 - 1. With a row's number it decides that row's draws. None takes a random one.
 
         Returns:
             Real numbers with the shape (rows, observables): a tensor on the same device if `data` is a torch tensor,
-            else a NumPy array.
+            else a NumPy array. They are in the engine's precision.
         """
         spec = expectation_spec(circuit, observables, shots)
         seed = 0 if shots is None and seed is None else chosen_seed(seed)

@@ -1,1 +1,1 @@
-"""Users' own circuits: building, importing and exporting them. The core plans and runs them."""
+"""Users' own circuits: building, importing and exporting them. The core compiles and runs them."""

@@ -186,7 +186,7 @@ def features(n: int) -> NDArray[np.object_]:
 
 @public
 def weights(*shape: int, name: str = "weights") -> NDArray[np.object_]:
-    """Return symbols for a block of weights, whose values are the same for every row.
+    """Return symbols for a block of weights, whose values a call gives for all its rows or for each.
 
     Args:
         shape: The length of each axis. With none, the block is one number.

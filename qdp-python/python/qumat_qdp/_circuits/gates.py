@@ -12,7 +12,7 @@ from qumat_qdp._errors import InvalidInputError
 
 
 class GateMethods:
-    """Each method has Qiskit's name, argument order and matrix, adds one gate, and returns the circuit."""
+    """Each method adds one gate and returns the circuit. Qiskit's gates keep their names, arguments and matrices."""
 
     _program: Program
 

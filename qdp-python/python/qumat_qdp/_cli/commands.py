@@ -60,7 +60,7 @@ def _show_version(wanted: bool) -> None:
 def _top(
     version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
 ) -> None:
-    """Turn files of numbers into quantum states, expectation values and kernel matrices, on a GPU or a CPU."""
+    """Run a quantum circuit or an encoding over the rows of a file, for states, expectation values or a kernel."""
 
 
 @app.command(epilog="Example: `qdp encode digits.csv --label digit -o states.npy`")

@@ -56,28 +56,36 @@ def gram(
     Each gate of a circuit adds 2e-7 in float32, and 4e-15 in float64.
 
     Args:
-        x: Rows, as `QdpEngine.encode` takes them, or a `Table`. A tensor that requires grad is refused.
+        x: Rows, as `QdpEngine.encode` takes them, or a `Table`. A sparse matrix is made dense a block at a time. A
+            tensor that requires grad is refused.
         y: Rows of the same width. Without them `x` is compared with itself in half the time, and the matrix is
-            exactly symmetric with a unit diagonal. Where both have named columns, the names must be the same.
+            exactly symmetric with a unit diagonal. Where both have named columns, the names and their order must be
+            the same.
         num_qubits: From 1 to 30, or to 65,536 for a product encoding. A circuit needs none.
         encoding_method: An encoding's name, a feature map or a circuit.
         weights: The values of a circuit's weights, as `QdpEngine.encode` takes them. Weights for each row of `x`
             cannot go with `y`.
         precision: The matrix's dtype, "float32" or "float64".
-        backend: "cuda", "cpu" or "auto". The GPU needs torch 2.8 or later: without it "auto" warns and uses the CPU.
+        backend: "cuda", "cpu" or "auto". A GPU needs torch 2.8 or later with CUDA: without that, "auto" warns and uses
+            the CPU, and "cuda" raises. The GPU is the input's or else torch's current one, on torch's current stream.
         max_memory: The bytes to work in, beyond the input and the returned matrix. The default is 2 GiB on the
-            CPU and a quarter of a GPU's memory.
+            CPU and a quarter of a GPU's memory. With less, tiles are smaller and some rows are encoded more than once,
+            which may change the rounding. If it is too little for one pair of rows, the error gives the bytes needed.
         progress: Whether to show a progress bar on stderr.
         out: A .npy file to write the matrix to, tile by tile. It appears whole or not at all.
         distributed: True, or a process group, to share the tiles over the ranks of torch.distributed. Each rank
             must then make the same call, and each gets the whole matrix.
-        scale: The factor of every value, or a factor for each feature. It sets the kernel's bandwidth.
+        scale: The factor of every value, or a factor for each feature, applied in float64 before the encoding. It sets
+            the kernel's bandwidth. A pandas Series with names must follow the columns.
         shots: The number of draws that each entry is estimated from, as on hardware. None gives exact values.
-        seed: From 0 to 2**64 - 1. It decides the draws, whatever the tiles. None takes a fresh one.
+        seed: From 0 to 2**64 - 1. It gives the same matrix whatever `max_memory`, the backend and the ranks, since the
+            exact entries are computed in float64 and NumPy draws on the CPU. NumPy may change its draws between
+            versions. None takes a random seed.
 
     Returns:
-        A tensor on the same device if `x` or `y` is a torch tensor; on a GPU, an array of CuPy or JAX for one of
-        theirs; else a NumPy array. With `out`, a read-only memory map of that file.
+        A tensor on the same device if `x` or `y` is a torch tensor. For a CuPy or JAX array on a GPU, an array of that
+        library there, unless the CPU does the work or JAX would need `jax_enable_x64`. Otherwise a NumPy array, and
+        with `out` a read-only memory map of that file.
     """
     ranks = Ranks(distributed)
     with ranks.together():

@@ -55,7 +55,7 @@ class FidelityKernel(Tunable):
         num_qubits: As for `gram`. A circuit needs none, and may be given in its place.
         encoding_method: An encoding's name, a feature map, or a circuit without unbound weights.
         scale: The factor of every value, or a factor for each feature. It sets the kernel's bandwidth.
-        precision: As for `gram`, like `backend` and `max_memory`.
+        precision: As for `gram`, and so are `backend` and `max_memory`.
     """
 
     num_qubits: int | Circuit | None = None

@@ -1,4 +1,4 @@
-"""Differentiable encodings and circuits for JAX. They run inside its compiled programs, in its buffers."""
+"""Differentiable circuits and encodings for JAX. They run inside its compiled programs, in its buffers."""
 
 from qumat_qdp._versions import require
 

@@ -1,4 +1,4 @@
-"""Differentiable encodings and circuits, as torch operators that work on torch's stream and with its allocator."""
+"""Differentiable circuits and encodings, as torch operators that work on torch's stream and with its allocator."""
 
 from qumat_qdp._versions import require
 
@@ -42,16 +42,18 @@ def encode(
     """Encode each row of `x` as a state on the device of `x`, and carry gradients back to `x` and `weights`.
 
     Args:
-        x: A tensor on the CPU or a CUDA device. A 1-D tensor is one sample, except for "basis", where it is one
-            index per row. Axes after the first are flattened. None is for a circuit that reads no row: it gives one,
-            or as many as the weights have.
+        x: A dense CPU or CUDA tensor of any strides. A 1-D tensor is one sample, except for "basis", where it is one
+            index per row. Axes after the first are flattened, and no rows give no states. None is for a circuit that
+            reads no row: it gives one, or as many as the weights have, on the weights' device.
         num_qubits: From 1 to 30. A circuit needs no number, and may stand in its place.
         encoding_method: "amplitude", "angle", "basis", "phase", "iqp", "iqp-z", a feature map or a circuit. The basis
             encodings have no gradient, so they refuse a tensor that requires one.
         weights: The values of a circuit's weights: a tensor, array or list of the declared shape, or a mapping from
-            each block's name to one. A block may have a leading axis with an entry for each row.
+            each block's name to one, such as a `ParameterDict`. A block may have a leading axis with an entry for each
+            row. Weights on the host are copied to the device of `x` at each call, so keep them on that device.
         precision: "float32" for complex64 states, or "float64" for complex128. None is "float64" if `x` or a tensor
-            of weights is float64 or complex128, and otherwise "float32".
+            of weights is float64 or complex128, and otherwise "float32", also under autocast. Arrays and lists do not
+            count. Gradients are computed in this precision, and have the dtype and shape of their input.
         check: Whether a bad row raises. If False its state and gradient are NaN, the call does not wait for the GPU,
             and it can be captured in a CUDA graph.
 
@@ -81,7 +83,7 @@ def expectation(
 
     `observables` is a list of Pauli words such as "X0 Z3", dicts of words and coefficients, or Qiskit's or PennyLane's
     operators. The default is `circuit.observables`, else Z on each qubit. If the last axis of `x` is a whole row of the
-    circuit, all the others count the rows, and the result keeps them. The other arguments are as for `encode`.
+    circuit, the result keeps the axes before it. The other arguments are as for `encode`.
     """
     readout = expectation_spec(circuit, constant(observables))
     return _run_circuit(x, _facts_of(circuit), readout, weights, precision, check)
@@ -121,7 +123,7 @@ def _run_circuit(x: Any, facts: _Facts, readout: str, weights: Any, precision: s
 
 
 class StateEncoder(torch.nn.Module):
-    """A layer without parameters that calls `encode` with these arguments."""
+    """A layer without parameters that calls `encode` with these arguments. A circuit's weights must be bound."""
 
     def __init__(
         self,
@@ -155,14 +157,15 @@ class StateEncoder(torch.nn.Module):
 class QuantumLayer(torch.nn.Module):
     """A layer that calls `expectation` or `probabilities` with its own weights, and its own copy of the circuit.
 
-    Each block of weights is a parameter of the same name. As in `torch.nn.Linear`, the last axis of the input is a row,
-    and the others are kept.
+    Each block of weights is a parameter of the same name. A name that a module already uses, such as "training", is
+    refused. As in `torch.nn.Linear`, the last axis of the input is a row, and the others are kept.
 
     Args:
         circuit: The circuit.
-        observables: As for `expectation`, like `precision` and `check`.
-        probabilities: A list of qubits, or True for the default ones, whose outcomes' probabilities are the outputs.
-        weights: The first values of the weights, which are copied. A tensor of floats keeps its dtype and device. The
+        observables: As for `expectation`, and so are `precision` and `check`.
+        probabilities: Give probabilities instead of expectation values: of a list of qubits, or with True of those that
+            `probabilities` takes by default.
+        weights: The initial values of the weights, which are copied. A tensor of floats keeps its dtype and device. The
             default is uniform in [0, 2π).
     """
 

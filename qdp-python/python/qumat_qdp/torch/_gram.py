@@ -51,13 +51,17 @@ def gram(
     """Return K[i, j] = |<ψ(x_i)|ψ(y_j)>|² on the device of `x`, and carry gradients back to `x`, `y` and `weights`.
 
     Args:
-        x: Rows, as for `encode`, like `encoding_method`, `weights` and `check`. Weights by row cannot go with `y`.
+        x: Rows, as for `encode`, and so are `encoding_method`, `weights` and `check`. Weights for each row of `x`
+            cannot go with `y`.
         y: Rows of the same width on the same device. Without them `x` is compared with itself, and the matrix is
             exactly symmetric with a unit diagonal.
         num_qubits: From 1 to 30, or to 65,536 for a product encoding. A circuit needs none.
         precision: The matrix's dtype. None is "float64" if any of the tensors is of double precision, else "float32".
-        max_memory: The bytes to work in, beyond the input, the matrix and their gradients. The default is 1 GiB. A
-            backward pass with `create_graph` is not bound by it.
+        max_memory: The bytes to work in, beyond the input, the matrix, their gradients and the workspace of a circuit's
+            backward pass. The default is 1 GiB. A matrix that does not fit, or that has over 1,024² entries on the CPU
+            or 4,096² on a GPU, is computed in tiles, and the backward pass computes each again. If the states do not
+            fit either, the rows are encoded again for each tile. A backward pass that is itself differentiated, as
+            with `create_graph` or `torch.func.grad`, keeps all its tiles and is not bound by this limit.
     """
     num_qubits, method = kernel_qubits_and_method(num_qubits, encoding_method)
     max_memory = None if max_memory is None else whole_number("max_memory, in bytes,", max_memory, 1)
