@@ -62,6 +62,12 @@ def test_a_page_s_commands_succeed(page):
         assert main(shlex.split(command, comments=True)) == 0, command
 
 
+def test_the_rust_example_is_one_that_cargo_runs():
+    source = (ROOT / "qdp-core/src/compiler/ir/mod.rs").read_text(encoding="utf-8")
+    (example,) = blocks(ROOT / "docs/engine.md", "rust")
+    assert [line for line in example.splitlines() if line.partition(" //")[0] not in source] == []
+
+
 def without_blocks(page):
     return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
 
