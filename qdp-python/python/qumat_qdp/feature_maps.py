@@ -113,7 +113,7 @@ class IQPEmbedding(_Value):
 
     Args:
         n_repeats: How often that layer is applied, from 1 to 1000.
-        pattern: The pairs of wires; None is all pairs. A pair that is listed twice is applied twice.
+        pattern: The pairs of wires; None is all pairs. A pair counts as often as it is listed, up to 255 times.
     """
 
     n_repeats: int = 1
@@ -151,8 +151,9 @@ class ZZFeatureMap(_Value):
 
     Args:
         reps: How often that layer is applied, from 1 to 1000. Give it by name: Qiskit has the qubits in this place.
-        entanglement: "full", "linear", "reverse_linear", "circular", "pairwise", "sca", or a list of pairs of qubits.
-            A pair that is listed twice is applied twice.
+        entanglement: "full" is all pairs. "linear", "reverse_linear" and "pairwise" are each (k, k+1). "circular" and
+            "sca" add (n-1, 0) if n > 2. In a list of pairs, (j, k) equals (k, j), and a pair counts as often as it is
+            listed, up to 255 times.
         alpha: The factor of every angle.
     """
 
