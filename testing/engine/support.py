@@ -14,7 +14,6 @@ import pytest
 import torch
 
 import oracle
-from engine import reference
 
 METHODS = oracle.NATIVE
 # One encoding for each way in which states are made.
@@ -82,7 +81,7 @@ def assert_close(actual, expected, precision, case=""):
 
 def assert_encodes(engine, data, x, n, method, case="", **options):
     """The engine's states for `data` are the reference's for the same values `x`."""
-    expected = reference.states(torch.as_tensor(x).to(engine.backend), n, method)
+    expected = oracle.tensor_states(torch.as_tensor(x).to(engine.backend), n, method)
     assert_close(engine.encode(data, n, method, **options), expected, engine.precision, f"{method}, {n} qubits, {case}")
 
 

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from engine import reference
+import oracle
 from engine.support import FAMILIES, Guarded, assert_close, sample
 from qumat_qdp import InvalidInputError
 
@@ -23,7 +23,7 @@ def test_each_replay_encodes_the_rows_of_the_moment(engine, method, n, with_out)
         states = engine.encode(x, n, method, out=out, check=False)
         states = out if with_out else torch.from_dlpack(states)
     for replay in range(1, 4):
-        expected = reference.states(x.copy_(sample(method, n, 5, "cuda", seed=replay)), n, method)
+        expected = oracle.tensor_states(x.copy_(sample(method, n, 5, "cuda", seed=replay)), n, method)
         x[replay, -1], expected[replay] = math.nan, math.nan
         graph.replay()
         assert_close(states, expected, engine.precision, f"replay {replay}")
@@ -37,8 +37,8 @@ def test_a_graph_keeps_the_states_that_it_writes(engine):
     engine.empty_cache()
     later = engine.encode(others, 17, "angle")
     graph.replay()
-    assert_close(copy, reference.states(x, 17, "angle"), engine.precision, "the graph's states")
-    assert_close(later, reference.states(others, 17, "angle"), engine.precision, "states made after the capture")
+    assert_close(copy, oracle.tensor_states(x, 17, "angle"), engine.precision, "the graph's states")
+    assert_close(later, oracle.tensor_states(others, 17, "angle"), engine.precision, "states made after the capture")
 
 
 def test_more_states_than_the_cache_keeps_may_be_dropped_during_a_capture(engine):
@@ -48,7 +48,7 @@ def test_more_states_than_the_cache_keeps_may_be_dropped_during_a_capture(engine
         states = engine.encode(x, 4, "angle", check=False)
         earlier.clear()
     graph.replay()
-    assert_close(states, reference.states(x, 4, "angle"), engine.precision)
+    assert_close(states, oracle.tensor_states(x, 4, "angle"), engine.precision)
 
 
 def test_what_cannot_be_captured_is_refused_and_the_capture_goes_on(engine):
@@ -61,4 +61,4 @@ def test_what_cannot_be_captured_is_refused_and_the_capture_goes_on(engine):
                 engine.encode(data, 4, "angle", out=out, check=check)
         engine.encode(x, 4, "angle", out=out, check=False)
     graph.replay()
-    assert_close(out, reference.states(x, 4, "angle"), engine.precision)
+    assert_close(out, oracle.tensor_states(x, 4, "angle"), engine.precision)

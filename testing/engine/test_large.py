@@ -6,10 +6,9 @@ import math
 import pytest
 import torch
 
+import oracle
 import qumat_qdp
-from engine import reference
 from engine.support import FAMILIES, METHODS, assert_close, assert_encodes, assert_same_bits, sample
-from gradients import twin
 from gradients.cases import random_grad
 from qumat_qdp import InvalidInputError, OutOfMemoryError, QdpEngine
 from qumat_qdp.feature_maps import IQPEmbedding, ZZFeatureMap
@@ -47,7 +46,7 @@ def test_every_amplitude_of_a_large_state(n, method):
         width=width,
         dtype=torch.float32 if n % 4 > 1 and method != "basis" else torch.float64,
     )
-    expected = reference.states(x, n, method)
+    expected = oracle.tensor_states(x, n, method)
     for precision in ("float32", "float64"):
         assert_close(
             QdpEngine(precision=precision, backend="cuda").encode(x, n, method), expected, precision, precision
@@ -59,7 +58,7 @@ def test_every_amplitude_of_a_large_state(n, method):
 def test_a_large_state_of_several_layers(n, method):
     emptied()
     x = sample("angle", n, 1, "cuda")
-    expected = twin.states(x, n, method)
+    expected = oracle.tensor_states(x, n, method)
     for precision in ("float32", "float64"):
         assert_close(QdpEngine(precision=precision, backend="cuda").encode(x, n, method), expected, precision)
 
@@ -79,9 +78,9 @@ def test_the_gradient_of_a_large_state_of_two_layers(n):
         ZZFeatureMap(2, "circular"),
         random_grad(1, n, "cuda"),
     )
-    _, expected = twin.states_and_gradient(x, n, method, grad_states)
+    _, expected = oracle.states_and_gradient(x, n, method, grad_states)
     qumat_qdp.torch.encode(x.requires_grad_(), n, method).backward(grad_states)
-    twin.assert_gradient_close(x.grad, expected, "float32")
+    oracle.assert_gradient_close(x.grad, expected, "float32")
 
 
 @pytest.mark.parametrize("n", [29, 30])
@@ -92,15 +91,17 @@ def test_the_largest_states_of_two_layers_and_their_gradients(n):
     pairs = [(0, 13), (2, 3), (5, 12)]
     method = IQPEmbedding(2, pairs + [(first + half, second + half) for first, second in pairs])
     exact_x = x.detach().double().requires_grad_()
-    high, low = (twin.states(part, part.shape[1], IQPEmbedding(2, pairs))[0] for part in exact_x.split(half, dim=1))
+    high, low = (
+        oracle.tensor_states(part, part.shape[1], IQPEmbedding(2, pairs))[0] for part in exact_x.split(half, dim=1)
+    )
 
     states = qumat_qdp.torch.encode(x, n, method)
-    twin.assert_rows_within(states, torch.outer(high.detach(), low.detach()).view(1, -1), 2e-6)
+    oracle.assert_rows_within(states, torch.outer(high.detach(), low.detach()).view(1, -1), 2e-6)
     grad_states = random_grad(1, n, "cuda")
     (high @ grad_states.view(len(high), -1).cdouble().conj_physical_() @ low).real.backward()
     torch.cuda.empty_cache()
     states.backward(grad_states)
-    twin.assert_gradient_close(x.grad, exact_x.grad, "float32")
+    oracle.assert_gradient_close(x.grad, exact_x.grad, "float32")
 
 
 @pytest.mark.parametrize("n", [29, 30])
@@ -121,7 +122,7 @@ def test_an_output_past_32_bits(n, method):
     # Rows repeat with an odd period, so an index that wraps at a power of two lands on another row.
     period = sample(method, n, 3 if n > 16 else 127, "cuda", dtype=torch.int32 if method == "basis" else torch.float16)
     x = period.repeat(2**32 // 2**n // len(period) + 2, 1)
-    expected = reference.states(period, n, method).repeat(max(1, 2**27 // 2**n // len(period)), 1)
+    expected = oracle.tensor_states(period, n, method).repeat(max(1, 2**27 // 2**n // len(period)), 1)
     states = engine.encode(x, n, method).to_torch()
     for first in range(0, len(x), len(expected)):
         block = states[first : first + len(expected)]
@@ -141,7 +142,7 @@ def test_running_out_of_memory_beside_torch_and_recovering():
     assert torch.cuda.mem_get_info()[0] < 4 * GIB, "torch's cache should still hold the memory"
     # The reference comes second, as torch cannot give up a segment of which it uses a part.
     states = engine.encode(x, 20, "angle")
-    assert_close(states, reference.states(x, 20, "angle"), "float32", "with memory from torch's cache")
+    assert_close(states, oracle.tensor_states(x, 20, "angle"), "float32", "with memory from torch's cache")
 
 
 @pytest.mark.parametrize("method", FAMILIES)

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from engine import reference
+import oracle
 from engine.support import assert_close, assert_same_bits, sample
 from qumat_qdp import Circuit, InvalidInputError, QdpEngine, features
 from qumat_qdp.feature_maps import BasisEmbedding, IQPEmbedding, ZFeatureMap, ZZFeatureMap
@@ -63,7 +63,7 @@ def test_a_good_value_outside_the_precheck_is_encoded(engine, method):
 
 def test_states_are_waited_for_though_the_call_is_not(backend):
     engine, x = QdpEngine(backend=backend), sample("iqp", 24, 8, "cuda")
-    expected, side = reference.states(x[-1:], 24, "iqp"), torch.cuda.Stream()
+    expected, side = oracle.tensor_states(x[-1:], 24, "iqp"), torch.cuda.Stream()
     engine.encode(torch.zeros_like(x), 24, "iqp")
     torch.cuda.synchronize()
     with torch.cuda.stream(side):

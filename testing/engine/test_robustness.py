@@ -10,7 +10,7 @@ import psutil
 import pytest
 import torch
 
-from engine import reference
+import oracle
 from engine.support import METHODS, assert_close, per_backend, run_python, sample
 from qumat_qdp import InvalidInputError, QdpEngine
 
@@ -22,7 +22,7 @@ def test_eight_threads_share_one_engine(engine):
         method, n = (*METHODS, "amplitude", "iqp")[thread], 6 + thread
         with torch.cuda.stream(torch.cuda.Stream()) if on_gpu and thread % 2 else contextlib.nullcontext():
             x = sample(method, n, 33, engine.backend, seed=thread)
-            expected, spoiled = reference.states(x, n, method), x.clone()
+            expected, spoiled = oracle.tensor_states(x, n, method), x.clone()
             spoiled[thread, 0] = torch.nan
             inputs = [x, x.cpu().numpy()]
             start.wait()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from engine import reference
+import oracle
 from engine.support import FAMILIES, assert_close, sample
 from qumat_qdp import InvalidInputError, QdpEngine
 
@@ -26,7 +26,7 @@ def warmed_up(engine, rows, n, method="amplitude"):
     """Rows on the GPU and their states, with nothing left queued."""
     x = sample(method, n, rows, "cuda", dtype=torch.float32)
     engine.encode(sample(method, n, rows, "cuda", dtype=torch.float32, seed=1), n, method).to_torch().clone().fill_(7)
-    expected = reference.states(x, n, method)
+    expected = oracle.tensor_states(x, n, method)
     torch.cuda.synchronize()
     return x, expected
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from engine import reference
+import oracle
 from engine.support import (
     METHODS,
     Guarded,
@@ -35,7 +35,7 @@ def many_rows(backend, n):
 def test_values(engine, backend, n, method):
     for dtype in (torch.float32, torch.float64):
         x = sample(method, n, many_rows(backend, n), backend, dtype=dtype)
-        expected = reference.states(x, n, method)
+        expected = oracle.tensor_states(x, n, method)
         for place, data in host_and_device(x).items():
             for rows in (1, 3, len(x)):
                 states = engine.encode(data[:rows], n, method)
@@ -46,7 +46,7 @@ def test_values(engine, backend, n, method):
 @every_size
 def test_out_is_filled_and_nothing_beside_it(engine, backend, n, method):
     x = sample(method, n, many_rows(backend, n), backend, dtype=torch.float32)
-    expected = reference.states(x, n, method)
+    expected = oracle.tensor_states(x, n, method)
     for rows, offset in ((1, 0), (2, 1), (len(x), 0), (len(x), 1)):
         buffer, case = Guarded(engine, rows, n, offset), f"{rows} rows into a view that starts {offset} in"
         engine.encode(x[:rows], n, method, out=buffer.out)
@@ -73,7 +73,7 @@ def test_a_row_has_the_same_bits_however_it_comes(engine, backend, n, method):
 @every_size
 def test_bad_rows_are_named_or_become_nan(engine, backend, n, method):
     x = sample(method, n, many_rows(backend, n), backend, dtype=torch.float32)
-    expected, last = reference.states(x, n, method), x.shape[1] - 1
+    expected, last = oracle.tensor_states(x, n, method), x.shape[1] - 1
     # Each is added before the earlier ones, so that the first of several must be found.
     for row, column, value in ((len(x) - 1, last, math.nan), (len(x) // 2, last // 2, math.inf), (0, 0, -math.inf)):
         x[row, column], expected[row] = value, math.nan
@@ -125,7 +125,7 @@ def test_amplitude_takes_any_scale(engine, backend, n):
 @every_size
 def test_a_zero_row_is_named_or_becomes_nan(engine, backend, n):
     x = sample("amplitude", n, 5, backend)
-    expected = reference.states(x, n, "amplitude")
+    expected = oracle.tensor_states(x, n, "amplitude")
     x[3], expected[3] = 0, math.nan
     with pytest.raises(InvalidInputError, match=r"^row 3 has zero norm"):
         engine.encode(x, n)
@@ -168,6 +168,8 @@ def test_the_kernels_for_older_cards(tmp_path):
         with np.load(tmp_path / f"{precision}.npz") as states:
             for name, x in inputs.items():
                 method, n = name.split()
-                expected = reference.states(torch.from_numpy(x.astype(precision)).nan_to_num().cuda(), int(n), method)
+                expected = oracle.tensor_states(
+                    torch.from_numpy(x.astype(precision)).nan_to_num().cuda(), int(n), method
+                )
                 expected[1] = math.nan
                 assert_close(torch.from_numpy(states[name]).cuda(), expected, precision, f"{name}, {precision}")

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from engine import reference, sources
+import oracle
+from engine import sources
 from engine.support import METHODS, Guarded, assert_close, assert_encodes, assert_same_bits, per_backend, sample
 from qumat_qdp import InvalidInputError, QdpEngine
 
@@ -22,7 +23,7 @@ def test_rows_that_end_around_a_boundary(backend, size, method):
     engine, n = QdpEngine(backend=backend), 2
     rows = size // sample(method, n, 1).nbytes
     x = sample(method, n, rows + 1, backend)
-    expected, data = reference.states(x, n, method), x.cpu().numpy()
+    expected, data = oracle.tensor_states(x, n, method), x.cpu().numpy()
     for count in (rows - 1, rows, rows + 1):
         buffer = Guarded(engine, count, n)
         engine.encode(data[:count], n, method, out=buffer.out)
@@ -34,7 +35,7 @@ def test_rows_that_end_around_a_boundary(backend, size, method):
 def test_the_first_bad_row_is_found_in_any_chunk(backend, method, n):
     engine, per_chunk = QdpEngine(backend=backend), CHUNK // sample(method, n, 1).nbytes
     x = sample(method, n, 2 * per_chunk + 7, backend)
-    expected, data = reference.states(x, n, method), x.cpu().numpy()
+    expected, data = oracle.tensor_states(x, n, method), x.cpu().numpy()
     for row in (len(x) - 1, 2 * per_chunk, per_chunk + 5, per_chunk, per_chunk - 1, 0):
         data[row, -1], expected[row] = math.nan, math.nan
         with pytest.raises(InvalidInputError, match=f"^row {row}, column {x.shape[1] - 1} is nan"):

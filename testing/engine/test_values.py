@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import oracle
-from engine import reference
 from engine.support import METHODS, assert_close, assert_encodes, host_and_device, one_hot, sample
 from qumat_qdp import QdpEngine
 
@@ -16,14 +15,14 @@ HALF = math.sqrt(0.5)
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_states_and_the_fast_reference_match_the_gates(engine, method):
+def test_states_and_the_oracle_s_tensors_match_the_gates(engine, method):
     rng = np.random.default_rng(0)
     for n in (*range(1, 10), 13):
         x = oracle.sample(rng, 3, n, method)
         expected = oracle.states(x, n, method)
         oracle.assert_close(engine.encode(x, n, method).to_numpy(), expected, engine.precision)
-        fast = reference.states(torch.as_tensor(x, device=engine.backend), n, method)
-        np.testing.assert_allclose(fast.cpu().numpy(), expected, rtol=0, atol=1e-14, err_msg="the reference is wrong")
+        fast = oracle.tensor_states(torch.as_tensor(x, device=engine.backend), n, method)
+        np.testing.assert_allclose(fast.cpu().numpy(), expected, rtol=0, atol=1e-14, err_msg="the oracle is wrong")
 
 
 @pytest.mark.parametrize(

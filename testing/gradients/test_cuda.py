@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import oracle
-from gradients import twin
 from gradients.cases import random_grad
 from qumat_qdp import InvalidInputError
 from qumat_qdp.feature_maps import IQPEmbedding, ZZFeatureMap
@@ -28,9 +27,9 @@ def step(x, n, method, grad_states):
 
 
 def assert_matches(results, x, n, method, grad_states):
-    expected, expected_grad = twin.states_and_gradient(x, n, method, grad_states)
-    twin.assert_rows_within(results[0], expected, oracle.TOLERANCE["float32"])
-    twin.assert_gradient_close(results[1], expected_grad, "float32")
+    expected, expected_grad = oracle.states_and_gradient(x, n, method, grad_states)
+    oracle.assert_rows_within(results[0], expected, oracle.TOLERANCE["float32"])
+    oracle.assert_gradient_close(results[1], expected_grad, "float32")
 
 
 @pytest.fixture(autouse=True)

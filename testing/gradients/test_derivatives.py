@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import oracle
-from gradients import twin
 from gradients.cases import CASES, in_precision, random_grad
 from qumat_qdp import InvalidInputError
 from qumat_qdp.feature_maps import BasisEmbedding, IQPEmbedding, ZZFeatureMap
@@ -42,7 +41,7 @@ def test_a_large_state_with_zero_amplitudes(backend, precision, case):
     x[0], x[1, ::2] = 0, 0
     rows = in_precision(x, precision).requires_grad_()
     encode(rows, n, method).backward(in_precision(grad_states, precision))
-    twin.assert_gradient_close(rows.grad, twin.states_and_gradient(x, n, method, grad_states)[1], precision)
+    oracle.assert_gradient_close(rows.grad, oracle.states_and_gradient(x, n, method, grad_states)[1], precision)
 
 
 @pytest.mark.parametrize(
@@ -70,8 +69,8 @@ def test_an_unchecked_bad_row_spoils_only_its_own_gradient(backend, precision, m
         encode(x.requires_grad_(), 3, method)
     encode(x, 3, method, check=False).backward(in_precision(grad_states, precision))
     assert x.grad[2].isnan().all()
-    twin.assert_gradient_close(
-        x.grad[good], twin.states_and_gradient(x[good], 3, method, grad_states[good])[1], precision
+    oracle.assert_gradient_close(
+        x.grad[good], oracle.states_and_gradient(x[good], 3, method, grad_states[good])[1], precision
     )
 
 
@@ -107,4 +106,4 @@ def test_torch_func(backend, method):
         per_sample = torch.func.grad(lambda row: probabilities(row)[5])
         return torch.vmap(per_sample)(x), torch.func.jacrev(probabilities)(x[0])
 
-    torch.testing.assert_close(derivatives(encode), derivatives(twin.states), atol=1e-11, rtol=0)
+    torch.testing.assert_close(derivatives(encode), derivatives(oracle.tensor_states), atol=1e-11, rtol=0)

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 import torch
 
-from gradients import twin
+import oracle
 from qumat_qdp.feature_maps import AmplitudeEmbedding, AngleEmbedding, IQPEmbedding
 from qumat_qdp.torch import encode
 
@@ -40,4 +40,4 @@ def test_backprop(backend, precision, method, width):
     ours = circuit(qml.StatePrep, states)
     theirs = circuit(getattr(qml, type(method).__name__), x, **dataclasses.asdict(method))
     grads = [torch.autograd.grad(result, x, loss_weights)[0] for result in (ours, theirs)]
-    twin.assert_gradient_close(*grads, precision)
+    oracle.assert_gradient_close(*grads, precision)

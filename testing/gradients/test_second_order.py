@@ -6,10 +6,10 @@ import torch
 from torch.autograd import forward_ad
 from torch.func import grad, hessian, jacfwd, jacrev
 
+import oracle as encodings
 from circuits import oracle
 from circuits.generate import NAMES, random_circuit
 from circuits.models import assert_close, leaf, reference_model
-from gradients import twin
 from gradients.cases import CASES, random_grad
 from qumat_qdp import Circuit, InvalidInputError, features, weights
 from qumat_qdp.feature_maps import AmplitudeEmbedding, AngleEmbedding, BasisEmbedding, IQPEmbedding, ZZFeatureMap
@@ -62,11 +62,11 @@ def test_each_encoding(backend, precision, case):
     if not case.label.startswith(("amplitude", "Amplitude", "Raw")):
         x[0] = 0
     incoming, direction = random_grad(3, 3, backend), torch.randn_like(x)
-    expected = second_order(lambda x: twin.states(x, 3, method), [x], incoming.cdouble(), [direction])
+    expected = second_order(lambda x: encodings.tensor_states(x, 3, method), [x], incoming.cdouble(), [direction])
     dtype = getattr(torch, precision).to_complex()
     results = second_order(lambda x: encode(x, 3, method, precision=precision), [x], incoming.to(dtype), [direction])
     for result, right in zip(results, expected, strict=True):
-        assert_close(result, right, twin.GRADIENT_TOLERANCE[precision] * max(1, right.abs().max().item()))
+        assert_close(result, right, encodings.GRADIENT_TOLERANCE[precision] * max(1, right.abs().max().item()))
 
 
 @pytest.mark.parametrize("read_out", ["states", "expectation"])

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import oracle
-from gradients import twin
 from gradients.cases import in_precision, random_grad
 from qumat_qdp import InvalidInputError
 from qumat_qdp.feature_maps import IQPEmbedding, ZZFeatureMap
@@ -23,17 +22,17 @@ def values(backend, *shape, dtype=torch.float32):
 
 
 def assert_matches(x, method, precision=None, grad_states=None):
-    """Compare the states of `x`, and its gradient, with the twin's."""
+    """Compare the states of `x`, and its gradient, with the oracle's."""
     rows = x.reshape(len(x) if x.ndim > 1 else 1, -1)
     states = encode(x, 4, method, precision=precision)
     precision = precision or str(x.dtype.to_real()).removeprefix("torch.")
     if grad_states is None:
         grad_states = random_grad(len(rows), 4, x.device).to(states.dtype)
-    expected, expected_grad = twin.states_and_gradient(rows, 4, method, grad_states)
+    expected, expected_grad = oracle.states_and_gradient(rows, 4, method, grad_states)
     oracle.assert_close(states, expected, precision)
     (grad,) = torch.autograd.grad(states, x, grad_states)
     assert (states.device, grad.shape, grad.dtype) == (x.device, x.shape, x.dtype)
-    twin.assert_gradient_close(
+    oracle.assert_gradient_close(
         grad.reshape(rows.shape), expected_grad, precision if x.element_size() > 4 else "float32"
     )
 
@@ -91,7 +90,7 @@ def test_half_precision(backend, method, dtype):
     x, grad_states = values(backend, 3, 4, dtype=dtype), random_grad(3, 4, backend)
     states = encode(x, 4, method)
     states.backward(grad_states)
-    expected, expected_grad = twin.states_and_gradient(x, 4, method, grad_states)
+    expected, expected_grad = oracle.states_and_gradient(x, 4, method, grad_states)
     oracle.assert_close(states, expected, "float32")
     torch.testing.assert_close(x.grad, expected_grad.to(dtype), rtol=2 * torch.finfo(dtype).eps, atol=1e-3)
 
@@ -124,7 +123,7 @@ def test_autocast_leaves_the_states_in_single_precision(backend, method):
         hidden = x @ weight
         states = encode(hidden, 4, method)
     assert hidden.dtype == torch.bfloat16
-    expected = twin.states(hidden, 4, method)
+    expected = oracle.tensor_states(hidden, 4, method)
     oracle.assert_close(states, expected, "float32")
     grads = [torch.autograd.grad(result.real.sum(), weight, retain_graph=True) for result in (states, expected)]
     torch.testing.assert_close(*grads, rtol=0.02, atol=0.02)

@@ -10,9 +10,9 @@ import scipy.sparse
 import torch
 from sklearn.datasets import load_breast_cancer
 
+import oracle
 import qumat_qdp.torch
 from circuits.generate import random_circuit
-from gradients import twin
 from gradients.cases import CASES
 from gram.support import near_rows
 from qumat_qdp import Circuit, InvalidInputError, OutOfMemoryError, features
@@ -48,7 +48,9 @@ def test_each_encoding(backend, case):
     for n in case.fewest_qubits, 4:
         method, sample = case.method_for(n), case.sample(12, n, "cpu").numpy()
         for x, tolerance in (sample, 1e-10), (UNSCALED[:, : sample.shape[1]], 1e-8):
-            assert_exact(n, method, lambda z, n=n, m=method: twin.states(z, n, m), x, tolerance, backend=backend)
+            assert_exact(
+                n, method, lambda z, n=n, m=method: oracle.tensor_states(z, n, m), x, tolerance, backend=backend
+            )
 
 
 def test_a_feature_map_that_is_written_as_gates(backend):
@@ -58,7 +60,7 @@ def test_a_feature_map_that_is_written_as_gates(backend):
             circuit.h(k).p(2 * x[k], k)
         for k in range(3):
             circuit.rzz(2 * ((np.pi - x[k]) * (np.pi - x[k + 1])), k, k + 1)
-    assert_exact(None, circuit, lambda z: twin.states(z, 4, method), UNSCALED[:, :4], 1e-8, backend=backend)
+    assert_exact(None, circuit, lambda z: oracle.tensor_states(z, 4, method), UNSCALED[:, :4], 1e-8, backend=backend)
 
 
 @pytest.mark.parametrize("order", ["little", "big"])
@@ -83,7 +85,7 @@ def test_a_product_past_30_qubits_in_several_strips(backend):
 def test_narrow_and_sparse_rows_and_amplitudes_of_30_qubits():
     x = np.array([[3, 0, 4], [0, 1, 0], [1, 2, 0]])
     for method, n, few in ("amplitude", 30, 2), (maps.IQPEmbedding(2), 3, 3):
-        wanted = by_autograd(lambda z, m=method, n=few: twin.states(z, n, m), x, np.ones(3))
+        wanted = by_autograd(lambda z, m=method, n=few: oracle.tensor_states(z, n, m), x, np.ones(3))
         for form in x.astype(np.uint8), x.astype(np.float32), scipy.sparse.csr_array(x), x.tolist():
             gradient = FidelityGPKernel(n, method, [1, 1, 1])(form, eval_gradient=True)[1]
             np.testing.assert_allclose(gradient, wanted, atol=1e-12)
@@ -91,7 +93,7 @@ def test_narrow_and_sparse_rows_and_amplitudes_of_30_qubits():
 
 def test_blocks_of_rows_stay_under_the_limit():
     x, method, limit = near_rows(40, 9), maps.ZZFeatureMap(reps=3), 1 << 20
-    assert_exact(9, method, lambda z: twin.states(z, 9, method), x[:25], max_memory=limit, backend="cpu")
+    assert_exact(9, method, lambda z: oracle.tensor_states(z, 9, method), x[:25], max_memory=limit, backend="cpu")
     tracemalloc.start()
     FidelityGPKernel(9, method, max_memory=limit, backend="cpu")(x, eval_gradient=True)
     peak = tracemalloc.get_traced_memory()[1]

@@ -6,7 +6,6 @@ import torch
 from torch.autograd import forward_ad
 
 import oracle
-from gradients import twin
 from gram.support import assert_exactly_symmetric, assert_matrix, expected, near_rows, peak_gpu_bytes
 from qumat_qdp import Circuit, InvalidInputError, OutOfMemoryError, features, weights
 from qumat_qdp import feature_maps as maps
@@ -74,7 +73,7 @@ def test_values_and_gradients_of_rows(backend, precision, tiling, method):
         assert_matrix(matrix, expected(x, sides[-1], 5, method), precision)
         if len(sides) == 1:
             assert_exactly_symmetric(matrix)
-        a, b = (twin.states(side.cpu(), 5, method).to(backend) for side in (x, sides[-1]))
+        a, b = (oracle.tensor_states(side.cpu(), 5, method).to(backend) for side in (x, sides[-1]))
         overlaps = a @ b.mH
         wanted = overlaps.real**2 + overlaps.imag**2
         assert_same_gradients(matrix, wanted, sides, 2e-4 if precision == "float32" else 1e-10)

@@ -13,7 +13,6 @@ from circuits import oracle
 from circuits.generate import random_circuit
 from circuits.models import assert_close, reference_model, two_blocks
 from circuits.support import assert_states, assert_values
-from gradients import twin
 from gradients.cases import CASES
 from qumat_qdp import Circuit, InvalidInputError, features, weights
 from qumat_qdp.feature_maps import ZZFeatureMap
@@ -55,7 +54,7 @@ def wave_formula(x, w):
 def test_an_encoding_and_its_gradient(device, precision, case):
     x, method = case.sample(3, 4, "cpu"), case.method_for(4)
     incoming = np.random.default_rng(0).standard_normal((3, 16, 2)) @ [1, 1j]
-    _, expected = twin.states_and_gradient(x, 4, method, torch.tensor(incoming))
+    _, expected = encodings.states_and_gradient(x, 4, method, torch.tensor(incoming))
 
     def loss(x):
         states = qdp.encode(x, 4, method, precision=precision)
@@ -65,7 +64,7 @@ def test_an_encoding_and_its_gradient(device, precision, case):
     assert states.devices() == gradient.devices() == {device}
     encodings.assert_close(np.asarray(states), encodings.states(x.numpy(), 4, method), precision)
     # JAX's gradient by a complex number is the conjugate of torch's.
-    twin.assert_gradient_close(torch.tensor(np.conj(gradient)).to(expected.dtype), expected, precision)
+    encodings.assert_gradient_close(torch.tensor(np.conj(gradient)).to(expected.dtype), expected, precision)
 
 
 @pytest.mark.parametrize("read_out", READ_OUTS)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import oracle
 from qumat_qdp import feature_maps
@@ -39,8 +40,9 @@ def test_every_encoding_has_cases():
 
 
 def test_oracle(case):
-    arguments, expected = case
-    oracle.assert_close(oracle.states(*arguments), expected, "float64")
+    (x, n, method), expected = case
+    oracle.assert_close(oracle.states(x, n, method), expected, "float64")
+    oracle.assert_close(oracle.tensor_states(torch.tensor(x), n, method), expected, "float64")
 
 
 def test_engine(engine, case):
