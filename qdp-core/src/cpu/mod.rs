@@ -11,8 +11,6 @@ mod layers;
 mod phasors;
 mod product;
 mod qubits;
-#[cfg(test)]
-mod reference;
 mod simd;
 #[cfg(test)]
 mod tests;

@@ -1,4 +1,8 @@
+#[path = "../../tests/engine/oracle.rs"]
+mod oracle;
+
 use std::f64::consts::PI;
+use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use num_complex::{Complex, Complex64};
@@ -6,6 +10,7 @@ use pulp::Arch;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use self::oracle::Gate;
 use super::diagonal::{Diagonal, Factors, Form, SIDE};
 use super::simd::{finish_streaming, narrow, widen};
 use super::*;
@@ -23,8 +28,8 @@ fn padded(re: f64, im: f64) -> Encoding {
     AmplitudeEmbedding { pad_with: Some(Complex64::new(re, im)), normalize: true }
 }
 
-/// A plan of each kind that has a gradient, with the real numbers in each value.
-fn continuous_plans(n: usize) -> Vec<(Plan, usize)> {
+/// Each kind of row that has a gradient: its width, its encoding and the real numbers in each value.
+fn continuous_encodings(n: usize) -> Vec<(usize, Encoding, usize)> {
     let repeated_pairs = Entanglement::Pairs(vec![(0, n - 1), (n - 1, 0), (0, 1)]);
     let full = [
         Amplitude,
@@ -43,7 +48,12 @@ fn continuous_plans(n: usize) -> Vec<(Plan, usize)> {
         ((2 << n) / 3, padded(0.3, -0.2), 2),
         (n, padded(0.5, 0.0), 1),
     ];
-    full.chain(short).map(|(width, encoding, parts)| (encoding.plan(n, width).unwrap(), parts)).collect()
+    full.chain(short).collect()
+}
+
+fn continuous_plans(n: usize) -> Vec<(Plan, usize)> {
+    let plan = |(width, encoding, parts): (_, Encoding, _)| (encoding.plan(n, width).unwrap(), parts);
+    continuous_encodings(n).into_iter().map(plan).collect()
 }
 
 fn random(len: usize, seed: u64) -> Vec<f64> {
@@ -101,15 +111,17 @@ fn distance<T: Real>(state: &[Complex<T>], exact: &[Complex64]) -> f64 {
     state.iter().zip(exact).map(|(&amplitude, exact)| (widen(amplitude) - exact).norm_sqr()).sum::<f64>().sqrt()
 }
 
-/// Compares both precisions on each instruction set with the reference.
+/// Compares both precisions on each instruction set with the oracle.
 #[track_caller]
-fn assert_right(plan: &Plan, parts: usize, x: &[f64]) {
+fn assert_right(encoding: &Encoding, n: usize, width: usize, parts: usize, x: &[f64]) {
+    let plan = &encoding.plan(n, width).unwrap();
     let (rows, size) = (view(plan, parts, x), 1 << plan.num_qubits);
-    let exact: Vec<_> = x.chunks(plan.width * parts).map(|row| reference::state(plan, row)).collect();
+    let values: Vec<_> = x.chunks(parts).map(|z| Complex64::new(z[0], *z.get(1).unwrap_or(&0.0))).collect();
+    let exact = oracle::states(encoding, n, &values, width);
     for workers in each_instruction_set().map(Some).chain([None]) {
         let (single, double) = (encoded::<f32>(plan, &rows, workers), encoded::<f64>(plan, &rows, workers));
         assert_eq!((single.1, double.1), (None, None), "{plan:?}");
-        for (row, exact) in exact.iter().enumerate() {
+        for (row, exact) in exact.chunks(size).enumerate() {
             let errors = (distance(&single.0[row * size..], exact), distance(&double.0[row * size..], exact));
             assert!(errors.0 < 2e-6 && errors.1 < 1e-12, "row {row} is off by {errors:?}: {plan:?}");
         }
@@ -117,29 +129,29 @@ fn assert_right(plan: &Plan, parts: usize, x: &[f64]) {
 }
 
 #[test]
-fn states_match_the_reference() {
+fn states_match_the_oracle() {
     for (n, num_rows) in
         [(1, 2051), (2, 7), (3, 131), (4, 5), (5, 3), (6, 3), (7, 3), (9, 11), (12, 2), (13, 2), (17, 1)]
     {
-        for (plan, parts) in continuous_plans(n) {
-            assert_right(&plan, parts, &random(num_rows * plan.width * parts, n as u64));
+        for (width, encoding, parts) in continuous_encodings(n) {
+            assert_right(&encoding, n, width, parts, &random(num_rows * width * parts, n as u64));
         }
         let indices = (0..num_rows + 1).map(|row| (((1 << n) - 1) ^ ((row * 77_777) % (1 << n))) as f64);
-        assert_right(&Basis.plan(n, 1).unwrap(), 1, &indices.collect::<Vec<_>>());
+        assert_right(&Basis, n, 1, 1, &indices.collect::<Vec<_>>());
         let bits: Vec<_> = random(num_rows * n, 1).into_iter().map(|x| f64::from(x > 0.0)).collect();
-        assert_right(&BasisEmbedding.plan(n, n).unwrap(), 1, &bits);
+        assert_right(&BasisEmbedding, n, n, 1, &bits);
     }
 }
 
 #[test]
 fn squares_may_overflow_or_vanish() {
     for scale in [5e-324, 1e-310, 3e-200, 1e-160, 1e-141, 1e-30, 1e25, 1e139, 1e154, 3e200, 4e307] {
-        assert_right(&Amplitude.plan(1, 2).unwrap(), 1, &[3.0 * scale, 4.0 * scale]);
-        assert_right(&Amplitude.plan(12, 3000).unwrap(), 2, &vec![scale; 6000]);
-        assert_right(&Amplitude.plan(13, 4099).unwrap(), 1, &vec![scale; 4099]);
-        assert_right(&padded(scale, -scale).plan(4, 2).unwrap(), 1, &[1.0, 0.0, 0.0, 0.0, scale, -scale]);
+        assert_right(&Amplitude, 1, 2, 1, &[3.0 * scale, 4.0 * scale]);
+        assert_right(&Amplitude, 12, 3000, 2, &vec![scale; 6000]);
+        assert_right(&Amplitude, 13, 4099, 1, &vec![scale; 4099]);
+        assert_right(&padded(scale, -scale), 4, 2, 1, &[1.0, 0.0, 0.0, 0.0, scale, -scale]);
     }
-    assert_right(&padded(1e300, 0.0).plan(1, 2).unwrap(), 1, &[3e-200, 4e-200]);
+    assert_right(&padded(1e300, 0.0), 1, 2, 1, &[3e-200, 4e-200]);
 }
 
 #[test]
@@ -148,7 +160,7 @@ fn float32_rows_have_a_float64_norm() {
         let x = vec![0.1f32; width];
         let (state, _) =
             encoded::<f64>(&Amplitude.plan(20, width).unwrap(), &Rows::from_slice(&x, 1, width).unwrap(), None);
-        assert!((reference::squares(&state).sqrt() - 1.0).abs() < 1e-14);
+        assert!((oracle::squares(&state).sqrt() - 1.0).abs() < 1e-14);
     }
 }
 
@@ -156,11 +168,12 @@ fn float32_rows_have_a_float64_norm() {
 fn angles_of_any_size_are_reduced_exactly() {
     let exponents = (-1074..1022).map(|exponent| f64::from(exponent).exp2());
     let angles: Vec<_> = exponents.zip(random(2096, 2)).map(|(power, x)| power * x).chain([0.0, f64::MAX]).collect();
-    assert_right(&Phase.plan(1, 1).unwrap(), 1, &angles);
-    for (plan, parts) in continuous_plans(5) {
-        let largest = if matches!(plan.name, "ZZFeatureMap" | "IQPEmbedding") { 1e150 } else { 1e300 };
+    assert_right(&Phase, 1, 1, 1, &angles);
+    for (width, encoding, parts) in continuous_encodings(5) {
+        let largest = if matches!(encoding, ZZFeatureMap { .. } | IQPEmbedding { .. }) { 1e150 } else { 1e300 };
         for scale in [1e10, largest] {
-            assert_right(&plan, parts, &random(plan.width * parts, 3).iter().map(|x| x * scale).collect::<Vec<_>>());
+            let x: Vec<_> = random(width * parts, 3).iter().map(|x| x * scale).collect();
+            assert_right(&encoding, 5, width, parts, &x);
         }
     }
 }
@@ -173,9 +186,27 @@ fn repetitions_do_not_pile_up_rounding() {
         for encoding in
             [zz(16), IQPEmbedding { n_repeats: 15, pattern: Entanglement::Full }, ZFeatureMap { reps: 99, alpha: 2.0 }]
         {
-            assert_right(&encoding.plan(n, n).unwrap(), 1, &x);
+            assert_right(&encoding, n, n, 1, &x);
         }
     }
+}
+
+/// Some amplitudes after a circuit's first layer: its opening gates on single qubits, and the pairs that follow them.
+fn after_first_layer(gates: &[Gate], n: usize, indices: Range<usize>) -> Vec<Complex64> {
+    let (mut qubits, mut pairs) = (vec![[Complex64::ONE, Complex64::ZERO]; n], Vec::new());
+    for gate in gates {
+        match *gate {
+            Gate::Single(..) if !pairs.is_empty() => break,
+            Gate::Single(bit, matrix) => qubits[bit] = matrix.map(|[a, b]| a * qubits[bit][0] + b * qubits[bit][1]),
+            Gate::Pair(j, k, factors) => pairs.push((j, k, factors)),
+        }
+    }
+    let amplitude = |index: usize| {
+        let bit = |k: usize| (index >> k) & 1;
+        let of_pairs = pairs.iter().map(|&(j, k, factors)| factors[2 * bit(j) + bit(k)]);
+        (0..n).map(|k| qubits[k][bit(k)]).chain(of_pairs).product()
+    };
+    indices.map(amplitude).collect()
 }
 
 /// A state of 30 qubits is too large for a test, but its parts are made independently.
@@ -188,17 +219,18 @@ fn thirty_equal_angles_do_not_pile_up_rounding() {
         let batch = Batch { plan, workers, values: &view(plan, 1, &x) };
         let (first, mut part) = ((1 << 30) - workers::TASK, vec![Complex::<f32>::ZERO; workers::TASK]);
         let assert_near = |part: &[Complex<f32>], exact: &[Complex64]| {
-            assert!(distance(part, exact) < 5e-7 * reference::squares(exact).sqrt(), "{plan:?}");
+            assert!(distance(part, exact) < 5e-7 * oracle::squares(exact).sqrt(), "{plan:?}");
         };
+        let exact = after_first_layer(&oracle::circuit(encoding, 30, &x), 30, first..first + len);
         match &plan.start {
             Start::Product(Product::Rotations(gate)) => {
                 product::encode_task(&batch, gate, first, &mut part);
-                let qubits = reference::rotated(plan, gate, &x);
-                let exact = (first..first + len).map(|index| reference::product_amplitude(plan, &qubits, index));
-                assert_near(&part, &exact.collect::<Vec<_>>());
+                assert_near(&part, &exact);
             }
             Start::Layers(layers) => {
-                let (exact, mut form) = (reference::diagonal(plan, &layers.phases, &x, first..first + len), Form::ZERO);
+                // The diagonal is without the factor that the 30 Hadamard gates before it give each amplitude.
+                let exact: Vec<_> = exact.iter().map(|amplitude| amplitude * 15f64.exp2()).collect();
+                let mut form = Form::ZERO;
                 Diagonal::new(plan, &layers.phases).fill(&batch, 0, &mut part[..len], &mut form);
                 assert_near(&form.entries(workers, first).0, &exact);
                 let Factors::<f32> { of_low, of_high } = form.factors(workers, first);

@@ -33,3 +33,6 @@ mod sizes;
 mod states;
 mod support;
 mod surface;
+
+// For the oracle.
+use qdp_core::{Encoding, Entanglement, Rotation};
