@@ -136,6 +136,11 @@ def lines(rows, first_cell=""):
         ([2019, 2020, 2021], [[5000, 3, 900], [1, 2, 3], [7, 4100, 2]]),
         ([2019, 2020, 2021], [[1, 2, 3], [4, 5, 6]]),
         ([2019, 2020], [[5, 3], [1, 7]]),
+        ([2019, 2020], [[5000, 1300], [1900, 7000]]),
+        ([1990, 2000, 2005, 2021], [[5000, 300, 2001, 900], [700, 4100, 2500, 8000]]),
+        ([450, 550, 650, 850], [[901, 20, 513, 7], [3, 700, 90, 1804]] * 3),
+        ([0.1, 1, 10, 100], [[12.25, 3.5, 40.125, 7], [0.05, 31.5, 9, 18.75]] * 3),
+        ([1, 2, 3], [[0, 4, 1], [2, 3, 4], [3, 0, 3], [1, 2, 0]]),
         ([1990, 2000, 2015], [[5, 3, 9], [7, 1, 2]]),
         ([1990, 2000, 2015], [[50_000, 61_000, 93_000], [700_000, 810_000, 820_000]]),
         ([400.5, 402.5, 404.5], [[0.1, 0.2, 0.3], [0.4, 0.5, 0.6]]),
@@ -161,6 +166,11 @@ def test_ordinary_rows_are_not_taken_for_a_header(read_text, width):
         noise = rng.normal(size=(60, width))
         for x in noise, np.sort(noise), noise + np.arange(width) * 100, rng.integers(1, 6, noise.shape):
             assert_array_equal(read_text(lines(x.tolist())).features, x)
+
+
+@pytest.mark.parametrize("rows", [[[1990, 2004], [2011, 1987]], [[0, 1, 5], *[[0.25, 1.5, 4.75]] * 5]])
+def test_columns_of_years_and_a_round_start_are_data(read_text, rows):
+    assert read_text(lines(rows)).features.tolist() == rows
 
 
 def test_a_last_row_is_data_unless_it_is_both_called_a_total_and_one(read_text):

@@ -90,6 +90,7 @@ VECTORS += ["[0.1 0.2 ... 0.9]", "[[1 2]\n [3 4]]", "array([1., 2.], dtype=float
 VECTORS += ["tensor([0.5], grad_fn=<AddBackward0>)", '{"x": 1, "y": 2}', "(3,[0,2],[1.0,2.5])", "0:0.5 3:0.2"]
 TEXTS = ["2024-01-31 12:30:45.5", "31/01/2024 12:30:45.123", "1/2/24 1:05", "May 5, 2024", "10.0.0.1", "1.2.3", "5-10"]
 TEXTS += ["+44 20 7946 0958", "(555) 123-4567", "Heat (1995)", "C23 C25", "img/1/2.png", "2 cats, 3 dogs", "(0, 5]"]
+TEXTS += ["lr=0.1", "Score: 4.5", "SVC(C=1.0)"]
 
 
 def write(path, cells):
@@ -146,3 +147,9 @@ def test_numbers_that_a_table_stores_as_text_are_not_passed_over(save, cells, ki
     with pytest.raises(InvalidInputError, match="column 'c' holds numbers as text"):
         read(save(columns))
     assert read(save({**columns, "x": [[3, 4]] * 3})).columns == ["x"]
+
+
+@pytest.mark.parametrize("cells", [["555 123 4567", "212 555 0100"], ["2024 01", "2024 02"], ["(1995)", "(2001)"]])
+def test_codes_that_a_table_stores_as_text_are_passed_over(save, cells):
+    table = read(save({"a": [3, 5], "b": [4, 12], "c": cells}))
+    assert (table.features.tolist(), table.skipped) == (T, ["c"])

@@ -52,7 +52,7 @@ pub(super) fn is_header(
 }
 
 /// Whether the first record's numbers run in order, and stand out from the rows below: by their even steps, by being
-/// whole above fractions, or by their size.
+/// years or round numbers, or by their size.
 fn is_scale(cells: &[Cell], next: &[ByteRecord], below: &[Tally], decimal: u8) -> bool {
     let (columns, first): (Vec<_>, Vec<_>) = (0..cells.len()).filter_map(|at| Some((at, cells[at].value()?))).unzip();
     if first.len() < 2 || !(first.is_sorted_by(|a, b| a < b) || first.is_sorted_by(|a, b| a > b)) || next.is_empty() {
@@ -67,6 +67,10 @@ fn is_scale(cells: &[Cell], next: &[ByteRecord], below: &[Tally], decimal: u8) -
     };
     let is_whole = columns.iter().all(|&at| matches!(cells[at], Cell::Integer(_)));
     let is_over_fractions = is_whole && columns.iter().all(|&at| below[at].reals > below[at].integers.max(1));
+    let are_years = |row: &[f64]| row.iter().all(|year| (1900.0..=2100.0).contains(year));
+    if is_whole && are_years(&first) && 2 * rows.iter().filter(|row| are_years(row)).count() < rows.len() {
+        return true;
+    }
     if let [a, b] = first[..] {
         // Any two numbers are in order, and an even step apart.
         return b - a == 1.0 && is_over_fractions || is_whole && all(|first, other| first > 10.0 * other);
@@ -75,10 +79,23 @@ fn is_scale(cells: &[Cell], next: &[ByteRecord], below: &[Tally], decimal: u8) -
     let even = rows.iter().filter(|row| has_even_steps(row)).count();
     let is_within =
         |at: usize| rows.iter().any(|row| row[at] <= first[at]) && rows.iter().any(|row| row[at] >= first[at]);
-    let is_rare = even == 0 || 2 * even < rows.len() && !(0..first.len()).all(is_within);
+    let is_rare = even == 0 || 2 * even < rows.len() && (first[..2] == [1.0, 2.0] || !(0..first.len()).all(is_within));
+    // A series may start from round values, but then its time is 0.
+    let is_rounder = rows.len() > 4 && first[0] != 0.0 && rows.iter().all(|row| last_place(row) < last_place(&first));
     has_even_steps(&first) && (is_rare || is_over_fractions)
+        || is_rounder
         || all(|first, other| first > 10.0 * other)
         || all(|first, other| 10.0 * first < other)
+}
+
+/// The power of ten of the finest digit that any of the values needs: 1 for 450 and 600, and -2 for 0.25.
+fn last_place(values: &[f64]) -> Option<i32> {
+    let place = |value: &f64| {
+        let text = format!("{value:e}");
+        let (digits, exponent) = text.split_once('e')?;
+        Some(exponent.parse::<i32>().ok()? - digits.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i32))
+    };
+    values.iter().filter_map(place).min()
 }
 
 /// The more steps there are, the less is their order chance, and the more may they differ, as rounded ones do.

@@ -185,5 +185,17 @@ pub(in crate::readers) fn spelled_number(cells: &[Vec<u8>]) -> Option<String> {
             example = Some(String::from_utf8_lossy(cell).into_owned());
         }
     }
-    example.filter(|_| !tally.is_text())
+    example.filter(|_| !tally.is_text() && !are_codes(cells))
+}
+
+/// Whether the cells are digits in one layout with a long group, like `555 123 4567`, `2024 01` or `(1995)`.
+fn are_codes(cells: &[Vec<u8>]) -> bool {
+    let layout =
+        |cell: &[u8]| -> Vec<_> { cell.iter().map(|&it| if it.is_ascii_digit() { b'0' } else { it }).collect() };
+    let Some(first) = cells.first().map(|cell| layout(cell)) else { return false };
+    // A vector's values may all be as long by chance, but a code's groups are few.
+    first.len() <= 20
+        && first.iter().all(|byte| b"0 _()".contains(byte))
+        && first.windows(4).any(|group| group == b"0000")
+        && cells.iter().all(|cell| layout(cell) == first)
 }

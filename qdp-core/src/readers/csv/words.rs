@@ -91,7 +91,9 @@ pub(super) fn is_vector(word: &str) -> bool {
     // One whole number, as in `[1]` or `f(2)`, is a name, unless it is cut from a list or is what Python prints.
     let is_piece = || word.contains(OPENERS) != word.contains(CLOSERS) || word.ends_with(';');
     let is_printed = || ["tensor(", "array(", "np."].iter().any(|kind| word.starts_with(kind));
-    numbers > 1 || numbers == 1 && (!is_plain || is_piece() || is_printed())
+    // So is a setting, like `lr=0.1` or `SVC(C=1.0)`.
+    let is_setting = || word.starts_with(char::is_alphabetic) && word.contains(['=', ':']);
+    numbers > 1 || numbers == 1 && (!is_plain && !is_setting() || is_piece() || is_printed())
 }
 
 /// Like `1+2j`, `0.5j` or `3-1e-05i`.
