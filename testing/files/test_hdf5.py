@@ -228,6 +228,17 @@ def test_a_value_that_is_declared_missing_is_a_null(save, key, dtype, mark):
         read(path, label="x", null_handling="fill_zero")
 
 
+@pytest.mark.parametrize(("dtype", "default"), [("f4", 9.969209968386869e36), ("i2", -32767)])
+def test_netcdf_s_default_fill_value_is_a_null(save, dtype, default):
+    path = save({"x": np.array([[3, 4], [5, default]], dtype)}, fillvalue=default)
+    assert read(path).features[1, 1] == default
+    with h5py.File(path, "a") as file:
+        file.attrs["_NCProperties"] = "version=2"
+    with pytest.raises(InvalidInputError, match="row 1, array 'x' is null"):
+        read(path)
+    assert read(path, null_handling="fill_zero").features.tolist() == [[3, 4], [5, 0]]
+
+
 def test_labels_are_not_read_in_place_of_an_array_in_another_file(save):
     with h5py.File(path := save({"y": [0, 1]}), "a") as file:
         file["x"] = h5py.ExternalLink(save({"x": T}, "b.h5"), "x")

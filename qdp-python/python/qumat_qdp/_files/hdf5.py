@@ -40,8 +40,12 @@ def open_hdf5(path: str, options: ReadOptions) -> _native.FileSource:
 
 
 def _missing_marks(dataset: Any) -> NDArray[Any]:
-    """Return the values that the dataset's attributes declare to be missing ones. NaN equals none, so it stays."""
+    """Return the values that the dataset declares to be missing ones. NaN equals none, so it stays."""
     given = [np.ravel(dataset.attrs[key]) for key in _MISSING_MARKS if key in dataset.attrs]
+    # netCDF marks them with a default that it writes in no attribute. It reserves no value of a byte.
+    is_netcdf = "_NCProperties" in dataset.file.attrs
+    if is_netcdf and dataset.dtype.itemsize > 1 and dataset.fillvalue:
+        given.append(np.ravel(dataset.fillvalue))
     marks = np.array([mark for marks in given if marks.dtype.kind in "iuf" for mark in marks if not np.isnan(mark)])
     # A mark like 1e20 is often stored more precisely than the values.
     with np.errstate(over="ignore"):
