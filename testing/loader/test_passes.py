@@ -137,15 +137,28 @@ def test_spawned_workers_agree(method):
     assert passes(dataset, 1) + passes(data, 2) + passes(dataset, 1) == epochs(0, 1, 2, 3)
 
 
-def test_ranks_agree_when_one_looks_at_a_batch_or_leaves_early():
+def test_ranks_agree_when_one_looks_at_a_batch():
     first, second = shuffled(0, 2), shuffled(1, 2)
     looks = [iter(first), iter(first)]
     next(looks[0])
-    for epoch, taken in enumerate([None, 2, 11, None]):
+    for epoch, taken in enumerate([None, 12, None]):
         next(iter(second))
         ours, theirs = row_numbers(itertools.islice(first, taken)), row_numbers(second)
         assert ours == epochs(epoch, ranks=2)[0][:taken]
         assert [theirs] == epochs(epoch, rank=1, ranks=2)
+
+
+@pytest.mark.parametrize("taken", [2, 11])
+def test_a_shard_refuses_to_guess_after_a_pass_was_left(taken):
+    loader = shuffled(0, 2)
+    batches = iter(loader)
+    for _ in range(taken):
+        next(batches)
+    next(iter(loader))
+    for again in loader, in_workers(loader.as_torch_dataset()):
+        with pytest.raises(InvalidInputError, match=r"left early.* set_epoch"):
+            list(again)
+    assert passes(loader.set_epoch(1), 1) == epochs(1, ranks=2)
 
 
 def test_a_shard_refuses_to_give_its_first_batch_for_ever():

@@ -293,6 +293,15 @@ def test_torchdata_keeps_the_share_of_a_worker_that_had_not_begun(done):
     assert row_numbers(loaded(second, state_after(first, done))) == row_numbers(numbered(20, 4).shuffle())[done:]
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("taken", [1, None])
+def test_torchdata_keeps_that_share_in_a_persistent_worker_s_later_pass(shuffle, taken):
+    first, second = (stateful(Wrapper(numbered(60, 4).shuffle(shuffle)), 2, persistent_workers=True) for _ in range(2))
+    list(itertools.islice(first, taken))
+    whole = row_numbers(numbered(60, 4).shuffle(shuffle).set_epoch(1))
+    assert row_numbers(loaded(second, state_after(first, 1))) == whole[1:]
+
+
 def test_a_state_takes_the_count_of_passes_back_or_on():
     whole = [row_numbers(numbered(20, 4).shuffle().set_epoch(epoch)) for epoch in range(3)]
     loader = numbered(20, 4).shuffle()

@@ -58,6 +58,21 @@ def test_a_value_that_is_not_finite_is_refused_by_its_row_in_the_source():
         list(QuantumDataLoader(batch_size=2).device("cpu").shuffle().source_array(x).rows_only())
 
 
+@pytest.mark.parametrize("row", [[1, 1e300], [-1e39j], [1e300], [2.0**24 + 1]])
+def test_a_value_that_float32_would_lose_is_refused(backend, row):
+    x = np.array([np.ones(len(row))] * 3 + [row])
+    loader = QuantumDataLoader(batch_size=2).device(backend).source_array(x).rows_only()
+    with pytest.raises(InvalidInputError, match=rf"row 3, column {len(row) - 1} .*float64"):
+        list(loader)
+    np.testing.assert_array_equal(torch.cat(list(loader.dtype("float64"))).cpu(), x)
+
+
+@pytest.mark.parametrize("x", [[[3e38, 3e38]], [[0.1], [2.0**25]], [[2.0**24 + 1, 0.5]]])
+def test_other_values_are_rounded(x):
+    (rows,) = QuantumDataLoader().device("cpu").source_array(np.array(x)).rows_only()
+    np.testing.assert_array_equal(rows, np.float32(x), strict=True)
+
+
 def test_synthetic_rows_are_those_that_would_be_encoded():
     loader = QuantumDataLoader(num_qubits=3, batch_size=4, total_batches=2, encoding_method="angle").device("cpu")
     rows = torch.cat(list(loader.rows_only())).numpy()

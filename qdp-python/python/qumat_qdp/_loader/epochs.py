@@ -12,10 +12,10 @@ from qumat_qdp._arguments import whole_number
 from qumat_qdp._encodings import CircuitBase, qubits_and_method
 from qumat_qdp._errors import InvalidInputError, QdpError
 from qumat_qdp._files.sources import ArrayRows, FileRows, Rows
-from qumat_qdp._loader.numbering import Numbering, is_sharded
+from qumat_qdp._loader.numbering import Numbering, is_sharded, needs_set_epoch
 from qumat_qdp._loader.progress import Progress, State, check_state, state_between_epochs
 from qumat_qdp._loader.settings import RowBatch, Settings, native_failure
-from qumat_qdp._loader.shared import worker_info
+from qumat_qdp._loader.shared import is_worker_restarting, worker_info
 from qumat_qdp._pickles import Versioned
 
 _SOURCES = {"array": ArrayRows, "file": FileRows}
@@ -66,7 +66,9 @@ class Epochs(Versioned):
         if (loaded := self._state_to_resume()) is not None:
             return dict(loaded)
         progress, numbering = self._progress, self._numbering
-        if settings.in_worker and not (progress and progress.is_of_a_worker):
+        if settings.in_worker and (
+            not (progress and progress.is_of_a_worker) or (progress.is_over() and is_worker_restarting())
+        ):
             # A dataset that wraps this one may not have begun to iterate over it. This worker's share is still to come.
             settings = replace(settings, epoch=numbering.of_new_pass(settings)[0])
             return {**self._state_between_epochs(settings), "batches_done": 0}
@@ -149,6 +151,8 @@ class Epochs(Versioned):
         progress, batches = Progress(state, settings.batches_done), open_batches(settings)
         if begun is not None:
             batches = _counted(batches, open_batches, settings, self._numbering, begun, progress)
+            if is_sharded(settings):
+                batches = _counted_from_the_second(batches, self._length(settings), settings, self._numbering, progress)
         elif settings.shuffle and is_sharded(settings) and worker_info():
             batches = _counted_at_the_end(batches, settings, self._numbering)
         if loaded and settings.shuffle:
@@ -216,10 +220,22 @@ def _counted(
         batches.close()
         settings, progress.epoch = replace(settings, epoch=epoch), epoch
         batches = open_batches(settings)
+    yield from batches
+
+
+def _counted_from_the_second(
+    batches: Generator[Any], length: int, settings: Settings, numbering: Numbering, progress: Progress
+) -> Generator[Any]:
+    follows_unfinished = numbering.is_unfinished(settings)
     with contextlib.closing(batches):
-        if is_sharded(settings):
-            yield from itertools.islice(batches, 1)
-            numbering.count(settings)
+        yield from itertools.islice(batches, 1)
+        if follows_unfinished:
+            raise needs_set_epoch()
+        settings = replace(settings, epoch=progress.epoch)
+        numbering.count(settings, is_unfinished=True)
+        yield from itertools.islice(batches, max(length - 2, 0))
+        # A caller who counts the batches never asks past the last.
+        numbering.count(settings)
         yield from batches
 
 

@@ -36,6 +36,7 @@ class _Count:
     next_epoch: int = 0
     begun: int = 0
     looks: int = 0  # Passes in a row that may have been a look at one batch, which not every rank need take.
+    is_unfinished: bool = False  # A pass that was left early may be one that the other ranks did not make.
     worker_passes: collections.deque[tuple[_WorkerPass, int]] = field(
         default_factory=lambda: collections.deque(maxlen=_PASSES_REMEMBERED)
     )
@@ -54,8 +55,8 @@ class Numbering:
     """Counts a loader's shuffled passes, until `fix` is called.
 
     A pass counts when it is asked for a batch, since StatefulDataLoader makes iterators that it never uses. One over
-    a shard counts when it is asked for its second, so that a rank may look at a batch by itself. DataLoader workers
-    are asked ahead of need and cannot tell a look from a pass, so over a shard they must finish each.
+    a shard counts when it is asked for its second, so that a rank may look at a batch by itself, and must then be
+    finished. DataLoader workers are asked ahead of need and cannot tell a look from a pass, so they must finish each.
     """
 
     def __init__(self, fixed: int | None = None, next_epochs: dict[Shard, int] | None = None) -> None:
@@ -81,7 +82,7 @@ class Numbering:
         """Count from 0 again."""
         with self._shared.locked() as numbers:
             for count in numbers.counts.values():
-                count.next_epoch = count.looks = 0
+                count.next_epoch, count.looks, count.is_unfinished = 0, 0, False
 
     def next_epoch(self, settings: Settings) -> int:
         """Return the number that the next pass gets."""
@@ -94,6 +95,7 @@ class Numbering:
             if numbers.fixed is None:
                 count = numbers.count(settings)
                 count.next_epoch, count.looks = epoch + (is_under_way and settings.shuffle), 0
+                count.is_unfinished = False
             # StatefulDataLoader loads a state as it starts to iterate, when the caller may have set the next epoch.
             # A worker's state does not tell whether that epoch is next, and the number is shared with the caller.
             elif (is_under_way and not settings.in_worker) or epoch > numbers.fixed:
@@ -110,7 +112,7 @@ class Numbering:
             if (info := worker_info()) is not None:
                 return self._join_workers(count, settings, info), None
             if count.looks > _MOST_LOOKS:
-                raise _needs_set_epoch(f"the last {count.looks} passes took one batch each")
+                raise needs_set_epoch(f"the last {count.looks} passes took one batch each")
             return count.next_epoch, count.begun
 
     def _join_workers(self, count: _Count, settings: Settings, info: Any) -> int:
@@ -119,11 +121,11 @@ class Numbering:
         for other, epoch in count.worker_passes:
             if own.is_same_as(other, info.num_workers):
                 return epoch
-        if count.looks > _MOST_LOOKS:
-            raise _needs_set_epoch("the last pass was left early")
+        if count.is_unfinished:
+            raise needs_set_epoch()
         count.worker_passes.append((own, count.next_epoch))
         count.next_epoch += 1
-        count.looks = _MOST_LOOKS + 1 if is_sharded(settings) else 0
+        count.looks, count.is_unfinished = 0, is_sharded(settings)
         return count.next_epoch - 1
 
     def note_new_pass(self) -> None:
@@ -142,11 +144,17 @@ class Numbering:
             count.looks += 1
             return epoch
 
-    def count(self, settings: Settings) -> None:
+    def is_unfinished(self, settings: Settings) -> bool:
+        """Return whether the last pass over a shard has counted, but has not come to its last batch."""
+        with self._shared.locked() as numbers:
+            return numbers.count(settings).is_unfinished
+
+    def count(self, settings: Settings, is_unfinished: bool = False) -> None:
         """Note that a pass over a shard was more than a look, or that one was resumed."""
         with self._shared.locked() as numbers:
             count = numbers.count(settings)
             count.next_epoch, count.looks = max(count.next_epoch, settings.epoch + 1), 0
+            count.is_unfinished = is_unfinished
 
     def to_pickle(self) -> dict[str, Any]:
         """Return the entries of a loader's pickle. Only a process that is being started goes on sharing the count."""
@@ -170,7 +178,8 @@ def is_sharded(settings: Settings) -> bool:
     return settings.shard is not None and settings.shard[1] > 1
 
 
-def _needs_set_epoch(cause: str) -> InvalidInputError:
+def needs_set_epoch(cause: str = "the last pass was left early") -> InvalidInputError:
+    """Return the error for a rank whose count of passes may not be that of the others."""
     return InvalidInputError(
         f"{cause}, so this rank cannot tell which epoch the others are in, and rows could be repeated or missed: "
         "call set_epoch on every rank before each pass"

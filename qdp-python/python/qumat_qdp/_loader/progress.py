@@ -84,12 +84,13 @@ class Progress:
         self._iterator = weakref.ref(iterator)
         return iterator
 
+    def is_over(self) -> bool:
+        """Return whether the epoch has ended or was left."""
+        iterator: Any = None if self._has_ended else self._iterator()
+        return iterator is None or inspect.getgeneratorstate(iterator) == inspect.GEN_CLOSED
+
     def state(self, fixed_epoch: int | None) -> State | None:
         """Return the state, or None if the epoch has ended, or was left and another has been set."""
-        if self._has_ended:
-            return None
-        iterator: Any = self._iterator()
-        was_left = iterator is None or inspect.getgeneratorstate(iterator) == inspect.GEN_CLOSED
-        if was_left and fixed_epoch not in (None, self.epoch):
+        if self._has_ended or (self.is_over() and fixed_epoch not in (None, self.epoch)):
             return None
         return {**self._state, "epoch": self.epoch, "batches_done": self._batches_done}

@@ -9,6 +9,7 @@ import pickle
 import sys
 import tempfile
 import threading
+import traceback
 import weakref
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
@@ -23,6 +24,12 @@ _shared_on_fork: "weakref.WeakSet[Shared[Any]]" = weakref.WeakSet()
 def worker_info() -> Any:
     """Return what torch knows of this DataLoader worker, or None if this is none. torch is not imported."""
     return getattr(sys.modules.get("torch.utils.data"), "get_worker_info", lambda: None)()
+
+
+def is_worker_restarting() -> bool:
+    """Return whether a persistent worker is setting up its next pass. torch shows that only in the worker's loop."""
+    loops = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "_worker_loop")
+    return any(type(value).__name__ == "_ResumeIteration" for loop in loops for value in loop.f_locals.values())
 
 
 def is_spawning() -> bool:
