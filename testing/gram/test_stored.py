@@ -30,6 +30,8 @@ def test_stored_and_new_pickles_open():
     for features, kernel, search in map(pickle.loads, (stored, new)):
         np.testing.assert_allclose(features.transform(X), np.c_[np.cos(X[:, 0]), np.sin(4 * X[:, 1])], atol=1e-12)
         np.testing.assert_allclose(kernel(X), np.prod(np.cos(SCALE * (X[:, None] - X)) ** 2, 2), atol=1e-12)
+        # scikit-learn's own state need not serve its other versions.
+        search.estimator = SVC(kernel=search.estimator.kernel)
         data = pickle.dumps(search.fit(X, X[:, 0] > 0))
         assert b"qumat_qdp.sklearn._" not in data
         fitted = pickle.loads(data)
