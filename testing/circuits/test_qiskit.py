@@ -215,6 +215,25 @@ def test_barriers_and_final_measurements_are_dropped():
     assert Circuit.from_qiskit(qc) == Circuit(3).h(0).x(2)
 
 
+def test_loops_are_unrolled():
+    qc, flat = QuantumCircuit(3), QuantumCircuit(3)
+    with qc.for_loop(range(3, 0, -1)) as i:
+        qc.ry(A * i, 2)
+        with qc.for_loop((2, 5)) as j:
+            qc.crx(i + j, 2, 0)
+        with qc.for_loop(range(2)):
+            qc.sx(1)
+    for i in 3, 2, 1:
+        flat.ry(0.3 * i, 2), flat.crx(i + 2, 2, 0), flat.crx(i + 5, 2, 0), flat.x(1)
+    np.testing.assert_allclose(oracle.states(Circuit.from_qiskit(qc), [[0.3]])[0], Statevector(flat).data, atol=1e-12)
+
+
+def leaving_a_loop():
+    body = QuantumCircuit(1)
+    body.break_loop()
+    return body
+
+
 @pytest.mark.parametrize(
     ("add", "message"),
     [
@@ -222,6 +241,8 @@ def test_barriers_and_final_measurements_are_dropped():
         (lambda qc: qc.initialize([0, 1], 0), "gate 1, initialize: .*reset only before"),
         (lambda qc: (qc.measure(0, 0), qc.cx(0, 1)), "gate 1, cx: qubit 0 has a mid-circuit measurement"),
         (lambda qc: qc.if_test((0, 1), QuantumCircuit(1, 1), [1], [0]), "gate 1, if_else: .*control flow"),
+        (lambda qc: qc.for_loop(range(2), None, leaving_a_loop(), [1], []), "gate 1, break_loop: .*control flow"),
+        (lambda qc: qc.for_loop(range(10**9), None, QuantumCircuit(1), [1], []), "at most 1,000,000 gates"),
         (lambda qc: qc.append(Kraus([np.diag([1, 0]), np.diag([0, 1])]), [0]), "gate 1, kraus: .*noise channel"),
         (lambda qc: qc.append(Gate("opaque", 1, []), [0]), "gate 1, opaque: .*neither a definition"),
         (lambda qc: qc.rv(A, B, C, 0), "gate 1, rv: .*unbound parameters"),

@@ -43,6 +43,27 @@ def test_a_gate_takes_its_arguments_in_the_order_of_its_definition(state):
     assert_state(state(f"{THREE}{gate} qubit q; g(0.3, 1.1) q;"), Circuit(1).ry(0.3, 0).rz(1.1, 0))
 
 
+def test_loops_are_unrolled(state):
+    text = f"""{THREE}
+    input float a;
+    const int n = 3;
+    const float k = 0.25;
+    qubit[n] q;
+    for int k in [0:n - 1] {{
+        ry(a * (k + 1)) q[k];
+        for uint j in [k - 1:-1:0] crx(k - j) q[k], q[j];
+    }}
+    for int j in {{2, 0}} rx(k) q[j];
+    """
+    qc = QuantumCircuit(3)
+    for k in range(3):
+        qc.ry(0.3 * (k + 1), k)
+        for j in reversed(range(k)):
+            qc.crx(k - j, k, j)
+    qc.rx(0.25, [2, 0])
+    assert_state(state(text, 0.3), qc)
+
+
 def test_nested_gates_with_modifiers(state):
     text = f"""{THREE}
     input float theta;
@@ -130,7 +151,11 @@ DOUBLING = "gate g0 q { x q; }" + "".join(f"gate g{k + 1} q {{ g{k} q; g{k} q; }
         (THREE + "qubit q; ry(1, 2) q;", "the angles of 'ry' must number 1, got 2"),
         (THREE + "qubit[2] q; ctrl @ x q[0];", "acts on 2 qubits, got 1"),
         (THREE + "qubit q; cx q, q;", "duplicate"),
-        (THREE + "qubit q; for int k in [0:2] { ry(k) q; }", "control flow"),
+        (THREE + "qubit q; for int k in [0:2] { ry(k) q; break; }", "control flow"),
+        (THREE + "input float a; qubit q; for int k in [0:a] { x q; }", "constant integers"),
+        (THREE + "qubit q; for int k in [0:0:2] { x q; }", "step cannot be 0"),
+        (THREE + "qubit q; for int k in [0:2] { x q; } ry(k) q;", "'k' is not defined"),
+        (THREE + "qubit q; for int k in [0:99999999999999999999] { }", "at most 1,000,000 gates"),
         (THREE + DOUBLING + "qubit q; g40 q;", "at most 1,000,000 gates"),
         (TWO + "qreg q[1]; nope q[0];", "OpenQASM 2: <input>:3,11: 'nope' is not defined"),
         (TWO + "qreg q[1]; creg c[1]; if (c == 1) x q[0];", "control flow"),

@@ -139,7 +139,9 @@ class _Reader:
         if isinstance(op, library.Initialize) and len(op.params) > 1 and not isinstance(op.params[0], str):
             resets = [part for qubit in qubits for part in self._reset(qubit)]
             return [*resets, *self._synthesized(state_gates, np.array(op.params, complex), qubits)]
-        if isinstance(op, kinds.ControlFlowOp | kinds.Store):
+        if isinstance(op, kinds.ForLoopOp):
+            return self._unrolled(op, qubits)
+        if isinstance(op, kinds.ControlFlowOp | kinds.BreakLoopOp | kinds.ContinueLoopOp | kinds.Store):
             raise InvalidInputError("QDP does not run control flow")
         if op.name in ("kraus", "quantum_channel", "superop", "roerror", "qerror_loc"):
             raise InvalidInputError("QDP does not run a noise channel")
@@ -163,6 +165,17 @@ class _Reader:
             op.to_circuit() if isinstance(op, qiskit.quantum_info.Clifford) else getattr(op, "definition", None)
         )
         return self._by_matrix(op, qubits) if definition is None else self.contents(definition, qubits)
+
+    def _unrolled(self, loop: Any, qubits: tuple[int, ...]) -> Sequence[Part]:
+        indices, counter, body = loop.params
+        if not isinstance(indices, range | tuple) or not isinstance(counter, qiskit.circuit.Parameter | None):
+            raise InvalidInputError("QDP does not run control flow on classical variables")
+        if len(indices) * max(len(body), 1) > MAX_GATES:
+            raise InvalidInputError(f"a circuit holds at most {MAX_GATES:,} gates")
+        if counter is None:
+            return self.contents(body, qubits) * len(indices)
+        rounds = (body.assign_parameters({counter: index}, strict=False) for index in indices)
+        return [part for bound in rounds for part in self.contents(bound, qubits)]
 
     def _annotated(self, op: Any, qubits: tuple[int, ...]) -> Sequence[Part]:
         if not op.modifiers:

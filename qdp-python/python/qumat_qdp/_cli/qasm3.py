@@ -4,7 +4,7 @@ Qiskit's own gates would take their arguments in the order of their names, and o
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import openqasm3
@@ -14,6 +14,7 @@ from qiskit.circuit import AnnotatedOperation, ControlModifier, Gate, Parameter,
 from qiskit_qasm3_import import ConversionError, types
 from qiskit_qasm3_import.converter import ConvertVisitor
 from qiskit_qasm3_import.data import Scope, Symbol
+from qiskit_qasm3_import.state import LocalScope
 
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.expressions import Expression, symbols
@@ -81,9 +82,7 @@ class _Converter(ConvertVisitor):
 
     def visit_QuantumGate(self, node: ast.QuantumGate | ast.QuantumPhase, context: Any) -> Any:
         call = _as_call(node)
-        self._size += _size_of(call, context)
-        if self._size > 2 * MAX_GATES:
-            raise InvalidInputError(f"a circuit holds at most {MAX_GATES:,} gates")
+        self._count(_size_of(call, context))
         operands = [self._resolve_qarg(operand, context) for operand in list[Any](call.qubits)]
         operation = self._operation(call, self._names, context)
         for qubits in self._broadcast_gate(operands, call) if operation.num_qubits else [()]:
@@ -93,7 +92,41 @@ class _Converter(ConvertVisitor):
     visit_QuantumPhase = visit_QuantumGate
 
     def visit_ForInLoop(self, node: ast.ForInLoop, context: Any) -> Any:
-        raise ConversionError("QDP does not run control flow, such as 'for'", node)
+        if not isinstance(node.type, ast.IntType | ast.UintType):
+            raise ConversionError("only loops over integers are supported", node)
+        name, outer = node.identifier.name, self._names
+        with LocalScope(context) as inner:
+            # Leaving a scope looks at all the circuit's parameters, so the rounds share one.
+            local: Any = inner.symbol_table[-1].symbols
+            for index in self._indices(node.set_declaration):
+                self._names = outer | {name: index}
+                local.clear()
+                local[name] = Symbol(name, index, types.Int(const=True), Scope.LOCAL, node)
+                for statement in node.block:
+                    self.visit(statement, inner)
+        self._names = outer
+        return context
+
+    def _indices(self, node: Any) -> Iterable[int]:
+        def whole(item: Any) -> int:
+            if item is None or not isinstance(value := value_of(item, self._names, is_angle=False), int):
+                raise ConversionError("a loop takes a range or a set of constant integers", node)
+            return value
+
+        if isinstance(node, ast.DiscreteSet):
+            self._count(len(node.values))
+            return [*map(whole, node.values)]
+        start, end = (whole(getattr(node, name, None)) for name in ("start", "end"))
+        if not (step := 1 if node.step is None else whole(node.step)):
+            raise ConversionError("a range's step cannot be 0", node)
+        # A range includes its end.
+        self._count(count := max((end - start) // step + 1, 0))
+        return range(start, start + count * step, step)
+
+    def _count(self, size: int) -> None:
+        self._size += size
+        if self._size > 2 * MAX_GATES:
+            raise InvalidInputError(f"a circuit holds at most {MAX_GATES:,} gates")
 
     def _operation(self, call: ast.QuantumGate, names: Mapping[str, Value], context: Any) -> Any:
         gate, count = _gate_of(call, context)
