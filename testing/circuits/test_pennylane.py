@@ -339,6 +339,7 @@ def test_a_device_that_changes_the_circuit_is_refused(name):
         qml.transforms.undo_swaps(exact),
         qml.device("default.mixed", wires=1, readout_prob=0.1),
         qml.device("null.qubit"),
+        qml.device("default.qutrit", wires=1),
     ):
         with pytest.raises(InvalidInputError, match=r"device may add noise.*qnode\.func"):
             Circuit.from_pennylane(qml.QNode(function, device), 0)

@@ -1,6 +1,7 @@
 """What a program sees of the device besides values: arguments, types, copies and the methods of `Device`."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 qml = pytest.importorskip("pennylane")
 
 from pennylane_plugin.support import HERMITIAN, assert_same, qnodes  # noqa: E402
+from qumat_qdp import Circuit  # noqa: E402
 
 MEASUREMENTS = {
     "a word": lambda: qml.expval(qml.Z(0)),
@@ -128,3 +130,27 @@ def test_the_derivatives_of_arrays():
     with qml.Tracker(device) as tracker:
         assert_same(device.compute_derivatives(tape), expected, 1e-8)
     assert tracker.totals == {"derivative_batches": 1, "derivatives": 1}
+
+
+@pytest.mark.parametrize("use", ["device", "import"])
+def test_no_thread_records_while_another_has_put_the_queues_aside(use):
+    """It would lose its gates when they are put back."""
+    answers, lock = [], qml.queuing.AnnotatedQueue._lock
+
+    def can_record():
+        return lock.acquire(blocking=False) and not lock.release()
+
+    class Asking(qml.operation.Operation):
+        def decomposition(self):
+            with ThreadPoolExecutor(1) as other:
+                answers.append(other.submit(can_record).result())
+            return [qml.X(0)]
+
+    def function(inputs):
+        return Asking(wires=0) and qml.expval(qml.Z(0))
+
+    if use == "device":
+        assert qml.QNode(function, qml.device("qdp"))(None) == -1
+    else:
+        assert Circuit.from_pennylane(function, 0).num_qubits == 1
+    assert set(answers) == {False}

@@ -101,6 +101,60 @@ def test_a_function_of_one_row_is_not_given_a_square_batch_transposed():
     assert is_traced(ours, rows(4, 3))
 
 
+@pytest.mark.parametrize("lengths", [(3, 1, 4), (4, 3, 1)], ids=str)
+def test_nor_is_one_that_cannot_be_traced(lengths):
+    scale = torch.nn.Parameter(torch.tensor(0.7).double())
+
+    def function(inputs):
+        for_one_row(inputs if lengths[0] == 3 else inputs.relu())
+        qml.RX(scale, 0)
+        return [qml.expval(qml.Z(k)) for k in WIRES]
+
+    ours, theirs = both(qml.QNode(function, qml.device("default.qubit")), {})
+    for length in lengths:
+        assert_same(ours(rows(length, 3)), torch.stack([theirs(row) for row in rows(length, 3)]))
+
+
+def test_a_square_batch_keeps_its_draws_and_its_constants():
+    offsets, results = rows(3, 3), []
+    for layer in both(qnode_of(lambda x: qml.AngleEmbedding(x / len(x) + torch.rand(3), WIRES))):
+        torch.manual_seed(1)
+        results.append([layer(rows(3, 3)) for _ in range(2)])
+    assert_same(*results)
+    assert_layers_agree(qnode_of(lambda x: qml.RX(x[:, 0] / len(x) + offsets[0], 0)), rows(3, 3), traced=False)
+
+
+def test_a_subclass_may_call_the_qnode_in_its_own_way():
+    class Doubling(TorchLayer):
+        def _evaluate_qnode(self, x):
+            return super()._evaluate_qnode(2 * x)
+
+    torch.manual_seed(0)
+    assert_same(Doubling(qnode_of(), SHAPES).double()(rows(4, 3)), both(qnode_of())[1](2 * rows(4, 3)))
+
+
+def changed_through_plus(x):
+    angles = 2 * x
+    alias = +angles
+    alias += 1
+    return angles[0]
+
+
+@pytest.mark.filterwarnings("ignore:(indexing with dtype|Using a non-tuple sequence)")
+@pytest.mark.parametrize(
+    "angle",
+    [
+        changed_through_plus,
+        lambda x: (x * x.sum(()))[0],
+        lambda x: x[torch.tensor([0, 0, 1], dtype=torch.uint8)].sum(),
+        lambda x: torch.stack([x, x * x, x + 1])[[[0, 1], [1, 2]]].sum(),
+        lambda x: x[isinstance(x, torch.DoubleTensor) + 0],
+    ],
+)
+def test_torch_s_meaning_holds_where_numpy_has_another(angle):
+    assert_same(*[values_and_gradients(layer, rows(3)) for layer in both(qnode_of(lambda x: qml.RX(angle(x), 0)))])
+
+
 @pytest.mark.parametrize("length", [1, 3, 4])
 def test_a_function_that_reads_another_row_of_any_batch_gets_the_batch(length):
     ours, theirs = both(qnode_of(lambda x: qml.AngleEmbedding(x - x[0], WIRES)))

@@ -531,6 +531,21 @@ def test_a_user_s_operation():
         assert is_traced(ours, rows(4, 3))
 
 
+@pytest.mark.parametrize("asks_its_class", [False, True])
+def test_an_operation_whose_class_is_made_by_a_call(asks_its_class):
+    settings = Settings()
+    members = {"compute_decomposition": staticmethod(lambda wires: [qml.RY(settings.angle, wires)])}
+    kind = type("Made", (qml.operation.Operation,), members)
+
+    def embed(x):
+        op = kind(wires=0)
+        qml.RX(1.0 if asks_its_class and isinstance(op, kind) else 2.0, 0)
+
+    ours, theirs = both(qnode_of(embed))
+    for settings.angle in 0.5, 2.0:
+        assert_same(ours(rows(2, 3)), theirs(rows(2, 3)))
+
+
 def test_an_operation_with_a_registered_decomposition():
     settings = Settings()
 

@@ -4,10 +4,8 @@ import contextlib
 import copy
 import functools
 import numbers
-import threading
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
-from unittest import mock
 
 import autoray
 import numpy as np
@@ -60,9 +58,12 @@ GATE_NAMES = {
     qml.CCZ: "ccz",
     qml.CSWAP: "cswap",
 }
-# The modules of the simulators that add nothing to a circuit. A device with a transform is of another class.
-_EXACT_DEVICES = ("pennylane.devices.default_", "pennylane.devices.reference_", "pennylane_lightning.", "qumat_qdp.")
-_PATCH_LOCK = threading.RLock()
+# By their exact classes, since a device with a transform, such as noise, is of a subclass.
+_EXACT_SIMULATORS = {
+    "pennylane": ("DefaultQubit", "DefaultMixed", "ReferenceQubit"),
+    "pennylane_lightning": ("LightningQubit", "LightningGPU", "LightningKokkos"),
+    "qumat_qdp": ("QdpDevice",),
+}
 
 
 def imported(function: Any, num_features: int, weight_shapes: Mapping[str, Any], wires: Any) -> Program:
@@ -101,13 +102,18 @@ def function_of(qnode: Any) -> Any:
     """Return a QNode's quantum function, if that is all that it runs."""
     if len(qnode.compile_pipeline):
         raise InvalidInputError("a QNode's transforms cannot be traced: give qnode.func to leave them out")
-    device = qnode.device
-    if not type(device).__module__.startswith(_EXACT_DEVICES) or getattr(device, "readout_err", None):
+    if not is_exact_simulator(device := qnode.device):
         raise InvalidInputError(
             f"the QNode's device may add noise or change the circuit, which cannot be traced: give qnode.func to leave "
             f"that out. The device is {device!r}"
         )
     return qnode.func
+
+
+def is_exact_simulator(device: Any) -> bool:
+    """Return whether a device adds nothing to a circuit, and approximates nothing."""
+    names = _EXACT_SIMULATORS.get(type(device).__module__.partition(".")[0], ())
+    return type(device).__name__ in names and not getattr(device, "readout_err", None)
 
 
 def weight_arguments(shapes: Mapping[str, tuple[int, ...]], kind: type[SymbolArray]) -> dict[str, Any]:
@@ -198,10 +204,20 @@ def is_symbolic(value: Any) -> bool:
 
 
 @contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    """Queue nothing. All threads share PennyLane's queues, so this holds the lock that they record under."""
+    with qml.queuing.AnnotatedQueue(), qml.QueuingManager.stop_recording():
+        yield
+
+
+@contextlib.contextmanager
 def tracing() -> Iterator[None]:
-    """Queue nothing, and keep the two operations that inspect their values from doing so on symbols."""
-    with _PATCH_LOCK, qml.QueuingManager.stop_recording():
-        preprocess, initialise = qml.StatePrep._preprocess, qml.BasisState.__init__
+    """Queue nothing, and keep the two operations that inspect their values from doing so on symbols.
+
+    They skip that only for JAX's tracers. No other thread records a circuit while they are changed.
+    """
+    with unrecorded():
+        preprocess, initialise = vars(qml.StatePrep)["_preprocess"], qml.BasisState.__init__
 
         def amplitudes(state: Any, *args: Any, **kwargs: Any) -> Any:
             return np.asarray(state, object) if is_symbolic(state) else preprocess(state, *args, **kwargs)
@@ -213,11 +229,11 @@ def tracing() -> Iterator[None]:
             else:
                 initialise(self, state, wires, **kwargs)
 
-        with (
-            mock.patch.object(qml.StatePrep, "_preprocess", staticmethod(amplitudes)),
-            mock.patch.object(qml.BasisState, "__init__", bits),
-        ):
+        try:
+            qml.StatePrep._preprocess, qml.BasisState.__init__ = staticmethod(amplitudes), bits
             yield
+        finally:
+            qml.StatePrep._preprocess, qml.BasisState.__init__ = preprocess, initialise
 
 
 class Reader:

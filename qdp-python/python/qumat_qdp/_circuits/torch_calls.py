@@ -69,7 +69,11 @@ def _along(function: Any) -> Callable[..., Any]:
 
 
 def _reduction(function: Any) -> Callable[..., Any]:
-    return lambda values, dim=None, keepdim=False: function(np.asarray(values), axis=dim, keepdims=keepdim)
+    def reduce(values: Any, dim: Any = None, keepdim: bool = False) -> Any:
+        # Given no axes, torch reduces all of them and NumPy none.
+        return function(np.asarray(values), axis=None if np.size(dim) == 0 else dim, keepdims=keepdim)
+
+    return reduce
 
 
 def _elementwise(function: Any) -> Callable[..., Any]:

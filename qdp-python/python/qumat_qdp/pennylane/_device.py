@@ -15,7 +15,7 @@ from pennylane.math import Interface
 
 from qumat_qdp._arguments import backend_name, precision_name, whole_number
 from qumat_qdp._circuits.constants import is_traced
-from qumat_qdp._circuits.from_pennylane import default_wires
+from qumat_qdp._circuits.from_pennylane import default_wires, unrecorded
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version
@@ -154,7 +154,7 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
         (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape)
         return Jacobians(tape, lambda bound: self._results(bound, ExecutionConfig()))
 
-    @qml.QueuingManager.stop_recording()  # type: ignore[untyped-decorator]
+    @unrecorded()
     def _results(self, tape: Any, config: Any) -> Any:
         kinds = set(map(type, tape.operations))
         measures = qml.ops.MidMeasure in kinds

@@ -1,5 +1,6 @@
 """A torch layer that traces its QNode where it can, and otherwise calls it."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Mapping
@@ -40,6 +41,9 @@ class TorchLayer(qml.qnn.TorchLayer):  # type: ignore[misc]
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """Return the results for one row, or for each row along the last axis."""
+        if type(self)._evaluate_qnode is not qml.qnn.TorchLayer._evaluate_qnode:
+            # A subclass calls the QNode in its own way.
+            return super().forward(inputs)  # type: ignore[no-any-return]
         if not isinstance(inputs, torch.Tensor) or (inputs.ndim > 1 and not inputs.shape[-1]):
             got = tuple(inputs.shape) if isinstance(inputs, torch.Tensor) else type(inputs).__name__
             raise InvalidInputError(f"inputs must be a torch tensor with a row's values along its last axis, got {got}")
@@ -77,35 +81,48 @@ class TorchLayer(qml.qnn.TorchLayer):  # type: ignore[misc]
         qnode, argument = self.qnode, self.input_arg
         is_replaced = is_exact(qnode)
         call: Any = functools.partial(call_on_qdp, qnode, _precision(inputs)) if is_replaced else lambda a: qnode(**a)
+        forward = functools.partial(pennylane_forward, call, argument, weights)
+        has_rows = is_replaced and inputs.ndim > 1
+        if has_rows and self._would_be_transposed(forward, inputs, weights):
+            with contextlib.suppress(NoBroadcastError, InvalidInputError):
+                return self._by_rows(call, inputs, weights)
         try:
-            if is_replaced and inputs.ndim > 1 and self._may_be_transposed(inputs, weights):
-                # A function of one row has no result for a longer batch. For this one it would mix up the rows.
-                rows = inputs.detach().reshape(-1, inputs.shape[-1])
-                pennylane_forward(call, argument, weights, rows[torch.arange(rows.shape[1] + 1) % len(rows)])
-            return pennylane_forward(call, argument, weights, inputs)
+            return forward(inputs)
         except NoBroadcastError as refusal:
             error: Any = refusal.__cause__
-        if is_replaced and inputs.ndim > 1:
-            length, given = _batch_of(inputs)
-            attempt = self._attempt(inputs, weights, given)
-            try:
-                if attempt.trace is None and (trace := self._attempt(inputs, weights, ROW).trace):
-                    attempt.refused_lengths.add(length)
-                    return _run(trace, inputs, weights)
-                return pennylane_forward(functools.partial(call_by_rows, call, argument), argument, weights, inputs)
-            except (NoBroadcastError, InvalidInputError):
-                pass
+        if has_rows:
+            with contextlib.suppress(NoBroadcastError, InvalidInputError):
+                return self._by_rows(call, inputs, weights)
         raise error
 
-    def _may_be_transposed(self, inputs: torch.Tensor, weights: dict[str, Any]) -> bool:
-        """Return whether the function takes one row too, and `inputs[k]` could pass for a feature of this batch."""
-        length, _ = _batch_of(inputs)
-        return bool(
-            length
-            and inputs.shape[-1] % length == 0
-            and self._attempt(inputs, weights, BATCH).reads_rows
-            and self._attempt(inputs, weights, ROW).trace
-        )
+    def _by_rows(self, call: Any, inputs: torch.Tensor, weights: dict[str, Any]) -> Any:
+        length, given = _batch_of(inputs)
+        attempt, argument = self._attempt(inputs, weights, given), self.input_arg
+        if attempt.trace is None and (trace := self._attempt(inputs, weights, ROW).trace):
+            attempt.refused_lengths.add(length)
+            with contextlib.suppress(InvalidInputError):
+                return _run(trace, inputs, weights)
+        result = pennylane_forward(functools.partial(call_by_rows, call, argument), argument, weights, inputs)
+        if attempt.trace is None:
+            attempt.refused_lengths.add(length)
+        return result
+
+    def _would_be_transposed(self, forward: Any, inputs: torch.Tensor, weights: dict[str, Any]) -> bool:
+        """Return whether `inputs[k]` could pass for a feature of this batch, and a longer batch has no result."""
+        length, width = _batch_of(inputs)[0], inputs.shape[-1]
+        if not length or width % length:
+            return False
+        attempt = self._attempt(inputs, weights, BATCH)
+        if attempt.takes_long_batches or not (attempt.reads_rows or attempt.refused_lengths):
+            return False
+        rows = inputs.detach().reshape(-1, width)
+        try:
+            with torch.random.fork_rng([rows.device] if rows.is_cuda else []):
+                forward(rows[torch.arange(width + 1) % length])
+        except NoBroadcastError:
+            return True
+        attempt.takes_long_batches = True
+        return False
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_traces": {}, "_format_version": FORMAT_VERSION}

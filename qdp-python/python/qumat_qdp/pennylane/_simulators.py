@@ -4,23 +4,19 @@ from typing import Any
 
 import pennylane as qml
 
+from qumat_qdp._circuits.from_pennylane import is_exact_simulator
 from qumat_qdp.pennylane._device import QdpDevice
 
-# By their exact classes, since a device with a transform, such as noise, is of a subclass.
 _OWN_ORDER = (qml.devices.DefaultQubit, QdpDevice)
-_EXACT = (*_OWN_ORDER, qml.devices.DefaultMixed, qml.devices.ReferenceQubit)
-_LIGHTNING = ("LightningQubit", "LightningGPU", "LightningKokkos")
 _EXACT_GRADIENTS = (None, "best", "backprop", "adjoint", "device", "parameter-shift", "hadamard")
 
 
 def is_exact(qnode: Any) -> bool:
     """Return whether a QNode does no more than simulate its function's circuit, with exact values and gradients."""
-    if type(qnode) is not qml.QNode:
-        return False
-    device, kind = qnode.device, type(qnode.device)
     return (
-        (kind in _EXACT or (kind.__name__ in _LIGHTNING and kind.__module__.startswith("pennylane_lightning.")))
-        and not (qnode.shots or qnode.compile_pipeline or device.tracker.active or getattr(device, "readout_err", 0))
+        type(qnode) is qml.QNode
+        and is_exact_simulator(qnode.device)
+        and not (qnode.shots or qnode.compile_pipeline or qnode.device.tracker.active)
         and qnode.diff_method in _EXACT_GRADIENTS
         and qnode.interface in ("auto", "torch")
     )

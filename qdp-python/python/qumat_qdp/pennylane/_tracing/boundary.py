@@ -118,6 +118,15 @@ def _in_numpy(value: Any) -> Any:
     return mapped(lambda item: without_tensors(item) if isinstance(item, torch.Tensor) else item, value)
 
 
+def _numpy_index(index: Any) -> Any:
+    """torch reads a list of sequences as a tuple, and an array of bytes as a mask."""
+    items = index if isinstance(index, tuple) else (index,)
+    is_nested = isinstance(index, list) and not all(isinstance(item, int | np.integer) for item in index)
+    if is_nested or any(str(getattr(item, "dtype", "")).endswith("uint8") for item in items):
+        raise Untraceable("an index that NumPy and torch read differently")
+    return _in_numpy(index)
+
+
 def _with_row_counts(value: Any) -> Any:
     def count(item: Any) -> Any:
         return handler_of(item).count if type(item) is Proxy and isinstance(handler_of(item), RowCount) else item
@@ -239,13 +248,14 @@ class Symbols(Handler):
 
     def operate(self, name: str, *operands: Any) -> Any:
         if name in ARITHMETIC:
-            return _arithmetic(self._boundary, name, operands)
+            # torch's `+x` is x itself, and no copy.
+            return operands[0] if name == "pos" else _arithmetic(self._boundary, name, operands)
         if name in IN_PLACE and self.is_unshared:
             self.value = handler_of(_arithmetic(self._boundary, name[1:], operands)).value
             vars(self).pop("_row_axes", None)
             return operands[0]
         if name == "getitem":
-            index = _in_numpy(self._boundary.real(operands[1]))
+            index = _numpy_index(self._boundary.real(operands[1]))
             self._refuse_rows(axes_picked_from(index, np.ndim(self.value)))
             return self._boundary.shown(self._array()[index])
         if name in ("iter", "len"):

@@ -98,5 +98,5 @@ def is_library(module_name: object) -> bool:
 def builds_circuits(value: Any) -> bool:
     """Return whether a value is one of PennyLane's operations, or a function that makes them or measurements."""
     if isinstance(value, type) and issubclass(value, qml.operation.Operator):
-        return is_library(value.__module__)
+        return value.__module__.startswith("pennylane.")
     return id(value) in _PENNYLANE_FUNCTIONS

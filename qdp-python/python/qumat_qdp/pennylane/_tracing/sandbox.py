@@ -4,6 +4,7 @@ Each read is recorded in the guards. A write goes to a copy or ends the trace, a
 be pure. The function is therefore never run on anything of the user's, and an attempt to trace leaves no mark.
 """
 
+import abc
 import collections
 import dis
 import enum
@@ -21,7 +22,7 @@ import torch
 from qumat_qdp.pennylane._tracing import pure
 from qumat_qdp.pennylane._tracing.boundary import ARRAYS, Boundary, Constant
 from qumat_qdp.pennylane._tracing.guards import MISSING, Guards
-from qumat_qdp.pennylane._tracing.operations import twin_class, watch_operator
+from qumat_qdp.pennylane._tracing.operations import Twin, twin_class, watch_operator
 from qumat_qdp.pennylane._tracing.proxies import OPERATORS, Handler, Proxy, Untraceable, handler_of
 from qumat_qdp.pennylane._tracing.rows import Rows
 
@@ -42,6 +43,7 @@ _PLAIN_READERS = (
     vars(enum.Enum)["name"],
     vars(enum.Enum)["value"],
 )
+_CHECKS_OF_CLASSES = (MISSING, vars(type)["__instancecheck__"], abc.ABCMeta.__instancecheck__)
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
@@ -155,11 +157,13 @@ def _isinstance(value: Any, kinds: Any) -> bool:
         return any(_isinstance(value, kind) for kind in kinds)
     if type(kinds) is Proxy:
         kinds = handler_of(kinds).original if isinstance(handler_of(kinds), _Object) else handler_of(kinds).real()
-    if kinds in (torch.Size, torch.nn.Parameter, collections.OrderedDict) or (
-        type(value) is not Proxy and callable(value)
-    ):
+    if _member(type(kinds), "__instancecheck__") not in _CHECKS_OF_CLASSES:
+        raise Untraceable("isinstance with a class that looks at the value, such as `torch.FloatTensor`")
+    kind = handler_of(value).kind() if type(value) is Proxy else type(value)
+    is_replaced = issubclass(kind, Twin) or (type(value) is not Proxy and callable(value))
+    if is_replaced or kinds in (torch.Size, collections.OrderedDict):
         raise Untraceable("isinstance of a value whose stand-in has another class")
-    return issubclass(handler_of(value).kind() if type(value) is Proxy else type(value), kinds)
+    return issubclass(kind, kinds)
 
 
 _SUBSTITUTES: dict[int, Callable[..., Any]] = {

@@ -65,6 +65,8 @@ class Attempt:
     reads_rows: bool = False
     # The lengths of batches for which PennyLane's layer has no result.
     refused_lengths: set[int] = dataclasses.field(default_factory=set)
+    # Whether it has had a result for a batch with more rows than a row has values.
+    takes_long_batches: bool = False
 
 
 class Traces:
