@@ -40,7 +40,13 @@ def members(kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("qumat_qdp")]
     names = {name for base in ours for name in vars(base) if not name.startswith("_") or name in PROTOCOLS}
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-    return sorted(names - {field.name for field in fields})
+    # A class may take a method back from a base further up, which stays that library's to document.
+    borrowed = {name for name in names if is_of_another_library(getattr(kind, name, None))}
+    return sorted(names - borrowed - {field.name for field in fields})
+
+
+def is_of_another_library(value):
+    return inspect.isfunction(value) and not value.__module__.startswith("qumat_qdp")
 
 
 def call_form(value):

@@ -237,7 +237,7 @@ ARCCOS = Circuit(1).ry(np.arccos(features(1)[0]) + T, 0)
     ("call", "message"),
     [
         (lambda x, w: expectation(x, ARCCOS), "weights need values"),
-        (lambda x, w: expectation(x, ARCCOS, weights=w[None]), r"must have the shape \(2,\), got \(1, 2\)"),
+        (lambda x, w: expectation(x, ARCCOS, weights=w[None]), r"the shape \(2,\), or \(2, 2\) .*, got \(1, 2\)"),
         (lambda x, w: expectation(x, ARCCOS, weights={"w": w}), "no weights named 'w'"),
         (lambda x, w: expectation(x, ARCCOS, weights=w * 1j), "must be real"),
         (lambda x, w: expectation(x, ARCCOS, weights=w.to_sparse()), "must be dense"),

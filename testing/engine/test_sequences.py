@@ -18,7 +18,7 @@ def test_a_sequence_is_told_how_to_reshape(engine, form):
     method = AngleEmbedding()
     for call in (
         lambda: engine.encode(form(X), 2, method),
-        lambda: engine.expectation(form(X), Circuit(2, start=method)),
+        lambda: engine.encode(form(X), encoding_method=Circuit(2, start=method)),
         lambda: encode(torch.tensor(X), 2, method),
         lambda: iter(QuantumDataLoader(num_qubits=2, encoding_method=method).source_array(form(X))),
     ):

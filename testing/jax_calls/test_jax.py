@@ -222,7 +222,7 @@ def test_a_bad_row_raises_or_is_nan_and_later_calls_work():
         (lambda: wave(jnp.ones((1, 2)), jnp.ones(2)), "expects 1 value"),
         (lambda: wave(jnp.ones((1, 1)), jnp.ones(3)), "must have the shape"),
         (lambda: wave(jnp.ones((1, 1)), None), "need values"),
-        (lambda: wave(jnp.ones((2, 3, 1)), jnp.ones(2)), r"reshape the data to \(-1, 1\)"),
+        (lambda: qdp.encode(jnp.ones((2, 3, 1)), 1, "angle"), r"reshape the data to \(-1, 1\)"),
         (lambda: wave(None, jnp.ones(2)), "x is None"),
         (lambda: wave(jnp.ones((1, 1), complex), jnp.ones(2)), "real"),
         (lambda: qdp.encode("rows.csv", 2), "array of numbers"),

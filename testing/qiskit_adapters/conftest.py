@@ -14,9 +14,9 @@ def calls(monkeypatch):
 
     seen, run, imported = {"rows": [], "conversions": 0}, _batches.run, from_qiskit.imported
 
-    def counted_run(engine, rows, *rest):
+    def counted_run(engine, rows, *rest, **options):
         seen["rows"].append(len(rows))
-        return run(engine, rows, *rest)
+        return run(engine, rows, *rest, **options)
 
     def counted_import(*arguments):
         seen["conversions"] += 1

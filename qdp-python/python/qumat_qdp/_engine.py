@@ -239,13 +239,13 @@ class QdpEngine:
             rows: The number of rows that the memory is given for.
         """
         # An imported function that returns other things has no default observables.
-        has_none = observables is None and isinstance(circuit, Circuit) and circuit._program.dropped
+        has_none = observables is None and isinstance(circuit, Circuit) and circuit._builder.dropped
         readout = (
             probabilities_spec(circuit, range(circuit.num_qubits))
             if has_none
             else expectation_spec(circuit, observables)
         )
-        executable = self._compile(native_encoding(circuit), circuit.num_qubits, circuit._program.row_width, readout)
+        executable = self._compile(native_encoding(circuit), circuit.num_qubits, circuit._builder.row_width, readout)
         return executable.explain(whole_number("rows", rows, 1))
 
     def _read_out(
@@ -283,7 +283,7 @@ class QdpEngine:
             rows, keep, _ = _rows(data, num_qubits, encoding, None, handle, options, name)
             count, width = _native.sample_shape(rows, encoding)
             return encoding.compile(self._native, num_qubits, width), rows, None, (count,), keep
-        shapes, row_width = method._program.weight_shapes, method._program.row_width
+        shapes, row_width = method._builder.weight_shapes, method._builder.row_width
         blocks = constant_blocks(method, weights, name)
         own_axes = weight_axes(shapes, blocks)
         if data is None and not options:

@@ -38,7 +38,7 @@ class QuantumTensor:
 class Readout:
     def __init__(self, text: str) -> None: ...
 
-# Its own fields are those of `_circuits.program.Gate`, with the indices of its angles' nodes.
+# Its own fields are those of `_circuits.builder.Gate`, with the indices of its angles' nodes.
 _Gate: TypeAlias = tuple[
     str, tuple[int, ...], tuple[int, ...], tuple[tuple[int, bool], ...], bool, str, tuple[complex, ...]
 ]

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 from qumat_qdp import feature_maps
 from qumat_qdp._arguments import flag, one_of, qubit_count
+from qumat_qdp._circuits.builder import Builder, Gate, Observable, listed, qubit_number, text_of
 from qumat_qdp._circuits.constants import refuse_if_traced
 from qumat_qdp._circuits.expressions import rebuilt
 from qumat_qdp._circuits.gates import GateMethods
 from qumat_qdp._circuits.observables import as_words, observables_of
-from qumat_qdp._circuits.program import Gate, Observable, Program, listed, qubit_number, text_of
 from qumat_qdp._circuits.values import weight_blocks
 from qumat_qdp._encodings import CircuitBase, EncodingMethod, spec_of
 from qumat_qdp._errors import InvalidInputError
@@ -44,56 +44,56 @@ class Circuit(GateMethods, CircuitBase):
         if isinstance(start, Circuit):
             if (num_qubits, order or start.order) != (start.num_qubits, start.order):
                 raise InvalidInputError(f"start is {start!r}: num_qubits and order must be the same as its own")
-            self._program = start.copy()._program
-            self._program.observables, self._program.dropped = None, ()
+            self._builder = start.copy()._builder
+            self._builder.observables, self._builder.dropped = None, ()
             return
         start = spec_of(start) if isinstance(start, str) else start
-        self._program = Program(
+        self._builder = Builder(
             num_qubits, order or ("big" if isinstance(start, _BIG_ENDIAN_MAPS) else "little"), start
         )
 
     @property
     def num_qubits(self) -> int:
         """The number of qubits."""
-        return self._program.num_qubits
+        return self._builder.num_qubits
 
     @property
     def order(self) -> str:
         """Whether qubit 0 is the lowest bit of an amplitude's index, "little", or the highest, "big"."""
-        return self._program.order
+        return self._builder.order
 
     @property
     def start(self) -> EncodingMethod | None:
         """The encoding or feature map that comes before the gates, if any."""
-        return self._program.start
+        return self._builder.start
 
     @property
     def num_features(self) -> int:
         """The n of the circuit's `features(n)`. It is 0 if there are none, even where `start` reads the row."""
-        return self._program.num_features
+        return self._builder.num_features
 
     @property
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each block of weights by its name, in the order of their first use."""
-        return dict(self._program.weight_shapes)
+        return dict(self._builder.weight_shapes)
 
     @property
     def observables(self) -> list[dict[str, float]] | None:
         """What an imported PennyLane function returned the expectation values of, as words and coefficients."""
-        observables = self._program.observables
+        observables = self._builder.observables
         return None if observables is None else [as_words(observable) for observable in observables]
 
     @property
     def _spec(self) -> str:
         """The core's text of the circuit. It is the same object until the circuit changes."""
-        return text_of(self._program.key, self._program.revision)
+        return text_of(self._builder.key, self._builder.revision)
 
     def _observable_terms(self, observables: Any = None) -> tuple[Observable, ...]:
         """Return the core's form of a read-out's observables. The default is the circuit's, else Z on each qubit."""
-        return observables_of(self._program, observables)
+        return observables_of(self._builder, observables)
 
     def __len__(self) -> int:
-        return len(self._program.core)
+        return len(self._builder.core)
 
     def append(
         self,
@@ -122,20 +122,20 @@ class Circuit(GateMethods, CircuitBase):
             places = [qubit_number(qubit, self.num_qubits) for qubit in targets + controls]
             added = tuple(zip(places[len(targets) :], [flag("control_values", value) for value in values], strict=True))
         except InvalidInputError as error:
-            raise self._program.refusal("append", error) from None
-        self._program.append(other._program, places[: len(targets)], added)
+            raise self._builder.refusal("append", error) from None
+        self._builder.append(other._builder, places[: len(targets)], added)
         return self
 
     def copy(self) -> Self:
         """Return an equal circuit that changes independently of this one."""
-        return self._with(self._program.core.copy())
+        return self._with(self._builder.core.copy())
 
     __copy__ = copy
 
     def inverse(self) -> Self:
         """Return the circuit that undoes this one, which must have no start."""
-        inverse = self._with(self._program.core.inverse())
-        inverse._program.observables, inverse._program.dropped = None, ()
+        inverse = self._with(self._builder.core.inverse())
+        inverse._builder.observables, inverse._builder.dropped = None, ()
         return inverse
 
     def bind(self, values: Any) -> Self:
@@ -148,18 +148,18 @@ class Circuit(GateMethods, CircuitBase):
         blocks = weight_blocks(self.weight_shapes, values)
         refuse_if_traced(blocks, "pass it to a call as weights=, or detach it before bind")
         return self._with(
-            self._program.core.bind([number for block in blocks for number in block.reshape(-1).tolist()])
+            self._builder.core.bind([number for block in blocks for number in block.reshape(-1).tolist()])
         )
 
     def _with(self, core: "_native.Circuit") -> Self:
-        circuit = self._holding(self._program.holding(core))
-        vars(circuit).update(vars(self), _program=circuit._program)
+        circuit = self._holding(self._builder.holding(core))
+        vars(circuit).update(vars(self), _builder=circuit._builder)
         return circuit
 
     @classmethod
-    def _holding(cls, program: Program) -> Self:
+    def _holding(cls, builder: Builder) -> Self:
         circuit = cls.__new__(cls)
-        circuit._program = program
+        circuit._builder = builder
         return circuit
 
     @classmethod
@@ -206,19 +206,19 @@ class Circuit(GateMethods, CircuitBase):
         require("qiskit")
         from qumat_qdp._circuits.to_qiskit import exported
 
-        return exported(self._program)
+        return exported(self._builder)
 
     def __eq__(self, other: object) -> bool:
         return self._content() == other._content() if isinstance(other, Circuit) else NotImplemented
 
     def _content(self) -> tuple[object, ...]:
         # Unlike the core's circuit, this does not depend on the order in which blocks of weights were declared.
-        p = self._program
+        p = self._builder
         sizes = p.num_qubits, p.num_features, p.weight_shapes
         return sizes, p.order, p.start, p.observables, p.dropped, p.core.gates(), p.nodes()
 
     def __str__(self) -> str:
-        return ("" if self.start is None else f"start: {self.start}\n") + self._program.core.drawing()
+        return ("" if self.start is None else f"start: {self.start}\n") + self._builder.core.drawing()
 
     def __repr__(self) -> str:
         start = "" if self.start is None else f", start={self.start!r}"
@@ -228,28 +228,28 @@ class Circuit(GateMethods, CircuitBase):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        program = self._program
+        builder = self._builder
         return {
             "version": FORMAT_VERSION,
-            "num_qubits": program.num_qubits,
-            "order": program.order,
-            "start": program.start,
-            "num_features": program.num_features,
-            "weight_shapes": program.weight_shapes,
-            "nodes": program.nodes(),
-            "gates": program.core.gates(),
-            "observables": program.observables,
-            "dropped": program.dropped,
-            "wires": program.wires,
-            "attributes": {name: value for name, value in vars(self).items() if name != "_program"},
+            "num_qubits": builder.num_qubits,
+            "order": builder.order,
+            "start": builder.start,
+            "num_features": builder.num_features,
+            "weight_shapes": builder.weight_shapes,
+            "nodes": builder.nodes(),
+            "gates": builder.core.gates(),
+            "observables": builder.observables,
+            "dropped": builder.dropped,
+            "wires": builder.wires,
+            "attributes": {name: value for name, value in vars(self).items() if name != "_builder"},
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(state["version"])
-        program = Program(state["num_qubits"], state["order"], state["start"])
-        program.observables, program.wires = state["observables"], state["wires"]
-        program.dropped = state.get("dropped", ())
+        builder = Builder(state["num_qubits"], state["order"], state["start"])
+        builder.observables, builder.wires = state["observables"], state["wires"]
+        builder.dropped = state.get("dropped", ())
         angles = rebuilt(state["nodes"])
         gates = (Gate(name, tuple(angles[node] for node in nodes), *rest) for name, nodes, *rest in state["gates"])
-        program.extend(gates, state["num_features"], state["weight_shapes"])
-        vars(self).update(state["attributes"], _program=program)
+        builder.extend(gates, state["num_features"], state["weight_shapes"])
+        vars(self).update(state["attributes"], _builder=builder)

@@ -12,11 +12,11 @@ import numpy as np
 import pennylane as qml
 
 from qumat_qdp._arguments import qubit_count, whole_number
+from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS, Builder, Dropped, Gate, unitary_gate
 from qumat_qdp._circuits.constants import as_constant, refuse_if_traced
 from qumat_qdp._circuits.expressions import Angle, Expression, Imaginary, as_angle, features, weights
 from qumat_qdp._circuits.importing import Part, Start, Step, fill, repeated
 from qumat_qdp._circuits.observables import parse_observables, pauli_sentence
-from qumat_qdp._circuits.program import MAX_UNITARY_QUBITS, Dropped, Gate, Program, unitary_gate
 from qumat_qdp._circuits.torch_calls import SymbolArray, SymbolTensor
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.feature_maps import AmplitudeEmbedding, BasisEmbedding
@@ -66,8 +66,8 @@ _EXACT_SIMULATORS = {
 }
 
 
-def imported(function: Any, num_features: int, weight_shapes: Mapping[str, Any], wires: Any) -> Program:
-    """Return the program of `Circuit.from_pennylane`."""
+def imported(function: Any, num_features: int, weight_shapes: Mapping[str, Any], wires: Any) -> Builder:
+    """Return the builder of `Circuit.from_pennylane`."""
     if isinstance(function, qml.QNode):
         function, wires = function_of(function), function.device.wires if wires is None else wires
     if not callable(function) or not isinstance(weight_shapes, Mapping):
@@ -79,13 +79,13 @@ def imported(function: Any, num_features: int, weight_shapes: Mapping[str, Any],
         tape = qml.tape.make_qscript(function)(row.copy().view(SymbolArray), **arguments)
         labels = default_wires(tape) if wires is None else _labels(wires)
         reader = Reader(labels, row)
-        program = reader.program(reader.steps(tape.operations), shapes)
+        builder = reader.builder(reader.steps(tape.operations), shapes)
         if observables := [item.obs for item in tape.measurements if _is_expectation(item)]:
-            program.observables = parse_observables(observables, len(labels), labels)
-        program.dropped = tuple(
+            builder.observables = parse_observables(observables, len(labels), labels)
+        builder.dropped = tuple(
             _dropped(item, reader, labels) for item in tape.measurements if not _is_expectation(item)
         )
-    return program
+    return builder
 
 
 def _is_expectation(item: Any) -> bool:
@@ -243,10 +243,10 @@ class Reader:
         self._places = {label: qubit for qubit, label in enumerate(labels)}
         self._row = row
 
-    def program(self, steps: Iterable[Part], weight_shapes: dict[str, tuple[int, ...]]) -> Program:
-        program = Program(qubit_count(len(self._places)), "big")
-        program.wires = tuple(self._places)
-        return fill(program, steps, self.parts_of, len(self._row), weight_shapes)
+    def builder(self, steps: Iterable[Part], weight_shapes: dict[str, tuple[int, ...]]) -> Builder:
+        builder = Builder(qubit_count(len(self._places)), "big")
+        builder.wires = tuple(self._places)
+        return fill(builder, steps, self.parts_of, len(self._row), weight_shapes)
 
     def steps(self, operations: Sequence[Any]) -> list[Part]:
         return [Step(op, self.qubits(op.wires)) for op in operations]

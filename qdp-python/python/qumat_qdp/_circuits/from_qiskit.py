@@ -9,10 +9,10 @@ import qiskit
 from qiskit.circuit import library
 
 from qumat_qdp._arguments import qubit_count
+from qumat_qdp._circuits.builder import MAX_GATES, Builder, Gate
 from qumat_qdp._circuits.expressions import Angle, symbols
 from qumat_qdp._circuits.gates import GateMethods
 from qumat_qdp._circuits.importing import Measurement, Part, Start, Step, fill, repeated, swaps
-from qumat_qdp._circuits.program import MAX_GATES, Gate, Program
 from qumat_qdp._circuits.qiskit_angles import AsWritten, angle_of
 from qumat_qdp._circuits.synthesis import (
     MAX_MATRIX_QUBITS,
@@ -35,15 +35,15 @@ _NAMES = {kind: name for kind, name in _STANDARD.items() if hasattr(GateMethods,
 }
 
 
-def imported(qc: Any, features: Iterable[Any] | None, weights: Iterable[Any] | None) -> Program:
-    """Return the program of `Circuit.from_qiskit`."""
+def imported(qc: Any, features: Iterable[Any] | None, weights: Iterable[Any] | None) -> Builder:
+    """Return the builder of `Circuit.from_qiskit`."""
     if not isinstance(qc, qiskit.QuantumCircuit):
         raise InvalidInputError(f"from_qiskit takes a QuantumCircuit, got {type(qc).__name__}")
-    program = Program(qubit_count(qc.num_qubits), "little")
+    builder = Builder(qubit_count(qc.num_qubits), "little")
     row, block = _split(qc, _parameters("features", features), _parameters("weights", weights))
     reader = _Reader(row, block, qc.num_qubits)
     steps = reader.contents(qc, tuple(range(qc.num_qubits)))
-    return fill(program, steps, reader.parts_of, len(row), {"weights": (len(block),)} if block else {})
+    return fill(builder, steps, reader.parts_of, len(row), {"weights": (len(block),)} if block else {})
 
 
 class Outline(NamedTuple):

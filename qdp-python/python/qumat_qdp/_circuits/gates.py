@@ -5,27 +5,27 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
+from qumat_qdp._circuits.builder import Builder, Gate, listed, unitary_gate
 from qumat_qdp._circuits.expressions import Angle
 from qumat_qdp._circuits.observables import parse_word
-from qumat_qdp._circuits.program import Gate, Program, listed, unitary_gate
 from qumat_qdp._errors import InvalidInputError
 
 
 class GateMethods:
     """Each method adds one gate and returns the circuit. Qiskit's gates keep their names, arguments and matrices."""
 
-    _program: Program
+    _builder: Builder
 
     def _add(self, name: str, angles: tuple[Angle, ...], *qubits: int) -> Self:
-        self._program.extend([Gate(name, angles, qubits)])
+        self._builder.extend([Gate(name, angles, qubits)])
         return self
 
     def _add_made(self, name: str, make: Callable[[], Gate]) -> Self:
         try:
             gate = make()
         except InvalidInputError as error:
-            raise self._program.refusal(name, error) from None
-        self._program.extend([gate])
+            raise self._builder.refusal(name, error) from None
+        self._builder.extend([gate])
         return self
 
     def id(self, qubit: int) -> Self:
@@ -204,7 +204,7 @@ class GateMethods:
         """Apply exp(-i angle P/2), where P is a Pauli word with its qubits written out, such as "X0 Z3"."""
 
         def make() -> Gate:
-            letters = parse_word(word, self._program.num_qubits)
+            letters = parse_word(word, self._builder.num_qubits)
             return Gate("pauli_rotation", (angle,), tuple(letters), word="".join(letters.values()))
 
         return self._add_made("pauli_rotation", make)

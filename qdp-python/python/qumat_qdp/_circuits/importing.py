@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from qumat_qdp._circuits.program import MAX_GATES, Controls, Gate, Program
+from qumat_qdp._circuits.builder import MAX_GATES, Builder, Controls, Gate
 from qumat_qdp._encodings import EncodingMethod
 from qumat_qdp._errors import InvalidInputError
 
@@ -37,13 +37,13 @@ Part: TypeAlias = Gate | Step | Start | Measurement
 
 
 def fill(
-    program: Program,
+    builder: Builder,
     steps: Iterable[Part],
     parts_of: Callable[[Any, tuple[int, ...]], Sequence[Part]],
     num_features: int,
     weight_shapes: dict[str, tuple[int, ...]],
-) -> Program:
-    """Give an empty program its gates. `parts_of` an operation on some qubits are what it does, first to last."""
+) -> Builder:
+    """Give an empty builder its gates. `parts_of` an operation on some qubits are what it does, first to last."""
     gates: list[Gate] = []
     measured: set[int] = set()
     # For each operation that is being taken apart: its remaining parts, and the step with all that encloses it.
@@ -72,17 +72,17 @@ def fill(
                 measured.add(part.qubit)
             else:
                 used = measured.union(*map(_touched, gates))
-                if program.start is not None or outer.controls or outer.inverted or used.intersection(part.qubits):
+                if builder.start is not None or outer.controls or outer.inverted or used.intersection(part.qubits):
                     raise InvalidInputError("only one state can be made from the row, before all gates on its qubits")
-                program.start_anew(part.method)
+                builder.start_anew(part.method)
                 gates[:0] = swaps(part.sources, part.qubits)
         except (InvalidInputError, TypeError, ValueError) as error:
             place = f"gate {len(gates)}, {getattr(outer.operation, 'name', 'global_phase')}"
             if isinstance(error, InvalidInputError):
                 raise InvalidInputError(f"{place}: {error}") from None
             raise InvalidInputError(f"{place}: its library cannot decompose it without values: {error}") from error
-    program.extend(gates, num_features, weight_shapes)
-    return program
+    builder.extend(gates, num_features, weight_shapes)
+    return builder
 
 
 def _touched(gate: Gate) -> set[int]:

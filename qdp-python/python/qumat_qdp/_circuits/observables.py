@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from qumat_qdp._circuits.builder import Builder, Observable, distinct_qubits
 from qumat_qdp._circuits.constants import as_constant, refuse_if_traced
-from qumat_qdp._circuits.program import Observable, Program, distinct_qubits
 from qumat_qdp._errors import InvalidInputError
 
 # A matrix on n wires is a sum of up to 4**n words.
@@ -23,16 +23,16 @@ _LETTERS = "IXZY"
 _SCALE_THE_RESULTS = "detach it, or read out each word and scale the results"
 
 
-def observables_of(program: Program, observables: Any) -> tuple[Observable, ...]:
+def observables_of(builder: Builder, observables: Any) -> tuple[Observable, ...]:
     """Return the terms of a read-out's observables. The default is the circuit's, else Z on each qubit."""
     if observables is not None:
-        return parse_observables(observables, program.num_qubits, program.wires)
-    if program.dropped:
+        return parse_observables(observables, builder.num_qubits, builder.wires)
+    if builder.dropped:
         raise InvalidInputError(
-            f"the imported function returns {program.dropped[0][0]}, which is no expectation value: give observables, "
+            f"the imported function returns {builder.dropped[0][0]}, which is no expectation value: give observables, "
             "read out probabilities or states, or use qumat_qdp.pennylane.TorchLayer"
         )
-    return program.observables or tuple(((1.0, 0, 1 << qubit),) for qubit in range(program.num_qubits))
+    return builder.observables or tuple(((1.0, 0, 1 << qubit),) for qubit in range(builder.num_qubits))
 
 
 def parse_observables(

@@ -5,9 +5,9 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from qumat_qdp._arguments import whole_number
+from qumat_qdp._circuits.builder import Builder, builder_of, distinct_qubits, listed, run_while_tracing
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.observables import observables_of
-from qumat_qdp._circuits.program import Program, distinct_qubits, listed, program_of, run_while_tracing
 from qumat_qdp._encodings import FeatureMap
 from qumat_qdp._errors import InvalidInputError
 
@@ -27,7 +27,7 @@ def probabilities_spec(circuit: Circuit, qubits: Any = None) -> str:
 
 def outcome_qubits(circuit: Circuit, qubits: Any) -> tuple[int, ...]:
     """Return the qubits that such a read-out is of."""
-    return _outcome_qubits(program_of(_key_of(circuit)), qubits)
+    return _outcome_qubits(builder_of(_key_of(circuit)), qubits)
 
 
 def samples_spec(circuit: Circuit, shots: int, qubits: Any = None) -> str:
@@ -49,7 +49,7 @@ def _shot_count(shots: Any) -> int:
 
 def _key_of(circuit: Any) -> str:
     if isinstance(circuit, Circuit):
-        return circuit._program.key
+        return circuit._builder.key
     if isinstance(circuit, (str, FeatureMap)):
         raise InvalidInputError(f"a read-out takes a Circuit: use Circuit(num_qubits, start={circuit!r})")
     raise InvalidInputError(
@@ -81,31 +81,31 @@ def _cached_expectation(key: str, frozen: tuple[Any, ...] | None, shots: int | N
 
 
 def _expectation_json(key: str, observables: Any, shots: int | None) -> str:
-    return json.dumps({"expectation": {"observables": observables_of(program_of(key), observables), "shots": shots}})
+    return json.dumps({"expectation": {"observables": observables_of(builder_of(key), observables), "shots": shots}})
 
 
 @run_while_tracing
 def _outcomes_spec(key: str, qubits: Any, shots: int | None) -> str:
-    return _outcomes_json(_outcome_qubits(program_of(key), qubits), shots)
+    return _outcomes_json(_outcome_qubits(builder_of(key), qubits), shots)
 
 
-def _outcome_qubits(program: Program, qubits: Any) -> tuple[int, ...]:
+def _outcome_qubits(builder: Builder, qubits: Any) -> tuple[int, ...]:
     if qubits is None:
-        return _default_qubits(program)
-    if not (chosen := distinct_qubits(listed("qubits", qubits), program.num_qubits)):
+        return _default_qubits(builder)
+    if not (chosen := distinct_qubits(listed("qubits", qubits), builder.num_qubits)):
         raise InvalidInputError("qubits must list at least one qubit, or be None for all")
     return chosen
 
 
-def _default_qubits(program: Program) -> tuple[int, ...]:
+def _default_qubits(builder: Builder) -> tuple[int, ...]:
     """Return the qubits whose outcomes an imported function returned, else all."""
-    measured = {qubits: text for text, qubits in program.dropped if qubits is not None}
+    measured = {qubits: text for text, qubits in builder.dropped if qubits is not None}
     if len(measured) > 1 or () in measured:
         raise InvalidInputError(
             f"the imported function returns {' and '.join(measured.values())}, not the outcomes of one list of qubits "
             "in the computational basis: give qubits"
         )
-    return next(iter(measured), tuple(range(program.num_qubits)))
+    return next(iter(measured), tuple(range(builder.num_qubits)))
 
 
 @functools.lru_cache(maxsize=256)

@@ -8,8 +8,8 @@ import scipy.linalg
 from numpy.typing import NDArray
 from qiskit.quantum_info import PauliList, SparsePauliOp
 
+from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS, Controls, Gate, unitary_gate
 from qumat_qdp._circuits.expressions import Angle
-from qumat_qdp._circuits.program import MAX_UNITARY_QUBITS, Controls, Gate, unitary_gate
 from qumat_qdp._errors import InvalidInputError
 
 # A matrix on n qubits becomes gates with 4**n entries in all.

@@ -11,7 +11,7 @@ import qiskit
 from qiskit.circuit import library
 
 from qumat_qdp import feature_maps
-from qumat_qdp._circuits.program import Gate, Program
+from qumat_qdp._circuits.builder import Builder, Gate
 from qumat_qdp._circuits.tape import evaluate
 from qumat_qdp._errors import InvalidInputError
 
@@ -34,19 +34,19 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def exported(program: Program) -> Any:
+def exported(builder: Builder) -> Any:
     """Return the circuit of `Circuit.to_qiskit`."""
-    start, width = program.start, program.row_width
-    row_name = next(name for k in itertools.count() if (name := "features" + "_" * k) not in program.weight_shapes)
+    start, width = builder.start, builder.row_width
+    row_name = next(name for k in itertools.count() if (name := "features" + "_" * k) not in builder.weight_shapes)
     vectors: dict[str | None, Any] = {None: qiskit.circuit.ParameterVector(row_name, width)}
-    for name, shape in program.weight_shapes.items():
+    for name, shape in builder.weight_shapes.items():
         vectors[name] = qiskit.circuit.ParameterVector(name, math.prod(shape))
-    angles = evaluate(program.nodes(), float, lambda symbol: vectors[symbol.block][symbol.offset], _operation)
+    angles = evaluate(builder.nodes(), float, lambda symbol: vectors[symbol.block][symbol.offset], _operation)
 
-    qc = qiskit.QuantumCircuit(program.num_qubits)
+    qc = qiskit.QuantumCircuit(builder.num_qubits)
     if start is not None:
-        _add_start(qc, program, list(vectors[None]))
-    for gate in program.gates_with(angles):
+        _add_start(qc, builder, list(vectors[None]))
+    for gate in builder.gates_with(angles):
         _add_gate(qc, gate)
     return qc
 
@@ -104,9 +104,9 @@ def _plain(gate: Gate) -> Any:
     return _STANDARD[gate.name].base_class(*gate.angles)
 
 
-def _add_start(qc: Any, program: Program, x: Sequence[Any]) -> None:
+def _add_start(qc: Any, builder: Builder, x: Sequence[Any]) -> None:
     """Add the gates that the start stands for."""
-    n, start = program.num_qubits, program.start
+    n, start = builder.num_qubits, builder.start
     qubits, all_pairs = range(n), list(itertools.combinations(range(n), 2))
     match start:
         case "angle":
@@ -141,6 +141,6 @@ def _add_start(qc: Any, program: Program, x: Sequence[Any]) -> None:
 
             padding = [getattr(start, "pad_with", None) or 0] * (2**n - len(x))
             prepared = raw_feature_vector(2**n).assign_parameters([*x, *padding])
-            qc.compose(prepared, qubits[::-1] if program.order == "big" else qubits, inplace=True)
+            qc.compose(prepared, qubits[::-1] if builder.order == "big" else qubits, inplace=True)
         case _:
             raise InvalidInputError(f"Qiskit has no gate that makes a basis state from an index, as {start!r} does")

@@ -22,4 +22,4 @@ def explained(
     if not forms:
         return text
     readout = parse_readout(expectation_spec(circuit, observables))
-    return f"{text}\n\n{native_encoding(circuit).listing(engine._native, qubits, circuit._program.row_width, readout)}"
+    return f"{text}\n\n{native_encoding(circuit).listing(engine._native, qubits, circuit._builder.row_width, readout)}"

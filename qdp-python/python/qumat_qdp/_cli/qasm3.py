@@ -16,9 +16,9 @@ from qiskit_qasm3_import.converter import ConvertVisitor
 from qiskit_qasm3_import.data import Scope, Symbol
 from qiskit_qasm3_import.state import LocalScope
 
+from qumat_qdp._circuits.builder import MAX_GATES
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.expressions import Expression, rebuilt, symbols
-from qumat_qdp._circuits.program import MAX_GATES
 from qumat_qdp._cli.qasm_angles import CONSTANTS, Value, value_of
 from qumat_qdp._errors import InvalidInputError
 
@@ -35,9 +35,9 @@ def read_qasm3(text: str) -> Circuit:
     # The converter notes the inputs in the global phase.
     qc.global_phase = 0
     angles, circuit = list(converter.angles.values()), Circuit(qc.num_qubits)
-    read = Circuit.from_qiskit(qc, converter.angles)._program
+    read = Circuit.from_qiskit(qc, converter.angles)._builder
     gates = read.gates_with(rebuilt(read.nodes(), lambda symbol: angles[symbol.offset]))
-    circuit._program.extend(gates, len(inputs))
+    circuit._builder.extend(gates, len(inputs))
     return circuit
 
 

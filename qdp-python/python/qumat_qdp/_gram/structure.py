@@ -9,7 +9,7 @@ import numpy as np
 
 from qumat_qdp._arguments import whole_number
 from qumat_qdp._arrays.tensors import is_torch_tensor
-from qumat_qdp._circuits.program import run_while_tracing
+from qumat_qdp._circuits.builder import run_while_tracing
 from qumat_qdp._encodings import CircuitBase, EncodingMethod, parse_spec, qubits_and_method, spec_of
 from qumat_qdp._errors import InvalidInputError, Message, Option
 

@@ -130,7 +130,10 @@ class QuantumDataLoader(Epochs):
         return self._set(null_handling=one_of("null_handling", policy, "reject", "fill_zero"))
 
     def source_synthetic(self, total_batches: int | None = None) -> Self:
-        """Use random rows of the encoding's full width, which the seed decides. This is the default source."""
+        """Use random rows of the encoding's full width, which the seed decides. This is the default source.
+
+        They are float32, or integers for basis states. An epoch has 100 batches unless a total is given.
+        """
         if total_batches is not None:
             self.batches(total_batches, self._settings.batch_size)
         self._source, self._stands_for_stream = None, False
@@ -140,7 +143,8 @@ class QuantumDataLoader(Epochs):
         """Use the rows of an array, and a label for each if there are `labels`.
 
         A host array is read where it lies, so do not change it during an epoch. One on a GPU is copied to the host.
-        A SciPy sparse matrix becomes dense a batch at a time.
+        A SciPy sparse matrix becomes dense a batch at a time, and has the same order as its dense array. Labels are
+        refused if they are masked, require grad, or have the rows' pandas index in another order.
         """
         labels = None if labels is None else to_labels(labels, x)
         self._source, self._stands_for_stream = ArrayRows.of(x, labels), False
@@ -152,6 +156,7 @@ class QuantumDataLoader(Epochs):
         Args:
             path: Anything that `read` takes.
             streaming: Whether each epoch decodes the file anew in bounded memory. If not, it is read once and kept.
+                A torch file is always loaded whole, and so is one of `scipy.sparse.save_npz`, which stays sparse.
             **read_options: The options of `read`, such as `label` and `columns`.
         """
         policy = read_options.pop("null_handling", self._settings.null_handling)

@@ -100,7 +100,7 @@ def _run(
     spec = spec_of(method)
     if not isinstance(method, Circuit) and weights is not None:
         raise InvalidInputError(f"only a circuit has weights, and {method!r} is not one")
-    shapes, row_width = (method.weight_shapes, method._program.row_width) if isinstance(method, Circuit) else ({}, 1)
+    shapes, row_width = (method.weight_shapes, method._builder.row_width) if isinstance(method, Circuit) else ({}, 1)
     if x is None and row_width:
         raise InvalidInputError("x is None, but only a circuit without features or a start needs no rows")
     if weights is not None:

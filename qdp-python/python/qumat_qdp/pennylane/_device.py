@@ -46,11 +46,13 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
 
     Args:
         wires: The number of wires, or their labels. None takes each circuit's own.
-        precision: "float64" for complex128 states, or "float32" for complex64.
+        precision: "float64" for complex128 states, or "float32" for complex64, which JAX without `jax_enable_x64`
+            always has.
         backend: "cpu", "cuda", or "auto", which runs torch tensors where they are and NumPy arrays on a GPU if one
-            works. JAX arrays always run where JAX puts them.
-        seed: For the draws of shots: "global" to follow `numpy.random.seed`, anything that `numpy.random.default_rng`
-            takes, or a JAX key, which gives the same draws at each call.
+            works. If any tensor is on a GPU, all run there. Results come back to where the arguments were. JAX arrays
+            always run where JAX puts them.
+        seed: For the draws of shots, which are those of `default.qubit`: "global" to follow `numpy.random.seed`,
+            anything that `numpy.random.default_rng` takes, or a JAX key, which gives the same draws at each call.
         shots: The default for QNodes. PennyLane prefers `qml.set_shots`.
         c_dtype: `lightning.qubit`'s way to give the precision, `numpy.complex64` or `numpy.complex128`.
         max_workers: As for `default.qubit`. It has no effect, since QDP divides the work among its own threads.

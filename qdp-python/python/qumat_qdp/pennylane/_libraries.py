@@ -177,24 +177,17 @@ defvjp_argnums(_run_on_host, _vjp)
 defvjp_argnums(_pull_back, _refuse_second_derivative)
 
 
-class _Transformable(Library):
-    """A library that has `vmap`, and a module of QDP's."""
+class _WithFunctions(Library):
+    """A library for which QDP has a module of functions."""
 
     _functions: Any
-    _vmap: Any
 
     def run(self, circuit: Circuit, readout: Readout, rows: Any, weights: Any) -> Any:
         function = getattr(self._functions, readout.function)
-
-        def call(rows: Any, weights: Any) -> Any:
-            return function(rows, circuit, *readout.arguments, weights=weights, precision=self.precision)
-
-        if weights is None or weights.ndim == 1:
-            return call(rows, weights)
-        return self._vmap(call)(rows[:, None], weights)[:, 0]
+        return function(rows, circuit, *readout.arguments, weights=weights, precision=self.precision)
 
 
-class Torch(_Transformable):
+class Torch(_WithFunctions):
     """torch's tensors. The circuit runs where they are, unless `backend` names another place."""
 
     def __init__(self, values: Iterable[Any], precision: str, backend: str) -> None:
@@ -202,7 +195,7 @@ class Torch(_Transformable):
 
         from qumat_qdp import torch as functions
 
-        self.xp, self._functions, self._vmap, self.precision = torch, functions, torch.vmap, precision
+        self.xp, self._functions, self.precision = torch, functions, precision
         gpus = (value.device for value in values if isinstance(value, torch.Tensor) and not value.is_cpu)
         self._home = next(gpus, torch.device("cpu"))
         self._place = self._home if backend in ("auto", self._home.type) else torch.device(backend)
@@ -238,7 +231,7 @@ class Torch(_Transformable):
         return result if self._place is self._home else result.to(self._home)
 
 
-class Jax(_Transformable):
+class Jax(_WithFunctions):
     """JAX's arrays and tracers. The circuit runs where JAX puts the computation."""
 
     def __init__(self, precision: str) -> None:
@@ -246,7 +239,7 @@ class Jax(_Transformable):
 
         from qumat_qdp import jax as functions
 
-        self.xp, self._functions, self._vmap = jax.numpy, functions, jax.vmap
+        self.xp, self._functions = jax.numpy, functions
         self.precision = jax.dtypes.canonicalize_dtype(precision).name
 
     def array(self, value: Any) -> Any:

@@ -9,9 +9,9 @@ import pennylane as qml
 from autograd.tracer import Box, getval
 
 from qumat_qdp._arrays.tensors import is_torch_tensor
+from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS
 from qumat_qdp._circuits.constants import is_traced
 from qumat_qdp._circuits.from_pennylane import matrix_of, parameters_of
-from qumat_qdp._circuits.program import MAX_UNITARY_QUBITS
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.pennylane._libraries import on_host
 from qumat_qdp.pennylane._plans import Labels, WireControls

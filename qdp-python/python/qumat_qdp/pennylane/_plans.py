@@ -69,7 +69,7 @@ def circuit_of(entries: tuple[Entry, ...], labels: Labels, start_wires: Labels) 
         op = _built(recipe, take)
         places = tuple((reader.qubits([wire])[0], value) for wire, value in controls)
         steps.append(Step(op, reader.qubits(op.wires), places, inverted))
-    return Circuit._holding(reader.program(steps, {"weights": (count,)} if count else {}))
+    return Circuit._holding(reader.builder(steps, {"weights": (count,)} if count else {}))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qumat_qdp._arrays.sizes import check_room
+from qumat_qdp._circuits.builder import Builder, Gate
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.expressions import rebuilt, symbols
-from qumat_qdp._circuits.program import Gate, Program
 from qumat_qdp._circuits.tape import evaluate
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
@@ -129,23 +129,23 @@ class _Shifts(NamedTuple):
 
 def _shifts(circuit: Circuit, with_features: bool, most_terms: float) -> _Shifts | None:
     """Return the rule, if it has fewer than `most_terms`."""
-    program, nodes = circuit._program, circuit._program.nodes()
+    builder, nodes = circuit._builder, circuit._builder.nodes()
     varies = evaluate(nodes, lambda _: False, lambda s: with_features or s.block is not None, lambda _, *a: any(a))
     places = [
-        (g, k) for g, (_, roots, *_) in enumerate(program.core.gates()) for k, node in enumerate(roots) if varies[node]
+        (g, k) for g, (_, roots, *_) in enumerate(builder.core.gates()) for k, node in enumerate(roots) if varies[node]
     ]
-    rules = [rule for node, rule in program.core.shift_rules(True) if varies[node]]
+    rules = [rule for node, rule in builder.core.shift_rules(True) if varies[node]]
     terms = [(angle, *term) for angle, rule in enumerate(rules) for term in rule]
     if not 0 < len(terms) < most_terms:
         return None
-    gates, phases = program.gates_with(rebuilt(nodes)), []
+    gates, phases = builder.gates_with(rebuilt(nodes)), []
     for (g, k), weight in zip(places, symbols("further", (len(places),)), strict=True):
         before = gates[g].angles
         gates[g] = gates[g]._replace(angles=(*before[:k], before[k] + weight, *before[k + 1 :]))
         phases.append(Gate("global_phase", (before[k] * weight,), ()))
-    shifted, phase = Program(program.num_qubits, program.order, program.start), Program(1, program.order)
+    shifted, phase = Builder(builder.num_qubits, builder.order, builder.start), Builder(1, builder.order)
     for new, content in (shifted, gates), (phase, phases):
-        new.extend(content, program.num_features, {**program.weight_shapes, "further": (len(places),)})
+        new.extend(content, builder.num_features, {**builder.weight_shapes, "further": (len(places),)})
     angles, steps, factors = map(np.array, zip(*terms, strict=True))
     return _Shifts(len(places), Circuit._holding(shifted), Circuit._holding(phase), angles, steps, factors)
 

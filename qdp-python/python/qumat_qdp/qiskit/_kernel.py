@@ -26,9 +26,9 @@ class QuantumKernel(Versioned, TrainableKernel):
         training_parameters: The parameters that `assign_training_parameters` gives values to.
         shots: The number of draws that each entry is estimated from, seeded by `algorithm_globals`. None is exact.
         enforce_psd: Whether an estimated matrix of rows with themselves has its negative eigenvalues set to zero.
-        backend: As for `gram`, like `max_memory`.
+        backend: As for `gram`, and so is `max_memory`.
         dtype: The precision of the simulation, "float64" or "float32".
-        cache_size: It is accepted and not used, like `auto_clear_cache`: no states are kept between calls.
+        cache_size: This and `auto_clear_cache` have no effect, since no states are kept between calls.
     """
 
     __module__ = "qumat_qdp.qiskit"

@@ -119,10 +119,12 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):
     """Stands in for Qiskit's `EstimatorQNN`, whose arguments it takes.
 
     Args:
-        estimator: QDP's `Estimator`, which sets the backend and the dtype, or one of Qiskit's noiseless ones.
-            Values and gradients are exact unless it has a precision.
-        gradient: Any but an exact or parameter-shift one is run by Qiskit.
-        default_precision: The deviation of the noise on the values. The default is the estimator's.
+        estimator: QDP's `Estimator`, which sets the backend and the dtype, or one of Qiskit's noiseless ones. With a
+            precision, values are estimates, and gradients use the parameter-shift rule on estimates.
+        gradient: QDP computes a parameter-shift or exact linear-combination gradient itself. Qiskit runs any other,
+            such as SPSA.
+        default_precision: The standard deviation of the noise on the values. The default is the estimator's, where
+            Qiskit's is 0.015625.
     """
 
     __module__ = "qumat_qdp.qiskit"
@@ -186,9 +188,12 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
 
     Args:
         sampler: QDP's `Sampler`, which sets the backend and the dtype, or one of Qiskit's noiseless ones.
-            Probabilities and gradients are estimated from its shots. QDP's has none unless it was given some.
-        interpret: It is called once for each outcome, and its answers are kept until `set_interpret`.
-        gradient: Any but an exact or parameter-shift one is run by Qiskit.
+            With shots, probabilities are estimates, and gradients use the parameter-shift rule on estimates.
+            `StatevectorSampler` always has shots, and QDP's `Sampler` only if it was given `default_shots`.
+        sparse: Whether the results are `sparse.COO` arrays, which are made from dense ones.
+        interpret: It is called once for each outcome, and its answers are kept until `set_interpret`. It may raise
+            `LookupError` or `ValueError`, or give an index outside `output_shape`, only for outcomes that do not occur.
+        gradient: As for `EstimatorQNN`.
     """
 
     __module__ = "qumat_qdp.qiskit"

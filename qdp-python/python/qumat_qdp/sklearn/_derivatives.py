@@ -41,7 +41,7 @@ def fill_derivatives(
         else:
             circuit = method if isinstance(method, Circuit) else Circuit(num_qubits, start=method)
             budget = Host(engine).default_memory() if max_memory is None else max_memory
-            row_bytes = 16 * (_COPIES << structure.qubits) + 48 * len(rows) + 32 * len(circuit._program.nodes())
+            row_bytes = 16 * (_COPIES << structure.qubits) + 48 * len(rows) + 32 * len(circuit._builder.nodes())
             refuse_low_limit(budget, 0 if max_memory is None else row_bytes)
             spans = list(rows.spans(max(1, budget // row_bytes)))
             _fill_for_states(out, spans, lambda span: _block(engine, circuit, structure, _widened(rows, span)))

@@ -26,7 +26,8 @@ class FidelityGPKernel(Tunable, NormalizedKernelMixin, Kernel):  # type: ignore[
     They call it once for a whole matrix. It can be added to scikit-learn's kernels and multiplied by them.
 
     Args:
-        num_qubits: As for `gram`, like `backend` and `max_memory`. A circuit needs none, and may be given in its place.
+        num_qubits: As for `gram`, and so are `backend` and `max_memory`. A circuit needs none, and may be given in its
+            place.
         encoding_method: An encoding's name, a feature map, or a circuit without unbound weights.
         scale: The factor of every value, or a factor for each feature. A Gaussian process fits its logarithm.
         scale_bounds: The least and the greatest scale that such a fit may reach, or "fixed".

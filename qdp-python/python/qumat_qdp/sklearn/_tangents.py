@@ -78,9 +78,9 @@ def of_circuit(engine: QdpEngine, circuit: Circuit, rows: Values) -> Tangents:
     states, of_start = (rows[:, :0], None) if start is None else _of_start(engine, circuit, rows)
     if of_start is not None and not len(circuit):
         return of_start
-    program = circuit._program
-    gates = Circuit._holding(program.with_a_weight_for_each_angle(None if start is None else "amplitude"))
-    of_states, of_values = program.core.shift_rules(False), program.core.shift_rules(True)
+    builder = circuit._builder
+    gates = Circuit._holding(builder.with_a_weight_for_each_angle(None if start is None else "amplitude"))
+    of_states, of_values = builder.core.shift_rules(False), builder.core.shift_rules(True)
     roots = [root for root, _ in of_states]
     rules = [_shortened(of_state, of_value) for (_, of_state), (_, of_value) in zip(of_states, of_values, strict=True)]
 
@@ -121,7 +121,7 @@ def _evaluated(circuit: Circuit, rows: Values, columns: slice) -> list[tuple[Any
         return function(*values), sum(terms)
 
     return evaluate(
-        circuit._program.nodes(),
+        circuit._builder.nodes(),
         lambda constant: (np.float64(constant), 0),
         lambda symbol: (rows[:, symbol.offset], rows[:, symbol.offset] if symbol.offset in growing else 0),
         apply,

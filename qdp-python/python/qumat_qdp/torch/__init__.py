@@ -112,7 +112,7 @@ def probabilities(
 
 
 def _facts_of(circuit: Circuit) -> _Facts:
-    return circuit.weight_shapes, circuit._program.row_width, circuit.num_qubits, circuit._spec
+    return circuit.weight_shapes, circuit._builder.row_width, circuit.num_qubits, circuit._spec
 
 
 def _run_circuit(x: Any, facts: _Facts, readout: str, weights: Any, precision: str | None, check: bool) -> torch.Tensor:

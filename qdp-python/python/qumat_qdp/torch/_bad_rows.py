@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from qumat_qdp._circuits.builder import run_while_tracing
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.program import run_while_tracing
 from qumat_qdp._circuits.readouts import expectation_spec
 
 
@@ -30,7 +30,7 @@ def graph_takes_gradients() -> bool:
 def reader_of_rows(width: int) -> tuple[str, str]:
     """Return a circuit and a read-out that do nothing but refuse a row of this width that is not finite."""
     circuit = Circuit(1)
-    circuit._program.extend([], width)
+    circuit._builder.extend([], width)
     return circuit._spec, expectation_spec(circuit)
 
 

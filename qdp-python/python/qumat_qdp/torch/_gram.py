@@ -14,8 +14,8 @@ from torch import Tensor
 from qumat_qdp import _gram
 from qumat_qdp._arguments import whole_number
 from qumat_qdp._arrays.sizes import check_room, rows_shape
+from qumat_qdp._circuits.builder import run_while_tracing
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.program import run_while_tracing
 from qumat_qdp._encodings import EncodingMethod, discrete_name, parse_spec, refuse_discrete_rows, spec_of
 from qumat_qdp._errors import InvalidInputError, naming
 from qumat_qdp._gram.host import Host

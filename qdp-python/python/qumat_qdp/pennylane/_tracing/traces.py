@@ -121,17 +121,17 @@ def _traced(qnode: Any, argument: str, shapes: dict[str, Any], rows: Rows, guard
         raise Untraceable("a measurement")
     labels = wires_to_simulate(tape, [wire for op in tape.operations for wire in op.wires], qnode.device.wires)
     reader = _Reader(labels, rows.row)
-    program = reader.program(reader.steps(tape.operations), {})
-    if program.weight_shapes.keys() - shapes.keys():
+    builder = reader.builder(reader.steps(tape.operations), {})
+    if builder.weight_shapes.keys() - shapes.keys():
         raise Untraceable("gates that depend on other rows")
     if not sandbox.copies.hold():
         raise Untraceable("a change of something outside the function")
     (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape.copy(operations=[]))
     hashes, measurements = [item.hash for item in tape.measurements], Measurements(tape.measurements, labels)
-    uses_inputs = program.start is not None or any(
-        node[0] == "symbol" and node[1][0] is None for node in program.nodes()
+    uses_inputs = builder.start is not None or any(
+        node[0] == "symbol" and node[1][0] is None for node in builder.nodes()
     )
-    circuit, blocks = Circuit._holding(program), (*program.weight_shapes,)
+    circuit, blocks = Circuit._holding(builder), (*builder.weight_shapes,)
     return Trace(circuit, blocks, uses_inputs, groups, hashes, reader.keeps_norm, measurements)
 
 

@@ -45,7 +45,7 @@ class Gate(NamedTuple):
     matrix: tuple[complex, ...] = ()
 
 
-class Program:
+class Builder:
     """The core's circuit, and what only Python knows of it. It stays as it was when an addition is refused.
 
     Its sizes are plain attributes, which torch.compile can read.
@@ -68,23 +68,23 @@ class Program:
         self.start, self._start_width = start, 0 if encoding is None else encoding.full_width(self.num_qubits)
         self._hold(_native.Circuit(self.num_qubits, self.order == "big", encoding))
 
-    def holding(self, core: "_native.Circuit") -> "Program":
-        """Return a program that is like this one, but for its core's circuit."""
+    def holding(self, core: "_native.Circuit") -> "Builder":
+        """Return a builder that is like this one, but for its core's circuit."""
         other = copy.copy(self)
         other._hold(core)
         return other
 
-    def with_a_weight_for_each_angle(self, start: EncodingMethod | None) -> "Program":
+    def with_a_weight_for_each_angle(self, start: EncodingMethod | None) -> "Builder":
         """Return the same gates after `start`, whose angles are one flat block of weights."""
         encoding = None if start is None else native_encoding(start)
-        return Program(self.num_qubits, self.order, start).holding(self.core.with_a_weight_for_each_angle(encoding))
+        return Builder(self.num_qubits, self.order, start).holding(self.core.with_a_weight_for_each_angle(encoding))
 
     def _hold(self, core: "_native.Circuit") -> None:
         self.core, self.key, self.revision = core, str(next(_KEYS)), "0"
         self.weight_shapes: dict[str, tuple[int, ...]] = {}
         self._walk = Walk(core.add)
         self._changed()
-        _PROGRAMS[self.key] = self
+        _BUILDERS[self.key] = self
 
     def _changed(self) -> None:
         self.num_features = self.core.num_features
@@ -117,7 +117,7 @@ class Program:
             raise
         self._changed()
 
-    def append(self, other: "Program", qubits: list[int], controls: Controls) -> None:
+    def append(self, other: "Builder", qubits: list[int], controls: Controls) -> None:
         """Add another's gates, as `Circuit.append` describes."""
         try:
             self.core.append(other.core.copy(), qubits, controls)
@@ -147,12 +147,12 @@ class Program:
 
 
 _KEYS = itertools.count()
-_PROGRAMS: "weakref.WeakValueDictionary[str, Program]" = weakref.WeakValueDictionary()
+_BUILDERS: "weakref.WeakValueDictionary[str, Builder]" = weakref.WeakValueDictionary()
 
 
-def program_of(key: str) -> Program:
-    """Return the program that has this `key`."""
-    return _PROGRAMS[key]
+def builder_of(key: str) -> Builder:
+    """Return the builder that has this `key`."""
+    return _BUILDERS[key]
 
 
 def run_while_tracing(function: _Function) -> _Function:
@@ -163,12 +163,12 @@ def run_while_tracing(function: _Function) -> _Function:
 
 @run_while_tracing
 def text_of(key: str, revision: str) -> str:
-    """Return a program's text in a way that torch.compile need not trace.
+    """Return a builder's text in a way that torch.compile need not trace.
 
     It calls this function once and guards on the arguments, so `revision` makes it compile again after a change. They
     are strings because it cannot pass objects, and makes integers that change symbolic.
     """
-    return program_of(key).text()
+    return builder_of(key).text()
 
 
 def listed(name: str, values: Any) -> list[Any]:
