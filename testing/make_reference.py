@@ -103,7 +103,13 @@ def python_names():
                 yield from class_members(path, value)
 
 
-def flag_row(parameter):
+def flag_rows(command):
+    # Some pairs of typer and click lose an argument's help, so it is read where it was written.
+    hints = command.callback.__annotations__
+    return [flag_row(parameter, hints[parameter.name].__metadata__[0].help) for parameter in command.params]
+
+
+def flag_row(parameter, meaning):
     words = [word for word in (*parameter.opts, *parameter.secondary_opts) if word.startswith("-")]
     default, values = parameter.default, parameter.metavar
     if isinstance(default, enum.Enum):
@@ -111,14 +117,14 @@ def flag_row(parameter):
     if isinstance(parameter.show_default, str):
         default = parameter.show_default
     default = "required" if parameter.required else "" if default is None or default is False else str(default)
-    return f"`{' '.join(filter(None, [', '.join(words), values]))}`", default, prose(parameter.help)
+    return f"`{' '.join(filter(None, [', '.join(words), values]))}`", default, prose(meaning)
 
 
 def command_line():
     top, header = typer.main.get_command(app), ["Flag", "Default", "Meaning"]
-    flags = {name: [flag_row(parameter) for parameter in command.params] for name, command in top.commands.items()}
+    flags = {name: flag_rows(command) for name, command in top.commands.items()}
     takers = {row: [name for name in flags if row in flags[name]] for rows in flags.values() for row in rows}
-    yield from ["## qdp", *paragraphs(top.help), *table(header, [flag_row(parameter) for parameter in top.params])]
+    yield from ["## qdp", *paragraphs(top.help), *table(header, flag_rows(top))]
     for name, command in top.commands.items():
         yield from [f"### qdp {name}", *paragraphs(command.help)]
         yield from table(header, [row for row in flags[name] if len(takers[row]) < SHARED_BY])

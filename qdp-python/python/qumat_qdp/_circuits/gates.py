@@ -210,7 +210,7 @@ class GateMethods:
         return self._add_made("pauli_rotation", make)
 
     def unitary(self, matrix: ArrayLike, qubits: Iterable[int]) -> Self:
-        """Apply a constant matrix, unitary within 1e-6, to 1 to 4 qubits. The first is its indices' lowest bit."""
+        """Apply a constant matrix, unitary within 1e-6, to up to 4 qubits. The first is its indices' lowest bit."""
         return self._add_made("unitary", lambda: unitary_gate(matrix, listed("qubits", qubits)))
 
     def global_phase(self, angle: Angle) -> Self:

@@ -113,7 +113,7 @@ class QuantumDataLoader(Epochs):
         return self._set(device=backend_name(name, "device"))
 
     def backend(self, name: str) -> Self:
-        """Choose "rust", or "pytorch" for tensors from `torch_ref`, or "auto" to fall back to that if need be."""
+        """Choose "rust", the default; "pytorch", for tensors from `torch_ref`; or "auto", to fall back to that."""
         return self._set(backend=one_of("backend", name, "rust", "pytorch", "auto"))
 
     def rows_only(self, enabled: bool = True) -> Self:
