@@ -87,6 +87,11 @@ def test_the_committed_pickle_opens():
     assert layer.check is False
 
 
+def test_the_committed_pickle_of_probabilities_opens():
+    layer = pickle.loads((Path(__file__).parents[1] / "data" / "layer-v3.pickle").read_bytes())
+    assert_close(layer(X), oracle.probabilities(two_blocks(), X, [1, 0], WEIGHTS), 1e-12)
+
+
 def test_a_later_format_is_refused():
     with pytest.raises(QdpError, match="upgrade QDP"):
         QuantumLayer.__new__(QuantumLayer).__setstate__({**sample().__getstate__(), "_format_version": 99})
