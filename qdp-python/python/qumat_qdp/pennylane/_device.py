@@ -31,6 +31,7 @@ from qumat_qdp.pennylane._refusals import (
 )
 from qumat_qdp.pennylane._runs import runner
 from qumat_qdp.pennylane._tapes import Operations, wires_to_simulate
+from qumat_qdp.pennylane._turns import turn
 
 # PennyLane calls any execution that the caller's library differentiates "backprop". QDP's uses the adjoint method.
 _OWN_METHODS = ("best", "backprop", "adjoint")
@@ -134,7 +135,8 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
         """Return the results of a tape, or of each of several."""
         config = execution_config or ExecutionConfig()
         self.reset_prng_key()
-        return tuple(self._results(tape, config) for tape in circuits)
+        with turn(config):
+            return tuple(self._results(tape, config) for tape in circuits)
 
     def compute_derivatives(self, circuits: Any, execution_config: Any = None) -> Any:
         """Return each tape's Jacobian by its trainable parameters."""
@@ -154,9 +156,8 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
 
     def _jacobians(self, tape: Any) -> Jacobians:
         (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape)
-        return Jacobians(tape, lambda bound: self._results(bound, ExecutionConfig()))
+        return Jacobians(tape, unrecorded()(lambda bound: self._results(bound, ExecutionConfig())))
 
-    @unrecorded()
     def _results(self, tape: Any, config: Any) -> Any:
         kinds = set(map(type, tape.operations))
         measures = qml.ops.MidMeasure in kinds
