@@ -203,6 +203,42 @@ def test_torch_s_transforms_take_weights_by_row_and_leading_axes(backend):
         torch.testing.assert_close(transform(ours)(x, w), transform(exact)(x, w), rtol=0, atol=1e-11)
 
 
+@pytest.mark.parametrize("axes", [(), (3,)])
+@pytest.mark.parametrize("has_data", [True, False])
+def test_an_exported_program_takes_any_number_of_rows_with_their_weights(axes, has_data):
+    circuit = Circuit(1).ry(weights(2, name="own")[1] * weights(name="shared"), 0)
+    if has_data:
+        circuit.ry(features(2)[0], 0)
+
+    class Model(torch.nn.Module):
+        def forward(self, own, shared):
+            x = own if has_data else None
+            return qumat_qdp.torch.expectation(x, circuit, weights={"own": own, "shared": shared})
+
+    shared, rows = torch.tensor(0.7).double(), {0: torch.export.Dim("rows")}
+    example = torch.ones(4, *axes, 2).double(), shared
+    program = torch.export.export(Model(), example, dynamic_shapes=(rows, None)).module()
+    for count in 1, 2, 7:
+        own = torch.tensor(np.random.default_rng(count).uniform(-2, 2, (count, *axes, 2)))
+        expected = torch.cos(own[..., 1:] * shared + has_data * own[..., :1])
+        torch.testing.assert_close(program(own, shared), expected, rtol=0, atol=1e-12)
+
+
+def test_a_data_frame_may_hold_each_row_s_weights():
+    frame = pytest.importorskip("pandas").DataFrame(SETS)
+    expected = row_by_row("expectation", NO_ROWS, None, {"weights": SETS})
+    for library in QdpEngine(backend="cpu"), qumat_qdp.torch, qumat_qdp.jax:
+        np.testing.assert_allclose(library.expectation(None, NO_ROWS, OBSERVABLES, weights=frame), expected, atol=1e-5)
+
+
+def test_a_vector_is_one_row_unless_it_holds_basis_indices():
+    own = {key: block[:1] if key != "shared" else block for key, block in VALUES.items()}
+    assert qumat_qdp.torch.gram(torch.tensor(X[0]), encoding_method=MODEL, weights=own).tolist() == [[1]]
+    indexed, angles = Circuit(1, start="basis").ry(weights(), 0), np.array([0.3, 0.4])
+    result = qumat_qdp.torch.expectation(torch.tensor([0, 1]), indexed, weights=angles)
+    np.testing.assert_allclose(result[:, 0], [1, -1] * np.cos(angles), atol=1e-6)
+
+
 def test_many_rows_and_a_file_s_rows_keep_their_own_weights(engine, tmp_path):
     circuit, rng = Circuit(2).ry(features(2)[0] + weights(), 0).rx(features(2)[1], 1), np.random.default_rng(2)
     x, own = rng.uniform(-2, 2, (700_000, 2)), rng.uniform(-2, 2, 700_000)
@@ -260,7 +296,7 @@ def test_a_layer_keeps_leading_axes_and_takes_its_first_weights(backend):
     assert [block.dtype for block in QuantumLayer(NO_ROWS, weights=SETS[0]).parameters()] == [torch.float32]
 
 
-@pytest.mark.parametrize(("asked", "qubits"), [(True, None), ([2, 0], [2, 0]), (0, [0])])
+@pytest.mark.parametrize(("asked", "qubits"), [(True, None), (np.True_, None), ([2, 0], [2, 0]), (0, [0])])
 def test_a_layer_gives_probabilities(backend, asked, qubits):
     layer = QuantumLayer(NO_ROWS, probabilities=asked, weights=torch.tensor(SETS[0]))
     expected = oracle.probabilities(NO_ROWS, None, qubits, SETS[0])
@@ -277,6 +313,7 @@ def test_a_layer_gives_probabilities(backend, asked, qubits):
     ("options", "message"),
     [
         ({"observables": ["Z0"], "probabilities": True}, "expectation values or probabilities"),
+        ({"probabilities": None}, "True, False or a list of qubits"),
         ({"probabilities": [3]}, "a qubit must be an integer from 0 to 2"),
         ({"weights": SETS}, r"must have the shape \(4,\), got \(6, 4\)"),
     ],

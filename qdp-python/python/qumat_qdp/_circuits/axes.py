@@ -29,7 +29,9 @@ def check_weight_axes(shapes: Mapping[str, tuple[int, ...]], blocks: Sequence[An
     """Refuse weights whose leading axes are not those of `count` rows, which have the axes `kept`, if any."""
     for (name, shape), block in zip(shapes.items(), blocks, strict=True):
         got = tuple(block.shape)
-        if got != shape and got != (count, *shape) and got != (*kept, *shape):
+        # Lengths that are compared across axes become conditions of a compiled program.
+        own = got[: len(got) - len(shape)]
+        if own and own != (kept if len(own) > 1 else (count,)):
             raise InvalidInputError(
                 f"the weights {name!r} must have the shape {shape}, or {(*(kept or (count,)), *shape)} with an entry "
                 f"for each row, got {got}"
@@ -38,10 +40,9 @@ def check_weight_axes(shapes: Mapping[str, tuple[int, ...]], blocks: Sequence[An
 
 def side_by_side(xp: Any, shapes: Mapping[str, tuple[int, ...]], blocks: Sequence[Any], axes: Axes) -> Any:
     """Return all the weights as one row, or as one for each row that `axes` count. `xp` is the blocks' library."""
-    count = math.prod(axes)
     rows = [block.reshape(-1, math.prod(shape)) for shape, block in zip(shapes.values(), blocks, strict=True)]
     if len(rows) == 1:
         return rows[0]
-    return xp.concatenate(
-        [row if len(row) == count else xp.broadcast_to(row, (count, row.shape[1])) for row in rows], 1
-    )
+    if axes:
+        rows = [xp.broadcast_to(row, (math.prod(axes), row.shape[1])) for row in rows]
+    return xp.concatenate(rows, 1)

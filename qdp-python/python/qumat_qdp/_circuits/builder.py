@@ -66,6 +66,7 @@ class Builder:
 
         encoding = None if start is None else native_encoding(start)
         self.start, self._start_width = start, 0 if encoding is None else encoding.full_width(self.num_qubits)
+        self.takes_column = encoding is not None and encoding.takes_column
         self._hold(_native.Circuit(self.num_qubits, self.order == "big", encoding))
 
     def holding(self, core: "_native.Circuit") -> "Builder":

@@ -68,7 +68,8 @@ def joined(shapes: Mapping[str, tuple[int, ...]], blocks: list[Any], axes: Axes,
 
 
 def _block(name: str, shape: tuple[int, ...], block: Any, by_row: bool) -> Any:
-    if not hasattr(block, "shape"):
+    # A data frame has a shape, but no one dtype.
+    if not (hasattr(block, "shape") and hasattr(block, "dtype")):
         refuse_if_traced(block, f"the weights {name!r} must be one array, passed as weights=")
         try:
             block = np.asarray(block)

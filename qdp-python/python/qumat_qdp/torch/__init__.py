@@ -26,8 +26,9 @@ from qumat_qdp.torch._inputs import constant, operands
 
 __all__ = ["QuantumLayer", "StateEncoder", "encode", "expectation", "gram", "probabilities"]
 
-# A circuit's weight shapes, row width, qubits and text. With plain values, equal circuits share their compiled code.
-_Facts: TypeAlias = tuple[dict[str, tuple[int, ...]], int, int, str]
+# A circuit's weight shapes, its row width, whether a 1-D input is a column, its qubits and its text. With plain values,
+# equal circuits share their compiled code.
+_Facts: TypeAlias = tuple[dict[str, tuple[int, ...]], int, bool, int, str]
 
 
 def encode(
@@ -66,7 +67,7 @@ def encode(
     spec = spec_of(method)
     if weights is not None:
         raise InvalidInputError(f"only a circuit has weights, and {method!r} is not one")
-    x, _, _, precision, _ = operands(x, None, {}, precision, 1, False)
+    x, _, _, precision, _ = operands(x, None, {}, precision, 1, False, False)
     return _ops.run(x, None, False, num_qubits, spec, "", precision, bool(check))
 
 
@@ -112,12 +113,15 @@ def probabilities(
 
 
 def _facts_of(circuit: Circuit) -> _Facts:
-    return circuit.weight_shapes, circuit._builder.row_width, circuit.num_qubits, circuit._spec
+    builder = circuit._builder
+    return circuit.weight_shapes, builder.row_width, builder.takes_column, circuit.num_qubits, circuit._spec
 
 
 def _run_circuit(x: Any, facts: _Facts, readout: str, weights: Any, precision: str | None, check: bool) -> torch.Tensor:
-    shapes, row_width, num_qubits, spec = facts
-    x, weights, by_row, precision, kept = operands(x, weights, shapes, precision, row_width, readout != "")
+    shapes, row_width, takes_column, num_qubits, spec = facts
+    x, weights, by_row, precision, kept = operands(
+        x, weights, shapes, precision, row_width, takes_column, readout != ""
+    )
     result = _ops.run(x, weights, by_row, num_qubits, spec, readout, precision, bool(check))
     return torch.unflatten(result, 0, kept) if kept else result
 
@@ -180,6 +184,9 @@ class QuantumLayer(torch.nn.Module):
         check: bool = True,
     ) -> None:
         super().__init__()
+        if probabilities is None:
+            raise InvalidInputError("probabilities must be True, False or a list of qubits, got None")
+        probabilities = bool(probabilities) if isinstance(probabilities, np.bool_) else probabilities
         if probabilities is not False and observables is not None:
             raise InvalidInputError("a layer gives expectation values or probabilities: leave out one of the two")
         self._qubits: tuple[int, ...] | None = None

@@ -72,7 +72,8 @@ def gram(
     if precision is None and y is not None and y.dtype in (torch.float64, torch.complex128):
         precision = "float64"
     shapes, spec = method.weight_shapes if isinstance(method, Circuit) else {}, spec_of(method)
-    x, flat, by_row, precision, _ = operands(x, weights, shapes, precision, 1, False)
+    takes_column = isinstance(method, Circuit) and method._builder.takes_column
+    x, flat, by_row, precision, _ = operands(x, weights, shapes, precision, 1, takes_column, False)
     left, right = _as_rows(x, spec), None if y is None or y is x else _as_rows(y, spec)
     if right is not None and right.device != left.device:
         raise InvalidInputError(f"x is on {left.device} but y is on {right.device}: move one to the other")
@@ -107,7 +108,7 @@ def _with_own_weights(plan: "_Plan", rows: Tensor, weights: Tensor) -> tuple["_P
     if is_discrete and torch.is_grad_enabled() and rows.requires_grad:
         refuse_discrete_rows(plan.spec)
     dtype = torch.complex128 if rows.is_complex() else torch.float64
-    joined = torch.cat([rows.to(dtype), weights.reshape(len(rows), math.prod(weights.shape[1:])).to(dtype)], 1)
+    joined = torch.cat([rows.to(dtype), weights.reshape(rows.shape[0], math.prod(weights.shape[1:])).to(dtype)], 1)
     return dataclasses.replace(plan, ends_in_weights=True, is_discrete=is_discrete), joined
 
 

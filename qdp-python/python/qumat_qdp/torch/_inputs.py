@@ -18,7 +18,13 @@ _DOUBLE = (torch.float64, torch.complex128)
 
 
 def operands(
-    x: Any, weights: Any, shapes: Mapping[str, tuple[int, ...]], precision: str | None, row_width: int, reads_out: bool
+    x: Any,
+    weights: Any,
+    shapes: Mapping[str, tuple[int, ...]],
+    precision: str | None,
+    row_width: int,
+    takes_column: bool,
+    reads_out: bool,
 ) -> tuple[Tensor, Tensor | None, bool, str, Axes]:
     """Return the rows, the weights as one tensor on their device, whether each row has its own, and the precision.
 
@@ -45,7 +51,7 @@ def operands(
         x = torch.empty((math.prod(axes), 0), dtype=torch.float32, device=tensors[0].device if tensors else None)
         kept = axes if reads_out and len(axes) > 1 else ()
     elif axes:
-        check_weight_axes(shapes, blocks, rows_shape(x.shape, row_width == 1)[0], kept)
+        check_weight_axes(shapes, blocks, rows_shape(x.shape, takes_column)[0], kept)
     precision = _precision_of(x, *tensors) if precision is None else precision_name(precision)
     if not blocks:
         return x, None, False, precision, kept
