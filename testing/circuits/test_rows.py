@@ -275,6 +275,21 @@ def test_a_kernel_matrix_takes_weights_by_row(backend, max_memory):
         np.testing.assert_allclose(inputs[key].grad.cpu(), expected, atol=1e-7)
 
 
+def test_a_kernel_matrix_takes_its_rows_from_the_weights(backend):
+    circuit, angles = Circuit(1).ry(weights(), 0), np.array([0.3, 1.1, -2.0])
+    differences, options = angles[:, None] - angles, {"encoding_method": circuit, "precision": "float64"}
+    expected = np.cos(differences / 2) ** 2
+    np.testing.assert_allclose(gram(None, weights=angles, backend=backend, **options), expected, atol=1e-10)
+    own = torch.tensor(angles, device=backend, requires_grad=True)
+    matrix = qumat_qdp.torch.gram(None, weights=own, **options)
+    np.testing.assert_allclose(matrix.detach().cpu(), expected, atol=1e-10)
+    matrix.sum().backward()
+    np.testing.assert_allclose(own.grad.cpu(), -np.sin(differences).sum(1), atol=1e-10)
+    for function in gram, qumat_qdp.torch.gram:
+        with pytest.raises(InvalidInputError, match="only a circuit that reads no row"):
+            function(None, encoding_method=MODEL, weights=VALUES)
+
+
 @pytest.mark.parametrize("function", [gram, qumat_qdp.torch.gram])
 def test_a_kernel_matrix_names_weights_by_row_that_it_cannot_take(function):
     x = torch.tensor(X)

@@ -196,7 +196,8 @@ def test_what_cannot_be_traced_is_called(name, backend, monkeypatch):
 
 
 OPERATIONS = {
-    "TrotterProduct": lambda x: qml.TrotterProduct(0.4 * qml.X(0) + 0.7 * qml.Z(0), x[..., 0], n=2),
+    # In torch 2.10 and 2.11, the exponential of a matrix whose norm is near 0.05 is off by 1e-11.
+    "TrotterProduct": lambda x: qml.TrotterProduct(1.4 * qml.X(0) + 1.7 * qml.Z(0), x[..., 0], n=2),
     "prod": lambda x: qml.prod(qml.RX(x[..., 0], 0), qml.RY(x[..., 1], "a"), qml.H(0)),
     "FermionicSWAP": lambda x: qml.H(0) and qml.FermionicSWAP(x[..., 1], [0, "a"]),
     "evolve": lambda x: qml.evolve(qml.X(0) + qml.Z("a"), x[..., 2]),

@@ -13,6 +13,7 @@ from qumat_qdp._cli.options import (
     KernelQubits,
     Qubits,
     Seed,
+    StatedQubits,
     parse_scale,
     parse_size,
     with_groups,
@@ -119,7 +120,7 @@ def explain(
     observables: Observables = None,
     rows: Annotated[int, typer.Option(min=1, help="The number of rows that the memory is given for.")] = 1,
     forms: Annotated[bool, typer.Option("--forms", help="Also list what each of the compiler's passes makes.")] = False,
-    qubits: Qubits = None,
+    qubits: StatedQubits = None,
     encoding: EncodingOptions,
     device: DeviceOptions,
 ) -> None:

@@ -159,6 +159,7 @@ def parse_observable(text: str) -> dict[str, float]:
 Qubits = Annotated[
     int | None, _encoding("Qubits in a state.", "--qubits", "-q", min=1, max=30, show_default="the fewest that fit")
 ]
+StatedQubits = Annotated[int | None, _encoding("Qubits of an encoding's state.", "--qubits", "-q", min=1, max=30)]
 Seed = Annotated[int | None, typer.Option(min=0, help="Decides the draws.", show_default="a fresh one")]
 KernelQubits = Annotated[
     int | None,

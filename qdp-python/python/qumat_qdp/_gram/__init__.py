@@ -1,6 +1,7 @@
 """Matrices of fidelities between encoded rows."""
 
 import functools
+import math
 import os
 import warnings
 import zlib
@@ -57,7 +58,7 @@ def gram(
 
     Args:
         x: Rows, as `QdpEngine.encode` takes them, or a `Table`. A sparse matrix is made dense a block at a time. A
-            tensor that requires grad is refused.
+            tensor that requires grad is refused. With None, weights for each row give the rows.
         y: Rows of the same width. Without them `x` is compared with itself in half the time, and the matrix is
             exactly symmetric with a unit diagonal. Where both have named columns, the names and their order must be
             the same.
@@ -103,7 +104,7 @@ def gram(
         # The rounding of float32 depends on the tiles, and would change some draws.
         engine = _open_engine("float64" if shots else precision, backend, x, y)
         common = encoding.takes_column, factors, engine.backend == "cuda"
-        left = Rows("x", x, *common)
+        left = Rows("x", _rows_without_values(method, blocks) if x is None else x, *common)
         right = left if y is None or y is x else Rows("y", y, *common)
         sides, shape = [left] if right is left else [left, right], (len(left), len(right))
         values = _joined_weights(method, blocks, left, right)
@@ -149,6 +150,12 @@ def gram(
     if home is None and library and libraries.holds(library, precision):
         return libraries.given_back(results.in_memory(*job, form.device.place), library)
     return results.in_memory(*job, home)
+
+
+def _rows_without_values(method: EncodingMethod, blocks: list[Any]) -> NDArray[np.float64]:
+    if not isinstance(method, CircuitBase) or method._builder.row_width:
+        raise InvalidInputError("x is None: only a circuit that reads no row needs none")
+    return np.empty((math.prod(weight_axes(method.weight_shapes, blocks)), 0))
 
 
 def _joined_weights(method: EncodingMethod, blocks: list[Any], x: Rows, y: Rows) -> NDArray[np.float64] | None:

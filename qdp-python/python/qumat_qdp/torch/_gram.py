@@ -38,7 +38,7 @@ _GROUP_QUBITS = 4
 
 
 def gram(
-    x: Tensor,
+    x: Tensor | None,
     y: Tensor | None = None,
     *,
     num_qubits: int | None = None,
@@ -72,8 +72,8 @@ def gram(
     if precision is None and y is not None and y.dtype in (torch.float64, torch.complex128):
         precision = "float64"
     shapes, spec = method.weight_shapes if isinstance(method, Circuit) else {}, spec_of(method)
-    takes_column = isinstance(method, Circuit) and method._builder.takes_column
-    x, flat, by_row, precision, _ = operands(x, weights, shapes, precision, 1, takes_column, False)
+    facts = (method._builder.row_width, method._builder.takes_column) if isinstance(method, Circuit) else (1, False)
+    x, flat, by_row, precision, _ = operands(x, weights, shapes, precision, *facts, False)
     left, right = _as_rows(x, spec), None if y is None or y is x else _as_rows(y, spec)
     if right is not None and right.device != left.device:
         raise InvalidInputError(f"x is on {left.device} but y is on {right.device}: move one to the other")
