@@ -1,5 +1,5 @@
 //! A planned circuit's tables, and the arguments of the kernels that run it. The CPU backend reads these structs, and
-//! the build generates their CUDA declarations from this file; `header.rs` lists them. TableAddresses are uploaded as bytes, so
+//! the build generates their CUDA declarations from this file; `header.rs` lists them. Tables are uploaded as bytes, so
 //! their structs derive `NoUninit`, which rejects hidden padding.
 //!
 //! Each row has a table of *coefficients*, in the states' precision. Its first entry is 1, or NaN for a bad row. A

@@ -113,6 +113,17 @@ def test_a_page_that_refers_to_no_dictionary_is_refused_without_a_panic(tmp_path
         read(path)
 
 
+@pytest.mark.parametrize("use_dictionary", [False, True])
+def test_text_that_runs_past_its_page_is_refused_without_a_panic(tmp_path, capfd, use_dictionary):
+    path, options = tmp_path / "a.parquet", {"compression": "none", "write_statistics": False}
+    pq.write_table(pa.table({"x": [1.0, 2.0], "y": ["oak", "elm"]}), path, use_dictionary=use_dictionary, **options)
+    # The first text then takes the whole page, and leaves no length for the second.
+    path.write_bytes(path.read_bytes().replace(b"\3\0\0\0oak", b"\12\0\0\0oak", 1))
+    with pytest.raises(InvalidInputError, match="truncated or corrupt"):
+        read(path, label="y")
+    assert capfd.readouterr().err == ""
+
+
 def test_a_truncated_binary_file_is_never_read_as_a_shorter_one(samples, tmp_path):
     for path in samples:
         if path.suffix in (".csv", ".tsv"):

@@ -121,7 +121,8 @@ impl PipelineIterator {
         let packing = Arc::new(Packing { check: RowCheck::without_weights(plan), dtype, device: *engine.device() });
         let label_bytes = if let Origin::File(file) = &source.0 { file.label_bytes() } else { 0 };
         let depth = match config.prefetch_depth {
-            0 => compute_optimal_prefetch_depth(packing.row_bytes() + label_bytes, schedule.batch_size),
+            // Labels get a sixteenth of the room that rows do: they are not uploaded, and text fragments the heap.
+            0 => compute_optimal_prefetch_depth(packing.row_bytes() + 16 * label_bytes, schedule.batch_size),
             depth => depth,
         };
         let (size, ahead, shuffled) = (schedule.batch_size, depth.min(schedule.remaining), windows.shuffled_rows());

@@ -21,7 +21,7 @@ pub(super) fn check(page: &Page, column: &ColumnDescriptor) -> Decoded<()> {
         }
         Page::DictionaryPage { .. } => {
             sound!(count <= bytes.0.len().max(2), "a dictionary claims {count} values");
-            return Ok(());
+            return pass_plain(&mut bytes, column, || Ok(count));
         }
     };
     pass_runs(repeated, bit_width(repetition), count, None)?;
@@ -34,7 +34,8 @@ pub(super) fn check(page: &Page, column: &ColumnDescriptor) -> Decoded<()> {
         (Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY, [bits, runs @ ..]) => {
             pass_runs(runs, usize::from(*bits), count, None)?;
         }
-        (Encoding::RLE, [_, _, _, _, runs @ ..]) => drop(pass_runs(runs, 1, count, None)?),
+        (Encoding::PLAIN, _) => pass_plain(&mut bytes, column, present)?,
+        (Encoding::RLE, _) => drop(pass_runs(with_length(&mut bytes)?, 1, count, None)?),
         (Encoding::BYTE_STREAM_SPLIT, _) => {
             let value_bytes = match column.physical_type() {
                 Type::INT32 | Type::FLOAT => 4,
@@ -69,14 +70,23 @@ fn unpack(bytes: &[u8], bits: usize, index: usize) -> u64 {
     (word >> shift & ((1 << bits) - 1)) as u64
 }
 
+/// Takes bytes that follow their own length.
+fn with_length<'a>(bytes: &mut Thrift<'a>) -> Decoded<&'a [u8]> {
+    let len: u32 = bytemuck::pod_read_unaligned(bytes.take(4)?);
+    bytes.take(len as usize)
+}
+
+/// Moves past PLAIN byte arrays. The crate checks the values of other types itself.
+fn pass_plain(bytes: &mut Thrift<'_>, column: &ColumnDescriptor, count: impl Fn() -> Decoded<usize>) -> Decoded<()> {
+    let count = if column.physical_type() == Type::BYTE_ARRAY { count()? } else { 0 };
+    (0..count).try_for_each(|_| with_length(bytes).map(drop))
+}
+
 /// Moves past one kind of level in a page of version 1, and gives their runs.
 fn levels<'a>(bytes: &mut Thrift<'a>, encoding: Encoding, most: i16, count: usize) -> Decoded<&'a [u8]> {
     match encoding {
         _ if most == 0 => Ok(&[]),
-        Encoding::RLE => {
-            let len: u32 = bytemuck::pod_read_unaligned(bytes.take(4)?);
-            bytes.take(len as usize)
-        }
+        Encoding::RLE => with_length(bytes),
         _ => bytes.take((count * bit_width(most)).div_ceil(8)).map(|_| &[][..]),
     }
 }
