@@ -214,7 +214,7 @@ def test_operations_with_a_batch(name, shape):
 
 def test_a_batch_of_times():
     def function(inputs):
-        OPERATIONS["TrotterProduct"](inputs)
+        qml.TrotterProduct(0.4 * qml.X(0) + 0.7 * qml.Z(0), inputs[..., 0], n=2)
         return qml.expval(qml.Z(0))
 
     layer = TorchLayer(qml.QNode(function, qml.device("default.qubit")), {})
