@@ -43,7 +43,9 @@ pub use {
 
 /// Users' own circuits, and what is read out of them.
 pub mod circuit {
-    pub use crate::compiler::ir::{Angle, Block, Checkpoint, Circuit, Function, Gate, Observable, Readout, Value};
+    pub use crate::compiler::ir::{
+        Angle, Block, Checkpoint, Circuit, Derivative, Function, Gate, Observable, Readout, Value,
+    };
     #[doc(hidden)]
     pub use crate::compiler::ir::{check_unitary, formula, gate_table};
 }

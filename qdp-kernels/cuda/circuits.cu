@@ -11,6 +11,8 @@
 #define CIRCUIT_KERNELS(name, Real, threads)                                                              \
   PASS_KERNELS(circuit_pass, name, threads, Real, false)                                                  \
   PASS_KERNELS(circuit_uncontrolled_pass, name, threads, Real, true)                                      \
+  KERNEL(circuit_shear_pass_backward_##name, WithTables<CircuitPass>, threads, 2,                         \
+         circuit_pass_backward<Real, false, true>)                                                        \
   KERNEL(circuit_coefficients_##name, WithTables<CoefficientsOnGpu>, COEFFICIENT_THREADS, 3,              \
          circuit_coefficients<Real>)                                                                      \
   KERNEL(circuit_coefficients_backward_##name, WithTables<CoefficientsOnGpu>, COEFFICIENT_THREADS, 2,     \

@@ -114,7 +114,9 @@ pub struct Fused {
     /// four: `Σ Im(conj(λ) ψ)` where its qubit is 0, the same where it is 1, `Im <λ|X|ψ>` and `Im <λ|Y|ψ>`.
     pub sensitivity: u32,
     pub is_term: u32,
-    pub padding: u32,
+    /// Whether it is a gate whose factors are shears: `1 - i scale θ G`, with G the lower entry alone of X or Y. Its last
+    /// two sensitivities are then those of that entry, and are the same for all its factors.
+    pub is_shear: u32,
 }
 
 /// An operation on each window. The kinds 0 to 3 are a gate on that bit of the window, and the others are below.
@@ -133,12 +135,21 @@ pub struct WindowOp {
 }
 
 impl WindowOp {
+    /// This and the next three are shears on the bits 0 to 3. Forward they are gates like any other. Going back, the
+    /// state takes a shear's inverse, and the gradient its adjoint.
+    pub const SHEAR: u16 = 4;
     /// Applies a run of phase terms.
-    pub const DIAGONAL: u16 = 4;
+    pub const DIAGONAL: u16 = 8;
     /// Measures words with an even number of Y.
-    pub const MEASURE_EVEN: u16 = 5;
+    pub const MEASURE_EVEN: u16 = 9;
     /// Measures words with an odd number of Y.
-    pub const MEASURE_ODD: u16 = 6;
+    pub const MEASURE_ODD: u16 = 10;
+
+    /// The bit of the window that a gate or a shear acts on.
+    #[inline(always)]
+    pub const fn bit(&self) -> usize {
+        self.kind as usize % WINDOW_BITS
+    }
 }
 
 /// The parity of some bits of an amplitude's position.
@@ -381,6 +392,8 @@ pub struct Marginal {
     pub outcome_bits: u32,
     /// The bits of an index that one sum runs over.
     pub summed: u32,
+    /// Each amplitude is multiplied by the conjugate of the one that differs in these bits: a derivative's tangents.
+    pub flips: u32,
     /// For each bit of an index that is not summed over, the step that it makes in `[partial][outcome]`.
     pub steps: [u32; MAX_QUBITS],
 }

@@ -164,6 +164,22 @@ impl Encoding {
         self.source.takes_column()
     }
 
+    fn derivative(
+        &self,
+        py: Python<'_>,
+        num_qubits: usize,
+        width: usize,
+        of_rows: bool,
+        of_weights: bool,
+    ) -> Result<Self> {
+        detached(py, || self.source.derivative(num_qubits, width, of_rows, of_weights)).map(Self::from)
+    }
+
+    /// If the row's values are the start's amplitudes, the two parts of what pads it, and whether gates read it too.
+    fn amplitude_start(&self, num_qubits: usize) -> Result<Option<(f64, f64, bool)>> {
+        Ok(self.source.amplitude_start(num_qubits)?.map(|(pad, is_read)| (pad.re, pad.im, is_read)))
+    }
+
     fn full_width(&self, num_qubits: usize) -> Result<usize> {
         Ok(self.source.full_width(num_qubits)?)
     }

@@ -1,5 +1,7 @@
 """Second and higher derivatives, and forward mode, against finite differences, plain torch and formulas."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -13,7 +15,7 @@ from circuits.models import assert_close, leaf, reference_model
 from gradients.cases import CASES, random_grad
 from qumat_qdp import Circuit, InvalidInputError, features, weights
 from qumat_qdp.feature_maps import AmplitudeEmbedding, AngleEmbedding, BasisEmbedding, IQPEmbedding, ZZFeatureMap
-from qumat_qdp.torch import QuantumLayer, _second_order, encode, expectation, probabilities
+from qumat_qdp.torch import QuantumLayer, encode, expectation, probabilities
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 
@@ -103,6 +105,46 @@ def test_random_circuits_with_each_start(backend, start, width, has_features, re
     check_circuit(read_out, circuit, *(leaf(rng.uniform(-2, 2, shape), backend) for shape in [(2, width), (2, 3)]))
 
 
+@pytest.mark.parametrize("seed", range(18))
+def test_random_circuits_to_the_third_order(backend, precision, seed):
+    """Along a line, the derivatives are those of a polynomial through the oracle's values."""
+    rng, (ours, reference) = np.random.default_rng(seed), [*READ_OUTS.values()][seed % 3]
+    start = [None, None, "amplitude", "phase", IQPEmbedding(), None][seed // 3]
+    circuit = random_circuit(rng, 3 if start else 3 + seed % 4, 30, start=start)
+    (x, dx), (w, dw) = rng.uniform(-1, 1, (2, 2, 3)), rng.uniform(-1, 1, (2, 2, 3))
+    steps = np.polynomial.chebyshev.chebpts1(13)
+    values = np.array([reference(circuit, x + step * dx / 50, w + step * dw / 50).ravel() for step in steps])
+    coefficients = np.polynomial.polynomial.polyfit(steps, values, 12)
+
+    def on_the_line(step):
+        moved = (
+            torch.tensor(a, device=backend) + step * torch.tensor(b, device=backend) for a, b in ((x, dx), (w, dw))
+        )
+        rows, block = (tensor.to(getattr(torch, precision)) for tensor in moved)
+        result = ours(rows, circuit, block).flatten()
+        return torch.view_as_real(result).flatten() if result.is_complex() else result
+
+    def forward(function):
+        return lambda step: torch.func.jvp(function, (step,), (torch.ones_like(step),))[1]
+
+    zero, functions = torch.zeros((), dtype=torch.float64, device=backend), [on_the_line]
+    for order in 1, 2, 3:
+        expected = (coefficients[order] * math.factorial(order) * 50**order).view(float)
+        bound = {"float32": 2e-5, "float64": 1e-7}[precision] * max(1, abs(expected).max())
+        assert_close(jacrev(functions[-1])(zero), expected, bound)
+        functions.append(forward(functions[-1]))
+        assert_close(functions[-1](zero), expected, bound)
+
+
+@pytest.mark.parametrize("size", [1e-18, 1e18])
+@pytest.mark.parametrize("read_out", READ_OUTS)
+def test_a_direction_of_any_length_keeps_its_digits(backend, read_out, size):
+    circuit, ours = random_circuit(np.random.default_rng(0), 3, 20, start="amplitude"), READ_OUTS[read_out][0]
+    x, dx, w = torch.randn(3, 2, 3, device=backend, generator=torch.Generator(backend).manual_seed(0))
+    unit, scaled = (torch.func.jvp(lambda x: ours(x, circuit, w), (x,), (dx * factor,))[1] for factor in (1, size))
+    assert_close(scaled / size, unit, 1e-5 * unit.abs().max().item())
+
+
 def test_complex_rows(backend):
     rng = np.random.default_rng(0)
     circuit = random_circuit(rng, 3, 20, num_features=0, start="amplitude")
@@ -110,11 +152,13 @@ def test_complex_rows(backend):
     check_circuit("expectation", circuit, x, leaf(rng.uniform(-2, 2, (2, 3)), backend))
 
 
-def test_many_steps_of_rows_and_shifts(backend, monkeypatch):
-    monkeypatch.setattr(_second_order, "_STEP_VALUES", 150)
+@pytest.mark.parametrize("read_out", READ_OUTS)
+@pytest.mark.parametrize(("n", "rows"), [(3, 37), (8, 3), (13, 2)])
+def test_many_rows_and_many_tiles(backend, read_out, n, rows):
     rng = np.random.default_rng(1)
-    circuit = Circuit(3, start="angle").append(reference_model(3, 1))
-    check_circuit("expectation", circuit, *(leaf(rng.uniform(-2, 2, shape), backend) for shape in [(5, 3), (1, 3, 3)]))
+    circuit = Circuit(n, start="angle").append(reference_model(n, 1))
+    x, w = (leaf(rng.uniform(-2, 2, shape), backend) for shape in [(rows, n), (1, n, 3)])
+    check_circuit(read_out, circuit, x, w)
 
 
 def test_gradgradcheck(backend):
@@ -213,6 +257,18 @@ def test_a_basis_start(backend, start):
     assert_close(result, hessian(lambda w: -torch.cos(w[0] * w[1]))(w), 1e-12)
     with pytest.raises(InvalidInputError, match="no gradient"):
         jacfwd(lambda x: expectation(x, circuit, weights=w.detach()))(x.double())
+
+
+@pytest.mark.parametrize("order", ["little", "big"])
+@pytest.mark.parametrize(
+    ("start", "x"), [("basis", [[6], [1], [4]]), (BasisEmbedding(), [[1, 1, 0], [0, 0, 1]])], ids=str
+)
+def test_each_bit_of_a_basis_start_is_in_its_place(backend, start, x, order):
+    circuit = Circuit(3, start=start, order=order).ry(A, 0).crx(B, 0, 2)
+    w, dw, x = np.array([0.7, 0.2]), np.array([1.0, -2.0]), np.array(x)
+    expected = (oracle.states(circuit, x, w + 1e-6 * dw) - oracle.states(circuit, x, w - 1e-6 * dw)) / 2e-6
+    rows, point, direction = (torch.tensor(array, device=backend) for array in (x, w, dw))
+    assert_close(torch.func.jvp(lambda w: encode(rows, circuit, weights=w), (point,), (direction,))[1], expected, 1e-8)
 
 
 def test_a_tensor_with_a_tangent_is_no_constant():

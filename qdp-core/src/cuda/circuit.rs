@@ -52,6 +52,7 @@ struct Functions {
     coefficients: [[Function; 2]; 2],
     pass: [Function; 2],
     uncontrolled_pass: [Function; 2],
+    shear_pass: [Function; 2],
     marginal: [Function; 2],
     combine: Function,
     estimate: Function,
@@ -69,6 +70,7 @@ impl Functions {
             coefficients: [both("circuit_coefficients", Precision::Float64)?, both("circuit_coefficients", precision)?],
             pass: both("circuit_pass", precision)?,
             uncontrolled_pass: both("circuit_uncontrolled_pass", precision)?,
+            shear_pass: [one("circuit_pass", precision)?, one("circuit_shear_pass_backward", precision)?],
             marginal: both("circuit_marginal", precision)?,
             combine: one("circuit_combine", precision)?,
             estimate: one("circuit_estimate", precision)?,
@@ -135,7 +137,8 @@ impl CircuitOnGpu {
                 let tiles = if direction == Direction::Forward { 1 } else { 2 };
                 let shared_bytes = (tiles * threads * target.precision.amplitude_bytes()) << WINDOW_BITS;
                 let grid = Grid::covering((args.count as usize) << (tables.position_bits - WINDOW_BITS), threads);
-                let both = if pass.is_uncontrolled { functions.uncontrolled_pass } else { functions.pass };
+                let general = if plan.tangents.is_empty() { functions.pass } else { functions.shear_pass };
+                let both = if pass.is_uncontrolled { functions.uncontrolled_pass } else { general };
                 self.queue(both[direction as usize], Grid { shared_bytes, ..grid }, args, stream)
             }
             Kernel::Sum(args) => Job::sum(&self.gpu.kernels, target.precision, args, stream),

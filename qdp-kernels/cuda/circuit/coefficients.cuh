@@ -111,6 +111,11 @@ INLINE void circuit_coefficients(const WithTables<CoefficientsOnGpu>& all) {
       if (factor.kind != FactorKind::Matrix) require_finite(row, level.values(row)[factor.source]);
       if (fused.is_term) {
         turns += to_turns<Real>(factor.scale * level.values(row)[factor.source]);
+      } else if (fused.is_shear) {
+        if (at == fused.factors[0]) product = {{1, 0}, {}, {}, {1, 0}};
+        const double angle = factor.scale * level.values(row)[factor.source];
+        if (factor.kind == FactorKind::X) product.c.im -= angle;
+        else product.c.re += angle;
       } else {
         const Matrix next = level.matrix(factor, row);
         product = at == fused.factors[0] ? next : next * product;
@@ -165,7 +170,7 @@ INLINE void circuit_coefficients_backward(const WithTables<CoefficientsOnGpu>& a
                              : factor.kind == FactorKind::One ? one : zero + one;
         uses(row)[factor.derivative] = factor.scale * trace;
       }
-      if (fused.is_term || at == fused.factors[0]) continue;
+      if (fused.is_term || fused.is_shear || at == fused.factors[0]) continue;
       const Matrix matrix = level.matrix(factor, row);
       h = matrix.adjoint() * h * matrix;
     }

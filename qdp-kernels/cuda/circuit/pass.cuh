@@ -40,8 +40,9 @@ INLINE void circuit_pass(const WithTables<CircuitPass>& all) {
   if (stages.measures && all.args.sums) measure(tile, *stages.end_of_gates);
 }
 
-// The adjoint method: the state and its gradient go back through the stages side by side.
-template <typename Real, bool UNCONTROLLED>
+// The adjoint method: the state and its gradient go back through the stages side by side. Shears have a kernel of
+// their own, so that they cost other circuits no registers.
+template <typename Real, bool UNCONTROLLED, bool HAS_SHEARS = false>
 INLINE void circuit_pass_backward(const WithTables<CircuitPass>& all) {
   const Tile<Real> tile(all, true);
   const CircuitPass& args = all.args;
@@ -60,7 +61,7 @@ INLINE void circuit_pass_backward(const WithTables<CircuitPass>& all) {
   }
 #pragma unroll 1
   for (const Stage* stage = stages.end_of_gates; stage-- > stages.first;) {
-    if (!tile.is_idle(*stage)) undo_gates<UNCONTROLLED>(tile, *stage);
+    if (!tile.is_idle(*stage)) undo_gates<UNCONTROLLED, HAS_SHEARS>(tile, *stage);
     tile.meet();
   }
   tile.template write<false>(args.states[1], args.basis);

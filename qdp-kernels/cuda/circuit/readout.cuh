@@ -72,13 +72,14 @@ INLINE void circuit_marginal(const WithTables<Marginal>& all) {
     if (rest & 1) index |= 1u << bit, target |= args.steps[bit];
     rest >>= 1;
   }
-  const auto* state = static_cast<const Complex<Real>*>(args.states) + (row << args.num_qubits) + index;
+  const auto* state = static_cast<const Complex<Real>*>(args.states) + (row << args.num_qubits);
   double sum = 0;
 #pragma unroll 4
   for (u32 left = 1u << __popc(args.summed), offset = 0; left > 0;
        left--, offset = (offset - args.summed) & args.summed) {
-    const Complex<Real> amplitude = load(state + offset);
-    sum += fma(amplitude.re, amplitude.re, amplitude.im * amplitude.im);
+    const Complex<Real> amplitude = load(state + (index | offset));
+    const Complex<Real> other = args.flips ? load(state + ((index | offset) ^ args.flips)) : amplitude;
+    sum += fma(amplitude.re, other.re, amplitude.im * other.im);
   }
   static_cast<Real*>(args.probabilities)[row << bits | target] = Real(sum);
 }
@@ -94,7 +95,7 @@ INLINE void circuit_marginal_backward(const WithTables<Marginal>& all) {
   const Real gradient =
       static_cast<const Real*>(args.probabilities)[row << args.outcome_bits | (outcome & low_mask(args.outcome_bits))];
   store(static_cast<Complex<Real>*>(args.adjoints) + index,
-        load(static_cast<const Complex<Real>*>(args.states) + index) * (2 * gradient));
+        load(static_cast<const Complex<Real>*>(args.states) + (index ^ args.flips)) * (2 * gradient));
 }
 
 // A thread for each shot of each row.

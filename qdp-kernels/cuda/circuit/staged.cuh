@@ -55,14 +55,15 @@ struct Staged {
   // Calls visit(lower, upper) for the pairs that a gate's controls let through.
   template <typename Visit>
   INLINE void for_each_pair_of(const WindowOp& op, Visit visit) const {
-    if (op.count == 0) return for_each_pair<false>(op.kind, 0, visit);
+    const u32 bit = op.kind % WINDOW_BITS;
+    if (op.count == 0) return for_each_pair<false>(bit, 0, visit);
     u32 active = ~0u;
 #pragma unroll 1
     for (u32 at = op.first; at < op.first + op.count; at++) {
       const Parity control = tile.tables.parities[at];
       active &= is_odd(control) ? ~pattern_of(control) : pattern_of(control);
     }
-    for_each_pair<true>(op.kind, active, visit);
+    for_each_pair<true>(bit, active, visit);
   }
 
   // Calls visit(pattern, parity) for an op's terms or words, with the pattern known at compile time.

@@ -31,8 +31,7 @@ impl Plan {
         if rows.width() != self.width {
             return Err(invalid!("this plan is for {} values per row, got {}", self.width, rows.width()));
         }
-        let has_features = self.circuit.as_ref().is_some_and(|circuit| circuit.num_features > 0);
-        if rows.dtype().parts() == 2 && (has_features || !matches!(self.start, Start::Dense(_))) {
+        if rows.dtype().parts() == 2 && (self.num_features() > 0 || !matches!(self.start, Start::Dense(_))) {
             return Err(invalid!("{} takes real values, got {}", self.name, rows.dtype().name()));
         }
         self.check_weights(weights, rows.len())

@@ -39,7 +39,7 @@ impl Circuit {
 
     /// Starts from the state that `start` gives for the row. Without features, a row may be any that it takes.
     pub fn with_start(self, start: Encoding) -> Result<Self> {
-        if matches!(start, Encoding::Circuit(_)) {
+        if matches!(start, Encoding::Circuit(_) | Encoding::Derivative(_)) {
             return Err(invalid!("a circuit cannot be the start of another: add its gates instead"));
         }
         let width = if self.num_features > 0 { self.num_features } else { start.full_width(self.num_qubits)? };

@@ -80,6 +80,7 @@ impl Encoding {
             Self::ZZFeatureMap { .. } => ("ZZFeatureMap", "Qiskit's zz_feature_map"),
             Self::RawFeatureVector => ("RawFeatureVector", "Qiskit's raw_feature_vector"),
             Self::Circuit(_) => ("circuit", "A circuit of the user's own"),
+            Self::Derivative(_) => ("circuit", "The derivative of an encoding or a circuit along a direction"),
         }
     }
 
@@ -125,6 +126,10 @@ impl Encoding {
                 (Some(start), 0) => start.lower(n).map(|(widths, _, start)| (widths, circuit.big_endian, start))?,
                 (Some(start), width) => (Exactly(width), circuit.big_endian, start.plan(n, width)?.start),
             },
+            Self::Derivative(derivative) => {
+                let start = if derivative.circuit.start.is_some() { dense(ZERO, false)? } else { Start::Zero };
+                (Exactly(derivative.width(n)?), derivative.circuit.big_endian, start)
+            }
         })
     }
 
@@ -137,7 +142,11 @@ impl Encoding {
         if matches!(widths, Widths::BitsOrIndex) && width != num_qubits {
             start = Start::Product(Product::Index);
         }
-        let circuit = if let Self::Circuit(circuit) = self { Some(circuit.clone()) } else { None };
+        let (circuit, tangents) = match self {
+            Self::Circuit(circuit) => (Some(circuit.clone()), Vec::new()),
+            Self::Derivative(derivative) => (Some(derivative.circuit.clone()), derivative.tangents.clone()),
+            _ => (None, Vec::new()),
+        };
         let (name, readout, takes_column) = (self.name(), Arc::default(), self.takes_column());
         Ok(Plan {
             name,
@@ -146,6 +155,7 @@ impl Encoding {
             big_endian,
             start,
             circuit,
+            tangents,
             readout,
             has_weights_by_row: false,
             takes_column,

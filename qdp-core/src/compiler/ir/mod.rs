@@ -2,6 +2,7 @@
 
 mod check;
 mod circuit;
+mod derivative;
 mod drawing;
 mod encodings;
 mod form;
@@ -13,6 +14,7 @@ mod outputs;
 mod plan;
 mod rewriting;
 mod shifts;
+mod start_gates;
 mod text;
 mod values;
 
@@ -22,6 +24,8 @@ use num_complex::Complex64;
 use serde::{Deserialize, Serialize};
 
 pub use self::circuit::Checkpoint;
+pub use self::derivative::Derivative;
+pub(crate) use self::derivative::Tangent;
 pub use self::drawing::formula;
 pub use self::encodings::{Entanglement, Rotation};
 pub(crate) use self::form::{Form, Listed, require};
@@ -110,6 +114,7 @@ pub enum Encoding {
     RawFeatureVector,
     #[serde(with = "text::of_circuit")]
     Circuit(Arc<Circuit>),
+    Derivative(Derivative),
 }
 
 impl From<Circuit> for Encoding {

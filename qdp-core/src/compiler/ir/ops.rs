@@ -16,6 +16,8 @@ pub(crate) type Control = (usize, bool);
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Ops {
     pub num_qubits: usize,
+    /// How many of the last qubits are tangents. They are the highest bits of an index in either order.
+    pub num_tangents: usize,
     pub big_endian: bool,
     /// How many values the circuit's tape has.
     pub num_values: usize,
@@ -32,6 +34,8 @@ pub(crate) struct Op {
 pub(crate) enum Action {
     /// `exp(-i angle G)`. G is a Pauli word, or the identity or |1><1| on one qubit. Without qubits it is 1.
     Rotation { generator: Vec<(usize, FactorKind)>, angle: ScaledAngle },
+    /// Adds `-i angle G` times the amplitudes where the `tangents` are all 0 to those where they are all 1.
+    Shear { generator: Vec<(usize, FactorKind)>, angle: ScaledAngle, tangents: Vec<usize> },
     /// A constant row-major unitary. The first qubit is the lowest bit of its indices.
     Matrix { qubits: Vec<usize>, entries: Vec<Complex64> },
 }
@@ -57,6 +61,7 @@ impl Op {
     fn qubits(&self) -> impl Iterator<Item = usize> + Clone {
         let (letters, targets): (&[_], &[_]) = match &self.action {
             Action::Rotation { generator, .. } => (generator, &[]),
+            Action::Shear { generator, tangents, .. } => (generator, tangents),
             Action::Matrix { qubits, .. } => (&[], qubits),
         };
         let controls = self.controls.iter().map(|control| control.0);
@@ -70,7 +75,7 @@ impl Form for Ops {
             let is_new = |(index, qubit)| qubit < self.num_qubits && op.qubits().take(index).all(|old| old != qubit);
             require(op.qubits().enumerate().all(is_new), "an op's qubits are not distinct ones of the circuit")?;
             match &op.action {
-                Action::Rotation { generator, angle } => {
+                Action::Rotation { generator, angle } | Action::Shear { generator, angle, .. } => {
                     let is_pauli = |&(_, kind): &(_, _)| matches!(kind, FactorKind::X | FactorKind::Y | FactorKind::Z);
                     require(generator.len() == 1 || generator.iter().all(is_pauli), "a generator is no Pauli word")?;
                     require(angle.value.is_none_or(|value| value.index() < self.num_values), "an angle has no value")
@@ -91,11 +96,14 @@ impl Display for Ops {
 
 impl Display for Action {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let word = |generator: &[(usize, FactorKind)]| {
+            Listed(generator.iter().map(|(qubit, kind)| format!("{kind:?}{qubit}")), " ").to_string()
+        };
         match self {
             Self::Rotation { generator, angle } if generator.is_empty() => write!(f, "phase by {angle}"),
-            Self::Rotation { generator, angle } => {
-                let letters = generator.iter().map(|(qubit, kind)| format!("{kind:?}{qubit}"));
-                write!(f, "rotate {} by {angle}", Listed(letters, " "))
+            Self::Rotation { generator, angle } => write!(f, "rotate {} by {angle}", word(generator)),
+            Self::Shear { generator, angle, tangents } => {
+                write!(f, "shear {} by {angle} into {}", word(generator), Listed(tangents, " "))
             }
             Self::Matrix { qubits, entries } if entries == NOT.as_flattened() => write!(f, "not on {}", qubits[0]),
             Self::Matrix { qubits, entries } => write!(f, "{} on {}", describe(entries), Listed(qubits, " ")),

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use num_complex::Complex64;
 
-use super::Circuit;
 use super::inputs::Inputs;
 use super::outputs::Readout;
+use super::{Circuit, Tangent};
 use crate::array::Rows;
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::{Result, invalid};
@@ -24,6 +24,8 @@ pub struct Plan {
     pub(crate) big_endian: bool,
     pub(crate) start: Start,
     pub(crate) circuit: Option<Arc<Circuit>>,
+    /// The orders of a derivative, each of which has a qubit above the circuit's own.
+    pub(crate) tangents: Vec<Tangent>,
     pub(crate) readout: Arc<Readout>,
     pub(crate) has_weights_by_row: bool,
     pub(super) takes_column: bool,
@@ -67,7 +69,11 @@ impl Plan {
     /// Says what to read out of a circuit's states. The default is the states themselves.
     pub fn with_readout(self, readout: impl Into<Arc<Readout>>) -> Result<Self> {
         let readout = readout.into();
-        readout.check(self.num_qubits)?;
+        readout.check(self.num_qubits - self.tangents.len())?;
+        let is_drawn = matches!(*readout, Readout::Samples { .. } | Readout::Expectation { shots: Some(_), .. });
+        if is_drawn && !self.tangents.is_empty() {
+            return Err(invalid!("random draws have no derivative"));
+        }
         if self.circuit.is_none() && *readout != Readout::States {
             return Err(invalid!("{} has no read-out: make it a circuit's start", self.name));
         }
@@ -102,7 +108,18 @@ impl Plan {
     }
 
     pub(crate) fn num_weights(&self) -> usize {
-        self.circuit.as_ref().map_or(0, |circuit| circuit.num_weights())
+        let doublings = self.tangents.iter().filter(|tangent| tangent.of_weights).count();
+        self.circuit.as_ref().map_or(0, |circuit| circuit.num_weights()) << doublings
+    }
+
+    /// How many values of a row the circuit's own gates may read.
+    pub(crate) fn num_features(&self) -> usize {
+        self.circuit.as_ref().map_or(0, |circuit| circuit.num_features)
+    }
+
+    /// The bits of an amplitude's index that are a derivative's qubits.
+    pub(crate) fn tangent_bits(&self) -> u32 {
+        ((1 << self.tangents.len()) - 1) << (self.num_qubits - self.tangents.len())
     }
 
     /// The qubit that is this bit of an amplitude's index; equally, the bit that is this qubit.

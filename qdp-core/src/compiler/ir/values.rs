@@ -208,7 +208,7 @@ impl Tape {
         &self.values
     }
 
-    pub(super) fn add(&mut self, mut value: Value) -> Angle {
+    pub fn add(&mut self, mut value: Value) -> Angle {
         if let Value::Constant(number) = &mut value {
             // There is only one zero.
             *number += 0.0;

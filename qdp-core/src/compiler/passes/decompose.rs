@@ -29,6 +29,8 @@ pub(crate) enum Factor {
     Fixed(Matrix),
     /// `exp(-i angle G)`
     Rotation(FactorKind, ScaledAngle),
+    /// `1 - i angle G`, with G the lower entry alone of X or Y. Only these act on a tangent qubit, and only on those.
+    Shear(FactorKind, ScaledAngle),
 }
 
 impl Factor {
@@ -36,6 +38,7 @@ impl Factor {
         match self {
             Self::Fixed([[_, b], [c, _]]) => b.l1_norm() + c.l1_norm() == 0.0,
             Self::Rotation(kind, _) => !matches!(kind, X | Y),
+            Self::Shear(..) => false,
         }
     }
 }
@@ -51,9 +54,9 @@ pub(crate) struct Elementary {
     pub pieces: Vec<Piece>,
 }
 
-pub(crate) fn run(Ops { num_qubits, big_endian, ops, .. }: Ops) -> Result<Elementary> {
+pub(crate) fn run(Ops { num_qubits, num_tangents, big_endian, ops, .. }: Ops) -> Result<Elementary> {
     let mut form = Elementary { num_qubits, pieces: Vec::with_capacity(ops.len()) };
-    let to_bit = |qubit: &mut usize| *qubit = if big_endian { num_qubits - 1 - *qubit } else { *qubit };
+    let to_bit = |qubit: &mut usize| *qubit = if big_endian { num_qubits - num_tangents - 1 - *qubit } else { *qubit };
     for (index, Op { action, mut controls }) in ops.into_iter().enumerate() {
         if index % 4096 == 0 {
             interrupt::check()?;
@@ -64,6 +67,10 @@ pub(crate) fn run(Ops { num_qubits, big_endian, ops, .. }: Ops) -> Result<Elemen
             Action::Rotation { mut generator, angle } => {
                 generator.iter_mut().for_each(|letter| to_bit(&mut letter.0));
                 form.add_rotation(&generator, angle, &controls);
+            }
+            Action::Shear { mut generator, angle, tangents } => {
+                generator.iter_mut().for_each(|letter| to_bit(&mut letter.0));
+                form.add_shear(&generator, angle, &tangents, controls);
             }
             Action::Matrix { mut qubits, entries } => {
                 qubits.iter_mut().for_each(to_bit);
@@ -112,12 +119,32 @@ impl Elementary {
                 self.add(turn(Identity, 1.0), control, others);
                 self.add(turn(One, -1.0), control, others);
             }
-            _ => self.add_word(generator, angle, controls),
+            _ => self.add_word(generator, Factor::Rotation, angle, controls),
         }
     }
 
-    /// Gathers the word onto one qubit, with at most one Z beside it that decides the angle's sign.
-    fn add_word(&mut self, word: &[(usize, FactorKind)], angle: ScaledAngle, controls: &[Control]) {
+    /// A shear is half of the word with an X on each tangent: the half that takes them from 0 to 1.
+    fn add_shear(
+        &mut self,
+        generator: &[(usize, FactorKind)],
+        angle: ScaledAngle,
+        tangents: &[usize],
+        mut controls: Vec<Control>,
+    ) {
+        controls.extend(tangents[1..].iter().map(|&bit| (bit, false)));
+        controls.extend(generator.iter().filter(|letter| letter.1 == One).map(|letter| (letter.0, true)));
+        let word: Vec<_> = tangents.iter().map(|&bit| (bit, X)).chain(generator.iter().copied()).collect();
+        self.add_word(&word, Factor::Shear, angle, &controls);
+    }
+
+    /// Gathers the word onto its first X or Y, with at most one Z beside it that decides the angle's sign.
+    fn add_word(
+        &mut self,
+        word: &[(usize, FactorKind)],
+        factor: fn(FactorKind, ScaledAngle) -> Factor,
+        angle: ScaledAngle,
+        controls: &[Control],
+    ) {
         let with = |kinds: &'static [FactorKind]| {
             word.iter().filter(|letter| kinds.contains(&letter.1)).map(|letter| letter.0)
         };
@@ -129,7 +156,7 @@ impl Elementary {
         self.pieces.extend_from_slice(&cnots);
         // Y = iXZ, so each pair of them leaves a factor of -1.
         let ys = with(&[Y]).count();
-        let turn = |sign: f64| Factor::Rotation([X, Y][ys % 2], angle.times(sign * [1.0, -1.0][ys / 2 % 2]));
+        let turn = |sign: f64| factor([X, Y][ys % 2], angle.times(sign * [1.0, -1.0][ys / 2 % 2]));
         match (pivot, signs.first()) {
             (None, _) => self.add(Factor::Rotation(Z, angle), signs[0], controls),
             (Some(pivot), None) => self.add(turn(1.0), pivot, controls),
@@ -175,6 +202,7 @@ impl Display for Factor {
         match self {
             Self::Fixed(matrix) => f.write_str(&describe(matrix.as_flattened())),
             Self::Rotation(kind, angle) => write!(f, "{kind:?}({angle})"),
+            Self::Shear(kind, angle) => write!(f, "shear {kind:?}({angle})"),
         }
     }
 }

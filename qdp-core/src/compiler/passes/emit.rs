@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use qdp_kernels::args::MAX_QUBITS;
 use qdp_kernels::circuit::{NONE, Parity, Stage, WARP_BITS, WINDOW_BITS, Weighted, WindowOp};
 
+use super::decompose::Factor;
 use super::group::Groups;
 use super::lay_out::{Layout, PassLayout, Positions, StageLayout};
 use super::levels::Levels;
@@ -22,7 +23,6 @@ use super::map_addresses::AddressedOp;
 use super::words::{Word, Words};
 use crate::base::error::Result;
 use crate::base::interrupt;
-use crate::compiler::ir::Circuit;
 use crate::compiler::program::{MemoryPass, SparseMatrix, Tables};
 use crate::compiler::span::{combine, is_odd, parities};
 
@@ -34,11 +34,12 @@ struct Emitting {
     levels: Levels,
 }
 
-pub(crate) fn run(circuit: &Circuit, groups: &Groups, words: &Words, layout: Layout) -> Result<Tables> {
+/// `num_inputs` is the numbers of features and of weights.
+pub(crate) fn run(num_inputs: [usize; 2], groups: &Groups, words: &Words, layout: Layout) -> Result<Tables> {
     let Layout { position_bits, tile_bits, start_steps, passes } = layout;
     let start_basis = padded(&passes[0].positions.basis()).map(|step| combine(&start_steps, step));
     let tables = Tables { position_bits, tile_bits, start_basis, ..Tables::default() };
-    let mut emitting = Emitting { tables, levels: Levels::new(circuit, groups, words.distinct.len()) };
+    let mut emitting = Emitting { tables, levels: Levels::new(num_inputs, groups, words.distinct.len()) };
     passes.into_iter().try_for_each(|pass| emitting.add_pass(pass))?;
 
     let Emitting { mut tables, levels } = emitting;
@@ -99,7 +100,7 @@ impl Emitting {
     fn add_gate(&mut self, gate: &AddressedOp, bit: usize, stage: &Stage, positions: &Positions) {
         let ((entry, sensitivity), first) = (self.levels.add_gate(&gate.factors), self.tables.parities.len() as u32);
         self.tables.ops.push(WindowOp {
-            kind: bit as u16,
+            kind: bit as u16 + if matches!(gate.factors[0], Factor::Shear(..)) { WindowOp::SHEAR } else { 0 },
             count: gate.controls.len() as u16,
             first,
             operand: entry,
@@ -192,12 +193,12 @@ mod tests {
     use super::super::examples::{assert_listing, parsed, random_circuits, rings, scheduled, words_of};
     use super::super::{expand, group, lay_out};
     use super::*;
-    use crate::compiler::ir::Form;
+    use crate::compiler::ir::{Circuit, Form};
 
     fn emitted(circuit: &Circuit, tile_bits: usize, has_weights_by_row: bool) -> Tables {
         let groups = group::run(&circuit.tape, &expand::run(circuit).unwrap(), has_weights_by_row);
         let layout = lay_out::run(scheduled(circuit, tile_bits), false).unwrap();
-        run(circuit, &groups, &words_of(circuit, "Z", &[0]), layout).unwrap()
+        run([circuit.num_features, circuit.num_weights()], &groups, &words_of(circuit, "Z", &[0]), layout).unwrap()
     }
 
     #[test]

@@ -70,7 +70,7 @@ pub fn random_circuits() -> impl Iterator<Item = Circuit> {
 }
 
 pub fn words_of(circuit: &Circuit, word: &str, qubits: &[usize]) -> words::Words {
-    words::run(circuit, &[Observable::default().with_term(1.0, word, qubits).unwrap()])
+    words::run(circuit, &[Observable::default().with_term(1.0, word, qubits).unwrap()], 0)
 }
 
 pub fn elementary(circuit: &Circuit) -> decompose::Elementary {

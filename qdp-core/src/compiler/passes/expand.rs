@@ -28,7 +28,8 @@ pub(crate) fn run(circuit: &Circuit) -> Result<Ops> {
             }
         }
     }
-    Ok(Ops { num_qubits: circuit.num_qubits, big_endian: circuit.big_endian, num_values: circuit.values().len(), ops })
+    let Circuit { num_qubits, big_endian, .. } = *circuit;
+    Ok(Ops { num_qubits, num_tangents: 0, big_endian, num_values: circuit.values().len(), ops })
 }
 
 fn add_steps(circuit: &Circuit, gate: &Gate, ops: &mut Vec<Op>) {
@@ -70,7 +71,7 @@ fn generator_of(letter: char) -> FactorKind {
 
 fn invert(action: &mut Action) {
     match action {
-        Action::Rotation { angle, .. } => *angle = angle.times(-1.0),
+        Action::Rotation { angle, .. } | Action::Shear { angle, .. } => *angle = angle.times(-1.0),
         Action::Matrix { qubits, entries } => {
             let size = 1 << qubits.len();
             let adjoint = |index: usize| Complex64::conj(&entries[index % size * size + index / size]);

@@ -128,6 +128,7 @@ impl Fusing {
             Factor::Rotation(Identity, angle) => self.add_terms(0, angle, controls),
             Factor::Rotation(One, angle) => self.add_terms(0, angle, &where_set()),
             Factor::Rotation(_, angle) => self.add_terms(1 << target, angle, controls),
+            Factor::Shear(..) => unreachable!("a shear is not diagonal"),
         }
     }
 

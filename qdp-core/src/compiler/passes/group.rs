@@ -30,7 +30,7 @@ pub(crate) fn run<'a>(tape: &'a Tape, ops: &Ops, has_weights_by_row: bool) -> Gr
     let (values, of_weights) = (tape.values(), if has_weights_by_row { Varies::ByRow } else { Varies::ByCall });
     let mut needed = vec![false; values.len()];
     for op in &ops.ops {
-        if let Action::Rotation { angle, .. } = op.action {
+        if let Action::Rotation { angle, .. } | Action::Shear { angle, .. } = op.action {
             angle.value.inspect(|value| needed[value.index()] = true);
         }
     }

@@ -10,7 +10,7 @@ use qdp_kernels::circuit::{self as tables, ENTRY_ALIGNMENT, FactorKind, Fused, N
 use super::decompose::Factor;
 use super::group::{Groups, Varies};
 use crate::base::turns::to_turns;
-use crate::compiler::ir::{Angle, Circuit, ScaledAngle, Value};
+use crate::compiler::ir::{Angle, ScaledAngle, Value};
 use crate::compiler::program::Level;
 use crate::starts::{Matrix, rotation_matrix};
 
@@ -54,7 +54,7 @@ impl Draft {
         let first = self.level.factors.len() as u32;
         self.level.factors.extend(factors);
         let (factors, is_term) = ([first, self.level.factors.len() as u32], turns.is_some().into());
-        self.level.fused.push(Fused { turns: turns.unwrap_or(0), factors, entry, sensitivity, is_term, padding: 0 });
+        self.level.fused.push(Fused { turns: turns.unwrap_or(0), factors, entry, sensitivity, is_term, is_shear: 0 });
         entry
     }
 
@@ -97,7 +97,7 @@ pub(super) struct Levels {
 
 impl Levels {
     /// A row's table starts with `reserved` entries, after the one that tells a bad row.
-    pub fn new(circuit: &Circuit, groups: &Groups, reserved: usize) -> Self {
+    pub fn new([num_features, num_weights]: [usize; 2], groups: &Groups, reserved: usize) -> Self {
         let draft = |num_entries| Draft { level: Level { num_entries, ..Level::default() }, ..Draft::default() };
         let mut levels = Self {
             levels: [1, 1 + reserved as u32].map(draft),
@@ -111,8 +111,8 @@ impl Levels {
         let mut add_leaves = |level: usize, kind, count| -> Vec<_> {
             (0..count as u32).map(|column| levels.levels[level].add_node(kind, [column, 0], 0, true)).collect()
         };
-        let features = add_leaves(ROW, NodeKind::Feature, circuit.num_features);
-        let weights = add_leaves(groups.of_weights as usize, NodeKind::Weight, circuit.num_weights());
+        let features = add_leaves(ROW, NodeKind::Feature, num_features);
+        let weights = add_leaves(groups.of_weights as usize, NodeKind::Weight, num_weights);
         for (index, (&value, varies)) in groups.values.iter().zip(&groups.of_values).enumerate() {
             let Some(home) = varies.map(|varies| varies as usize) else { continue };
             let slot = match value {
@@ -161,12 +161,14 @@ impl Levels {
 
     fn factor(&mut self, level: usize, factor: Factor) -> tables::Factor {
         match factor {
-            Factor::Rotation(kind, ScaledAngle { scale, value: Some(value) }) => {
+            Factor::Rotation(kind, ScaledAngle { scale, value: Some(value) })
+            | Factor::Shear(kind, ScaledAngle { scale, value: Some(value) }) => {
                 let source = self.slot_in(level, value);
                 tables::Factor { kind, source, derivative: self.levels[level].add_use(source), scale: scale as f32 }
             }
             Factor::Rotation(kind, angle) => self.constant(&rotation_matrix(kind, angle.scale)),
             Factor::Fixed(matrix) => self.constant(&matrix),
+            Factor::Shear(..) => unreachable!("a shear's angle follows from a direction"),
         }
     }
 
@@ -181,6 +183,8 @@ impl Levels {
         let is_by_row = |factor| match factor {
             Factor::Rotation(_, angle) => angle.value.is_some_and(|value| self.homes[value.index()].0 == ROW),
             Factor::Fixed(_) => false,
+            // Sensitivities cannot be carried back past a shared matrix that is not unitary.
+            Factor::Shear(..) => true,
         };
         let by_row: Vec<_> = factors.iter().map(|&factor| (is_by_row(factor), factor)).collect();
         let mut own = Vec::new();
@@ -199,7 +203,10 @@ impl Levels {
             let source = self.levels[SHARED].add_fused(shared, None, sensitivity);
             own.push(tables::Factor { kind: FactorKind::Matrix, source, derivative, scale: 0.0 });
         }
-        self.add_for_rows(own, None)
+        let places = self.add_for_rows(own, None);
+        let is_shear = matches!(factors[0], Factor::Shear(..)).into();
+        self.levels[ROW].level.fused.last_mut().into_iter().for_each(|fused| fused.is_shear = is_shear);
+        places
     }
 
     /// Returns the term's entry and its sensitivity.

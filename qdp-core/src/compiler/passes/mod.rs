@@ -2,6 +2,7 @@
 //! also its first test.
 
 pub(super) mod decompose;
+pub(super) mod differentiate;
 pub(super) mod emit;
 #[cfg(test)]
 mod examples;

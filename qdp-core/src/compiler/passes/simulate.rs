@@ -12,9 +12,18 @@ use crate::compiler::span::{combine, is_odd};
 #[derive(Clone)]
 pub struct State(Vec<Complex64>);
 
+/// Two features and two weights, each followed by their direction.
+const INPUTS: [[f64; 4]; 2] = [[0.7, -1.9, 0.5, -0.8], [2.3, 0.4, -0.6, 0.3]];
+
 fn number(circuit: &Circuit, angle: ScaledAngle) -> f64 {
-    let mut values = Vec::new();
-    circuit.tape.evaluate(&[0.7, -1.9], &[2.3, 0.4], &mut values);
+    number_after(0.0, circuit, angle)
+}
+
+/// With the inputs moved by `step` along their direction.
+fn number_after(step: f64, circuit: &Circuit, angle: ScaledAngle) -> f64 {
+    let ([features, weights], mut values) =
+        (INPUTS.map(|[a, b, da, db]| [a + step * da, b + step * db, da, db]), Vec::new());
+    circuit.tape.evaluate(&features, &weights, &mut values);
     angle.scale * angle.value.map_or(1.0, |value| values[value.index()])
 }
 
@@ -29,7 +38,23 @@ impl State {
 
     #[track_caller]
     pub fn assert_near(&self, other: &Self) {
-        assert!(self.0.iter().zip(&other.0).all(|(a, b)| (a - b).norm() < 1e-12), "{:?} is not {:?}", self.0, other.0);
+        self.assert_within(other, 1e-12);
+    }
+
+    #[track_caller]
+    pub fn assert_within(&self, other: &Self, bound: f64) {
+        assert!(self.0.iter().zip(&other.0).all(|(a, b)| (a - b).norm() < bound), "{:?} is not {:?}", self.0, other.0);
+    }
+
+    /// With one more qubit, which is 0.
+    pub fn padded(&self) -> Self {
+        Self([&self.0[..], &vec![Complex64::ZERO; self.0.len()]].concat())
+    }
+
+    /// The state after the ops, and then its central difference along the inputs' direction.
+    pub fn with_slope(&self, circuit: &Circuit, ops: &Ops) -> Self {
+        let [before, here, after] = [-1e-6, 0.0, 1e-6].map(|step| self.clone().after_ops_at(step, circuit, ops).0);
+        Self(here.into_iter().chain(after.iter().zip(before).map(|(after, before)| (after - before) / 2e-6)).collect())
     }
 
     /// Gives a new amplitude to each index whose masks have their parities.
@@ -63,14 +88,23 @@ impl State {
     }
 
     pub fn after_ops(self, circuit: &Circuit, ops: &Ops) -> Self {
+        self.after_ops_at(0.0, circuit, ops)
+    }
+
+    fn after_ops_at(self, step: f64, circuit: &Circuit, ops: &Ops) -> Self {
         ops.ops.iter().fold(self, |state, op| {
             let unit = |qubit: usize| 1 << circuit.bit_of(qubit);
             let controls: Vec<_> = op.controls.iter().map(|&(qubit, value)| (unit(qubit), value)).collect();
             match &op.action {
                 Action::Rotation { generator, angle } => {
                     let apply = |state: Self, &(qubit, kind): &_| state.times(kind, unit(qubit), unit(qubit));
-                    state.rotated(|old| generator.iter().fold(old.clone(), apply), number(circuit, *angle), &controls)
+                    state.rotated(
+                        |old| generator.iter().fold(old.clone(), apply),
+                        number_after(step, circuit, *angle),
+                        &controls,
+                    )
                 }
+                Action::Shear { .. } => unreachable!("shears are checked as factors"),
                 Action::Matrix { qubits, entries } => state.changed(&controls, |index| {
                     let (units, size) =
                         (qubits.iter().map(|&qubit| unit(qubit)).collect::<Vec<_>>(), 1 << qubits.len());
@@ -95,6 +129,10 @@ impl State {
         match factor {
             Factor::Rotation(kind, angle) => {
                 self.rotated(|old| old.times(kind, direction, mask), number(circuit, angle), controls)
+            }
+            Factor::Shear(kind, angle) => {
+                let (turned, factor) = (self.times(kind, direction, mask), Complex64::I * number(circuit, angle));
+                self.changed(&[controls, &[(mask, true)]].concat(), |index| self.at(index) - turned.at(index) * factor)
             }
             Factor::Fixed(matrix) => self.changed(controls, |index| {
                 let row = usize::from(is_odd(index, mask));

@@ -37,16 +37,19 @@ pub(crate) struct Words {
     pub observables: Vec<Vec<(f64, Word)>>,
 }
 
-pub(crate) fn run(circuit: &Circuit, observables: &[Observable]) -> Words {
+/// The derivative of ⟨ψ|P|ψ⟩ is the value of P with an X on each of the `tangent_bits`. That of the identity is 0.
+pub(crate) fn run(circuit: &Circuit, observables: &[Observable], tangent_bits: u32) -> Words {
     let term = |(coefficient, letters): &Term| {
         let bits_without = |other| -> u32 {
             letters.iter().map(|&(qubit, letter)| u32::from(letter != other) << circuit.bit_of(qubit as usize)).sum()
         };
         let (flips, signs) = (bits_without(Pauli::Z), bits_without(Pauli::X));
         let sign = [1.0, -1.0][(flips & signs).count_ones().div_ceil(2) as usize % 2];
-        (coefficient * sign, Word { flips, has_odd_ys: is_odd(flips, signs), signs })
+        (coefficient * sign, Word { flips: flips | tangent_bits, has_odd_ys: is_odd(flips, signs), signs })
     };
-    let observables: Vec<Vec<_>> = observables.iter().map(|sum| sum.terms.iter().map(term).collect()).collect();
+    let counts = |term: &&Term| tangent_bits == 0 || !term.1.is_empty();
+    let observables: Vec<Vec<_>> =
+        observables.iter().map(|sum| sum.terms.iter().filter(counts).map(term).collect()).collect();
     Words { distinct: observables.iter().flatten().map(|term| term.1).collect(), observables }
 }
 
@@ -87,13 +90,13 @@ mod tests {
 
     #[test]
     fn the_example() {
-        let words = run(&parsed(2, "h 0"), &observables());
+        let words = run(&parsed(2, "h 0"), &observables(), 0);
         assert_listing(&words, "observable 0 = 1 Z0 + -2 Y1; observable 1 = 3 Z0; measure Z0, Y1");
     }
 
     #[test]
     fn a_big_endian_circuit_s_first_qubit_is_the_highest_bit() {
-        let mut words = run(&parsed(3, "h 0").with_big_endian_order(), &observables());
+        let mut words = run(&parsed(3, "h 0").with_big_endian_order(), &observables(), 0);
         assert!(words.to_string().ends_with("measure Z2, Y1\n"));
         words.distinct.pop_first();
         assert!(words.verify().is_err());

@@ -12,11 +12,13 @@ const MOST_SUMMED_BITS: usize = 6;
 
 /// The arguments for the probabilities of the qubits that a plan reads out, if it reads any.
 pub(super) fn marginal(plan: &Plan) -> Marginal {
-    let (Readout::Probabilities { qubits } | Readout::Samples { qubits, .. }) = &*plan.readout else {
+    let (Readout::Probabilities { qubits } | Readout::Samples { qubits, .. }, Some(circuit)) =
+        (&*plan.readout, &plan.circuit)
+    else {
         return Marginal::default();
     };
     // For each bit of an outcome, from the lowest, the bit of an amplitude's index that it is.
-    let mut kept: Vec<_> = qubits.iter().map(|&qubit| plan.qubit_of_bit(qubit)).collect();
+    let mut kept: Vec<_> = qubits.iter().map(|&qubit| circuit.bit_of(qubit)).collect();
     if plan.big_endian {
         kept.reverse();
     }
@@ -26,6 +28,7 @@ pub(super) fn marginal(plan: &Plan) -> Marginal {
         num_qubits: plan.num_qubits as u32,
         outcome_bits: kept.len() as u32,
         summed: summed.iter().map(|bit| 1 << bit).sum(),
+        flips: plan.tangent_bits(),
         ..Marginal::default()
     };
     kept.iter().chain(of_partials).enumerate().for_each(|(place, &bit)| marginal.steps[bit] = 1 << place);

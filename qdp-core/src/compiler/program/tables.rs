@@ -113,6 +113,9 @@ impl Display for Tables {
         let described = |op: &WindowOp| match (op.kind, usize::from(op.count)) {
             (WindowOp::DIAGONAL, count) => counted(count, ["term", "terms"]),
             (WindowOp::MEASURE_EVEN.., count) => format!("measure {}", counted(count, ["word", "words"])),
+            (WindowOp::SHEAR.., count) => {
+                format!("shear on bit {} with {}", op.bit(), counted(count, ["control", "controls"]))
+            }
             (bit, 0) => format!("gate on bit {bit} from entry {}", op.operand),
             (bit, count) => {
                 format!("gate on bit {bit} from entry {} with {}", op.operand, counted(count, ["control", "controls"]))

@@ -44,11 +44,8 @@ impl<S: Simd> Fuser<'_, S> {
                     }
                     continue;
                 }
-                // A gate has at least one factor.
-                let mut matrix = self.matrix(&factors[0], rows, recent);
-                for factor in &factors[1..] {
-                    matrix = product(self.matrix(factor, rows, recent), matrix);
-                }
+                let matrix =
+                    if fused.is_shear == 0 { self.gate(factors, rows, recent) } else { self.shear(factors, rows) };
                 for (lane, row) in rows.iter().enumerate() {
                     for ([re, im], value) in row.table[entry..][..8].as_chunks().0.iter().zip(&matrix) {
                         re.set(T::of(value.re.lane(lane)));
@@ -106,7 +103,7 @@ impl<S: Simd> Fuser<'_, S> {
                     row.uses[derivative].set(f64::from(factor.scale) * trace.lane(lane));
                 }
             }
-            if index > 0 && fused.is_term == 0 {
+            if index > 0 && fused.is_term | fused.is_shear == 0 {
                 let (matrix @ [a, b, c, d], below) =
                     (self.matrix(factor, rows, recent), Amplitudes { re: x, im: y }.scaled(half));
                 let h = [Amplitudes { re: zero, im: none }, below.conj(), below, Amplitudes { re: one, im: none }];
@@ -118,6 +115,27 @@ impl<S: Simd> Fuser<'_, S> {
 
     fn factors(&self, fused: &Fused) -> &[Factor] {
         &self.level.factors[fused.factors[0] as usize..fused.factors[1] as usize]
+    }
+
+    #[inline(always)]
+    fn gate<T: Wide>(&self, factors: &[Factor], rows: &[Row<T>], recent: &mut Recent<S>) -> Matrix<S> {
+        // A gate has at least one factor.
+        let mut matrix = self.matrix(&factors[0], rows, recent);
+        for factor in &factors[1..] {
+            matrix = product(self.matrix(factor, rows, recent), matrix);
+        }
+        matrix
+    }
+
+    #[inline(always)]
+    fn shear<T: Wide>(&self, factors: &[Factor], rows: &[Row<T>]) -> Matrix<S> {
+        let [mut x, mut y] = [[0.0; ROWS]; 2];
+        for factor in factors {
+            let sums = if factor.kind == FactorKind::X { &mut x } else { &mut y };
+            sums.iter_mut().zip(rows).for_each(|(sum, row)| *sum += row.angle(factor));
+        }
+        let [zero, one] = [0.0, 1.0].map(|re| Amplitudes { re: self.splat(re), im: self.splat(0.0) });
+        [one, zero, Amplitudes { re: self.gather(&y), im: -self.gather(&x) }, one]
     }
 
     #[inline(always)]

@@ -27,7 +27,7 @@ impl<'a, T: Wide, S: Simd, const COUNT: usize> LaneMatrices<'a, T, S, COUNT> {
 
     #[inline(always)]
     pub fn new(group: &Group<'a, T, S>, stage: &Stage, op: &'a WindowOp) -> Self {
-        let (simd, bit) = (group.simd, usize::from(op.kind));
+        let (simd, bit) = (group.simd, op.bit());
         let (swapped, mut parts) = (group.odd_lanes(stage.selectors[bit]), [bytemuck::Zeroable::zeroed(); 8]);
         let matrices = bytemuck::cast_slice_mut::<T::Vector<S>, [[T; 2]; 4]>(&mut parts);
         for (number, (matrix, lane)) in matrices.iter_mut().zip(&group.lanes).enumerate() {
@@ -52,22 +52,24 @@ impl<'a, T: Wide, S: Simd, const COUNT: usize> LaneMatrices<'a, T, S, COUNT> {
     /// Applies the gate to the pair whose lower place is `base ^ offset`, for each base and each offset.
     #[inline(always)]
     pub fn apply(&mut self, tiles: &mut [&mut Tiles<T, S>; COUNT], bases: &[u32], offsets: &[u32]) {
-        if self.controls.is_empty() {
-            self.apply_to_pairs::<false>(tiles, bases, offsets)
+        if COUNT == 2 && self.op.kind >= WindowOp::SHEAR {
+            self.apply_to_pairs::<true, true>(tiles, bases, offsets)
+        } else if self.controls.is_empty() {
+            self.apply_to_pairs::<false, false>(tiles, bases, offsets)
         } else {
-            self.apply_to_pairs::<true>(tiles, bases, offsets)
+            self.apply_to_pairs::<true, false>(tiles, bases, offsets)
         }
     }
 
     #[inline(always)]
-    fn apply_to_pairs<const CONTROLLED: bool>(
+    fn apply_to_pairs<const CONTROLLED: bool, const UNDOES_SHEAR: bool>(
         &mut self,
         tiles: &mut [&mut Tiles<T, S>; COUNT],
         bases: &[u32],
         offsets: &[u32],
     ) {
         let ([a, b, c, d], step, mut sensitivities) = (self.matrix, self.step, self.sensitivities);
-        let simd = a.re.0;
+        let (simd, minus) = (a.re.0, Lanes::from_fn(a.re.0, |_| -T::one()));
         for base in bases {
             for offset in offsets {
                 let (lower, mut active) = ((base ^ offset) as usize, Self::ALL_LANES);
@@ -82,7 +84,12 @@ impl<'a, T: Wide, S: Simd, const COUNT: usize> LaneMatrices<'a, T, S, COUNT> {
                 for which in 0..COUNT {
                     let p = Amplitudes::load(simd, tiles[which][lower]);
                     let q = Amplitudes::load(simd, tiles[which][lower ^ step]);
-                    (old[which], new[which]) = ([p, q], [a.mul_add(p, b.times(q)), c.mul_add(p, d.times(q))]);
+                    old[which] = [p, q];
+                    new[which] = match (UNDOES_SHEAR, which) {
+                        (false, _) => [a.mul_add(p, b.times(q)), c.mul_add(p, d.times(q))],
+                        (true, 0) => [c.conj().scaled(minus).mul_add(q, p), b.conj().scaled(minus).mul_add(p, q)],
+                        (true, _) => [b.mul_add(q, p), c.mul_add(p, q)],
+                    };
                 }
                 if active != Self::ALL_LANES {
                     let changed =
@@ -101,12 +108,17 @@ impl<'a, T: Wide, S: Simd, const COUNT: usize> LaneMatrices<'a, T, S, COUNT> {
                     // The new terms of x and y are summed apart, so that only their last addition waits for the
                     // previous pair.
                     let none = Lanes::zero(simd);
-                    sensitivities = [
-                        il.real_product(p, zero),
-                        im.real_product(q, one),
-                        x + il.real_product(q, im.real_product(p, none)),
-                        y + m.real_product(p, il.times_i().real_product(q, none)),
-                    ];
+                    sensitivities = if UNDOES_SHEAR {
+                        // The first two are x and y for the swapped lanes.
+                        [il.real_product(q, zero), l.real_product(q, one), im.real_product(p, x), m.real_product(p, y)]
+                    } else {
+                        [
+                            il.real_product(p, zero),
+                            im.real_product(q, one),
+                            x + il.real_product(q, im.real_product(p, none)),
+                            y + m.real_product(p, il.times_i().real_product(q, none)),
+                        ]
+                    };
                 }
             }
         }
@@ -118,7 +130,10 @@ impl<'a, T: Wide, S: Simd, const COUNT: usize> LaneMatrices<'a, T, S, COUNT> {
     pub fn finish(&self, group: &Group<T, S>) {
         if COUNT == 2 && self.op.sensitivity != NONE {
             let [zero, one, x, y] = self.sensitivities;
-            for (index, choices) in (self.op.sensitivity..).zip([[zero, one], [one, zero], [x, x], [y, -y]]) {
+            let [swapped_x, swapped_y] = if self.op.kind >= WindowOp::SHEAR { [zero, one] } else { [x, -y] };
+            for (index, choices) in
+                (self.op.sensitivity..).zip([[zero, one], [one, zero], [x, swapped_x], [y, swapped_y]])
+            {
                 group.put_sum(index, |lane| choices[(self.swapped >> lane & 1) as usize].lane(lane));
             }
         }

@@ -76,7 +76,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
             let bases: [u32; WINDOWS_PER_BLOCK] =
                 std::array::from_fn(|window| self.base(first + window % block) as u32);
             for gate in gates.iter_mut() {
-                gate.apply(tiles, &bases[..block], &self.lowers[usize::from(gate.op.kind)]);
+                gate.apply(tiles, &bases[..block], &self.lowers[gate.op.bit()]);
             }
         }
         for gate in gates.drain(..) {

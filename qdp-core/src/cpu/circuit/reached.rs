@@ -21,12 +21,12 @@ impl Reached {
         let (mut pairs, mut places) = (Vec::new(), vec![0]);
         let ops = stages.iter().flat_map(|stage| (stage.ops[0]..stage.ops[1]).map(move |index| (stage, index)));
         for (stage, index) in ops.take(MOST_OPS) {
-            let kind = tables.ops[index as usize].kind;
-            if kind >= WindowOp::DIAGONAL {
+            let op = &tables.ops[index as usize];
+            if op.kind >= WindowOp::DIAGONAL {
                 pairs.push(Vec::new());
                 continue;
             }
-            let (step, selector) = (stage.directions[usize::from(kind)], stage.selectors[usize::from(kind)]);
+            let (step, selector) = (stage.directions[op.bit()], stage.selectors[op.bit()]);
             if !places.contains(&step) {
                 if 2 * places.len() == 1 << tables.tile_bits {
                     break;

@@ -104,8 +104,8 @@ pub(super) unsafe fn marginal<T: Wide>(args: &Marginal) -> Result<()> {
             )
         };
         let offsets = std::iter::successors(Some(0), |offset: &usize| Some(offset.wrapping_sub(summed) & summed));
-        let squares =
-            offsets.take(1 << summed.count_ones()).map(|offset| state[index | offset].get().norm_sqr().into());
+        let square = |at: usize| (state[at].get() * state[at ^ args.flips as usize].get().conj()).re.into();
+        let squares = offsets.take(1 << summed.count_ones()).map(|offset| square(index | offset));
         sums[target].set(T::of(squares.sum::<f64>()));
     })
 }
@@ -120,7 +120,7 @@ pub(super) unsafe fn marginal_backward<T: Wide>(args: &Marginal) -> Result<()> {
                 row_at::<T>(args.probabilities, row, outcomes),
             )
         };
-        adjoint[index].set(state[index].get() * (gradient[target % outcomes].get() * T::of(2.0)));
+        adjoint[index].set(state[index ^ args.flips as usize].get() * (gradient[target % outcomes].get() * T::of(2.0)));
     })
 }
 

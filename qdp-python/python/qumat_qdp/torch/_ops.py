@@ -18,7 +18,7 @@ from qumat_qdp._encodings import refuse_discrete_rows
 from qumat_qdp.torch import _kernels
 from qumat_qdp.torch._bad_rows import after_check, graph_takes_gradients
 from qumat_qdp.torch._batching import backward_batched, run_batched
-from qumat_qdp.torch._second_order import Operator, changes
+from qumat_qdp.torch._directions import Direction
 
 _INPUTS = "Tensor x, Tensor? weights, bool by_row, int num_qubits, str encoding, str readout, str precision"
 
@@ -135,8 +135,7 @@ class _Run(_CompiledRun):
         if dx is not None:
             refuse_discrete_rows(ctx.options[2])
         with _tangents_of_outer_levels(ctx) as (x, weights):
-            like = _kernels.run_shape(x, weights, *ctx.options, False)
-            return changes(Operator(_forward, _backward, *ctx.options), like, x, weights, dx, dweights)[0]
+            return Direction(dx, dweights, _forward, *ctx.options).change(x, weights)
 
 
 class _Backward(torch.autograd.Function):
@@ -156,11 +155,11 @@ class _Backward(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         # Second derivatives are symmetric, so the gradients of gradients are a direction to differentiate along.
-        directions = [grad if is_made else None for grad, is_made in zip(grads, ctx.made, strict=True)]
-        if all(direction is None for direction in directions):
+        dx, dweights = (grad if is_made else None for grad, is_made in zip(grads, ctx.made, strict=True))
+        if dx is None and dweights is None:
             return (None,) * 10
-        op = Operator(_forward, _backward, *ctx.options)
-        return *changes(op, *ctx.saved_tensors, *directions, *ctx.needs_input_grad[1:3]), *(None,) * 7
+        direction = Direction(dx, dweights, _forward, *ctx.options)
+        return *direction.changes(*ctx.saved_tensors, *ctx.needs_input_grad[1:3]), *(None,) * 7
 
     @staticmethod
     def jvp(ctx: Any, dgrad: Tensor | None, dx: Tensor | None, dweights: Tensor | None, *unused: None) -> Any:
@@ -168,7 +167,7 @@ class _Backward(torch.autograd.Function):
             totals = _backward(torch.zeros_like(grad) if dgrad is None else dgrad, x, weights, *ctx.options, *ctx.made)
             if dx is None and dweights is None:
                 return totals
-            _, *terms = changes(Operator(_forward, _backward, *ctx.options), grad, x, weights, dx, dweights, *ctx.made)
+            _, *terms = Direction(dx, dweights, _forward, *ctx.options).changes(grad, x, weights, *ctx.made)
             return tuple(total if term is None else total + term for total, term in zip(totals, terms, strict=True))
 
 
@@ -183,7 +182,7 @@ def _save(ctx: Any, tensors: Sequence[Tensor | None], options: Sequence[Any]) ->
     ctx.save_for_backward(*tensors)
     ctx.save_for_forward(*tensors)
     ctx.options = options
-    # A direction that is absent, and not merely zero, needs no shifted runs.
+    # A direction that is absent, and not merely zero, needs no shears.
     ctx.set_materialize_grads(False)
 
 

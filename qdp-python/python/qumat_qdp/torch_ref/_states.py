@@ -58,15 +58,6 @@ class Form:
         self._check_values(x.detach(), prepared.detach(), range(len(x)) if numbers is None else numbers)
         return self.make(prepared, dtype)
 
-    def unchecked_states(self, x: Tensor) -> Tensor:
-        """Encode rows in double precision without reading their values, which `vmap` forbids."""
-        return self.make(self.prepare(self._padded(x)), torch.complex128)
-
-    @property
-    def big_endian(self) -> bool | None:
-        """Whether qubit 0 is the highest bit, or None if the row lists the amplitudes."""
-        return None if self.values.endswith("vector") else self.name.endswith("Embedding")
-
     def _padded(self, x: Tensor) -> Tensor:
         if self.padding and x.shape[1] < self.width:
             return torch.cat([x, x.new_ones(len(x), self.width - x.shape[1]) * self.padding], dim=1)
@@ -99,11 +90,7 @@ def lower(encoding_method: EncodingMethod, n: int) -> Form:
             "torch_ref and the loader's PyTorch backend cannot run a Circuit: use QdpEngine, qumat_qdp.torch, or the "
             "loader's backend 'rust'"
         )
-    return form_of(spec_of(encoding_method), n)
-
-
-def form_of(spec: str, n: int) -> Form:
-    """As `lower`, from the text that `spec_of` gives."""
+    spec = spec_of(encoding_method)
     options: Any = json.loads(spec) if spec.startswith("{") else {"name": spec}
     name = options["name"]
 
