@@ -19,12 +19,12 @@ GOOD, W = np.array([[1.0, 0], [0, 1], [0, 1]]), np.array([0.4, 0.1])
 def device(request, backend, monkeypatch):
     if request.param != "own route":
         monkeypatch.setattr(jax.lax, "platform_dependent", lambda *arrays, default, **others: default(*arrays))
-    from qumat_qdp.jax._calls import _backward
+    from qumat_qdp.jax._calls import _evaluate
 
-    _backward.clear_cache()
+    _evaluate.clear_cache()
     with jax.default_device(jax.devices(backend)[0]):
         yield
-    _backward.clear_cache()
+    _evaluate.clear_cache()
 
 
 def with_last_row(row):

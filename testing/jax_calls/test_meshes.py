@@ -36,20 +36,28 @@ def compare_with_the_formula():
     def placed(mesh, of_x, of_w=whole):
         return jax.device_put((x, w), (jax.NamedSharding(mesh, of_x), jax.NamedSharding(mesh, of_w)))
 
-    def check(name, transform, inputs):
+    def penalty(f):
+        def changes(x, w):
+            return jax.jvp(lambda x, w: step(f)(x, w)[1][0], (x, w), (x, w))[1]
+
+        return step(changes)
+
+    def check(name, transform, inputs, formula=step):
         ours = transform(lambda x, w: expectation(x, circuit, weights=w))(*inputs)
-        wanted = step(lambda x, w: jax.numpy.cos(w[0] * x + w[1] ** 2))(x, w)
+        wanted = formula(lambda x, w: jax.numpy.cos(w[0] * x + w[1] ** 2))(x, w)
         for result, right in zip(jax.tree.leaves(ours), jax.tree.leaves(wanted), strict=True):
             np.testing.assert_allclose(result, right, atol=1e-12, err_msg=name)
 
     check("automatic", lambda f: jax.jit(step(f)), placed(auto, rows))
     check("shard_map", lambda f: jax.jit(step(mapped(f))), (x, w))
     check("vmap in shard_map", lambda f: jax.jit(step(mapped(jax.vmap(f, (0, None))))), (x, w))
+    check("third order in shard_map", lambda f: jax.jit(penalty(mapped(f))), (x, w), penalty)
     check("explicit, with no mesh set", lambda f: jax.jit(step(f)), placed(explicit, rows))
     with jax.set_mesh(explicit):
         check("eager", step, placed(explicit, rows))
         for specs in (rows, whole), (whole, whole), (whole, rows):
             check(f"explicit {specs}", lambda f: jax.jit(step(f)), placed(explicit, *specs))
+        check("third order, explicit", lambda f: jax.jit(penalty(f)), placed(explicit, rows), penalty)
         sharded_x, same_w = placed(explicit, rows)
         assert expectation(sharded_x, circuit, weights=same_w).addressable_shards[0].data.shape == (2, 1)
 

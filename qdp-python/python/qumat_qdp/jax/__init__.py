@@ -22,7 +22,8 @@ from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec
 from qumat_qdp._circuits.values import is_by_name, weight_blocks
 from qumat_qdp._encodings import EncodingMethod, discrete_name, parse_spec, qubits_and_method, spec_of
 from qumat_qdp._errors import InvalidInputError
-from qumat_qdp.jax._calls import Call, run
+from qumat_qdp.jax._calls import run
+from qumat_qdp.jax._handlers import Call
 
 __all__ = ["encode", "expectation", "probabilities"]
 

@@ -1,11 +1,14 @@
-"""The calls of the native handlers, with their gradients and their rules for `vmap`.
+"""A call and all its derivatives, as one primitive with its rules for JAX's transforms.
 
-Rows have two axes. So do the weights, which are one row that all rows share, or a row for each.
+A derivative of order k is linear in each of k directions, and in a cotangent of the result. The primitive is given all
+of these but one, and returns the coefficients of that one. So to transpose it is to leave out another, and to
+differentiate it is to add a direction. A `custom_jvp` could not be transposed, and `scan` may drop its rule.
 """
 
 # mypy: allow-untyped-calls
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,73 +16,38 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
-from qumat_qdp import _native
-from qumat_qdp._circuits.readouts import parse_readout
-from qumat_qdp._encodings import discrete_name, parse_spec, refuse_discrete_rows
+from qumat_qdp._encodings import discrete_name, refuse_discrete_rows
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError
+from qumat_qdp._tangents import Arrays, along
+from qumat_qdp.jax._handlers import Call, backward, forward, varying, varying_axes
 
-_TARGET = "qumat_qdp_run"
 _ERRORS = {"INVALID_ARGUMENT": InvalidInputError, "RESOURCE_EXHAUSTED": OutOfMemoryError}
+_ARRAYS = Arrays(jnp, jax.lax.stop_gradient)
 
-jax.ffi.register_ffi_target(_TARGET, _native.xla_handler(False), platform="cpu")
-jax.ffi.register_ffi_target(_TARGET, _native.xla_handler(True), platform="CUDA")
-
-
-class Call(NamedTuple):
-    """All but the arrays. `readout` is "" for states."""
-
-    num_qubits: int
-    encoding: str
-    readout: str
-    precision: str
-    check: bool
-
-    def dtype(self, is_complex: bool) -> np.dtype[Any]:
-        return np.result_type(self.precision, np.complex64 if is_complex else np.float32)
+# Something for the rows and something for the weights, in their shapes. In a direction, one that is zero is None.
+_Pair = tuple[Any, Any]
 
 
-def _checked(call: Call, x: Array, weights: Array) -> Array:
-    """Run the forward pass. Outside a trace, a bad row raises at once, and as QDP's own error."""
-    try:
-        result: Array = _forward(call, x, weights)
-        return result.block_until_ready() if call.check and not isinstance(result, jax.core.Tracer) else result
-    except (jax.errors.JaxRuntimeError, ValueError) as error:
-        code, _, message = str(error).partition(": ")
-        if code not in _ERRORS:
-            raise
-        raise _ERRORS[code](message) from None
+class _Operands(NamedTuple):
+    point: _Pair
+    directions: tuple[_Pair, ...] = ()
+    cotangent: Any = None
+    # A value of the call's result, where the program might otherwise drop the call, and with it the check of the rows.
+    entry: Any = None
 
 
-def _record(call: Call, x: Any, weights: Any) -> tuple[Array, list[Array]]:
-    if x.perturbed:
-        refuse_discrete_rows(call.encoding)
-    result = _checked(call, x.value, weights.value)
-    may_be_dropped = call.check and isinstance(result, jax.core.Tracer)
-    # The backward kernels work from the rows, so no state is kept.
-    return result, [x.value, weights.value, *([result[:1, :1]] if may_be_dropped else [])]
+class _Form(NamedTuple):
+    call: Call
+    tree: Any
+    # With a cotangent, the results are gradients by these of the point's arrays. Without one, this is empty.
+    by: tuple[int, ...]
 
-
-def _pull_back(call: Call, saved: list[Array], grad: Any) -> tuple[Array | None, ...]:
-    if isinstance(grad, jax.custom_derivatives.SymbolicZero):
-        return None, None
-    inputs = saved[:2]
-    # JAX's gradients are the conjugates of torch's, which the kernels follow.
-    grads = _backward(call, *inputs, grad.conj(), *saved[2:])
-    has_grads = not discrete_name(call.encoding), True
-    return tuple(
-        grad.conj().astype(array.dtype) if has_grad and _can_vary(array.dtype) else None
-        for array, grad, has_grad in zip(inputs, grads, has_grads, strict=True)
-    )
-
-
-def _can_vary(dtype: Any) -> bool:
-    # An array that is wider than JAX's types is a constant from NumPy.
-    return bool(jnp.issubdtype(dtype, jnp.inexact) and dtype == jax.dtypes.canonicalize_dtype(dtype))
-
-
-_differentiable = jax.custom_vjp(_checked, nondiff_argnums=(0,))
-_differentiable.defvjp(_record, _pull_back, symbolic_zeros=True)
+    def operands(self, leaves: Sequence[Any]) -> _Operands:
+        operands: _Operands = self.tree.unflatten(leaves)
+        return operands
 
 
 def run(call: Call, x: Array, weights: Array) -> Any:
@@ -88,8 +56,8 @@ def run(call: Call, x: Array, weights: Array) -> Any:
     if mesh := next((sharding.mesh for sharding in shardings if sharding.mesh.explicit_axes), None):
         return _run_in_shards(call, mesh, x, weights)
     # In `shard_map`, shared weights must vary as the rows do, so that JAX adds up the devices' gradients.
-    axes = _varying_axes(x) | _varying_axes(weights)
-    return _differentiable(call, _varying(x, axes), _varying(weights, axes))
+    axes = varying_axes(x) | varying_axes(weights)
+    return _bind(call, _Operands((varying(x, axes), varying(weights, axes))))[0]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -100,93 +68,159 @@ def _run_in_shards(call: Call, mesh: Any, x: Array, weights: Array) -> Any:
         return on_each(jax.reshard(x, by_row), jax.reshard(weights, whole if len(weights) == 1 else by_row))
 
 
-def _varying_axes(array: Array) -> frozenset[Any]:
-    return frozenset(jax.typeof(array).manual_axis_type.varying)
+def _bind(call: Call, operands: _Operands, by: tuple[int, ...] = ()) -> Any:
+    leaves, tree = jax.tree.flatten(operands)
+    return _primitive.bind(*leaves, form=_Form(call, tree, by))
 
 
-def _varying(array: Array, axes: frozenset[Any]) -> Any:
-    missing = axes and axes - _varying_axes(array)
-    return jax.lax.pcast(array, tuple(missing), to="varying") if missing else array
+def _result_types(*types: Any, form: _Form) -> list[Any]:
+    likes = [types[k] for k in form.by] or [form.call.result(types[0])]
+    return [types[0].update(shape=like.shape, dtype=like.dtype, weak_type=False) for like in likes]
+
+
+def _eagerly(*leaves: Array, form: _Form) -> Any:
+    """Outside a trace, a bad row raises at once, and as QDP's own error."""
+    try:
+        results = _evaluate(form, *leaves)
+        is_forward_pass = len(leaves) == 2
+        return [results[0].block_until_ready()] if form.call.check and is_forward_pass else results
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        code, _, message = str(error).partition(": ")
+        if code not in _ERRORS:
+            raise
+        raise _ERRORS[code](message) from None
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _forward(call: Call, x: Array, weights: Array) -> Any:
-    count = parse_spec(call.encoding).output_width(call.num_qubits, x.shape[1], parse_readout(call.readout))
-
-    def batched(size: int, x: Array, weights: Array, shared: bool) -> Any:
-        rows = x.shape[1]
-        result = _forward(call, _merged(x), weights[0] if shared else _for_each_row(weights, rows))
-        return result.reshape(size, rows, count)
-
-    result = jax.ShapeDtypeStruct((len(x), count), call.dtype(not call.readout))
-    return _native_call(call, (x, weights), result, batched)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _backward(call: Call, x: Array, weights: Array, grad: Array, *entry: Array) -> Any:
-    """Return the gradients. Given an `entry` of the forward pass's result, also see to it that the rows are checked."""
-
-    def batched(size: int, x: Array, weights: Array, *others: Array, shared: bool) -> Any:
-        # Each batch has its own gradient, even for weights that all share.
-        grad_x, grad_weights = _backward(call, _merged(x), _for_each_row(weights, x.shape[1]), *map(_merged, others))
-        grad_weights = grad_weights.reshape(*x.shape[:2], weights.shape[2])
-        return grad_x.reshape(x.shape), grad_weights.sum(1, keepdims=True) if weights.shape[1] == 1 else grad_weights
-
-    results = tuple(jax.ShapeDtypeStruct(array.shape, call.dtype(jnp.iscomplexobj(array))) for array in (x, weights))
-    return _native_call(call, (x, weights, grad, *entry), results, batched, _with_check if entry else None)
+def _evaluate(form: _Form, *leaves: Array) -> list[Array]:
+    (point, directions, cotangent, entry), call = form.operands(leaves), form.call
+    types = _result_types(*map(jax.typeof, leaves), form=form)
+    if not len(point[0]):
+        return [varying(jnp.zeros(one.shape, one.dtype), varying_axes(point[0])) for one in types]
+    if directions:
+        # NumPy's float64 keeps its digits, also beside a direction that is narrower.
+        with jax.enable_x64(True):
+            results = _derivative(call, point, directions, cotangent, form.by)
+    elif form.by:
+        grads = backward(call, *point, cotangent, entry)
+        results = [grads[k] for k in form.by]
+    else:
+        results = [forward(call, *point)]
+    return [result.astype(one.dtype) for result, one in zip(results, types, strict=True)]
 
 
-def _with_check(call: Call, backward: Callable[..., Any], *arrays: Array) -> Any:
-    """Run a backward pass so that a bad row raises, although XLA drops a forward pass whose result nothing reads.
+def _derivative(call: Call, point: _Pair, directions: Sequence[_Pair], cotangent: Any, by: Sequence[int]) -> Any:
+    """Return the derivative along all the directions, or with a cotangent its gradients."""
 
-    A GPU would have to wait before it could branch, so there the call takes the entry, which keeps the forward pass.
-    """
+    def run_derivative(spec: str, num_qubits: int, x: Array, weights: Array) -> Any:
+        return run(Call(num_qubits, spec, call.readout, call.precision, check=False, is_derivative=True), x, weights)
 
-    def check_if_nan(x: Array, weights: Array, grad: Array, entry: Array) -> Any:
-        def checked(*grads: Array) -> Any:
-            is_bad = jnp.isnan(_forward(call, x, weights)[:1, :1]).any()
-            return tuple(jnp.where(is_bad, jnp.nan, one) for one in grads)
+    def widened(array: Any) -> Any:
+        is_inexact = jnp.issubdtype(array.dtype, jnp.inexact)
+        return array.astype(jnp.promote_types(array.dtype, call.precision) if is_inexact else np.float64)
 
-        grads = backward(x, weights, grad)
-        # An encoding fills all of a bad row's gradient with NaN, and a circuit only what its gates read.
-        by_rows = grads[0] if parse_spec(call.encoding).name == "circuit" else grads[0][:, :1]
-        has_nan = jnp.isnan(grads[1].sum() + (0 if discrete_name(call.encoding) else by_rows.sum()))
-        return jax.lax.cond(has_nan, checked, lambda *grads: grads, *grads)
+    def along_all(directions: Sequence[_Pair], point: _Pair) -> Any:
+        *others, last = directions
+        if not others:
+            result = along(_ARRAYS, run_derivative, (call.encoding, call.num_qubits, call.readout), point, last)
+            return result.astype(call.dtype(not call.readout))
+        function, moved = _of_some(functools.partial(along_all, others), point, _present(last))
+        return jax.jvp(function, moved, [last[k] for k in _present(last)])[1]
 
-    return jax.lax.platform_dependent(*arrays, cpu=check_if_nan, default=backward)
-
-
-def _native_call(
-    call: Call,
-    arrays: Sequence[Array],
-    results: Any,
-    batched: Callable[..., Any],
-    around: Callable[..., Any] | None = None,
-) -> Any:
-    """Call the handler. Under `vmap`, call `batched` with the arrays stacked, and whether all rows share weights."""
-    like_rows = functools.partial(_varying, axes=_varying_axes(arrays[0]))
-    if not len(arrays[0]):
-        return jax.tree.map(lambda result: like_rows(jnp.zeros(result.shape, result.dtype)), results)
-    attributes = {name: str(getattr(call, name)) for name in ("num_qubits", "encoding", "readout", "check")}
-
-    def handler(*arrays: Array) -> Any:
-        return jax.tree.map(like_rows, jax.ffi.ffi_call(_TARGET, results)(*arrays, **attributes))
-
-    function = jax.custom_batching.custom_vmap(functools.partial(around, call, handler) if around else handler)
-
-    @function.def_vmap
-    def _(size: int, are_mapped: Sequence[bool], *arrays: Array) -> Any:
-        pairs = zip(arrays, are_mapped, strict=True)
-        stacked = [array if is_mapped else jnp.broadcast_to(array, (size, *array.shape)) for array, is_mapped in pairs]
-        shared = size > 0 and not are_mapped[1] and len(arrays[1]) == 1
-        return batched(size, *stacked, shared=shared), jax.tree.map(lambda _: True, results)
-
-    return function(*arrays)
+    # The derivative's circuit checks nothing, and takes amplitudes of any norm. So the call itself finds the bad rows.
+    is_bad = False if call.is_derivative else jnp.isnan(forward(call, *point)[:, :1]).any(1, keepdims=True)
+    point = point[0] if discrete_name(call.encoding) else widened(point[0]), widened(point[1])
+    directions = jax.tree.map(widened, directions)
+    if not by:
+        return [jnp.where(is_bad, jnp.nan, along_all(directions, point))]
+    function, moved = _of_some(functools.partial(along_all, directions), point, by)
+    return jax.vjp(function, *moved)[1](jnp.where(is_bad, jnp.nan, cotangent))
 
 
-def _merged(stack: Array) -> Array:
-    return stack.reshape(stack.shape[0] * stack.shape[1], stack.shape[2])
+def _of_some(function: Callable[[_Pair], Any], point: _Pair, some: Sequence[int]) -> tuple[Any, list[Any]]:
+    """Return a function of the point as one of some of its arrays, and those arrays."""
+    return lambda *arrays: function(_pair(some, arrays, point)), [point[k] for k in some]
 
 
-def _for_each_row(weights: Array, rows: int) -> Array:
-    return _merged(jnp.broadcast_to(weights, (len(weights), rows, weights.shape[2])))
+def _pair(places: Sequence[int], values: Sequence[Any], others: _Pair = (None, None)) -> _Pair:
+    given = dict(zip(places, values, strict=True))
+    return given.get(0, others[0]), given.get(1, others[1])
+
+
+def _present(pair: _Pair) -> tuple[int, ...]:
+    return tuple(k for k in (0, 1) if pair[k] is not None)
+
+
+def _nonzero(tangents: Sequence[Any]) -> list[Any]:
+    return [None if type(one) is ad.Zero or one.dtype == jax.dtypes.float0 else one for one in tangents]
+
+
+def _jvp(leaves: Sequence[Array], tangents: Sequence[Any], *, form: _Form) -> Any:
+    operands, changes = form.operands(leaves), form.operands(_nonzero(tangents))
+    if changes.point[0] is not None:
+        refuse_discrete_rows(form.call.encoding)
+    results, directions = _primitive.bind(*leaves, form=form), operands.directions
+    if len(leaves) == 2 and form.call.check and isinstance(results[0], jax.core.Tracer):
+        operands = operands._replace(entry=results[0][:1, :1])
+    terms = [
+        operands._replace(directions=(*directions[:k], change, *directions[k + 1 :]))
+        for k, change in enumerate([*changes.directions, changes.point])
+        if _present(change)
+    ]
+    if changes.cotangent is not None:
+        terms.append(operands._replace(cotangent=changes.cotangent))
+    if not terms:
+        return results, [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+    parts = zip(*(_bind(form.call, term, form.by) for term in terms), strict=True)
+    return results, [functools.reduce(jax.lax.add, addends) for addends in parts]
+
+
+def _transpose(cotangents: Sequence[Any], *leaves: Any, form: _Form) -> list[Any]:
+    cotangents, transposed = _nonzero(cotangents), dict[int, Array]()
+    if any(one is not None for one in cotangents):
+        operands, places = form.operands(leaves), form.operands(range(len(leaves)))
+        # The map is linear in one of the directions, or else in the cotangent.
+        directions, cotangent, wanted = list(operands.directions), None, [places.cotangent]
+        by: tuple[int, ...] = ()
+        for k, direction in enumerate(operands.directions):
+            if linear := tuple(side for side in (0, 1) if ad.is_undefined_primal(direction[side])):
+                del directions[k]
+                cotangent = operands.cotangent if form.by else cotangents[0]
+                by, wanted = linear, [places.directions[k][side] for side in linear]
+        if form.by:
+            directions.append(_pair(form.by, cotangents))
+        results = _bind(form.call, operands._replace(directions=tuple(directions), cotangent=cotangent), by)
+        transposed.update(zip(wanted, results, strict=True))
+    return [transposed.get(place) for place in range(len(leaves))]
+
+
+def _batched(leaves: Sequence[Array], axes: Sequence[int | None], *, form: _Form) -> Any:
+    """Run the rows of all the batches in one call."""
+    stacks = [leaf if axis is None else jnp.moveaxis(leaf, axis, 0) for leaf, axis in zip(leaves, axes, strict=True)]
+    size = next(len(stack) for stack in stacks if stack.ndim == 3)
+    (rows, weight_rows), places = (stack.shape[-2] for stack in stacks[:2]), form.operands(range(len(stacks)))
+    of_weights = {pair[1] for pair in (places.point, *places.directions)} - {None}
+    # Each batch has its own gradient, even for weights that all share.
+    are_shared = weight_rows == 1 and 1 not in form.by and all(axes[place] is None for place in of_weights)
+
+    def merged(place: int, stack: Array) -> Array:
+        if are_shared and place in of_weights:
+            return stack
+        count, width = stack.shape[-2] if place == places.entry else rows, stack.shape[-1]
+        return jnp.broadcast_to(stack, (size, count, width)).reshape(size * count, width)
+
+    results = _primitive.bind(*itertools.starmap(merged, enumerate(stacks)), form=form)
+    results = [result.reshape(size, rows, result.shape[1]) for result in results]
+    if 1 in form.by and weight_rows == 1:
+        results[-1] = results[-1].sum(1, keepdims=True)
+    return results, [0] * len(results)
+
+
+_primitive = Primitive("qumat_qdp")
+_primitive.multiple_results = True
+_primitive.def_impl(_eagerly)
+_primitive.def_abstract_eval(_result_types)
+mlir.register_lowering(_primitive, mlir.lower_fun(lambda *leaves, form: _evaluate(form, *leaves)))
+ad.primitive_jvps[_primitive] = _jvp
+ad.primitive_transposes[_primitive] = _transpose
+batching.primitive_batchers[_primitive] = _batched
