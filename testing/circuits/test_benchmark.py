@@ -124,6 +124,14 @@ def test_every_shape_is_judged(backend):
     assert wrong.endswith("status 1")
 
 
+def test_higher_derivatives_are_checked_and_timed(backend):
+    right, wrong = run("derivatives", f"--backend {backend} --sizes 3x5", SPOIL)
+    assert len(re.findall(r" 3 +5 +[\d.]+ +[\d.]+ +[\d.]+x", right)) == 2
+    assert right.endswith("status 0")
+    assert wrong.count("QDP has wrong values") == 2
+    assert wrong.endswith("status 1")
+
+
 def test_the_sweeps_and_the_large_state(backend):
     sizes = "--qubits 3 2 --amplitudes 32 --sizes 3x5 --rows 1 10 --layers 1 3"
     right, wrong = run("circuit_sizes", f"--backend {backend} {sizes}", SPOIL)
