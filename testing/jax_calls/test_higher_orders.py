@@ -162,7 +162,7 @@ def over_weights(f):
 
 TRANSFORMS = {
     "jacfwd": lambda f: jax.jacfwd(f, (0, 1)),
-    "hessian": lambda f: jax.hessian(f, (0, 1)),
+    "hessian": lambda f: jax.jit(jax.hessian(f, (0, 1))),
     "by rows, then by weights": lambda f: jax.jit(jax.jacrev(jax.jacfwd(jax.jacrev(f)), 1)),
     "by weights, then by rows": lambda f: jax.jit(jax.jacfwd(jax.jacrev(jax.jacfwd(f, 1), 1))),
     "grad of grad": lambda f: both(both(f)),
@@ -196,8 +196,8 @@ def test_transforms(name):
 
 def test_a_basis_start_and_integer_rows_have_derivatives_by_the_weights_alone():
     circuit, x = Circuit(1, start="basis").ry(A * B, 0), np.array([0, 1])
-    ours = jax.hessian(lambda w: qdp.expectation(x, circuit, weights=w)[:, 0])(WEIGHTS)
-    assert_same(ours, jax.hessian(lambda w: (1 - 2 * x) * jnp.cos(w[0] * w[1]))(WEIGHTS))
+    ours = jax.jit(jax.hessian(lambda w: qdp.expectation(x, circuit, weights=w)[:, 0]))(WEIGHTS)
+    assert_same(ours, jax.jit(jax.hessian(lambda w: (1 - 2 * x) * jnp.cos(w[0] * w[1])))(WEIGHTS))
     with pytest.raises(InvalidInputError, match="no gradient"):
         jax.jacfwd(lambda x: qdp.expectation(x, circuit, weights=WEIGHTS))(x * 1.0)
     circuit = Circuit(1, start="amplitude").ry(A + B, 0)
@@ -207,12 +207,12 @@ def test_a_basis_start_and_integer_rows_have_derivatives_by_the_weights_alone():
 
 def test_an_array_that_does_not_move_may_have_an_infinite_slope():
     circuit = Circuit(1).ry(np.sqrt(X) + A * B, 0)
-    ours = jax.hessian(lambda w: qdp.expectation(np.zeros((1, 1)), circuit, weights=w)[0, 0])(WEIGHTS)
-    assert_same(ours, jax.hessian(lambda w: jnp.cos(w[0] * w[1]))(WEIGHTS))
+    ours = jax.jit(jax.hessian(lambda w: qdp.expectation(np.zeros((1, 1)), circuit, weights=w)[0, 0]))(WEIGHTS)
+    assert_same(ours, jax.jit(jax.hessian(lambda w: jnp.cos(w[0] * w[1])))(WEIGHTS))
 
 
 def test_narrow_rows_and_numpy_rows_without_64_bit_types():
-    with jax.enable_x64(False):
+    with jax.enable_x64(False), jax.numpy_dtype_promotion("strict"):
         x, w = np.array([[1e7 + 0.3], [-2e9 - 1.1]]), jnp.array([0.4, 0])
         ours = jax.jit(jax.hessian(lambda w: qdp.expectation(x, Circuit(1).ry(X + A, 0), weights=w)[:, 0]))(w)
         assert ours.dtype == np.float32

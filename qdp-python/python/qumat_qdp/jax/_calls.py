@@ -99,7 +99,7 @@ def _evaluate(form: _Form, *leaves: Array) -> list[Array]:
         return [varying(jnp.zeros(one.shape, one.dtype), varying_axes(point[0])) for one in types]
     if directions:
         # NumPy's float64 keeps its digits, also beside a direction that is narrower.
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
             results = _derivative(call, point, directions, cotangent, form.by)
     elif form.by:
         grads = backward(call, *point, cotangent, entry)
