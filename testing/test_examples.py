@@ -69,6 +69,12 @@ def test_hybrid_network(load):
     assert not torch.equal(before["model"].features[0].weight, after["model"].features[0].weight)
 
 
+def test_physics_informed(load, backend, capsys):
+    load(f"physics_informed.py --backend {backend} --steps 60")["main"]()
+    assert figures("greatest error", capsys.readouterr().out)[0] < 0.02
+    assert matplotlib.image.imread("oscillator.png").std() > 0
+
+
 def test_reuploading_classifier(load, backend, capsys):
     pytest.importorskip("pennylane")
     load(f"reuploading_classifier.py --backend {backend} --epochs 4 --layers 2 --pennylane-steps 4")["main"]()
