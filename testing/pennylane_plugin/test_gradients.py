@@ -290,11 +290,11 @@ def test_jax_s_forward_mode():
         return qml.expval(qml.Z(1))
 
     jax = import_jax()
-    (ours, theirs), (deep, _) = qnodes(function), qnodes(function, max_diff=2)
+    ours, theirs = qnodes(function)
     w = jax.numpy.array([0.6, 0.8])
     assert_same(jax.jvp(ours, (w,), (jax.numpy.array([1.0, -2]),)), (0.732069, -0.348386), 1e-6)
     expected = torch.autograd.functional.hessian(theirs, torch.tensor([0.6, 0.8]))
-    assert_same([jax.jit(jax.hessian(ours))(w), jax.hessian(jax.jit(deep))(w)], [expected] * 2, 1e-6)
+    assert_same([jax.jit(jax.hessian(ours))(w), jax.hessian(jax.jit(ours))(w)], [expected] * 2, 1e-6)
 
 
 @with_eager_jax

@@ -4,7 +4,8 @@
 (rows, weights). `readout` is a spec from `_circuits.readouts`, or "" for the states.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,33 +13,43 @@ from numpy.typing import NDArray
 from qumat_qdp import _native
 from qumat_qdp._arrays.results import new_result
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._encodings import native_encoding
+from qumat_qdp._encodings import parse_spec
 from qumat_qdp._engine import QdpEngine
+from qumat_qdp._tangents import Arrays, along
+
+_NUMPY = Arrays(np, np.asarray)
+
+
+class Derived(NamedTuple):
+    """The core's circuit for the derivative of another. Its rows are not checked, since that one's have been."""
+
+    spec: str
+    num_qubits: int
 
 
 def run(
     engine: QdpEngine,
     rows: NDArray[Any],
-    circuit: Circuit,
+    circuit: Circuit | Derived,
     readout: str,
     weights: NDArray[Any] | None,
     seed: int = 0,
     first_row: int = 0,
 ) -> NDArray[Any]:
     """Return what is read out of each row's state. A bad row raises. A read-out numbers them from `first_row`."""
-    executable = _executable(engine, rows, circuit, readout, weights)
+    executable, checks = _executable(engine, rows, circuit, readout, weights), not isinstance(circuit, Derived)
     if not readout:
-        return executable.encode(rows, weights, engine._stream_handle(), True).to_numpy()
+        return executable.encode(rows, weights, engine._stream_handle(), checks).to_numpy()
     dtype, count = executable.output_layout()
     result: NDArray[Any] = new_result(None, (len(rows), count), dtype)[0]
-    executable.run(rows, weights, result, engine._stream_handle(), True, seed, None, first_row)
+    executable.run(rows, weights, result, engine._stream_handle(), checks, seed, None, first_row)
     return result
 
 
 def pull_back(
     engine: QdpEngine,
     rows: NDArray[Any],
-    circuit: Circuit,
+    circuit: Circuit | Derived,
     readout: str,
     weights: NDArray[Any] | None,
     grad: NDArray[Any],
@@ -54,8 +65,41 @@ def pull_back(
     return grad_rows, grad_weights
 
 
+def push_forward(
+    engine: QdpEngine,
+    rows: Any,
+    circuit: Circuit | Derived,
+    readout: str,
+    weights: Any,
+    direction: tuple[Any, Any],
+    arrays: Arrays = _NUMPY,
+    run: Callable[..., Any] = run,
+) -> Any:
+    """Return the derivative of `run(...)` as the rows and the weights move, of which one may stay, with None.
+
+    A library that differentiates NumPy's arrays gives its own `arrays` and `run`.
+    """
+
+    def run_derived(spec: str, num_qubits: int, rows: Any, weights: Any) -> Any:
+        weights = None if not weights.shape[1] else weights[0] if len(weights) == 1 else weights
+        return run(engine, rows, Derived(spec, num_qubits), readout, weights)
+
+    def with_two_axes(array: Any) -> Any:
+        return array if array is None or array.ndim == 2 else array[None]
+
+    if not np.can_cast(engine.precision, rows.dtype) or rows.dtype.kind not in "fc":
+        rows = rows * np.ones(1, engine.precision)
+    point = rows, np.empty((1, 0)) if weights is None else with_two_axes(weights)
+    call = _spec_of(circuit), circuit.num_qubits, readout
+    return along(arrays, run_derived, call, point, (direction[0], with_two_axes(direction[1])))
+
+
+def _spec_of(circuit: Circuit | Derived) -> str:
+    return circuit.spec if isinstance(circuit, Derived) else circuit._spec
+
+
 def _executable(
-    engine: QdpEngine, rows: NDArray[Any], circuit: Circuit, readout: str, weights: NDArray[Any] | None
+    engine: QdpEngine, rows: NDArray[Any], circuit: Circuit | Derived, readout: str, weights: NDArray[Any] | None
 ) -> _native.Executable:
     by_row = weights is not None and weights.ndim == 2
-    return engine._compile(native_encoding(circuit), circuit.num_qubits, rows.shape[1], readout, by_row)
+    return engine._compile(parse_spec(_spec_of(circuit)), circuit.num_qubits, rows.shape[1], readout, by_row)

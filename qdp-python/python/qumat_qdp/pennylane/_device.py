@@ -207,9 +207,7 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
         observed = [value for item in tape.measurements if item.obs is not None for value in item.obs.data]
         values = operations.values() + observed + ([] if operations.start is None else [operations.start])
         library = self._library(values, tape, config)
-        if library.outruns_the_core(values, config.derivative_order):
-            operations = Operations(tape.operations, by_matrices=True)
-        measurements = Measurements(tape.measurements, labels, from_states=operations.by_matrices)
+        measurements = Measurements(tape.measurements, labels)
         results = [*map(library.returned, measurements.results(library, runner(operations, labels, library)))]
         if config.interface is Interface.JAX_JIT and isinstance(library, Host):
             # PennyLane has told JAX to expect its callback's results in double precision.

@@ -1,24 +1,23 @@
 """Runs a circuit on the arrays of NumPy and autograd, torch or JAX, so that their own gradients pass through."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import autograd.numpy
 import numpy as np
 import pennylane as qml
-from autograd.extend import Box, JVPNode, defjvp, defvjp, defvjp_argnums, primitive
+from autograd.extend import Box, defjvp, defvjp, primitive
 from autograd.tracer import getval
 
-from qumat_qdp import _host_calls
 from qumat_qdp._arrays.tensors import is_torch_tensor
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.constants import is_traced
 from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec
 from qumat_qdp._circuits.torch_calls import values_of
 from qumat_qdp._engine import QdpEngine
-from qumat_qdp._errors import InvalidInputError, QdpError
+from qumat_qdp._errors import InvalidInputError
+from qumat_qdp.pennylane._autograd import run_on_host
 
 HOST_VALUES = (float, int, complex, np.ndarray, np.generic)
 
@@ -54,10 +53,6 @@ class Library:
     def run(self, circuit: Circuit, readout: Readout, rows: Any, weights: Any) -> Any:
         """Return what is read out of each row. `weights` is None, flat, or has one flat set for each row."""
         raise NotImplementedError
-
-    def outruns_the_core(self, values: Sequence[Any], order: int) -> bool:
-        """Return whether values may be differentiated in a way that `run` cannot be. `order` is a QNode's max_diff."""
-        return False
 
     def product(self, vectors: Any, matrices: Any) -> Any:
         """Return `vectors @ matrices`."""
@@ -114,13 +109,7 @@ class Host(Library):
             raise InvalidInputError("an angle must be a real number, got a complex one")
         specs: dict[str, Callable[..., str]] = {"expectation": expectation_spec, "probabilities": probabilities_spec}
         spec = specs[readout.function](circuit, *readout.arguments) if readout.arguments else ""
-        return _run_on_host(rows, weights, self._engine, circuit, spec)
-
-    def outruns_the_core(self, values: Sequence[Any], order: int) -> bool:
-        boxes = [value for value in values if isinstance(value, Box)]
-        if len({box._trace for box in boxes}) > 1:
-            return True
-        return any(order > 1 or isinstance(box._value, Box) or isinstance(box._node, JVPNode) for box in boxes)
+        return run_on_host(self._engine, rows, circuit, spec, weights)
 
     def marked(self, result: Any) -> Any:
         return result if self._requires_grad is None else _as_tensor(result, self._requires_grad)
@@ -145,36 +134,10 @@ def _sparse_product(matrix: Any, vectors: Any) -> Any:
     return matrix @ vectors
 
 
-@primitive  # type: ignore[untyped-decorator]
-def _run_on_host(rows: Any, weights: Any, engine: QdpEngine, circuit: Circuit, spec: str) -> Any:
-    return _host_calls.run(engine, rows, circuit, spec, weights)
-
-
-@primitive  # type: ignore[untyped-decorator]
-def _pull_back(rows: Any, weights: Any, grad: Any, engine: QdpEngine, circuit: Circuit, spec: str) -> Any:
-    # autograd's complex gradients are the conjugates of the core's.
-    grad_rows, grad_weights = _host_calls.pull_back(engine, rows, circuit, spec, weights, np.conj(grad))
-    return grad_rows.conj(), grad_weights
-
-
-def _vjp(wanted: Sequence[int], result: Any, arguments: Sequence[Any], keywords: Any) -> Callable[[Any], Any]:
-    def vjp(grad: Any) -> Any:
-        gradients = _pull_back(*arguments[:2], grad, *arguments[2:])
-        return [gradients[position] for position in wanted]
-
-    return vjp
-
-
-def _refuse_second_derivative(*_: Any) -> NoReturn:
-    raise QdpError("this second derivative under autograd needs a QNode with max_diff=2")
-
-
 defvjp(_as_tensor, lambda *_: lambda grad: grad)
 defjvp(_as_tensor, lambda tangent, *_: tangent)
 defjvp(_sparse_product, "same", argnums=[1])
 defvjp(_sparse_product, lambda _, matrix, vectors: lambda grad: _sparse_product(matrix.T, grad), argnums=[1])
-defvjp_argnums(_run_on_host, _vjp)
-defvjp_argnums(_pull_back, _refuse_second_derivative)
 
 
 class _WithFunctions(Library):
@@ -245,24 +208,8 @@ class Jax(_WithFunctions):
     def array(self, value: Any) -> Any:
         return self.xp.asarray(value)
 
-    def outruns_the_core(self, values: Sequence[Any], order: int) -> bool:
-        # The core gives JAX one reverse pass. A derivative that is taken outside `jit` cannot be seen from within.
-        if order > 1:
-            return any(map(is_traced, values))
-        modes = dict(itertools.chain(*map(_derivatives, values)))
-        return [*modes.values()] not in ([], [True])
-
     def product(self, vectors: Any, matrices: Any) -> Any:
         return self.xp.matmul(vectors, matrices, precision="highest")
 
     def _sums(self, terms: Any, rows: Any, count: int) -> Any:
         return self.xp.zeros((count, terms.shape[1]), terms.dtype).at[rows].add(terms)
-
-
-def _derivatives(tracer: Any) -> Iterator[tuple[int, bool]]:
-    """Yield the identity of each derivative that JAX is taking of a value, and whether it is in reverse mode."""
-    while is_traced(tracer):
-        if hasattr(tracer, "tangent"):
-            names = type(tracer).__name__, type(tracer.tangent).__name__
-            yield id(tracer._trace), names[0] == "LinearizeTracer" or names[1] == "JaxprTracer"
-        tracer = getattr(tracer, "primal", getattr(tracer, "val", None))

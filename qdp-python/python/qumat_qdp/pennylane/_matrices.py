@@ -43,14 +43,6 @@ def normalised(amplitudes: Any) -> Any:
     return amplitudes / qml.math.sqrt(qml.math.sum(squares, -1))[..., None]
 
 
-def gate_matrix(op: Any) -> tuple[Any, Labels]:
-    """Return the matrix of a global phase or of one of `GATE_NAMES`, and its wires."""
-    angles = [*map(unpacked, op.data)]
-    if isinstance(op, qml.GlobalPhase):
-        return qml.math.reshape(qml.math.exp(-1j * angles[0]), (*qml.math.shape(angles[0]), 1, 1)), ()
-    return op.compute_matrix(*angles), op.wires.labels
-
-
 def _has_matrix(op: Any, most_wires: int) -> bool:
     return (op.has_matrix or op.has_sparse_matrix) and 1 <= len(op.wires) <= most_wires
 

@@ -48,11 +48,10 @@ class _Call:
 class Measurements:
     """How to get a tape's results from a circuit on the wires `labels`.
 
-    All Pauli words are read out in one run. With `from_states`, nothing but the states is read out.
+    All Pauli words are read out in one run.
     """
 
-    def __init__(self, measurements: Sequence[Any], labels: Labels, from_states: bool = False) -> None:
-        self._from_states = from_states
+    def __init__(self, measurements: Sequence[Any], labels: Labels) -> None:
         self._labels, self._places = labels, {label: qubit for qubit, label in enumerate(labels)}
         self._observables: list[str | dict[str, float]] = []
         self.words = Readout("expectation", (self._observables,))
@@ -75,7 +74,7 @@ class Measurements:
         if kind in (qml.measurements.ExpectationMP, qml.measurements.VarianceMP) and observable is not None:
             return self._moment_reader(observable, kind is qml.measurements.VarianceMP)
         self.are_words = False
-        if kind is qml.measurements.ProbabilityMP and observable is None and item.mv is None and not self._from_states:
+        if kind is qml.measurements.ProbabilityMP and observable is None and item.mv is None:
             readout = self._probabilities(item.wires or self._labels)
             return lambda call: call.run(readout)
         if kind is qml.measurements.StateMP and not item.wires:
@@ -86,8 +85,6 @@ class Measurements:
         return lambda call: measure(item, call.tensor, is_state_batched=call.states.ndim == 2)
 
     def _moment_reader(self, observable: Any, is_variance: bool) -> Callable[[_Call], Any]:
-        if self._from_states:
-            return self._states_reader(observable, is_variance)
         sentence = observable.pauli_rep if _is_constant(observable) else None
         if sentence is not None and not is_variance:
             column = self._column(sentence)
@@ -105,10 +102,6 @@ class Measurements:
             readout = self._probabilities(observable.wires)
             index = functools.reduce(lambda high, bit: 2 * high + int(bit), on_host(observable.data[0]), 0)
             return lambda call: _moment_of_projector(call.run(readout)[..., index], is_variance)
-        return self._states_reader(observable, is_variance)
-
-    def _states_reader(self, observable: Any, is_variance: bool) -> Callable[[_Call], Any]:
-        self.are_words = False
         observable = observable.map_wires(self._places)
         return lambda call: _moment_of_states(observable, call, is_variance)
 

@@ -14,21 +14,18 @@ from qumat_qdp.pennylane._tapes import Gates, Operations
 
 
 def runner(operations: Operations, labels: Labels, library: Library) -> Run:
-    """Return the function that reads out the operations' result. If they are all matrices, it gives only states."""
+    """Return the function that reads out the operations' result."""
     batch_size = operations.batch_size()
     count = 1 if batch_size is None else batch_size
     start, wires, keeps_norm = operations.start, operations.start_wires, operations.keeps_norm
-    if operations.by_matrices:
-        start = library.array(np.eye(1, 2 ** len(labels), dtype=complex).repeat(count, 0))
     for gates, matrix in zip(operations.gates, operations.matrices, strict=False):
-        if gates.entries or (not operations.by_matrices and gates is operations.gates[0]):
+        if gates.entries or gates is operations.gates[0]:
             start = _in_the_core(gates, start, wires, keeps_norm, count, labels, library)(STATES)
         start, wires, keeps_norm = _applied(matrix, start, labels, library), labels, True
-    last = operations.gates[-1]
-    run = _in_the_core(last, start, wires, keeps_norm, count, labels, library) if not operations.by_matrices else None
+    run = _in_the_core(operations.gates[-1], start, wires, keeps_norm, count, labels, library)
 
     def read_out(readout: Readout) -> Any:
-        result = library.marked(start if run is None else run(readout))
+        result = library.marked(run(readout))
         return result[0] if batch_size is None else result
 
     return read_out

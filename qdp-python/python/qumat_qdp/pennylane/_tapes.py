@@ -21,7 +21,6 @@ from qumat_qdp.pennylane._matrices import (
     Matrix,
     dense_matrix,
     distance_from_unitary,
-    gate_matrix,
     normalised,
     small_constant_matrix,
     unpacked,
@@ -65,13 +64,9 @@ class Gates:
 
 
 class Operations:
-    """A tape's operations as runs of `gates`, with one of `matrices` between each run and the next.
+    """A tape's operations as runs of `gates`, with one of `matrices` between each run and the next."""
 
-    With `by_matrices` they all become matrices, which any library differentiates in any mode and to any order.
-    """
-
-    def __init__(self, operations: Sequence[Any], by_matrices: bool = False) -> None:
-        self.by_matrices = by_matrices
+    def __init__(self, operations: Sequence[Any]) -> None:
         self.gates = [Gates()]
         self.matrices: list[Matrix] = []
         # The amplitudes that the wires `start_wires` begin with, with the shape (amplitudes,) or (rows, amplitudes).
@@ -110,20 +105,15 @@ class Operations:
         state = unpacked(state).reshape((*rows, 2 ** len(op.wires)))
         # PennyLane skips normalising where the norm is already 1, which would leave it out of the gradient.
         normalises = op.hyperparameters.get("normalize") or op.hyperparameters.get("pad_with") is not None
-        if self.by_matrices:
-            column = (normalised(state) if normalises else state)[..., None]
-            return self._keep_matrix(Matrix(column, op.wires.labels, (), False))
         self.start, self.start_wires, self.keeps_norm = state, op.wires.labels, not normalises
         self.wires += op.wires.labels
 
     def _add(self, op: Any, controls: WireControls, inverted: bool) -> None:
-        if type(op) in GATE_NAMES and not self.by_matrices:
+        if type(op) in GATE_NAMES:
             gate = _gate_recipe(op, self.gates[-1].values)
             return self._keep(gate, gate[2], controls, inverted)
         refuse_unless_gate(op)
         labels = op.wires.labels
-        if self.by_matrices and (type(op) in GATE_NAMES or isinstance(op, qml.GlobalPhase)):
-            return self._keep_matrix(Matrix(*gate_matrix(op), controls, inverted))
         if isinstance(op, qml.ops.Controlled):
             self.wires += op.control_wires.labels
             more = tuple(zip(op.control_wires, map(bool, op.control_values), strict=True))
@@ -145,7 +135,7 @@ class Operations:
     def _add_other(self, op: Any, controls: WireControls, inverted: bool) -> None:
         labels = op.wires.labels
         values: tuple[list[Any], ...] = [], [], []
-        if not self.by_matrices and (recipe := _recipe(op, values)) and takes_symbols(recipe, labels):
+        if (recipe := _recipe(op, values)) and takes_symbols(recipe, labels):
             for group, more_values in zip(self.gates[-1].values, values, strict=True):
                 group += more_values
             return self._keep(recipe, labels, controls, inverted)
@@ -158,12 +148,12 @@ class Operations:
             return self._add(qml.ops.Evolution(op.base, time), controls, inverted)
         if (matrix := small_constant_matrix(op)) is None:
             return self._add_parts(op, controls, inverted)
-        if matrix.ndim == 2 and not self.by_matrices and distance_from_unitary(matrix) <= 1e-6:
+        if matrix.ndim == 2 and distance_from_unitary(matrix) <= 1e-6:
             return self._keep((qml.QubitUnitary, (), (labels, matrix.tobytes())), labels, controls, inverted)
         return self._keep_matrix(Matrix(dense_matrix(op), labels, controls, inverted))
 
     def _add_parts(self, op: Any, controls: WireControls, inverted: bool) -> None:
-        parts, before = _decomposition(op, self.by_matrices), (len(self.matrices), [*map(len, self.gates[-1].values)])
+        parts, before = _decomposition(op), (len(self.matrices), [*map(len, self.gates[-1].values)])
         if parts is None:
             self._keep_matrix(Matrix(dense_matrix(op), op.wires.labels, controls, inverted))
         for part in reversed(parts or []) if inverted else parts or []:
@@ -276,7 +266,7 @@ def _time(coefficient: Any) -> Any:
     return None if qml.math.any(real != 0) else time
 
 
-def _decomposition(op: Any, by_matrices: bool) -> list[Any] | None:
+def _decomposition(op: Any) -> list[Any] | None:
     """Return simpler operations, whose parameters PennyLane works out from the values, or None to use the matrix."""
     varies = is_traced(op.data)
     if isinstance(op, qml.BasisState) and not varies:
@@ -293,19 +283,7 @@ def _decomposition(op: Any, by_matrices: bool) -> list[Any] | None:
             words = {word: np.real_if_close(factor) for word, factor in pauli_sentence(op.base, qml).items()}
             return [qml.ops.Evolution(qml.pauli.PauliSentence(words).operation(), op.data[0])]
     if isinstance(op, qml.ops.Exp):
-        return _commuting_rotations(op) if by_matrices else None
+        return None
     if op.has_decomposition:
         return list(op.decomposition())
     return [qml.ops.Evolution(op.generator(), -op.data[0])] if op.has_generator else None
-
-
-def _commuting_rotations(op: Any) -> list[Any] | None:
-    """Return an evolution under Pauli words that commute as a rotation for each, whose matrices stay small."""
-    recipe = _recipe(op, ([], [], []))
-    if type(op) is not qml.ops.Evolution or recipe is None or not takes_symbols(recipe, op.wires.labels):
-        return None
-    rotations = []
-    for word, factor in op.base.pauli_rep.items():
-        angle = 2 * op.data[0] * qml.math.real(factor)
-        rotations.append(qml.PauliRot(angle, "".join(word.values()), [*word]) if word else qml.GlobalPhase(angle / 2))
-    return rotations
