@@ -114,6 +114,21 @@ def test_a_model_that_was_pickled_whole_gives_what_it_gave(version):
     assert_stored(of_torch(model), version, "torch")
 
 
+def curvature(x):
+    """Its program holds the text of derivatives."""
+    model = Circuit(1, start="angle").ry(features(1)[0] ** 2, 0)
+    return jax.jacfwd(jax.jacfwd(lambda x: qumat_qdp.jax.expectation(x[None], model).sum()))(x)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_derivative_gives_its_formula(version):
+    exported = jax.export.deserialize(bytearray((SAMPLES / version / "derivative.jax").read_bytes()))
+    with jax.default_device(jax.devices("cpu")[0]):
+        result = exported.call(np.float32(0.3))
+    angle = 2 * 0.3 + 0.3**2
+    assert result == pytest.approx(-np.cos(angle) * 2.6**2 - 2 * np.sin(angle), abs=1e-5)
+
+
 def write_samples(folder):
     folder.mkdir(parents=True)
     model = Model()
@@ -132,6 +147,8 @@ def write_samples(folder):
     exported = jax.export.export(function, platforms=["cpu"], disabled_checks=unchecked)(X, WEIGHTS)
     (folder / "function.jax").write_bytes(exported.serialize(vjp_order=1))
     np.savez_compressed(folder / "jax.npz", *of_jax(function))
+    exported = jax.export.export(jax.jit(curvature), platforms=["cpu"], disabled_checks=unchecked)(np.float32(0))
+    (folder / "derivative.jax").write_bytes(exported.serialize())
 
 
 if __name__ == "__main__":

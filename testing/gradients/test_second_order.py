@@ -136,7 +136,7 @@ def test_random_circuits_to_the_third_order(backend, precision, seed):
         assert_close(functions[-1](zero), expected, bound)
 
 
-@pytest.mark.parametrize("size", [1e-18, 1e18])
+@pytest.mark.parametrize("size", [1e-25, 1e25])
 @pytest.mark.parametrize("read_out", READ_OUTS)
 def test_a_direction_of_any_length_keeps_its_digits(backend, read_out, size):
     circuit, ours = random_circuit(np.random.default_rng(0), 3, 20, start="amplitude"), READ_OUTS[read_out][0]

@@ -64,8 +64,8 @@ def along(
     if derivative.pad is None:
         return result
     # The core has normalised the amplitudes together with their derivative.
-    squares = _real_products(xp, rows, rows)
-    return result * (squares if readout else xp.sqrt(squares))
+    norms = _norms(arrays, rows)
+    return result * norms * norms if readout else result * norms
 
 
 def _or_zeros(xp: Any, direction: Any, like: Any) -> Any:
@@ -83,12 +83,21 @@ def _amplitudes(arrays: Arrays, x: Any, dx: Any, pad: complex, num_qubits: int) 
     if missing := (1 << num_qubits) - x.shape[1]:
         zeros = xp.broadcast_to(arrays.detached(xp.zeros_like(x[:, :1])), (x.shape[0], missing))
         x, dx = xp.concatenate([x, zeros + (pad if pad.imag else pad.real)], 1), xp.concatenate([dx, zeros], 1)
-    # Squares of the values themselves could overflow or vanish.
-    largest = xp.amax(xp.abs(arrays.detached(x)), 1)[:, None]
+    largest = _largest(arrays, x)
     x, dx = x / largest, dx / largest
-    norm = xp.sqrt(_real_products(xp, x, x))
-    unit = x / norm
-    return unit, (dx - unit * _real_products(xp, unit, dx)) / norm
+    norms = xp.sqrt(_real_products(xp, x, x))
+    unit = x / norms
+    return unit, (dx - unit * _real_products(xp, unit, dx)) / norms
+
+
+def _norms(arrays: Arrays, rows: Any) -> Any:
+    largest = _largest(arrays, rows)
+    return arrays.xp.sqrt(_real_products(arrays.xp, rows / largest, rows / largest)) * largest
+
+
+def _largest(arrays: Arrays, rows: Any) -> Any:
+    """Return what to divide each row by, so that its squares neither overflow nor vanish."""
+    return arrays.xp.amax(arrays.xp.abs(arrays.detached(rows)), 1)[:, None]
 
 
 def _real_products(xp: Any, a: Any, b: Any) -> Any:
