@@ -108,6 +108,10 @@ def test_an_angle_without_a_derivative():
     # The angle is 0 whatever the scale, and 0.3 times the scale.
     gradient = FidelityGPKernel(Circuit(1).ry(np.sqrt(a * b), 0))(x, eval_gradient=True)[1]
     assert gradient[0, 1, 0] == pytest.approx(-0.15 * np.sin(0.3), abs=1e-14)
+    gradient = FidelityGPKernel(Circuit(2, start="angle").ry(np.sqrt(a), 0), scale=[1, 1])(x, eval_gradient=True)[1]
+    # The first qubits are 2a + sqrt(a) = 1 apart, and the second 0.28.
+    wanted = [-0.375 * np.sin(1) * np.cos(0.14) ** 2, -0.14 * np.sin(0.28) * np.cos(0.5) ** 2]
+    np.testing.assert_allclose(gradient[0, 1], wanted, atol=1e-14)
     with pytest.raises(InvalidInputError, match=r"scale_bounds='fixed'.*row 1 has an angle"):
         FidelityGPKernel(Circuit(1).ry(np.arccos(4 * a), 0))(x[[0, 1, 0]], eval_gradient=True)
 

@@ -46,9 +46,10 @@ def assert_same(ours, expected, atol=1e-10):
             assert_close(our, their, atol)
 
 
-@pytest.fixture(params=["adjoint", "shifts"])
+@pytest.fixture(params=["adjoint", "tangents", "shifts"])
 def method(request, monkeypatch):
     monkeypatch.setattr(_jacobians, "_ADJOINT_COST", 0 if request.param == "adjoint" else 10**6)
+    monkeypatch.setattr(_jacobians, "_tangent_cost", lambda _: 0 if request.param == "tangents" else 10**6)
 
 
 @pytest.mark.parametrize("input_gradients", [False, True])
@@ -107,7 +108,7 @@ def test_known_faults_of_gradients(backend):
 
 
 @pytest.mark.parametrize("controlled", [False, True])
-def test_every_gate_s_derivatives_by_either_method(backend, method, controlled, monkeypatch):
+def test_every_gate_s_derivatives_by_each_method(backend, method, controlled, monkeypatch):
     monkeypatch.setattr(_batches, "_MOST_VALUES", 5000)
     x, w, qc = ParameterVector("x", 2), ParameterVector("w", 3), QuantumCircuit(3, global_phase=0.3)
     gates = [gate for gate in library.get_standard_gate_name_mapping().values() if isinstance(gate, Gate)]
@@ -137,6 +138,28 @@ def test_the_passes_for_many_outputs_follow_the_weights(backend, calls, monkeypa
     assert_close(jacobian, differences(lambda w: network.forward(x, w), w), 1e-10)
     with pytest.raises(OutOfMemoryError):
         network._outputs.jacobians(np.broadcast_to(0.0, (10**8, 33)), True)
+
+
+def test_forward_mode_takes_a_pass_for_each_parameter(backend, monkeypatch):
+    passes, push_forward = [], _jacobians.push_forward
+    monkeypatch.setattr(_jacobians, "push_forward", lambda *call: passes.append(len(call[1])) or push_forward(*call))
+    network, x, w = (
+        SamplerQNN(**model(6), input_gradients=True, sampler=Sampler(backend=backend)),
+        random(6),
+        random(12),
+    )
+    expected = differences(lambda v: network.forward(v[:6], v[6:]), np.r_[x, w])
+    assert_close(np.dstack(network.backward(x, w)), expected, 1e-8)
+    assert passes == [18]
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_an_infinite_slope_leaves_the_other_derivatives(backend, method):
+    x, w, qc = Parameter("x"), Parameter("w"), QuantumCircuit(1)
+    qc.ry(x.arcsin(), 0), qc.ry(w, 0)
+    options = {"input_params": [x], "weight_params": [w], "input_gradients": True}
+    by_weight = SamplerQNN(circuit=qc, **options, sampler=Sampler(backend=backend)).backward([[1], [0]], 0.3)[1]
+    assert_close(by_weight[:, 1, 0], [np.cos(0.3) / 2, np.sin(0.3) / 2])
 
 
 def test_amplitudes_are_inputs_with_gradients(backend, method):

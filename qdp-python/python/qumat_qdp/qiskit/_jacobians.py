@@ -1,7 +1,8 @@
 """A network's outputs, and each row's derivatives of every output by every parameter.
 
-The adjoint method takes a pass for each output. Where outputs are many, as the 2**n outcomes of n qubits are, shifting
-each gate's angle takes fewer passes. Both are exact.
+The adjoint method takes a pass for each output. Where outputs are many, as the 2**n outcomes of n qubits are, forward
+mode is quicker, with a pass for each parameter. Estimates shift each gate's angle, as hardware does. That is exact too,
+and the quickest way for large states whose parameters are each in one angle.
 """
 
 import functools
@@ -18,13 +19,17 @@ from qumat_qdp._circuits.expressions import rebuilt, symbols
 from qumat_qdp._circuits.tape import evaluate
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
-from qumat_qdp._host_calls import pull_back, run
+from qumat_qdp._host_calls import pull_back, push_forward, run
 from qumat_qdp.qiskit._batches import rows_and_weights, run_sets, spans
 from qumat_qdp.qiskit._conversion import BoundEachTime, Converted
 from qumat_qdp.qiskit._estimates import Estimate
 
-# An adjoint pass takes about as long as this many forward ones.
+# Costs are counted in passes of a shifted circuit.
 _ADJOINT_COST = 2
+
+
+def _tangent_cost(num_qubits: int) -> int:
+    return 2 if num_qubits <= 8 else 3
 
 
 class Outputs:
@@ -73,8 +78,18 @@ class Outputs:
         outputs = self._reached[self._reached < self._size]
         # No angle stands for the amplitudes of a start.
         can_shift = (estimate or len(outputs) > 1) and not (with_features and self._circuit.start is not None)
-        most_terms = math.inf if estimate else _ADJOINT_COST * len(outputs)
-        if can_shift and (shifts := self._shifts(with_features, most_terms)):
+        by_adjoint = _ADJOINT_COST * len(outputs)
+        by_tangents = _tangent_cost(self._circuit.num_qubits) * result.shape[2]
+        shifts = (
+            self._shifts(with_features, math.inf if estimate else min(by_adjoint, by_tangents)) if can_shift else None
+        )
+        if not shifts and by_tangents < by_adjoint:
+            self._by_tangents(sets, first, result)
+            if np.isfinite(result).all():
+                return result
+            # An infinite slope, as of arcsin at 1, has spoilt the derivatives by the other parameters too.
+            result[:], shifts = 0, self._shifts(with_features, by_adjoint) if can_shift else None
+        if shifts:
             self._by_shifts(shifts, sets, first, result, estimate)
             return result
         for span in spans(len(sets) * len(outputs), len(self._cells) + sets.shape[1]):
@@ -82,6 +97,17 @@ class Outputs:
             chosen = self._cells == outputs[own, None]
             result[rows, outputs[own]] = self._gradients(self._circuit, self._readout, sets[rows], chosen)[:, first:]
         return result
+
+    def _by_tangents(self, sets: NDArray[Any], first: int, result: NDArray[np.float64]) -> None:
+        circuit, width, count = self._circuit, sets.shape[1], result.shape[2]
+        for span in spans(len(sets) * count, max(len(self._cells), self._size) + 4 * width):
+            own, columns = np.divmod(np.arange(span.start, span.stop), count)
+            rows, weights = rows_and_weights(circuit, sets[own])
+            of_rows, of_weights = rows_and_weights(circuit, 1.0 * (np.arange(width) == first + columns[:, None]))
+            direction = of_rows if first < circuit.num_features else None, of_weights
+            outputs = np.zeros((len(rows), self._size + 1))
+            self._pool(push_forward(self._engine, rows, circuit, self._readout, weights, direction), outputs)
+            result[own, :, columns] = outputs[:, :-1]
 
     def _gradients(self, circuit: Circuit, readout: str, sets: NDArray[Any], grad: NDArray[Any]) -> NDArray[Any]:
         rows, weights = rows_and_weights(circuit, sets)

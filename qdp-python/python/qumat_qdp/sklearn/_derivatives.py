@@ -90,7 +90,8 @@ def _block(
 ) -> tuple[Values, Callable[[], Tangents]]:
     """Return the states of some rows, and what prepares their tangents."""
     if structure.kind != "dense":
-        return run(engine, rows, circuit, "", None), lambda: of_circuit(engine, circuit, rows)
+        states = run(engine, rows, circuit, "", None)
+        return states, lambda: of_circuit(engine, circuit, rows, states)
     values: Any = rows
     if structure.pads:
         values = np.column_stack([rows / math.sqrt(structure.pads), np.full(len(rows), structure.pad)])

@@ -16,17 +16,15 @@ from numpy.typing import NDArray
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec
 from qumat_qdp._circuits.tape import evaluate
-from qumat_qdp._encodings import EncodingMethod, native_encoding
+from qumat_qdp._encodings import EncodingMethod
 from qumat_qdp._engine import QdpEngine
-from qumat_qdp._host_calls import pull_back, run
+from qumat_qdp._host_calls import pull_back, push_forward, run
 from qumat_qdp.feature_maps import IQPEmbedding, ZZFeatureMap
 
 Values: TypeAlias = NDArray[Any]
 Tangents: TypeAlias = Callable[[slice], Values]
 """Takes the columns that grow."""
-_Rule: TypeAlias = list[tuple[float, float]]
 
-_PAULIS = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 _HADAMARD_QUBITS = 4
 # Each operation of an angle, and its derivative by each operand.
 _OPERATIONS: dict[str, tuple[Callable[..., Any], ...]] = {
@@ -72,42 +70,35 @@ def of_amplitudes(states: Values, width: int) -> Tangents:
     return tangents
 
 
-def of_circuit(engine: QdpEngine, circuit: Circuit, rows: Values) -> Tangents:
-    """Return the tangents of a circuit's states: that of its start, carried through the gates, plus each gate's."""
-    start: Any = circuit.start
-    states, of_start = (rows[:, :0], None) if start is None else _of_start(engine, circuit, rows)
-    if of_start is not None and not len(circuit):
-        return of_start
-    builder = circuit._builder
-    gates = Circuit._holding(builder.with_a_weight_for_each_angle(None if start is None else "amplitude"))
-    of_states, of_values = builder.core.shift_rules(False), builder.core.shift_rules(True)
-    roots = [root for root, _ in of_states]
-    rules = [_shortened(of_state, of_value) for (_, of_state), (_, of_value) in zip(of_states, of_values, strict=True)]
+def of_circuit(engine: QdpEngine, circuit: Circuit, rows: Values, states: Values) -> Tangents:
+    """Return the tangents of a circuit's states."""
+    if not len(circuit) and (circuit.start == "iqp" or isinstance(circuit.start, IQPEmbedding | ZZFeatureMap)):
+        return _of_layers(engine, circuit, rows, states)
 
     def tangents(columns: slice) -> Values:
-        nodes = _evaluated(circuit, rows, columns)
-        angles = np.stack([np.broadcast_to(nodes[root][0], len(rows)) for root in roots], 1) if roots else None
-        total = np.zeros((len(rows), 1 << circuit.num_qubits), complex)
-        if of_start is not None:
-            # A start is normalised, and the tangent alone might be zero.
-            moved = states + of_start(columns)
-            total += run(engine, moved, gates, "", angles) * np.linalg.norm(moved, axis=1, keepdims=True)
-            total -= run(engine, states, gates, "", angles)
-        for number, (root, rule) in enumerate(zip(roots, rules, strict=True)):
-            if angles is not None and np.any(slopes := nodes[root][1]):
-                for step, factor in rule:
-                    shifted = angles + step * (np.arange(len(roots)) == number)
-                    term = run(engine, states, gates, "", shifted).view(float)
-                    total += (term * (factor * slopes[:, None])).view(complex)
-        return total
+        result: Values = push_forward(engine, rows, circuit, "", None, (_direction(rows, columns), None))
+        if (spoilt := ~np.isfinite(result.sum(1))).any():
+            result[spoilt] = _past_infinite_slopes(engine, circuit, rows[spoilt], columns)
+        return result
 
     return tangents
 
 
-def _shortened(of_state: _Rule, of_value: _Rule) -> _Rule:
-    # Where read-outs repeat twice as often as the state, half its period only changes its sign, so one term will do.
-    (step, factor), _ = of_state
-    return [(step, 2 * factor)] if len(of_value) == 2 and of_value != of_state else of_state
+def _direction(rows: Values, columns: slice) -> Values:
+    direction = np.zeros_like(rows)
+    direction[:, columns] = rows[:, columns]
+    return direction
+
+
+def _past_infinite_slopes(engine: QdpEngine, circuit: Circuit, rows: Values, columns: slice) -> Any:
+    """Return the tangents with those of the angles worked out here, since in the core 0 times infinity is NaN."""
+    builder, nodes = circuit._builder, _evaluated(circuit, rows, columns)
+    pairs = [nodes[root] for _, roots, *_ in builder.core.gates() for root in roots]
+    angles, slopes = (np.stack(np.broadcast_arrays(rows[:, 0], *part)[1:], 1) for part in zip(*pairs, strict=True))
+    gates = Circuit._holding(builder.with_a_weight_for_each_angle(circuit.start))
+    if circuit.start is None:
+        return push_forward(engine, rows[:, :0], gates, "", angles, (None, slopes))
+    return push_forward(engine, rows, gates, "", angles, (_direction(rows, columns), slopes))
 
 
 def _evaluated(circuit: Circuit, rows: Values, columns: slice) -> list[tuple[Any, Any]]:
@@ -128,41 +119,26 @@ def _evaluated(circuit: Circuit, rows: Values, columns: slice) -> list[tuple[Any
     )
 
 
-def _of_start(engine: QdpEngine, circuit: Circuit, rows: Values) -> tuple[Values, Tangents]:
+def _of_layers(engine: QdpEngine, circuit: Circuit, rows: Values, states: Values) -> Tangents:
+    """Return the tangents of an entangling encoding, whose closed form is quicker than its gates for large states."""
     start: Any = circuit.start
-    n, width = circuit.num_qubits, rows.shape[1]
+    n = circuit.num_qubits
     bits = range(n)[::-1] if circuit.order == "big" else range(n)
-
-    def states_of(method: EncodingMethod) -> Values:
-        return run(engine, rows, Circuit(n, start=method, order=circuit.order), "", None)
 
     def phases(columns: slice) -> Values:
         """Return the tangent of a layer's phase at each amplitude."""
         coefficients = np.zeros(states.shape)
-        for qubits, tangent in _rotations_about_z(start, n, rows, rows * np.isin(range(width), range(width)[columns])):
+        for qubits, tangent in _rotations_about_z(start, n, rows, _direction(rows, columns)):
             coefficients[:, sum(1 << bits[qubit] for qubit in qubits)] -= tangent * (2 ** (n / 2) / 2)
         return 1j * _hadamard(coefficients)
 
-    states = states_of(start)
     if start == "iqp":
         inner = _hadamard(states)
-        return states, lambda columns: _hadamard(phases(columns) * inner)
-    if isinstance(start, IQPEmbedding | ZZFeatureMap):
-        field: Any = "reps" if isinstance(start, ZZFeatureMap) else "n_repeats"
-        first = states_of(dataclasses.replace(start, **{field: 1}))  # type: ignore[arg-type]
-        return states, lambda columns: _through_layers(first, states, phases(columns), getattr(start, field))
-    if native_encoding(start).structure(n, width)[0] == "dense":
-        return states, of_amplitudes(states, width)
-    # A Bloch vector r with the tangent t turns about r x t.
-    turns = np.tensordot(np.cross(*bloch_vectors(engine, start, rows)), -0.5j * _PAULIS, 1)
-
-    def of_product(columns: slice) -> Values:
-        total = np.zeros_like(states)
-        for qubit in range(width)[columns]:
-            total += (turns[qubit, :, None] @ states.reshape(len(rows), -1, 2, 1 << bits[qubit])).reshape(states.shape)
-        return total
-
-    return states, of_product
+        return lambda columns: _hadamard(phases(columns) * inner)
+    field = "reps" if isinstance(start, ZZFeatureMap) else "n_repeats"
+    layer = Circuit(n, start=dataclasses.replace(start, **{field: 1}), order=circuit.order)
+    first = run(engine, rows, layer, "", None)
+    return lambda columns: _through_layers(first, states, phases(columns), getattr(start, field))
 
 
 def _rotations_about_z(start: Any, n: int, x: Values, dx: Values) -> Iterator[tuple[tuple[int, ...], Values]]:
