@@ -3,13 +3,14 @@
 use num_complex::Complex64;
 use qdp_core::circuit::{Circuit, Function, Gate, Observable, Readout};
 use qdp_core::{
-    DType, Device, EncodeOptions, Encoding, Executable, Gradient, Inputs, Plan, Precision, QdpEngine, Rows, Stream,
+    DType, Device, Element, EncodeOptions, Encoding, Executable, Gradient, Inputs, Plan, Precision, QdpEngine, Rows,
+    Stream,
 };
 
 use crate::oracle;
 use crate::support::{Memory, PRECISIONS, assert_invalid, assert_states, bytes_of, sample};
 
-on_each_device!(states, read_outs, draws, backward, weights_by_row, bad_input);
+on_each_device!(states, read_outs, draws, backward, derivatives, weights_by_row, bad_input);
 
 /// A padded window, rows that share a warp, several warps to a row, and several tiles.
 const SIZES: [usize; 5] = [2, 5, 8, 10, 14];
@@ -188,6 +189,55 @@ fn draws(device: Device) {
         }
         assert_near(&shares, &of_rows(last_and_first(n)), 0.05);
     }
+}
+
+/// Along one line through the rows and the weights, the derivative's gradient times the direction is the curvature.
+fn derivatives(device: Device) {
+    const STEP: f64 = 1e-4;
+    const OF_WEIGHTS: [f64; 3] = [0.2, -0.1, 0.3];
+    for (n, shape, precision) in cases().filter(|case| case.1 != Shape::ManyTerms) {
+        for readout in [expectation(n, None), last_and_first(n)] {
+            let (x, dx) = (case(n, shape).1, (0..n).map(|k| (k as f64).cos() / 4.0).collect::<Vec<_>>());
+            let moved = |values: &[f64], direction: &[f64], by: f64| -> Vec<f64> {
+                values.iter().zip(direction).map(|(value, change)| value + by * change).collect()
+            };
+            let [before, here, after] = [-STEP, 0.0, STEP].map(|by| -> Vec<f64> {
+                let weights = moved(&WEIGHTS, &OF_WEIGHTS, by);
+                x.chunks(n).flat_map(|x| read(&readout, &exact(&moved(x, &dx, by), &weights, shape))).collect()
+            });
+            let slopes: Vec<_> =
+                after.iter().zip(&before).map(|(after, before)| (after - before) / (2.0 * STEP)).collect();
+            let upstream: Vec<_> = (0..here.len()).map(|at| (at as f64).sin()).collect();
+            let curvature =
+                (0..here.len()).map(|at| upstream[at] * (after[at] + before[at] - 2.0 * here[at]) / STEP / STEP);
+
+            let plan =
+                Encoding::from(model(n, shape)).derivative(n, n, true, true).unwrap().plan(n + 1, 2 * n).unwrap();
+            let executable = compiled(device, precision, plan, readout);
+            let (rows, weights) =
+                (x.chunks(n).flat_map(|x| [x, &dx].concat()).collect::<Vec<_>>(), [WEIGHTS, OF_WEIGHTS].concat());
+            let inputs = inputs(&rows, &[]).with_weights(Rows::from_slice(&weights, 1, 6).unwrap());
+            assert_near(&read_out(&executable, &inputs), &slopes, 2e-5);
+            let (of_rows, of_weights) = match precision {
+                Precision::Float32 => gradients(&executable, &inputs, upstream.iter().map(|&v| v as f32).collect()),
+                Precision::Float64 => gradients(&executable, &inputs, upstream.clone()),
+            };
+            let pairs =
+                of_rows.chunks(2 * n).flat_map(|row| row.iter().zip(&dx)).chain(of_weights.iter().zip(&OF_WEIGHTS));
+            assert_near(&[pairs.map(|(slope, change)| slope * change).sum()], &[curvature.sum()], 1e-4);
+        }
+    }
+}
+
+/// The gradients by the rows, and by six weights.
+fn gradients<T: Element + Default + Into<f64>>(
+    executable: &Executable,
+    inputs: &Inputs,
+    upstream: Vec<T>,
+) -> (Vec<f64>, Vec<f64>) {
+    let (mut of_rows, mut of_weights) = (vec![T::default(); ROWS * executable.plan().width()], [T::default(); 6]);
+    executable.gradients(inputs, &upstream, &mut of_rows, &mut of_weights).unwrap();
+    (of_rows.into_iter().map(Into::into).collect(), of_weights.map(Into::into).into())
 }
 
 /// Compares with central differences, by each row's first feature and by each weight.
