@@ -15,8 +15,9 @@ from qumat_qdp._arguments import backend_name, chosen_seed, precision_name, whol
 from qumat_qdp._arrays.sequences import check_flattened_width
 from qumat_qdp._arrays.tensors import import_torch
 from qumat_qdp._circuits.axes import check_weight_axes, weight_axes
+from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.values import constant_blocks, joined
-from qumat_qdp._encodings import CircuitBase, EncodingMethod, native_encoding, spec_of
+from qumat_qdp._encodings import EncodingMethod, native_encoding, spec_of
 from qumat_qdp._engine import QdpEngine, is_cuda_available
 from qumat_qdp._errors import InvalidInputError, Message, Option, QdpError, naming
 from qumat_qdp._files.output import check_npy_path
@@ -153,13 +154,13 @@ def gram(
 
 
 def _rows_without_values(method: EncodingMethod, blocks: list[Any]) -> NDArray[np.float64]:
-    if not isinstance(method, CircuitBase) or method._builder.row_width:
+    if not isinstance(method, Circuit) or method._builder.row_width:
         raise InvalidInputError("x is None: only a circuit that reads no row needs none")
     return np.empty((math.prod(weight_axes(method.weight_shapes, blocks)), 0))
 
 
 def _joined_weights(method: EncodingMethod, blocks: list[Any], x: Rows, y: Rows) -> NDArray[np.float64] | None:
-    if not blocks or not isinstance(method, CircuitBase):
+    if not blocks or not isinstance(method, Circuit):
         return None
     shapes = method.weight_shapes
     check_weight_axes(shapes, blocks, len(x), ())
