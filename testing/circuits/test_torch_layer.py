@@ -109,7 +109,7 @@ def test_misshapen_parameters_are_refused():
 
 
 RANK = """
-import sys, torch, torch.distributed.nn  # examples/ddp_training.py says why.
+import pathlib, sys, torch, torch.distributed.nn  # examples/ddp_training.py says why.
 folder, rank = sys.argv[1], int(sys.argv[2])
 layer, x = torch.load(f"{folder}/inputs.pt", weights_only=False)
 torch.distributed.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
@@ -120,7 +120,9 @@ for _ in range(2):
     model.zero_grad()
     model(x[rank::2]).square().mean().backward()
 torch.save([layer.a.grad, layer.b.grad], f"{folder}/{rank}.pt")
+del model  # It would keep gloo's threads alive, and they can abort the process at exit.
 torch.distributed.destroy_process_group()
+assert not any("gloo" in name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm"))
 """
 
 
