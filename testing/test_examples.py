@@ -92,6 +92,13 @@ def test_jax_reuploading(load, backend, capsys):
     assert figures("accuracy", capsys.readouterr().out)[0] > 0.9
 
 
+def test_natural_gradient(load, backend, capsys):
+    load(f"natural_gradient.py --backend {backend} --qubits 4 --steps 100")["main"]()
+    plain, natural = figures("error", capsys.readouterr().out)
+    assert abs(natural) < 1e-8 < 1e-3 < plain
+    assert matplotlib.image.imread("natural_gradient.png").std() > 0.05
+
+
 def test_published_table(load, backend, capsys):
     assert load(f"published_table.py --backend {backend} --features 2 4 6")["main"]() == 0
     rows = re.findall(r"^ +(\d+) +\d+  ([\d ]{14})  \2  same$", capsys.readouterr().out, re.MULTILINE)

@@ -9,12 +9,12 @@ from typing import Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
-from qumat_qdp import _native
+from qumat_qdp import _fisher, _native
 from qumat_qdp._arguments import backend_name, chosen_seed, precision_name, whole_number
-from qumat_qdp._arrays.exchange import borrow, borrow_out
+from qumat_qdp._arrays.exchange import borrow, borrow_out, to_rows
 from qumat_qdp._arrays.results import new_result
 from qumat_qdp._arrays.sequences import check_flattened_width
-from qumat_qdp._arrays.sparse import is_sparse
+from qumat_qdp._arrays.sparse import SparseRows, is_sparse
 from qumat_qdp._arrays.streams import (
     keep_until_run,
     release_all_finished,
@@ -22,13 +22,14 @@ from qumat_qdp._arrays.streams import (
     stream_handle,
     torch_stream,
 )
+from qumat_qdp._arrays.tensors import is_torch_tensor, readable
 from qumat_qdp._circuits.axes import Axes, check_weight_axes, kept_axes, weight_axes
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec, parse_readout, probabilities_spec, samples_spec
 from qumat_qdp._circuits.values import constant_blocks, joined
-from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method
+from qumat_qdp._encodings import EncodingMethod, native_encoding, parse_spec, qubits_and_method
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
-from qumat_qdp._files.sources import ArrayRows, native_rows, open_rows
+from qumat_qdp._files.sources import ArrayRows, in_memory, native_rows, open_rows
 from qumat_qdp._native import QuantumTensor
 from qumat_qdp._pickles import public
 
@@ -230,6 +231,39 @@ class QdpEngine:
         spec = samples_spec(circuit, shots, qubits)
         return self._read_out("sample", data, circuit, spec, weights, chosen_seed(seed), True, read_options)
 
+    def quantum_fisher(
+        self, data: Any, circuit: Circuit, *, weights: Any = None, check: bool = True, **read_options: Any
+    ) -> Any:
+        """Return the quantum Fisher matrix of each row's state, with the shape (rows, W, W).
+
+        It is four times the Fubini-Study metric, over the circuit's W weights, flattened in the order of
+        `weight_shapes`. A file's rows are read whole. The arguments, and the kind of array, are as for `expectation`.
+        """
+        name, spec, handle = "quantum_fisher", _fisher.checking_spec(circuit), self._stream_handle()
+        if _is_path(data):
+            data, read_options = in_memory(open_rows(data, **read_options), os.fsdecode(data)).features, {}
+            data = data.matrix if isinstance(data, SparseRows) else data
+        call = self._prepare(name, data, circuit.num_qubits, circuit, spec, weights, handle, read_options)
+        encoding, shapes = native_encoding(circuit), circuit.weight_shapes
+        shape, blocks = _native.sample_shape(call[1], encoding), constant_blocks(circuit, weights, name)
+        values, in_torch = joined(shapes, blocks, weight_axes(shapes, blocks), False), is_torch_tensor(data)
+        operations = _fisher.TorchOperations(sys.modules["torch"], data.device) if in_torch else _fisher.Operations()
+        operations.check_room(shape[0], values.shape[1], self.precision)
+        checked, target = new_result(data, (shape[0], 1), self.precision)
+        self._run(call, handle, target, bool(check), 0, False)
+
+        def states(spec: str, num_qubits: int, rows: Any, weights: Any) -> Any:
+            executable = self._compile(parse_spec(spec), num_qubits, rows.shape[1], "", len(weights) != 1)
+            (rows, keep), (weights, keep_weights) = borrow(rows, handle), borrow(weights, handle)
+            result = self._run((executable, rows, weights, (), keep or keep_weights), handle, None, False, 0, False)
+            return operations.array(result.to_torch() if in_torch else result.to_numpy())
+
+        data = np.empty(shape) if data is None else data
+        rows = readable(data.detach()) if in_torch else to_rows(data, encoding.takes_column)
+        point = rows if isinstance(rows, SparseRows) else rows.reshape(shape), operations.array(values)
+        result = _fisher.fisher(operations, states, (circuit._spec, circuit.num_qubits, self.precision), point, checked)
+        return result.reshape(*call[3], *result.shape[1:])
+
     def explain(self, circuit: Circuit, observables: Any = None, *, rows: int = 1) -> str:
         """Say how a circuit will run: its qubits, the method, the passes over memory and the memory needed.
 
@@ -349,6 +383,10 @@ class QdpEngine:
         return f"QdpEngine(device_id={self._device_id}, precision={self.precision!r}, backend={self.backend!r})"
 
 
+def _is_path(data: Any) -> bool:
+    return isinstance(data, _PATHS) or hasattr(data, "__fspath__")
+
+
 def _rows(
     data: Any,
     num_qubits: int,
@@ -362,7 +400,7 @@ def _rows(
 
     A read-out gives its circuit's `row_width`, and gets back the axes that it keeps.
     """
-    if isinstance(data, _PATHS) or hasattr(data, "__fspath__"):
+    if _is_path(data):
         data = native_rows(open_rows(data, **options))
     elif options:
         raise TypeError(f"{name}() takes no argument {min(options)!r} unless data is a path or URL")

@@ -6,7 +6,7 @@ require("jax")
 
 import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -22,10 +22,12 @@ from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec
 from qumat_qdp._circuits.values import is_by_name, weight_blocks
 from qumat_qdp._encodings import EncodingMethod, discrete_name, parse_spec, qubits_and_method, spec_of
 from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._fisher import checking_spec
 from qumat_qdp.jax._calls import run
+from qumat_qdp.jax._fisher import fisher
 from qumat_qdp.jax._handlers import Call
 
-__all__ = ["encode", "expectation", "probabilities"]
+__all__ = ["encode", "expectation", "probabilities", "quantum_fisher"]
 
 
 def encode(
@@ -95,8 +97,23 @@ def probabilities(
     return _run(x, circuit.num_qubits, circuit, readout, weights, precision, check)
 
 
+def quantum_fisher(
+    x: Any, circuit: Circuit, *, weights: Any = None, precision: str | None = None, check: bool = True
+) -> jax.Array:
+    """Return the matrices of `QdpEngine.quantum_fisher`, with gradients. The arguments are as for `expectation`."""
+    readout = checking_spec(circuit)
+    return _run(x, circuit.num_qubits, circuit, readout, weights, precision, check, fisher)
+
+
 def _run(
-    x: Any, num_qubits: int, method: EncodingMethod, readout: str, weights: Any, precision: str | None, check: bool
+    x: Any,
+    num_qubits: int,
+    method: EncodingMethod,
+    readout: str,
+    weights: Any,
+    precision: str | None,
+    check: bool,
+    run: Callable[[Call, jax.Array, jax.Array], Any] = run,
 ) -> jax.Array:
     spec = spec_of(method)
     if not isinstance(method, Circuit) and weights is not None:
@@ -128,7 +145,7 @@ def _run(
         check_weight_axes(shapes, blocks, len(x), kept)
     call = Call(num_qubits, spec, readout, precision, bool(check))
     result: jax.Array = run(call, x if isinstance(x, jax.Array) else _unrounded(x), _joined(shapes, blocks, axes))
-    return result.reshape(*kept, result.shape[1]) if kept else result
+    return result.reshape(*kept, *result.shape[1:]) if kept else result
 
 
 def _would_be_rounded(values: Any) -> bool:

@@ -8,11 +8,12 @@ warn_if_pennylane_cannot_use_jax()
 from typing import TYPE_CHECKING
 
 from qumat_qdp.pennylane._device import QdpDevice
+from qumat_qdp.pennylane._metric import metric_tensor
 
 if TYPE_CHECKING:
     from qumat_qdp.pennylane._layer import TorchLayer
 
-__all__ = ["QdpDevice", "TorchLayer"]
+__all__ = ["QdpDevice", "TorchLayer", "metric_tensor"]
 
 
 def __getattr__(name: str) -> object:

@@ -13,18 +13,22 @@ import torch
 
 from qumat_qdp._arguments import precision_name
 from qumat_qdp._arrays.exchange import to_numpy
+from qumat_qdp._arrays.sequences import check_flattened_width
+from qumat_qdp._arrays.sizes import rows_shape
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.observables import as_words
 from qumat_qdp._circuits.readouts import expectation_spec, outcome_qubits, probabilities_spec
 from qumat_qdp._circuits.values import weight_blocks
 from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method, spec_of
 from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._fisher import checking_spec
 from qumat_qdp._pickles import FORMAT_VERSION, check_version
 from qumat_qdp.torch import _ops
+from qumat_qdp.torch._fisher import fisher
 from qumat_qdp.torch._gram import gram
 from qumat_qdp.torch._inputs import constant, operands
 
-__all__ = ["QuantumLayer", "StateEncoder", "encode", "expectation", "gram", "probabilities"]
+__all__ = ["QuantumLayer", "StateEncoder", "encode", "expectation", "gram", "probabilities", "quantum_fisher"]
 
 # A circuit's weight shapes, its row width, whether a 1-D input is a column, its qubits and its text. With plain values,
 # equal circuits share their compiled code.
@@ -110,6 +114,24 @@ def probabilities(
     else:
         readout = probabilities_spec(circuit, constant(qubits))
     return _run_circuit(x, _facts_of(circuit), readout, weights, precision, check)
+
+
+def quantum_fisher(
+    x: torch.Tensor | None, circuit: Circuit, *, weights: Any = None, precision: str | None = None, check: bool = True
+) -> torch.Tensor:
+    """Return the matrices of `QdpEngine.quantum_fisher`, with gradients. The arguments are as for `expectation`."""
+    if torch.compiler.is_compiling():
+        # The compiler would unroll the loops that bound the memory.
+        outside: Any = torch.compiler.disable(quantum_fisher)  # type: ignore[no-untyped-call]
+        return outside(x, circuit, weights=weights, precision=precision, check=check)  # type: ignore[no-any-return]
+    checking_spec(circuit)
+    shapes, row_width, takes_column, _, _ = _facts_of(circuit)
+    x, weights, by_row, precision, kept = operands(x, weights, shapes, precision, row_width, takes_column, True)
+    check_flattened_width(x.shape, native_encoding(circuit), circuit.num_qubits)
+    x = x.reshape(rows_shape(x.shape, takes_column))
+    weights = weights.reshape(len(x) if by_row else 1, sum(map(math.prod, shapes.values())))
+    result = fisher(circuit, x, weights, precision, bool(check))
+    return torch.unflatten(result, 0, kept) if kept else result
 
 
 def _facts_of(circuit: Circuit) -> _Facts:
