@@ -227,6 +227,20 @@ def test_transforms(backend, name):
     assert_close(TRANSFORMS[name](wave)(values), TRANSFORMS[name](wave_formula)(values), 1e-11)
 
 
+@pytest.mark.parametrize("strategy", ["reverse-mode", "forward-mode"])
+@pytest.mark.parametrize("read_out", READ_OUTS)
+@pytest.mark.parametrize("start", [None, "amplitude"])
+def test_a_vectorised_hessian_is_that_of_a_loop(backend, start, read_out, strategy):
+    rng = np.random.default_rng(0)
+    circuit, inputs = random_circuit(rng, 3, 12, start=start), tuple(leaf(rng.uniform(-1, 1, (2, 2, 3)), backend))
+
+    def loss(x, w):
+        return READ_OUTS[read_out][0](x, circuit, w).real.exp().sum()
+
+    together = torch.autograd.functional.hessian(loss, inputs, vectorize=True, outer_jacobian_strategy=strategy)
+    torch.testing.assert_close(together, torch.autograd.functional.hessian(loss, inputs), atol=1e-11, rtol=0)
+
+
 def test_a_physics_informed_loss(backend):
     """u'' + u = 0 as a loss, for u = cos(a x + b)."""
     layer = QuantumLayer(Circuit(1).rx(A * X + B, 0)).to(backend)

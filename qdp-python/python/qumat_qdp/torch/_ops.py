@@ -135,7 +135,7 @@ class _Run(_CompiledRun):
         if dx is not None:
             refuse_discrete_rows(ctx.options[2])
         with _tangents_of_outer_levels(ctx) as (x, weights):
-            return Direction(dx, dweights, _forward, *ctx.options).change(x, weights)
+            return Direction(dx, dweights, _forward, _backward, *ctx.options).change(x, weights)
 
 
 class _Backward(torch.autograd.Function):
@@ -158,8 +158,9 @@ class _Backward(torch.autograd.Function):
         dx, dweights = (grad if is_made else None for grad, is_made in zip(grads, ctx.made, strict=True))
         if dx is None and dweights is None:
             return (None,) * 10
-        direction = Direction(dx, dweights, _forward, *ctx.options)
-        return *direction.changes(*ctx.saved_tensors, *ctx.needs_input_grad[1:3]), *(None,) * 7
+        direction, (grad, x, weights) = Direction(dx, dweights, _forward, _backward, *ctx.options), ctx.saved_tensors
+        by_grad = direction.change(x, weights) if ctx.needs_input_grad[0] else None
+        return by_grad, *direction.change_of_gradients(grad, x, weights, *ctx.needs_input_grad[1:3]), *(None,) * 7
 
     @staticmethod
     def jvp(ctx: Any, dgrad: Tensor | None, dx: Tensor | None, dweights: Tensor | None, *unused: None) -> Any:
@@ -167,7 +168,8 @@ class _Backward(torch.autograd.Function):
             totals = _backward(torch.zeros_like(grad) if dgrad is None else dgrad, x, weights, *ctx.options, *ctx.made)
             if dx is None and dweights is None:
                 return totals
-            _, *terms = Direction(dx, dweights, _forward, *ctx.options).changes(grad, x, weights, *ctx.made)
+            direction = Direction(dx, dweights, _forward, _backward, *ctx.options)
+            terms = direction.change_of_gradients(grad, x, weights, *ctx.made)
             return tuple(total if term is None else total + term for total, term in zip(totals, terms, strict=True))
 
 
