@@ -212,13 +212,9 @@ impl Circuit {
     }
 
     /// For each angle of each gate, the index of its node, and the steps and factors of its parameter-shift rule.
-    fn shift_rules(&self, is_read_out: bool) -> Vec<(usize, Vec<(f64, f64)>)> {
+    fn shift_rules(&self) -> Vec<(usize, Vec<(f64, f64)>)> {
         let of_gate = |gate: &Gate| -> Vec<_> {
-            gate.angles
-                .iter()
-                .enumerate()
-                .map(|(at, angle)| (angle.index(), gate.shift_rule(at, is_read_out)))
-                .collect()
+            gate.angles.iter().enumerate().map(|(at, angle)| (angle.index(), gate.shift_rule(at))).collect()
         };
         self.0.gates().iter().flat_map(of_gate).collect()
     }

@@ -5,13 +5,12 @@ use std::f64::consts::PI;
 use super::gates::{Body, Gate, Step};
 
 impl Gate {
-    /// Steps and factors for the angle at `position`. The derivative by it is the sum of each factor times the result
-    /// after that step. The result is a read-out, or else the state.
-    pub fn shift_rule(&self, position: usize, is_read_out: bool) -> Vec<(f64, f64)> {
+    /// Steps and factors for the angle at `position`. A read-out's derivative by it is the sum of each factor times the
+    /// read-out after that step. That is how a machine which only samples finds it.
+    pub fn shift_rule(&self, position: usize) -> Vec<(f64, f64)> {
         let of_entries = self.frequencies(position);
         // A read-out multiplies a state by its conjugate.
-        let others = if is_read_out { &of_entries[..] } else { &[0] };
-        let all: Vec<_> = of_entries.iter().flat_map(|a| others.iter().map(move |b| a.abs_diff(*b))).collect();
+        let all: Vec<_> = of_entries.iter().flat_map(|a| of_entries.iter().map(move |b| a.abs_diff(*b))).collect();
         let halves = if all.iter().all(|frequency| frequency % 2 == 0) { 2 } else { 1 };
         let (unit, count) = (f64::from(halves) / 2.0, all.iter().max().map_or(0, |most| most / halves));
         // This is the derivative of the trigonometric polynomial through evenly spaced points.
@@ -58,17 +57,15 @@ mod tests {
     #[test]
     fn each_rule_differentiates_all_the_frequencies_of_its_gate() {
         let gate = |name, qubits: &[usize]| Gate::new(name, &[Angle::at(0); 4], qubits);
-        for (gate, position, is_read_out, frequencies) in [
-            (gate("rx", &[0]), 0, true, &[1.0][..]),
-            (gate("rx", &[0]), 0, false, &[0.5]),
-            (gate("rx", &[0]).controlled_by(1, false), 0, true, &[0.5, 1.0]),
-            (gate("crz", &[0, 1]), 0, true, &[0.5, 1.0]),
-            (gate("r", &[0]), 1, true, &[1.0, 2.0]),
-            (gate("cu", &[0, 1]), 3, true, &[1.0]),
-            (gate("global_phase", &[]), 0, false, &[1.0]),
-            (gate("global_phase", &[]), 0, true, &[]),
+        for (gate, position, frequencies) in [
+            (gate("rx", &[0]), 0, &[1.0][..]),
+            (gate("rx", &[0]).controlled_by(1, false), 0, &[0.5, 1.0]),
+            (gate("crz", &[0, 1]), 0, &[0.5, 1.0]),
+            (gate("r", &[0]), 1, &[1.0, 2.0]),
+            (gate("cu", &[0, 1]), 3, &[1.0]),
+            (gate("global_phase", &[]), 0, &[]),
         ] {
-            let rule = gate.shift_rule(position, is_read_out);
+            let rule = gate.shift_rule(position);
             assert_eq!(rule.len(), 2 * frequencies.len(), "{gate:?}");
             for frequency in frequencies {
                 let found: f64 = rule.iter().map(|(step, factor)| factor * (frequency * (0.3 + step)).sin()).sum();

@@ -160,7 +160,7 @@ def _shifts(circuit: Circuit, with_features: bool, most_terms: float) -> _Shifts
     places = [
         (g, k) for g, (_, roots, *_) in enumerate(builder.core.gates()) for k, node in enumerate(roots) if varies[node]
     ]
-    rules = [rule for node, rule in builder.core.shift_rules(True) if varies[node]]
+    rules = [rule for node, rule in builder.core.shift_rules() if varies[node]]
     terms = [(angle, *term) for angle, rule in enumerate(rules) for term in rule]
     if not 0 < len(terms) < most_terms:
         return None
