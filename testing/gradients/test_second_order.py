@@ -303,6 +303,64 @@ def test_a_bad_row_stays_nan_when_unchecked(backend):
     assert [result.isnan().all(1).tolist() for result in results] == [[False, True]] * 2
 
 
+@pytest.mark.parametrize("read_out", ["states", "expectation"])
+@pytest.mark.parametrize(
+    ("start", "x", "has_features"),
+    [
+        ("basis", [[1], [2]], False),
+        ("basis", [[1], [0.5]], True),
+        (BasisEmbedding(), [[1], [2]], False),
+        (AmplitudeEmbedding(), [[0, 1], [1, 2]], False),
+    ],
+    ids=str,
+)
+def test_a_finite_row_that_the_start_refuses_has_nan_derivatives(backend, start, x, has_features, read_out):
+    circuit = Circuit(1, start=start).ry(A * X if has_features else A, 0)
+    x, w = torch.tensor(x, device=backend), leaf([[0.7, 0.2]] * 2, backend)
+
+    def function(w):
+        options = {"weights": w, "check": False, "precision": "float64"}
+        return (encode(x, circuit, **options).real if read_out == "states" else expectation(x, circuit, **options))[
+            :, 0
+        ]
+
+    def formula(w):
+        return -torch.sin(w[:, 0] / 2) if read_out == "states" else -torch.cos(w[:, 0])
+
+    def forward(f):
+        return lambda w: torch.func.jvp(f, (w,), (torch.ones_like(w),))[1]
+
+    def reverse(f):
+        return lambda w: grad(lambda w: f(w).sum())(w)[:, 0]
+
+    for modes in [forward], [forward, forward], [forward, reverse], [reverse, forward], [reverse] * 2, [reverse] * 3:
+        ours, theirs = function, formula
+        for mode in modes:
+            ours, theirs = mode(ours), mode(theirs)
+        good, bad = ours(w)
+        assert_close(good, theirs(w)[0], 1e-12)
+        assert bad.isnan()
+
+
+@pytest.mark.parametrize("strategy", ["reverse-mode", "forward-mode"])
+def test_a_vectorised_hessian_after_a_start_that_refuses_rows(backend, strategy):
+    circuit, x = Circuit(1, start=AmplitudeEmbedding()).ry(A * B, 0), leaf([[1, 0]], backend)
+
+    def loss(w):
+        return expectation(x, circuit, weights=w).exp().sum()
+
+    w = leaf([0.7, 0.2], backend)
+    result = torch.autograd.functional.hessian(loss, w, vectorize=True, outer_jacobian_strategy=strategy)
+    assert_close(result, hessian(lambda w: torch.cos(w[0] * w[1]).exp())(w), 1e-12)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint8, torch.bool], ids=str)
+def test_forward_over_reverse_mode_with_integer_rows(backend, dtype):
+    x, w = torch.ones(1, 1, dtype=dtype, device=backend), leaf([0.7, 0.2], backend)
+    result = hessian(lambda w: expectation(x, WAVE, weights=w, precision="float64").sum())(w)
+    assert_close(result, hessian(lambda w: wave_formula([1, *w]))(w), 1e-12)
+
+
 def test_high_derivatives_of_a_power_at_zero(backend):
     x = torch.zeros(1, 1, dtype=torch.float64, device=backend, requires_grad=True)
     ours, theirs = expectation(x, Circuit(1).ry(features(1)[0] ** 2 + 1, 0)), (x**2 + 1).cos()

@@ -6,6 +6,7 @@ Only differentiable operations are used, which gives the higher orders too.
 # mypy: allow-untyped-calls
 
 import functools
+import json
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from torch import Tensor
 
 from qumat_qdp import _tangents
 from qumat_qdp._arrays.sizes import rows_shape
-from qumat_qdp._encodings import parse_spec
+from qumat_qdp._encodings import discrete_name, parse_spec
 
 # `vectorize=True` in torch.autograd.functional cannot batch some of NumPy's names, nor `detach`.
 _FUNCTIONS = {name: getattr(torch, name) for name in ("abs", "amax", "conj", "real", "sqrt", "sum", "zeros_like")}
@@ -43,7 +44,7 @@ class Direction:
         """Return the derivative of the call's result."""
         real = getattr(torch, self.precision)
         result: Tensor = self._along(self.forward, x, weights, False)
-        return result.to(real if self.readout else real.to_complex())
+        return self._with_bad_rows(result.to(real if self.readout else real.to_complex()), x, weights)
 
     def change_of_gradients(
         self, grad: Tensor, x: Tensor, weights: Tensor | None, of_x: bool, of_weights: bool
@@ -62,10 +63,20 @@ class Direction:
             (grads,) = torch.func.vjp(lambda moved: self.change(**(point | moved)), wanted)[1](grad)
         else:
             # Here the change is one call on rows and weights that begin with these, so it need not be run forward.
+            grad = self._with_bad_rows(grad, x, weights)
             joined = self._along(functools.partial(self.backward, grad), x, weights, of_x, of_weights)
             both = dict(zip(point, joined, strict=True))
             grads = {name: _first_columns(both[name], tensor) for name, tensor in wanted.items()}
         return [grads.get(name) for name in point]
+
+    def _with_bad_rows(self, values: Tensor, x: Tensor, weights: Tensor | None) -> Tensor:
+        """Return values in the result's shape, with NaN in the rows where the call itself gives it."""
+        if not _refuses_finite_rows(self.spec):
+            return values
+        options = self.by_row, self.num_qubits, self.spec, self.readout, self.precision, False
+        result = self.forward(x.detach(), None if weights is None else weights.detach(), *options)
+        # A factor, unlike a choice, also reaches the derivatives of these values.
+        return values * (1 + 0 * result[:, :1].real)
 
     def _along(self, operator: Callable[..., Any], x: Tensor, weights: Tensor | None, *flags: bool) -> Any:
         def run(spec: str, num_qubits: int, rows: Tensor, weights: Tensor) -> Any:
@@ -82,6 +93,17 @@ class Direction:
         rows, drows = (None if one is None else one.reshape(count, width).to(dtype) for one in (x, self.dx))
         flat, dflat = (None if one is None else one.reshape(shape) for one in (weights, self.dweights))
         return _tangents.along(_TORCH, run, (self.spec, self.num_qubits, self.readout), (rows, flat), (drows, dflat))
+
+
+@functools.lru_cache(maxsize=32)
+def _refuses_finite_rows(spec: str) -> bool:
+    """Return whether the start takes only indices, bits or unit vectors. Its derivative's circuit takes any row."""
+    fields = json.loads(spec) if spec.startswith("{") else {}
+    if fields.get("name") == "Circuit":
+        return bool(fields.get("start")) and _refuses_finite_rows(fields["start"])
+    if fields.get("name") == "AmplitudeEmbedding":
+        return not fields["normalize"] and fields["pad_with"] is None
+    return discrete_name(spec) is not None
 
 
 def _first_columns(joined: Tensor, like: Tensor) -> Tensor:

@@ -166,11 +166,12 @@ class _Backward(torch.autograd.Function):
     def jvp(ctx: Any, dgrad: Tensor | None, dx: Tensor | None, dweights: Tensor | None, *unused: None) -> Any:
         with _tangents_of_outer_levels(ctx) as (grad, x, weights):
             totals = _backward(torch.zeros_like(grad) if dgrad is None else dgrad, x, weights, *ctx.options, *ctx.made)
-            if dx is None and dweights is None:
-                return totals
-            direction = Direction(dx, dweights, _forward, _backward, *ctx.options)
-            terms = direction.change_of_gradients(grad, x, weights, *ctx.made)
-            return tuple(total if term is None else total + term for total, term in zip(totals, terms, strict=True))
+            if dx is not None or dweights is not None:
+                direction = Direction(dx, dweights, _forward, _backward, *ctx.options)
+                terms = direction.change_of_gradients(grad, x, weights, *ctx.made)
+                totals = [total if term is None else total + term for total, term in zip(totals, terms, strict=True)]
+            # Integer rows have an empty integer gradient, which can have no tangent.
+            return tuple(total if total.is_floating_point() or total.is_complex() else None for total in totals)
 
 
 @contextlib.contextmanager
