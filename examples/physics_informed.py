@@ -1,7 +1,7 @@
 """Solves a damped oscillator's equation with a circuit, and plots the result against the exact solution.
 
-The equation is u'' + 2 δ u' + ω² u = 0, with u(0) = 1 and u'(0) = 0. The model sees no value of the solution: its loss is
-how far it misses the equation at some times, which takes its second derivative. It needs torch and matplotlib.
+The equation is u'' + 2 δ u' + ω² u = 0, with u(0) = 1 and u'(0) = 0. The model sees no value of the solution: its
+loss is how far it misses the equation at some times, which takes its second derivative. It needs torch and matplotlib.
 """
 
 import argparse

@@ -155,6 +155,11 @@ impl Encoding {
     }
 
     #[getter]
+    fn refuses_finite_rows(&self) -> bool {
+        self.source.refuses_finite_rows()
+    }
+
+    #[getter]
     fn name(&self) -> &'static str {
         self.source.name()
     }

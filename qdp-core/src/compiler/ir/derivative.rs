@@ -84,6 +84,15 @@ impl Encoding {
         Ok(Self::Derivative(Derivative { circuit: Arc::new(circuit), tangents }))
     }
 
+    /// Whether it takes only indices, bits or unit vectors. Its derivative does not check rows for that.
+    pub fn refuses_finite_rows(&self) -> bool {
+        match self {
+            Self::Circuit(circuit) => circuit.start.as_ref().is_some_and(Self::refuses_finite_rows),
+            Self::AmplitudeEmbedding { pad_with: None, normalize } => !normalize,
+            other => other.discrete_part().is_some(),
+        }
+    }
+
     /// If the state starts as the row's own values, what pads them, and whether gates read the row too.
     pub fn amplitude_start(&self, num_qubits: usize) -> Result<Option<(num_complex::Complex64, bool)>> {
         let plan = self.plan(num_qubits, self.full_width(num_qubits)?)?;

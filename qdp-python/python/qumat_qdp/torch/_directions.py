@@ -6,7 +6,6 @@ Only differentiable operations are used, which gives the higher orders too.
 # mypy: allow-untyped-calls
 
 import functools
-import json
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from torch import Tensor
 
 from qumat_qdp import _tangents
 from qumat_qdp._arrays.sizes import rows_shape
-from qumat_qdp._encodings import discrete_name, parse_spec
+from qumat_qdp._encodings import parse_spec
 
 # `vectorize=True` in torch.autograd.functional cannot batch some of NumPy's names, nor `detach`.
 _FUNCTIONS = {name: getattr(torch, name) for name in ("abs", "amax", "conj", "real", "sqrt", "sum", "zeros_like")}
@@ -71,7 +70,7 @@ class Direction:
 
     def _with_bad_rows(self, values: Tensor, x: Tensor, weights: Tensor | None) -> Tensor:
         """Return values in the result's shape, with NaN in the rows where the call itself gives it."""
-        if not _refuses_finite_rows(self.spec):
+        if not parse_spec(self.spec).refuses_finite_rows:
             return values
         options = self.by_row, self.num_qubits, self.spec, self.readout, self.precision, False
         result = self.forward(x.detach(), None if weights is None else weights.detach(), *options)
@@ -93,17 +92,6 @@ class Direction:
         rows, drows = (None if one is None else one.reshape(count, width).to(dtype) for one in (x, self.dx))
         flat, dflat = (None if one is None else one.reshape(shape) for one in (weights, self.dweights))
         return _tangents.along(_TORCH, run, (self.spec, self.num_qubits, self.readout), (rows, flat), (drows, dflat))
-
-
-@functools.lru_cache(maxsize=32)
-def _refuses_finite_rows(spec: str) -> bool:
-    """Return whether the start takes only indices, bits or unit vectors. Its derivative's circuit takes any row."""
-    fields = json.loads(spec) if spec.startswith("{") else {}
-    if fields.get("name") == "Circuit":
-        return bool(fields.get("start")) and _refuses_finite_rows(fields["start"])
-    if fields.get("name") == "AmplitudeEmbedding":
-        return not fields["normalize"] and fields["pad_with"] is None
-    return discrete_name(spec) is not None
 
 
 def _first_columns(joined: Tensor, like: Tensor) -> Tensor:
