@@ -3,10 +3,7 @@
 import subprocess
 import sys
 
-import pytest
-
-pytest.importorskip("pennylane")
-pytest.importorskip("jax")
+from pennylane_plugin.support import import_jax
 
 PROGRAM = """
 import jax, numpy as np, pennylane as qml
@@ -39,6 +36,7 @@ except jax.errors.JaxRuntimeError as error:
 
 
 def test_an_eager_qnode_after_a_jitted_one_is_right_or_refused():
+    import_jax()
     # A deadlock could not be ended within this process.
     done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, timeout=300, check=False)
     assert done.returncode == 0, done.stderr

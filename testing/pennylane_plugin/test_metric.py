@@ -8,6 +8,7 @@ import pytest
 import scipy.stats
 import torch
 
+from pennylane_plugin.support import import_jax
 from qumat_qdp import InvalidInputError
 
 qml = pytest.importorskip("pennylane")
@@ -129,7 +130,7 @@ def test_torch(function, backend):
 
 @pytest.mark.parametrize("argnums", [None, [0, 1]])
 def test_jax(argnums):
-    jax = pytest.importorskip("jax")
+    jax = import_jax()
     a, b = np.array([0.3, 0.8]), np.array(0.5)
     expected = [by_differences(several, (a, b), k).reshape((a, b)[k].shape * 2) for k in argnums or [0]]
     with jax.enable_x64(True):

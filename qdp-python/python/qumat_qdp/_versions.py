@@ -10,7 +10,7 @@ from packaging.version import Version
 OLDEST = {
     "jax": ("jax", "0.10"),
     "openqasm3": ("openqasm3", "1.0.2"),
-    "pennylane": ("pennylane", "0.45"),
+    "pennylane": ("pennylane", "0.45.1"),
     # Earlier versions give wrong angles for some expressions.
     "qiskit": ("qiskit", "2.6.3"),
     "qiskit_machine_learning": ("qiskit-machine-learning", "0.9"),

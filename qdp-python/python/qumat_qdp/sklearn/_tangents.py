@@ -78,6 +78,7 @@ def of_circuit(engine: QdpEngine, circuit: Circuit, rows: Values, states: Values
     def tangents(columns: slice) -> Values:
         result: Values = push_forward(engine, rows, circuit, "", None, (_direction(rows, columns), None))
         if (spoilt := ~np.isfinite(result.sum(1))).any():
+            result = result.copy()  # NumPy 2.1 gives states as read-only arrays.
             result[spoilt] = _past_infinite_slopes(engine, circuit, rows[spoilt], columns)
         return result
 
