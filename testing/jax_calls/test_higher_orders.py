@@ -6,28 +6,13 @@ import numpy as np
 import pytest
 
 import oracle as encodings
-from circuits import oracle
 from circuits.generate import random_circuit
-from qumat_qdp import Circuit, InvalidInputError, features, weights
+from jax_calls.support import READ_OUTS, WAVE, A, B, X
+from qumat_qdp import Circuit, InvalidInputError
 from qumat_qdp.feature_maps import AmplitudeEmbedding, IQPEmbedding, ZZFeatureMap
 
 jax = pytest.importorskip("jax")
 jnp, qdp = jax.numpy, pytest.importorskip("qumat_qdp.jax")
-
-OBSERVABLES = ["Z0", "X1 Y2", {"I": 0.5, "Y0 Z1": -2.0}]
-READ_OUTS = {
-    "states": (lambda x, c, w: qdp.encode(x, c, weights=w), oracle.states),
-    "expectation": (
-        lambda x, c, w: qdp.expectation(x, c, OBSERVABLES, weights=w),
-        lambda c, x, w: oracle.expectation(c, x, OBSERVABLES, w),
-    ),
-    "probabilities": (
-        lambda x, c, w: qdp.probabilities(x, c, [2, 0], weights=w),
-        lambda c, x, w: oracle.probabilities(c, x, [2, 0], w),
-    ),
-}
-X, (A, B) = features(1)[0], weights(2)
-WAVE = Circuit(1).ry(A * X + B**2, 0)
 ROWS, WEIGHTS = np.array([[0.3], [-1.2], [0.0]]), np.array([0.7, -0.4])
 
 

@@ -15,7 +15,7 @@ from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError
-from qumat_qdp._tangents import Arrays, along
+from qumat_qdp._tangents import NUMPY, Arrays, along
 
 # How many values the derivative states of one piece of work may have, with their rows and weights.
 _PIECE_VALUES = 1 << 23
@@ -30,7 +30,7 @@ Run = Callable[[str, int, Any, Any], Any]
 class Operations:
     """What the matrix needs of a library, here for NumPy."""
 
-    arrays = Arrays(np, np.asarray)
+    arrays = NUMPY
     on_gpu = False
 
     def array(self, values: Any) -> Any:

@@ -15,9 +15,7 @@ from qumat_qdp._arrays.results import new_result
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._encodings import parse_spec
 from qumat_qdp._engine import QdpEngine
-from qumat_qdp._tangents import Arrays, along
-
-_NUMPY = Arrays(np, np.asarray)
+from qumat_qdp._tangents import NUMPY, Arrays, along
 
 
 class Derived(NamedTuple):
@@ -72,7 +70,7 @@ def push_forward(
     readout: str,
     weights: Any,
     direction: tuple[Any, Any],
-    arrays: Arrays = _NUMPY,
+    arrays: Arrays = NUMPY,
     run: Callable[..., Any] = run,
 ) -> Any:
     """Return the derivative of `run(...)` as the rows and the weights move, of which one may stay, with None.

@@ -8,6 +8,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from qumat_qdp._encodings import Spec, parse_spec, shared_spec
 
 
@@ -16,6 +18,9 @@ class Arrays(NamedTuple):
 
     xp: Any
     detached: Callable[[Any], Any]
+
+
+NUMPY = Arrays(np, np.asarray)
 
 
 class _Derivative(NamedTuple):

@@ -25,7 +25,7 @@ from qumat_qdp._tangents import Arrays, along
 from qumat_qdp.jax._handlers import Call, backward, forward, varying, varying_axes
 
 _ERRORS = {"INVALID_ARGUMENT": InvalidInputError, "RESOURCE_EXHAUSTED": OutOfMemoryError}
-_ARRAYS = Arrays(jnp, jax.lax.stop_gradient)
+ARRAYS = Arrays(jnp, jax.lax.stop_gradient)
 
 # Something for the rows and something for the weights, in their shapes. In a direction, one that is zero is None.
 _Pair = tuple[Any, Any]
@@ -115,26 +115,29 @@ def _derivative(call: Call, point: _Pair, directions: Sequence[_Pair], cotangent
     def run_derivative(spec: str, num_qubits: int, x: Array, weights: Array) -> Any:
         return run(Call(num_qubits, spec, call.readout, call.precision, check=False, is_derivative=True), x, weights)
 
-    def widened(array: Any) -> Any:
-        is_inexact = jnp.issubdtype(array.dtype, jnp.inexact)
-        return array.astype(jnp.promote_types(array.dtype, call.precision) if is_inexact else np.float64)
-
     def along_all(directions: Sequence[_Pair], point: _Pair) -> Any:
         *others, last = directions
         if not others:
-            result = along(_ARRAYS, run_derivative, (call.encoding, call.num_qubits, call.readout), point, last)
+            result = along(ARRAYS, run_derivative, (call.encoding, call.num_qubits, call.readout), point, last)
             return result.astype(call.dtype(not call.readout))
         function, moved = _of_some(functools.partial(along_all, others), point, _present(last))
         return jax.jvp(function, moved, [last[k] for k in _present(last)])[1]
 
     # The derivative's circuit checks nothing, and takes amplitudes of any norm. So the call itself finds the bad rows.
     is_bad = False if call.is_derivative else jnp.isnan(forward(call, *point)[:, :1]).any(1, keepdims=True)
-    point = point[0] if discrete_name(call.encoding) else widened(point[0]), widened(point[1])
-    directions = jax.tree.map(widened, directions)
+    widen = functools.partial(widened, precision=call.precision)
+    point = point[0] if discrete_name(call.encoding) else widen(point[0]), widen(point[1])
+    directions = jax.tree.map(widen, directions)
     if not by:
         return [jnp.where(is_bad, jnp.nan, along_all(directions, point))]
     function, moved = _of_some(functools.partial(along_all, directions), point, by)
     return jax.vjp(function, *moved)[1](jnp.where(is_bad, jnp.nan, cotangent))
+
+
+def widened(array: Any, precision: str) -> Any:
+    """Return an array as floats that hold its values, in at least this precision."""
+    is_inexact = jnp.issubdtype(array.dtype, jnp.inexact)
+    return array.astype(jnp.promote_types(array.dtype, precision) if is_inexact else np.float64)
 
 
 def _of_some(function: Callable[[_Pair], Any], point: _Pair, some: Sequence[int]) -> tuple[Any, list[Any]]:

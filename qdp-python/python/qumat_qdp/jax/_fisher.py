@@ -13,13 +13,12 @@ import numpy as np
 from jax import Array
 
 from qumat_qdp import _fisher
-from qumat_qdp._tangents import Arrays
-from qumat_qdp.jax._calls import run
+from qumat_qdp.jax._calls import ARRAYS, run, widened
 from qumat_qdp.jax._handlers import Call
 
 
 class _Operations(_fisher.Operations):
-    arrays = Arrays(jnp, jax.lax.stop_gradient)
+    arrays = ARRAYS
 
     def __init__(self, precision: str) -> None:
         self._precision, self.on_gpu = precision, jax.default_backend() != "cpu"
@@ -28,8 +27,7 @@ class _Operations(_fisher.Operations):
         return jnp.asarray(values, np.int32)
 
     def widened(self, array: Any) -> Any:
-        is_inexact = jnp.issubdtype(array.dtype, jnp.inexact)
-        return array.astype(jnp.promote_types(array.dtype, self._precision) if is_inexact else np.float64)
+        return widened(array, self._precision)
 
     def product(self, a: Any, b: Any) -> Any:
         return jnp.matmul(a, b, precision="highest")

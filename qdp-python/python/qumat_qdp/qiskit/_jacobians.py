@@ -76,7 +76,7 @@ class Outputs:
         check_room(len(sets) * self._size * (sets.shape[1] - first) * 8)
         result = np.zeros((len(sets), self._size, sets.shape[1] - first))
         outputs = self._reached[self._reached < self._size]
-        # No angle stands for the amplitudes of a start.
+        # Only gates' angles can be shifted, and a start reads the features without any.
         can_shift = (estimate or len(outputs) > 1) and not (with_features and self._circuit.start is not None)
         by_adjoint = _ADJOINT_COST * len(outputs)
         by_tangents = _tangent_cost(self._circuit.num_qubits) * result.shape[2]
