@@ -10,6 +10,9 @@ mod circuit;
 #[path = "src/fields.rs"]
 mod fields;
 mod header;
+#[allow(dead_code)]
+#[path = "src/readout.rs"]
+mod readout;
 
 use std::collections::BTreeSet;
 use std::env;
@@ -20,7 +23,7 @@ use std::process::Command;
 /// Machine code also runs on later cards of the same major version, so these cover sm_70 to sm_121.
 const ALL_ARCHITECTURES: [u32; 6] = [70, 75, 80, 90, 100, 120];
 
-const SOURCES: [&str; 3] = ["encodings", "circuits", "fidelities"];
+const SOURCES: [&str; 4] = ["encodings", "circuits", "readouts", "fidelities"];
 
 /// With `_GNU_SOURCE`, glibc 2.42 declares `rsqrt` differently from nvcc's headers.
 const FLAGS: [&str; 6] =
@@ -48,8 +51,9 @@ fn main() -> Result<()> {
         error.to_string().lines().for_each(|line| println!("cargo::error={line}"));
         Built::default()
     });
-    let names = names.map(|names| format!("&{names:?}")).join(", ");
-    Ok(std::fs::write(folder.join("built.rs"), format!("({cuda_version}, {oldest_architecture}, [{names}])"))?)
+    let modules: String =
+        SOURCES.iter().zip(names).map(|(source, names)| format!("(fatbin!({source:?}), &{names:?}),")).collect();
+    Ok(std::fs::write(folder.join("built.rs"), format!("({cuda_version}, {oldest_architecture}, &[{modules}])"))?)
 }
 
 fn build(folder: &Path) -> Result<Built> {

@@ -1,28 +1,14 @@
-//! The part of the build script that generates `structs.cuh`: the structs, enums and constants of `src/args.rs` and
-//! `src/circuit.rs`, in C++.
+//! The part of the build script that generates `structs.cuh`: the structs, enums and constants of some files, in C++.
 
 use std::path::Path;
 
 use cbindgen::{Builder, Config, Language};
 
-use crate::Result;
-use crate::args::*;
-use crate::circuit::*;
+use crate::fields::Layout;
+use crate::{Result, args, circuit, readout};
 
-/// The name, the size and the alignment of each type.
-macro_rules! layouts {
-    ($($type:ty),* $(,)?) => {
-        &[$((stringify!($type), size_of::<$type>(), align_of::<$type>())),*]
-    };
-}
-
-/// The structs that the header has, beside the types of their fields.
-#[rustfmt::skip]
-const STRUCTS: &[(&str, usize, usize)] = layouts![
-    Batch, Dense, Product, Layers, Precheck, SumPartials, Split, Fidelities,
-    Node, Factor, Fused, WindowOp, Parity, Stage, Weighted, TableAddresses, WithTables<CoefficientsOnGpu>,
-    CoefficientsOnGpu, CircuitPass, Combine, Estimate, Export, Marginal, Sample,
-];
+const FILES: &[(&str, &[Layout])] =
+    &[("src/args.rs", args::STRUCTS), ("src/circuit.rs", circuit::STRUCTS), ("src/readout.rs", readout::STRUCTS)];
 
 /// CUDA overloads its functions for `long long`, which `int64_t` is not. Only constants are `usize`, and the kernels
 /// count in 32 bits.
@@ -33,13 +19,18 @@ pub fn write(folder: &Path) -> Result<()> {
     config.sys_includes = vec!["cstdint".into()];
     config.layout.aligned_n = Some("alignas".into());
     config.structure.associated_constants_in_body = true;
-    config.export.include = STRUCTS.iter().filter_map(|(name, ..)| name.split('<').next()).map(String::from).collect();
+    let structs = || FILES.iter().flat_map(|file| file.1);
+    config.export.include = structs().filter_map(|(name, ..)| name.split('<').next()).map(String::from).collect();
     let mut bytes = Vec::new();
-    Builder::new().with_config(config).with_src("src/args.rs").with_src("src/circuit.rs").generate()?.write(&mut bytes);
+    FILES
+        .iter()
+        .fold(Builder::new().with_config(config), |builder, file| builder.with_src(file.0))
+        .generate()?
+        .write(&mut bytes);
 
     let mut header = INTEGERS.iter().fold(String::from_utf8(bytes)?, |header, (from, to)| header.replace(from, to));
     // cbindgen cannot vouch for the types of `src/fields.rs`, so nvcc checks that it lays each struct out as rustc did.
-    for (name, size, alignment) in STRUCTS {
+    for (name, size, alignment) in structs() {
         header += &format!("static_assert(sizeof({name}) == {size} && alignof({name}) == {alignment});\n");
     }
     Ok(std::fs::write(folder.join("structs.cuh"), header)?)

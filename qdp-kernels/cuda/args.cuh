@@ -1,5 +1,5 @@
-// The kernels' arguments and a circuit's tables. src/args.rs and src/circuit.rs define them and describe their fields,
-// and the build generates structs.cuh from those files.
+// The kernels' arguments and a circuit's tables. The files in src define them and describe their fields, and the build
+// generates structs.cuh from those files.
 #pragma once
 #include "complex.cuh"
 

@@ -1,7 +1,6 @@
-// The kernels that run a circuit's stages and read-outs, by the names that qdp-core/src/cuda looks them up with.
+// The kernels that run a circuit's stages, by the names that qdp-core/src/cuda looks them up with.
 #include "circuit/coefficients.cuh"
 #include "circuit/pass.cuh"
-#include "circuit/readout.cuh"
 #include "kernel.cuh"
 
 #define PASS_KERNELS(stem, name, threads, ...)                                          \
@@ -16,12 +15,7 @@
   KERNEL(circuit_coefficients_##name, WithTables<CoefficientsOnGpu>, COEFFICIENT_THREADS, 3,              \
          circuit_coefficients<Real>)                                                                      \
   KERNEL(circuit_coefficients_backward_##name, WithTables<CoefficientsOnGpu>, COEFFICIENT_THREADS, 2,     \
-         circuit_coefficients_backward<Real>)                                                             \
-  KERNEL(circuit_combine_##name, WithTables<Combine>, 256, 1, circuit_combine<Real>)                      \
-  KERNEL(circuit_estimate_##name, WithTables<Estimate>, 256, 1, circuit_estimate<Real>)                   \
-  KERNEL(circuit_marginal_##name, WithTables<Marginal>, 256, 1, circuit_marginal<Real>)                   \
-  KERNEL(circuit_marginal_backward_##name, WithTables<Marginal>, 256, 1, circuit_marginal_backward<Real>) \
-  KERNEL(circuit_sample_##name, WithTables<Sample>, 256, 1, circuit_sample<Real>)
+         circuit_coefficients_backward<Real>)
 
 CIRCUIT_KERNELS(f32, float, 256)
 CIRCUIT_KERNELS(f64, double, 128)

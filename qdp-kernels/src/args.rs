@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use crate::fields::{Complex, ConstPtr, Ptr};
+use crate::fields::{Complex, ConstPtr, Layout, Ptr, layouts};
 
 pub const MAX_QUBITS: usize = 30;
 pub const MAX_PAIRS: usize = MAX_QUBITS * (MAX_QUBITS - 1) / 2;
@@ -227,3 +227,6 @@ pub struct Fidelities {
     pub steps: u32,
     pub slabs: u32,
 }
+
+/// cbindgen:ignore
+pub const STRUCTS: &[Layout] = layouts![Batch, Dense, Product, Layers, Precheck, SumPartials, Split, Fidelities];

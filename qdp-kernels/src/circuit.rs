@@ -1,5 +1,5 @@
 //! A planned circuit's tables, and the arguments of the kernels that run it. The CPU backend reads these structs, and
-//! the build generates their CUDA declarations from this file; `header.rs` lists them. Tables are uploaded as bytes, so
+//! the build generates their CUDA declarations for those in [`STRUCTS`]. Tables are uploaded as bytes, so
 //! their structs derive `NoUninit`, which rejects hidden padding.
 //!
 //! Each row has a table of *coefficients*, in the states' precision. Its first entry is 1, or NaN for a bad row. A
@@ -15,7 +15,7 @@ use std::ffi::c_void;
 use bytemuck::NoUninit;
 
 use crate::args::{MAX_QUBITS, Rows, Status};
-use crate::fields::{ConstPtr, Ptr};
+use crate::fields::{ConstPtr, Layout, Ptr, layouts};
 
 /// An absent index.
 pub const NONE: u32 = u32::MAX;
@@ -26,9 +26,6 @@ pub const WINDOW: usize = 1 << WINDOW_BITS;
 pub const WARP_BITS: usize = 5;
 /// Rows of a table, and the matrices in them, start at multiples of this many entries.
 pub const ENTRY_ALIGNMENT: u32 = 4;
-/// Each level of the tree that samples are drawn from sums 2^this probabilities.
-pub const TREE_BITS: u32 = 6;
-pub const TREE_LEVELS: usize = (MAX_QUBITS - 1) / TREE_BITS as usize + 1;
 
 /// Where a node's value comes from. The kinds after `Import` are functions, and those from `Add` on take two operands.
 #[repr(u32)]
@@ -331,40 +328,6 @@ pub struct CircuitPass {
     pub basis: [u32; MAX_QUBITS],
 }
 
-/// `outputs[row] = matrix * the sum of inputs[row][partial]`, for one of the two combinations.
-#[repr(C)]
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Combine {
-    pub count: u64,
-    pub inputs: ConstPtr<c_void>,
-    pub outputs: Ptr<c_void>,
-    pub transposed: u32,
-    pub num_partials: u32,
-    pub num_inputs: u32,
-    pub num_outputs: u32,
-    pub output_stride: u32,
-}
-
-/// What decides the random draws of a call. A row's draws depend only on the seed and on its number.
-#[repr(C)]
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Draws {
-    pub seed: u64,
-    pub first_row: u64,
-    pub count: u64,
-    pub shots: u64,
-}
-
-/// Replaces each word's expectation value, in `[row][partial][word]`, by an estimate from random shots.
-#[repr(C)]
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Estimate {
-    pub draws: Draws,
-    pub sums: Ptr<c_void>,
-    pub num_partials: u32,
-    pub num_words: u32,
-}
-
 /// Sums `exports[row][export]` over the rows, into the shared level's uses. A GPU sums a long batch in two launches. In
 /// the first, `uses` is 0, and each run of rows is summed into its own first row.
 #[repr(C)]
@@ -380,31 +343,18 @@ pub struct Export {
     pub run: u32,
 }
 
-/// Sums squared amplitudes into `[row][partial][outcome]` or, backward, multiplies amplitudes by the gradient.
-#[repr(C)]
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Marginal {
-    pub count: u64,
-    pub states: ConstPtr<c_void>,
-    pub probabilities: Ptr<c_void>,
-    pub adjoints: Ptr<c_void>,
-    pub num_qubits: u32,
-    pub outcome_bits: u32,
-    /// The bits of an index that one sum runs over.
-    pub summed: u32,
-    /// Each amplitude is multiplied by the conjugate of the one that differs in these bits: a derivative's tangents.
-    pub flips: u32,
-    /// For each bit of an index that is not summed over, the step that it makes in `[partial][outcome]`.
-    pub steps: [u32; MAX_QUBITS],
-}
-
-/// Draws outcomes by walking down a tree of sums of probabilities.
-#[repr(C)]
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Sample {
-    pub draws: Draws,
-    /// The probabilities, and then the sums of each level.
-    pub tree: [ConstPtr<c_void>; TREE_LEVELS],
-    pub outcomes: Ptr<i64>,
-    pub outcome_bits: u32,
-}
+/// cbindgen:ignore
+pub const STRUCTS: &[Layout] = layouts![
+    Node,
+    Factor,
+    Fused,
+    WindowOp,
+    Parity,
+    Stage,
+    Weighted,
+    TableAddresses,
+    WithTables<CoefficientsOnGpu>,
+    CoefficientsOnGpu,
+    CircuitPass,
+    Export
+];

@@ -18,3 +18,15 @@ pub trait Pointee {
 impl<T> Pointee for T {
     type Address = u64;
 }
+
+/// A type's name, size and alignment.
+pub type Layout = (&'static str, usize, usize);
+
+/// Lists the structs of a file that the header must have, beside the types of their fields.
+macro_rules! layouts {
+    ($($type:ty),* $(,)?) => {
+        &[$((stringify!($type), size_of::<$type>(), align_of::<$type>())),*]
+    };
+}
+
+pub(crate) use layouts;

@@ -7,6 +7,7 @@ pub mod args;
 pub mod circuit;
 pub mod fields;
 mod functions;
+pub mod readout;
 
 /// The driver reads a fatbin's header in 8-byte words.
 #[repr(C, align(8))]
@@ -20,10 +21,11 @@ macro_rules! fatbin {
 }
 
 /// Each source's compiled kernels, and their names. They are empty in a build without CUDA.
-pub static MODULES: &[(&[u8], &[&str])] =
-    &[(fatbin!("encodings"), BUILT.2[0]), (fatbin!("circuits"), BUILT.2[1]), (fatbin!("fidelities"), BUILT.2[2])];
+pub static MODULES: &[Module] = BUILT.2;
 
-const BUILT: (i32, i32, [&[&str]; 3]) = include!(concat!(env!("OUT_DIR"), "/built.rs"));
+type Module = (&'static [u8], &'static [&'static str]);
+
+const BUILT: (i32, i32, &[Module]) = include!(concat!(env!("OUT_DIR"), "/built.rs"));
 
 /// The CUDA that a driver must run to load the kernels, as 1000 * major + 10 * minor.
 pub const CUDA_VERSION: i32 = BUILT.0;

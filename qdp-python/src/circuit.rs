@@ -125,15 +125,24 @@ impl Circuit {
         inverted: bool,
         word: String,
         matrix: Bound<'_, PyAny>,
+        when: Vec<(usize, bool)>,
+        postselect: Option<bool>,
     ) -> Result<()> {
         let mut gate = Gate::new(name, &angles.into_iter().map(Angle::at).collect::<Vec<_>>(), &qubits);
         (gate.controls, gate.inverted, gate.word, gate.matrix) = (controls, inverted, word, matrix.extract()?);
+        (gate.when, gate.postselect) = (when, postselect);
         Ok(Arc::make_mut(&mut self.0).push(gate).map(drop)?)
     }
 
     /// `other` must be another object than this one.
-    fn append(&mut self, other: &Self, qubits: Vec<usize>, controls: Vec<(usize, bool)>) -> Result<()> {
-        Ok(Arc::make_mut(&mut self.0).append(&other.0, &qubits, &controls).map(drop)?)
+    fn append(
+        &mut self,
+        other: &Self,
+        qubits: Vec<usize>,
+        controls: Vec<(usize, bool)>,
+        when: Vec<(usize, bool)>,
+    ) -> Result<()> {
+        Ok(Arc::make_mut(&mut self.0).append_when(&other.0, &qubits, &controls, &when).map(drop)?)
     }
 
     fn checkpoint(&self) -> Checkpoint {
@@ -154,6 +163,10 @@ impl Circuit {
 
     fn bind(&self, weights: Vec<f64>) -> Result<Self> {
         Ok(self.0.bind(&weights)?.into())
+    }
+
+    fn with_noise(&self, rates: [Option<u32>; 3]) -> Result<Self> {
+        Ok(self.0.with_noise(rates.map(|rate| rate.map(Angle::at)))?.into())
     }
 
     fn with_a_weight_for_each_angle(&self, start: Option<&Encoding>) -> Result<Self> {
@@ -177,6 +190,16 @@ impl Circuit {
     #[getter]
     fn num_features(&self) -> usize {
         self.0.num_features()
+    }
+
+    #[getter]
+    fn num_bits(&self) -> usize {
+        self.0.num_bits()
+    }
+
+    /// The index and the name of the first gate that is noise, a reset or a measurement.
+    fn first_channel(&self) -> Option<(usize, &str)> {
+        self.0.first_channel().map(|(index, gate)| (index, &gate.name[..]))
     }
 
     /// The name and the shape of each block of weights, from the one with this index on.
@@ -206,7 +229,18 @@ impl Circuit {
             let angles = PyTuple::new(py, gate.angles.iter().map(|angle| angle.index()))?;
             let (qubits, controls) = (PyTuple::new(py, &gate.qubits)?, PyTuple::new(py, &gate.controls)?);
             let (name, matrix) = (pyo3::types::PyString::intern(py, &gate.name), PyTuple::new(py, &gate.matrix)?);
-            (name, angles, qubits, controls, gate.inverted, &gate.word, matrix).into_bound_py_any(py)
+            (
+                name,
+                angles,
+                qubits,
+                controls,
+                gate.inverted,
+                &gate.word,
+                matrix,
+                PyTuple::new(py, &gate.when)?,
+                gate.postselect,
+            )
+                .into_bound_py_any(py)
         };
         self.0.gates().iter().map(fields).collect()
     }

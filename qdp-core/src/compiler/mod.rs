@@ -12,7 +12,7 @@ use std::borrow::Cow;
 use self::ir::{Circuit, Form};
 pub use self::ir::{Encoding, Entanglement, Inputs, Plan, Rotation, Structure};
 use self::passes::{decompose, differentiate, emit, expand, fuse, group, lay_out, map_addresses, schedule, words};
-pub(crate) use self::program::{Direction, Kernel, Level, Program, Run, Tables, Target};
+pub(crate) use self::program::{Direction, Kernel, Level, Program, ReadoutKernel, Run, Tables, Target};
 pub(crate) use self::span::{combine, is_odd};
 use crate::base::error::{Result, invalid};
 
@@ -21,6 +21,9 @@ pub(crate) type Observer<'a> = &'a mut dyn FnMut(&str, &dyn std::fmt::Display);
 
 /// Compiles the `circuit` of a plan.
 pub(crate) fn compile(plan: &Plan, circuit: &Circuit, target: Target, observer: Observer) -> Result<Program> {
+    if let Some((index, gate)) = circuit.first_channel() {
+        return Err(invalid!("gate {index}, {}: a state vector cannot hold its result", gate.name));
+    }
     let mut passes = Passes(observer);
     let mut ops = passes.made("expand", expand::run(circuit)?)?;
     let (mut tape, mut num_inputs) = (Cow::Borrowed(&circuit.tape), [circuit.num_features, circuit.num_weights()]);

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use qdp_kernels::args;
 use qdp_kernels::circuit::{
-    CoefficientsOnGpu, Combination, Export, LevelTables, TableAddresses, WARP_BITS, WINDOW_BITS, WithTables,
+    CoefficientsOnGpu, Combination, Export, LevelTables, TableAddresses, WARP_BITS, WINDOW_BITS,
 };
 
 use super::Gpu;
 use super::job::{Backward, Job, rows_argument};
 use super::kernels::{Function, Grid};
 use super::memory::DeviceBuffer;
+use super::queue::Queue;
+use super::readouts::Readouts;
 use crate::array::Stream;
 use crate::base::dtype::Precision;
 use crate::base::error::Result;
@@ -53,11 +55,8 @@ struct Functions {
     pass: [Function; 2],
     uncontrolled_pass: [Function; 2],
     shear_pass: [Function; 2],
-    marginal: [Function; 2],
-    combine: Function,
-    estimate: Function,
     export: Function,
-    sample: Function,
+    readouts: Readouts,
 }
 
 impl Functions {
@@ -71,11 +70,8 @@ impl Functions {
             pass: both("circuit_pass", precision)?,
             uncontrolled_pass: both("circuit_uncontrolled_pass", precision)?,
             shear_pass: [one("circuit_pass", precision)?, one("circuit_shear_pass_backward", precision)?],
-            marginal: both("circuit_marginal", precision)?,
-            combine: one("circuit_combine", precision)?,
-            estimate: one("circuit_estimate", precision)?,
             export: one("circuit_export", Precision::Float64)?,
-            sample: one("circuit_sample", precision)?,
+            readouts: Readouts::find(gpu, precision)?,
         })
     }
 }
@@ -110,7 +106,6 @@ impl CircuitOnGpu {
     pub fn launch(&self, kernel: Kernel, status: &dyn Fn(usize) -> args::Status, stream: Stream) -> Result<()> {
         let (Program { plan, tables, target, .. }, functions) = (&*self.program, &self.functions);
         let job = |rows| self.gpu.job(plan, rows, target.precision, stream);
-        let a_thread_each = |count: u64| Grid::covering(count as usize, THREADS);
         match kernel {
             Kernel::Start(rows, states) => job(rows).encode(states, status(rows.first_row)),
             Kernel::StartBackward(rows, [of_states, of_rows, workspace]) => {
@@ -142,13 +137,6 @@ impl CircuitOnGpu {
                 self.queue(both[direction as usize], Grid { shared_bytes, ..grid }, args, stream)
             }
             Kernel::Sum(args) => Job::sum(&self.gpu.kernels, target.precision, args, stream),
-            Kernel::Combine(args) => {
-                self.queue(functions.combine, a_thread_each(args.count * u64::from(args.num_outputs)), args, stream)
-            }
-            Kernel::Estimate(args) => {
-                let a_warp_each = a_thread_each((args.draws.count * u64::from(args.num_words)) << WARP_BITS);
-                self.queue(functions.estimate, a_warp_each, args, stream)
-            }
             Kernel::Export(args) if args.count > 2 * u64::from(EXPORT_RUN) => {
                 self.export(Export { uses: 0, adds: 0, run: EXPORT_RUN, ..args }, stream)?;
                 self.export(
@@ -157,14 +145,8 @@ impl CircuitOnGpu {
                 )
             }
             Kernel::Export(args) => self.export(args, stream),
-            Kernel::Marginal(direction, args) => {
-                let bits = args.num_qubits - if direction == Direction::Forward { args.summed.count_ones() } else { 0 };
-                self.queue(functions.marginal[direction as usize], a_thread_each(args.count << bits), args, stream)
-            }
+            Kernel::Readout(kernel) => functions.readouts.launch(self.queue_on(stream), kernel),
             Kernel::Checked => Ok(()),
-            Kernel::Sample(args) => {
-                self.queue(functions.sample, a_thread_each(args.draws.count * args.draws.shots), args, stream)
-            }
         }
     }
 
@@ -175,9 +157,11 @@ impl CircuitOnGpu {
     }
 
     fn queue<Args>(&self, function: Function, grid: Grid, args: Args, stream: Stream) -> Result<()> {
-        // SAFETY: `launch` gives each kernel its struct and its grid. `Run` gives it buffers of the right sizes,
-        // and neither those nor the tables are reused before queued work has run.
-        unsafe { self.gpu.kernels.launch(function, grid, &WithTables(self.addresses, args), stream) }
+        self.queue_on(stream).add(function, grid, args)
+    }
+
+    fn queue_on(&self, stream: Stream) -> Queue<'_> {
+        Queue { gpu: self.gpu, addresses: &self.addresses, stream }
     }
 }
 

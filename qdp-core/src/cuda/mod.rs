@@ -14,6 +14,8 @@ mod passes;
 mod pinned;
 mod precheck;
 mod product;
+mod queue;
+mod readouts;
 mod status;
 mod upload;
 

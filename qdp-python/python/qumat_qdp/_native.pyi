@@ -40,7 +40,15 @@ class Readout:
 
 # Its own fields are those of `_circuits.builder.Gate`, with the indices of its angles' nodes.
 _Gate: TypeAlias = tuple[
-    str, tuple[int, ...], tuple[int, ...], tuple[tuple[int, bool], ...], bool, str, tuple[complex, ...]
+    str,
+    tuple[int, ...],
+    tuple[int, ...],
+    tuple[tuple[int, bool], ...],
+    bool,
+    str,
+    tuple[complex, ...],
+    tuple[tuple[int, bool], ...],
+    bool | None,
 ]
 
 def xla_handler(on_gpu: bool) -> object: ...
@@ -69,8 +77,20 @@ class Circuit:
         inverted: bool,
         word: str,
         matrix: Sequence[complex],
+        when: Sequence[tuple[int, bool]],
+        postselect: bool | None,
     ) -> None: ...
-    def append(self, other: Circuit, qubits: Sequence[int], controls: Sequence[tuple[int, bool]]) -> None: ...
+    def append(
+        self,
+        other: Circuit,
+        qubits: Sequence[int],
+        controls: Sequence[tuple[int, bool]],
+        when: Sequence[tuple[int, bool]],
+    ) -> None: ...
+    def with_noise(self, rates: Sequence[int | None]) -> Circuit: ...
+    def first_channel(self) -> tuple[int, str] | None: ...
+    @property
+    def num_bits(self) -> int: ...
     def checkpoint(self) -> Checkpoint: ...
     def roll_back(self, checkpoint: Checkpoint) -> None: ...
     def copy(self) -> Circuit: ...

@@ -56,6 +56,9 @@ impl Plan {
     /// Refuses the first bad row among host inputs.
     pub(crate) fn check_values(&self, Inputs { rows, weights, .. }: &Inputs) -> Result<()> {
         let (mut block, [mut features, mut own_weights, mut values]) = ([0.0; BLOCK], <[Vec<f64>; 3]>::default());
+        let gates = self.circuit.iter().flat_map(|circuit| circuit.gates.iter().enumerate());
+        let bounds: Vec<_> =
+            gates.flat_map(|(index, gate)| gate.bounds().into_iter().map(move |bound| (index, gate, bound))).collect();
         for row in 0..rows.len() {
             let number = rows.first_row + row;
             match &self.start {
@@ -83,6 +86,10 @@ impl Plan {
             interrupt::check()?;
             circuit.tape.evaluate(&features, &own_weights, &mut values);
             check_angles(circuit, &values, number)?;
+            for (index, gate, bound) in &bounds {
+                let checked = bound.check(|rate| Some(values[rate.index()]));
+                checked.map_err(|fault| invalid!("row {number}: gate {index}, {}: {fault}", gate.name))?;
+            }
         }
         Ok(())
     }

@@ -21,6 +21,7 @@ pub struct Checkpoint {
     num_blocks: usize,
     num_values: usize,
     num_gates: usize,
+    num_bits: usize,
 }
 
 impl Circuit {
@@ -29,7 +30,8 @@ impl Circuit {
     pub fn new(num_qubits: usize, num_features: usize, num_weights: usize) -> Result<Self> {
         check_num_qubits(num_qubits)?;
         let (blocks, tape, gates) = Default::default();
-        let mut circuit = Self { num_qubits, big_endian: false, start: None, num_features: 0, blocks, tape, gates };
+        let mut circuit =
+            Self { num_qubits, big_endian: false, start: None, num_features: 0, num_bits: 0, blocks, tape, gates };
         circuit.declare_features(num_features)?;
         if num_weights > 0 {
             circuit.declare_weights("weights", &[num_weights])?;
@@ -98,7 +100,9 @@ impl Circuit {
     /// Adds a gate after the others.
     pub fn push(&mut self, gate: Gate) -> Result<&mut Self> {
         let checked = self.check_room_for(1).and_then(|()| gate.check(self.num_qubits, self.values().len()));
+        let checked = checked.and_then(|()| gate.check_rates_and_bits(self.values(), self.num_bits));
         checked.map_err(|fault| self.refusal(&gate.name, fault))?;
+        self.num_bits += usize::from(gate.is_measurement());
         self.gates.push(gate);
         Ok(self)
     }
@@ -106,12 +110,12 @@ impl Circuit {
     /// Marks what the circuit holds now, so that several additions can be undone together.
     pub fn checkpoint(&self) -> Checkpoint {
         let [num_blocks, num_values, num_gates] = [self.blocks().len(), self.values().len(), self.gates.len()];
-        Checkpoint { num_features: self.num_features, num_blocks, num_values, num_gates }
+        Checkpoint { num_features: self.num_features, num_blocks, num_values, num_gates, num_bits: self.num_bits }
     }
 
     /// Forgets all that was added since the checkpoint, the angles too.
     pub fn roll_back(&mut self, checkpoint: Checkpoint) {
-        self.num_features = checkpoint.num_features;
+        (self.num_features, self.num_bits) = (checkpoint.num_features, checkpoint.num_bits);
         self.blocks.truncate(checkpoint.num_blocks);
         self.tape.truncate(checkpoint.num_values);
         self.gates.truncate(checkpoint.num_gates);
@@ -120,6 +124,16 @@ impl Circuit {
     /// The number of qubits.
     pub fn num_qubits(&self) -> usize {
         self.num_qubits
+    }
+
+    /// The number of measurements. A read-out takes the outcome of measurement k as qubit `num_qubits() + k`.
+    pub fn num_bits(&self) -> usize {
+        self.num_bits
+    }
+
+    /// The first gate that is noise, a reset or a measurement, with its index.
+    pub fn first_channel(&self) -> Option<(usize, &Gate)> {
+        self.gates.iter().enumerate().find(|(_, gate)| gate.channel().is_some())
     }
 
     /// Whether qubit 0 is the highest bit of an amplitude's index.

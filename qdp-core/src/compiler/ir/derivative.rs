@@ -107,7 +107,7 @@ impl Circuit {
         for &value in self.values() {
             moved.add(if let Value::Feature(column) = value { Value::Weight(first + column) } else { value })?;
         }
-        Ok(Self { big_endian: self.big_endian, gates: self.gates, ..moved })
+        Ok(Self { big_endian: self.big_endian, num_bits: self.num_bits, gates: self.gates, ..moved })
     }
 }
 

@@ -93,10 +93,13 @@ impl Circuit {
         };
         let angles = formulas(&self.values()[..needed], &leaf, LONGEST_ANGLE);
         let (mut columns, mut first_free) = (Vec::<BTreeMap<_, _>>::new(), vec![0; self.num_qubits]);
+        let mut after_bits = Vec::new();
         for gate in gates {
-            let mut labels = labels(gate, gate.angles.iter().map(|angle| &angles[angle.index()].0));
+            let mut labels = labels(gate, gate.angles.iter().map(|angle| &angles[angle.index()].0), after_bits.len());
             let span = span_of(&labels);
-            let column = first_free[span.clone()].iter().copied().max().unwrap_or(0);
+            let of_bits = gate.when.iter().map(|condition| after_bits[condition.0]);
+            let column = first_free[span.clone()].iter().copied().chain(of_bits).max().unwrap_or(0);
+            after_bits.extend(gate.is_measurement().then_some(column + 1));
             columns.resize(columns.len().max(column + 1), BTreeMap::new());
             first_free[span.clone()].fill(column + 1);
             columns[column].extend(span.map(|qubit| (qubit, labels.remove(&qubit).unwrap_or("┼".into()))));
@@ -110,17 +113,27 @@ fn span_of(labels: &BTreeMap<usize, String>) -> std::ops::RangeInclusive<usize> 
 }
 
 /// What stands on each qubit's line. Brackets on the left join the qubits of one gate.
-fn labels<'a>(gate: &Gate, angles: impl Iterator<Item = &'a String> + Clone) -> BTreeMap<usize, String> {
+fn labels<'a>(
+    gate: &Gate,
+    angles: impl Iterator<Item = &'a String> + Clone,
+    next_bit: usize,
+) -> BTreeMap<usize, String> {
     let (controls, targets) = gate.controls_and_targets();
     let mut title = match gate.body() {
         Some(Body::PauliRotation("")) => "RI".into(),
         Some(Body::PauliRotation(word)) => format!("R{word}"),
         Some(Body::Defined(definition)) => definition.name_without_controls().to_ascii_uppercase(),
+        _ if gate.is_measurement() => format!("M{next_bit}"),
         _ => gate.name.to_ascii_uppercase(),
     };
     title += if gate.inverted { "†" } else { "" };
     if !gate.angles.is_empty() {
         title += &format!("({})", Listed(angles, ", "));
+    }
+    title.extend(gate.postselect.map(|outcome| format!("={}", u8::from(outcome))));
+    if !gate.when.is_empty() {
+        let conditions = gate.when.iter().map(|&(bit, value)| format!("M{bit}={}", u8::from(value)));
+        title += &format!("[{}]", Listed(conditions, ", "));
     }
     let mut labels: BTreeMap<_, String> =
         controls.iter().map(|&(qubit, value)| (qubit, if value { "●" } else { "○" }.into())).collect();

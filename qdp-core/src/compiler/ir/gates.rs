@@ -6,6 +6,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_PI_4};
 use num_complex::Complex64;
 use serde::{Deserialize, Serialize};
 
+use super::channels::Channel;
 use super::matrices::{HADAMARD, check_unitary, matrix, phase};
 use super::ops::Control;
 use super::values::Angle;
@@ -139,10 +140,10 @@ pub struct Gate {
     pub angles: Vec<Angle>,
     /// Its own controls, and then its targets.
     pub qubits: Vec<usize>,
-    /// For `pauli_rotation`, an X, Y or Z for each qubit.
+    /// For `pauli_rotation`, an X, Y or Z for each qubit. For `pauli_error`, its words one after another.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub word: String,
-    /// For `unitary`, the entries in row-major order.
+    /// For `unitary`, the entries in row-major order. For `kraus`, those of each matrix.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub matrix: Vec<Complex64>,
     /// Controls beyond the gate's own, each with the value that it must have.
@@ -151,16 +152,24 @@ pub struct Gate {
     /// Whether it is the inverse of what the other fields say.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub inverted: bool,
+    /// Measured bits, each with the value that it must have.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub when: Vec<(usize, bool)>,
+    /// For `measure`, the only outcome that counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub postselect: Option<bool>,
 }
 
 pub(crate) enum Body<'a> {
     Defined(&'static Definition),
     PauliRotation(&'a str),
     Unitary(&'a [Complex64]),
+    Channel(Channel),
 }
 
 impl Gate {
     /// A gate by its name in docs/circuits.md, such as `"cry"`, `"mcx"` or `"global_phase"`. Controls come first.
+    /// A channel of docs/noise.md, such as `"depolarize"`, takes its rates as its angles.
     pub fn new(name: &str, angles: &[Angle], qubits: &[usize]) -> Self {
         Self { name: name.into(), angles: angles.into(), qubits: qubits.into(), ..Self::default() }
     }
@@ -190,7 +199,10 @@ impl Gate {
         match self.name.as_str() {
             "pauli_rotation" => Some(Body::PauliRotation(&self.word)),
             "unitary" => Some(Body::Unitary(&self.matrix)),
-            name => TABLE.iter().find(|gate| gate.name == name).map(Body::Defined),
+            name => {
+                let defined = TABLE.iter().find(|gate| gate.name == name).map(Body::Defined);
+                defined.or_else(|| self.channel().map(Body::Channel))
+            }
         }
     }
 
@@ -210,6 +222,7 @@ impl Gate {
             }
             Body::PauliRotation(word) => (1, check_word(word)?),
             Body::Unitary(matrix) => (0, check_unitary(matrix)?),
+            Body::Channel(channel) => channel.check(self)?,
         };
         if (angles, qubits) != (self.angles.len(), given) {
             return Err(invalid!(

@@ -35,17 +35,19 @@ pub fn check_unitary(entries: &[Complex64]) -> Result<usize> {
     let wrong_size =
         || invalid!("a matrix must be square, on 1 to {MOST_QUBITS} qubits, got {} entries", entries.len());
     let qubits = (1..=MOST_QUBITS).find(|qubits| entries.len() == 1 << (2 * qubits)).ok_or_else(wrong_size)?;
-    let size = 1 << qubits;
+    let refusal = |most| invalid!("the matrix is not unitary: U†U is {most} from the identity, above 1e-6");
+    check_columns(entries, 1 << qubits).map(|()| qubits).map_err(refusal)
+}
+
+/// Says how far from orthonormal the `size` columns of a row-major matrix are, if that is too far.
+pub(super) fn check_columns(entries: &[Complex64], size: usize) -> std::result::Result<(), String> {
     let deviation = |index: usize| {
         let (i, j) = (index / size, index % size);
         (entries.chunks(size).map(|row| row[i].conj() * row[j]).sum::<Complex64>() - f64::from(i == j)).norm()
     };
-    match (0..entries.len()).map(deviation).max_by(|a, b| a.abs().total_cmp(&b.abs())) {
-        Some(most) if most <= TOLERANCE => Ok(qubits),
-        most => {
-            let most = significant(most.unwrap_or_default(), 3);
-            Err(invalid!("the matrix is not unitary: U†U is {most} from the identity, above 1e-6"))
-        }
+    match (0..size * size).map(deviation).max_by(|a, b| a.abs().total_cmp(&b.abs())) {
+        Some(most) if most <= TOLERANCE => Ok(()),
+        most => Err(significant(most.unwrap_or_default(), 3)),
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the compiler is given: circuits, with their inputs, values, gates and read-outs.
 
+mod channels;
 mod check;
 mod circuit;
 mod derivative;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 use num_complex::Complex64;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::channels::Channel;
 pub use self::circuit::Checkpoint;
 pub use self::derivative::Derivative;
 pub(crate) use self::derivative::Tangent;
@@ -73,6 +75,8 @@ pub struct Circuit {
     pub(crate) big_endian: bool,
     pub(crate) start: Option<Encoding>,
     pub(crate) num_features: usize,
+    /// How many measurements there are among the gates.
+    pub(crate) num_bits: usize,
     blocks: inputs::Blocks,
     pub(crate) tape: Tape,
     pub(crate) gates: Vec<Gate>,

@@ -20,7 +20,7 @@ pub(crate) enum Pauli {
 
 /// A sum of Pauli words with real coefficients. The default is zero.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(from = "Vec<(f64, u32, u32)>")]
+#[serde(try_from = "Vec<TermInText>")]
 pub struct Observable {
     pub(crate) terms: Vec<Term>,
 }
@@ -41,7 +41,28 @@ impl Observable {
     }
 }
 
-/// Terms as a read-out's text has them: a coefficient, the mask of the X and Y, and that of the Z and Y.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum TermInText {
+    Masks(f64, u32, u32),
+    Letters(f64, String, Vec<usize>),
+}
+
+impl TryFrom<Vec<TermInText>> for Observable {
+    type Error = crate::base::error::MahoutError;
+
+    fn try_from(terms: Vec<TermInText>) -> Result<Self> {
+        terms.into_iter().try_fold(Self::default(), |mut sum, term| match term {
+            TermInText::Letters(coefficient, word, qubits) => sum.with_term(coefficient, &word, &qubits),
+            TermInText::Masks(coefficient, x, z) => {
+                sum.terms.extend(Self::from(vec![(coefficient, x, z)]).terms);
+                Ok(sum)
+            }
+        })
+    }
+}
+
+/// Terms as a read-out's text may have them: a coefficient, the mask of the X and Y, and that of the Z and Y.
 #[doc(hidden)]
 impl From<Vec<(f64, u32, u32)>> for Observable {
     fn from(terms: Vec<(f64, u32, u32)>) -> Self {
@@ -55,7 +76,7 @@ impl From<Vec<(f64, u32, u32)>> for Observable {
 }
 
 /// What a plan gives for each row. An outcome's bits are the listed qubits in the circuit's order: the first is the
-/// lowest, or in big-endian order the highest.
+/// lowest, or in big-endian order the highest. Measured bits are numbered after the qubits, and have only the letter Z.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -73,7 +94,7 @@ pub enum Readout {
 }
 
 impl Readout {
-    pub(crate) fn check(&self, num_qubits: usize) -> Result<()> {
+    pub(crate) fn check(&self, num_qubits: usize, num_bits: usize) -> Result<()> {
         if let Self::Expectation { shots: Some(shots), .. } | Self::Samples { shots, .. } = self
             && !(1..=MOST_SHOTS).contains(shots)
         {
@@ -83,7 +104,7 @@ impl Readout {
             let checked = if qubits.is_empty() {
                 Err(invalid!("name at least one"))
             } else {
-                check_qubits(qubits.iter().copied(), num_qubits)
+                check_qubits(qubits.iter().copied(), num_qubits + num_bits)
             };
             checked.map_err(|fault| invalid!("the qubits to read out: {fault}"))?;
         }
@@ -91,8 +112,9 @@ impl Readout {
         if observables.is_empty() || observables.iter().map(|sum| sum.terms.len().max(1)).sum::<usize>() > MOST_TERMS {
             return Err(invalid!("there must be at least one observable, and at most {MOST_TERMS} terms in all"));
         }
+        let end_for = |letter| num_qubits + if letter == Pauli::Z { num_bits } else { 0 };
         let fits = |(coefficient, word): &Term| {
-            coefficient.is_finite() && word.iter().all(|letter| (letter.0 as usize) < num_qubits)
+            coefficient.is_finite() && word.iter().all(|&(qubit, letter)| (qubit as usize) < end_for(letter))
         };
         match observables.iter().position(|sum| !sum.terms.iter().all(fits)) {
             Some(index) => Err(invalid!("observable {index} needs finite coefficients, and qubits below {num_qubits}")),
@@ -108,6 +130,16 @@ impl Readout {
             Self::Probabilities { qubits } => (precision.real_dtype(), 1 << qubits.len()),
             Self::Samples { shots, .. } => (DType::Int64, *shots),
         }
+    }
+
+    /// Whether kernels of its own read the last states from memory, and write the gradient by them.
+    pub(crate) fn reads_stored_states(&self) -> bool {
+        matches!(self, Self::Probabilities { .. } | Self::Samples { .. })
+    }
+
+    /// Whether it is made of random draws.
+    pub(crate) fn is_drawn(&self) -> bool {
+        matches!(self, Self::Samples { .. } | Self::Expectation { shots: Some(_), .. })
     }
 
     pub(crate) fn observables(&self) -> &[Observable] {

@@ -69,9 +69,9 @@ impl Plan {
     /// Says what to read out of a circuit's states. The default is the states themselves.
     pub fn with_readout(self, readout: impl Into<Arc<Readout>>) -> Result<Self> {
         let readout = readout.into();
-        readout.check(self.num_qubits - self.tangents.len())?;
-        let is_drawn = matches!(*readout, Readout::Samples { .. } | Readout::Expectation { shots: Some(_), .. });
-        if is_drawn && !self.tangents.is_empty() {
+        let num_bits = self.circuit.as_ref().map_or(0, |circuit| circuit.num_bits);
+        readout.check(self.num_qubits - self.tangents.len(), num_bits)?;
+        if readout.is_drawn() && !self.tangents.is_empty() {
             return Err(invalid!("random draws have no derivative"));
         }
         if self.circuit.is_none() && *readout != Readout::States {

@@ -9,6 +9,18 @@ impl Circuit {
     /// Adds the gates of a circuit without a start, with its qubit k on `qubits[k]`. They act, global phase included,
     /// only where each control has its value. The two share their features, and their blocks of the same name.
     pub fn append(&mut self, other: &Circuit, qubits: &[usize], controls: &[(usize, bool)]) -> Result<&mut Self> {
+        self.append_when(other, qubits, controls, &[])
+    }
+
+    /// As [`Self::append`], and only where each of this circuit's measured bits in `when` has its value. The other's
+    /// own bits are numbered after this one's.
+    pub fn append_when(
+        &mut self,
+        other: &Circuit,
+        qubits: &[usize],
+        controls: &[(usize, bool)],
+        when: &[(usize, bool)],
+    ) -> Result<&mut Self> {
         other.refuse_a_start("appended")?;
         let checked = match (other.num_qubits, qubits.len()) {
             (needed, given) if needed != given => {
@@ -16,12 +28,16 @@ impl Circuit {
             }
             _ => check_qubits(qubits.iter().copied().chain(controls.iter().map(|control| control.0)), self.num_qubits),
         };
+        let (first_bit, condition) = (self.num_bits, Gate { when: when.into(), ..Gate::default() });
+        let checked = checked.and_then(|()| condition.check_rates_and_bits(&[], first_bit));
         checked.and_then(|()| self.check_room_for(other.gates.len())).map_err(|fault| self.refusal("append", fault))?;
 
         let moved = other.gates.iter().map(|gate| {
             let own_controls = gate.controls.iter().map(|&(qubit, value)| (qubits[qubit], value));
             let controls = own_controls.chain(controls.iter().copied()).collect();
-            Gate { qubits: gate.qubits.iter().map(|&qubit| qubits[qubit]).collect(), controls, ..gate.clone() }
+            let when = gate.when.iter().map(|&(bit, value)| (first_bit + bit, value)).chain(when.iter().copied());
+            let qubits = gate.qubits.iter().map(|&qubit| qubits[qubit]).collect();
+            Gate { qubits, controls, when: when.collect(), ..gate.clone() }
         });
         let checkpoint = self.checkpoint();
         let added = self
@@ -34,6 +50,9 @@ impl Circuit {
     /// The circuit that undoes this one, which must have no start.
     pub fn inverse(&self) -> Result<Self> {
         self.refuse_a_start("inverted")?;
+        if let Some((index, gate)) = self.first_channel() {
+            return Err(invalid!("gate {index}, {}: it is not unitary, so the circuit has no inverse", gate.name));
+        }
         let mut inverse = Self { blocks: self.blocks.clone(), ..self.without_gates_or_weights() };
         inverse.extend_from(self, self.gates.iter().rev().cloned().map(Gate::inverse), Value::Weight)?;
         Ok(inverse)
@@ -49,11 +68,31 @@ impl Circuit {
         Ok(bound)
     }
 
+    /// The circuit with depolarizing noise after each gate, on all of that gate's qubits, and with errors in reading
+    /// each qubit. The rates are this circuit's angles: for gates on one qubit, for gates on more, and for reading.
+    pub fn with_noise(&self, [one_qubit, more_qubits, readout]: [Option<Angle>; 3]) -> Result<Self> {
+        if [one_qubit, more_qubits, readout].iter().flatten().any(|rate| rate.index() >= self.values().len()) {
+            return Err(invalid!("a rate belongs to another circuit"));
+        }
+        let misreadings =
+            (0..self.num_qubits).filter_map(|qubit| Some(Gate::new("readout_error", &[readout?; 2], &[qubit])));
+        let noise_after = |gate: &Gate| {
+            let qubits: Vec<_> = gate.qubits.iter().copied().chain(gate.controls.iter().map(|it| it.0)).collect();
+            let rate = [None, one_qubit, more_qubits][qubits.len().min(2)].filter(|_| gate.channel().is_none())?;
+            Some(Gate { when: gate.when.clone(), ..Gate::new("depolarize", &[rate], &qubits) })
+        };
+        let gates = self.gates.iter().flat_map(|gate| [Some(gate.clone()), noise_after(gate)]).flatten();
+        let mut noisy = Self { blocks: self.blocks.clone(), ..self.without_gates_or_weights() };
+        noisy.extend_from(self, misreadings.chain(gates), Value::Weight)?;
+        Ok(noisy)
+    }
+
     /// The same gates after another start, with no features, and with a weight of its own for each of their angles.
     #[doc(hidden)]
     pub fn with_a_weight_for_each_angle(&self, start: Option<Encoding>) -> Result<Self> {
         let num_angles = self.gates.iter().map(|gate| gate.angles.len()).sum();
-        let mut free = Self { big_endian: self.big_endian, ..Self::new(self.num_qubits, 0, num_angles)? };
+        let mut free =
+            Self { big_endian: self.big_endian, num_bits: self.num_bits, ..Self::new(self.num_qubits, 0, num_angles)? };
         for gate in &self.gates {
             let angles = gate.angles.iter().map(|_| free.weight(free.values().len())).collect::<Result<_>>()?;
             free.gates.push(Gate { angles, ..gate.clone() });
@@ -70,7 +109,7 @@ impl Circuit {
 
     fn without_gates_or_weights(&self) -> Self {
         let (blocks, tape, gates) = Default::default();
-        Self { start: self.start.clone(), blocks, tape, gates, ..*self }
+        Self { start: self.start.clone(), num_bits: 0, blocks, tape, gates, ..*self }
     }
 
     /// Returns the number that each of the other circuit's weights has here.

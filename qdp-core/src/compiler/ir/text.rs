@@ -1,6 +1,7 @@
 //! Encodings, circuits and read-outs as text, which torch's and JAX's exported programs hold.
 //!
 //! Text without a `version` is of version 1. It has the number of a circuit's weights, but not their blocks' names.
+//! Version 2 adds channels and measured bits, and is written only for a circuit that has them.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +11,7 @@ use super::values::Value;
 use super::{Circuit, Encoding};
 use crate::base::error::{Result, invalid};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 impl Encoding {
     /// Reads what [`Self::to_text`] wrote, in this release or an earlier one.
@@ -31,7 +32,8 @@ impl Encoding {
 }
 
 impl Readout {
-    /// Reads a read-out's JSON, in which a Pauli word is two masks: of its X and Y, and of its Z and Y.
+    /// Reads a read-out's JSON, in which a Pauli word is its letters and their qubits, or else two masks: of its X
+    /// and Y, and of its Z and Y.
     pub fn from_text(text: &str) -> Result<Self> {
         serde_json::from_str(text).map_err(|error| invalid!("invalid read-out: {error}"))
     }
@@ -39,7 +41,7 @@ impl Readout {
 
 #[derive(Serialize, Deserialize)]
 struct Fields<Values, Gates> {
-    #[serde(skip_serializing)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     version: Option<u32>,
     num_qubits: usize,
     big_endian: bool,
@@ -80,8 +82,8 @@ pub(super) mod of_circuit {
         let Circuit { num_qubits, big_endian, num_features, .. } = **circuit;
         let (start, num_weights) = (circuit.start.as_ref().map(Encoding::to_text), circuit.num_weights());
         let (nodes, gates) = (circuit.values(), circuit.gates());
-        Fields { version: None, num_qubits, big_endian, start, num_features, num_weights, nodes, gates }
-            .serialize(target)
+        let version = circuit.first_channel().map(|_| VERSION);
+        Fields { version, num_qubits, big_endian, start, num_features, num_weights, nodes, gates }.serialize(target)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(source: D) -> std::result::Result<Arc<Circuit>, D::Error> {
@@ -111,7 +113,7 @@ mod tests {
     #[test]
     fn text_is_checked_like_a_circuit_that_is_built() {
         for (old, new, words) in [
-            (r#""num_qubits""#, r#""version":2,"num_qubits""#, "version 2, which a later QDP wrote"),
+            (r#""num_qubits""#, r#""version":9,"num_qubits""#, "version 9, which a later QDP wrote"),
             (r#"["mul",0,1]"#, r#"["sin",0,1]"#, "sin takes one operand"),
             (r#"["mul",0,1]"#, r#"["mul",0,2]"#, "another circuit"),
             (r#"{"weight":0}"#, r#"{"feature":1}"#, "node 1 repeats"),

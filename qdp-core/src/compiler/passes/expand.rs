@@ -50,6 +50,7 @@ fn add_steps(circuit: &Circuit, gate: &Gate, ops: &mut Vec<Op>) {
     match gate.body().expect("a circuit's gates have been checked") {
         Body::PauliRotation(word) => add(rotation(word, Some(0), 0.5), &[]),
         Body::Unitary(entries) => add(Action::Matrix { qubits: targets.into(), entries: entries.into() }, &[]),
+        Body::Channel(_) => unreachable!("a channel has no steps"),
         Body::Defined(definition) => definition.steps.iter().for_each(|&step| match step {
             Step::Fixed(target, matrix) => add(fixed(target, matrix), &[]),
             Step::Not(target) => add(fixed(target, NOT), &[]),

@@ -6,8 +6,11 @@ mod tables;
 mod workspace;
 
 use qdp_kernels::args::SumPartials;
-use qdp_kernels::circuit::{CircuitPass, Coefficients, Combine, Estimate, Export, Marginal, Sample, TREE_LEVELS};
+use qdp_kernels::circuit::{CircuitPass, Coefficients, Export};
+use qdp_kernels::readout::Marginal;
 
+use self::readout::ReadoutBuffers;
+pub(crate) use self::readout::ReadoutKernel;
 pub(crate) use self::tables::{Level, MemoryPass, SparseMatrix, Tables};
 use super::ir::{Inputs, Plan};
 use crate::array::Rows;
@@ -42,11 +45,8 @@ pub(crate) enum Kernel<'a> {
     Coefficients(Direction, Coefficients, &'a Rows<'a>, &'a Rows<'a>),
     Pass(Direction, CircuitPass, &'a MemoryPass),
     Sum(SumPartials),
-    Combine(Combine),
-    Estimate(Estimate),
     Export(Export),
-    Marginal(Direction, Marginal),
-    Sample(Sample),
+    Readout(ReadoutKernel),
     /// No kernel, but the point after which none finds a bad row.
     Checked,
 }
@@ -95,8 +95,7 @@ struct Buffers {
     adjoints: u64,
     partials: u64,
     sums: u64,
-    marginals: u64,
-    tree: [u64; TREE_LEVELS],
+    readout: ReadoutBuffers,
     /// Where the start's own workspace begins.
     end: u64,
 }
@@ -123,11 +122,6 @@ impl Program {
 
     fn partials_per_row(&self) -> usize {
         1 << self.tables.position_bits.saturating_sub(self.target.partial_bits)
-    }
-
-    /// The bits of an index that are neither an outcome's nor within one thread's sum of probabilities.
-    fn marginal_partial_bits(&self) -> usize {
-        (self.marginal.num_qubits - self.marginal.outcome_bits - self.marginal.summed.count_ones()) as usize
     }
 }
 

@@ -1,14 +1,29 @@
 //! The kernels that follow a chunk's passes, for each kind of read-out.
 
 use qdp_kernels::args::SumPartials;
-use qdp_kernels::circuit::{Combine, Draws, Estimate, Marginal, Sample, TREE_BITS};
+use qdp_kernels::readout::{Combine, Draws, Estimate, Marginal, Sample, TREE_BITS, TREE_LEVELS};
 
-use super::{Chunk, Direction, Kernel};
+use super::{Chunk, Direction, Kernel, Program, Run};
 use crate::base::error::{Result, invalid};
 use crate::compiler::ir::{Plan, Readout};
 
 /// One thread sums the probabilities of up to 2^this amplitudes.
 const MOST_SUMMED_BITS: usize = 6;
+
+/// qdp-kernels/src/readout.rs says what each does.
+pub(crate) enum ReadoutKernel {
+    Combine(Combine),
+    Estimate(Estimate),
+    Marginal(Direction, Marginal),
+    Sample(Sample),
+}
+
+/// Addresses, of which those that a run does not need are 0.
+#[derive(Default)]
+pub(super) struct ReadoutBuffers {
+    marginals: u64,
+    tree: [u64; TREE_LEVELS],
+}
 
 /// The arguments for the probabilities of the qubits that a plan reads out, if it reads any.
 pub(super) fn marginal(plan: &Plan) -> Marginal {
@@ -36,11 +51,40 @@ pub(super) fn marginal(plan: &Plan) -> Marginal {
 }
 
 /// The bits of each level of the tree that samples are drawn from.
-pub(super) fn tree_levels(outcome_bits: usize) -> impl Iterator<Item = usize> {
+fn tree_levels(outcome_bits: usize) -> impl Iterator<Item = usize> {
     (1..=outcome_bits).rev().step_by(TREE_BITS as usize)
 }
 
+impl Program {
+    /// The bits of an index that are neither an outcome's nor within one thread's sum of probabilities.
+    fn marginal_partial_bits(&self) -> usize {
+        (self.marginal.num_qubits - self.marginal.outcome_bits - self.marginal.summed.count_ones()) as usize
+    }
+}
+
+impl Run<'_> {
+    /// `take` gives the address of so many bytes of the workspace, if they are needed.
+    pub(super) fn lay_out_readout(&self, rows: usize, take: &mut dyn FnMut(bool, usize) -> u64) -> ReadoutBuffers {
+        let (readout, real, mut buffers) =
+            (&*self.program.plan.readout, self.program.real_bytes(), ReadoutBuffers::default());
+        if let (Readout::Probabilities { qubits } | Readout::Samples { qubits, .. }, Direction::Forward) =
+            (readout, self.direction)
+        {
+            let partial_bits = self.program.marginal_partial_bits();
+            buffers.marginals = take(partial_bits > 0, (rows * real) << (qubits.len() + partial_bits));
+            for (level, bits) in buffers.tree.iter_mut().zip(tree_levels(qubits.len())) {
+                *level = take(matches!(readout, Readout::Samples { .. }), (rows * real) << bits);
+            }
+        }
+        buffers
+    }
+}
+
 impl Chunk<'_> {
+    fn launch_readout(&self, kernel: ReadoutKernel) -> Result<()> {
+        (self.launch)(Kernel::Readout(kernel))
+    }
+
     pub(super) fn read_out(&self, output: u64) -> Result<()> {
         let (buffers, passes) = (self.buffers, self.run.program.tables.passes.len());
         match &*self.run.program.plan.readout {
@@ -52,9 +96,9 @@ impl Chunk<'_> {
                     [num_partials, num_words, observables.len()].map(|n| n as u32);
                 if let Some(shots) = shots.filter(|_| num_words > 0) {
                     let estimate = Estimate { draws: self.draws(shots), sums: buffers.sums, num_partials, num_words };
-                    (self.launch)(Kernel::Estimate(estimate))?;
+                    self.launch_readout(ReadoutKernel::Estimate(estimate))?;
                 }
-                (self.launch)(Kernel::Combine(Combine {
+                self.launch_readout(ReadoutKernel::Combine(Combine {
                     count: self.inputs.rows.len() as u64,
                     inputs: buffers.sums,
                     outputs: output,
@@ -67,18 +111,23 @@ impl Chunk<'_> {
             }
             Readout::Probabilities { qubits } => self.probabilities(qubits, output),
             Readout::Samples { qubits, shots } => {
-                self.probabilities(qubits, buffers.tree[0])?;
+                self.probabilities(qubits, buffers.readout.tree[0])?;
                 for (level, bits) in tree_levels(qubits.len()).enumerate().skip(1) {
                     self.sum(
-                        buffers.tree[level - 1],
-                        buffers.tree[level],
+                        buffers.readout.tree[level - 1],
+                        buffers.readout.tree[level],
                         self.inputs.rows.len() << bits,
                         1 << TREE_BITS,
                         1,
                     )?;
                 }
                 let (draws, outcome_bits) = (self.draws(*shots), qubits.len() as u32);
-                (self.launch)(Kernel::Sample(Sample { draws, tree: buffers.tree, outcomes: output, outcome_bits }))
+                self.launch_readout(ReadoutKernel::Sample(Sample {
+                    draws,
+                    tree: buffers.readout.tree,
+                    outcomes: output,
+                    outcome_bits,
+                }))
             }
         }
     }
@@ -101,11 +150,11 @@ impl Chunk<'_> {
                     num_outputs: tables.word_keys.len() as u32,
                     output_stride: tables.levels[1].num_entries,
                 };
-                (self.launch)(Kernel::Combine(of_words)).map(|()| 0)
+                self.launch_readout(ReadoutKernel::Combine(of_words)).map(|()| 0)
             }
             Readout::Probabilities { .. } => {
                 let marginal = Marginal { adjoints: buffers.adjoints, ..self.marginal(of_output) };
-                (self.launch)(Kernel::Marginal(Direction::Backward, marginal)).map(|()| buffers.adjoints)
+                self.launch_readout(ReadoutKernel::Marginal(Direction::Backward, marginal)).map(|()| buffers.adjoints)
             }
             Readout::Expectation { .. } | Readout::Samples { .. } => Err(invalid!("random draws have no gradient")),
         }
@@ -120,8 +169,8 @@ impl Chunk<'_> {
     fn probabilities(&self, qubits: &[usize], target: u64) -> Result<()> {
         self.run_passes(self.run.program.tables.passes.len(), self.buffers.states, true)?;
         let partial_bits = self.run.program.marginal_partial_bits();
-        let partials = if partial_bits == 0 { target } else { self.buffers.marginals };
-        (self.launch)(Kernel::Marginal(Direction::Forward, self.marginal(partials)))?;
+        let partials = if partial_bits == 0 { target } else { self.buffers.readout.marginals };
+        self.launch_readout(ReadoutKernel::Marginal(Direction::Forward, self.marginal(partials)))?;
         if partial_bits == 0 {
             return Ok(());
         }

@@ -11,7 +11,7 @@ use super::{Buffers, Chunk, Direction, Kernel, Launch, Run};
 use crate::array::Gradient;
 use crate::base::dtype::Precision;
 use crate::base::error::Result;
-use crate::compiler::ir::{Inputs, Readout};
+use crate::compiler::ir::Inputs;
 
 impl Run<'_> {
     /// Writes each row's read-out. The workspace must have [`Self::workspace_bytes`].
@@ -167,7 +167,7 @@ impl Chunk<'_> {
     fn backward(&self, of_output: u64, of_rows: u64, of_weights: u64) -> Result<()> {
         let (run, buffers, passes) = (self.run, self.buffers, &self.run.program.tables.passes);
         // The last pass goes forward and back in one launch, unless a kernel of its own must see the states.
-        let is_fused = !matches!(*run.program.plan.readout, Readout::Probabilities { .. });
+        let is_fused = !run.program.plan.readout.reads_stored_states();
         self.run_passes(passes.len() - usize::from(is_fused), buffers.states, true)?;
         let mut adjoints = self.read_out_backward(of_output)?;
         for (index, pass) in passes.iter().enumerate().rev() {

@@ -1,6 +1,5 @@
 //! How many rows make a chunk, and where its buffers lie in the workspace.
 
-use super::readout::tree_levels;
 use super::{Buffers, Direction, Run};
 use crate::compiler::ir::Readout;
 
@@ -64,27 +63,19 @@ impl Run<'_> {
         buffers.exports = take(backward, rows * tables.export_targets.len() * size_of::<f64>());
         buffers.start = take(self.program.has_start(), states_bytes);
 
-        let outcome_bits = match readout {
-            Readout::Probabilities { qubits } | Readout::Samples { qubits, .. } => Some(qubits.len()),
-            Readout::States | Readout::Expectation { .. } => None,
-        };
         // States that are read out are made in the output itself.
-        buffers.states =
-            take(outcome_bits.is_some() || (has_passes && (backward || *readout != Readout::States)), states_bytes);
-        buffers.adjoints = take(backward && (has_passes || outcome_bits.is_some()), states_bytes);
+        buffers.states = take(
+            readout.reads_stored_states() || (has_passes && (backward || *readout != Readout::States)),
+            states_bytes,
+        );
+        buffers.adjoints = take(backward && (has_passes || readout.reads_stored_states()), states_bytes);
 
         let most_sums =
             tables.passes.iter().map(|pass| if backward { pass.sensitivities.len() } else { pass.words.len() }).max();
         buffers.partials =
             take(self.program.is_tiled(), rows * self.program.partials_per_row() * most_sums.unwrap_or(0) * real);
         buffers.sums = take(true, rows * self.sums_shape().0 * self.sums_shape().1 * real);
-        if let Some(bits) = outcome_bits.filter(|_| !backward) {
-            let partial_bits = self.program.marginal_partial_bits();
-            buffers.marginals = take(partial_bits > 0, (rows * real) << (bits + partial_bits));
-            for (level, bits) in buffers.tree.iter_mut().zip(tree_levels(bits)) {
-                *level = take(matches!(readout, Readout::Samples { .. }), (rows * real) << bits);
-            }
-        }
+        buffers.readout = self.lay_out_readout(rows, &mut take);
         Buffers { end, ..buffers }
     }
 }

@@ -28,7 +28,6 @@ use crate::base::dtype::Precision;
 use crate::base::error::Result;
 use crate::base::interrupt;
 use crate::base::threads::pool;
-use crate::compiler::ir::Readout;
 use crate::compiler::{Direction, Inputs, Kernel, Program, Run};
 
 /// A tile for each lane of a vector fits the second-level cache. Each tile leaves one partial sum.
@@ -80,8 +79,7 @@ impl CircuitOnCpu {
     /// taken to be long.
     fn cost(&self, direction: Direction, num_rows: usize) -> usize {
         let Program { plan, tables, .. } = &*self.program;
-        let draws = matches!(*plan.readout, Readout::Samples { .. } | Readout::Expectation { shots: Some(_), .. });
-        if draws || self.program.has_start() {
+        if plan.readout.is_drawn() || self.program.has_start() {
             return usize::MAX;
         }
         let [shared, own] = tables.levels.each_ref().map(coefficients::row_cost);
@@ -124,12 +122,8 @@ impl CircuitOnCpu {
                 }
                 Kernel::Pass(direction, args, _) => pass::run::<T>(tables, direction, &args, &self.reached),
                 Kernel::Sum(args) => readout::sum::<T>(&args),
-                Kernel::Combine(args) => readout::combine::<T>(tables, &args),
-                Kernel::Estimate(args) => readout::estimate::<T>(tables, &args),
                 Kernel::Export(args) => coefficients::export(tables, &args),
-                Kernel::Marginal(Direction::Forward, args) => readout::marginal::<T>(&args),
-                Kernel::Marginal(Direction::Backward, args) => readout::marginal_backward::<T>(&args),
-                Kernel::Sample(args) => readout::sample::<T>(&args),
+                Kernel::Readout(kernel) => readout::launch::<T>(tables, &kernel),
                 Kernel::Checked => Ok(()),
             }
         }

@@ -5,18 +5,31 @@ use std::cell::Cell;
 
 use num_complex::Complex;
 use qdp_kernels::args::SumPartials;
-use qdp_kernels::circuit::{Combine, Draws, Estimate, Marginal, Sample, TREE_BITS};
+use qdp_kernels::readout::{Combine, Draws, Estimate, Marginal, Sample, TREE_BITS};
 
 use super::addresses::row_at;
 use super::lanes::Wide;
 use super::tasks::for_each;
 use crate::base::error::Result;
 use crate::base::random::hash;
-use crate::compiler::{Tables, combine as combine_bits};
+use crate::compiler::{Direction, ReadoutKernel, Tables, combine as combine_bits};
 use crate::cpu::workers::TASK;
 
 /// The steps of this many low bits of an index are looked up in a table.
 const TABLE_BITS: u32 = 8;
+
+pub(super) unsafe fn launch<T: Wide>(tables: &Tables, kernel: &ReadoutKernel) -> Result<()> {
+    // SAFETY: the caller's promise is passed on.
+    unsafe {
+        match kernel {
+            ReadoutKernel::Combine(args) => combine::<T>(tables, args),
+            ReadoutKernel::Estimate(args) => estimate::<T>(tables, args),
+            ReadoutKernel::Marginal(Direction::Forward, args) => marginal::<T>(args),
+            ReadoutKernel::Marginal(Direction::Backward, args) => marginal_backward::<T>(args),
+            ReadoutKernel::Sample(args) => sample::<T>(args),
+        }
+    }
+}
 
 fn total<'a, T: Wide>(values: impl Iterator<Item = &'a Cell<T>>) -> f64 {
     values.fold(0.0, |sum, value| sum + value.get().into())
@@ -43,7 +56,7 @@ pub(super) unsafe fn sum<T: Wide>(args: &SumPartials) -> Result<()> {
 }
 
 /// On the CPU, this and `estimate` get one partial sum for each row, so neither adds partials up.
-pub(super) unsafe fn combine<T: Wide>(tables: &Tables, args: &Combine) -> Result<()> {
+unsafe fn combine<T: Wide>(tables: &Tables, args: &Combine) -> Result<()> {
     let (starts, entries) = &tables.combinations[args.transposed as usize];
     for_each(args.count as usize, 4 * (starts.len() + entries.len()), |_, row| {
         // SAFETY: each row writes its own outputs.
@@ -63,7 +76,7 @@ pub(super) unsafe fn combine<T: Wide>(tables: &Tables, args: &Combine) -> Result
     })
 }
 
-pub(super) unsafe fn estimate<T: Wide>(tables: &Tables, args: &Estimate) -> Result<()> {
+unsafe fn estimate<T: Wide>(tables: &Tables, args: &Estimate) -> Result<()> {
     let (words, shots) = (args.num_words as usize, args.draws.shots as usize);
     for_each(args.draws.count as usize * words, 4 * shots, |workers, index| {
         // SAFETY: each index has its own sum.
@@ -93,7 +106,7 @@ fn for_each_target(args: &Marginal, skipped: u32, visit: impl Fn(usize, usize, u
     })
 }
 
-pub(super) unsafe fn marginal<T: Wide>(args: &Marginal) -> Result<()> {
+unsafe fn marginal<T: Wide>(args: &Marginal) -> Result<()> {
     let (summed, size) = (args.summed as usize, 1 << args.num_qubits);
     for_each_target(args, args.summed, |row, index, target| {
         // SAFETY: each index has its own target.
@@ -110,7 +123,7 @@ pub(super) unsafe fn marginal<T: Wide>(args: &Marginal) -> Result<()> {
     })
 }
 
-pub(super) unsafe fn marginal_backward<T: Wide>(args: &Marginal) -> Result<()> {
+unsafe fn marginal_backward<T: Wide>(args: &Marginal) -> Result<()> {
     let (size, outcomes) = (1 << args.num_qubits, 1 << args.outcome_bits);
     for_each_target(args, 0, |row, index, target| {
         // SAFETY: each index writes its own amplitude.
@@ -124,7 +137,7 @@ pub(super) unsafe fn marginal_backward<T: Wide>(args: &Marginal) -> Result<()> {
     })
 }
 
-pub(super) unsafe fn sample<T: Wide>(args: &Sample) -> Result<()> {
+unsafe fn sample<T: Wide>(args: &Sample) -> Result<()> {
     let (shots, top) = (args.draws.shots as usize, (args.outcome_bits - 1) / TREE_BITS);
     let cost = (2usize << args.outcome_bits.min(TREE_BITS)) * (top as usize + 2);
     for_each(args.draws.count as usize * shots, cost.min(TASK), |_, index| {

@@ -24,9 +24,10 @@ MAX_UNITARY_QUBITS = 4
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# Each control's qubit, and the value that it must have.
+# Each control's qubit, or each condition's measured bit, and the value that it must have.
 Controls: TypeAlias = tuple[tuple[int, bool], ...]
 # A sum of Pauli words, each as its coefficient and the masks of its qubits with X or Y, and with Z or Y.
+# Measured bit k is a Z on qubit num_qubits + k.
 Observable: TypeAlias = tuple[tuple[float, int, int], ...]
 # A measurement that is no expectation value: its text, and the qubits whose outcomes it gives. They are None if it
 # gives no outcomes, and empty if those are in another basis.
@@ -34,7 +35,7 @@ Dropped: TypeAlias = tuple[str, tuple[int, ...] | None]
 
 
 class Gate(NamedTuple):
-    """A gate's name and arguments. Only `pauli_rotation` has a `word`, and only `unitary` a row-major `matrix`."""
+    """A gate's name and arguments, as in the core's `Gate`. A channel's rates are its angles."""
 
     name: str
     angles: tuple[Any, ...]
@@ -43,6 +44,8 @@ class Gate(NamedTuple):
     inverted: bool = False
     word: str = ""
     matrix: tuple[complex, ...] = ()
+    when: Controls = ()
+    postselect: bool | None = None
 
 
 class Builder:
@@ -88,7 +91,7 @@ class Builder:
         _BUILDERS[self.key] = self
 
     def _changed(self) -> None:
-        self.num_features = self.core.num_features
+        self.num_features, self.num_bits = self.core.num_features, self.core.num_bits
         # The values in a whole row, or 0 if the circuit reads none.
         self.row_width = self.num_features or self._start_width
         self.weight_shapes.update(self.core.blocks(len(self.weight_shapes)))
@@ -118,12 +121,18 @@ class Builder:
             raise
         self._changed()
 
-    def append(self, other: "Builder", qubits: list[int], controls: Controls) -> None:
+    def append(self, other: "Builder", qubits: list[int], controls: Controls, when: Controls = ()) -> None:
         """Add another's gates, as `Circuit.append` describes."""
         try:
-            self.core.append(other.core.copy(), qubits, controls)
+            self.core.append(other.core.copy(), qubits, controls, when)
         finally:
             self._changed()
+
+    def with_noise(self, rates: Iterable[Any]) -> "_native.Circuit":
+        """Return the core's circuit with noise at its three rates, of which a number 0 adds none."""
+        core = self.core.copy()
+        walk, angles = Walk(core.add), [as_angle(rate) for rate in rates]
+        return core.with_noise([None if isinstance(rate, float) and not rate else walk.add(rate) for rate in angles])
 
     def refusal(self, name: str, reason: object) -> InvalidInputError:
         """Return the error for the gate that would come next."""

@@ -4,11 +4,11 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from qumat_qdp import feature_maps
-from qumat_qdp._arguments import flag, one_of, qubit_count
-from qumat_qdp._circuits.builder import Builder, Gate, Observable, listed, qubit_number, text_of
+from qumat_qdp._arguments import flag, one_of, qubit_count, whole_number
+from qumat_qdp._circuits.builder import MAX_GATES, Builder, Gate, Observable, listed, qubit_number, text_of
+from qumat_qdp._circuits.channels import ChannelMethods
 from qumat_qdp._circuits.constants import refuse_if_traced
-from qumat_qdp._circuits.expressions import rebuilt
-from qumat_qdp._circuits.gates import GateMethods
+from qumat_qdp._circuits.expressions import Angle, rebuilt
 from qumat_qdp._circuits.observables import as_words, observables_of
 from qumat_qdp._circuits.values import weight_blocks
 from qumat_qdp._encodings import CircuitBase, EncodingMethod, spec_of
@@ -28,7 +28,7 @@ _BIG_ENDIAN_MAPS = (
 
 
 @public
-class Circuit(GateMethods, CircuitBase):
+class Circuit(ChannelMethods, CircuitBase):
     """One circuit for many rows of data, whose angles are numbers or expressions in `features` and `weights`.
 
     Args:
@@ -73,6 +73,11 @@ class Circuit(GateMethods, CircuitBase):
         return self._builder.num_features
 
     @property
+    def num_bits(self) -> int:
+        """The number of bits that have been measured."""
+        return self._builder.num_bits
+
+    @property
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each block of weights by its name, in the order of their first use."""
         return dict(self._builder.weight_shapes)
@@ -102,6 +107,7 @@ class Circuit(GateMethods, CircuitBase):
         *,
         controls: Iterable[int] = (),
         control_values: Iterable[int] | None = None,
+        when: Mapping[int, int] | None = None,
     ) -> Self:
         """Add the gates that another circuit has now, and return this one.
 
@@ -110,6 +116,8 @@ class Circuit(GateMethods, CircuitBase):
             qubits: Where each of its qubits goes. By default qubit k goes to qubit k.
             controls: Further qubits, on which all its gates depend, its global phase too.
             control_values: The value, 0 or 1, that each control must have. By default all are 1.
+            when: The value that each of these measured bits must have for its gates to act. The other circuit's own
+                bits are numbered after this one's, and one that is not measured is 0.
         """
         if not isinstance(other, Circuit):
             raise InvalidInputError(f"append takes a Circuit, got {type(other).__name__}")
@@ -121,10 +129,26 @@ class Circuit(GateMethods, CircuitBase):
                 raise InvalidInputError(f"there are {len(controls)} controls, but {len(values)} control_values")
             places = [qubit_number(qubit, self.num_qubits) for qubit in targets + controls]
             added = tuple(zip(places[len(targets) :], [flag("control_values", value) for value in values], strict=True))
+            if not isinstance(when, Mapping | None):
+                raise InvalidInputError(f"when must map measured bits to 0 or 1, as in {{bit: 1}}, got {when!r}")
+            conditions = tuple(
+                (whole_number("a bit", bit, 0, MAX_GATES), flag("a bit's value", value))
+                for bit, value in (when or {}).items()
+            )
         except InvalidInputError as error:
             raise self._builder.refusal("append", error) from None
-        self._builder.append(other._builder, places[: len(targets)], added)
+        self._builder.append(other._builder, places[: len(targets)], added, conditions)
         return self
+
+    def with_noise(self, one_qubit: Angle = 0.0, two_qubit: Angle = 0.0, readout: Angle = 0.0) -> Self:
+        """Return a copy in which each gate's qubits are depolarized after it. The start stays ideal.
+
+        Args:
+            one_qubit: The rate of `depolarize` after a gate on one qubit.
+            two_qubit: The rate after a gate on two qubits or more, its controls included.
+            readout: The probability that a qubit is read wrongly, whatever its value.
+        """
+        return self._with(self._builder.with_noise([one_qubit, two_qubit, readout]))
 
     def copy(self) -> Self:
         """Return an equal circuit that changes independently of this one."""
