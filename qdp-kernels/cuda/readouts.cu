@@ -2,12 +2,17 @@
 #include "circuit/readout.cuh"
 #include "kernel.cuh"
 
-#define READOUT_KERNELS(name, Real)                                                                       \
-  KERNEL(circuit_combine_##name, WithTables<Combine>, 256, 1, circuit_combine<Real>)                      \
-  KERNEL(circuit_estimate_##name, WithTables<Estimate>, 256, 1, circuit_estimate<Real>)                   \
-  KERNEL(circuit_marginal_##name, WithTables<Marginal>, 256, 1, circuit_marginal<Real>)                   \
-  KERNEL(circuit_marginal_backward_##name, WithTables<Marginal>, 256, 1, circuit_marginal_backward<Real>) \
-  KERNEL(circuit_sample_##name, WithTables<Sample>, 256, 1, circuit_sample<Real>)
+#define READOUT_KERNEL(family, Args, name, Real) KERNEL(family##_##name, WithTables<Args>, 256, 1, family<Real>)
+
+#define READOUT_KERNELS(name, Real)                                        \
+  READOUT_KERNEL(circuit_combine, Combine, name, Real)                     \
+  READOUT_KERNEL(circuit_estimate, Estimate, name, Real)                   \
+  READOUT_KERNEL(circuit_marginal, Marginal, name, Real)                   \
+  READOUT_KERNEL(circuit_marginal_backward, Marginal, name, Real)          \
+  READOUT_KERNEL(circuit_partial_trace, PartialTrace, name, Real)          \
+  READOUT_KERNEL(circuit_partial_trace_backward, PartialTrace, name, Real) \
+  READOUT_KERNEL(circuit_sample, Sample, name, Real)                       \
+  READOUT_KERNEL(circuit_frequencies, Sample, name, Real)
 
 READOUT_KERNELS(f32, float)
 READOUT_KERNELS(f64, double)

@@ -31,6 +31,16 @@ impl Readout {
     fn new(text: &str) -> Result<Self> {
         Ok(Self(Arc::new(circuit::Readout::from_text(text)?)))
     }
+
+    #[getter]
+    fn is_drawn(&self) -> bool {
+        self.0.is_drawn()
+    }
+
+    #[getter]
+    fn is_complex(&self) -> bool {
+        self.0.is_complex()
+    }
 }
 
 /// What an executable is made for, beside its encoding and its engine.

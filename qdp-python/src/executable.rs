@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use qdp_core::{EncodeOptions, Gradient, Inputs, Rows, StatesMut};
 
 use crate::array::{Array, stream_from};
-use crate::errors::Result;
+use crate::errors::{Result, invalid};
 use crate::files::FileSource;
 use crate::signals::{detached, interruptible};
 use crate::tensor::QuantumTensor;
@@ -24,6 +24,23 @@ impl<'py> FromPyObject<'_, 'py> for Data {
         match object.cast::<FileSource>() {
             Ok(file) => Ok(Self::File(file.to_owned().unbind())),
             Err(_) => object.extract().map(Self::Array),
+        }
+    }
+}
+
+/// What decides a call's draws.
+#[derive(FromPyObject)]
+enum Seed {
+    Shared(u64),
+    /// As [`Inputs::with_row_seeds`] takes them.
+    ByRow(Array),
+}
+
+impl Seed {
+    fn given_to<'a>(&'a self, inputs: Inputs<'a>) -> Result<Inputs<'a>> {
+        match self {
+            Self::Shared(seed) => Ok(inputs.with_seed(*seed)),
+            Self::ByRow(seeds) => Ok(inputs.with_row_seeds(&seeds.rows(false)?)?),
         }
     }
 }
@@ -94,7 +111,7 @@ impl Executable {
     }
 
     /// Fills `out`. `first_row` is the number of an array's first row, in errors and for draws.
-    #[pyo3(signature = (data, weights, out, stream, check, seed=0, workspace=None, first_row=0))]
+    #[pyo3(signature = (data, weights, out, stream, check, seed=Seed::Shared(0), workspace=None, first_row=0))]
     #[allow(clippy::too_many_arguments)]
     fn run(
         &self,
@@ -104,7 +121,7 @@ impl Executable {
         out: Array,
         stream: usize,
         check: bool,
-        seed: u64,
+        seed: Seed,
         workspace: Option<Array>,
         first_row: usize,
     ) -> Result<()> {
@@ -118,18 +135,20 @@ impl Executable {
         let output = unsafe { qdp_core::Output::from_view(&view, workspace.as_ref()) }?;
         match &data {
             Data::Array(array) => {
-                let inputs = self.inputs(array, &weights, first_row)?.with_seed(seed);
+                let inputs = seed.given_to(self.inputs(array, &weights, first_row)?)?;
                 detached(py, || self.0.run_into(&inputs, output, options))
             }
             Data::File(file) => {
                 let (file, weights) = (self.samples_of(file), weight_rows(&weights)?);
+                let Seed::Shared(seed) = seed else { return Err(invalid("a file's rows share one seed")) };
                 interruptible(py, |proceed| self.0.run_file_into(&file, (&weights, seed), output, options, proceed))
             }
         }
     }
 
-    /// Fills the gradients by the rows and, if there is an array for it, by the weights.
-    #[pyo3(signature = (data, weights, of_output, of_rows, of_weights, stream, workspace=None))]
+    /// Fills the gradients by the rows and, if there is an array for it, by the weights. Trajectories need the `seed`
+    /// and the `first_row` that `run` had.
+    #[pyo3(signature = (data, weights, of_output, of_rows, of_weights, stream, workspace=None, seed=Seed::Shared(0), first_row=0))]
     #[allow(clippy::too_many_arguments)]
     fn backward(
         &self,
@@ -141,8 +160,10 @@ impl Executable {
         of_weights: Option<Array>,
         stream: usize,
         workspace: Option<Array>,
+        seed: Seed,
+        first_row: usize,
     ) -> Result<()> {
-        let (inputs, stream) = (self.inputs(&data, &weights, 0)?, stream_from(stream)?);
+        let (inputs, stream) = (seed.given_to(self.inputs(&data, &weights, first_row)?)?, stream_from(stream)?);
         let gradient = Gradient {
             of_output: of_output.rows(false)?,
             of_rows: of_rows.writable_rows()?,

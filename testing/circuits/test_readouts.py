@@ -170,6 +170,7 @@ def test_draws_depend_only_on_the_seed_and_the_row_s_number(engine, tmp_path):
     parquet.write_table(pa.table(dict(zip("abc", x.T, strict=True))), tmp_path / "x.parquet", row_group_size=77)
     for draw in (
         lambda data, seed: engine.sample(data, circuit, 20, weights=w, seed=seed),
+        lambda data, seed: engine.probabilities(data, circuit, weights=w, shots=20, seed=seed),
         lambda data, seed: engine.expectation(data, circuit, OBSERVABLES, weights=w, shots=20, seed=seed),
     ):
         drawn = draw(x, 2**64 - 1)
@@ -319,7 +320,7 @@ def test_ctrl_c_ends_a_long_circuit(rows, n):
 
 def test_ctrl_c_ends_many_draws():
     engine = QdpEngine(backend="cpu")
-    assert_interrupted(lambda: engine.expectation(np.zeros((2, 2)), ARCCOS, shots=4 * 10**9))
+    assert_interrupted(lambda: engine.sample(np.ones(21), Circuit(21, start="angle"), 2 * 10**7))
     assert_works(engine)
 
 

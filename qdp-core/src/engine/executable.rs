@@ -97,7 +97,7 @@ impl Executable {
         // SAFETY: the shape covers `bytes`. Moving `staged` does not move them, and without a check
         // `run` does not read them on the host after it releases them.
         let rows = unsafe { Rows::from_raw(bytes.as_ptr(), Place::Host, dtype, &shape, None) }?;
-        let inputs = Inputs { rows: rows.numbered_from(first_row), weights, seed };
+        let inputs = Inputs { rows: rows.numbered_from(first_row), weights, seed, row_seeds: None };
         self.check_inputs(&inputs)?;
         self.check_output(shape[0], &output)?;
         self.run(&inputs, Some(staged), output, EncodeOptions::new(stream, false)).map(drop)
@@ -134,6 +134,9 @@ impl Executable {
 
     pub(super) fn check_inputs(&self, inputs: &Inputs) -> Result<()> {
         self.plan.check_layout(inputs)?;
+        if let Some((_, place)) = inputs.row_seeds.filter(|seeds| seeds.1 != self.device.place()) {
+            return Err(invalid!("the seeds are on {place} but the engine's device is {}", self.device.place()));
+        }
         self.check_readable("weights are", &inputs.weights)?;
         self.check_readable("data is", &inputs.rows)
     }
@@ -157,7 +160,7 @@ impl Executable {
     pub(crate) fn check_output(&self, num_rows: usize, output: &Output) -> Result<()> {
         let (dtype, width) = self.output_layout();
         // Only a read-out may be brought to the host.
-        if output.place != self.device.place() && (output.place != Place::Host || dtype.parts() == 2) {
+        if output.place != self.device.place() && (output.place != Place::Host || self.plan.makes_states()) {
             return Err(invalid!("out is on {} but the engine's device is {}", output.place, self.device.place()));
         }
         if output.dtype != dtype {

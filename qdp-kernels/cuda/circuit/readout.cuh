@@ -1,20 +1,8 @@
 // From states and the sums of Pauli words to what a caller reads out.
 #pragma once
-#include "../sums.cuh"
+#include "random.cuh"
 
 INLINE u64 thread_number() { return u64(blockIdx.x) * blockDim.x + threadIdx.x; }
-
-// SplitMix64, as in qdp-core/src/base/random.rs.
-INLINE u64 hash(u64 key, u64 counter) {
-  u64 x = key + (counter + 1) * 0x9e3779b97f4a7c15;
-  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-  x = (x ^ x >> 27) * 0x94d049bb133111eb;
-  return x ^ x >> 31;
-}
-
-INLINE double uniform(u64 key, u64 counter) { return double(hash(key, counter) >> 11) * 0x1p-53; }
-
-INLINE u64 key_of_row(const Draws& draws, u64 row) { return hash(hash(draws.seed, 2), draws.first_row + row); }
 
 template <typename Real>
 INLINE double total(const Real* partials, u32 num_partials, u32 stride) {
@@ -41,22 +29,18 @@ INLINE void circuit_combine(const WithTables<Combine>& all) {
   static_cast<Real*>(args.outputs)[row * args.output_stride + output] = Real(sum);
 }
 
-// A warp for each word of each row.
+// A thread for each word of each row.
 template <typename Real>
 INLINE void circuit_estimate(const WithTables<Estimate>& all) {
   const Estimate& args = all.args;
-  const u64 row = thread_number() / 32 / args.num_words;
-  const u32 word = thread_number() / 32 % args.num_words, lane = threadIdx.x % 32;
+  const u64 row = thread_number() / args.num_words;
+  const u32 word = thread_number() % args.num_words;
   if (row >= args.draws.count) return;
   Real* sums = static_cast<Real*>(args.sums) + row * args.num_partials * args.num_words + word;
-  const double exact = total(sums, args.num_partials, args.num_words), chance = (1 + exact) / 2;
+  const double chance = (1 + total(sums, args.num_partials, args.num_words)) / 2, shots = double(args.draws.shots);
   const u64 key = hash(key_of_row(args.draws, row), all.tables.word_keys[word]);
-  u64 ups = 0;
-  for (u64 shot = lane; shot < args.draws.shots; shot += 32) ups += uniform(key, shot) < chance;
-  ups = lane_sum(ups, 5);
-  __syncwarp();
-  if (lane >= args.num_partials || isnan(exact)) return;
-  sums[u64(lane) * args.num_words] = lane ? 0 : Real(2 * double(ups) / double(args.draws.shots) - 1);
+  sums[0] = Real(2 * binomial(key, shots, chance) / shots - 1);
+  for (u32 partial = 1; partial < args.num_partials; partial++) sums[u64(partial) * args.num_words] = 0;
 }
 
 // A thread for each sum. Neighbouring threads read neighbouring amplitudes, as a sum runs over high bits.
@@ -119,5 +103,86 @@ INLINE void circuit_sample(const WithTables<Sample>& all) {
     }
     outcome = outcome << TREE_BITS | chosen, left -= before;
   }
-  args.outcomes[thread_number()] = outcome;
+  static_cast<i64*>(args.results)[thread_number()] = outcome;
+}
+
+// A thread for each outcome of each row. It follows the shots down a binary tree, and each node's draw is made alike
+// by all the threads below it.
+template <typename Real>
+INLINE void circuit_frequencies(const WithTables<Sample>& all) {
+  const Sample& args = all.args;
+  const u64 row = thread_number() >> args.outcome_bits;
+  if (row >= args.draws.count) return;
+  const u32 outcome = u32(thread_number()) & low_mask(args.outcome_bits);
+  const u64 key = key_of_row(args.draws, row);
+  double shots = double(args.draws.shots);
+  for (int bit = args.outcome_bits - 1; bit >= 0 && shots > 0; bit--) {
+    const u32 level = bit / TREE_BITS, within = bit % TREE_BITS, node = outcome >> bit >> 1;
+    const Real* sums = static_cast<const Real*>(args.tree[level]) + (row << (args.outcome_bits - level * TREE_BITS)) +
+                       (node << (within + 1));
+    const double low = total(sums, 1u << within, 1), high = total(sums + (1u << within), 1u << within, 1);
+    const u64 place = (1u << (args.outcome_bits - bit - 1)) | node;
+    const double ones = binomial(hash(key, place), shots, high / (low + high));
+    shots = outcome >> bit & 1 ? ones : shots - ones;
+  }
+  static_cast<Real*>(args.results)[thread_number()] = Real(shots / double(args.draws.shots));
+}
+
+// The part of an amplitude's index that a line or a column of a density matrix stands for.
+INLINE u32 index_of_line(const PartialTrace& args, u32 line) {
+  u32 index = 0;
+  for (u32 bit = 0; bit < args.matrix_bits; bit++) index |= line >> bit & 1 ? args.kept[bit] : 0;
+  return index;
+}
+
+// A thread for each partial sum of each entry. Neighbouring threads have the same entry, and so read neighbours.
+template <typename Real>
+INLINE void circuit_partial_trace(const WithTables<PartialTrace>& all) {
+  const PartialTrace& args = all.args;
+  const u32 partial_bits = __popc(args.of_partials), entry_bits = 2 * args.matrix_bits;
+  const u64 row = thread_number() >> (partial_bits + entry_bits);
+  if (row >= args.count) return;
+  const u32 partial = u32(thread_number()) & low_mask(partial_bits);
+  const u32 entry = u32(thread_number() >> partial_bits) & low_mask(entry_bits);
+  u32 first = 0;
+  for (u32 bits = args.of_partials, rest = partial; bits; bits &= bits - 1, rest >>= 1) {
+    if (rest & 1) first |= bits & -bits;
+  }
+  const u32 left = first | index_of_line(args, entry >> args.matrix_bits), right = first | index_of_line(args, entry);
+  const auto* state = static_cast<const Complex<Real>*>(args.states) + (row << args.num_qubits);
+  Complex<double> sum{};
+#pragma unroll 4
+  for (u32 count = 1u << __popc(args.summed), offset = 0; count > 0;
+       count--, offset = (offset - args.summed) & args.summed) {
+    sum = sum + rounded<double>(load(state + (left | offset)) * conjugate(load(state + ((right | offset) ^ args.flips))));
+  }
+  store(static_cast<Complex<Real>*>(args.matrices) + row * args.row_stride + (u64(partial) << entry_bits | entry),
+        rounded<Real>(sum));
+}
+
+// A thread for each amplitude.
+template <typename Real>
+INLINE void circuit_partial_trace_backward(const WithTables<PartialTrace>& all) {
+  const PartialTrace& args = all.args;
+  const u64 row = thread_number() >> args.num_qubits;
+  if (row >= args.count) return;
+  const u32 index = u32(thread_number()) & low_mask(args.num_qubits), bits = args.matrix_bits;
+  u32 line = 0;
+  for (u32 bit = 0; bit < bits; bit++) line |= u32((index & args.kept[bit]) != 0) << bit;
+  const bool counts = (index & ~args.summed) == index_of_line(args, line);
+  const auto* state = static_cast<const Complex<Real>*>(args.states) + (row << args.num_qubits);
+  const auto* gradient = static_cast<const Complex<Real>*>(args.matrices) + row * args.row_stride;
+  auto* adjoint = static_cast<Complex<Real>*>(args.adjoints) + thread_number();
+  Complex<double> sum{};
+  if (args.adds) sum = rounded<double>(load(adjoint));
+  // The columns come in the order of a Gray code, in which each differs from the last in one bit.
+  u32 column = 0, other = (index & args.summed) ^ args.flips;
+  for (u32 step = 1; counts; step++) {
+    const auto factor = load(gradient + (line << bits | column)) + conjugate(load(gradient + (column << bits | line)));
+    sum = sum + rounded<double>(factor * load(state + other));
+    if (step >> bits) break;
+    const u32 bit = __ffs(step) - 1;
+    column ^= 1u << bit, other ^= args.kept[bit];
+  }
+  store(adjoint, rounded<Real>(sum));
 }

@@ -25,7 +25,15 @@ from qumat_qdp._arrays.streams import (
 from qumat_qdp._arrays.tensors import is_torch_tensor, readable
 from qumat_qdp._circuits.axes import Axes, check_weight_axes, kept_axes, weight_axes
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.readouts import expectation_spec, parse_readout, probabilities_spec, samples_spec
+from qumat_qdp._circuits.readouts import (
+    as_matrices,
+    density_spec,
+    expectation_spec,
+    is_drawn,
+    parse_readout,
+    probabilities_spec,
+    samples_spec,
+)
 from qumat_qdp._circuits.values import constant_blocks, joined
 from qumat_qdp._encodings import EncodingMethod, native_encoding, parse_spec, qubits_and_method
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
@@ -169,6 +177,7 @@ class QdpEngine:
         *,
         weights: Any = None,
         shots: int | None = None,
+        trajectories: int | None = None,
         seed: int | None = None,
         check: bool = True,
         **read_options: Any,
@@ -181,16 +190,17 @@ class QdpEngine:
             circuit: The circuit. For an encoding alone, use `Circuit(num_qubits, start=encoding)`.
             observables: A list. Each is a Pauli word such as "X0 Z3", a dict of words and real coefficients, a Qiskit
                 `Pauli` or `SparsePauliOp`, or a Hermitian PennyLane operator. The default is `circuit.observables`,
-                else Z on each qubit.
+                else Z on each qubit. In a word, "M0" is measured bit 0: 1 for the outcome 0, and -1 for 1.
             shots: The number of draws that each word is estimated from. None gives exact values.
+            trajectories: The number of random pure states that a circuit's channels are estimated from. None simulates
+                them exactly. It changes nothing for a circuit without channels.
             seed: From 0 to 2**64 - 1. With a row's number it decides that row's draws. None takes a random one.
 
         Returns:
             Real numbers with the shape (rows, observables): a tensor on the same device if `data` is a torch tensor,
             else a NumPy array. They are in the engine's precision.
         """
-        spec = expectation_spec(circuit, observables, shots)
-        seed = 0 if shots is None and seed is None else chosen_seed(seed)
+        spec = expectation_spec(circuit, observables, shots, trajectories)
         return self._read_out("expectation", data, circuit, spec, weights, seed, check, read_options)
 
     def probabilities(
@@ -200,17 +210,21 @@ class QdpEngine:
         qubits: Any = None,
         *,
         weights: Any = None,
+        shots: int | None = None,
+        trajectories: int | None = None,
+        seed: int | None = None,
         check: bool = True,
         **read_options: Any,
     ) -> Any:
         """Return the probability of each outcome of measuring `qubits`, with the shape (rows, 2**len(qubits)).
 
         The first of `qubits` is an outcome's lowest bit, or its highest if the circuit's order is "big". None is all
-        the qubits, or those that an imported function measures. The other arguments, and the kind of array, are as for
+        the qubits, or those that an imported function measures. A measured bit is listed as "M0". With `shots`, the
+        result is the share of them that gave each outcome. The other arguments, and the kind of array, are as for
         `expectation`.
         """
-        spec = probabilities_spec(circuit, qubits)
-        return self._read_out("probabilities", data, circuit, spec, weights, 0, check, read_options)
+        spec = probabilities_spec(circuit, qubits, shots, trajectories)
+        return self._read_out("probabilities", data, circuit, spec, weights, seed, check, read_options)
 
     def sample(
         self,
@@ -220,6 +234,7 @@ class QdpEngine:
         qubits: Any = None,
         *,
         weights: Any = None,
+        trajectories: int | None = None,
         seed: int | None = None,
         **read_options: Any,
     ) -> Any:
@@ -228,8 +243,28 @@ class QdpEngine:
         Outcomes are numbered as in `probabilities`. The other arguments, and the kind of array, are as for
         `expectation`. A bad row always raises.
         """
-        spec = samples_spec(circuit, shots, qubits)
-        return self._read_out("sample", data, circuit, spec, weights, chosen_seed(seed), True, read_options)
+        spec = samples_spec(circuit, shots, qubits, trajectories)
+        return self._read_out("sample", data, circuit, spec, weights, seed, True, read_options)
+
+    def density_matrices(
+        self,
+        data: Any,
+        circuit: Circuit,
+        qubits: Any = None,
+        *,
+        weights: Any = None,
+        trajectories: int | None = None,
+        seed: int | None = None,
+        check: bool = True,
+        **read_options: Any,
+    ) -> Any:
+        """Return the complex density matrix of k `qubits` in each row's state, with the shape (rows, 2**k, 2**k).
+
+        The other qubits are traced out. None is all, and k may be up to 15. A matrix is indexed as the outcomes of
+        `probabilities` are. The other arguments, and the kind of array, are as for `expectation`.
+        """
+        spec = density_spec(circuit, qubits, trajectories)
+        return as_matrices(self._read_out("density_matrices", data, circuit, spec, weights, seed, check, read_options))
 
     def quantum_fisher(
         self, data: Any, circuit: Circuit, *, weights: Any = None, check: bool = True, **read_options: Any
@@ -283,9 +318,9 @@ class QdpEngine:
         return executable.explain(whole_number("rows", rows, 1))
 
     def _read_out(
-        self, name: str, data: Any, circuit: Circuit, spec: str, weights: Any, seed: int, check: bool, options: Any
+        self, name: str, data: Any, circuit: Circuit, spec: str, weights: Any, seed: Any, check: bool, options: Any
     ) -> Any:
-        handle = self._stream_handle()
+        handle, seed = self._stream_handle(), chosen_seed(seed) if seed is not None or is_drawn(spec) else 0
         call = self._prepare(name, data, circuit.num_qubits, circuit, spec, weights, handle, options)
         (dtype, columns), axes = call[0].output_layout(), call[3]
         result, target = new_result(data, (math.prod(axes), columns), dtype)

@@ -1,7 +1,8 @@
 """A circuit's results and gradients as NumPy arrays, on either backend, for the adapters to other libraries.
 
 `rows` has the shape (rows, width). `weights` is all the blocks, flattened and joined, with the shape (weights,) or
-(rows, weights). `readout` is a spec from `_circuits.readouts`, or "" for the states.
+(rows, weights). `readout` is a spec from `_circuits.readouts`, or "" for the states. Derivatives through
+trajectories need the `seed` and the `first_row` that the result had.
 """
 
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from qumat_qdp import _native
 from qumat_qdp._arrays.results import new_result
 from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._circuits.readouts import is_complex, is_drawn
 from qumat_qdp._encodings import parse_spec
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._tangents import NUMPY, Arrays, along
@@ -51,15 +53,17 @@ def pull_back(
     readout: str,
     weights: NDArray[Any] | None,
     grad: NDArray[Any],
+    seed: int = 0,
+    first_row: int = 0,
 ) -> tuple[NDArray[Any], NDArray[Any] | None]:
     """Return the gradients of `Re Σ conj(grad) · run(...)` by the rows and the weights, in their shapes."""
     real = np.dtype(engine.precision)
     complex_ = np.result_type(real, np.complex64)
-    grad = np.ascontiguousarray(grad, real if readout else complex_)
+    grad = np.ascontiguousarray(grad, complex_ if is_complex(readout) else real)
     grad_rows = np.zeros(rows.shape, complex_ if np.iscomplexobj(rows) else real)
     grad_weights = None if weights is None else np.zeros(weights.shape, real)
     executable = _executable(engine, rows, circuit, readout, weights)
-    executable.backward(rows, weights, grad, grad_rows, grad_weights, engine._stream_handle())
+    executable.backward(rows, weights, grad, grad_rows, grad_weights, engine._stream_handle(), None, seed, first_row)
     return grad_rows, grad_weights
 
 
@@ -72,6 +76,8 @@ def push_forward(
     direction: tuple[Any, Any],
     arrays: Arrays = NUMPY,
     run: Callable[..., Any] = run,
+    seed: int = 0,
+    first_row: int = 0,
 ) -> Any:
     """Return the derivative of `run(...)` as the rows and the weights move, of which one may stay, with None.
 
@@ -80,7 +86,9 @@ def push_forward(
 
     def run_derived(spec: str, num_qubits: int, rows: Any, weights: Any) -> Any:
         weights = None if not weights.shape[1] else weights[0] if len(weights) == 1 else weights
-        return run(engine, rows, Derived(spec, num_qubits), readout, weights)
+        return run(
+            engine, rows, Derived(spec, num_qubits), readout, weights, *((seed, first_row) if is_drawn(readout) else ())
+        )
 
     def with_two_axes(array: Any) -> Any:
         return array if array is None or array.ndim == 2 else array[None]

@@ -37,6 +37,10 @@ class QuantumTensor:
 @final
 class Readout:
     def __init__(self, text: str) -> None: ...
+    @property
+    def is_drawn(self) -> bool: ...
+    @property
+    def is_complex(self) -> bool: ...
 
 # Its own fields are those of `_circuits.builder.Gate`, with the indices of its angles' nodes.
 _Gate: TypeAlias = tuple[
@@ -124,7 +128,7 @@ class Executable:
         out: object,
         stream: int,
         check: bool,
-        seed: int = 0,
+        seed: object = 0,
         workspace: object | None = None,
         first_row: int = 0,
     ) -> None: ...
@@ -137,6 +141,8 @@ class Executable:
         of_weights: object | None,
         stream: int,
         workspace: object | None = None,
+        seed: object = 0,
+        first_row: int = 0,
     ) -> None: ...
 
 @final

@@ -1,7 +1,8 @@
 //! The handlers that JAX's compiled programs call. They work in XLA's buffers and on its stream, without the GIL.
 //!
 //! A forward call takes rows and weights, and gives states or a read-out. A backward call also takes the gradient of
-//! that, and gives those of the rows and the weights. Every array has two axes.
+//! that, and gives those of the rows and the weights. Every array has two axes. If the read-out is drawn, each
+//! row's seed follows the weights.
 
 mod frame;
 
@@ -45,7 +46,7 @@ fn run(frame: &Frame, device: Device, stream: Stream) -> Result<()> {
     let malformed = || MahoutError::InvalidInput("the call was not made by qumat_qdp.jax".into());
     let place = device.place();
     let (arguments, results) = (frame.arguments(place)?, frame.results(place)?);
-    let ([rows, weights, of_output @ ..], [first, of_weights @ ..]) = (&arguments[..], &results[..]) else {
+    let ([rows, weights, others @ ..], [first, of_weights @ ..]) = (&arguments[..], &results[..]) else {
         return Err(malformed());
     };
     let is_double = matches!(first.dtype(), DType::Float64 | DType::Complex128);
@@ -56,10 +57,13 @@ fn run(frame: &Frame, device: Device, stream: Stream) -> Result<()> {
         ENCODINGS.get(frame.text("encoding")?, |text| qdp_core::Encoding::from_text(text).map(Encoding::from))?;
     let readout = Some(frame.text("readout")?).filter(|text| !text.is_empty());
     let readout = readout.map(|text| READOUTS.get(text, Readout::from_text)).transpose()?;
+    let num_seeds = usize::from(readout.as_ref().is_some_and(|readout| readout.is_drawn()));
+    let (seeds, of_output) = others.split_at_checked(num_seeds).ok_or_else(malformed)?;
     // As everywhere in XLA, an axis of length 1 is shared, and any other has an entry for each row.
     let request = Request { num_qubits, width: rows.width(), readout, has_weights_by_row: weights.len() != 1 };
     let (executable, inputs) =
         (encoding.executable(&engine, request)?, Inputs::new(rows.clone()).with_weights(weights.clone()));
+    let inputs = seeds.iter().try_fold(inputs, Inputs::with_row_seeds)?;
 
     frame.with_workspace(executable.workspace_bytes(rows.len(), !of_output.is_empty())?, place, |workspace| {
         let Some(of_output) = of_output.first().cloned() else {

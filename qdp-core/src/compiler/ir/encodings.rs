@@ -157,6 +157,7 @@ impl Encoding {
             circuit,
             tangents,
             readout,
+            trajectories: None,
             has_weights_by_row: false,
             takes_column,
         })

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use qdp_kernels::readout::Draws;
+
 use super::form::Listed;
-use crate::array::Rows;
+use crate::array::{Place, Rows};
 use crate::base::error::{Result, invalid};
 use crate::base::numbers::with_commas;
 
@@ -82,12 +84,16 @@ pub struct Inputs<'a> {
     /// Without weights, this is one row of no values.
     pub(crate) weights: Rows<'a>,
     pub(crate) seed: u64,
+    /// Where each row's own seed and number are: the address that row 0 would have, so that parts of a call share it.
+    pub(crate) row_seeds: Option<(u64, Place)>,
 }
+
+const ROW_SEED_BYTES: usize = size_of::<[u64; 2]>();
 
 impl<'a> Inputs<'a> {
     /// Rows, with no weights and a seed of 0. A circuit that reads no row takes rows of no values.
     pub fn new(rows: Rows<'a>) -> Self {
-        Self { rows, weights: Rows::without_values(1), seed: 0 }
+        Self { rows, weights: Rows::without_values(1), seed: 0, row_seeds: None }
     }
 
     /// Gives all of a circuit's weights their values: one row of them or, if the plan has
@@ -99,5 +105,24 @@ impl<'a> Inputs<'a> {
     /// Seeds a read-out's draws, which then depend only on the row's number.
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// Gives each row two 64-bit words, which it takes for the seed and for its own number in draws. They lie on the
+    /// executable's device and are read when the kernels run, so a recorded program can draw anew.
+    #[doc(hidden)]
+    pub fn with_row_seeds(self, seeds: &Rows<'a>) -> Result<Self> {
+        let is_aligned = seeds.start.addr().is_multiple_of(align_of::<u64>());
+        if (seeds.len(), seeds.row_bytes()) != (self.rows.len(), ROW_SEED_BYTES) || !seeds.is_packed() || !is_aligned {
+            return Err(invalid!("the seeds must be a packed array with two 64-bit words for each row"));
+        }
+        let of_row_zero = seeds.row_address(0).wrapping_sub((self.rows.first_row * ROW_SEED_BYTES) as u64);
+        Ok(Self { row_seeds: Some((of_row_zero, seeds.place())), ..self })
+    }
+
+    /// What a kernel needs to make so many draws for each of these rows.
+    pub(crate) fn draws(&self, shots: usize) -> Draws {
+        let [first_row, count, shots] = [self.rows.first_row, self.rows.len(), shots].map(|number| number as u64);
+        let row_seeds = self.row_seeds.map_or(0, |seeds| seeds.0.wrapping_add(first_row * ROW_SEED_BYTES as u64));
+        Draws { seed: self.seed, row_seeds, first_row, count, shots }
     }
 }

@@ -1,14 +1,16 @@
 //! What a caller reads out of a circuit's states.
 
+use qdp_kernels::readout::MAX_MATRIX_QUBITS;
 use serde::Deserialize;
 
 use super::gates::{check_qubits, check_word};
+use crate::array::MAX_QUBITS;
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::{Result, invalid};
 
 /// The most terms in all the observables of a call.
 const MOST_TERMS: usize = 1 << 24;
-const MOST_SHOTS: usize = u32::MAX as usize;
+const MOST_DRAWS: usize = u32::MAX as usize;
 
 /// A letter of a Pauli word.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -77,6 +79,7 @@ impl From<Vec<(f64, u32, u32)>> for Observable {
 
 /// What a plan gives for each row. An outcome's bits are the listed qubits in the circuit's order: the first is the
 /// lowest, or in big-endian order the highest. Measured bits are numbered after the qubits, and have only the letter Z.
+/// The derivatives of an estimate from shots are those of its mean.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -89,22 +92,34 @@ pub enum Readout {
     Expectation { observables: Vec<Observable>, shots: Option<usize> },
     /// A real number for each outcome.
     Probabilities { qubits: Vec<usize> },
+    /// The share of so many draws that gave each outcome.
+    Frequencies { qubits: Vec<usize>, shots: usize },
     /// An `i64` outcome for each shot.
     Samples { qubits: Vec<usize>, shots: usize },
+    /// The complex density matrix of these qubits, line by line. Lines and columns are numbered as outcomes are.
+    DensityMatrix { qubits: Vec<usize> },
+    /// Another read-out, for which a circuit's channels are simulated by so many random trajectories.
+    Trajectories { count: usize, readout: Box<Readout> },
 }
 
 impl Readout {
     pub(crate) fn check(&self, num_qubits: usize, num_bits: usize) -> Result<()> {
-        if let Self::Expectation { shots: Some(shots), .. } | Self::Samples { shots, .. } = self
-            && !(1..=MOST_SHOTS).contains(shots)
-        {
-            return Err(invalid!("shots must be from 1 to {MOST_SHOTS}, got {shots}"));
+        if let Self::Trajectories { count, readout } = self {
+            if matches!(**readout, Self::States | Self::Trajectories { .. }) {
+                return Err(invalid!("trajectories need something to read out"));
+            }
+            return check_draws("trajectories", *count).and_then(|()| readout.check(num_qubits, num_bits));
         }
-        if let Self::Probabilities { qubits } | Self::Samples { qubits, .. } = self {
-            let checked = if qubits.is_empty() {
-                Err(invalid!("name at least one"))
-            } else {
-                check_qubits(qubits.iter().copied(), num_qubits + num_bits)
+        self.shots().map_or(Ok(()), |shots| check_draws("shots", shots))?;
+        if let Some(qubits) = self.qubits() {
+            let is_matrix = matches!(self, Self::DensityMatrix { .. });
+            let checked = match qubits.len() {
+                0 => Err(invalid!("name at least one")),
+                count if is_matrix && count > MAX_MATRIX_QUBITS => {
+                    Err(invalid!("a density matrix is of at most {MAX_MATRIX_QUBITS}, got {count}"))
+                }
+                count if count > MAX_QUBITS => Err(invalid!("an outcome has at most {MAX_QUBITS} bits, got {count}")),
+                _ => check_qubits(qubits.iter().copied(), num_qubits + if is_matrix { 0 } else { num_bits }),
             };
             checked.map_err(|fault| invalid!("the qubits to read out: {fault}"))?;
         }
@@ -127,22 +142,70 @@ impl Readout {
         match self {
             Self::States => (precision.complex_dtype(), 1 << num_qubits),
             Self::Expectation { observables, .. } => (precision.real_dtype(), observables.len()),
-            Self::Probabilities { qubits } => (precision.real_dtype(), 1 << qubits.len()),
+            Self::Probabilities { qubits } | Self::Frequencies { qubits, .. } => {
+                (precision.real_dtype(), 1 << qubits.len())
+            }
+            Self::DensityMatrix { qubits } => (precision.complex_dtype(), 1 << (2 * qubits.len())),
+            Self::Trajectories { readout, .. } => readout.layout(num_qubits, precision),
             Self::Samples { shots, .. } => (DType::Int64, *shots),
         }
     }
 
     /// Whether kernels of its own read the last states from memory, and write the gradient by them.
     pub(crate) fn reads_stored_states(&self) -> bool {
-        matches!(self, Self::Probabilities { .. } | Self::Samples { .. })
+        self.qubits().is_some()
     }
 
-    /// Whether it is made of random draws.
-    pub(crate) fn is_drawn(&self) -> bool {
-        matches!(self, Self::Samples { .. } | Self::Expectation { shots: Some(_), .. })
+    /// Whether it depends on a seed.
+    pub fn is_drawn(&self) -> bool {
+        self.shots().is_some() || matches!(self, Self::Trajectories { .. })
+    }
+
+    /// Whether its values are complex.
+    pub fn is_complex(&self) -> bool {
+        match self {
+            Self::Trajectories { readout, .. } => readout.is_complex(),
+            _ => matches!(self, Self::States | Self::DensityMatrix { .. }),
+        }
+    }
+
+    pub(crate) fn shots(&self) -> Option<usize> {
+        match self {
+            Self::Expectation { shots, .. } => *shots,
+            Self::Frequencies { shots, .. } | Self::Samples { shots, .. } => Some(*shots),
+            _ => None,
+        }
+    }
+
+    /// The qubits and measured bits that its outcomes or its matrix are of.
+    pub(crate) fn qubits(&self) -> Option<&[usize]> {
+        match self {
+            Self::Probabilities { qubits }
+            | Self::Frequencies { qubits, .. }
+            | Self::Samples { qubits, .. }
+            | Self::DensityMatrix { qubits } => Some(qubits),
+            _ => None,
+        }
+    }
+
+    /// The mean of its shots, which has its derivatives.
+    pub(super) fn mean(self) -> Result<Self> {
+        match self {
+            Self::Expectation { observables, .. } => Ok(Self::Expectation { observables, shots: None }),
+            Self::Frequencies { qubits, .. } => Ok(Self::Probabilities { qubits }),
+            Self::Samples { .. } => Err(invalid!("samples have no derivative")),
+            exact => Ok(exact),
+        }
     }
 
     pub(crate) fn observables(&self) -> &[Observable] {
         if let Self::Expectation { observables, .. } = self { observables } else { &[] }
     }
+}
+
+fn check_draws(name: &str, count: usize) -> Result<()> {
+    if !(1..=MOST_DRAWS).contains(&count) {
+        return Err(invalid!("{name} must be from 1 to {MOST_DRAWS}, got {count}"));
+    }
+    Ok(())
 }

@@ -26,7 +26,10 @@ pub struct Plan {
     pub(crate) circuit: Option<Arc<Circuit>>,
     /// The orders of a derivative, each of which has a qubit above the circuit's own.
     pub(crate) tangents: Vec<Tangent>,
+    /// It is never [`Readout::Trajectories`], and in a derivative it has no shots.
     pub(crate) readout: Arc<Readout>,
+    /// How many random trajectories stand for the circuit's channels, if it has any and they are not to be exact.
+    pub(crate) trajectories: Option<usize>,
     pub(crate) has_weights_by_row: bool,
     pub(super) takes_column: bool,
 }
@@ -68,16 +71,21 @@ impl Plan {
 
     /// Says what to read out of a circuit's states. The default is the states themselves.
     pub fn with_readout(self, readout: impl Into<Arc<Readout>>) -> Result<Self> {
-        let readout = readout.into();
+        let mut readout = readout.into();
         let num_bits = self.circuit.as_ref().map_or(0, |circuit| circuit.num_bits);
         readout.check(self.num_qubits - self.tangents.len(), num_bits)?;
+        let mut trajectories = None;
+        if let Readout::Trajectories { count, readout: inner } = &*readout {
+            trajectories = self.circuit.as_ref().and_then(|circuit| circuit.first_channel()).map(|_| *count);
+            readout = Arc::new(Readout::clone(inner));
+        }
         if readout.is_drawn() && !self.tangents.is_empty() {
-            return Err(invalid!("random draws have no derivative"));
+            readout = Arc::new(Arc::unwrap_or_clone(readout).mean()?);
         }
         if self.circuit.is_none() && *readout != Readout::States {
             return Err(invalid!("{} has no read-out: make it a circuit's start", self.name));
         }
-        Ok(Self { readout, ..self })
+        Ok(Self { readout, trajectories, ..self })
     }
 
     /// Gives each row weights of its own, and a gradient by them. By default all rows share one set.

@@ -1,7 +1,7 @@
 //! The kernels that follow a chunk's passes, for each kind of read-out.
 
 use qdp_kernels::args::SumPartials;
-use qdp_kernels::readout::{Combine, Draws, Estimate, Marginal, Sample, TREE_BITS, TREE_LEVELS};
+use qdp_kernels::readout::{Combine, Estimate, Marginal, PartialTrace, Sample, TREE_BITS, TREE_LEVELS};
 
 use super::{Chunk, Direction, Kernel, Program, Run};
 use crate::base::error::{Result, invalid};
@@ -9,34 +9,40 @@ use crate::compiler::ir::{Plan, Readout};
 
 /// One thread sums the probabilities of up to 2^this amplitudes.
 const MOST_SUMMED_BITS: usize = 6;
+/// A density matrix is made of partial sums only as far as that gives a row up to 2^this threads.
+const MOST_TRACE_THREAD_BITS: usize = 18;
 
 /// qdp-kernels/src/readout.rs says what each does.
 pub(crate) enum ReadoutKernel {
     Combine(Combine),
     Estimate(Estimate),
     Marginal(Direction, Marginal),
+    PartialTrace(Direction, PartialTrace),
     Sample(Sample),
+    Frequencies(Sample),
 }
 
 /// Addresses, of which those that a run does not need are 0.
 #[derive(Default)]
 pub(super) struct ReadoutBuffers {
-    marginals: u64,
+    /// The partial sums of probabilities or of a density matrix.
+    partials: u64,
     tree: [u64; TREE_LEVELS],
+}
+
+/// For each bit of an outcome, from the lowest, the bit of an amplitude's index that it is.
+fn kept_bits(plan: &Plan) -> Option<Vec<usize>> {
+    let circuit = plan.circuit.as_ref()?;
+    let mut kept: Vec<_> = plan.readout.qubits()?.iter().map(|&qubit| circuit.bit_of(qubit)).collect();
+    if plan.big_endian {
+        kept.reverse();
+    }
+    Some(kept)
 }
 
 /// The arguments for the probabilities of the qubits that a plan reads out, if it reads any.
 pub(super) fn marginal(plan: &Plan) -> Marginal {
-    let (Readout::Probabilities { qubits } | Readout::Samples { qubits, .. }, Some(circuit)) =
-        (&*plan.readout, &plan.circuit)
-    else {
-        return Marginal::default();
-    };
-    // For each bit of an outcome, from the lowest, the bit of an amplitude's index that it is.
-    let mut kept: Vec<_> = qubits.iter().map(|&qubit| circuit.bit_of(qubit)).collect();
-    if plan.big_endian {
-        kept.reverse();
-    }
+    let Some(kept) = kept_bits(plan) else { return Marginal::default() };
     let others: Vec<_> = (0..plan.num_qubits).filter(|bit| !kept.contains(bit)).collect();
     let (of_partials, summed) = others.split_at(others.len().saturating_sub(MOST_SUMMED_BITS));
     let mut marginal = Marginal {
@@ -48,6 +54,27 @@ pub(super) fn marginal(plan: &Plan) -> Marginal {
     };
     kept.iter().chain(of_partials).enumerate().for_each(|(place, &bit)| marginal.steps[bit] = 1 << place);
     marginal
+}
+
+/// The arguments, but for the addresses, for the density matrix of the `kept` bits of an index. It sums over the
+/// `traced` bits, and is the derivative along the `tangents`.
+fn partial_trace(direction: Direction, num_qubits: usize, kept: &[usize], traced: u32, tangents: u32) -> PartialTrace {
+    let mut trace = PartialTrace {
+        row_stride: 1 << (2 * kept.len()),
+        num_qubits: num_qubits as u32,
+        matrix_bits: kept.len() as u32,
+        summed: traced | tangents,
+        flips: tangents,
+        ..PartialTrace::default()
+    };
+    trace.kept.iter_mut().zip(kept).for_each(|(mask, bit)| *mask = 1 << bit);
+    let spare = (trace.summed.count_ones() as usize).saturating_sub(MOST_SUMMED_BITS);
+    let partial_bits = spare.min(MOST_TRACE_THREAD_BITS.saturating_sub(2 * kept.len()));
+    for _ in 0..if direction == Direction::Forward { partial_bits } else { 0 } {
+        let lowest = 1 << trace.summed.trailing_zeros();
+        (trace.summed, trace.of_partials) = (trace.summed ^ lowest, trace.of_partials | lowest);
+    }
+    PartialTrace { row_stride: trace.row_stride << trace.of_partials.count_ones(), ..trace }
 }
 
 /// The bits of each level of the tree that samples are drawn from.
@@ -67,123 +94,154 @@ impl Run<'_> {
     pub(super) fn lay_out_readout(&self, rows: usize, take: &mut dyn FnMut(bool, usize) -> u64) -> ReadoutBuffers {
         let (readout, real, mut buffers) =
             (&*self.program.plan.readout, self.program.real_bytes(), ReadoutBuffers::default());
-        if let (Readout::Probabilities { qubits } | Readout::Samples { qubits, .. }, Direction::Forward) =
-            (readout, self.direction)
-        {
-            let partial_bits = self.program.marginal_partial_bits();
-            buffers.marginals = take(partial_bits > 0, (rows * real) << (qubits.len() + partial_bits));
-            for (level, bits) in buffers.tree.iter_mut().zip(tree_levels(qubits.len())) {
-                *level = take(matches!(readout, Readout::Samples { .. }), (rows * real) << bits);
-            }
+        let (Some(qubits), Direction::Forward) = (readout.qubits(), self.direction) else { return buffers };
+        if let Readout::DensityMatrix { .. } = readout {
+            let trace = self.partial_trace();
+            buffers.partials = take(trace.of_partials != 0, 2 * real * rows * trace.row_stride as usize);
+            return buffers;
+        }
+        let partial_bits = self.program.marginal_partial_bits();
+        buffers.partials = take(partial_bits > 0, (rows * real) << (qubits.len() + partial_bits));
+        for (level, bits) in buffers.tree.iter_mut().zip(tree_levels(qubits.len())) {
+            *level = take(readout.is_drawn(), (rows * real) << bits);
         }
         buffers
     }
+
+    fn partial_trace(&self) -> PartialTrace {
+        let (plan, kept) = (&self.program.plan, kept_bits(&self.program.plan).unwrap_or_default());
+        let traced = (0..plan.num_qubits).filter(|bit| !kept.contains(bit)).map(|bit| 1 << bit).sum();
+        partial_trace(self.direction, plan.num_qubits, &kept, traced, plan.tangent_bits())
+    }
 }
 
+/// What any read-out makes of words' values, probabilities or a density matrix.
 impl Chunk<'_> {
     fn launch_readout(&self, kernel: ReadoutKernel) -> Result<()> {
         (self.launch)(Kernel::Readout(kernel))
     }
 
     pub(super) fn read_out(&self, output: u64) -> Result<()> {
-        let (buffers, passes) = (self.buffers, self.run.program.tables.passes.len());
         match &*self.run.program.plan.readout {
-            Readout::States => self.run_passes(passes, output, true),
+            Readout::States => self.run_passes(self.run.program.tables.passes.len(), output, true),
             Readout::Expectation { observables, shots } => {
-                self.run_passes(passes, buffers.states, false)?;
-                let (num_partials, num_words) = self.run.sums_shape();
-                let [num_partials, num_words, num_outputs] =
-                    [num_partials, num_words, observables.len()].map(|n| n as u32);
-                if let Some(shots) = shots.filter(|_| num_words > 0) {
-                    let estimate = Estimate { draws: self.draws(shots), sums: buffers.sums, num_partials, num_words };
-                    self.launch_readout(ReadoutKernel::Estimate(estimate))?;
-                }
-                self.launch_readout(ReadoutKernel::Combine(Combine {
-                    count: self.inputs.rows.len() as u64,
-                    inputs: buffers.sums,
-                    outputs: output,
-                    transposed: 0,
-                    num_partials,
-                    num_inputs: num_words,
-                    num_outputs,
-                    output_stride: num_outputs,
-                }))
+                self.write_words()?;
+                self.combine_words(observables.len(), *shots, output)
             }
-            Readout::Probabilities { qubits } => self.probabilities(qubits, output),
-            Readout::Samples { qubits, shots } => {
-                self.probabilities(qubits, buffers.readout.tree[0])?;
-                for (level, bits) in tree_levels(qubits.len()).enumerate().skip(1) {
-                    self.sum(
-                        buffers.readout.tree[level - 1],
-                        buffers.readout.tree[level],
-                        self.inputs.rows.len() << bits,
-                        1 << TREE_BITS,
-                        1,
-                    )?;
-                }
-                let (draws, outcome_bits) = (self.draws(*shots), qubits.len() as u32);
-                self.launch_readout(ReadoutKernel::Sample(Sample {
-                    draws,
-                    tree: buffers.readout.tree,
-                    outcomes: output,
-                    outcome_bits,
-                }))
-            }
+            Readout::Probabilities { .. } => self.write_probabilities(output),
+            Readout::Frequencies { qubits, shots } => self.draw(ReadoutKernel::Frequencies, qubits, *shots, output),
+            Readout::Samples { qubits, shots } => self.draw(ReadoutKernel::Sample, qubits, *shots, output),
+            Readout::DensityMatrix { .. } => self.write_density_matrix(output),
+            Readout::Trajectories { .. } => unreachable!("a plan holds the read-out within"),
         }
     }
 
     /// Takes the gradient by the read-out as far as the last pass. Returns the gradient by the states, if that is
     /// not left for the passes to make.
     pub(super) fn read_out_backward(&self, of_output: u64) -> Result<u64> {
-        let (tables, buffers) = (&self.run.program.tables, self.buffers);
         match &*self.run.program.plan.readout {
             Readout::States => Ok(of_output),
-            Readout::Expectation { .. } if tables.word_keys.is_empty() => Ok(0),
-            Readout::Expectation { observables, shots: None } => {
-                let of_words = Combine {
-                    count: self.inputs.rows.len() as u64,
-                    inputs: of_output,
-                    outputs: buffers.entries[1] + self.run.program.real_bytes() as u64,
-                    transposed: 1,
-                    num_partials: 1,
-                    num_inputs: observables.len() as u32,
-                    num_outputs: tables.word_keys.len() as u32,
-                    output_stride: tables.levels[1].num_entries,
-                };
-                self.launch_readout(ReadoutKernel::Combine(of_words)).map(|()| 0)
-            }
-            Readout::Probabilities { .. } => {
-                let marginal = Marginal { adjoints: buffers.adjoints, ..self.marginal(of_output) };
-                self.launch_readout(ReadoutKernel::Marginal(Direction::Backward, marginal)).map(|()| buffers.adjoints)
-            }
-            Readout::Expectation { .. } | Readout::Samples { .. } => Err(invalid!("random draws have no gradient")),
+            Readout::Expectation { observables, .. } => self.words_backward(observables.len(), of_output).map(|()| 0),
+            Readout::Probabilities { .. } | Readout::Frequencies { .. } => self.probabilities_backward(of_output),
+            Readout::DensityMatrix { .. } => self.density_matrix_backward(of_output),
+            Readout::Samples { .. } => Err(invalid!("samples have no gradient")),
+            Readout::Trajectories { .. } => unreachable!("a plan holds the read-out within"),
         }
     }
 
-    fn draws(&self, shots: usize) -> Draws {
-        let [first_row, count, shots] =
-            [self.inputs.rows.first_row, self.inputs.rows.len(), shots].map(|number| number as u64);
-        Draws { seed: self.inputs.seed, first_row, count, shots }
+    fn combine_words(&self, num_outputs: usize, shots: Option<usize>, output: u64) -> Result<()> {
+        let ((num_partials, num_words), sums) = (self.run.sums_shape(), self.buffers.sums);
+        let [num_partials, num_words, num_outputs] = [num_partials, num_words, num_outputs].map(|n| n as u32);
+        if let Some(shots) = shots.filter(|_| num_words > 0) {
+            let estimate = Estimate { draws: self.inputs.draws(shots), sums, num_partials, num_words };
+            self.launch_readout(ReadoutKernel::Estimate(estimate))?;
+        }
+        self.launch_readout(ReadoutKernel::Combine(Combine {
+            count: self.inputs.rows.len() as u64,
+            inputs: sums,
+            outputs: output,
+            transposed: 0,
+            num_partials,
+            num_inputs: num_words,
+            num_outputs,
+            output_stride: num_outputs,
+        }))
     }
 
-    fn probabilities(&self, qubits: &[usize], target: u64) -> Result<()> {
+    fn draw(&self, kernel: fn(Sample) -> ReadoutKernel, qubits: &[usize], shots: usize, results: u64) -> Result<()> {
+        let (tree, outcome_bits) = (self.buffers.readout.tree, qubits.len() as u32);
+        self.write_probabilities(tree[0])?;
+        for (level, bits) in tree_levels(qubits.len()).enumerate().skip(1) {
+            self.sum(tree[level - 1], tree[level], self.inputs.rows.len() << bits, 1 << TREE_BITS, 1)?;
+        }
+        self.launch_readout(kernel(Sample { draws: self.inputs.draws(shots), tree, results, outcome_bits }))
+    }
+}
+
+/// Where those come from in a pure state, and their gradients go.
+impl Chunk<'_> {
+    fn write_words(&self) -> Result<()> {
+        self.run_passes(self.run.program.tables.passes.len(), self.buffers.states, false)
+    }
+
+    fn words_backward(&self, num_outputs: usize, of_output: u64) -> Result<()> {
+        let tables = &self.run.program.tables;
+        if tables.word_keys.is_empty() {
+            return Ok(());
+        }
+        self.launch_readout(ReadoutKernel::Combine(Combine {
+            count: self.inputs.rows.len() as u64,
+            inputs: of_output,
+            outputs: self.buffers.entries[1] + self.run.program.real_bytes() as u64,
+            transposed: 1,
+            num_partials: 1,
+            num_inputs: num_outputs as u32,
+            num_outputs: tables.word_keys.len() as u32,
+            output_stride: tables.levels[1].num_entries,
+        }))
+    }
+
+    fn write_probabilities(&self, target: u64) -> Result<()> {
         self.run_passes(self.run.program.tables.passes.len(), self.buffers.states, true)?;
         let partial_bits = self.run.program.marginal_partial_bits();
-        let partials = if partial_bits == 0 { target } else { self.buffers.readout.marginals };
-        self.launch_readout(ReadoutKernel::Marginal(Direction::Forward, self.marginal(partials)))?;
+        let marginal = self.marginal(if partial_bits == 0 { target } else { self.buffers.readout.partials });
+        self.launch_readout(ReadoutKernel::Marginal(Direction::Forward, marginal))?;
         if partial_bits == 0 {
             return Ok(());
         }
-        self.sum(partials, target, self.inputs.rows.len(), 1 << partial_bits, 1 << qubits.len())
+        self.sum(marginal.probabilities, target, self.inputs.rows.len(), 1 << partial_bits, 1 << marginal.outcome_bits)
+    }
+
+    fn probabilities_backward(&self, of_probabilities: u64) -> Result<u64> {
+        let marginal = Marginal { adjoints: self.buffers.adjoints, ..self.marginal(of_probabilities) };
+        self.launch_readout(ReadoutKernel::Marginal(Direction::Backward, marginal)).map(|()| marginal.adjoints)
+    }
+
+    fn write_density_matrix(&self, target: u64) -> Result<()> {
+        self.run_passes(self.run.program.tables.passes.len(), self.buffers.states, true)?;
+        let partials = self.buffers.readout.partials;
+        let trace = self.partial_trace(if partials == 0 { target } else { partials });
+        self.launch_readout(ReadoutKernel::PartialTrace(Direction::Forward, trace))?;
+        if partials == 0 {
+            return Ok(());
+        }
+        let (num_partials, reals) = (1 << trace.of_partials.count_ones(), 2 << (2 * trace.matrix_bits));
+        self.sum(partials, target, self.inputs.rows.len(), num_partials, reals)
+    }
+
+    fn density_matrix_backward(&self, of_matrices: u64) -> Result<u64> {
+        let trace = PartialTrace { adjoints: self.buffers.adjoints, ..self.partial_trace(of_matrices) };
+        self.launch_readout(ReadoutKernel::PartialTrace(Direction::Backward, trace)).map(|()| trace.adjoints)
     }
 
     fn marginal(&self, probabilities: u64) -> Marginal {
-        Marginal {
-            count: self.inputs.rows.len() as u64,
-            states: self.buffers.states,
-            probabilities,
-            ..self.run.program.marginal
-        }
+        let (count, states) = (self.inputs.rows.len() as u64, self.buffers.states);
+        Marginal { count, states, probabilities, ..self.run.program.marginal }
+    }
+
+    fn partial_trace(&self, matrices: u64) -> PartialTrace {
+        let (count, states) = (self.inputs.rows.len() as u64, self.buffers.states);
+        PartialTrace { count, states, matrices, ..self.run.partial_trace() }
     }
 
     fn sum(&self, partials: u64, sums: u64, rows: usize, partials_per_row: u32, terms: u32) -> Result<()> {

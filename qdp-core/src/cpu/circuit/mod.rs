@@ -28,6 +28,7 @@ use crate::base::dtype::Precision;
 use crate::base::error::Result;
 use crate::base::interrupt;
 use crate::base::threads::pool;
+use crate::compiler::ir::Readout;
 use crate::compiler::{Direction, Inputs, Kernel, Program, Run};
 
 /// A tile for each lane of a vector fits the second-level cache. Each tile leaves one partial sum.
@@ -75,11 +76,12 @@ impl CircuitOnCpu {
         })
     }
 
-    /// What all of a call's kernels cost, as a number of amplitudes written. Starts and draws are not counted but
-    /// taken to be long.
+    /// What all of a call's kernels cost, as a number of amplitudes written. Starts, draws and density matrices are
+    /// not counted but taken to be long.
     fn cost(&self, direction: Direction, num_rows: usize) -> usize {
         let Program { plan, tables, .. } = &*self.program;
-        if plan.readout.is_drawn() || self.program.has_start() {
+        if plan.readout.is_drawn() || matches!(*plan.readout, Readout::DensityMatrix { .. }) || self.program.has_start()
+        {
             return usize::MAX;
         }
         let [shared, own] = tables.levels.each_ref().map(coefficients::row_cost);

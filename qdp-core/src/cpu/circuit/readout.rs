@@ -1,19 +1,20 @@
 //! From states and the sums of Pauli words to what a caller reads out. The unsafe functions need valid
 //! addresses, as `addresses.rs` describes.
 
-use std::cell::Cell;
+mod draws;
+mod partial_trace;
+mod summing;
 
 use num_complex::Complex;
 use qdp_kernels::args::SumPartials;
-use qdp_kernels::readout::{Combine, Draws, Estimate, Marginal, Sample, TREE_BITS};
+use qdp_kernels::readout::{Combine, Marginal};
 
+use self::summing::{subsets, total};
 use super::addresses::row_at;
 use super::lanes::Wide;
 use super::tasks::for_each;
 use crate::base::error::Result;
-use crate::base::random::hash;
 use crate::compiler::{Direction, ReadoutKernel, Tables, combine as combine_bits};
-use crate::cpu::workers::TASK;
 
 /// The steps of this many low bits of an index are looked up in a table.
 const TABLE_BITS: u32 = 8;
@@ -23,24 +24,15 @@ pub(super) unsafe fn launch<T: Wide>(tables: &Tables, kernel: &ReadoutKernel) ->
     unsafe {
         match kernel {
             ReadoutKernel::Combine(args) => combine::<T>(tables, args),
-            ReadoutKernel::Estimate(args) => estimate::<T>(tables, args),
+            ReadoutKernel::Estimate(args) => draws::estimate::<T>(tables, args),
             ReadoutKernel::Marginal(Direction::Forward, args) => marginal::<T>(args),
             ReadoutKernel::Marginal(Direction::Backward, args) => marginal_backward::<T>(args),
-            ReadoutKernel::Sample(args) => sample::<T>(args),
+            ReadoutKernel::Sample(args) => draws::sample::<T>(args),
+            ReadoutKernel::Frequencies(args) => draws::frequencies::<T>(args),
+            ReadoutKernel::PartialTrace(Direction::Forward, args) => partial_trace::forward::<T>(args),
+            ReadoutKernel::PartialTrace(Direction::Backward, args) => partial_trace::backward::<T>(args),
         }
     }
-}
-
-fn total<'a, T: Wide>(values: impl Iterator<Item = &'a Cell<T>>) -> f64 {
-    values.fold(0.0, |sum, value| sum + value.get().into())
-}
-
-fn uniform(key: u64, counter: u64) -> f64 {
-    (hash(key, counter) >> 11) as f64 / (1u64 << 53) as f64
-}
-
-fn key_of_row(draws: &Draws, row: usize) -> u64 {
-    hash(hash(draws.seed, 2), draws.first_row + row as u64)
 }
 
 pub(super) unsafe fn sum<T: Wide>(args: &SumPartials) -> Result<()> {
@@ -76,22 +68,6 @@ unsafe fn combine<T: Wide>(tables: &Tables, args: &Combine) -> Result<()> {
     })
 }
 
-unsafe fn estimate<T: Wide>(tables: &Tables, args: &Estimate) -> Result<()> {
-    let (words, shots) = (args.num_words as usize, args.draws.shots as usize);
-    for_each(args.draws.count as usize * words, 4 * shots, |workers, index| {
-        // SAFETY: each index has its own sum.
-        let sum = &unsafe { row_at::<T>(args.sums, index, 1) }[0];
-        let key = hash(key_of_row(&args.draws, index / words), tables.word_keys[index % words]);
-        let chance = (1.0 + sum.get().into()) / 2.0;
-        let ups = workers.reduce(
-            shots,
-            |a, b| a + b,
-            |shots| shots.filter(|&shot| uniform(key, shot as u64) < chance).count(),
-        );
-        sum.set(if chance.is_nan() { T::nan() } else { T::of(2.0 * ups as f64 / shots as f64 - 1.0) });
-    })
-}
-
 /// Calls `visit(row, index, target)` for each choice of the bits that are not `skipped`, with the xor of their steps.
 fn for_each_target(args: &Marginal, skipped: u32, visit: impl Fn(usize, usize, usize) + Sync) -> Result<()> {
     let bits = (0..args.num_qubits as usize).filter(|bit| skipped >> bit & 1 == 0);
@@ -116,9 +92,8 @@ unsafe fn marginal<T: Wide>(args: &Marginal) -> Result<()> {
                 row_at::<T>(args.probabilities, row, size >> summed.count_ones()),
             )
         };
-        let offsets = std::iter::successors(Some(0), |offset: &usize| Some(offset.wrapping_sub(summed) & summed));
         let square = |at: usize| (state[at].get() * state[at ^ args.flips as usize].get().conj()).re.into();
-        let squares = offsets.take(1 << summed.count_ones()).map(|offset| square(index | offset));
+        let squares = subsets(summed).map(|offset| square(index | offset));
         sums[target].set(T::of(squares.sum::<f64>()));
     })
 }
@@ -134,38 +109,5 @@ unsafe fn marginal_backward<T: Wide>(args: &Marginal) -> Result<()> {
             )
         };
         adjoint[index].set(state[index ^ args.flips as usize].get() * (gradient[target % outcomes].get() * T::of(2.0)));
-    })
-}
-
-unsafe fn sample<T: Wide>(args: &Sample) -> Result<()> {
-    let (shots, top) = (args.draws.shots as usize, (args.outcome_bits - 1) / TREE_BITS);
-    let cost = (2usize << args.outcome_bits.min(TREE_BITS)) * (top as usize + 2);
-    for_each(args.draws.count as usize * shots, cost.min(TASK), |_, index| {
-        let (row, mut outcome) = (index / shots, 0);
-        let mut left = uniform(key_of_row(&args.draws, row), (index % shots) as u64);
-        for level in (0..=top).rev() {
-            let bits = args.outcome_bits - level * TREE_BITS;
-            // SAFETY: the tree is only read.
-            let sums = unsafe { row_at::<T>(args.tree[level as usize], row, 1 << bits) };
-            let sums = &sums[outcome << TREE_BITS..][..1 << bits.min(TREE_BITS)];
-            if level == top {
-                left *= total(sums.iter());
-            }
-            // If rounding puts the draw past the total, the last branch with a nonzero probability is taken.
-            let (mut chosen, mut before, mut sum) = (0, 0.0, 0.0);
-            for (branch, chance) in sums.iter().map(|chance| chance.get().into()).enumerate() {
-                if sum > left {
-                    break;
-                }
-                if chance > 0.0 {
-                    (chosen, before) = (branch, sum);
-                }
-                sum += chance;
-            }
-            (outcome, left) = (outcome << TREE_BITS | chosen, left - before);
-        }
-        // SAFETY: each index writes its own outcome.
-        let target = unsafe { row_at::<i64>(args.outcomes, index, 1) };
-        target[0].set(outcome as i64);
     })
 }

@@ -13,7 +13,7 @@ from qumat_qdp._errors import OutOfMemoryError
 def new_result(data: Any, shape: tuple[int, int], dtype: str) -> tuple[Any, object]:
     """Return a tensor beside `data` if that is one, else a NumPy array; and the same memory as the core takes it."""
     torch = sys.modules["torch"] if is_torch_tensor(data) else None
-    size = shape[0] * shape[1] * (4 if dtype == "float32" else 8)
+    size = shape[0] * shape[1] * np.dtype(dtype).itemsize
     try:
         # torch refuses what a GPU cannot hold, if it can count the bytes.
         if torch and data.is_cuda and size <= sys.maxsize:

@@ -20,13 +20,14 @@ from qumat_qdp._errors import InvalidInputError
 _MAX_MATRIX_WIRES = 8
 # By a qubit's bit in the X mask, plus twice its bit in the Z mask.
 _LETTERS = "IXZY"
+_MASK_BITS = 32
 _SCALE_THE_RESULTS = "detach it, or read out each word and scale the results"
 
 
 def observables_of(builder: Builder, observables: Any) -> tuple[Observable, ...]:
     """Return the terms of a read-out's observables. The default is the circuit's, else Z on each qubit."""
     if observables is not None:
-        return parse_observables(observables, builder.num_qubits, builder.wires)
+        return parse_observables(observables, builder.num_qubits, builder.wires, builder.num_bits)
     if builder.dropped:
         raise InvalidInputError(
             f"the imported function returns {builder.dropped[0][0]}, which is no expectation value: give observables, "
@@ -36,7 +37,7 @@ def observables_of(builder: Builder, observables: Any) -> tuple[Observable, ...]
 
 
 def parse_observables(
-    observables: Any, num_qubits: int, wires: Sequence[Hashable] | None = None
+    observables: Any, num_qubits: int, wires: Sequence[Hashable] | None = None, num_bits: int = 0
 ) -> tuple[Observable, ...]:
     """Return each observable's terms. `wires` are the qubits' labels in PennyLane's operators, if not their numbers."""
     if not isinstance(observables, list | tuple) or not observables:
@@ -44,48 +45,80 @@ def parse_observables(
     parsed = []
     for position, observable in enumerate(observables):
         try:
-            parsed.append(_summed(_terms(observable, num_qubits, wires or range(num_qubits))))
+            parsed.append(_summed(_terms(observable, num_qubits, wires or range(num_qubits), num_bits), num_qubits))
         except InvalidInputError as error:
             raise InvalidInputError(f"observable {position}: {error}") from None
     return tuple(parsed)
 
 
-def parse_word(word: Any, num_qubits: int) -> dict[int, str]:
-    """Return the letter of each qubit on which a word such as "X0 Z3" is not the identity."""
+def parse_word(word: Any, num_qubits: int, num_bits: int | None = None) -> dict[int, str]:
+    """Return the letter of each qubit on which a word such as "X0 Z3" is not the identity.
+
+    Given `num_bits`, it may name measured bits too, as in "M0". Each is a Z on a qubit after the circuit's own.
+    """
     if isinstance(word, str) and word.strip() == "I":
         return {}
     if isinstance(word, str) and re.fullmatch("[IXYZ]+", word):
         raise InvalidInputError(
             f"write out the qubits of {word!r}, as in 'X0 Z3': Qiskit and PennyLane read it in opposite orders"
         )
-    if not isinstance(word, str) or not re.fullmatch(r"\s*([IXYZ][0-9]{1,9}\s*)+", word):
+    if not isinstance(word, str) or not re.fullmatch(r"\s*([IXYZM][0-9]{1,9}\s*)+", word):
         raise InvalidInputError(f"a Pauli word is written like 'Z0', 'X1 Y4' or 'I', got {word!r}")
     factors = re.findall("([IXYZ])([0-9]+)", word)
     qubits = distinct_qubits([int(digits) for _, digits in factors], num_qubits)
-    return {qubit: letter for qubit, (letter, _) in zip(qubits, factors, strict=True) if letter != "I"}
+    letters = {qubit: letter for qubit, (letter, _) in zip(qubits, factors, strict=True) if letter != "I"}
+    for label in re.findall("M[0-9]+", word):
+        if (qubit := qubit_of_bit(label, num_qubits, num_bits)) in letters:
+            raise InvalidInputError(f"the measured bit {label} is used twice")
+        letters[qubit] = "Z"
+    return letters
 
 
-def as_words(observable: Observable) -> dict[str, float]:
-    """Return an observable as a dict of words and coefficients."""
-    return {_word(_letters(x, z)): coefficient for coefficient, x, z in observable}
+def qubit_of_bit(label: str, num_qubits: int, num_bits: int | None) -> int:
+    """Return the qubit that stands for a measured bit such as "M0". Without `num_bits`, none may be named."""
+    if not re.fullmatch("M[0-9]{1,9}", label):
+        raise InvalidInputError(f"a qubit must be an integer, or a measured bit such as 'M0', got {label!r}")
+    if num_bits is None:
+        raise InvalidInputError(f"{label} is a measured bit, and only qubits can be named here")
+    if int(label[1:]) >= num_bits:
+        known = {0: "no measurement", 1: "only M0"}.get(num_bits, f"only M0 to M{num_bits - 1}")
+        raise InvalidInputError(f"there is no measured bit {label}: the circuit has {known}")
+    return num_qubits + int(label[1:])
+
+
+def as_words(observable: Observable, num_qubits: int = sys.maxsize) -> dict[str, float]:
+    """Return an observable as a dict of words and coefficients. Past `num_qubits` come the measured bits."""
+    return {_word(_letters(x, z), num_qubits): coefficient for coefficient, x, z in observable}
+
+
+def for_the_core(observable: Observable) -> list[tuple[Any, ...]]:
+    """Return terms as a read-out's text has them. A word that is too wide for its masks is written in letters."""
+
+    def in_letters(coefficient: float, letters: dict[int, str]) -> tuple[float, str, list[int]]:
+        return coefficient, "".join(letters.values()), list(letters)
+
+    return [in_letters(c, _letters(x, z)) if (x | z) >> _MASK_BITS else (c, x, z) for c, x, z in observable]
 
 
 def _letters(x: int, z: int) -> dict[int, str]:
     return {k: _LETTERS[(x >> k & 1) + 2 * (z >> k & 1)] for k in range((x | z).bit_length()) if (x | z) >> k & 1}
 
 
-def _word(letters: Mapping[int, str]) -> str:
-    return " ".join(f"{letter}{qubit}" for qubit, letter in letters.items()) or "I"
+def _word(letters: Mapping[int, str], num_qubits: int) -> str:
+    factors = (f"{letter}{k}" if k < num_qubits else f"M{k - num_qubits}" for k, letter in letters.items())
+    return " ".join(factors) or "I"
 
 
-def _terms(observable: Any, num_qubits: int, wires: Sequence[Hashable]) -> Iterator[tuple[Any, Mapping[int, str]]]:
+def _terms(
+    observable: Any, num_qubits: int, wires: Sequence[Hashable], num_bits: int
+) -> Iterator[tuple[Any, Mapping[int, str]]]:
     """Yield each term's coefficient and its letters by qubit."""
     # An object of either library can only exist once that is imported.
     qiskit, pennylane = sys.modules.get("qiskit.quantum_info"), sys.modules.get("pennylane")
     if isinstance(observable, str):
-        yield 1.0, parse_word(observable, num_qubits)
+        yield 1.0, parse_word(observable, num_qubits, num_bits)
     elif isinstance(observable, Mapping):
-        yield from ((coefficient, parse_word(word, num_qubits)) for word, coefficient in observable.items())
+        yield from ((coefficient, parse_word(word, num_qubits, num_bits)) for word, coefficient in observable.items())
     elif qiskit and isinstance(observable, qiskit.Pauli | qiskit.SparsePauliOp):
         if observable.num_qubits != num_qubits:
             raise InvalidInputError(f"it is {observable.num_qubits} qubits wide, but the circuit has {num_qubits}")
@@ -113,10 +146,10 @@ def _sentence_terms(sentence: Any, wires: Sequence[Hashable]) -> Iterator[tuple[
 
 def sentence_words(sentence: Any, wires: Sequence[Hashable]) -> dict[str, float]:
     """Return a PennyLane `PauliSentence` on some of `wires` as a dict of words and coefficients."""
-    return as_words(_summed(_sentence_terms(sentence, wires)))
+    return as_words(_summed(_sentence_terms(sentence, wires), len(wires)))
 
 
-def _summed(terms: Iterable[tuple[Any, Mapping[int, str]]]) -> Observable:
+def _summed(terms: Iterable[tuple[Any, Mapping[int, str]]], num_qubits: int) -> Observable:
     sums: dict[tuple[int, int], complex] = collections.defaultdict(complex)
     for coefficient, letters in terms:
         x = sum(1 << qubit for qubit, letter in letters.items() if letter in "XY")
@@ -126,10 +159,10 @@ def _summed(terms: Iterable[tuple[Any, Mapping[int, str]]]) -> Observable:
     rounding = 1e-12 * max(map(abs, sums.values()), default=0)
     for masks, total in sums.items():
         if not cmath.isfinite(total):
-            raise InvalidInputError(f"the coefficient of {_word(_letters(*masks))} is not finite")
+            raise InvalidInputError(f"the coefficient of {_word(_letters(*masks), num_qubits)} is not finite")
         if abs(total.imag) > rounding:
             raise InvalidInputError(
-                f"it is not Hermitian: {_word(_letters(*masks))} has the complex coefficient {total}"
+                f"it is not Hermitian: {_word(_letters(*masks), num_qubits)} has the complex coefficient {total}"
             )
     return tuple((total.real, x, z) for (x, z), total in sums.items()) or ((0.0, 0, 0),)
 

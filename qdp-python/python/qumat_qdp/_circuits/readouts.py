@@ -1,38 +1,82 @@
 """What to read out of a circuit's states, as the core's text. torch.compile can trace the calls."""
 
+import collections
 import functools
 import json
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from qumat_qdp._arguments import whole_number
-from qumat_qdp._circuits.builder import Builder, builder_of, distinct_qubits, listed, run_while_tracing
+from qumat_qdp._circuits.builder import Builder, builder_of, listed, qubit_number, run_while_tracing
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.observables import observables_of
+from qumat_qdp._circuits.observables import for_the_core, observables_of, qubit_of_bit
 from qumat_qdp._encodings import FeatureMap
 from qumat_qdp._errors import InvalidInputError
 
 if TYPE_CHECKING:
     from qumat_qdp import _native
 
+_Array = TypeVar("_Array", bound=Any)
 
-def expectation_spec(circuit: Circuit, observables: Any = None, shots: int | None = None) -> str:
-    """Return the read-out of expectation values, which are exact unless there are `shots`."""
-    return _expectation_spec(_key_of(circuit), observables, None if shots is None else _shot_count(shots))
-
-
-def probabilities_spec(circuit: Circuit, qubits: Any = None) -> str:
-    """Return the read-out of the probability of each outcome of `qubits`, or of the circuit's default ones."""
-    return _outcomes_spec(_key_of(circuit), qubits, None)
+# The core's limits.
+MOST_DRAWS = 2**32 - 1
+_MAX_MATRIX_QUBITS = 15
 
 
-def outcome_qubits(circuit: Circuit, qubits: Any) -> tuple[int, ...]:
-    """Return the qubits that such a read-out is of."""
-    return _outcome_qubits(builder_of(_key_of(circuit)), qubits)
+def expectation_spec(
+    circuit: Circuit, observables: Any = None, shots: int | None = None, trajectories: int | None = None
+) -> str:
+    """Return the read-out of expectation values, which are exact unless there are `shots` or `trajectories`."""
+    key = _key_of(circuit)
+    spec = _expectation_spec(key, observables, None if shots is None else _count("shots", shots))
+    return _by_trajectories(key, spec, trajectories)
 
 
-def samples_spec(circuit: Circuit, shots: int, qubits: Any = None) -> str:
+def probabilities_spec(
+    circuit: Circuit, qubits: Any = None, shots: int | None = None, trajectories: int | None = None
+) -> str:
+    """Return the read-out of the probability of each outcome of `qubits`, or of the circuit's default ones.
+
+    With `shots`, it is the share of them that gave each outcome.
+    """
+    key = _key_of(circuit)
+    kind, shots = ("probabilities", None) if shots is None else ("frequencies", _count("shots", shots))
+    return _by_trajectories(key, _outcomes_spec(key, kind, qubits, shots), trajectories)
+
+
+def outcome_qubits(circuit: Circuit, qubits: Any) -> tuple[int | str, ...]:
+    """Return the qubits and the measured bits that such a read-out is of."""
+    chosen = _outcome_qubits(builder_of(_key_of(circuit)), qubits)
+    return tuple([_label(qubit, circuit.num_qubits) for qubit in chosen])
+
+
+def samples_spec(circuit: Circuit, shots: int, qubits: Any = None, trajectories: int | None = None) -> str:
     """Return the read-out of `shots` outcomes of `qubits`, or of the circuit's default ones."""
-    return _outcomes_spec(_key_of(circuit), qubits, _shot_count(shots))
+    key = _key_of(circuit)
+    return _by_trajectories(key, _outcomes_spec(key, "samples", qubits, _count("shots", shots)), trajectories)
+
+
+def density_spec(circuit: Circuit, qubits: Any = None, trajectories: int | None = None) -> str:
+    """Return the read-out of the density matrix of `qubits`, or of all. Each row has its entries line by line."""
+    key = _key_of(circuit)
+    return _by_trajectories(key, _density_spec(key, qubits), trajectories)
+
+
+def as_matrices(entries: _Array) -> _Array:
+    """Return the result of a `density_spec` with two axes for each matrix."""
+    side = 1 << (int(entries.shape[-1]).bit_length() // 2)
+    matrices: _Array = entries.reshape(*entries.shape[:-1], side, side)
+    return matrices
+
+
+@run_while_tracing
+def is_drawn(spec: str) -> bool:
+    """Return whether a read-out depends on a seed."""
+    return (readout := parse_readout(spec)) is not None and readout.is_drawn
+
+
+def is_complex(spec: str) -> bool:
+    """Return whether a read-out's values are complex."""
+    return (readout := parse_readout(spec)) is None or readout.is_complex
 
 
 @functools.lru_cache(maxsize=256)
@@ -43,8 +87,22 @@ def parse_readout(spec: str) -> "_native.Readout | None":
     return _native.Readout(spec) if spec else None
 
 
-def _shot_count(shots: Any) -> int:
-    return whole_number("shots", shots, 1, 2**32 - 1)
+def _count(name: str, value: Any) -> int:
+    return whole_number(name, value, 1, MOST_DRAWS)
+
+
+def _by_trajectories(key: str, spec: str, count: Any) -> str:
+    return spec if count is None else _trajectories_spec(key, spec, _count("trajectories", count))
+
+
+@run_while_tracing
+def _trajectories_spec(key: str, spec: str, count: int) -> str:
+    return spec if builder_of(key).core.first_channel() is None else _trajectories_json(spec, count)
+
+
+@functools.lru_cache(maxsize=256)
+def _trajectories_json(spec: str, count: int) -> str:
+    return f'{{"trajectories": {{"count": {count}, "readout": {spec}}}}}'
 
 
 def _key_of(circuit: Any) -> str:
@@ -57,7 +115,7 @@ def _key_of(circuit: Any) -> str:
     )
 
 
-# Adding gates changes nothing that a read-out depends on, so a circuit's key is enough to cache one by.
+# Adding gates changes no read-out that was valid before, so a circuit's key is enough to cache one by.
 @run_while_tracing
 def _expectation_spec(key: str, observables: Any, shots: int | None) -> str:
     if observables is None:
@@ -81,20 +139,45 @@ def _cached_expectation(key: str, frozen: tuple[Any, ...] | None, shots: int | N
 
 
 def _expectation_json(key: str, observables: Any, shots: int | None) -> str:
-    return json.dumps({"expectation": {"observables": observables_of(builder_of(key), observables), "shots": shots}})
+    sums = list(map(for_the_core, observables_of(builder_of(key), observables)))
+    return json.dumps({"expectation": {"observables": sums, "shots": shots}})
 
 
 @run_while_tracing
-def _outcomes_spec(key: str, qubits: Any, shots: int | None) -> str:
-    return _outcomes_json(_outcome_qubits(builder_of(key), qubits), shots)
+def _outcomes_spec(key: str, kind: str, qubits: Any, shots: int | None) -> str:
+    return _outcomes_json(kind, _outcome_qubits(builder_of(key), qubits), shots)
+
+
+@run_while_tracing
+def _density_spec(key: str, qubits: Any) -> str:
+    num_qubits = builder_of(key).num_qubits
+    chosen = _chosen_qubits(range(num_qubits) if qubits is None else qubits, num_qubits, None)
+    if len(chosen) > _MAX_MATRIX_QUBITS:
+        raise InvalidInputError(
+            f"a density matrix is of at most {_MAX_MATRIX_QUBITS} qubits, got {len(chosen)}: list fewer in qubits"
+        )
+    return _outcomes_json("density_matrix", chosen, None)
 
 
 def _outcome_qubits(builder: Builder, qubits: Any) -> tuple[int, ...]:
-    if qubits is None:
-        return _default_qubits(builder)
-    if not (chosen := distinct_qubits(listed("qubits", qubits), builder.num_qubits)):
+    return _default_qubits(builder) if qubits is None else _chosen_qubits(qubits, builder.num_qubits, builder.num_bits)
+
+
+def _chosen_qubits(qubits: Any, num_qubits: int, num_bits: int | None) -> tuple[int, ...]:
+    chosen = [
+        qubit_of_bit(qubit, num_qubits, num_bits) if isinstance(qubit, str) else qubit_number(qubit, num_qubits)
+        for qubit in listed("qubits", qubits)
+    ]
+    if not chosen:
         raise InvalidInputError("qubits must list at least one qubit, or be None for all")
-    return chosen
+    if len(set(chosen)) < len(chosen):
+        twice = _label(collections.Counter(chosen).most_common(1)[0][0], num_qubits)
+        raise InvalidInputError(f"{'the measured bit' if isinstance(twice, str) else 'qubit'} {twice} is used twice")
+    return tuple(chosen)
+
+
+def _label(qubit: int, num_qubits: int) -> int | str:
+    return qubit if qubit < num_qubits else f"M{qubit - num_qubits}"
 
 
 def _default_qubits(builder: Builder) -> tuple[int, ...]:
@@ -109,7 +192,5 @@ def _default_qubits(builder: Builder) -> tuple[int, ...]:
 
 
 @functools.lru_cache(maxsize=256)
-def _outcomes_json(qubits: tuple[int, ...], shots: int | None) -> str:
-    if shots is None:
-        return json.dumps({"probabilities": {"qubits": qubits}})
-    return json.dumps({"samples": {"qubits": qubits, "shots": shots}})
+def _outcomes_json(kind: str, qubits: tuple[int, ...], shots: int | None) -> str:
+    return json.dumps({kind: {"qubits": qubits} if shots is None else {"qubits": qubits, "shots": shots}})

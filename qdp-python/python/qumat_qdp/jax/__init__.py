@@ -18,7 +18,7 @@ from qumat_qdp._arrays.sequences import check_flattened_width
 from qumat_qdp._arrays.sizes import rows_shape
 from qumat_qdp._circuits.axes import Axes, check_weight_axes, kept_axes, side_by_side, weight_axes
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec
+from qumat_qdp._circuits.readouts import as_matrices, density_spec, expectation_spec, is_drawn, probabilities_spec
 from qumat_qdp._circuits.values import is_by_name, weight_blocks
 from qumat_qdp._encodings import EncodingMethod, discrete_name, parse_spec, qubits_and_method, spec_of
 from qumat_qdp._errors import InvalidInputError
@@ -26,8 +26,9 @@ from qumat_qdp._fisher import checking_spec
 from qumat_qdp.jax._calls import run
 from qumat_qdp.jax._fisher import fisher
 from qumat_qdp.jax._handlers import Call
+from qumat_qdp.jax._seeds import row_seeds
 
-__all__ = ["encode", "expectation", "probabilities", "quantum_fisher"]
+__all__ = ["density_matrices", "encode", "expectation", "probabilities", "quantum_fisher"]
 
 
 def encode(
@@ -68,24 +69,32 @@ def expectation(
     observables: Any = None,
     *,
     weights: Any = None,
+    shots: int | None = None,
+    trajectories: int | None = None,
+    seed: Any = None,
     precision: str | None = None,
     check: bool = True,
 ) -> jax.Array:
     """Return real expectation values with the shape (rows, observables), without holding the rows' states.
 
-    `observables`, and the axes that are kept, are as for `QdpEngine.expectation`. The other arguments are as for
-    `encode`.
+    `observables`, `shots`, `trajectories` and the axes that are kept are as for `QdpEngine.expectation`. The
+    derivatives of an estimate from shots are those of its mean. `seed` is a key, which may be traced, or an integer
+    that gives the engine's draws. None takes a random one, except under `jit` or `vmap`. The other arguments are as
+    for `encode`.
     """
-    readout = expectation_spec(circuit, observables)
-    return _run(x, circuit.num_qubits, circuit, readout, weights, precision, check)
+    readout = expectation_spec(circuit, observables, shots, trajectories)
+    return _run(x, circuit.num_qubits, circuit, readout, weights, precision, check, seed)
 
 
 def probabilities(
     x: Any,
     circuit: Circuit,
-    qubits: Iterable[int] | None = None,
+    qubits: Iterable[int | str] | None = None,
     *,
     weights: Any = None,
+    shots: int | None = None,
+    trajectories: int | None = None,
+    seed: Any = None,
     precision: str | None = None,
     check: bool = True,
 ) -> jax.Array:
@@ -93,8 +102,24 @@ def probabilities(
 
     `qubits` and the outcomes are as in `QdpEngine.probabilities`, and the other arguments are as for `expectation`.
     """
-    readout = probabilities_spec(circuit, qubits)
-    return _run(x, circuit.num_qubits, circuit, readout, weights, precision, check)
+    readout = probabilities_spec(circuit, qubits, shots, trajectories)
+    return _run(x, circuit.num_qubits, circuit, readout, weights, precision, check, seed)
+
+
+def density_matrices(
+    x: Any,
+    circuit: Circuit,
+    qubits: Iterable[int] | None = None,
+    *,
+    weights: Any = None,
+    trajectories: int | None = None,
+    seed: Any = None,
+    precision: str | None = None,
+    check: bool = True,
+) -> jax.Array:
+    """Return the matrices of `QdpEngine.density_matrices`, with gradients. The arguments are as for `expectation`."""
+    readout = density_spec(circuit, qubits, trajectories)
+    return as_matrices(_run(x, circuit.num_qubits, circuit, readout, weights, precision, check, seed))
 
 
 def quantum_fisher(
@@ -102,7 +127,7 @@ def quantum_fisher(
 ) -> jax.Array:
     """Return the matrices of `QdpEngine.quantum_fisher`, with gradients. The arguments are as for `expectation`."""
     readout = checking_spec(circuit)
-    return _run(x, circuit.num_qubits, circuit, readout, weights, precision, check, fisher)
+    return _run(x, circuit.num_qubits, circuit, readout, weights, precision, check, run=fisher)
 
 
 def _run(
@@ -113,7 +138,8 @@ def _run(
     weights: Any,
     precision: str | None,
     check: bool,
-    run: Callable[[Call, jax.Array, jax.Array], Any] = run,
+    seed: Any = None,
+    run: Callable[..., Any] = run,
 ) -> jax.Array:
     spec = spec_of(method)
     if not isinstance(method, Circuit) and weights is not None:
@@ -144,7 +170,8 @@ def _run(
     if axes and has_rows:
         check_weight_axes(shapes, blocks, len(x), kept)
     call = Call(num_qubits, spec, readout, precision, bool(check))
-    result: jax.Array = run(call, x if isinstance(x, jax.Array) else _unrounded(x), _joined(shapes, blocks, axes))
+    point = x if isinstance(x, jax.Array) else _unrounded(x), _joined(shapes, blocks, axes)
+    result: jax.Array = run(call, *point, row_seeds(seed, *point)) if is_drawn(readout) else run(call, *point)
     return result.reshape(*kept, *result.shape[1:]) if kept else result
 
 

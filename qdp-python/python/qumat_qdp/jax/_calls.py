@@ -19,6 +19,7 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from qumat_qdp._circuits.readouts import is_complex
 from qumat_qdp._encodings import discrete_name, refuse_discrete_rows
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError
 from qumat_qdp._tangents import Arrays, along
@@ -33,10 +34,15 @@ _Pair = tuple[Any, Any]
 
 class _Operands(NamedTuple):
     point: _Pair
+    seeds: Any = None
     directions: tuple[_Pair, ...] = ()
     cotangent: Any = None
     # A value of the call's result, where the program might otherwise drop the call, and with it the check of the rows.
     entry: Any = None
+
+    @property
+    def is_forward_pass(self) -> bool:
+        return not self.directions and self.cotangent is None
 
 
 class _Form(NamedTuple):
@@ -50,22 +56,24 @@ class _Form(NamedTuple):
         return operands
 
 
-def run(call: Call, x: Array, weights: Array) -> Any:
+def run(call: Call, x: Array, weights: Array, seeds: Array | None = None) -> Any:
     """Return each row's result. On a mesh with explicit axes, each device runs the rows that it holds."""
     shardings = [jax.typeof(array).sharding for array in (x, weights)]
     if mesh := next((sharding.mesh for sharding in shardings if sharding.mesh.explicit_axes), None):
-        return _run_in_shards(call, mesh, x, weights)
+        return _run_in_shards(call, mesh, x, weights, seeds)
     # In `shard_map`, shared weights must vary as the rows do, so that JAX adds up the devices' gradients.
-    axes = varying_axes(x) | varying_axes(weights)
-    return _bind(call, _Operands((varying(x, axes), varying(weights, axes))))[0]
+    operands = _Operands((x, weights), seeds)
+    axes = frozenset().union(*map(varying_axes, jax.tree.leaves(operands)))
+    return _bind(call, jax.tree.map(lambda array: varying(array, axes), operands) if axes else operands)[0]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _run_in_shards(call: Call, mesh: Any, x: Array, weights: Array) -> Any:
+def _run_in_shards(call: Call, mesh: Any, x: Array, weights: Array, seeds: Array | None) -> Any:
     by_row, whole = jax.P(jax.typeof(x).sharding.spec[0]), jax.P()
     with jax.sharding.use_abstract_mesh(mesh):
         on_each = jax.shard_map(functools.partial(run, call), out_specs=by_row, axis_names=set(mesh.explicit_axes))
-        return on_each(jax.reshard(x, by_row), jax.reshard(weights, whole if len(weights) == 1 else by_row))
+        x, seeds = jax.reshard((x, seeds), by_row)
+        return on_each(x, jax.reshard(weights, whole if len(weights) == 1 else by_row), seeds)
 
 
 def _bind(call: Call, operands: _Operands, by: tuple[int, ...] = ()) -> Any:
@@ -82,7 +90,7 @@ def _eagerly(*leaves: Array, form: _Form) -> Any:
     """Outside a trace, a bad row raises at once, and as QDP's own error."""
     try:
         results = _evaluate(form, *leaves)
-        is_forward_pass = len(leaves) == 2
+        is_forward_pass = form.operands(leaves).is_forward_pass
         return [results[0].block_until_ready()] if form.call.check and is_forward_pass else results
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         code, _, message = str(error).partition(": ")
@@ -93,38 +101,42 @@ def _eagerly(*leaves: Array, form: _Form) -> Any:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _evaluate(form: _Form, *leaves: Array) -> list[Array]:
-    (point, directions, cotangent, entry), call = form.operands(leaves), form.call
+    (point, seeds, directions, cotangent, entry), call = form.operands(leaves), form.call
     types = _result_types(*map(jax.typeof, leaves), form=form)
     if not len(point[0]):
         return [varying(jnp.zeros(one.shape, one.dtype), varying_axes(point[0])) for one in types]
     if directions:
         # NumPy's float64 keeps its digits, also beside a direction that is narrower.
         with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
-            results = _derivative(call, point, directions, cotangent, form.by)
+            results = _derivative(call, point, seeds, directions, cotangent, form.by)
     elif form.by:
-        grads = backward(call, *point, cotangent, entry)
+        grads = backward(call, *point, seeds, cotangent, entry)
         results = [grads[k] for k in form.by]
     else:
-        results = [forward(call, *point)]
+        results = [forward(call, *point, seeds)]
     return [result.astype(one.dtype) for result, one in zip(results, types, strict=True)]
 
 
-def _derivative(call: Call, point: _Pair, directions: Sequence[_Pair], cotangent: Any, by: Sequence[int]) -> Any:
+def _derivative(
+    call: Call, point: _Pair, seeds: Any, directions: Sequence[_Pair], cotangent: Any, by: Sequence[int]
+) -> Any:
     """Return the derivative along all the directions, or with a cotangent its gradients."""
 
     def run_derivative(spec: str, num_qubits: int, x: Array, weights: Array) -> Any:
-        return run(Call(num_qubits, spec, call.readout, call.precision, check=False, is_derivative=True), x, weights)
+        return run(
+            Call(num_qubits, spec, call.readout, call.precision, check=False, is_derivative=True), x, weights, seeds
+        )
 
     def along_all(directions: Sequence[_Pair], point: _Pair) -> Any:
         *others, last = directions
         if not others:
             result = along(ARRAYS, run_derivative, (call.encoding, call.num_qubits, call.readout), point, last)
-            return result.astype(call.dtype(not call.readout))
+            return result.astype(call.dtype(is_complex(call.readout)))
         function, moved = _of_some(functools.partial(along_all, others), point, _present(last))
         return jax.jvp(function, moved, [last[k] for k in _present(last)])[1]
 
     # The derivative's circuit checks nothing, and takes amplitudes of any norm. So the call itself finds the bad rows.
-    is_bad = False if call.is_derivative else jnp.isnan(forward(call, *point)[:, :1]).any(1, keepdims=True)
+    is_bad = False if call.is_derivative else jnp.isnan(forward(call, *point, seeds)[:, :1]).any(1, keepdims=True)
     widen = functools.partial(widened, precision=call.precision)
     point = point[0] if discrete_name(call.encoding) else widen(point[0]), widen(point[1])
     directions = jax.tree.map(widen, directions)
@@ -163,7 +175,7 @@ def _jvp(leaves: Sequence[Array], tangents: Sequence[Any], *, form: _Form) -> An
     if changes.point[0] is not None:
         refuse_discrete_rows(form.call.encoding)
     results, directions = _primitive.bind(*leaves, form=form), operands.directions
-    if len(leaves) == 2 and form.call.check and isinstance(results[0], jax.core.Tracer):
+    if operands.is_forward_pass and form.call.check and isinstance(results[0], jax.core.Tracer):
         operands = operands._replace(entry=results[0][:1, :1])
     terms = [
         operands._replace(directions=(*directions[:k], change, *directions[k + 1 :]))

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from qumat_qdp._arguments import chosen_seed, whole_number
 from qumat_qdp._arrays.results import new_result
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.observables import as_words
-from qumat_qdp._circuits.readouts import expectation_spec
+from qumat_qdp._circuits.readouts import MOST_DRAWS, expectation_spec
 from qumat_qdp._encodings import EncodingMethod, native_encoding
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
@@ -26,6 +27,7 @@ from qumat_qdp._gram.structure import (
     qubits_past_states,
     structure_of,
 )
+from qumat_qdp._host_calls import run
 
 _BLOCK_VALUES = 1 << 22
 # `ZZFeatureMap` takes no fewer, even without pairs.
@@ -45,6 +47,7 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
         scale: The factor of every value, or a factor for each feature.
         precision: The dtype of the result, "float64" or "float32".
         backend: "cuda", "cpu" or "auto".
+        trajectories: As for `QdpEngine.expectation`, and so is `seed`.
 
     Attributes:
         num_qubits_: The number of qubits in use.
@@ -59,6 +62,8 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
     _: dataclasses.KW_ONLY
     precision: str = "float64"
     backend: str = "auto"
+    trajectories: int | None = None
+    seed: int | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the arguments, and note the number and the names of the features. Nothing is learnt."""
@@ -78,6 +83,9 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
             if num_qubits > MOST_STATE_QUBITS:
                 raise InvalidInputError(f"past {MOST_STATE_QUBITS} qubits only the default observables can be measured")
             expectation_spec(self._circuit(num_qubits), self.observables)
+        if self.trajectories is not None:
+            whole_number("trajectories", self.trajectories, 1, MOST_DRAWS)
+        chosen_seed(self.seed)
         self.num_qubits_ = num_qubits
         return self
 
@@ -94,17 +102,19 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
         observables = _each_axis(circuit.num_qubits) if self.observables is None else self.observables
         count = 3 * num_qubits if self.observables is None else len(circuit._observable_terms(observables))
         result: NDArray[np.floating] = new_result(None, (len(rows), count), engine.precision)[0]
+        readout, seed = expectation_spec(circuit, observables, None, self.trajectories), chosen_seed(self.seed)
         for span in rows.spans(max(1, _BLOCK_VALUES // max(rows.width, num_qubits))):
             block = values = rows.on_host(span)
             if by_group:
                 padded = np.pad(block, ((0, 0), (0, num_qubits - rows.width)))
                 values = in_groups(padded, _GROUP_QUBITS).reshape(-1, _GROUP_QUBITS)
             try:
-                result[span] = engine.expectation(values, circuit, observables).reshape(len(block), -1)[:, :count]
+                means = run(engine, values, circuit, readout, None, seed, span.start)
             except InvalidInputError:
                 # This names a bad value by its place among all the rows.
                 check_rows(encoding, num_qubits, block, span.start)
                 raise
+            result[span] = means.reshape(len(block), -1)[:, :count]
         return result
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
@@ -114,7 +124,8 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
         check_is_fitted(self, "num_qubits_")
         if self.observables is None:
             return np.array(_each_axis(self.num_qubits_), object)
-        sums = map(as_words, self._circuit(self.num_qubits_)._observable_terms(self.observables))
+        terms = self._circuit(self.num_qubits_)._observable_terms(self.observables)
+        sums = [as_words(one, self.num_qubits_) for one in terms]
         names = [" + ".join(word if size == 1 else f"{size:g} {word}" for word, size in one.items()) for one in sums]
         return np.array([name or "0" for name in names], object)
 

@@ -4,8 +4,9 @@ from qumat_qdp._versions import require
 
 require("torch")
 
+import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,7 +18,14 @@ from qumat_qdp._arrays.sequences import check_flattened_width
 from qumat_qdp._arrays.sizes import rows_shape
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.observables import as_words
-from qumat_qdp._circuits.readouts import expectation_spec, outcome_qubits, probabilities_spec
+from qumat_qdp._circuits.readouts import (
+    as_matrices,
+    density_spec,
+    expectation_spec,
+    is_drawn,
+    outcome_qubits,
+    probabilities_spec,
+)
 from qumat_qdp._circuits.values import weight_blocks
 from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method, spec_of
 from qumat_qdp._errors import InvalidInputError
@@ -27,8 +35,18 @@ from qumat_qdp.torch import _ops
 from qumat_qdp.torch._fisher import fisher
 from qumat_qdp.torch._gram import gram
 from qumat_qdp.torch._inputs import constant, operands
+from qumat_qdp.torch._seeds import Seeder, checked_seed, next_row_seeds, row_seeds
 
-__all__ = ["QuantumLayer", "StateEncoder", "encode", "expectation", "gram", "probabilities", "quantum_fisher"]
+__all__ = [
+    "QuantumLayer",
+    "StateEncoder",
+    "density_matrices",
+    "encode",
+    "expectation",
+    "gram",
+    "probabilities",
+    "quantum_fisher",
+]
 
 # A circuit's weight shapes, its row width, whether a 1-D input is a column, its qubits and its text. With plain values,
 # equal circuits share their compiled code.
@@ -81,39 +99,64 @@ def expectation(
     observables: Any = None,
     *,
     weights: Any = None,
+    shots: int | None = None,
+    trajectories: int | None = None,
+    seed: int | None = None,
     precision: str | None = None,
     check: bool = True,
 ) -> torch.Tensor:
     """Return real expectation values with the shape (rows, observables), without holding the rows' states.
 
-    `observables` is a list of Pauli words such as "X0 Z3", dicts of words and coefficients, or Qiskit's or PennyLane's
-    operators. The default is `circuit.observables`, else Z on each qubit. If the last axis of `x` is a whole row of the
-    circuit, the result keeps the axes before it. The other arguments are as for `encode`.
+    Args:
+        x: As for `encode`, and so are `weights`, `precision` and `check`. If its last axis is a whole row of the
+            circuit, the result keeps the axes before it.
+        circuit: The circuit.
+        observables: A list of Pauli words such as "X0 Z3" or "M0 Z1", dicts of words and coefficients, or Qiskit's or
+            PennyLane's operators. The default is `circuit.observables`, else Z on each qubit.
+        shots: The number of draws that each word is estimated from. The derivatives are those of the estimate's mean.
+        trajectories: As for `QdpEngine.expectation`.
+        seed: An integer gives the engine's draws for that seed, at every call. None gives new draws from torch's
+            generator, as dropout has: `torch.manual_seed` repeats them, and `vmap` needs its `randomness`.
     """
-    readout = expectation_spec(circuit, constant(observables))
-    return _run_circuit(x, _facts_of(circuit), readout, weights, precision, check)
+    readout = expectation_spec(circuit, constant(observables), shots, trajectories)
+    return _run_circuit(x, _facts_of(circuit), readout, weights, precision, check, _seeder(readout, seed))
 
 
 def probabilities(
     x: torch.Tensor | None,
     circuit: Circuit,
-    qubits: Iterable[int] | None = None,
+    qubits: Iterable[int | str] | None = None,
     *,
     weights: Any = None,
+    shots: int | None = None,
+    trajectories: int | None = None,
+    seed: int | None = None,
     precision: str | None = None,
     check: bool = True,
 ) -> torch.Tensor:
     """Return the probability of each outcome of `qubits`, with the shape (rows, 2**len(qubits)).
 
-    The first qubit listed is an outcome's lowest bit in a little-endian circuit, and its highest in a big-endian one.
-    The default is all, or those that an imported function measures. The other arguments are as for `expectation`.
+    `qubits`, the outcomes and `shots` are as in `QdpEngine.probabilities`, and the other arguments are as for
+    `expectation`.
     """
-    if torch.compiler.is_compiling() and isinstance(qubits, (torch.Tensor, np.ndarray)):
-        # The compiler would keep the first values that it saw in an array.
-        readout = torch.compiler.disable(probabilities_spec)(circuit, qubits)  # type: ignore[no-untyped-call]
-    else:
-        readout = probabilities_spec(circuit, constant(qubits))
-    return _run_circuit(x, _facts_of(circuit), readout, weights, precision, check)
+    readout = _spec_of_qubits(probabilities_spec, circuit, qubits, shots, trajectories)
+    return _run_circuit(x, _facts_of(circuit), readout, weights, precision, check, _seeder(readout, seed))
+
+
+def density_matrices(
+    x: torch.Tensor | None,
+    circuit: Circuit,
+    qubits: Iterable[int] | None = None,
+    *,
+    weights: Any = None,
+    trajectories: int | None = None,
+    seed: int | None = None,
+    precision: str | None = None,
+    check: bool = True,
+) -> torch.Tensor:
+    """Return the matrices of `QdpEngine.density_matrices`, with gradients. The arguments are as for `expectation`."""
+    readout = _spec_of_qubits(density_spec, circuit, qubits, trajectories)
+    return as_matrices(_run_circuit(x, _facts_of(circuit), readout, weights, precision, check, _seeder(readout, seed)))
 
 
 def quantum_fisher(
@@ -139,12 +182,28 @@ def _facts_of(circuit: Circuit) -> _Facts:
     return circuit.weight_shapes, builder.row_width, builder.takes_column, circuit.num_qubits, circuit._spec
 
 
-def _run_circuit(x: Any, facts: _Facts, readout: str, weights: Any, precision: str | None, check: bool) -> torch.Tensor:
+def _spec_of_qubits(spec: Callable[..., str], circuit: Circuit, qubits: Any, *options: int | None) -> str:
+    if torch.compiler.is_compiling() and isinstance(qubits, (torch.Tensor, np.ndarray)):
+        # The compiler would keep the first values that it saw in an array.
+        outside: Callable[..., str] = torch.compiler.disable(spec)  # type: ignore[no-untyped-call]
+        return outside(circuit, qubits, *options)
+    return spec(circuit, constant(qubits), *options)
+
+
+def _seeder(readout: str, seed: Any) -> Seeder | None:
+    seed = checked_seed(seed)
+    return functools.partial(row_seeds, seed) if is_drawn(readout) else None
+
+
+def _run_circuit(
+    x: Any, facts: _Facts, readout: str, weights: Any, precision: str | None, check: bool, seeder: Seeder | None = None
+) -> torch.Tensor:
     shapes, row_width, takes_column, num_qubits, spec = facts
     x, weights, by_row, precision, kept = operands(
         x, weights, shapes, precision, row_width, takes_column, readout != ""
     )
-    result = _ops.run(x, weights, by_row, num_qubits, spec, readout, precision, bool(check))
+    seeds = None if seeder is None else seeder(rows_shape(x.shape, takes_column)[0], x.device)
+    result = _ops.run(x, weights, by_row, num_qubits, spec, readout, precision, bool(check), seeds)
     return torch.unflatten(result, 0, kept) if kept else result
 
 
@@ -188,20 +247,27 @@ class QuantumLayer(torch.nn.Module):
 
     Args:
         circuit: The circuit.
-        observables: As for `expectation`, and so are `precision` and `check`.
+        observables: As for `expectation`, and so are `shots`, `trajectories`, `precision` and `check`.
         probabilities: Give probabilities instead of expectation values: of a list of qubits, or with True of those that
             `probabilities` takes by default.
         weights: The initial values of the weights, which are copied. A tensor of floats keeps its dtype and device. The
             default is uniform in [0, 2π).
+        seed: Starts a sequence of draws of the layer's own, which goes on from call to call. None draws from torch's
+            generator, which activation checkpointing needs.
     """
+
+    _rows_drawn: torch.Tensor
 
     def __init__(
         self,
         circuit: Circuit,
         observables: Any = None,
         *,
-        probabilities: bool | Iterable[int] = False,
+        probabilities: bool | Iterable[int | str] = False,
         weights: Any = None,
+        shots: int | None = None,
+        trajectories: int | None = None,
+        seed: int | None = None,
         precision: str | None = None,
         check: bool = True,
     ) -> None:
@@ -211,10 +277,13 @@ class QuantumLayer(torch.nn.Module):
         probabilities = bool(probabilities) if isinstance(probabilities, np.bool_) else probabilities
         if probabilities is not False and observables is not None:
             raise InvalidInputError("a layer gives expectation values or probabilities: leave out one of the two")
-        self._qubits: tuple[int, ...] | None = None
+        self._qubits: tuple[int | str, ...] | None = None
         if probabilities is not False:
             self._qubits = outcome_qubits(circuit, None if probabilities is True else probabilities)
+        self._shots, self._trajectories, self._seed = shots, trajectories, checked_seed(seed)
         self._hold(circuit, observables)
+        if seed is not None:
+            self.register_buffer("_rows_drawn", torch.zeros((), dtype=torch.int64), persistent=False)
         self.precision = None if precision is None else precision_name(precision)
         self.check = bool(check)
         shapes = circuit.weight_shapes
@@ -229,12 +298,24 @@ class QuantumLayer(torch.nn.Module):
             self.reset_parameters()
 
     def _hold(self, circuit: Circuit, observables: Any) -> None:
+        draws = self._shots, self._trajectories
         if self._qubits is None:
-            readout, terms = expectation_spec(circuit, observables), circuit._observable_terms(observables)
+            readout, terms = expectation_spec(circuit, observables, *draws), circuit._observable_terms(observables)
         else:
-            readout, terms = probabilities_spec(circuit, self._qubits), ()
-        self._circuit, self._observables = circuit.copy(), [as_words(words) for words in terms]
-        self._call = _facts_of(circuit), readout
+            readout, terms = probabilities_spec(circuit, self._qubits, *draws), ()
+        self._circuit, self._observables = circuit.copy(), [as_words(words, circuit.num_qubits) for words in terms]
+        self._call = _facts_of(circuit), readout, is_drawn(readout)
+
+    @property
+    def shots(self) -> int | None:
+        """The number of draws that the outputs are estimated from. Set it to None for exact values."""
+        return self._shots
+
+    @shots.setter
+    def shots(self, shots: int | None) -> None:
+        expectation_spec(self._circuit, ["I"], shots)
+        self._shots = shots
+        self._hold(self._circuit, self._observables)
 
     @property
     def circuit(self) -> Circuit:
@@ -247,23 +328,32 @@ class QuantumLayer(torch.nn.Module):
         return [dict(words) for words in self._observables]
 
     def reset_parameters(self) -> None:
-        """Draw the weights again."""
+        """Draw the weights again, and start the sequence of the layer's seed again."""
         for name in self._circuit.weight_shapes:
             torch.nn.init.uniform_(getattr(self, name), 0, 2 * math.pi)
+        # A layer that was made on the meta device has no count yet.
+        if self._seed is not None:
+            self.get_buffer("_rows_drawn").zero_()
 
     def forward(self, x: torch.Tensor | None = None) -> torch.Tensor:
         """Return the expectation values or probabilities for the rows of `x`, along a last axis."""
-        facts, readout = self._call
+        facts, readout, draws = self._call
         blocks = {name: getattr(self, name) for name in facts[0]}
         # One block alone needs the fewest checks.
-        return _run_circuit(
-            x, facts, readout, blocks.popitem()[1] if len(blocks) == 1 else blocks, self.precision, self.check
-        )
+        weights = blocks.popitem()[1] if len(blocks) == 1 else blocks
+        return _run_circuit(x, facts, readout, weights, self.precision, self.check, self._seeds if draws else None)
+
+    def _seeds(self, rows: int, device: torch.device) -> torch.Tensor:
+        if self._seed is None:
+            return row_seeds(None, rows, device)
+        return next_row_seeds(self._seed, self._rows_drawn, rows, device)
 
     def extra_repr(self) -> str:
         """Return the circuit and the arguments, as printing a model shows them."""
         outputs = len(self._observables) if self._qubits is None else 2 ** len(self._qubits)
-        return f"{self._circuit!r}, outputs={outputs}, precision={self.precision!r}, check={self.check}"
+        draws = {"shots": self._shots, "trajectories": self._trajectories, "seed": self._seed}
+        given = "".join(f", {name}={value}" for name, value in draws.items() if value is not None)
+        return f"{self._circuit!r}, outputs={outputs}{given}, precision={self.precision!r}, check={self.check}"
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
@@ -271,7 +361,8 @@ class QuantumLayer(torch.nn.Module):
         return {**state, "_format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"_qubits": None, **state})  # type: ignore[no-untyped-call]
+        defaults = dict.fromkeys(["_qubits", "_shots", "_trajectories", "_seed"])
+        super().__setstate__(defaults | state)  # type: ignore[no-untyped-call]
         check_version(vars(self).pop("_format_version"))
         self._hold(self._circuit, self._observables)
 

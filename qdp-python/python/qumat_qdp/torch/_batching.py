@@ -26,6 +26,13 @@ def _for_each_row(weights: Tensor, by_row: bool, rows: int) -> Tensor:
     return (weights if by_row else _stacked(weights, None, rows).transpose(0, 1)).flatten(0, 1).contiguous()
 
 
+def _with_all_seeds(options: Sequence[Any], axis: int | None, size: int) -> list[Any]:
+    """Return the options, with the seeds of the rows of all the batches if they end in any."""
+    if not isinstance(options[-1], Tensor):
+        return list(options)
+    return [*options[:-1], _stacked(options[-1], axis, size).flatten(0, 1)]
+
+
 def run_batched(
     run: Callable[..., Tensor],
     info: Any,
@@ -39,7 +46,8 @@ def run_batched(
     flat, rows = _as_one_batch(_stacked(x, axes[0], info.batch_size), options[1])
     if weights is not None and (by_row or axes[1] is not None):
         weights, by_row = _for_each_row(_stacked(weights, axes[1], info.batch_size), by_row, rows), True
-    return run(flat, weights, by_row, *options).unflatten(0, (info.batch_size, rows)), 0
+    result = run(flat, weights, by_row, *_with_all_seeds(options, axes[-1], info.batch_size))
+    return result.unflatten(0, (info.batch_size, rows)), 0
 
 
 def backward_batched(
@@ -53,14 +61,15 @@ def backward_batched(
     *options: Any,
 ) -> tuple[tuple[Tensor, Tensor], tuple[int | None, int | None]]:
     """As `run_batched`, for the gradients."""
-    size, (of_x, of_weights) = info.batch_size, options[-2:]
+    size, (of_x, of_weights) = info.batch_size, options[4:6]
     x = _stacked(x, axes[1], size)
     flat, rows = _as_one_batch(x, options[1])
     # Each batch has its own gradient, even for weights that all share.
     spread = by_row or of_weights or axes[2] is not None
     if weights is not None and spread:
         weights = _for_each_row(_stacked(weights, axes[2], size), by_row, rows)
-    grad_x, grad_weights = backward(_stacked(grad, axes[0], size).flatten(0, 1), flat, weights, spread, *options)
+    grad = _stacked(grad, axes[0], size).flatten(0, 1)
+    grad_x, grad_weights = backward(grad, flat, weights, spread, *_with_all_seeds(options, axes[-1], size))
     if of_weights:
         grad_weights = grad_weights.unflatten(0, (size, rows))
         grad_weights = grad_weights if by_row else grad_weights.sum(1, dtype=grad_weights.dtype)

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from qumat_qdp import _tangents
 from qumat_qdp._arrays.sizes import rows_shape
+from qumat_qdp._circuits.readouts import is_complex
 from qumat_qdp._encodings import parse_spec
 
 # `vectorize=True` in torch.autograd.functional cannot batch some of NumPy's names, nor `detach`.
@@ -33,6 +34,7 @@ class Direction:
     dweights: Tensor | None
     forward: Callable[..., Tensor]
     backward: Callable[..., tuple[Tensor, Tensor]]
+    seeds: Tensor | None
     by_row: bool
     num_qubits: int
     spec: str
@@ -43,7 +45,7 @@ class Direction:
         """Return the derivative of the call's result."""
         real = getattr(torch, self.precision)
         result: Tensor = self._along(self.forward, x, weights, False)
-        return self._with_bad_rows(result.to(real if self.readout else real.to_complex()), x, weights)
+        return self._with_bad_rows(result.to(real.to_complex() if is_complex(self.readout) else real), x, weights)
 
     def change_of_gradients(
         self, grad: Tensor, x: Tensor, weights: Tensor | None, of_x: bool, of_weights: bool
@@ -72,7 +74,7 @@ class Direction:
         """Return values in the result's shape, with NaN in the rows where the call itself gives it."""
         if not parse_spec(self.spec).refuses_finite_rows:
             return values
-        options = self.by_row, self.num_qubits, self.spec, self.readout, self.precision, False
+        options = self.by_row, self.num_qubits, self.spec, self.readout, self.precision, False, self.seeds
         result = self.forward(x.detach(), None if weights is None else weights.detach(), *options)
         # A factor, unlike a choice, also reaches the derivatives of these values.
         return values * (1 + 0 * result[:, :1].real)
@@ -80,7 +82,7 @@ class Direction:
     def _along(self, operator: Callable[..., Any], x: Tensor, weights: Tensor | None, *flags: bool) -> Any:
         def run(spec: str, num_qubits: int, rows: Tensor, weights: Tensor) -> Any:
             sets, size = weights.shape
-            options = num_qubits, spec, self.readout, self.precision, *flags
+            options = num_qubits, spec, self.readout, self.precision, *flags, self.seeds
             return operator(rows, weights if size else None, size > 0 and sets != 1, *options)
 
         count, width = rows_shape(x.shape, parse_spec(self.spec).takes_column)

@@ -1,7 +1,8 @@
 """What the operators do with real tensors, and the shapes that they give the compiler.
 
 Their options are, in order: whether the first axis of `weights` counts the rows, the number of qubits, the encoding's
-spec, the read-out's spec or "" for states, and the precision.
+spec, the read-out's spec or "" for states, and the precision. The last argument is what `_seeds.py` makes, if the
+read-out is drawn.
 """
 
 import functools
@@ -18,7 +19,7 @@ from qumat_qdp._arrays.sequences import check_flattened_width
 from qumat_qdp._arrays.sizes import check_room, check_room_for_copy, rows_shape
 from qumat_qdp._arrays.streams import torch_stream
 from qumat_qdp._arrays.tensors import readable
-from qumat_qdp._circuits.readouts import parse_readout
+from qumat_qdp._circuits.readouts import is_complex, parse_readout
 from qumat_qdp._encodings import held_spec, parse_spec, refuse_discrete_rows
 from qumat_qdp._errors import InvalidInputError
 
@@ -36,13 +37,15 @@ def run(
     readout: str,
     precision: str,
     check: bool,
+    seeds: Tensor | None,
 ) -> Tensor:
     """Return the states of the rows, or what is read out of them."""
     call = _call_for(x, weights, by_row, num_qubits, spec, readout, precision)
     out = call.new(x, call.shape, call.dtype)
     if call.rows:
         workspace = None if x.is_cpu else call.workspace(x, False)
-        call.executable.run(_capsule(x), _weights(weights, by_row), to_dlpack(out), call.stream(), check, 0, workspace)
+        inputs = _capsule(x), _weights(weights, by_row)
+        call.executable.run(*inputs, to_dlpack(out), call.stream(), check, _seeds(seeds), workspace)
     return out
 
 
@@ -57,6 +60,7 @@ def run_backward(
     precision: str,
     of_x: bool,
     of_weights: bool,
+    seeds: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """Return the gradients of `x` and `weights`. One that is not asked for is empty."""
     if of_x:
@@ -72,7 +76,7 @@ def run_backward(
             grad = grad.contiguous()
         flat = None if wanted is None else to_dlpack(_flat(grad_weights, by_row))
         inputs, gradients = (_capsule(x), _weights(weights, by_row)), (_capsule(grad), to_dlpack(grad_x), flat)
-        call.executable.backward(*inputs, *gradients, call.stream(), call.workspace(x, True))
+        call.executable.backward(*inputs, *gradients, call.stream(), call.workspace(x, True), _seeds(seeds))
     else:
         grad_weights.zero_()
     return _like(grad_x, x) if of_x else x.new_empty(0), grad_weights if wanted is None else _like(grad_weights, wanted)
@@ -80,19 +84,19 @@ def run_backward(
 
 def run_shape(x: Tensor, weights: Tensor | None, *options: Any) -> Tensor:
     """Return an empty tensor like the result of `run`."""
-    _, num_qubits, spec, readout, precision, _ = options
+    _, num_qubits, spec, readout, precision = options[:5]
     encoding = parse_spec(spec)
     rows, _ = rows_shape(x.shape, encoding.takes_column)
     if not readout:
         return x.new_empty((rows, 1 << num_qubits), dtype=_STATE_DTYPES[precision])
     # The rows' own width may be symbolic.
     count = encoding.output_width(num_qubits, encoding.full_width(num_qubits), parse_readout(readout))
-    return x.new_empty((rows, count), dtype=_REAL_DTYPES[precision])
+    return x.new_empty((rows, count), dtype=(_STATE_DTYPES if is_complex(readout) else _REAL_DTYPES)[precision])
 
 
 def run_backward_shapes(grad: Tensor, x: Tensor, weights: Tensor | None, *options: Any) -> tuple[Tensor, Tensor]:
     """Return empty tensors like the results of `run_backward`."""
-    precision, of_x, of_weights = options[-3:]
+    precision, of_x, of_weights = options[4:7]
     grad_x = x.new_empty(x.shape if of_x else 0)
     if of_weights and weights is not None:
         return grad_x, weights.new_empty(weights.shape)
@@ -146,6 +150,10 @@ def _call_for(
 
 def _weights(weights: Tensor | None, by_row: bool) -> object:
     return None if weights is None else _capsule(_flat(weights, by_row))
+
+
+def _seeds(seeds: Tensor | None) -> object:
+    return 0 if seeds is None else to_dlpack(seeds.contiguous())
 
 
 def _flat(weights: Tensor, by_row: bool) -> Tensor:

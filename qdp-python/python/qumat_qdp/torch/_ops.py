@@ -25,8 +25,8 @@ _INPUTS = "Tensor x, Tensor? weights, bool by_row, int num_qubits, str encoding,
 # `torch.library.custom_op` would wrap each kernel in two more Python calls, and import the compiler at the first.
 _library = torch.library.Library("qumat_qdp", "DEF")
 for _schema in (
-    f"run({_INPUTS}, bool check) -> Tensor",
-    f"run_backward(Tensor grad, {_INPUTS}, bool of_x, bool of_weights) -> (Tensor, Tensor)",
+    f"run({_INPUTS}, bool check, Tensor? seeds=None) -> Tensor",
+    f"run_backward(Tensor grad, {_INPUTS}, bool of_x, bool of_weights, Tensor? seeds=None) -> (Tensor, Tensor)",
     "encode(Tensor x, int num_qubits, str encoding, str precision, bool check) -> Tensor",
 ):
     _library.define(_schema, tags=(torch.Tag.pt2_compliant_tag,))
@@ -47,9 +47,10 @@ def run(
     readout: str,
     precision: str,
     check: bool,
+    seeds: Tensor | None = None,
 ) -> Tensor:
     """Call the operator with arguments that have been checked."""
-    inputs = x, weights, by_row, num_qubits, spec, readout, precision, check
+    inputs = x, weights, by_row, num_qubits, spec, readout, precision, check, seeds
     if not torch.compiler.is_compiling():
         return _forward(*inputs)
     # A compiled graph enters a dual level in a way that the operator cannot see, and its tangent would be lost.
@@ -62,10 +63,10 @@ def _forward(x: Tensor, weights: Tensor | None, by_row: bool, *options: Any) -> 
     call: Callable[..., Any]
     if _in_torch_func():
         call = _CompiledRun.apply if torch.compiler.is_compiling() else _Run.apply
-    elif not (torch.compiler.is_compiling() or _needs_dispatcher(x, weights)):
+    elif not (torch.compiler.is_compiling() or _needs_dispatcher(x, weights, options[-1])):
         call = _run_directly
     elif weights is None and not options[2]:
-        call, inputs = _encode_op, (x, *options[:2], *options[3:])
+        call, inputs = _encode_op, (x, *options[:2], *options[3:5])
     else:
         call = _run_op
     result: Tensor = call(*inputs)
@@ -75,7 +76,7 @@ def _forward(x: Tensor, weights: Tensor | None, by_row: bool, *options: Any) -> 
 def _backward(*inputs: Any) -> Any:
     if _in_torch_func():
         return _Backward.apply(*inputs)
-    return (_backward_op if _needs_dispatcher(*inputs[:3]) else _backward_directly)(*inputs)
+    return (_backward_op if _needs_dispatcher(*inputs[:3], inputs[-1]) else _backward_directly)(*inputs)
 
 
 def _needs_dispatcher(*tensors: Tensor | None) -> bool:
@@ -104,23 +105,24 @@ class _CompiledRun(torch.autograd.Function):
         readout: str,
         precision: str,
         check: bool,
+        seeds: Tensor | None,
     ) -> Any:
-        return _run_op(x, weights, by_row, num_qubits, spec, readout, precision, check)
+        return _run_op(x, weights, by_row, num_qubits, spec, readout, precision, check, seeds)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
         if ctx.needs_input_grad[0]:
             refuse_discrete_rows(inputs[4])
         # The backward kernels work from the rows, so the result may be freed or changed in place.
-        _save(ctx, inputs[:2], inputs[2:-1])
+        _save(ctx, (*inputs[:2], inputs[-1]), inputs[2:7])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
         if grad is None:
-            return (None,) * 8
-        of_x, of_weights = ctx.needs_input_grad[:2]
-        grad_x, grad_weights = _backward(grad, *ctx.saved_tensors, *ctx.options, of_x, of_weights)
-        return grad_x if of_x else None, grad_weights if of_weights else None, None, None, None, None, None, None
+            return (None,) * 9
+        (of_x, of_weights), (x, weights, seeds) = ctx.needs_input_grad[:2], ctx.saved_tensors
+        grad_x, grad_weights = _backward(grad, x, weights, *ctx.options, of_x, of_weights, seeds)
+        return grad_x if of_x else None, grad_weights if of_weights else None, *(None,) * 7
 
 
 class _Run(_CompiledRun):
@@ -134,8 +136,8 @@ class _Run(_CompiledRun):
     def jvp(ctx: Any, dx: Tensor | None, dweights: Tensor | None, *unused: None) -> Tensor:
         if dx is not None:
             refuse_discrete_rows(ctx.options[2])
-        with _tangents_of_outer_levels(ctx) as (x, weights):
-            return Direction(dx, dweights, _forward, _backward, *ctx.options).change(x, weights)
+        with _tangents_of_outer_levels(ctx) as (x, weights, seeds):
+            return Direction(dx, dweights, _forward, _backward, seeds, *ctx.options).change(x, weights)
 
 
 class _Backward(torch.autograd.Function):
@@ -149,25 +151,27 @@ class _Backward(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
-        _save(ctx, inputs[:3], inputs[3:-2])
-        ctx.made = inputs[-2:]
+        _save(ctx, (*inputs[:3], inputs[-1]), inputs[3:8])
+        ctx.made = inputs[8:10]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         # Second derivatives are symmetric, so the gradients of gradients are a direction to differentiate along.
         dx, dweights = (grad if is_made else None for grad, is_made in zip(grads, ctx.made, strict=True))
         if dx is None and dweights is None:
-            return (None,) * 10
-        direction, (grad, x, weights) = Direction(dx, dweights, _forward, _backward, *ctx.options), ctx.saved_tensors
+            return (None,) * 11
+        grad, x, weights, seeds = ctx.saved_tensors
+        direction = Direction(dx, dweights, _forward, _backward, seeds, *ctx.options)
         by_grad = direction.change(x, weights) if ctx.needs_input_grad[0] else None
-        return by_grad, *direction.change_of_gradients(grad, x, weights, *ctx.needs_input_grad[1:3]), *(None,) * 7
+        return by_grad, *direction.change_of_gradients(grad, x, weights, *ctx.needs_input_grad[1:3]), *(None,) * 8
 
     @staticmethod
     def jvp(ctx: Any, dgrad: Tensor | None, dx: Tensor | None, dweights: Tensor | None, *unused: None) -> Any:
-        with _tangents_of_outer_levels(ctx) as (grad, x, weights):
-            totals = _backward(torch.zeros_like(grad) if dgrad is None else dgrad, x, weights, *ctx.options, *ctx.made)
+        with _tangents_of_outer_levels(ctx) as (grad, x, weights, seeds):
+            dgrad = torch.zeros_like(grad) if dgrad is None else dgrad
+            totals = _backward(dgrad, x, weights, *ctx.options, *ctx.made, seeds)
             if dx is not None or dweights is not None:
-                direction = Direction(dx, dweights, _forward, _backward, *ctx.options)
+                direction = Direction(dx, dweights, _forward, _backward, seeds, *ctx.options)
                 terms = direction.change_of_gradients(grad, x, weights, *ctx.made)
                 totals = [total if term is None else total + term for total, term in zip(totals, terms, strict=True)]
             # Integer rows have an empty integer gradient, which can have no tangent.
@@ -215,6 +219,12 @@ def _with_autograd(kernel: Callable[..., Any], function: type[torch.autograd.Fun
     return maybe_recorded
 
 
+def _with_seeds(op: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a kernel that is given the last argument even where the dispatcher leaves it out, for being None."""
+    count = len(op._schema.arguments)
+    return lambda *inputs: kernel(*inputs) if len(inputs) == count else kernel(*inputs, None)
+
+
 _run_directly = _with_autograd(_kernels.run, _Run)
 _backward_directly = _with_autograd(_kernels.run_backward, _Backward)
 
@@ -223,8 +233,8 @@ for _op, _kernel, _shape, _batched, _function in (
     (_run_op, _kernels.run, _kernels.run_shape, run_batched, _Run),
     (_backward_op, _kernels.run_backward, _kernels.run_backward_shapes, backward_batched, _Backward),
 ):
-    _library.impl(_op, _kernel, "CompositeExplicitAutograd")
-    _library.impl(_op, _with_autograd(_op, _function), "Autograd")
+    _library.impl(_op, _with_seeds(_op, _kernel), "CompositeExplicitAutograd")
+    _library.impl(_op, _with_seeds(_op, _with_autograd(_op, _function)), "Autograd")
     torch.library.register_fake(_op, _shape, lib=_library)
     torch.library.register_vmap(_op, functools.partial(_batched, _op), lib=_library)
 
