@@ -16,6 +16,7 @@ from noise_reference import AFTER_ROT, DAMPING, NOISY_CNOT, ONE_QUBIT, TWO_QUBIT
 Array = Any
 # Past this many entries in all, a call of default.mixed takes minutes.
 _MOST_IN_PENNYLANE = 256 * 4**6
+_PAIR_NOISE = list(depolarizing(TWO_QUBITS, 2))
 
 
 def qdp_circuit(case: Case) -> qumat_qdp.Circuit:
@@ -119,22 +120,26 @@ def default_mixed(case: Case, inputs: Inputs) -> Call:
         raise NotRun("too slow at this size")
     import pennylane as qml
 
-    n, pair_noise = case.qubits, list(depolarizing(TWO_QUBITS, 2))
+    device = qml.device("default.mixed", wires=case.qubits)
+    qnode = qml.QNode(noisy_pennylane_model, device, interface="torch", diff_method="backprop")
+    return on_the_rows_device(torch_call(lambda x, w: torch.stack(qnode(x, w), 1), case, inputs), inputs.x)
 
-    @qml.qnode(qml.device("default.mixed", wires=n), interface="torch", diff_method="backprop")
-    def model(x: Array, w: Array) -> list[Any]:
-        for layer in w:
-            for k in range(n):
-                qml.RY(x[:, k], k)
-                qml.Rot(*layer[k], k)
-                qml.DepolarizingChannel(ONE_QUBIT * 3 / 4, k)
-                qml.AmplitudeDamping(DAMPING, k)
-            for k in range(n):
-                qml.CNOT([k, (k + 1) % n])
-                qml.QubitChannel(pair_noise, [k, (k + 1) % n])
-        return [qml.expval(qml.Z(k)) for k in range(n)]
 
-    return on_the_rows_device(torch_call(lambda x, w: torch.stack(model(x, w), 1), case, inputs), inputs.x)
+def noisy_pennylane_model(x: Array, w: Array) -> list[Any]:
+    """The model as a quantum function of a row or a batch."""
+    import pennylane as qml
+
+    n = w.shape[1]
+    for layer in w:
+        for k in range(n):
+            qml.RY(x[..., k], k)
+            qml.Rot(*layer[k], k)
+            qml.DepolarizingChannel(ONE_QUBIT * 3 / 4, k)
+            qml.AmplitudeDamping(DAMPING, k)
+        for k in range(n):
+            qml.CNOT([k, (k + 1) % n])
+            qml.QubitChannel(_PAIR_NOISE, [k, (k + 1) % n])
+    return [qml.expval(qml.Z(k)) for k in range(n)]
 
 
 CONTENDERS = {
