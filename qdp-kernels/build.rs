@@ -11,6 +11,9 @@ mod circuit;
 mod fields;
 mod header;
 #[allow(dead_code)]
+#[path = "src/matrix.rs"]
+mod matrix;
+#[allow(dead_code)]
 #[path = "src/readout.rs"]
 mod readout;
 

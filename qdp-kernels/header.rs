@@ -5,10 +5,14 @@ use std::path::Path;
 use cbindgen::{Builder, Config, Language};
 
 use crate::fields::Layout;
-use crate::{Result, args, circuit, readout};
+use crate::{Result, args, circuit, matrix, readout};
 
-const FILES: &[(&str, &[Layout])] =
-    &[("src/args.rs", args::STRUCTS), ("src/circuit.rs", circuit::STRUCTS), ("src/readout.rs", readout::STRUCTS)];
+const FILES: &[(&str, &[Layout])] = &[
+    ("src/args.rs", args::STRUCTS),
+    ("src/circuit.rs", circuit::STRUCTS),
+    ("src/matrix.rs", matrix::STRUCTS),
+    ("src/readout.rs", readout::STRUCTS),
+];
 
 /// CUDA overloads its functions for `long long`, which `int64_t` is not. Only constants are `usize`, and the kernels
 /// count in 32 bits.

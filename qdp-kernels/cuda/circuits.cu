@@ -1,5 +1,6 @@
 // The kernels that run a circuit's stages, by the names that qdp-core/src/cuda looks them up with.
 #include "circuit/coefficients.cuh"
+#include "circuit/matrices.cuh"
 #include "circuit/pass.cuh"
 #include "kernel.cuh"
 
@@ -17,6 +18,18 @@
   KERNEL(circuit_coefficients_backward_##name, WithTables<CoefficientsOnGpu>, COEFFICIENT_THREADS, 2,     \
          circuit_coefficients_backward<Real>)
 
+#define MATRIX_KERNEL(stem, name, Real, Args, threads) KERNEL(stem##_##name, WithTables<Args>, threads, 1, stem<Real>)
+
+#define MATRIX_KERNELS(name, Real)                                                       \
+  MATRIX_KERNEL(matrix_entries, name, Real, MatrixEntriesOnGpu, MATRIX_THREADS)          \
+  MATRIX_KERNEL(matrix_entries_backward, name, Real, MatrixEntriesOnGpu, MATRIX_THREADS) \
+  MATRIX_KERNEL(matrix_check, name, Real, MatrixEntriesOnGpu, MATRIX_THREADS)            \
+  MATRIX_KERNEL(matrix_product, name, Real, MatrixProduct, MATRIX_THREADS)               \
+  MATRIX_KERNEL(column_product, name, Real, MatrixProduct, MATRIX_THREADS)               \
+  MATRIX_KERNEL(matrix_gradient, name, Real, MatrixGradient, MATRIX_GRADIENT_THREADS)
+
+MATRIX_KERNELS(f32, float)
+MATRIX_KERNELS(f64, double)
 CIRCUIT_KERNELS(f32, float, 256)
 CIRCUIT_KERNELS(f64, double, 128)
 KERNEL(circuit_export_f64, WithTables<Export>, EXPORT_THREADS, 1, circuit_export_sums)

@@ -16,6 +16,7 @@ use bytemuck::NoUninit;
 
 use crate::args::{MAX_QUBITS, Rows, Status};
 use crate::fields::{ConstPtr, Layout, Ptr, layouts};
+use crate::matrix::EntrySlot;
 
 /// An absent index.
 pub const NONE: u32 = u32::MAX;
@@ -54,6 +55,11 @@ pub enum NodeKind {
     Mul,
     Div,
     Pow,
+    /// A direction times a slope, or over its reciprocal. A direction of 0 gives 0, whatever the slope.
+    Along,
+    AlongOver,
+    /// The greater magnitude, as a constant.
+    Largest,
 }
 
 /// One step of working out angles, in float64.
@@ -244,6 +250,7 @@ pub struct TableAddresses {
     pub levels: [LevelTables; 2],
     pub constants: ConstPtr<f64>,
     pub export_targets: ConstPtr<u32>,
+    pub entry_slots: ConstPtr<EntrySlot>,
     pub stages: ConstPtr<Stage>,
     pub ops: ConstPtr<WindowOp>,
     pub parities: ConstPtr<Parity>,

@@ -24,15 +24,26 @@ impl NodeKind {
             Sign => a.signum(),
             Add => a + b,
             Sub => a - b,
-            Mul => a * b,
-            Div => a / b,
+            Along | AlongOver if a == 0.0 => 0.0,
+            Mul | Along => a * b,
+            Div | AlongOver => a / b,
             Pow => a.powf(b),
+            Largest => a.abs().max(b.abs()),
         }
     }
 
-    /// The derivatives by `a` and by `b`.
+    /// The gradients by `a` and by `b`, given that by the value. A gradient of 0 stays 0, whatever the slope.
     #[inline]
-    pub fn derivatives(self, a: f64, b: f64, value: f64) -> [f64; 2] {
+    pub fn gradients(self, a: f64, b: f64, value: f64, of_value: f64) -> [f64; 2] {
+        match (self, self.derivatives(a, b, value)) {
+            _ if of_value == 0.0 => [0.0; 2],
+            (Along | AlongOver, [by_a, _]) if a == 0.0 => [of_value * by_a, 0.0],
+            (_, slopes) => slopes.map(|slope| of_value * slope),
+        }
+    }
+
+    #[inline]
+    fn derivatives(self, a: f64, b: f64, value: f64) -> [f64; 2] {
         let by_a = match self {
             Constant | Feature | Weight | Import => f64::NAN,
             Neg => -1.0,
@@ -47,11 +58,11 @@ impl NodeKind {
             Log => 1.0 / a,
             Sqrt => 0.5 / value,
             Abs => Sign.value(a, 0.0),
-            Sign => 0.0,
+            Sign | Largest => 0.0,
             Add => return [1.0, 1.0],
             Sub => return [1.0, -1.0],
-            Mul => return [b, a],
-            Div => return [1.0 / b, -value / b],
+            Mul | Along => return [b, a],
+            Div | AlongOver => return [1.0 / b, -value / b],
             Pow => {
                 return [if b == 0.0 { 0.0 } else { b * a.powf(b - 1.0) }, if a == 0.0 { 0.0 } else { value * a.ln() }];
             }

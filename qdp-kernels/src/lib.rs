@@ -7,6 +7,7 @@ pub mod args;
 pub mod circuit;
 pub mod fields;
 mod functions;
+pub mod matrix;
 pub mod readout;
 
 /// The driver reads a fatbin's header in 8-byte words.

@@ -127,10 +127,11 @@ impl Circuit {
         matrix: Bound<'_, PyAny>,
         when: Vec<(usize, bool)>,
         postselect: Option<bool>,
+        shape: Vec<usize>,
     ) -> Result<()> {
         let mut gate = Gate::new(name, &angles.into_iter().map(Angle::at).collect::<Vec<_>>(), &qubits);
         (gate.controls, gate.inverted, gate.word, gate.matrix) = (controls, inverted, word, matrix.extract()?);
-        (gate.when, gate.postselect) = (when, postselect);
+        (gate.when, gate.postselect, gate.shape) = (when, postselect, shape);
         Ok(Arc::make_mut(&mut self.0).push(gate).map(drop)?)
     }
 
@@ -239,6 +240,7 @@ impl Circuit {
                 matrix,
                 PyTuple::new(py, &gate.when)?,
                 gate.postselect,
+                PyTuple::new(py, &gate.shape)?,
             )
                 .into_bound_py_any(py)
         };

@@ -171,7 +171,7 @@ def test_a_circuit_is_a_start_too():
         (lambda c: c.unitary(np.diag([1, 1.00001]), [0]), "gate 1, unitary: the matrix is not unitary"),
         (lambda c: c.unitary(np.diag([1, np.nan]), [0]), "gate 1, unitary: the matrix is not unitary"),
         (lambda c: c.unitary(np.eye(2), [0, 1]), r"gate 1, unitary: .*shape \(4, 4\)"),
-        (lambda c: c.unitary(np.eye(32), range(5)), "gate 1, unitary: .*1 to 4 qubits"),
+        (lambda c: c.unitary(np.eye(2), range(11)), "gate 1, unitary: .*1 to 10 qubits"),
         (lambda c: c.unitary([X, X], [0]), "gate 1, unitary: .*constant numbers"),
         (lambda c: c.append(Circuit(2), [0]), "2 qubits, but 1"),
         (lambda c: c.append(Circuit(4)), "gate 1, append: a qubit"),

@@ -95,7 +95,7 @@ def test_formulas_that_may_be_equal_for_some_rows_cannot_be_compared(a, b):
         (lambda: features(0), "number of features"),
         (lambda: features(10**12), "number of features"),
         (lambda: weights(2, -1), "an axis of 'weights'"),
-        (lambda: weights(10**6, 10**6), "at most 1,000,000"),
+        (lambda: weights(10**6, 10**6), "at most 33,554,432"),
         (lambda: weights(2, name=""), "name"),
     ],
 )

@@ -12,7 +12,7 @@ use std::borrow::Cow;
 use self::ir::{Circuit, Form};
 pub use self::ir::{Encoding, Entanglement, Inputs, Plan, Rotation, Structure};
 use self::passes::{decompose, differentiate, emit, expand, fuse, group, lay_out, map_addresses, schedule, words};
-pub(crate) use self::program::{Direction, Kernel, Level, Program, ReadoutKernel, Run, Tables, Target};
+pub(crate) use self::program::{Direction, Kernel, Level, MatrixKernel, Program, ReadoutKernel, Run, Tables, Target};
 pub(crate) use self::span::{combine, is_odd};
 use crate::base::error::{Result, invalid};
 

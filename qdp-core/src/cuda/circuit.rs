@@ -10,6 +10,7 @@ use qdp_kernels::circuit::{
 use super::Gpu;
 use super::job::{Backward, Job, rows_argument};
 use super::kernels::{Function, Grid};
+use super::matrices::Matrices;
 use super::memory::DeviceBuffer;
 use super::queue::Queue;
 use super::readouts::Readouts;
@@ -56,6 +57,7 @@ struct Functions {
     uncontrolled_pass: [Function; 2],
     shear_pass: [Function; 2],
     export: Function,
+    matrices: Matrices,
     readouts: Readouts,
 }
 
@@ -71,6 +73,7 @@ impl Functions {
             uncontrolled_pass: both("circuit_uncontrolled_pass", precision)?,
             shear_pass: [one("circuit_pass", precision)?, one("circuit_shear_pass_backward", precision)?],
             export: one("circuit_export", Precision::Float64)?,
+            matrices: Matrices::find(gpu, precision)?,
             readouts: Readouts::find(gpu, precision)?,
         })
     }
@@ -136,6 +139,7 @@ impl CircuitOnGpu {
                 let both = if pass.is_uncontrolled { functions.uncontrolled_pass } else { general };
                 self.queue(both[direction as usize], Grid { shared_bytes, ..grid }, args, stream)
             }
+            Kernel::Matrix(kernel) => functions.matrices.launch(self.queue_on(stream), kernel, status),
             Kernel::Sum(args) => Job::sum(&self.gpu.kernels, target.precision, args, stream),
             Kernel::Export(args) if args.count > 2 * u64::from(EXPORT_RUN) => {
                 self.export(Export { uses: 0, adds: 0, run: EXPORT_RUN, ..args }, stream)?;
@@ -186,6 +190,7 @@ fn lay_out(tables: &Tables, start: u64, bytes: &mut Vec<u8>) -> TableAddresses {
         }),
         constants: put(bytes, start, &tables.constants),
         export_targets: put(bytes, start, &tables.export_targets),
+        entry_slots: put(bytes, start, &tables.entry_slots),
         stages: put(bytes, start, &tables.stages),
         ops: put(bytes, start, &tables.ops),
         parities: put(bytes, start, &tables.parities),

@@ -9,6 +9,7 @@ mod job;
 mod kernels;
 mod layers;
 mod loaded;
+mod matrices;
 mod memory;
 mod passes;
 mod pinned;

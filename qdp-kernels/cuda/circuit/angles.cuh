@@ -21,6 +21,9 @@ __device__ __noinline__ double function_value(NodeKind kind, double a, double b)
     case NodeKind::Sub: return a - b;
     case NodeKind::Mul: return a * b;
     case NodeKind::Div: return a / b;
+    case NodeKind::Along: return a == 0 ? 0 : a * b;
+    case NodeKind::AlongOver: return a == 0 ? 0 : a / b;
+    case NodeKind::Largest: return fmax(fabs(a), fabs(b));
     // pow may be two units off in its last place, which a large angle would magnify.
     default: return b == 2 ? a * a : b == 1 ? a : pow(a, b);
   }
@@ -41,13 +44,24 @@ INLINE double2 function_derivatives(NodeKind kind, double a, double b, double va
     case NodeKind::Log: return {1 / a, 0};
     case NodeKind::Sqrt: return {0.5 / value, 0};
     case NodeKind::Abs: return {function_value(NodeKind::Sign, a, 0), 0};
-    case NodeKind::Sign: return {0, 0};
+    case NodeKind::Sign:
+    case NodeKind::Largest: return {0, 0};
     case NodeKind::Add: return {1, 1};
     case NodeKind::Sub: return {1, -1};
-    case NodeKind::Mul: return {b, a};
-    case NodeKind::Div: return {1 / b, -value / b};
+    case NodeKind::Mul:
+    case NodeKind::Along: return {b, a};
+    case NodeKind::Div:
+    case NodeKind::AlongOver: return {1 / b, -value / b};
     default:
       return {b == 0 ? 0 : b * function_value(NodeKind::Pow, a, b - 1),
               a == 0 ? 0 : value * function_value(NodeKind::Log, a, 0)};
   }
+}
+
+// The gradients by a and by b, given that by the value. A gradient of 0 stays 0, whatever the slope.
+INLINE double2 function_gradients(NodeKind kind, double a, double b, double value, double of_value) {
+  if (of_value == 0) return {0, 0};
+  const double2 by = function_derivatives(kind, a, b, value);
+  const bool is_still = a == 0 && (kind == NodeKind::Along || kind == NodeKind::AlongOver);
+  return {of_value * by.x, is_still ? 0 : of_value * by.y};
 }

@@ -194,9 +194,9 @@ INLINE void circuit_coefficients_backward(const WithTables<CoefficientsOnGpu>& a
       } else if (node.kind > NodeKind::Import) {
         const double* values = level.values(row);
         const double2 by =
-            function_derivatives(node.kind, values[node.operands[0]], values[node.operands[1]], values[node.slot]);
-        if (node.operand_uses[0] != NONE) uses(row)[node.operand_uses[0]] = sum * by.x;
-        if (node.operand_uses[1] != NONE) uses(row)[node.operand_uses[1]] = sum * by.y;
+            function_gradients(node.kind, values[node.operands[0]], values[node.operands[1]], values[node.slot], sum);
+        if (node.operand_uses[0] != NONE) uses(row)[node.operand_uses[0]] = by.x;
+        if (node.operand_uses[1] != NONE) uses(row)[node.operand_uses[1]] = by.y;
       }
     });
   }

@@ -53,6 +53,7 @@ _Gate: TypeAlias = tuple[
     tuple[complex, ...],
     tuple[tuple[int, bool], ...],
     bool | None,
+    tuple[int, ...],
 ]
 
 def xla_handler(on_gpu: bool) -> object: ...
@@ -83,6 +84,7 @@ class Circuit:
         matrix: Sequence[complex],
         when: Sequence[tuple[int, bool]],
         postselect: bool | None,
+        shape: Sequence[int],
     ) -> None: ...
     def append(
         self,

@@ -30,12 +30,15 @@ class _Derivative(NamedTuple):
     has_features: bool
 
 
-@functools.lru_cache(maxsize=32)
-def _derivative(spec: str, num_qubits: int, width: int, of_rows: bool, of_weights: bool) -> _Derivative:
+def _made(spec: str, num_qubits: int, width: int, of_rows: bool, of_weights: bool) -> _Derivative:
     source = parse_spec(spec)
     encoding = source.derivative(num_qubits, width, of_rows, of_weights)
     held, start = shared_spec(encoding.text(), encoding), source.amplitude_start(num_qubits)
     return _Derivative(held, None, False) if start is None else _Derivative(held, complex(*start[:2]), start[2])
+
+
+# A circuit's text may be tens of megabytes. A second derivative with its gradient takes about four.
+_recent_short, _recent_long = (functools.lru_cache(count)(_made) for count in (32, 4))
 
 
 def along(
@@ -56,7 +59,8 @@ def along(
         direction: How the rows and the weights move, in their shapes. One of the two may be None.
     """
     (spec, num_qubits, readout), (x, weights), (dx, dweights), xp = call, point, direction, arrays.xp
-    derivative = _derivative(spec, num_qubits, x.shape[1], dx is not None, dweights is not None)
+    recent = _recent_short if len(spec) < 1 << 18 else _recent_long
+    derivative = recent(spec, num_qubits, x.shape[1], dx is not None, dweights is not None)
     if derivative.pad is not None and derivative.has_features:
         dweights = _with_features(xp, _or_zeros(xp, dweights, weights), _or_zeros(xp, dx, x))
         weights = _with_features(xp, weights, x)

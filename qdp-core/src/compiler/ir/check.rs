@@ -1,6 +1,7 @@
 //! Checks host rows, and words what is wrong with a bad one for both backends.
 
 use super::Circuit;
+use super::dense::Numbers;
 use super::inputs::Inputs;
 use super::plan::Plan;
 use super::values::Angle;
@@ -59,6 +60,11 @@ impl Plan {
         let gates = self.circuit.iter().flat_map(|circuit| circuit.gates.iter().enumerate());
         let bounds: Vec<_> =
             gates.flat_map(|(index, gate)| gate.bounds().into_iter().map(move |bound| (index, gate, bound))).collect();
+        let with_entries = |circuit: &Circuit| -> Vec<_> {
+            let gates = circuit.gates.iter().enumerate().filter(|(_, gate)| !gate.shape.is_empty());
+            gates.map(|(index, gate)| (index, circuit.entries_of(gate))).collect()
+        };
+        let matrices = self.circuit.as_deref().map(with_entries).unwrap_or_default();
         for row in 0..rows.len() {
             let number = rows.first_row + row;
             match &self.start {
@@ -89,6 +95,13 @@ impl Plan {
             for (index, gate, bound) in &bounds {
                 let checked = bound.check(|rate| Some(values[rate.index()]));
                 checked.map_err(|fault| invalid!("row {number}: gate {index}, {}: {fault}", gate.name))?;
+            }
+            for (index, entries) in &matrices {
+                if row == 0 || self.has_weights_by_row || !matches!(entries.numbers, Numbers::Weights(_)) {
+                    let (checked, name) =
+                        (entries.check([&features, &own_weights, &values]), &circuit.gates[*index].name);
+                    checked.map_err(|fault| invalid!("row {number}: gate {index}, {name}: {fault}"))?;
+                }
             }
         }
         Ok(())

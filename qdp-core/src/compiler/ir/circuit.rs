@@ -44,6 +44,9 @@ impl Circuit {
         if matches!(start, Encoding::Circuit(_) | Encoding::Derivative(_)) {
             return Err(invalid!("a circuit cannot be the start of another: add its gates instead"));
         }
+        if let Some(index) = self.gates.iter().position(Gate::is_preparation) {
+            return Err(invalid!("gate {index}, prepare: it needs untouched qubits, so the circuit can have no start"));
+        }
         let width = if self.num_features > 0 { self.num_features } else { start.full_width(self.num_qubits)? };
         start.plan(self.num_qubits, width)?;
         Ok(Self { start: Some(start), ..self })
@@ -101,7 +104,7 @@ impl Circuit {
     pub fn push(&mut self, gate: Gate) -> Result<&mut Self> {
         let checked = self.check_room_for(1).and_then(|()| gate.check(self.num_qubits, self.values().len()));
         let checked = checked.and_then(|()| gate.check_rates_and_bits(self.values(), self.num_bits));
-        checked.map_err(|fault| self.refusal(&gate.name, fault))?;
+        checked.and_then(|()| self.check_place_of(&gate)).map_err(|fault| self.refusal(&gate.name, fault))?;
         self.num_bits += usize::from(gate.is_measurement());
         self.gates.push(gate);
         Ok(self)

@@ -95,7 +95,10 @@ impl Circuit {
         let (mut columns, mut first_free) = (Vec::<BTreeMap<_, _>>::new(), vec![0; self.num_qubits]);
         let mut after_bits = Vec::new();
         for gate in gates {
-            let mut labels = labels(gate, gate.angles.iter().map(|angle| &angles[angle.index()].0), after_bits.len());
+            let (shown, rest) =
+                if gate.shape.is_empty() { (gate.angles.len(), 0) } else { (1, gate.num_numbers() - 1) };
+            let own = gate.angles[..shown].iter().map(|angle| &angles[angle.index()].0[..]);
+            let mut labels = labels(gate, own.chain((rest > 0).then_some("…")), after_bits.len());
             let span = span_of(&labels);
             let of_bits = gate.when.iter().map(|condition| after_bits[condition.0]);
             let column = first_free[span.clone()].iter().copied().chain(of_bits).max().unwrap_or(0);
@@ -113,11 +116,7 @@ fn span_of(labels: &BTreeMap<usize, String>) -> std::ops::RangeInclusive<usize> 
 }
 
 /// What stands on each qubit's line. Brackets on the left join the qubits of one gate.
-fn labels<'a>(
-    gate: &Gate,
-    angles: impl Iterator<Item = &'a String> + Clone,
-    next_bit: usize,
-) -> BTreeMap<usize, String> {
+fn labels<'a>(gate: &Gate, angles: impl Iterator<Item = &'a str> + Clone, next_bit: usize) -> BTreeMap<usize, String> {
     let (controls, targets) = gate.controls_and_targets();
     let mut title = match gate.body() {
         Some(Body::PauliRotation("")) => "RI".into(),

@@ -7,7 +7,7 @@ use num_complex::Complex64;
 use serde::{Deserialize, Serialize};
 
 use super::channels::Channel;
-use super::matrices::{HADAMARD, check_unitary, matrix, phase};
+use super::matrices::{HADAMARD, matrix, phase};
 use super::ops::Control;
 use super::values::Angle;
 use crate::base::error::{Result, invalid};
@@ -143,7 +143,7 @@ pub struct Gate {
     /// For `pauli_rotation`, an X, Y or Z for each qubit. For `pauli_error`, its words one after another.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub word: String,
-    /// For `unitary`, the entries in row-major order. For `kraus`, those of each matrix.
+    /// For `unitary`, the entries in row-major order. For `kraus`, those of each matrix. For `prepare`, the amplitudes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub matrix: Vec<Complex64>,
     /// Controls beyond the gate's own, each with the value that it must have.
@@ -158,12 +158,16 @@ pub struct Gate {
     /// For `measure`, the only outcome that counts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub postselect: Option<bool>,
+    /// For `unitary` and `prepare`, the shape of the entries if the angles give them. See [`Self::with_shape`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shape: Vec<usize>,
 }
 
 pub(crate) enum Body<'a> {
     Defined(&'static Definition),
     PauliRotation(&'a str),
-    Unitary(&'a [Complex64]),
+    /// `unitary` or `prepare`
+    Entries,
     Channel(Channel),
 }
 
@@ -177,11 +181,6 @@ impl Gate {
     /// `exp(-i angle P / 2)`, where `word` has an X, Y or Z for each of the qubits.
     pub fn pauli_rotation(angle: Angle, word: &str, qubits: &[usize]) -> Self {
         Self { word: word.into(), ..Self::new("pauli_rotation", &[angle], qubits) }
-    }
-
-    /// A row-major unitary matrix on up to four qubits, of which the first is the lowest bit of its indices.
-    pub fn unitary(matrix: &[Complex64], qubits: &[usize]) -> Self {
-        Self { matrix: matrix.into(), ..Self::new("unitary", &[], qubits) }
     }
 
     /// Makes the gate act only where `qubit` has this value.
@@ -198,7 +197,7 @@ impl Gate {
     pub(crate) fn body(&self) -> Option<Body<'_>> {
         match self.name.as_str() {
             "pauli_rotation" => Some(Body::PauliRotation(&self.word)),
-            "unitary" => Some(Body::Unitary(&self.matrix)),
+            "unitary" | "prepare" => Some(Body::Entries),
             name => {
                 let defined = TABLE.iter().find(|gate| gate.name == name).map(Body::Defined);
                 defined.or_else(|| self.channel().map(Body::Channel))
@@ -221,7 +220,7 @@ impl Gate {
                 (gate.angles.len(), gate.controls.map_or(given.max(1), |count| count + gate.targets))
             }
             Body::PauliRotation(word) => (1, check_word(word)?),
-            Body::Unitary(matrix) => (0, check_unitary(matrix)?),
+            Body::Entries => self.check_entries()?,
             Body::Channel(channel) => channel.check(self)?,
         };
         if (angles, qubits) != (self.angles.len(), given) {

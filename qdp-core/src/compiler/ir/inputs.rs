@@ -11,7 +11,7 @@ use crate::base::error::{Result, invalid};
 use crate::base::numbers::with_commas;
 
 /// The most features in a row, and the most weights in all of a circuit's blocks.
-pub(super) const MOST_INPUTS: usize = 1_000_000;
+pub(super) const MOST_INPUTS: usize = 1 << 25;
 
 /// Weights that have a name and a shape.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -64,9 +64,14 @@ impl Blocks {
         self.all.drain(len.min(self.all.len())..).for_each(|block| _ = self.by_name.remove(&block.name));
     }
 
+    /// The block of the weight with this number.
+    pub fn holding(&self, number: usize) -> &Block {
+        &self.all[self.all.partition_point(|block| block.numbers.end <= number)]
+    }
+
     /// The weight with this number, as in `layers[1, 0]`.
     pub fn name_of(&self, number: usize) -> String {
-        let block = &self.all[self.all.partition_point(|block| block.numbers.end <= number)];
+        let block = self.holding(number);
         let (shape, offset) = (&block.shape, number - block.numbers.start);
         let indices = (0..shape.len()).map(|axis| offset / shape[axis + 1..].iter().product::<usize>() % shape[axis]);
         if shape.is_empty() { block.name.clone() } else { format!("{}[{}]", block.name, Listed(indices, ", ")) }

@@ -3,9 +3,11 @@
 mod channels;
 mod check;
 mod circuit;
+mod dense;
 mod derivative;
 mod drawing;
 mod encodings;
+mod entries;
 mod form;
 mod gates;
 mod inputs;
@@ -26,6 +28,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::channels::Channel;
 pub use self::circuit::Checkpoint;
+pub(crate) use self::dense::{DenseOp, Entries, Numbers};
 pub use self::derivative::Derivative;
 pub(crate) use self::derivative::Tangent;
 pub use self::drawing::formula;
@@ -35,7 +38,7 @@ pub(crate) use self::gates::{Body, Step};
 pub use self::gates::{Gate, gate_table};
 pub use self::inputs::{Block, Inputs};
 pub use self::matrices::check_unitary;
-pub(crate) use self::matrices::{NOT, describe};
+pub(crate) use self::matrices::{MOST_SMALL_QUBITS, NOT, describe};
 pub(crate) use self::ops::{Action, Control, Op, Ops, ScaledAngle, WithControls};
 pub use self::outputs::{Observable, Readout};
 pub(crate) use self::outputs::{Pauli, Term};

@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use num_complex::Complex64;
 use qdp_kernels::circuit::FactorKind;
 
+use super::dense::DenseOp;
 use super::form::{Form, Listed, require};
 use super::matrices::{NOT, describe};
 use super::values::Angle;
@@ -33,11 +34,22 @@ pub(crate) struct Op {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Action {
     /// `exp(-i angle G)`. G is a Pauli word, or the identity or |1><1| on one qubit. Without qubits it is 1.
-    Rotation { generator: Vec<(usize, FactorKind)>, angle: ScaledAngle },
+    Rotation {
+        generator: Vec<(usize, FactorKind)>,
+        angle: ScaledAngle,
+    },
     /// Adds `-i angle G` times the amplitudes where the `tangents` are all 0 to those where they are all 1.
-    Shear { generator: Vec<(usize, FactorKind)>, angle: ScaledAngle, tangents: Vec<usize> },
+    Shear {
+        generator: Vec<(usize, FactorKind)>,
+        angle: ScaledAngle,
+        tangents: Vec<usize>,
+    },
     /// A constant row-major unitary. The first qubit is the lowest bit of its indices.
-    Matrix { qubits: Vec<usize>, entries: Vec<Complex64> },
+    Matrix {
+        qubits: Vec<usize>,
+        entries: Vec<Complex64>,
+    },
+    Dense(DenseOp),
 }
 
 /// `scale` times a value of the tape, or `scale` alone.
@@ -58,14 +70,15 @@ impl ScaledAngle {
 }
 
 impl Op {
-    fn qubits(&self) -> impl Iterator<Item = usize> + Clone {
-        let (letters, targets): (&[_], &[_]) = match &self.action {
-            Action::Rotation { generator, .. } => (generator, &[]),
-            Action::Shear { generator, tangents, .. } => (generator, tangents),
-            Action::Matrix { qubits, .. } => (&[], qubits),
+    pub fn qubits(&self) -> impl Iterator<Item = usize> + Clone {
+        let (letters, targets, tangents): (&[_], &[_], &[_]) = match &self.action {
+            Action::Rotation { generator, .. } => (generator, &[], &[]),
+            Action::Shear { generator, tangents, .. } => (generator, &[], tangents),
+            Action::Matrix { qubits, .. } => (&[], qubits, &[]),
+            Action::Dense(dense) => (&[], &dense.qubits, &dense.tangents),
         };
         let controls = self.controls.iter().map(|control| control.0);
-        letters.iter().map(|letter| letter.0).chain(targets.iter().copied()).chain(controls)
+        letters.iter().map(|letter| letter.0).chain(targets.iter().chain(tangents).copied()).chain(controls)
     }
 }
 
@@ -82,6 +95,13 @@ impl Form for Ops {
                 }
                 Action::Matrix { qubits, entries } => {
                     require(entries.len() == 1 << (2 * qubits.len()), "a matrix does not fit its qubits")
+                }
+                Action::Dense(DenseOp { qubits, entries, .. }) => {
+                    require(entries.fits(qubits.len()), "a matrix does not fit its qubits")?;
+                    require(
+                        entries.values().iter().all(|value| value.index() < self.num_values),
+                        "an entry has no value",
+                    )
                 }
             }
         })
@@ -107,6 +127,7 @@ impl Display for Action {
             }
             Self::Matrix { qubits, entries } if entries == NOT.as_flattened() => write!(f, "not on {}", qubits[0]),
             Self::Matrix { qubits, entries } => write!(f, "{} on {}", describe(entries), Listed(qubits, " ")),
+            Self::Dense(dense) => dense.fmt(f),
         }
     }
 }

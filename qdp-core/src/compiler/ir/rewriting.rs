@@ -53,6 +53,9 @@ impl Circuit {
         if let Some((index, gate)) = self.first_channel() {
             return Err(invalid!("gate {index}, {}: it is not unitary, so the circuit has no inverse", gate.name));
         }
+        if let Some(index) = self.gates.iter().position(Gate::is_preparation) {
+            return Err(invalid!("gate {index}, prepare: it is a state, not a gate, so the circuit has no inverse"));
+        }
         let mut inverse = Self { blocks: self.blocks.clone(), ..self.without_gates_or_weights() };
         inverse.extend_from(self, self.gates.iter().rev().cloned().map(Gate::inverse), Value::Weight)?;
         Ok(inverse)
@@ -78,7 +81,8 @@ impl Circuit {
             (0..self.num_qubits).filter_map(|qubit| Some(Gate::new("readout_error", &[readout?; 2], &[qubit])));
         let noise_after = |gate: &Gate| {
             let qubits: Vec<_> = gate.qubits.iter().copied().chain(gate.controls.iter().map(|it| it.0)).collect();
-            let rate = [None, one_qubit, more_qubits][qubits.len().min(2)].filter(|_| gate.channel().is_none())?;
+            let is_gate = gate.channel().is_none() && !gate.is_preparation();
+            let rate = [None, one_qubit, more_qubits][qubits.len().min(2)].filter(|_| is_gate)?;
             Some(Gate { when: gate.when.clone(), ..Gate::new("depolarize", &[rate], &qubits) })
         };
         let gates = self.gates.iter().flat_map(|gate| [Some(gate.clone()), noise_after(gate)]).flatten();
@@ -90,6 +94,9 @@ impl Circuit {
     /// The same gates after another start, with no features, and with a weight of its own for each of their angles.
     #[doc(hidden)]
     pub fn with_a_weight_for_each_angle(&self, start: Option<Encoding>) -> Result<Self> {
+        if let Some((index, gate)) = self.gates.iter().enumerate().find(|(_, gate)| gate.is_run()) {
+            return Err(invalid!("gate {index}, {}: its entries are not angles of their own", gate.name));
+        }
         let num_angles = self.gates.iter().map(|gate| gate.angles.len()).sum();
         let mut free =
             Self { big_endian: self.big_endian, num_bits: self.num_bits, ..Self::new(self.num_qubits, 0, num_angles)? };
@@ -131,9 +138,13 @@ impl Circuit {
         gates: impl Iterator<Item = Gate>,
         weight: impl Fn(usize) -> Value,
     ) -> Result<()> {
-        let values = with_constants_folded(source.values(), weight);
+        let values = with_constants_folded(source.values(), &weight);
+        let in_run = |first: Angle, offset| match source.values()[first.index()] {
+            Value::Weight(number) => weight(number + offset),
+            _ => values[first.index()],
+        };
         let (mut added, mut pending) = (vec![None; values.len()], Vec::<Angle>::new());
-        for mut gate in gates {
+        for mut gate in gates.map(|gate| gate.with_constant_entries(in_run)) {
             pending.extend(gate.angles.iter().rev());
             while let Some(&angle) = pending.last() {
                 let value = values[angle.index()];

@@ -1,7 +1,8 @@
 //! Encodings, circuits and read-outs as text, which torch's and JAX's exported programs hold.
 //!
 //! Text without a `version` is of version 1. It has the number of a circuit's weights, but not their blocks' names.
-//! Version 2 adds channels and measured bits, and is written only for a circuit that has them.
+//! Version 2 adds channels, measured bits, prepared states, matrices that are large or of expressions, and more than a
+//! million inputs. It is written only for a circuit that has one of those.
 
 use serde::{Deserialize, Serialize};
 
@@ -71,6 +72,13 @@ fn build(fields: Fields<Vec<Value>, Vec<Gate>>) -> Result<Circuit> {
     Ok(circuit)
 }
 
+fn is_of_version_1(circuit: &Circuit) -> bool {
+    let is_old = |gate: &Gate| {
+        gate.channel().is_none() && !gate.is_preparation() && gate.shape.is_empty() && gate.matrix.len() <= 256
+    };
+    circuit.gates.iter().all(is_old) && circuit.num_features.max(circuit.num_weights()) <= 1_000_000
+}
+
 pub(super) mod of_circuit {
     use std::sync::Arc;
 
@@ -82,7 +90,7 @@ pub(super) mod of_circuit {
         let Circuit { num_qubits, big_endian, num_features, .. } = **circuit;
         let (start, num_weights) = (circuit.start.as_ref().map(Encoding::to_text), circuit.num_weights());
         let (nodes, gates) = (circuit.values(), circuit.gates());
-        let version = circuit.first_channel().map(|_| VERSION);
+        let version = (!is_of_version_1(circuit)).then_some(VERSION);
         Fields { version, num_qubits, big_endian, start, num_features, num_weights, nodes, gates }.serialize(target)
     }
 

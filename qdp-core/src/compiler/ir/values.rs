@@ -54,6 +54,16 @@ pub enum Function {
     Mul,
     Div,
     Pow,
+    /// Only the compiler writes these three. The kernels' `NodeKind` describes them.
+    #[doc(hidden)]
+    #[serde(skip_deserializing)]
+    Along,
+    #[doc(hidden)]
+    #[serde(skip_deserializing)]
+    AlongOver,
+    #[doc(hidden)]
+    #[serde(skip_deserializing)]
+    Largest,
 }
 
 use Function::*;
@@ -94,6 +104,9 @@ impl Function {
             Mul => NodeKind::Mul,
             Div => NodeKind::Div,
             Pow => NodeKind::Pow,
+            Along => NodeKind::Along,
+            AlongOver => NodeKind::AlongOver,
+            Largest => NodeKind::Largest,
         }
     }
 }
@@ -112,8 +125,8 @@ impl Display for Function {
         match self {
             Add => write!(f, "+"),
             Sub => write!(f, "-"),
-            Mul => write!(f, "*"),
-            Div => write!(f, "/"),
+            Mul | Along => write!(f, "*"),
+            Div | AlongOver => write!(f, "/"),
             Pow => write!(f, "**"),
             named => write!(f, "{}", named.name()),
         }

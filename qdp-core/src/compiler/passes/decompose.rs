@@ -1,7 +1,7 @@
 //! Reduces every op to CNOTs and to one-qubit factors with controls. From here on, a qubit is known by its bit in an
 //! amplitude's index.
 //!
-//! CNOTs gather a Pauli word onto one qubit, and a matrix on several qubits becomes Givens rotations.
+//! CNOTs gather a Pauli word onto one qubit, and a small matrix becomes Givens rotations. A dense op stays whole.
 //!
 //! ```text
 //! rotate X0 X1 by 0.5*v0      cnot 0 1
@@ -17,7 +17,7 @@ use super::two_level;
 use crate::array::check_room;
 use crate::base::error::Result;
 use crate::base::interrupt;
-use crate::compiler::ir::{Action, Control, Form, NOT, Op, Ops, ScaledAngle, WithControls, describe, require};
+use crate::compiler::ir::{Action, Control, DenseOp, Form, NOT, Op, Ops, ScaledAngle, WithControls, describe, require};
 use crate::starts::Matrix;
 
 /// About what this pass and the later ones take for each piece, all told.
@@ -47,6 +47,7 @@ impl Factor {
 pub(crate) enum Piece {
     Cnot { control: usize, target: usize },
     Factor { factor: Factor, target: usize, controls: Vec<Control> },
+    Dense(Box<DenseOp>, Vec<Control>),
 }
 
 pub(crate) struct Elementary {
@@ -62,7 +63,7 @@ pub(crate) fn run(Ops { num_qubits, num_tangents, big_endian, ops, .. }: Ops) ->
             interrupt::check()?;
             check_room(form.pieces.len() * BYTES_PER_PIECE)?;
         }
-        controls.iter_mut().for_each(|control| to_bit(&mut control.0));
+        controls.iter_mut().filter(|control| control.0 < num_qubits - num_tangents).for_each(|it| to_bit(&mut it.0));
         match action {
             Action::Rotation { mut generator, angle } => {
                 generator.iter_mut().for_each(|letter| to_bit(&mut letter.0));
@@ -75,6 +76,10 @@ pub(crate) fn run(Ops { num_qubits, num_tangents, big_endian, ops, .. }: Ops) ->
             Action::Matrix { mut qubits, entries } => {
                 qubits.iter_mut().for_each(to_bit);
                 form.add_matrix(&qubits, &entries, &controls);
+            }
+            Action::Dense(mut dense) => {
+                dense.qubits.iter_mut().for_each(to_bit);
+                form.pieces.push(Piece::Dense(dense.into(), controls));
             }
         }
     }
@@ -171,9 +176,20 @@ impl Elementary {
 
 /// Whether a target and its controls are distinct bits of an index.
 pub(super) fn are_distinct(target: usize, controls: &[Control], num_qubits: usize) -> bool {
-    let bits = || controls.iter().map(|control| control.0).chain([target]);
-    bits().all(|bit| bit < num_qubits)
-        && bits().fold(0u32, |all, bit| all | 1 << bit).count_ones() as usize == bits().count()
+    are_distinct_bits(controls.iter().map(|control| control.0).chain([target]), num_qubits)
+}
+
+pub(super) fn are_distinct_bits(bits: impl Iterator<Item = usize> + Clone, num_qubits: usize) -> bool {
+    bits.clone().all(|bit| bit < num_qubits) && mask_of(bits.clone()).count_ones() as usize == bits.count()
+}
+
+pub(super) fn mask_of(bits: impl Iterator<Item = usize>) -> u32 {
+    bits.fold(0, |all, bit| all | 1 << bit)
+}
+
+/// All the bits that a dense op depends on.
+pub(super) fn bits_of(dense: &DenseOp, controls: &[Control]) -> impl Iterator<Item = usize> + Clone {
+    dense.qubits.iter().chain(&dense.tangents).copied().chain(controls.iter().map(|control| control.0))
 }
 
 impl Form for Elementary {
@@ -181,6 +197,7 @@ impl Form for Elementary {
         let is_sound = |piece: &Piece| match piece {
             Piece::Cnot { control, target } => are_distinct(*target, &[(*control, true)], self.num_qubits),
             Piece::Factor { target, controls, .. } => are_distinct(*target, controls, self.num_qubits),
+            Piece::Dense(dense, controls) => are_distinct_bits(bits_of(dense, controls), self.num_qubits),
         };
         require(self.pieces.iter().all(is_sound), "a piece's qubits are not distinct ones of the circuit")
     }
@@ -190,6 +207,7 @@ impl Display for Elementary {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.pieces.iter().try_for_each(|piece| match piece {
             Piece::Cnot { control, target } => writeln!(f, "cnot {control} {target}"),
+            Piece::Dense(dense, controls) => writeln!(f, "{}", WithControls(dense, controls)),
             Piece::Factor { factor, target, controls } => {
                 writeln!(f, "{}", WithControls(format_args!("{factor} on {target}"), controls))
             }

@@ -20,6 +20,7 @@ use super::group::Groups;
 use super::lay_out::{Layout, PassLayout, Positions, StageLayout};
 use super::levels::Levels;
 use super::map_addresses::AddressedOp;
+use super::matrices::MatrixTables;
 use super::words::{Word, Words};
 use crate::base::error::Result;
 use crate::base::interrupt;
@@ -32,6 +33,7 @@ const MOST_FACTORS_PER_TERM: usize = 32;
 struct Emitting {
     tables: Tables,
     levels: Levels,
+    matrices: MatrixTables,
 }
 
 /// `num_inputs` is the numbers of features and of weights.
@@ -39,18 +41,20 @@ pub(crate) fn run(num_inputs: [usize; 2], groups: &Groups, words: &Words, layout
     let Layout { position_bits, tile_bits, start_steps, passes } = layout;
     let start_basis = padded(&passes[0].positions.basis()).map(|step| combine(&start_steps, step));
     let tables = Tables { position_bits, tile_bits, start_basis, ..Tables::default() };
-    let mut emitting = Emitting { tables, levels: Levels::new(num_inputs, groups, words.distinct.len()) };
+    let levels = Levels::new(num_inputs, groups, words.distinct.len())?;
+    let mut emitting = Emitting { tables, levels, matrices: MatrixTables::default() };
     passes.into_iter().try_for_each(|pass| emitting.add_pass(pass))?;
 
-    let Emitting { mut tables, levels } = emitting;
+    let Emitting { mut tables, levels, matrices } = emitting;
+    (tables.matrices, tables.steps) = matrices.finish();
     tables.num_sensitivities = levels.num_sensitivities;
-    (tables.levels, tables.constants, tables.export_targets) = levels.finish();
+    levels.finish(&mut tables);
     tables.combinations = combinations(words, &tables.word_keys);
     Ok(tables)
 }
 
 impl Emitting {
-    fn add_pass(&mut self, PassLayout { positions, stages, measuring }: PassLayout) -> Result<()> {
+    fn add_pass(&mut self, PassLayout { positions, stages, measuring, dense }: PassLayout) -> Result<()> {
         let ends = |this: &Self| {
             [this.tables.stages.len() as u32, this.levels.num_sensitivities, this.tables.word_keys.len() as u32]
         };
@@ -66,7 +70,8 @@ impl Emitting {
         }
         let [stages, sensitivities, words] = std::array::from_fn(|kind| first[kind]..ends(self)[kind]);
         let (basis, live_bits) = (padded(&positions.basis()), positions.live_bits);
-        let pass = MemoryPass { stages, basis, live_bits, sensitivities, words, changes_state, is_uncontrolled };
+        let steps = self.matrices.add_steps(dense, &mut self.levels)?;
+        let pass = MemoryPass { stages, basis, live_bits, sensitivities, words, steps, changes_state, is_uncontrolled };
         self.tables.passes.push(pass);
         Ok(())
     }

@@ -7,12 +7,16 @@
 //! crx(3) on 0, 1                    rotate X1 by 1.5 if 0 is 1
 //! ```
 
+use std::sync::Arc;
+
 use num_complex::Complex64;
 use qdp_kernels::circuit::FactorKind;
 
 use crate::base::error::Result;
 use crate::base::interrupt;
-use crate::compiler::ir::{Action, Body, Circuit, Gate, NOT, Op, Ops, ScaledAngle, Step, Value};
+use crate::compiler::ir::{
+    Action, Body, Circuit, DenseOp, Gate, MOST_SMALL_QUBITS, NOT, Op, Ops, ScaledAngle, Step, Value,
+};
 use crate::starts::Matrix;
 
 pub(crate) fn run(circuit: &Circuit) -> Result<Ops> {
@@ -49,7 +53,16 @@ fn add_steps(circuit: &Circuit, gate: &Gate, ops: &mut Vec<Op>) {
     let mut add = |action, further: &[_]| ops.push(Op { action, controls: [&controls[..], further].concat() });
     match gate.body().expect("a circuit's gates have been checked") {
         Body::PauliRotation(word) => add(rotation(word, Some(0), 0.5), &[]),
-        Body::Unitary(entries) => add(Action::Matrix { qubits: targets.into(), entries: entries.into() }, &[]),
+        Body::Entries if gate.shape.is_empty() && !gate.is_preparation() && targets.len() <= MOST_SMALL_QUBITS => {
+            add(Action::Matrix { qubits: targets.into(), entries: gate.matrix.clone() }, &[])
+        }
+        Body::Entries => {
+            let entries = Arc::new(circuit.entries_of(gate));
+            add(
+                Action::Dense(DenseOp { qubits: targets.into(), entries, is_adjoint: false, tangents: Vec::new() }),
+                &[],
+            )
+        }
         Body::Channel(_) => unreachable!("a channel has no steps"),
         Body::Defined(definition) => definition.steps.iter().for_each(|&step| match step {
             Step::Fixed(target, matrix) => add(fixed(target, matrix), &[]),
@@ -73,6 +86,7 @@ fn generator_of(letter: char) -> FactorKind {
 fn invert(action: &mut Action) {
     match action {
         Action::Rotation { angle, .. } | Action::Shear { angle, .. } => *angle = angle.times(-1.0),
+        Action::Dense(dense) => dense.is_adjoint ^= true,
         Action::Matrix { qubits, entries } => {
             let size = 1 << qubits.len();
             let adjoint = |index: usize| Complex64::conj(&entries[index % size * size + index / size]);

@@ -1,7 +1,8 @@
 //! Fuses each run of factors on a qubit into one gate, and turns diagonal factors into phase terms.
 //!
 //! A term turns every amplitude by one angle, whose sign depends on the parity of some bits of the index. Any run of
-//! terms costs about as much as one. Diagonal factors wait past controls, in case a gate comes that can take them.
+//! terms costs about as much as one. Diagonal factors wait past controls, in case a gate comes that can take them. A
+//! dense op ends a pass over memory, so it waits until one of its qubits is needed.
 //!
 //! ```text
 //! Y(0.5*v0) on 0                  Y(0.5*v0), Z(0.5*v1) on 0
@@ -14,11 +15,11 @@ use std::fmt::{self, Display, Formatter};
 
 use qdp_kernels::circuit::FactorKind::{Identity, One};
 
-use super::decompose::{Elementary, Factor, Piece, are_distinct};
+use super::decompose::{Elementary, Factor, Piece, are_distinct, are_distinct_bits, bits_of, mask_of};
 use super::words::Word;
 use crate::base::error::Result;
 use crate::base::interrupt;
-use crate::compiler::ir::{Control, Form, Listed, ScaledAngle, WithControls, require};
+use crate::compiler::ir::{Control, DenseOp, Form, Listed, ScaledAngle, WithControls, require};
 
 /// A diagonal factor becomes twice as many terms with each control, so with more than this it stays a gate.
 const MOST_CONTROLS_FOR_TERMS: usize = 2;
@@ -40,6 +41,7 @@ pub(crate) enum FusedOp {
         mask: u32,
         angle: ScaledAngle,
     },
+    Dense(Box<DenseOp>, Vec<Control>),
 }
 
 pub(crate) struct FusedOps {
@@ -57,29 +59,39 @@ struct Waiting {
 struct Fusing {
     waiting: Vec<Waiting>,
     ops: Vec<FusedOp>,
+    /// The dense ops that wait, and a mask of their bits. No factor waits on those.
+    dense: (Vec<FusedOp>, u32),
 }
 
 pub(crate) fn run(Elementary { num_qubits, pieces }: Elementary) -> Result<FusedOps> {
-    let mut fusing = Fusing { waiting: vec![Waiting::default(); num_qubits], ops: Vec::new() };
+    let mut fusing = Fusing { waiting: vec![Waiting::default(); num_qubits], ops: Vec::new(), dense: (Vec::new(), 0) };
     for (index, piece) in pieces.into_iter().enumerate() {
         if index % 4096 == 0 {
             interrupt::check()?;
         }
         match piece {
             Piece::Cnot { control, target } => {
+                fusing.flush_dense(mask_of([control, target].into_iter()));
                 fusing.flush_unless_diagonal(control);
                 fusing.flush(target);
                 fusing.ops.push(FusedOp::Cnot { control, target });
             }
             Piece::Factor { factor, target, controls } => fusing.add(factor, target, controls),
+            Piece::Dense(dense, controls) => {
+                bits_of(&dense, &controls).for_each(|bit| fusing.flush(bit));
+                fusing.dense.1 |= mask_of(bits_of(&dense, &controls));
+                fusing.dense.0.push(FusedOp::Dense(dense, controls));
+            }
         }
     }
+    fusing.flush_dense(u32::MAX);
     (0..num_qubits).for_each(|bit| fusing.flush(bit));
     Ok(FusedOps { num_qubits, ops: fusing.ops })
 }
 
 impl Fusing {
     fn add(&mut self, factor: Factor, target: usize, controls: Vec<Control>) {
+        self.flush_dense(mask_of(controls.iter().map(|control| control.0).chain([target])));
         if controls.is_empty() {
             self.waiting[target].factors.push(factor);
             self.waiting[target].mixes |= !factor.is_diagonal();
@@ -101,6 +113,12 @@ impl Fusing {
                 self.add_diagonal(factor, target, &controls)
             }
             _ => self.ops.push(FusedOp::Gate { factors: vec![factor], target, controls }),
+        }
+    }
+
+    fn flush_dense(&mut self, needed: u32) {
+        if self.dense.1 & needed != 0 {
+            self.ops.extend(std::mem::take(&mut self.dense).0);
         }
     }
 
@@ -153,6 +171,7 @@ impl Form for FusedOps {
                 !factors.is_empty() && are_distinct(*target, controls, self.num_qubits)
             }
             FusedOp::Term { mask, .. } => mask >> self.num_qubits == 0,
+            FusedOp::Dense(dense, controls) => are_distinct_bits(bits_of(dense, controls), self.num_qubits),
         };
         require(self.ops.iter().all(is_sound), "an op is empty, or its qubits are not distinct ones of the circuit")
     }
@@ -162,6 +181,7 @@ impl Display for FusedOps {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.ops.iter().try_for_each(|op| match op {
             FusedOp::Cnot { control, target } => writeln!(f, "cnot {control} {target}"),
+            FusedOp::Dense(dense, controls) => writeln!(f, "{}", WithControls(dense, controls)),
             FusedOp::Gate { factors, target, controls } => {
                 writeln!(f, "{}", WithControls(format_args!("{} on {target}", Listed(factors, ", ")), controls))
             }

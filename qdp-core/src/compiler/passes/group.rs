@@ -8,9 +8,11 @@
 //! v4 = 3.0            not needed       (it is a gate's whole angle, which `expand` has put into the op)
 //! ```
 
+use std::collections::HashSet;
 use std::fmt::{self, Display, Formatter};
+use std::ops::Range;
 
-use crate::compiler::ir::{Action, Form, Ops, Tape, Value, require};
+use crate::compiler::ir::{Action, Form, Numbers, Ops, Tape, Value, require};
 
 /// How often something is worked out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,15 +26,23 @@ pub(crate) struct Groups<'a> {
     /// For each value. One that no op needs is left out, since it could turn a gradient into NaN.
     pub of_values: Vec<Option<Varies>>,
     pub of_weights: Varies,
+    /// The runs of features, and of weights, that one dense matrix alone reads, in order. They need no nodes.
+    pub private_runs: [Vec<Range<usize>>; 2],
 }
 
 pub(crate) fn run<'a>(tape: &'a Tape, ops: &Ops, has_weights_by_row: bool) -> Groups<'a> {
     let (values, of_weights) = (tape.values(), if has_weights_by_row { Varies::ByRow } else { Varies::ByCall });
-    let mut needed = vec![false; values.len()];
+    let (mut needed, mut matrices) = (vec![false; values.len()], HashSet::new());
     for op in &ops.ops {
-        if let Action::Rotation { angle, .. } | Action::Shear { angle, .. } = op.action {
-            angle.value.inspect(|value| needed[value.index()] = true);
-        }
+        let own = match &op.action {
+            Action::Rotation { angle, .. } | Action::Shear { angle, .. } => angle.value.as_slice(),
+            Action::Matrix { .. } => &[],
+            Action::Dense(dense) => {
+                matrices.insert(dense.entries.clone());
+                dense.entries.values()
+            }
+        };
+        own.iter().for_each(|value| needed[value.index()] = true);
     }
     for (index, value) in values.iter().enumerate().rev() {
         if needed[index] {
@@ -49,7 +59,34 @@ pub(crate) fn run<'a>(tape: &'a Tape, ops: &Ops, has_weights_by_row: bool) -> Gr
         };
         of_values.push(varies.filter(|_| is_needed));
     }
-    Groups { values, of_values, of_weights }
+    let mut runs = [Vec::new(), Vec::new()];
+    for entries in matrices {
+        match &entries.numbers {
+            Numbers::Features(run) => runs[0].push(run.clone()),
+            Numbers::Weights(run) => runs[1].push(run.clone()),
+            Numbers::Constants(_) | Numbers::Values(_) => {}
+        }
+    }
+    for (value, _) in values.iter().zip(&of_values).filter(|(_, varies)| varies.is_some()) {
+        match *value {
+            Value::Feature(column) if !runs[0].is_empty() => runs[0].push(column..column + 1),
+            Value::Weight(number) if !runs[1].is_empty() => runs[1].push(number..number + 1),
+            _ => {}
+        }
+    }
+    Groups { values, of_values, of_weights, private_runs: runs.map(private) }
+}
+
+/// Those of several inputs that overlap no other, in order.
+fn private(mut runs: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    runs.sort_unstable_by_key(|run| run.start);
+    let mut end = 0;
+    let is_private = |&(index, run): &(usize, &Range<usize>)| {
+        let earlier_end = end;
+        end = end.max(run.end);
+        run.len() > 1 && earlier_end <= run.start && runs.get(index + 1).is_none_or(|next| run.end <= next.start)
+    };
+    runs.iter().enumerate().filter(is_private).map(|(_, run)| run.clone()).collect()
 }
 
 impl Form for Groups<'_> {

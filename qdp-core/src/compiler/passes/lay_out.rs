@@ -18,7 +18,7 @@ use std::fmt::{self, Display, Formatter};
 
 use qdp_kernels::circuit::{Stage, WINDOW_BITS};
 
-use super::map_addresses::AddressedOp;
+use super::map_addresses::{AddressedDense, AddressedOp};
 use super::schedule::{Schedule, ScheduledPass, Window};
 use super::words::Word;
 use crate::base::error::Result;
@@ -46,6 +46,8 @@ pub(crate) struct PassLayout {
     pub stages: Vec<StageLayout>,
     /// The stage that measures words, if there are any.
     pub measuring: Option<(Stage, Vec<Word>)>,
+    /// Those that follow the pass.
+    pub dense: Vec<AddressedDense>,
 }
 
 pub(crate) struct StageLayout {
@@ -64,7 +66,7 @@ pub(crate) fn run(
     // From |0...0>, the state is zero but at sums of the directions of the gates so far.
     let mut reached = Span::of((0..position_bits).filter(|_| has_start).map(|bit| 1 << bit));
     let mut layout = Layout { position_bits, tile_bits, start_steps, passes: Vec::with_capacity(passes.len()) };
-    for ScheduledPass { span, stages, words } in passes {
+    for ScheduledPass { span, stages, words, dense } in passes {
         let mut positions = Positions::new(span, position_bits, tile_bits, &reached);
         positions.spread_over_banks(stages.iter().map(|(window, _)| window));
         // Only in the first pass does all that has been reached lie in one tile.
@@ -77,7 +79,8 @@ pub(crate) fn run(
         };
         let stages = stages.into_iter().map(lay_out_stage).collect::<Result<_>>()?;
         let measuring = (!words.is_empty()).then(|| (Window::default().stage(&positions, None), words));
-        layout.passes.push(PassLayout { positions, stages, measuring });
+        dense.iter().flat_map(AddressedDense::directions).for_each(|direction| _ = reached.insert(direction));
+        layout.passes.push(PassLayout { positions, stages, measuring, dense });
     }
     Ok(layout)
 }
@@ -209,7 +212,7 @@ impl Window {
 
 impl Form for Layout {
     fn verify(&self) -> std::result::Result<(), &'static str> {
-        self.passes.iter().try_for_each(|PassLayout { positions, stages, measuring }| {
+        self.passes.iter().try_for_each(|PassLayout { positions, stages, measuring, .. }| {
             let steps = Span::of(positions.basis().into_iter());
             require(steps.dimension() == self.position_bits, "two positions have one address")?;
             stages.iter().map(|stage| &stage.table).chain(measuring.iter().map(|pair| &pair.0)).try_for_each(|stage| {

@@ -5,17 +5,24 @@
 //! The *row* level *imports* its values and matrices, and *exports* the derivatives by them, which are summed over
 //! the rows. Going backward, each use of a value writes its own derivative, and the value then sums those in order.
 
+use std::ops::Range;
+
 use qdp_kernels::circuit::{self as tables, ENTRY_ALIGNMENT, FactorKind, Fused, NONE, NodeKind};
+use qdp_kernels::matrix::{EntrySlot, EntrySource};
 
 use super::decompose::Factor;
 use super::group::{Groups, Varies};
+use crate::array::check_room;
+use crate::base::error::Result;
 use crate::base::turns::to_turns;
-use crate::compiler::ir::{Angle, ScaledAngle, Value};
-use crate::compiler::program::Level;
+use crate::compiler::ir::{Angle, Numbers, ScaledAngle, Value};
+use crate::compiler::program::{Level, Tables};
 use crate::starts::{Matrix, rotation_matrix};
 
 const SHARED: usize = Varies::ByCall as usize;
 const ROW: usize = Varies::ByRow as usize;
+/// About what a feature or a weight takes, with its node and its value.
+const BYTES_PER_LEAF: usize = 128;
 
 /// A level that is being filled.
 #[derive(Default)]
@@ -82,9 +89,46 @@ impl Draft {
     }
 }
 
+/// The nodes of the features, or of the weights. Every one outside a private run has a node, so that unused ones too are
+/// checked and get a gradient.
+struct Leaves {
+    level: usize,
+    /// The columns between the private runs, each with its first slot.
+    parts: Vec<(Range<usize>, u32)>,
+}
+
+impl Leaves {
+    fn new(
+        drafts: &mut [Draft; 2],
+        level: usize,
+        kind: NodeKind,
+        count: usize,
+        private: &[Range<usize>],
+    ) -> Result<Self> {
+        check_room((count - private.iter().map(Range::len).sum::<usize>()) * BYTES_PER_LEAF)?;
+        let starts = [0].into_iter().chain(private.iter().map(|run| run.end));
+        let ends = private.iter().map(|run| run.start).chain([count]);
+        let add = |(start, end)| {
+            let first = drafts[level].level.nodes.len() as u32;
+            (start..end).for_each(|column| _ = drafts[level].add_node(kind, [column as u32, 0], 0, true));
+            (start..end, first)
+        };
+        Ok(Self { level, parts: starts.zip(ends).map(add).collect() })
+    }
+
+    fn slot(&self, column: usize) -> Option<u32> {
+        let (columns, first) = self.parts.get(self.parts.partition_point(|part| part.0.end <= column))?;
+        Some(first + column.checked_sub(columns.start)? as u32)
+    }
+}
+
 /// Both levels, while ops are added to them.
-pub(super) struct Levels {
+pub(crate) struct Levels {
     levels: [Draft; 2],
+    /// The features, and the weights.
+    leaves: [Leaves; 2],
+    /// The numbers of dense matrices that are values, each with its level.
+    entry_slots: Vec<(usize, EntrySlot)>,
     /// The level and the slot of each of the circuit's values that an op needs.
     homes: Vec<(usize, u32)>,
     /// For each shared slot, the row level's slot that imports it.
@@ -97,27 +141,28 @@ pub(super) struct Levels {
 
 impl Levels {
     /// A row's table starts with `reserved` entries, after the one that tells a bad row.
-    pub fn new([num_features, num_weights]: [usize; 2], groups: &Groups, reserved: usize) -> Self {
+    pub fn new([num_features, num_weights]: [usize; 2], groups: &Groups, reserved: usize) -> Result<Self> {
         let draft = |num_entries| Draft { level: Level { num_entries, ..Level::default() }, ..Draft::default() };
+        let (mut drafts, [of_features, of_weights]) = ([1, 1 + reserved as u32].map(draft), &groups.private_runs);
+        let leaves = [
+            Leaves::new(&mut drafts, ROW, NodeKind::Feature, num_features, of_features)?,
+            Leaves::new(&mut drafts, groups.of_weights as usize, NodeKind::Weight, num_weights, of_weights)?,
+        ];
         let mut levels = Self {
-            levels: [1, 1 + reserved as u32].map(draft),
+            levels: drafts,
+            leaves,
+            entry_slots: Vec::new(),
             homes: vec![(SHARED, NONE); groups.values.len()],
             imports: Vec::new(),
             exports: Vec::new(),
             constants: vec![1.0; ENTRY_ALIGNMENT as usize],
             num_sensitivities: 0,
         };
-        // Every feature and weight has a node, so that unused ones too are checked and get a gradient.
-        let mut add_leaves = |level: usize, kind, count| -> Vec<_> {
-            (0..count as u32).map(|column| levels.levels[level].add_node(kind, [column, 0], 0, true)).collect()
-        };
-        let features = add_leaves(ROW, NodeKind::Feature, num_features);
-        let weights = add_leaves(groups.of_weights as usize, NodeKind::Weight, num_weights);
         for (index, (&value, varies)) in groups.values.iter().zip(&groups.of_values).enumerate() {
             let Some(home) = varies.map(|varies| varies as usize) else { continue };
             let slot = match value {
-                Value::Feature(column) => features[column],
-                Value::Weight(number) => weights[number],
+                Value::Feature(column) => levels.leaves[0].slot(column).expect("a private run has no needed value"),
+                Value::Weight(number) => levels.leaves[1].slot(number).expect("a private run has no needed value"),
                 Value::Constant(number) => {
                     let bits = [number.to_bits() as u32, (number.to_bits() >> 32) as u32];
                     levels.levels[home].add_node(NodeKind::Constant, bits, 0, false)
@@ -127,17 +172,16 @@ impl Levels {
             };
             levels.homes[index] = (home, slot);
         }
-        levels
+        Ok(levels)
     }
 
     fn add_function(&mut self, home: usize, kind: NodeKind, operands: &[Angle]) -> u32 {
         let slots = [operands[0], operands[operands.len() - 1]].map(|operand| self.slot_in(home, operand));
         let draft = &mut self.levels[home];
         let [a, b] = slots.map(|slot| slot as usize);
-        let (depth, has_derivative) =
-            (1 + draft.depths[a].max(draft.depths[b]), draft.has_derivative[a] || draft.has_derivative[b]);
-        let slot = draft.add_node(kind, slots, depth, has_derivative);
-        for (operand, &of_operand) in slots.iter().enumerate().take(operands.len()) {
+        let has_derivative = kind != NodeKind::Largest && (draft.has_derivative[a] || draft.has_derivative[b]);
+        let slot = draft.add_node(kind, slots, 1 + draft.depths[a].max(draft.depths[b]), has_derivative);
+        for (operand, &of_operand) in slots.iter().enumerate().take(if has_derivative { operands.len() } else { 0 }) {
             draft.level.nodes[slot as usize].operand_uses[operand] = draft.add_use(of_operand);
         }
         slot
@@ -229,11 +273,44 @@ impl Levels {
         (self.levels[ROW].add_fused(factors, turns, sensitivity), sensitivity)
     }
 
-    /// Returns the levels, the constant matrices after a first entry of 1, and the shared use for each export.
-    pub fn finish(mut self) -> ([Level; 2], Vec<f64>, Vec<u32>) {
-        let [starts, _] = self.levels.each_mut().map(Draft::finish);
-        let target = |&(slot, number): &(u32, u32)| if slot == NONE { number } else { starts[slot as usize] + number };
-        (self.levels.map(|draft| draft.level), self.constants, self.exports.iter().map(target).collect())
+    /// Returns the level of a dense matrix's numbers, their source, and the index of the first in that.
+    pub fn add_numbers(&mut self, numbers: &Numbers) -> (usize, EntrySource, u32) {
+        let of_run =
+            |leaves: &Leaves, run: &Range<usize>| (leaves.level, run.clone().map(|it| leaves.slot(it)).collect());
+        let ((level, slots), private): ((_, Option<Vec<_>>), _) = match numbers {
+            Numbers::Constants(numbers) => {
+                let first = self.constants.len();
+                self.constants.extend(&numbers.0);
+                // The matrices of factors are read in pairs.
+                self.constants.resize(self.constants.len().next_multiple_of(ENTRY_ALIGNMENT as usize), 0.0);
+                return (SHARED, EntrySource::Constants, first as u32);
+            }
+            Numbers::Features(run) => (of_run(&self.leaves[0], run), (EntrySource::Features, run.start)),
+            Numbers::Weights(run) => (of_run(&self.leaves[1], run), (EntrySource::Weights, run.start)),
+            Numbers::Values(values) => {
+                let level = values.iter().map(|value| self.homes[value.index()].0).max().unwrap_or(SHARED);
+                ((level, values.iter().map(|&value| Some(self.slot_in(level, value))).collect()), Default::default())
+            }
+        };
+        let Some(slots) = slots else { return (level, private.0, private.1 as u32) };
+        let first = self.entry_slots.len() as u32;
+        let used = |slot| (level, EntrySlot { slot, derivative: self.levels[level].add_use(slot) });
+        self.entry_slots.extend(slots.into_iter().map(used));
+        (level, EntrySource::Slots, first)
+    }
+
+    /// Fills in the levels, the constants after a first entry of 1, the shared use for each export, and the entry slots.
+    pub fn finish(mut self, tables: &mut Tables) {
+        let starts = self.levels.each_mut().map(Draft::finish);
+        let index = |level: usize, slot: u32, number| match slot == NONE || number == NONE {
+            true => number,
+            false => starts[level][slot as usize] + number,
+        };
+        let placed =
+            |&(level, it): &(_, EntrySlot)| EntrySlot { derivative: index(level, it.slot, it.derivative), ..it };
+        tables.entry_slots = self.entry_slots.iter().map(placed).collect();
+        tables.export_targets = self.exports.iter().map(|&(slot, number)| index(SHARED, slot, number)).collect();
+        (tables.levels, tables.constants) = (self.levels.map(|draft| draft.level), self.constants);
     }
 }
 

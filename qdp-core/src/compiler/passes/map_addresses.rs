@@ -14,10 +14,11 @@
 use std::fmt::{self, Display, Formatter};
 
 use qdp_kernels::circuit::FactorKind;
+use qdp_kernels::matrix::Vectors;
 
-use super::decompose::Factor;
+use super::decompose::{Factor, bits_of, mask_of};
 use super::fuse::{FusedOp, FusedOps};
-use crate::compiler::ir::{Form, Listed, WithControls, require};
+use crate::compiler::ir::{Control, DenseOp, Form, Listed, WithControls, require};
 use crate::compiler::span::{Span, combine, is_odd, parities};
 
 /// A gate; or, with no direction, a term, whose one factor is a rotation about Z.
@@ -40,8 +41,45 @@ impl AddressedOp {
     }
 }
 
+/// A dense op, and where its vectors lie.
+#[derive(Debug, Clone)]
+pub(crate) struct AddressedDense {
+    pub op: DenseOp,
+    pub vectors: Vectors,
+}
+
+impl AddressedDense {
+    /// `directions` has that of each bit, in a state whose amplitude of index 0 lies at address 0.
+    pub fn new(op: DenseOp, controls: &[Control], directions: &[u32]) -> Self {
+        let used = mask_of(bits_of(&op, controls));
+        // Any basis will do for the other bits, and the sorted one keeps neighbouring vectors close.
+        let others = Span::of((0..directions.len()).filter(|bit| used >> bit & 1 == 0).map(|bit| directions[bit]));
+        let source = combine(directions, mask_of(controls.iter().filter(|control| control.1).map(|control| control.0)));
+        let mut vectors = Vectors {
+            num_bits: directions.len() as u32,
+            matrix_bits: op.qubits.len() as u32,
+            vector_bits: others.dimension() as u32,
+            column_len: if op.entries.is_column { op.entries.len() as u32 } else { 0 },
+            source,
+            target: source ^ combine(directions, mask_of(op.tangents.iter().copied())),
+            ..Vectors::default()
+        };
+        let steps = op.qubits.iter().map(|&bit| directions[bit]).chain(others.sorted());
+        vectors.steps.iter_mut().zip(steps).for_each(|(own, step)| *own = step);
+        Self { op, vectors }
+    }
+
+    /// The steps in address along which it moves amplitudes.
+    pub fn directions(&self) -> impl Iterator<Item = u32> {
+        let Vectors { steps, matrix_bits, source, target, .. } = self.vectors;
+        steps.into_iter().take(matrix_bits as usize).chain((source != target).then_some(source ^ target))
+    }
+}
+
 pub(crate) struct Addressed {
     pub ops: Vec<AddressedOp>,
+    /// Each comes after so many of the other ops.
+    pub dense: Vec<(usize, AddressedDense)>,
     /// For each bit of an address, the step in the index of the start's amplitudes.
     pub start_steps: Vec<u32>,
 }
@@ -49,7 +87,7 @@ pub(crate) struct Addressed {
 pub(crate) fn run(fused: FusedOps) -> Addressed {
     let units: Vec<u32> = (0..fused.num_qubits).map(|bit| 1 << bit).collect();
     // At first an address is an index of the start.
-    let (mut directions, mut masks, mut ops) = (units.clone(), units, Vec::new());
+    let (mut directions, mut masks, mut ops, mut dense) = (units.clone(), units, Vec::new(), Vec::new());
     for op in fused.ops {
         match op {
             FusedOp::Cnot { control, target } => {
@@ -64,6 +102,7 @@ pub(crate) fn run(fused: FusedOps) -> Addressed {
                 let (mask, factors) = (combine(&masks, mask), vec![Factor::Rotation(FactorKind::Z, angle)]);
                 ops.push(AddressedOp { direction: 0, mask, controls: Vec::new(), factors });
             }
+            FusedOp::Dense(op, controls) => dense.push((ops.len(), *op, controls, directions.clone())),
         }
     }
     // Now it becomes an index of the last state.
@@ -72,7 +111,11 @@ pub(crate) fn run(fused: FusedOps) -> Addressed {
         let controls = op.controls.iter_mut().map(|control| &mut control.0);
         controls.chain([&mut op.mask]).for_each(|mask| *mask = parities(&directions, *mask));
     }
-    Addressed { ops, start_steps: directions }
+    let addressed = |(place, op, controls, directions): (_, _, Vec<_>, Vec<_>)| {
+        let directions: Vec<_> = directions.into_iter().map(|direction| parities(&masks, direction)).collect();
+        (place, AddressedDense::new(op, &controls, &directions))
+    };
+    Addressed { ops, dense: dense.into_iter().map(addressed).collect(), start_steps: directions }
 }
 
 impl Form for Addressed {
@@ -88,7 +131,20 @@ impl Form for Addressed {
 
 impl Display for Addressed {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.ops.iter().try_for_each(|op| writeln!(f, "{op}"))
+        let mut first = 0;
+        for (end, dense) in &self.dense {
+            self.ops[std::mem::replace(&mut first, *end)..*end].iter().try_for_each(|op| writeln!(f, "{op}"))?;
+            writeln!(f, "{dense}")?;
+        }
+        self.ops[first..].iter().try_for_each(|op| writeln!(f, "{op}"))
+    }
+}
+
+impl Display for AddressedDense {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Vectors { steps, matrix_bits, source, target, .. } = &self.vectors;
+        let steps = steps[..*matrix_bits as usize].iter().map(|step| format!("{step:#b}"));
+        write!(f, "{} along {}, from {source:#b} to {target:#b}", self.op.title(), Listed(steps, " "))
     }
 }
 

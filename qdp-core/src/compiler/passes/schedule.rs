@@ -2,7 +2,8 @@
 //!
 //! A pass over memory works on *tiles* that are the cosets of one subspace of the addresses, so it can run any gate
 //! whose direction lies in that subspace. A *stage* runs the gates of up to four qubits on *windows* of 16 amplitudes.
-//! An op is moved ahead of earlier ones wherever it commutes with them all. Words are measured after the last op.
+//! An op is moved ahead of earlier ones wherever it commutes with them all. Words are measured after the last op. A
+//! dense op comes between two passes, and nothing is moved past it.
 //!
 //! With tiles of 16 amplitudes, which always span the three lowest bits, and ⟨X4⟩ to measure:
 //!
@@ -19,7 +20,7 @@ use std::fmt::{self, Display, Formatter};
 
 use qdp_kernels::circuit::WINDOW_BITS;
 
-use super::map_addresses::{Addressed, AddressedOp};
+use super::map_addresses::{Addressed, AddressedDense, AddressedOp};
 use super::words::{Word, Words};
 use crate::base::error::Result;
 use crate::base::interrupt;
@@ -50,27 +51,53 @@ pub(crate) struct ScheduledPass {
     pub span: Span,
     pub stages: Vec<(Window, Vec<AddressedOp>)>,
     pub words: Vec<Word>,
+    /// Those that follow the pass.
+    pub dense: Vec<AddressedDense>,
 }
 
 /// Schedules for tiles of at most 2^`tile_bits` amplitudes.
-pub(crate) fn run(Addressed { ops, mut start_steps }: Addressed, words: &Words, tile_bits: usize) -> Result<Schedule> {
+pub(crate) fn run(
+    Addressed { ops, dense, mut start_steps }: Addressed,
+    words: &Words,
+    tile_bits: usize,
+) -> Result<Schedule> {
     start_steps.extend((start_steps.len()..WINDOW_BITS).map(|bit| 1 << bit));
     let position_bits = start_steps.len();
-    let (tile_bits, mut passes) = (tile_bits.min(position_bits), Vec::new());
-    let (mut ops, mut words) = (Queue::from(ops), words.distinct.iter().copied().collect::<VecDeque<_>>());
-    while passes.is_empty() || !ops.is_empty() || !words.is_empty() {
-        let mut tile = Tile { span: Span::of((0..LOW_BITS).map(|bit| 1 << bit)), position_bits, tile_bits, sums: 0 };
-        let (mut taken, mut stages) = (in_layers(tile.take_ops(&mut ops))?, Vec::new());
-        while !taken.is_empty() {
-            interrupt::check()?;
-            let mut window = Window::default();
-            let own = window.take_ops(&mut taken).into();
-            stages.push((window, own));
+    let mut schedule =
+        Schedule { position_bits, tile_bits: tile_bits.min(position_bits), start_steps, passes: Vec::new() };
+    let (mut ops, mut first) = (ops.into_iter(), 0);
+    for (end, op) in dense {
+        if end > first || schedule.passes.is_empty() {
+            schedule.add_passes(ops.by_ref().take(end - first).collect(), VecDeque::new())?;
         }
-        let words = if ops.is_empty() { tile.take_words(&mut words) } else { Vec::new() };
-        passes.push(ScheduledPass { span: tile.span, stages, words });
+        schedule.passes.last_mut().expect("a pass was just added").dense.push(op);
+        first = end;
     }
-    Ok(Schedule { position_bits, tile_bits, start_steps, passes })
+    schedule.add_passes(ops.collect(), words.distinct.iter().copied().collect())?;
+    Ok(schedule)
+}
+
+impl Schedule {
+    /// Adds at least one.
+    fn add_passes(&mut self, mut ops: Queue, mut words: VecDeque<Word>) -> Result<()> {
+        let Self { position_bits, tile_bits, .. } = *self;
+        loop {
+            let mut tile =
+                Tile { span: Span::of((0..LOW_BITS).map(|bit| 1 << bit)), position_bits, tile_bits, sums: 0 };
+            let (mut taken, mut stages) = (in_layers(tile.take_ops(&mut ops))?, Vec::new());
+            while !taken.is_empty() {
+                interrupt::check()?;
+                let mut window = Window::default();
+                let own = window.take_ops(&mut taken).into();
+                stages.push((window, own));
+            }
+            let measured = if ops.is_empty() { tile.take_words(&mut words) } else { Vec::new() };
+            self.passes.push(ScheduledPass { span: tile.span, stages, words: measured, dense: Vec::new() });
+            if ops.is_empty() && words.is_empty() {
+                return Ok(());
+            }
+        }
+    }
 }
 
 /// Takes the ops that `accepts`, which is also told whether one is at the front.
@@ -176,7 +203,7 @@ impl Window {
 
 impl Form for Schedule {
     fn verify(&self) -> std::result::Result<(), &'static str> {
-        self.passes.iter().try_for_each(|ScheduledPass { span, stages, words }| {
+        self.passes.iter().try_for_each(|ScheduledPass { span, stages, words, .. }| {
             require(span.dimension() <= self.tile_bits, "a tile is too large")?;
             require(words.iter().all(|word| span.contains(word.flips)), "a word reaches outside its tile")?;
             stages.iter().try_for_each(|(window, ops)| {
@@ -192,13 +219,14 @@ impl Form for Schedule {
 
 impl Display for Schedule {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for (index, ScheduledPass { span, stages, words }) in self.passes.iter().enumerate() {
+        for (index, ScheduledPass { span, stages, words, dense }) in self.passes.iter().enumerate() {
             let basis = span.sorted().into_iter().map(|direction| format!("{direction:#b}"));
             writeln!(f, "pass over memory {index}, in tiles along {}", Listed(basis, " "))?;
             stages.iter().try_for_each(|(_, ops)| writeln!(f, "  stage: {}", Listed(ops, " | ")))?;
             if !words.is_empty() {
                 writeln!(f, "  measure {}", Listed(words, ", "))?;
             }
+            dense.iter().try_for_each(|op| writeln!(f, "{op}"))?;
         }
         Ok(())
     }

@@ -105,6 +105,7 @@ impl State {
                     )
                 }
                 Action::Shear { .. } => unreachable!("shears are checked as factors"),
+                Action::Dense(_) => unreachable!("dense ops are checked end to end"),
                 Action::Matrix { qubits, entries } => state.changed(&controls, |index| {
                     let (units, size) =
                         (qubits.iter().map(|&qubit| unit(qubit)).collect::<Vec<_>>(), 1 << qubits.len());
@@ -146,6 +147,7 @@ impl State {
             let (factor, target, controls) = match piece {
                 Piece::Cnot { control, target } => (Factor::Fixed(NOT), target, masks_of(&[(*control, true)])),
                 Piece::Factor { factor, target, controls } => (*factor, target, masks_of(controls)),
+                Piece::Dense(..) => unreachable!("dense ops are checked end to end"),
             };
             state.after_factor(circuit, factor, 1 << target, 1 << target, &controls)
         })
@@ -161,6 +163,7 @@ impl State {
             FusedOp::Term { mask, angle } => {
                 state.after_factor(circuit, Factor::Rotation(FactorKind::Z, angle), 0, mask, &[])
             }
+            FusedOp::Dense(..) => unreachable!("dense ops are checked end to end"),
         })
     }
 

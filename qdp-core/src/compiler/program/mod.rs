@@ -1,5 +1,6 @@
 //! What the compiler makes: tables for the kernels, and the steps that run those on either backend.
 
+mod matrices;
 mod readout;
 mod steps;
 mod tables;
@@ -9,6 +10,8 @@ use qdp_kernels::args::SumPartials;
 use qdp_kernels::circuit::{CircuitPass, Coefficients, Export};
 use qdp_kernels::readout::Marginal;
 
+use self::matrices::MatrixBuffers;
+pub(crate) use self::matrices::{Matrices, Matrix, MatrixKernel, MatrixStep};
 use self::readout::ReadoutBuffers;
 pub(crate) use self::readout::ReadoutKernel;
 pub(crate) use self::tables::{Level, MemoryPass, SparseMatrix, Tables};
@@ -44,6 +47,7 @@ pub(crate) enum Kernel<'a> {
     /// With the rows and the weights.
     Coefficients(Direction, Coefficients, &'a Rows<'a>, &'a Rows<'a>),
     Pass(Direction, CircuitPass, &'a MemoryPass),
+    Matrix(MatrixKernel<'a>),
     Sum(SumPartials),
     Export(Export),
     Readout(ReadoutKernel),
@@ -80,6 +84,8 @@ struct Chunk<'a> {
     launch: Launch<'a>,
     buffers: &'a Buffers,
     inputs: Inputs<'a>,
+    /// Whether no chunk of the run came before it.
+    is_first: bool,
 }
 
 /// Addresses, of which those that a run does not need are 0. A pair is for the shared level and the row level.
@@ -95,6 +101,7 @@ struct Buffers {
     adjoints: u64,
     partials: u64,
     sums: u64,
+    matrices: MatrixBuffers,
     readout: ReadoutBuffers,
     /// Where the start's own workspace begins.
     end: u64,
@@ -116,6 +123,11 @@ impl Program {
         self.tables.position_bits > self.tables.tile_bits
     }
 
+    /// Whether each pass leaves partial sums that are totalled at once. Otherwise the only pass leaves them for later.
+    fn totals_each_pass(&self) -> bool {
+        self.is_tiled() || self.tables.passes.len() > 1
+    }
+
     fn real_bytes(&self) -> usize {
         self.target.precision.real_dtype().size()
     }
@@ -132,6 +144,6 @@ impl Run<'_> {
             Direction::Forward => self.program.tables.word_keys.len(),
             Direction::Backward => self.program.tables.num_sensitivities as usize,
         };
-        (if self.program.is_tiled() { 1 } else { self.program.partials_per_row() }, count)
+        (if self.program.totals_each_pass() { 1 } else { self.program.partials_per_row() }, count)
     }
 }

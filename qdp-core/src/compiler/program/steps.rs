@@ -42,6 +42,7 @@ impl Run<'_> {
                 return Ok(());
             }
             let (sensitivities, of_weights) = (buffers.uses[0], of_weights.row_address(0));
+            chunk.matrices_backward(0, [0, of_weights], false)?;
             let shared = Coefficients { sensitivities, num_partials: 1, of_weights, ..chunk.level(0) };
             launch(Kernel::Coefficients(Direction::Backward, shared, rows, weights))
         })
@@ -66,10 +67,12 @@ impl Run<'_> {
                 launch,
                 buffers,
                 inputs: self.program.plan.part_of(inputs, first..num_rows - later),
+                is_first: first == 0,
             };
             let Inputs { rows, weights, .. } = &chunk.inputs;
             for level in usize::from(first > 0)..2 {
                 launch(Kernel::Coefficients(Direction::Forward, chunk.level(level), rows, weights))?;
+                chunk.make_matrices(level)?;
             }
             if self.program.has_start() {
                 launch(Kernel::Start(rows, buffers.start))?;
@@ -105,7 +108,7 @@ impl Chunk<'_> {
         }
     }
 
-    /// Runs the first `count` passes. The states are left at `states`, unless those of the last pass are not needed.
+    /// Runs the first `count` passes, each with the matrices after it. The states are left at `states`, unless those of the last pass are not needed.
     pub(super) fn run_passes(&self, count: usize, states: u64, keeps_states: bool) -> Result<()> {
         for (index, pass) in self.run.program.tables.passes[..count].iter().enumerate() {
             let writes = (pass.changes_state || index == 0) && (keeps_states || index + 1 < count);
@@ -114,6 +117,7 @@ impl Chunk<'_> {
                 let target = if writes { states } else { 0 };
                 self.launch_pass(Direction::Forward, index, self.pass(index, true, [states, target]), words)?;
             }
+            self.run.program.tables.steps_after(pass).iter().try_for_each(|step| self.apply_matrix(step, states))?;
         }
         Ok(())
     }
@@ -143,14 +147,14 @@ impl Chunk<'_> {
         }
     }
 
-    /// Launches a pass that makes these of the sums and, where it has many tiles, totals them.
+    /// Launches a pass that makes these of the sums and, where there are several tiles or passes, totals them.
     fn launch_pass(&self, direction: Direction, index: usize, pass: CircuitPass, sums: Range<u32>) -> Result<()> {
         let (run, buffers, terms) = (self.run, self.buffers, sums.len() as u32);
-        let target = if run.program.is_tiled() { buffers.partials } else { buffers.sums };
+        let target = if run.program.totals_each_pass() { buffers.partials } else { buffers.sums };
         let pass =
             CircuitPass { sums: if terms > 0 { target } else { 0 }, first_sum: sums.start, num_sums: terms, ..pass };
         (self.launch)(Kernel::Pass(direction, pass, &run.program.tables.passes[index]))?;
-        if terms == 0 || !run.program.is_tiled() {
+        if terms == 0 || !run.program.totals_each_pass() {
             return Ok(());
         }
         (self.launch)(Kernel::Sum(SumPartials {
@@ -171,6 +175,8 @@ impl Chunk<'_> {
         self.run_passes(passes.len() - usize::from(is_fused), buffers.states, true)?;
         let mut adjoints = self.read_out_backward(of_output)?;
         for (index, pass) in passes.iter().enumerate().rev() {
+            let mut steps = run.program.tables.steps_after(pass).iter().rev();
+            steps.try_for_each(|step| self.undo_matrix(step, [buffers.states, adjoints]))?;
             let runs_forward = is_fused && index + 1 == passes.len();
             let undone = if index > 0 && pass.changes_state && !runs_forward { buffers.states } else { 0 };
             let target = match index {
@@ -186,6 +192,7 @@ impl Chunk<'_> {
         if adjoints != 0 {
             (self.launch)(Kernel::StartBackward(&self.inputs.rows, [adjoints, of_rows, buffers.end]))?;
         }
+        self.matrices_backward(1, [of_rows, of_weights], adjoints != 0)?;
         let (num_partials, num_sensitivities) = run.sums_shape();
         let of_coefficients = Coefficients {
             sensitivities: buffers.sums,

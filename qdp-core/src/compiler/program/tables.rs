@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use qdp_kernels::args::MAX_QUBITS;
 use qdp_kernels::circuit::{Factor, FactorKind, Fused, NONE, Node, Parity, Stage, Weighted, WindowOp};
+use qdp_kernels::matrix::{EntrySlot, EntrySource, Vectors};
 
+use super::matrices::{Matrices, Matrix, MatrixStep};
 use crate::base::numbers::counted;
 use crate::compiler::ir::{Form, Listed, require};
 
@@ -22,6 +24,9 @@ pub(crate) struct Tables {
     pub export_targets: Vec<u32>,
     /// There is at least one.
     pub passes: Vec<MemoryPass>,
+    pub matrices: Matrices,
+    pub entry_slots: Vec<EntrySlot>,
+    pub steps: Vec<MatrixStep>,
     pub stages: Vec<Stage>,
     pub ops: Vec<WindowOp>,
     pub parities: Vec<Parity>,
@@ -54,6 +59,8 @@ pub(crate) struct MemoryPass {
     pub live_bits: usize,
     pub sensitivities: Range<u32>,
     pub words: Range<u32>,
+    /// The steps that follow it. The last pass has none.
+    pub steps: Range<usize>,
     pub changes_state: bool,
     /// Whether its stages have only uncontrolled gates, or measure. A GPU has shorter kernels for that.
     pub is_uncontrolled: bool,
@@ -62,6 +69,36 @@ pub(crate) struct MemoryPass {
 impl Tables {
     fn ops_of(&self, stage: &Stage) -> &[WindowOp] {
         &self.ops[stage.ops[0] as usize..stage.ops[1] as usize]
+    }
+
+    pub(super) fn steps_after(&self, pass: &MemoryPass) -> &[MatrixStep] {
+        &self.steps[pass.steps.clone()]
+    }
+
+    fn verify_matrices(&self) -> Result<(), &'static str> {
+        let matrix_fits = |&Matrix { args, entry, .. }: &Matrix| {
+            let (level, numbers) =
+                (&self.levels[args.level as usize], args.first as usize..(args.first + args.len * args.parts) as usize);
+            let slot_fits = |source: &EntrySlot| {
+                (source.slot as usize) < level.nodes.len()
+                    && (source.derivative == NONE || source.derivative < level.num_uses)
+            };
+            entry + args.len as usize <= self.matrices.num_entries[args.level as usize]
+                && match args.source {
+                    EntrySource::Constants => numbers.end <= self.constants.len(),
+                    EntrySource::Slots => self.entry_slots.get(numbers).is_some_and(|all| all.iter().all(slot_fits)),
+                    EntrySource::Features | EntrySource::Weights => true,
+                }
+        };
+        let step_fits = |MatrixStep { matrix, vectors, .. }: &MatrixStep| {
+            let Vectors { num_bits, source, target, steps, .. } = *vectors;
+            let len = vectors.shape().iter().product::<usize>();
+            steps.iter().chain([&source, &target]).all(|step| step >> num_bits == 0)
+                && self.matrices.all.get(*matrix).is_some_and(|matrix| matrix.args.len as usize == len)
+        };
+        require(self.matrices.all.iter().all(matrix_fits), "a dense matrix lies outside its level")?;
+        require(self.steps.iter().all(step_fits), "a dense matrix reaches outside its entries or its states")?;
+        require(self.passes.last().is_none_or(|pass| pass.steps.is_empty()), "no pass follows a dense matrix")
     }
 
     fn verify_level(&self, level: &Level, num_matrix_entries: usize) -> Result<(), &'static str> {
@@ -89,6 +126,7 @@ impl Form for Tables {
         let [shared, own] = &self.levels;
         self.verify_level(shared, self.constants.len())?;
         self.verify_level(own, shared.num_entries as usize)?;
+        self.verify_matrices()?;
         require(self.export_targets.iter().all(|&target| target < shared.num_uses), "an export has no use")?;
         let op_fits = |op: &WindowOp| {
             let has_sums = op.sensitivity == NONE || op.sensitivity + 4 <= self.num_sensitivities;
@@ -127,6 +165,11 @@ impl Display for Tables {
             for stage in pass.stages.clone() {
                 let ops = self.ops_of(&self.stages[stage as usize]).iter().map(described);
                 writeln!(f, "  stage {stage}: {}", Listed(ops, ", "))?;
+            }
+            for MatrixStep { matrix, vectors, .. } in self.steps_after(pass) {
+                let ([rows, columns], count) =
+                    (vectors.shape(), counted(1 << vectors.vector_bits, ["vector", "vectors"]));
+                writeln!(f, "dense matrix {matrix}: {rows} by {columns}, on {count}")?;
             }
         }
         Ok(())

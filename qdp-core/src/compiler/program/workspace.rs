@@ -72,9 +72,12 @@ impl Run<'_> {
 
         let most_sums =
             tables.passes.iter().map(|pass| if backward { pass.sensitivities.len() } else { pass.words.len() }).max();
-        buffers.partials =
-            take(self.program.is_tiled(), rows * self.program.partials_per_row() * most_sums.unwrap_or(0) * real);
+        buffers.partials = take(
+            self.program.totals_each_pass(),
+            rows * self.program.partials_per_row() * most_sums.unwrap_or(0) * real,
+        );
         buffers.sums = take(true, rows * self.sums_shape().0 * self.sums_shape().1 * real);
+        buffers.matrices = self.lay_out_matrices(rows, &mut take);
         buffers.readout = self.lay_out_readout(rows, &mut take);
         Buffers { end, ..buffers }
     }

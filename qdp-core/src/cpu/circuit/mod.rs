@@ -2,12 +2,14 @@
 
 mod addresses;
 mod coefficients;
+mod entries;
 mod fused;
 mod gates;
 mod group;
 mod lanes;
 mod ops;
 mod pass;
+mod products;
 mod reached;
 mod readout;
 mod row;
@@ -29,7 +31,7 @@ use crate::base::error::Result;
 use crate::base::interrupt;
 use crate::base::threads::pool;
 use crate::compiler::ir::Readout;
-use crate::compiler::{Direction, Inputs, Kernel, Program, Run};
+use crate::compiler::{Direction, Inputs, Kernel, MatrixKernel, Program, Run};
 
 /// A tile for each lane of a vector fits the second-level cache. Each tile leaves one partial sum.
 pub(super) const TILE_BITS: usize = 12;
@@ -87,7 +89,12 @@ impl CircuitOnCpu {
         let [shared, own] = tables.levels.each_ref().map(coefficients::row_cost);
         let of_sums = tables.combinations[0].1.len() + (tables.parities.len() << (tables.position_bits - WINDOW_BITS));
         let of_row = (pass::amplitude_cost(tables.ops.len(), direction) << tables.position_bits) + own + of_sums;
-        of_row.saturating_mul(num_rows).saturating_add(shared)
+        let of_steps: usize = tables.steps.iter().map(|step| products::row_cost(&step.vectors)).sum();
+        let mut of_levels = [shared, of_row + of_steps * if direction == Direction::Forward { 1 } else { 4 }];
+        for matrix in &tables.matrices.all {
+            of_levels[matrix.args.level as usize] += entries::row_cost(&matrix.args);
+        }
+        of_levels[1].saturating_mul(num_rows).saturating_add(of_levels[0])
     }
 
     /// Gives the number of the first bad row that the kernel met.
@@ -123,6 +130,11 @@ impl CircuitOnCpu {
                     return Ok(bad_row.map(|row| rows.first_row + row));
                 }
                 Kernel::Pass(direction, args, _) => pass::run::<T>(tables, direction, &args, &self.reached),
+                Kernel::Matrix(MatrixKernel::Entries { direction, args, inputs, first_row }) => {
+                    return Ok(entries::run::<T>(tables, direction, &args, inputs)?.map(|row| first_row + row));
+                }
+                Kernel::Matrix(MatrixKernel::Product(args)) => products::product::<T>(&args),
+                Kernel::Matrix(MatrixKernel::Gradient(args)) => products::gradient::<T>(&args),
                 Kernel::Sum(args) => readout::sum::<T>(&args),
                 Kernel::Export(args) => coefficients::export(tables, &args),
                 Kernel::Readout(kernel) => readout::launch::<T>(tables, &kernel),

@@ -98,9 +98,9 @@ impl<'a, T: Wide> Row<'a, T> {
                 NodeKind::Import if b != NONE => self.exports[b as usize].set(sum),
                 NodeKind::Import | NodeKind::Constant => {}
                 _ => {
-                    let by = kind.derivatives(self.value(a), self.value(b), self.value(slot));
+                    let by = kind.gradients(self.value(a), self.value(b), self.value(slot), sum);
                     let used = operand_uses.into_iter().zip(by).filter(|(index, _)| *index != NONE);
-                    used.for_each(|(index, by)| self.uses[index as usize].set(sum * by));
+                    used.for_each(|(index, by)| self.uses[index as usize].set(by));
                 }
             }
         }

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from qumat_qdp._arguments import whole_number
-from qumat_qdp._circuits.constants import as_constant
+from qumat_qdp._circuits.entries import entries_of
 from qumat_qdp._circuits.expressions import as_angle
 from qumat_qdp._circuits.tape import Node, Walk
 from qumat_qdp._encodings import EncodingMethod, Spec, native_encoding, shared_spec
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # The core's limits, which the importers check before they build anything large.
 MAX_GATES = 1_000_000
-MAX_UNITARY_QUBITS = 4
+MAX_UNITARY_QUBITS = 10
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -46,6 +46,8 @@ class Gate(NamedTuple):
     matrix: tuple[complex, ...] = ()
     when: Controls = ()
     postselect: bool | None = None
+    # If there is one, the angles are entries, as `Entries` describes.
+    shape: tuple[int, ...] = ()
 
 
 class Builder:
@@ -202,21 +204,20 @@ def distinct_qubits(values: Iterable[Any], num_qubits: int) -> tuple[int, ...]:
 
 
 def unitary_gate(matrix: Any, qubits: Iterable[Any]) -> Gate:
-    """Return the gate of a constant matrix, whose lowest bit is the first qubit."""
+    """Return the gate of a matrix of constants or expressions, whose lowest bit is the first qubit."""
     qubits = tuple(qubits)
     if not 1 <= len(qubits) <= MAX_UNITARY_QUBITS:
         raise InvalidInputError(f"a matrix acts on 1 to {MAX_UNITARY_QUBITS} qubits, got {len(qubits)}")
-    matrix = as_constant(matrix, "detach it, or write the gate as rotations by weights")
-    try:
-        entries = np.asarray(matrix, np.complex128)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InvalidInputError(f"the matrix must hold constant numbers: {error}") from None
-    size = 2 ** len(qubits)
-    if entries.shape != (size, size):
-        raise InvalidInputError(f"the matrix must have the shape {size, size} for these qubits, got {entries.shape}")
-    from qumat_qdp import _native
+    entries = entries_of(matrix, "matrix", (2 ** len(qubits),) * 2)
+    if entries.constants:
+        from qumat_qdp import _native
 
-    flat = tuple(entries.ravel().tolist())
-    # An importer's error should name the operation that gave the matrix, which the circuit never sees.
-    _native.check_unitary(flat)
-    return Gate("unitary", (), qubits, matrix=flat)
+        # An importer's error should name the operation that gave the matrix, which the circuit never sees.
+        _native.check_unitary(entries.constants)
+    return Gate("unitary", entries.angles, qubits, matrix=entries.constants, shape=entries.shape)
+
+
+def prepare_gate(amplitudes: Any, qubits: Iterable[Any]) -> Gate:
+    """Return the gate that prepares constants or expressions, whose lowest bit is the first qubit."""
+    entries = entries_of(amplitudes, "amplitudes", None)
+    return Gate("prepare", entries.angles, tuple(qubits), matrix=entries.constants, shape=entries.shape)

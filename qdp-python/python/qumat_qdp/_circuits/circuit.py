@@ -3,9 +3,20 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from numpy.typing import ArrayLike
+
 from qumat_qdp import feature_maps
 from qumat_qdp._arguments import flag, one_of, qubit_count, whole_number
-from qumat_qdp._circuits.builder import MAX_GATES, Builder, Gate, Observable, listed, qubit_number, text_of
+from qumat_qdp._circuits.builder import (
+    MAX_GATES,
+    Builder,
+    Gate,
+    Observable,
+    listed,
+    prepare_gate,
+    qubit_number,
+    text_of,
+)
 from qumat_qdp._circuits.channels import ChannelMethods
 from qumat_qdp._circuits.constants import refuse_if_traced
 from qumat_qdp._circuits.expressions import Angle, rebuilt
@@ -86,7 +97,7 @@ class Circuit(ChannelMethods, CircuitBase):
     def observables(self) -> list[dict[str, float]] | None:
         """What an imported PennyLane function returned the expectation values of, as words and coefficients."""
         observables = self._builder.observables
-        return None if observables is None else [as_words(observable) for observable in observables]
+        return None if observables is None else [as_words(observable, self.num_qubits) for observable in observables]
 
     @property
     def _spec(self) -> str:
@@ -99,6 +110,16 @@ class Circuit(ChannelMethods, CircuitBase):
 
     def __len__(self) -> int:
         return len(self._builder.core)
+
+    def prepare(self, amplitudes: ArrayLike, qubits: Iterable[int]) -> Self:
+        """Put qubits that nothing has touched into a state. The first is its indices' lowest bit.
+
+        Args:
+            amplitudes: Numbers or expressions, which are padded with zeros and normalised. A second axis, if there is
+                one, holds the real and the imaginary part.
+            qubits: k of them take up to 2**k amplitudes.
+        """
+        return self._add_made("prepare", lambda: prepare_gate(amplitudes, listed("qubits", qubits)))
 
     def append(
         self,

@@ -1,10 +1,11 @@
 """Symbols for a row's values and for weights, and the arithmetic on them."""
 
+import functools
 import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version, public
 
 MAX_NODES = 1_000_000
+# The core's limit on the features of a row, and on all the weights.
+MAX_INPUTS = 1 << 25
 
 _UFUNC_NAMES = {"neg": "negative", "sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power"}
 
@@ -133,7 +136,7 @@ class Expression(Term):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # This class has no public name, so a pickle makes `features(1)[0]` and overwrites it.
-        return operator.getitem, (_OneFeature(), 0), {"version": FORMAT_VERSION, **pooled(self)}
+        return operator.getitem, (_Call(features, 1), 0), {"version": FORMAT_VERSION, **pooled(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(state["version"])
@@ -170,9 +173,62 @@ class Imaginary:
         return f"1j*({self.imag})"
 
 
-class _OneFeature:
+class LazySymbols(np.lib.mixins.NDArrayOperatorsMixin):
+    """Acts as `symbols` of a block, but makes an object for an item only when it must. Slices and shapes make none."""
+
+    dtype = np.dtype(object)
+
+    def __init__(self, block: str | None, shape: tuple[int, ...], offsets: Any = None) -> None:
+        self._block = block, shape
+        self._offsets = np.arange(math.prod(shape), dtype=np.int32).reshape(shape) if offsets is None else offsets
+        self.shape, self.ndim, self.size = self._offsets.shape, self._offsets.ndim, self._offsets.size
+
+    def first_of_run(self) -> Symbol | None:
+        """Return the first item's symbol, if the items are it and those that follow it in the block."""
+        flat = self._offsets.ravel()
+        return Symbol(*self._block, int(flat[0])) if flat.size and (np.diff(flat) == 1).all() else None
+
+    def reshape(self, *shape: Any) -> "LazySymbols":
+        return LazySymbols(*self._block, self._offsets.reshape(*shape))
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def __getitem__(self, key: Any) -> Any:
+        offsets = self._offsets[key]
+        return LazySymbols(*self._block, offsets) if offsets.ndim else symbol(Symbol(*self._block, int(offsets)))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[np.object_]:
+        items = (symbol(Symbol(*self._block, offset)) for offset in self._offsets.ravel().tolist())
+        return np.fromiter(items, object).reshape(self.shape)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        arrays = [np.asarray(item) if isinstance(item, LazySymbols) else item for item in inputs]
+        return getattr(ufunc, method)(*arrays, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        return getattr(np.asarray(self), name)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return features, (1,)
+        # This class has no public name, so a pickle takes the items from the whole block.
+        block, shape = self._block
+        whole = _Call(features if block is None else functools.partial(weights, name=block), *shape)
+        return operator.getitem, (whole, np.unravel_index(self._offsets, shape))
+
+    def __repr__(self) -> str:
+        return f"<symbols of {self._block[0] or 'x'}, in the shape {self.shape}>"
+
+
+class _Call:
+    """Is unpickled as a function's result."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
 
 
 Angle: TypeAlias = float | Expression
@@ -181,7 +237,7 @@ Angle: TypeAlias = float | Expression
 @public
 def features(n: int) -> NDArray[np.object_]:
     """Return symbols for the `n` values of a row, to write a circuit's angles with."""
-    return symbols(None, (whole_number("the number of features", n, 1, MAX_NODES),))
+    return _block(None, (whole_number("the number of features", n, 1, MAX_INPUTS),))
 
 
 @public
@@ -195,15 +251,20 @@ def weights(*shape: int, name: str = "weights") -> NDArray[np.object_]:
     if not isinstance(name, str) or not name:
         raise InvalidInputError(f"the name of a block of weights must be text that is not empty, got {name!r}")
     lengths = tuple(whole_number(f"an axis of {name!r}", length, 1) for length in shape)
-    if math.prod(lengths) > MAX_NODES:
-        raise InvalidInputError(f"a block holds at most {MAX_NODES:,} weights, but {name!r} has the shape {lengths}")
-    return symbols(valid_text("name", str(name)), lengths)
+    if math.prod(lengths) > MAX_INPUTS:
+        raise InvalidInputError(f"a block holds at most {MAX_INPUTS:,} weights, but {name!r} has the shape {lengths}")
+    return _block(valid_text("name", str(name)), lengths)
+
+
+def _block(block: str | None, shape: tuple[int, ...]) -> NDArray[np.object_]:
+    # So many symbols can only be entries, which need no object each.
+    is_lazy = math.prod(shape) > MAX_NODES
+    return cast(NDArray[np.object_], LazySymbols(block, shape)) if is_lazy else symbols(block, shape)
 
 
 def symbols(block: str | None, shape: tuple[int, ...]) -> NDArray[np.object_]:
     """Return every symbol of a block."""
-    items = (symbol(Symbol(block, shape, offset)) for offset in range(math.prod(shape)))
-    return np.fromiter(items, object).reshape(shape)
+    return np.asarray(LazySymbols(block, shape))
 
 
 def symbol(which: Symbol) -> Expression:

@@ -210,7 +210,12 @@ class GateMethods:
         return self._add_made("pauli_rotation", make)
 
     def unitary(self, matrix: ArrayLike, qubits: Iterable[int]) -> Self:
-        """Apply a constant matrix, unitary within 1e-6, to up to 4 qubits. The first is its indices' lowest bit."""
+        """Apply a unitary matrix to up to 10 qubits. The first is its indices' lowest bit.
+
+        Args:
+            matrix: Numbers, or expressions with a last axis for the real and the imaginary part.
+            qubits: k of them take a matrix of 2**k rows.
+        """
         return self._add_made("unitary", lambda: unitary_gate(matrix, listed("qubits", qubits)))
 
     def global_phase(self, angle: Angle) -> Self:
