@@ -65,6 +65,10 @@ class Run:
         next_bit = 0
         for at, gate in enumerate(spec["gates"]):
             rates = [values[node] for node in gate["angles"]]
+            if len(rates) < (count := math.prod(gate.get("shape", [0]))):
+                # One symbol stands for the run of inputs that it begins.
+                ((kind, first),) = spec["nodes"][gate["angles"][0]].items()
+                rates = (x.real if kind == "feature" else weights)[:, first : first + count].unbind(1)
             if gate["gate"] == "readout_error":
                 self._misread(*rates, *gate["qubits"])
             elif gate["gate"] == "measure":
@@ -203,7 +207,8 @@ def _action(gate, rates):
             dephasing = _mixture([(1 - flip, _word_matrix("I")), (flip, _word_matrix("Z"))], qubits)
             return lambda rho: dephasing(decay(rho))
         case "kraus":
-            return _mixture([(1, matrix) for matrix in _stored_matrices(gate)], qubits)
+            matrices = _entries(gate, rates).reshape(-1, 2 ** len(qubits), 2 ** len(qubits))
+            return _mixture([(1, matrix) for matrix in matrices], qubits)
         case "reset":
             return _mixture([(1, UNIT[0, 0]), (1, UNIT[0, 1])], qubits)
     matrix, qubits = _unitary(gate, rates)
@@ -239,7 +244,12 @@ def _unitary(gate, angles):
         half, word = angles[0][:, None, None] / 2, _word_matrix(gate.get("word", ""))
         matrix = half.cos() * torch.eye(len(word)) - 1j * half.sin() * word
     elif name == "unitary":
-        matrix = _stored_matrices(gate)
+        matrix = _entries(gate, angles).reshape(-1, 2 ** len(qubits), 2 ** len(qubits))
+    elif name == "prepare":
+        # Its qubits are in |0...0>, so only the first column matters.
+        column = _entries(gate, angles)
+        column, size = column / (column * column.conj()).sum(1, keepdim=True).sqrt(), 2 ** len(qubits)
+        matrix = torch.nn.functional.pad(column[:, :, None], (0, size - 1, 0, size - column.shape[1]))
     else:
         matrix = _table_matrix(name, angles)
     matrix = matrix.mH if gate.get("inverted") else matrix
@@ -249,9 +259,12 @@ def _unitary(gate, angles):
     return matrix, qubits
 
 
-def _stored_matrices(gate):
-    size = 2 ** len(gate["qubits"])
-    return _complex(np.array(gate["matrix"]) @ [1, 1j]).reshape(-1, size, size)
+def _entries(gate, values):
+    """The complex numbers of a gate's matrices or amplitudes, for each row or for all."""
+    if not values:
+        return _complex(np.array([gate["matrix"]]) @ [1, 1j])
+    parts = torch.stack(values, 1)
+    return parts + 0j if len(gate["shape"]) == 1 else torch.complex(parts[:, ::2], parts[:, 1::2])
 
 
 @functools.cache

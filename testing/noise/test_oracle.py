@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from circuits import oracle as pure
-from circuits.generate import random_circuit
+from circuits.generate import random_circuit, random_unitary
 from circuits.models import assert_close, leaf
 from noise import oracle
 from noise.cases import KNOWN, efficient_su2
 from noise.generate import NOISE, random_inputs, random_noisy_circuit
 from noise.support import assert_drawn_from, random_case, real
-from qumat_qdp import Circuit
+from qumat_qdp import Circuit, features, weights
 from qumat_qdp.feature_maps import AngleEmbedding, BasisEmbedding, ZZFeatureMap
 
 
@@ -30,6 +30,16 @@ def test_without_noise_it_gives_the_pure_state(start, order):
     assert_close(run.density_matrices(), states[:, :, None] * states[:, None].conj(), 1e-13)
     assert_close(run.expectation(words), pure.expectation(circuit, x, words, w), 1e-13)
     assert_close(run.probabilities([3, 0, 2]), pure.probabilities(circuit, x, [3, 0, 2], w), 1e-13)
+
+
+def test_prepared_states_and_matrices_of_expressions():
+    rng, x = np.random.default_rng(0), features(3)
+    matrix, amplitudes = random_unitary(rng, 2), np.array([[1, 2j, 0.5, 0], [3, 0, -1, 0]])
+    entries = np.stack([matrix.real, matrix.imag], -1)
+    circuit = Circuit(2).prepare([[x[0], 0], [0, x[1]], [x[2], 0]], [0, 1]).unitary(weights(4, 4, 2), [0, 1])
+    states = amplitudes @ matrix.T / np.linalg.norm(amplitudes, axis=1, keepdims=True)
+    result = oracle.density_matrices(circuit, [[1, 2, 0.5], [3, 0, -1]], weights=entries)
+    assert_close(result, states[:, :, None] * states[:, None].conj(), 1e-14)
 
 
 @pytest.mark.parametrize("name", KNOWN)

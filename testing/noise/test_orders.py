@@ -7,22 +7,18 @@ import numpy as np
 import pytest
 import torch
 
+from noise.matrices import WITH_MATRICES
 from noise.support import FAMILIES, real
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 
+CASES = FAMILIES | WITH_MATRICES
 NAMES = [
     *(name for name in FAMILIES if name.startswith("channel-") and name.endswith("strong")),
-    *(
-        "channels-0",
-        "channels-2",
-        "channels-3",
-        "measurements-0",
-        "measurements-4",
-        "postselection-0",
-        "postselection-4",
-    ),
+    *("channels-0", "channels-2", "channels-3"),
+    *("measurements-0", "measurements-4", "postselection-0", "postselection-4"),
     *("noiseless-0", "noiseless-5", "last-use-0", "last-use-1", "start-amplitude-big", "start-iqp-little", "gate-cu"),
+    *("matrices-3", "matrices-3-measured", "matrices-4-postselected"),
 ]
 
 
@@ -50,7 +46,7 @@ def repeated_gradients(case, name, result, leaves):
 
 @functools.cache
 def exact(name):
-    case, read_out = FAMILIES[name](), read_out_of(name)
+    case, read_out = CASES[name](), read_out_of(name)
     leaves = case.leaves()
     return repeated_gradients(case, read_out, case.reference(*leaves)[0][read_out], leaves)
 
@@ -63,7 +59,7 @@ def assert_slope(case, found, gradients, precision):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_backward_three_times(backend, precision, name):
-    case, read_out = FAMILIES[name](), read_out_of(name)
+    case, read_out = CASES[name](), read_out_of(name)
     leaves = case.leaves(backend, precision)
     found = repeated_gradients(case, read_out, case.ours(read_out, *leaves), leaves)
     for gradient, expected in zip(itertools.chain(*found), itertools.chain(*exact(name)), strict=True):
@@ -73,7 +69,7 @@ def test_backward_three_times(backend, precision, name):
 @pytest.mark.parametrize("name", NAMES)
 def test_forward_mode_and_mixes(backend, precision, name):
     """Each circuit takes forward mode to the third order, and another of the mixes."""
-    case, read_out = FAMILIES[name](), read_out_of(name)
+    case, read_out = CASES[name](), read_out_of(name)
     leaves = [leaf.detach() for leaf in case.leaves(backend, precision)]
     zero = leaves[0].new_zeros(())
 
@@ -94,7 +90,7 @@ def test_forward_mode_and_mixes(backend, precision, name):
 
 @pytest.mark.parametrize("name", ["channels-0", "measurements-0", "postselection-0"])
 def test_a_hessian_under_vmap(backend, name):
-    case, read_out = FAMILIES[name](), read_out_of(name)
+    case, read_out = CASES[name](), read_out_of(name)
     x, w, rates = (leaf.detach() for leaf in case.leaves(backend))
     found = torch.func.hessian(lambda rates: real(case.ours(read_out, x, w, rates)).square().sum())(rates)
     expected = torch.autograd.functional.hessian(
@@ -106,7 +102,7 @@ def test_a_hessian_under_vmap(backend, name):
 @pytest.mark.parametrize("name", ["channels-0", "measurements-0", "postselection-4"])
 def test_jax(backend, precision, name):
     jax, qdp = pytest.importorskip("jax"), pytest.importorskip("qumat_qdp.jax")
-    case, read_out = FAMILIES[name](), read_out_of(name)
+    case, read_out = CASES[name](), read_out_of(name)
 
     def loss(x, *blocks):
         result = getattr(qdp, read_out)(x, case.circuit, case.read_outs[read_out], weights=case.named(blocks))
