@@ -169,6 +169,12 @@ impl Encoding {
         self.source.refuses_finite_rows()
     }
 
+    /// Whether it is a circuit with channels, whose rows become density matrices.
+    #[getter]
+    fn is_mixed(&self) -> bool {
+        matches!(&self.source, qdp_core::Encoding::Circuit(circuit) if circuit.first_channel().is_some())
+    }
+
     #[getter]
     fn name(&self) -> &'static str {
         self.source.name()

@@ -278,9 +278,14 @@ class QdpEngine:
         if _is_path(data):
             data, read_options = in_memory(open_rows(data, **read_options), os.fsdecode(data)).features, {}
             data = data.matrix if isinstance(data, SparseRows) else data
-        call = self._prepare(name, data, circuit.num_qubits, circuit, spec, weights, handle, read_options)
-        encoding, shapes = native_encoding(circuit), circuit.weight_shapes
-        shape, blocks = _native.sample_shape(call[1], encoding), constant_blocks(circuit, weights, name)
+        encoding, shapes, blocks = (
+            native_encoding(circuit),
+            circuit.weight_shapes,
+            constant_blocks(circuit, weights, name),
+        )
+        by_name = dict(zip(shapes, blocks, strict=True))
+        call = self._prepare(name, data, circuit.num_qubits, circuit, spec, by_name, handle, read_options)
+        shape = _native.sample_shape(call[1], encoding)
         values, in_torch = joined(shapes, blocks, weight_axes(shapes, blocks), False), is_torch_tensor(data)
         operations = _fisher.TorchOperations(sys.modules["torch"], data.device) if in_torch else _fisher.Operations()
         operations.check_room(shape[0], values.shape[1], self.precision)

@@ -14,6 +14,7 @@ import numpy as np
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec
+from qumat_qdp._encodings import native_encoding
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError
 from qumat_qdp._tangents import NUMPY, Arrays, along
 
@@ -101,6 +102,11 @@ class TorchOperations(Operations):
 def checking_spec(circuit: Circuit) -> str:
     """Refuse a circuit that has no Fisher matrix, or return the read-out of one value that finds its bad rows."""
     spec = expectation_spec(circuit, ["Z0"])
+    if native_encoding(circuit).is_mixed:
+        raise InvalidInputError(
+            "quantum_fisher is for pure states, and this circuit has channels or measurements: leave them out, or "
+            "differentiate density_matrices"
+        )
     if not circuit.weight_shapes:
         raise InvalidInputError("the Fisher matrix is over a circuit's weights, and this circuit has none")
     if circuit.num_qubits > _MOST_QUBITS:

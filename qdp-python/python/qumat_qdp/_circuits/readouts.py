@@ -19,7 +19,7 @@ _Array = TypeVar("_Array", bound=Any)
 
 # The core's limits.
 MOST_DRAWS = 2**32 - 1
-_MAX_MATRIX_QUBITS = 15
+MAX_MATRIX_QUBITS = 15
 
 
 def expectation_spec(
@@ -59,6 +59,11 @@ def density_spec(circuit: Circuit, qubits: Any = None, trajectories: int | None 
     """Return the read-out of the density matrix of `qubits`, or of all. Each row has its entries line by line."""
     key = _key_of(circuit)
     return _by_trajectories(key, _density_spec(key, qubits), trajectories)
+
+
+def whole_density_spec(num_qubits: int) -> str:
+    """Return the `density_spec` of all the qubits of any circuit that has so many."""
+    return _outcomes_json("density_matrix", tuple(range(num_qubits)), None)
 
 
 def as_matrices(entries: _Array) -> _Array:
@@ -152,9 +157,9 @@ def _outcomes_spec(key: str, kind: str, qubits: Any, shots: int | None) -> str:
 def _density_spec(key: str, qubits: Any) -> str:
     num_qubits = builder_of(key).num_qubits
     chosen = _chosen_qubits(range(num_qubits) if qubits is None else qubits, num_qubits, None)
-    if len(chosen) > _MAX_MATRIX_QUBITS:
+    if len(chosen) > MAX_MATRIX_QUBITS:
         raise InvalidInputError(
-            f"a density matrix is of at most {_MAX_MATRIX_QUBITS} qubits, got {len(chosen)}: list fewer in qubits"
+            f"a density matrix is of at most {MAX_MATRIX_QUBITS} qubits, got {len(chosen)}: list fewer in qubits"
         )
     return _outcomes_json("density_matrix", chosen, None)
 

@@ -54,6 +54,7 @@ def gram(
 ) -> Any:
     """Return K[i, j] = |<ψ(x_i)|ψ(y_j)>|², within 5e-5 in float32 and 1e-10 in float64.
 
+    For a circuit with channels, on up to 15 qubits, it is Tr(ρσ), and the diagonal holds the states' purities.
     For `IQPEmbedding` and `ZZFeatureMap` with r > 100 repetitions, the bound in float32 is 5e-5 * r / 100.
     Each gate of a circuit adds 2e-7 in float32, and 4e-15 in float64.
 
@@ -61,8 +62,8 @@ def gram(
         x: Rows, as `QdpEngine.encode` takes them, or a `Table`. A sparse matrix is made dense a block at a time. A
             tensor that requires grad is refused. With None, weights for each row give the rows.
         y: Rows of the same width. Without them `x` is compared with itself in half the time, and the matrix is
-            exactly symmetric with a unit diagonal. Where both have named columns, the names and their order must be
-            the same.
+            exactly symmetric, with a unit diagonal for pure states. Where both have named columns, the names and their
+            order must be the same.
         num_qubits: From 1 to 30, or to 65,536 for a product encoding. A circuit needs none.
         encoding_method: An encoding's name, a feature map or a circuit.
         weights: The values of a circuit's weights, as `QdpEngine.encode` takes them. Weights for each row of `x`
@@ -141,9 +142,8 @@ def gram(
 
     finish = None
     if shots:
-        finish = functools.partial(
-            draw_shots, shots=shots, seed=drawn_seed, symmetric=right is left, block_rows=block_rows
-        )
+        kind = {"symmetric": right is left, "has_unit_diagonal": form.has_unit_diagonal}
+        finish = functools.partial(draw_shots, shots=shots, seed=drawn_seed, block_rows=block_rows, **kind)
     job = fill, finish, shape, precision, form.device, ranks
     if out is not None:
         return results.on_disk(*job, out)
@@ -230,6 +230,9 @@ def _choose_form(
     parts = 1 if kind == "dense" and not (structure.pad.imag or x.is_complex or y.is_complex) else 2
     if kind == "product" and x.width > MOST_FLOAT32_FACTORS:
         engine = shared_engine(engine.device_id, "float64", engine.backend)
+    if kind == "mixed":
+        # The devices that multiply whole states also square the products.
+        return forms.Mixed(_open_device(engine, 0, 1), encoding, num_qubits, x.width, structure, 1, weights)
     common = _open_device(engine, structure.amplitudes, parts), encoding, num_qubits, x.width
     if structure.amplitudes:
         return (forms.Dense if kind == "dense" else forms.States)(*common, structure, parts, weights)

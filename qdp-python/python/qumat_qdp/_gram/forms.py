@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 import re
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from qumat_qdp._encodings import native_encoding
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram.host import Host
 from qumat_qdp._gram.rows import Rows
-from qumat_qdp._gram.structure import MOST_STATE_QUBITS, Structure, in_groups
+from qumat_qdp._gram.structure import MOST_STATE_QUBITS, Structure, as_real, in_groups
 
 _GROUP_QUBITS = 2
 _GROUP_SIZE = 4**_GROUP_QUBITS
@@ -40,6 +40,7 @@ class Form(abc.ABC):
     encoding: _native.Encoding
     num_qubits: int
     width: int
+    has_unit_diagonal: ClassVar[bool] = True
 
     def check(self, rows: Rows, span: slice) -> None:
         """Refuse the first bad row of a block, by its number among all the rows."""
@@ -163,7 +164,9 @@ class States(Form):
     def _states(self, rows: Rows, span: slice, check: bool) -> Any:
         block, check = rows.near(self.device.place, span), check or self.weights is not None
         weights = self.weights if self.weights is None or len(self.weights) == 1 else self.weights[span]
-        return self.device.states(block, self._qubits, self.encoding, check, weights, span.start)
+        return self.device.states(
+            block, self._qubits, self.encoding, check, weights, span.start, self.structure.readout
+        )
 
     def check(self, rows: Rows, span: slice) -> None:
         # Only running a circuit checks its angles with their weights, so such rows are checked whenever it runs.
@@ -180,6 +183,24 @@ class States(Form):
 
     def fidelities(self, a: Any, b: Any) -> Any:
         return self.device.fidelities(a, b, self.parts, self._columns)
+
+
+class Mixed(States):
+    """Tr(ρσ) is the dot product of two density matrices. On the diagonal it is a state's purity."""
+
+    has_unit_diagonal = False
+
+    def cost(self) -> Cost:
+        # The core works in about as much as the complex matrices take.
+        kept = self.device.itemsize * self.structure.amplitudes
+        return Cost(kept, 4 * kept + 32 * self.width, self.device.overlap_bytes(1, self.structure.amplitudes) + 32)
+
+    def prepare(self, rows: Rows, span: slice, check: bool) -> Any:
+        # Only running the circuit finds a postselection that cannot succeed.
+        return as_real(self._states(rows, span, True))[None]
+
+    def fidelities(self, a: Any, b: Any) -> Any:
+        return self.device.long_overlaps(a, b, 1, self.structure.amplitudes)[0]
 
 
 class Dense(States):

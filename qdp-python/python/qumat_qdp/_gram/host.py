@@ -49,18 +49,25 @@ class Host:
         return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.place)
 
     def states(
-        self, rows: Any, num_qubits: int, encoding: _native.Encoding, check: bool, weights: Any = None, first: int = 0
+        self,
+        rows: Any,
+        num_qubits: int,
+        encoding: _native.Encoding,
+        check: bool,
+        weights: Any = None,
+        first: int = 0,
+        readout: str = "",
     ) -> Any:
-        """Return the states of `rows`, which errors number from `first`.
+        """Return the states of `rows`, which errors number from `first`, or with a `readout` their density matrices.
 
         `weights` are on the host: one row that all share, or one for each.
         """
-        engine, out = self.engine, self.empty((rows.shape[0], 1 << num_qubits), COMPLEX[self.precision])
+        engine, by_row = self.engine, weights is not None and len(weights) > 1
+        executable = engine._compile(encoding, num_qubits, math.prod(rows.shape[1:]), readout, by_row)
+        out = self.empty((rows.shape[0], (4 if readout else 2) ** num_qubits), COMPLEX[self.precision])
         # Tensors are used on torch's current stream, so nothing has to be held until the work has run.
         stream = engine._stream_handle()
         source, target = borrow(rows, stream)[0], out if self.xp is np else self.xp.to_dlpack(out)
-        by_row = weights is not None and len(weights) > 1
-        executable = engine._compile(encoding, num_qubits, math.prod(rows.shape[1:]), "", by_row)
         engine._making_room(executable.run, source, weights, target, stream, check, 0, None, first)
         return out
 
@@ -78,15 +85,19 @@ class Host:
 
     def fidelities(self, a: Any, b: Any, parts: int, columns: int) -> Any:
         """Return a new tile for two factors."""
+        return self.squares(self.long_overlaps(a, b, parts, columns))
+
+    def long_overlaps(self, a: Any, b: Any, parts: int, columns: int) -> Any:
+        """As `overlaps`, for any number of columns."""
         if columns <= self.slab_columns:
-            return self.squares(self.overlaps(a, b))
+            return self.overlaps(a, b)
         totals = self.xp.zeros((parts, a.shape[-2], b.shape[-2]), dtype=self.xp.float64, device=self.place)
         for start in range(0, columns, self.slab_columns):
             slab = a[..., start : start + self.slab_columns]
             other = slab if a is b else b[..., start : start + self.slab_columns]
             for total, part in zip(totals, self.overlaps(slab, other), strict=True):
                 total += part
-        return self.squares(totals)
+        return totals
 
     def write_tile(self, a: Any, b: Any, matrix: Any, corner: tuple[int, int], is_symmetric: bool) -> None:
         """Write the finished tile of two factors, and with `is_symmetric` its transpose, into a matrix beside them."""

@@ -11,11 +11,13 @@ from qumat_qdp._gram.tiles import Put
 _GRID = 2.0**36
 
 
-def draw_shots(matrix: Any, put: Put, shots: int, seed: int, symmetric: bool, block_rows: int) -> None:
+def draw_shots(
+    matrix: Any, put: Put, shots: int, seed: int, symmetric: bool, has_unit_diagonal: bool, block_rows: int
+) -> None:
     """Give `put` the estimate of each tile of an array or tensor, as a NumPy array.
 
     Each row has a generator of its own, and draws from left to right, so the size of the tiles has no effect. A
-    symmetric matrix is drawn below the diagonal, and mirrored.
+    symmetric matrix is drawn up to the diagonal, and mirrored.
     """
     for top in range(0, len(matrix), block_rows):
         rows = slice(top, min(top + block_rows, len(matrix)))
@@ -25,12 +27,13 @@ def draw_shots(matrix: Any, put: Put, shots: int, seed: int, symmetric: bool, bl
             columns, on_diagonal = slice(left, left + block_rows), symmetric and left == top
             tile = np.rint(to_numpy(matrix[rows, columns]) * np.float64(_GRID)) / _GRID
             if on_diagonal:
-                tile = np.tril(tile, -1)
+                tile = np.tril(tile, -1 if has_unit_diagonal else 0)
             for generator, row in zip(generators, tile, strict=True):
                 row[:] = generator.binomial(shots, row) / shots
             if on_diagonal:
-                tile = tile + tile.T
-                np.fill_diagonal(tile, 1)
+                tile = tile + np.tril(tile, -1).T
+                if has_unit_diagonal:
+                    np.fill_diagonal(tile, 1)
             elif symmetric:
                 put(columns, rows, tile.T)
             put(rows, columns, tile)

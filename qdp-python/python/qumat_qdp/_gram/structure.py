@@ -10,6 +10,7 @@ import numpy as np
 from qumat_qdp._arguments import whole_number
 from qumat_qdp._arrays.tensors import is_torch_tensor
 from qumat_qdp._circuits.builder import run_while_tracing
+from qumat_qdp._circuits.readouts import MAX_MATRIX_QUBITS, whole_density_spec
 from qumat_qdp._encodings import CircuitBase, EncodingMethod, parse_spec, qubits_and_method, spec_of
 from qumat_qdp._errors import InvalidInputError, Message, Option
 
@@ -26,17 +27,19 @@ class Structure(NamedTuple):
     """What the rows of one width become."""
 
     kind: str
-    """One of "basis", "product", "dense" and "entangled"."""
+    """One of "basis", "product", "dense", "entangled" and "mixed"."""
     amplitudes: int = 0
-    """For the last two kinds, how many amplitudes stand for a state."""
+    """For the last three kinds, how many amplitudes, or entries of a density matrix, stand for a state."""
     pad: complex = 0
     pads: int = 0
     """How many amplitudes of a dense state are a `pad` other than 0. A single one stands for them all."""
+    readout: str = ""
+    """What gives the density matrix of a mixed state."""
 
     @property
     def qubits(self) -> int:
-        """The fewest qubits that have so many amplitudes."""
-        return max(1, (self.amplitudes - 1).bit_length())
+        """The fewest qubits that have so many amplitudes or entries."""
+        return max(1, (self.amplitudes - 1).bit_length() // (2 if self.readout else 1))
 
 
 def kernel_qubits_and_method(num_qubits: Any, method: EncodingMethod) -> tuple[int, EncodingMethod]:
@@ -75,6 +78,13 @@ def structure_of(encoding: "_native.Encoding", num_qubits: int, width: int) -> S
             raise InvalidInputError(Message(cause, ": use ", Option("num_qubits", str(fewest))) if fewest else cause)
         return Structure(encoding.structure(2, 2)[0])
     kind, real, imag = encoding.structure(num_qubits, width)
+    if encoding.is_mixed:
+        if num_qubits > MAX_MATRIX_QUBITS:
+            raise InvalidInputError(
+                f"a circuit with channels is compared by its density matrices, so it may have {MAX_MATRIX_QUBITS} "
+                f"qubits, got {num_qubits}"
+            )
+        return Structure("mixed", 4**num_qubits, readout=whole_density_spec(num_qubits))
     if kind == "dense":
         pads = (1 << num_qubits) - width if real or imag else 0
         return Structure(kind, width + bool(pads), complex(real, imag), pads)
@@ -82,6 +92,14 @@ def structure_of(encoding: "_native.Encoding", num_qubits: int, width: int) -> S
     if kind == "entangled" or (kind == "product" and num_qubits == 1):
         return Structure("entangled", 1 << num_qubits)
     return Structure(kind)
+
+
+def as_real(densities: Any) -> Any:
+    """Return real values whose dot products are Tr(ρσ), for an array or tensor of density matrices.
+
+    The real part is symmetric and the imaginary part antisymmetric, so their sum loses nothing.
+    """
+    return densities.real + densities.imag
 
 
 def in_groups(rows: Any, size: int) -> Any:

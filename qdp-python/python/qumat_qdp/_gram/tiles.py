@@ -140,7 +140,8 @@ class Tiles:
             if is_diagonal:
                 # No matrix product promises the same bits for both orders of a pair.
                 tile = device.xp.minimum(tile, tile.T)
-                device.fill_diagonal(tile, 1)
+                if self.form.has_unit_diagonal:
+                    device.fill_diagonal(tile, 1)
         if self.x is self.y and not is_diagonal:
             put(columns, rows, tile.T)
         put(rows, columns, tile)

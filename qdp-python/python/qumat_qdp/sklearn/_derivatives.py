@@ -13,11 +13,11 @@ from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram.host import Host
 from qumat_qdp._gram.rows import Rows
-from qumat_qdp._gram.structure import Structure, structure_of
+from qumat_qdp._gram.structure import Structure, as_real, structure_of
 from qumat_qdp._gram.tiles import refuse_low_limit
 from qumat_qdp._host_calls import run
 from qumat_qdp.feature_maps import AmplitudeEmbedding
-from qumat_qdp.sklearn._tangents import Tangents, Values, bloch_vectors, of_amplitudes, of_circuit
+from qumat_qdp.sklearn._tangents import Tangents, Values, bloch_vectors, of_amplitudes, of_circuit, of_densities
 
 _CANNOT_FIT = "the scale cannot be fitted, so use scale_bounds='fixed': "
 # A strip of so many entries stays in the processor's cache.
@@ -30,8 +30,9 @@ def fill_derivatives(
     out: Values, rows: Rows, num_qubits: int, method: EncodingMethod, engine: QdpEngine, max_memory: int | None
 ) -> None:
     """Write a matrix for each scale, of which `out` has one or one for each column. The rows have been checked."""
-    if isinstance(method, Circuit) and not method.num_features and method.start is not None:
-        # Gates that are the same for every row change no fidelity.
+    is_mixed = native_encoding(method).is_mixed
+    if isinstance(method, Circuit) and not method.num_features and method.start is not None and not is_mixed:
+        # Gates that are the same for every row change no fidelity, though channels do.
         method = method.start
     _refuse_fixed_rows(method.start if isinstance(method, Circuit) else method)
     structure = structure_of(native_encoding(method), num_qubits, rows.width)
@@ -41,12 +42,16 @@ def fill_derivatives(
         else:
             circuit = method if isinstance(method, Circuit) else Circuit(num_qubits, start=method)
             budget = Host(engine).default_memory() if max_memory is None else max_memory
-            row_bytes = 16 * (_COPIES << structure.qubits) + 48 * len(rows) + 32 * len(circuit._builder.nodes())
+            size = structure.amplitudes if is_mixed else 1 << structure.qubits
+            row_bytes = 16 * _COPIES * size + 48 * len(rows) + 32 * len(circuit._builder.nodes())
             refuse_low_limit(budget, 0 if max_memory is None else row_bytes)
             spans = list(rows.spans(max(1, budget // row_bytes)))
-            _fill_for_states(out, spans, lambda span: _block(engine, circuit, structure, _widened(rows, span)))
+            _fill_for_states(
+                out, spans, is_mixed, lambda span: _block(engine, circuit, structure, _widened(rows, span))
+            )
     for matrix in out:
-        np.fill_diagonal(matrix, 0)
+        if not is_mixed:
+            np.fill_diagonal(matrix, 0)
         if not (is_finite := np.isfinite(matrix)).all():
             row = is_finite.sum(1).argmin()
             raise InvalidInputError(f"{_CANNOT_FIT}row {row} has an angle whose derivative is not finite")
@@ -89,6 +94,8 @@ def _block(
     engine: QdpEngine, circuit: Circuit, structure: Structure, rows: Values
 ) -> tuple[Values, Callable[[], Tangents]]:
     """Return the states of some rows, and what prepares their tangents."""
+    if structure.kind == "mixed":
+        return as_real(run(engine, rows, circuit, structure.readout, None)), lambda: of_densities(engine, circuit, rows)
     if structure.kind != "dense":
         states = run(engine, rows, circuit, "", None)
         return states, lambda: of_circuit(engine, circuit, rows, states)
@@ -101,14 +108,20 @@ def _block(
 
 
 def _fill_for_states(
-    out: Values, spans: list[slice], block_of: Callable[[slice], tuple[Values, Callable[[], Tangents]]]
+    out: Values, spans: list[slice], is_mixed: bool, block_of: Callable[[slice], tuple[Values, Callable[[], Tangents]]]
 ) -> None:
-    """Add up 2 Re(<a|b><b|a'>), which is the change of |<a|b>|² as `a` moves, for both rows of each pair."""
+    """Add up 2 Re(<a|b><b|a'>), which is the change of |<a|b>|² as `a` moves, for both rows of each pair.
+
+    For density matrices the change is <b|a'> alone.
+    """
     bras = functools.lru_cache(1)(lambda number: block_of(spans[number])[0].conj().T)
     for span in spans:
         states, prepare = block_of(span)
         tangents_of = prepare()
-        overlaps = 2 * np.hstack([states @ bras(number) for number in range(len(spans))]).conj()
+        if is_mixed:
+            overlaps = np.ones((1, out.shape[1]))
+        else:
+            overlaps = 2 * np.hstack([states @ bras(number) for number in range(len(spans))]).conj()
         for scale, matrix in enumerate(out):
             tangents = tangents_of(slice(None) if len(out) == 1 else slice(scale, scale + 1))
             for number, others in enumerate(spans):

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from sklearn.gaussian_process.kernels import Hyperparameter, Kernel, NormalizedKernelMixin
+from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 
 from qumat_qdp._arrays.exchange import to_numpy
 from qumat_qdp._arrays.sizes import check_room
@@ -15,15 +15,19 @@ from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram import gram
 from qumat_qdp._gram.kernel import Tunable
 from qumat_qdp._gram.rows import Rows, scale_factors
-from qumat_qdp._gram.structure import kernel_qubits_and_method
+from qumat_qdp._gram.structure import kernel_qubits_and_method, structure_of
+from qumat_qdp._host_calls import run
 from qumat_qdp.sklearn._derivatives import fill_derivatives
+
+_DIAGONAL_BYTES = 64 << 20
 
 
 @dataclasses.dataclass(eq=False)
-class FidelityGPKernel(Tunable, NormalizedKernelMixin, Kernel):  # type: ignore[misc]
+class FidelityGPKernel(Tunable, Kernel):  # type: ignore[misc]
     """k(x, y) = |<ψ(scale x)|ψ(scale y)>|² in float64, for Gaussian processes, `KernelPCA`, `KernelRidge`, `Nystroem`.
 
-    They call it once for a whole matrix. It can be added to scikit-learn's kernels and multiplied by them.
+    They call it once for a whole matrix. It can be added to scikit-learn's kernels and multiplied by them. For a circuit
+    with channels it is Tr(ρσ).
 
     Args:
         num_qubits: As for `gram`, and so are `backend` and `max_memory`. A circuit needs none, and may be given in its
@@ -51,6 +55,23 @@ class FidelityGPKernel(Tunable, NormalizedKernelMixin, Kernel):  # type: ignore[
     def is_stationary(self) -> bool:
         """Return False: in general a fidelity depends on more than the difference of two rows."""
         return False
+
+    def diag(self, X: Any) -> Any:
+        """Return k(x, x) for each row: 1, or for a circuit with channels the purity of its state."""
+        num_qubits, method = kernel_qubits_and_method(self.num_qubits, self.encoding_method)
+        encoding = native_encoding(method)
+        if not (isinstance(method, Circuit) and encoding.is_mixed):
+            return np.ones(np.shape(X)[0])
+        rows, engine = (
+            Rows("x", X, encoding.takes_column, scale_factors(self.scale)),
+            QdpEngine(0, "float64", self.backend),
+        )
+        structure, purities = structure_of(encoding, num_qubits, rows.width), np.empty(len(rows))
+        budget = _DIAGONAL_BYTES if self.max_memory is None else min(self.max_memory, _DIAGONAL_BYTES)
+        for span in rows.spans(max(1, budget // (32 * structure.amplitudes))):
+            matrices = run(engine, rows.on_host(span), method, structure.readout, None, 0, span.start)
+            purities[span] = np.vecdot(matrices, matrices).real
+        return purities
 
     def __call__(self, X: Any, Y: Any = None, eval_gradient: bool = False) -> Any:
         """Return the matrix and, with `eval_gradient`, its derivatives by each scale's logarithm as a last axis."""

@@ -14,10 +14,11 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.readouts import expectation_spec
+from qumat_qdp._circuits.readouts import density_spec, expectation_spec
 from qumat_qdp._circuits.tape import evaluate
 from qumat_qdp._encodings import EncodingMethod
 from qumat_qdp._engine import QdpEngine
+from qumat_qdp._gram.structure import as_real
 from qumat_qdp._host_calls import pull_back, push_forward, run
 from qumat_qdp.feature_maps import IQPEmbedding, ZZFeatureMap
 
@@ -83,6 +84,14 @@ def of_circuit(engine: QdpEngine, circuit: Circuit, rows: Values, states: Values
         return result
 
     return tangents
+
+
+def of_densities(engine: QdpEngine, circuit: Circuit, rows: Values) -> Tangents:
+    """Return the tangents of a circuit's density matrices, as real values."""
+    readout = density_spec(circuit)
+    return lambda columns: as_real(
+        push_forward(engine, rows, circuit, readout, None, (_direction(rows, columns), None))
+    )
 
 
 def _direction(rows: Values, columns: slice) -> Values:

@@ -22,6 +22,7 @@ from qumat_qdp._gram.host import Host
 from qumat_qdp._gram.structure import (
     MOST_FLOAT32_FACTORS,
     Structure,
+    as_real,
     in_groups,
     kernel_qubits_and_method,
     structure_of,
@@ -50,11 +51,13 @@ def gram(
 ) -> Tensor:
     """Return K[i, j] = |<ψ(x_i)|ψ(y_j)>|² on the device of `x`, and carry gradients back to `x`, `y` and `weights`.
 
+    For a circuit with channels, on up to 15 qubits, it is Tr(ρσ).
+
     Args:
         x: Rows, as for `encode`, and so are `encoding_method`, `weights` and `check`. Weights for each row of `x`
             cannot go with `y`.
         y: Rows of the same width on the same device. Without them `x` is compared with itself, and the matrix is
-            exactly symmetric with a unit diagonal.
+            exactly symmetric, with a unit diagonal for pure states.
         num_qubits: From 1 to 30, or to 65,536 for a product encoding. A circuit needs none.
         precision: The matrix's dtype. None is "float64" if any of the tensors is of double precision, else "float32".
         max_memory: The bytes to work in, beyond the input, the matrix, their gradients and the workspace of a circuit's
@@ -169,16 +172,21 @@ class _Plan:
     is_discrete: bool = False
 
     @property
+    def is_mixed(self) -> bool:
+        """Whether a row stands for a density matrix, as real values."""
+        return self.structure.kind == "mixed"
+
+    @property
     def state_shape(self) -> tuple[int, int]:
         """The groups of qubits in a row, and the amplitudes in a group."""
         if self.structure.kind == "product":
             return math.ceil(self.width / _GROUP_QUBITS), 1 << _GROUP_QUBITS
-        return 1, 1 << self.structure.qubits
+        return 1, self.structure.amplitudes if self.is_mixed else 1 << self.structure.qubits
 
     @property
     def in_float64(self) -> bool:
-        """Whether products in float32 would miss the error bound."""
-        is_long = self.structure.amplitudes > Host.slab_columns
+        """Whether products in float32 would miss the error bound. Autocast would narrow those of real values."""
+        is_long = self.is_mixed or self.structure.amplitudes > Host.slab_columns
         return self.state_precision == "float64" or is_long or (self.on_gpu and _may_round_to_tf32())
 
     def states(self, rows: Tensor, weights: Tensor | None) -> Tensor:
@@ -202,25 +210,34 @@ class _Plan:
             rows = rows.to(torch.complex128 if rows.is_complex() or structure.pad.imag else torch.float64)
             pad = rows.new_full((count, 1), structure.pad if rows.is_complex() else structure.pad.real)
             rows, spec = torch.cat((rows / math.sqrt(structure.pads), pad), 1), "amplitude"
-        states = _ops.run(rows, weights, self.ends_in_weights, qubits, spec, "", self.state_precision, check)
-        return states.view(count, *self.state_shape)
+        states = _ops.run(
+            rows, weights, self.ends_in_weights, qubits, spec, structure.readout, self.state_precision, check
+        )
+        return (as_real(states) if self.is_mixed else states).view(count, *self.state_shape)
 
     def tile(self, x: Tensor, y: Tensor | None, weights: Tensor | None) -> Tensor:
         """Return the fidelities of two blocks of rows, or of one with itself."""
-        dtype = torch.complex128 if self.in_float64 else torch.complex64
+        dtype = torch.float64 if self.is_mixed else torch.complex128 if self.in_float64 else torch.complex64
         a = self.states(x, weights).to(dtype).transpose(0, 1)
         b = a if y is None else self.states(y, weights).to(dtype).transpose(0, 1)
-        real, imag = torch.view_as_real(a @ b.mH).unbind(3)
-        # The derivative of `prod` would divide by the factors, and wait for the GPU to look for zeros.
-        tile, *others = torch.addcmul(real * real, imag, imag).unbind()
-        for other in others:
-            tile = tile * other
+        tile = a[0] @ b[0].T if self.is_mixed else _product_of_squares(a @ b.mH)
         if y is None:
+            tile = 0.5 * (tile + tile.T)
+        if y is None and not self.is_mixed:
             diagonal = torch.eye(tile.shape[0], dtype=torch.bool, device=tile.device)
             # A bad row that was not checked stays NaN.
-            tile = (0.5 * (tile + tile.T)).masked_fill(diagonal if self.check else diagonal & (tile == tile), 1)
+            tile = tile.masked_fill(diagonal if self.check else diagonal & (tile == tile), 1)
         # Clamping would also take the curvature from two equal rows.
         return (tile - (tile.detach() - 1).relu()).to(getattr(torch, self.precision))
+
+
+def _product_of_squares(overlaps: Tensor) -> Tensor:
+    real, imag = torch.view_as_real(overlaps).unbind(3)
+    # The derivative of `prod` would divide by the factors, and wait for the GPU to look for zeros.
+    tile, *others = torch.addcmul(real * real, imag, imag).unbind()
+    for other in others:
+        tile = tile * other
+    return tile
 
 
 def _matrix(plan: _Plan, x: Tensor, y: Tensor | None, weights: Tensor | None, max_memory: int | None) -> Tensor:
