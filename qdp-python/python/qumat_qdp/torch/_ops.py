@@ -19,6 +19,7 @@ from qumat_qdp.torch import _kernels
 from qumat_qdp.torch._bad_rows import after_check, graph_takes_gradients
 from qumat_qdp.torch._batching import backward_batched, run_batched
 from qumat_qdp.torch._directions import Direction
+from qumat_qdp.torch._transforms import under_transforms
 
 _INPUTS = "Tensor x, Tensor? weights, bool by_row, int num_qubits, str encoding, str readout, str precision"
 
@@ -61,8 +62,11 @@ def run(
 def _forward(x: Tensor, weights: Tensor | None, by_row: bool, *options: Any) -> Tensor:
     inputs: tuple[object, ...] = x, weights, by_row, *options
     call: Callable[..., Any]
-    if _in_torch_func():
-        call = _CompiledRun.apply if torch.compiler.is_compiling() else _Run.apply
+    if _in_torch_func() and not torch.compiler.is_compiling():
+        call = _run_in_func
+    elif _in_torch_func():
+        # The compiler cannot trace a backward pass under `vmap` alone, where the operator's own rules are enough.
+        call = _CompiledRun.apply if graph_takes_gradients() else _run_op
     elif not (torch.compiler.is_compiling() or _needs_dispatcher(x, weights, options[-1])):
         call = _run_directly
     elif weights is None and not options[2]:
@@ -75,7 +79,7 @@ def _forward(x: Tensor, weights: Tensor | None, by_row: bool, *options: Any) -> 
 
 def _backward(*inputs: Any) -> Any:
     if _in_torch_func():
-        return _Backward.apply(*inputs)
+        return _backward_in_func(*inputs)
     return (_backward_op if _needs_dispatcher(*inputs[:3], inputs[-1]) else _backward_directly)(*inputs)
 
 
@@ -225,6 +229,7 @@ def _with_seeds(op: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *inputs: kernel(*inputs) if len(inputs) == count else kernel(*inputs, None)
 
 
+_run_in_func, _backward_in_func = under_transforms(_Run, _forward), under_transforms(_Backward, _backward)
 _run_directly = _with_autograd(_kernels.run, _Run)
 _backward_directly = _with_autograd(_kernels.run_backward, _Backward)
 
