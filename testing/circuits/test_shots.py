@@ -146,6 +146,11 @@ def test_compiled_and_exported_programs_draw_anew(backend):
         compiled(x).sum().backward()
         torch.testing.assert_close(layer.weights.grad, torch.autograd.grad(in_torch("expectation")(x, w).sum(), w)[0])
 
+    mapped = torch.vmap(lambda row: in_torch("expectation", shots=10**6)(row, w), randomness="different")
+    result = torch.compile(mapped, fullgraph=True, backend="aot_eager")(x)
+    assert_all_differ([result])
+    torch.testing.assert_close(torch.autograd.grad(result.sum(), w)[0], layer.weights.grad)
+
     def seeded(seed):
         return in_torch("probabilities", shots=50, seed=seed)(x, w)
 
@@ -169,6 +174,8 @@ def test_a_checkpoint_repeats_the_draws(backend, use_reentrant):
     assert torch.equal(gradient(checkpointed), gradient(lambda function: function))
     with pytest.raises(InvalidInputError, match="a layer with a seed cannot repeat its draws"):
         gradient(checkpointed, seed=1)
+    with pytest.raises(InvalidInputError, match="a layer with a seed cannot repeat its draws"):
+        gradient(lambda function: checkpointed(torch.compile(function, backend="aot_eager")), seed=1)
 
 
 def test_a_layer_s_seed_starts_a_sequence(backend):

@@ -61,6 +61,19 @@ def compare_with_the_formula():
         sharded_x, same_w = placed(explicit, rows)
         assert expectation(sharded_x, circuit, weights=same_w).addressable_shards[0].data.shape == (2, 1)
 
+    def drawn(x, key):
+        return expectation(x, circuit, weights=w, shots=1000, seed=key)
+
+    key = jax.random.key(0)
+    for mesh in auto, explicit:
+        np.testing.assert_array_equal(jax.jit(drawn)(placed(mesh, rows)[0], key), drawn(x, key))
+    with jax.set_mesh(explicit):
+        in_shards = jax.jit(drawn)(sharded_x, key)
+    np.testing.assert_array_equal(in_shards, drawn(x, key))
+    keys = jax.random.split(key)
+    own_keys = jax.shard_map(lambda keys: drawn(x, keys[0]), mesh=auto, in_specs=rows, out_specs=rows)
+    np.testing.assert_array_equal(own_keys(keys), np.concatenate([drawn(x, key) for key in keys]))
+
 
 if __name__ == "__main__":
     compare_with_the_formula()

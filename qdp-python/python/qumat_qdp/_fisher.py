@@ -14,7 +14,6 @@ import numpy as np
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec
-from qumat_qdp._encodings import native_encoding
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError
 from qumat_qdp._tangents import NUMPY, Arrays, along
 
@@ -102,10 +101,10 @@ class TorchOperations(Operations):
 def checking_spec(circuit: Circuit) -> str:
     """Refuse a circuit that has no Fisher matrix, or return the read-out of one value that finds its bad rows."""
     spec = expectation_spec(circuit, ["Z0"])
-    if native_encoding(circuit).is_mixed:
+    if channel := circuit._builder.core.first_channel():
         raise InvalidInputError(
-            "quantum_fisher is for pure states, and this circuit has channels or measurements: leave them out, or "
-            "differentiate density_matrices"
+            f"gate {channel[0]}, {channel[1]}, makes this a circuit with channels, and quantum_fisher is for pure "
+            "states: leave it out, or differentiate density_matrices"
         )
     if not circuit.weight_shapes:
         raise InvalidInputError("the Fisher matrix is over a circuit's weights, and this circuit has none")

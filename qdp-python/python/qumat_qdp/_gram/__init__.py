@@ -54,7 +54,7 @@ def gram(
 ) -> Any:
     """Return K[i, j] = |<ψ(x_i)|ψ(y_j)>|², within 5e-5 in float32 and 1e-10 in float64.
 
-    For a circuit with channels, on up to 15 qubits, it is Tr(ρσ), and the diagonal holds the states' purities.
+    For a circuit with channels, on up to 15 qubits, it is Tr(rho sigma), and the diagonal holds the states' purities.
     For `IQPEmbedding` and `ZZFeatureMap` with r > 100 repetitions, the bound in float32 is 5e-5 * r / 100.
     Each gate of a circuit adds 2e-7 in float32, and 4e-15 in float64.
 

@@ -186,7 +186,7 @@ class States(Form):
 
 
 class Mixed(States):
-    """Tr(ρσ) is the dot product of two density matrices. On the diagonal it is a state's purity."""
+    """Tr(rho sigma) is the dot product of two density matrices. On the diagonal it is a state's purity."""
 
     has_unit_diagonal = False
 

@@ -48,7 +48,7 @@ class Tunable(Versioned):
 class FidelityKernel(Tunable):
     """k(x, y) = |<ψ(scale x)|ψ(scale y)>|², for `SVC(kernel=...)` and Qiskit's `QSVC(quantum_kernel=...)`.
 
-    For a circuit with channels it is Tr(ρσ).
+    For a circuit with channels it is Tr(rho sigma).
     A search sets its arguments as `kernel__scale` and so on, and a feature map's as `kernel__encoding_method__reps`.
     As in scikit-learn, its own are checked when they are used.
 

@@ -95,7 +95,7 @@ def structure_of(encoding: "_native.Encoding", num_qubits: int, width: int) -> S
 
 
 def as_real(densities: Any) -> Any:
-    """Return real values whose dot products are Tr(ρσ), for an array or tensor of density matrices.
+    """Return real values whose dot products are Tr(rho sigma), for an array or tensor of density matrices.
 
     The real part is symmetric and the imaginary part antisymmetric, so their sum loses nothing.
     """

@@ -26,8 +26,8 @@ _DIAGONAL_BYTES = 64 << 20
 class FidelityGPKernel(Tunable, Kernel):  # type: ignore[misc]
     """k(x, y) = |<ψ(scale x)|ψ(scale y)>|² in float64, for Gaussian processes, `KernelPCA`, `KernelRidge`, `Nystroem`.
 
-    They call it once for a whole matrix. It can be added to scikit-learn's kernels and multiplied by them. For a circuit
-    with channels it is Tr(ρσ).
+    They call it once for a whole matrix. It can be added to scikit-learn's kernels and multiplied by them.
+    For a circuit with channels it is Tr(rho sigma).
 
     Args:
         num_qubits: As for `gram`, and so are `backend` and `max_memory`. A circuit needs none, and may be given in its

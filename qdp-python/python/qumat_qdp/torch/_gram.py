@@ -51,7 +51,7 @@ def gram(
 ) -> Tensor:
     """Return K[i, j] = |<ψ(x_i)|ψ(y_j)>|² on the device of `x`, and carry gradients back to `x`, `y` and `weights`.
 
-    For a circuit with channels, on up to 15 qubits, it is Tr(ρσ).
+    For a circuit with channels, on up to 15 qubits, it is Tr(rho sigma).
 
     Args:
         x: Rows, as for `encode`, and so are `encoding_method`, `weights` and `check`. Weights for each row of `x`

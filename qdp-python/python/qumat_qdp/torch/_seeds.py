@@ -38,13 +38,9 @@ def row_seeds(seed: int | None, rows: int, device: torch.device) -> Tensor:
 def next_row_seeds(seed: int, rows_drawn: Tensor, rows: int, device: torch.device) -> Tensor:
     """Return the seeds of the rows that follow `rows_drawn` others in one long call, and count them."""
     is_compiling = torch.compiler.is_compiling()
-    if not is_compiling and torch._C._current_graph_task_id() != -1:
-        raise InvalidInputError(
-            "a layer with a seed cannot repeat its draws, as checkpointing needs: leave the seed out, and call "
-            "torch.manual_seed"
-        )
+    first = (torch.ops.qumat_qdp.unrepeated if is_compiling else _unrepeated)(rows_drawn)
     if is_compiling or not torch._C._are_functorch_transforms_active():
-        numbers = torch.arange(rows, device=device) + rows_drawn.to(device)
+        numbers = torch.arange(rows, device=device) + first.to(device)
         rows_drawn.add_(rows)
         return _numbered(seed, numbers)
     # A transform forbids changing a buffer. A random operator follows the `randomness` that `vmap` was given.
@@ -56,3 +52,20 @@ def next_row_seeds(seed: int, rows_drawn: Tensor, rows: int, device: torch.devic
 
 def _numbered(seed: int, numbers: Tensor) -> Tensor:
     return torch.stack([torch.zeros_like(numbers) + (seed if seed < 2**63 else seed - 2**64), numbers], 1)
+
+
+def _unrepeated(rows_drawn: Tensor) -> Tensor:
+    """Return a copy of the count, unless a backward pass is running the layer again."""
+    if torch._C._current_graph_task_id() != -1:
+        raise InvalidInputError(
+            "a layer with a seed cannot repeat its draws, as checkpointing needs: leave the seed out, and call "
+            "torch.manual_seed"
+        )
+    return rows_drawn.clone()
+
+
+# As an operator, it also runs in compiled code.
+_library = torch.library.Library("qumat_qdp", "FRAGMENT")
+_library.define("unrepeated(Tensor rows_drawn) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
+_library.impl("unrepeated", _unrepeated, "CompositeExplicitAutograd")
+torch.library.register_fake("qumat_qdp::unrepeated", lambda count: torch.empty_like(count), lib=_library)
