@@ -8,14 +8,14 @@ import pytest
 import oracle as encodings
 from circuits import oracle
 from circuits.generate import FORMULAS, random_circuit, random_inputs, random_unitary
-from qumat_qdp import Circuit, InvalidInputError, features, weights
+from qumat_qdp import Circuit, InvalidInputError, QdpEngine, features, weights
 from qumat_qdp import feature_maps as maps
 
 pytest.importorskip("qiskit")
 
 from qiskit import QuantumCircuit, qpy, transpile
 from qiskit.circuit import Gate, Parameter, ParameterVector, library
-from qiskit.quantum_info import Kraus, Pauli, SparsePauliOp, Statevector, random_clifford
+from qiskit.quantum_info import Pauli, SparsePauliOp, Statevector, random_clifford
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning")
 
@@ -37,15 +37,20 @@ def scrambled(op, extra=1):
     return qc.compose(op, qubits)
 
 
-def assert_imported(qc, atol=1e-12):
+def run(circuit, x=None, values=None):
+    """The core's states, where the oracle lacks an operation."""
+    return QdpEngine(precision="float64", backend="cpu").encode(x, circuit, weights=values).to_numpy()
+
+
+def assert_imported(qc, states=oracle.states):
     x = np.random.default_rng(2).uniform(0.1, 0.9, (2, qc.num_parameters))
     expected = [Statevector(qc.assign_parameters(row)).data for row in x]
-    np.testing.assert_allclose(oracle.states(Circuit.from_qiskit(qc), x), expected, rtol=0, atol=atol)
+    np.testing.assert_allclose(states(Circuit.from_qiskit(qc), x), expected, rtol=0, atol=1e-12)
 
 
-def assert_exported(circuit, x, values=None):
+def assert_exported(circuit, x, values=None, states=oracle.states):
     qc, n = circuit.to_qiskit(), circuit.num_qubits
-    for row, expected in zip([None] if x is None else x, oracle.states(circuit, x, values), strict=True):
+    for row, expected in zip([None] if x is None else x, states(circuit, x, values), strict=True):
         blocks = {"features": row, **(values or {})}
         state = Statevector(qc.assign_parameters({p: np.ravel(blocks[p.vector.name])[p.index] for p in qc.parameters}))
         assert state.num_qubits == n
@@ -128,10 +133,12 @@ def test_a_circuit_that_was_bound_or_stored(name):
 
 
 def test_a_clifford_and_a_wide_matrix():
-    qc = QuantumCircuit(5)
+    qc = QuantumCircuit(9)
+    qc.unitary(random_unitary(RNG, 9), RNG.permutation(9).tolist())
+    assert len(Circuit.from_qiskit(qc)) == 1
     qc.append(random_clifford(3, seed=1), [4, 0, 2])
     qc.unitary(random_unitary(RNG, 5), [3, 1, 0, 2, 4])
-    assert_imported(qc, atol=1e-9)
+    assert_imported(qc)
 
 
 @pytest.mark.parametrize(
@@ -228,29 +235,17 @@ def test_loops_are_unrolled():
     np.testing.assert_allclose(oracle.states(Circuit.from_qiskit(qc), [[0.3]])[0], Statevector(flat).data, atol=1e-12)
 
 
-def leaving_a_loop():
-    body = QuantumCircuit(1)
-    body.break_loop()
-    return body
-
-
 @pytest.mark.parametrize(
     ("add", "message"),
     [
-        (lambda qc: qc.reset(0), "gate 1, reset: .*reset"),
-        (lambda qc: qc.initialize([0, 1], 0), "gate 1, initialize: .*reset only before"),
-        (lambda qc: (qc.measure(0, 0), qc.cx(0, 1)), "gate 1, cx: qubit 0 has a mid-circuit measurement"),
-        (lambda qc: qc.if_test((0, 1), QuantumCircuit(1, 1), [1], [0]), "gate 1, if_else: .*control flow"),
-        (lambda qc: qc.for_loop(range(2), None, leaving_a_loop(), [1], []), "gate 1, break_loop: .*control flow"),
         (lambda qc: qc.for_loop(range(10**9), None, QuantumCircuit(1), [1], []), "at most 1,000,000 gates"),
-        (lambda qc: qc.append(Kraus([np.diag([1, 0]), np.diag([0, 1])]), [0]), "gate 1, kraus: .*noise channel"),
         (lambda qc: qc.append(Gate("opaque", 1, []), [0]), "gate 1, opaque: .*neither a definition"),
         (lambda qc: qc.rv(A, B, C, 0), "gate 1, rv: .*unbound parameters"),
         (lambda qc: qc.rx(1j * A, 0), "gate 1, rx: .*real"),
         (lambda qc: qc.rx(np.inf, 0), "gate 1, rx: .*finite"),
     ],
 )
-def test_what_is_not_a_unitary_circuit_is_refused(add, message):
+def test_what_cannot_be_read_is_refused(add, message):
     qc = QuantumCircuit(2, 1)
     qc.h(0), add(qc)
     with pytest.raises(InvalidInputError, match=message):
@@ -264,11 +259,38 @@ def test_raw_feature_vector_is_a_start(qubits):
     circuit, x, w = Circuit.from_qiskit(qc, raw.parameters), RNG.normal(size=raw.num_parameters), RNG.normal(size=12)
     bound = qc.assign_parameters([*x, *w])
     for imported, inputs in (circuit, (x, w)), (Circuit.from_qiskit(bound), ()):
-        np.testing.assert_allclose(oracle.states(imported, *inputs)[0], Statevector(bound).data, atol=1e-12)
-    with pytest.raises(InvalidInputError, match="all the features"):
-        Circuit.from_qiskit(qc)
+        np.testing.assert_allclose(run(imported, *inputs)[0], Statevector(bound).data, atol=1e-12)
+    assert circuit.start == (maps.RawFeatureVector() if len(qubits) == 3 else "amplitude")
+    assert_imported(qc, run)
     with pytest.raises(InvalidInputError, match="before all gates"):
         Circuit.from_qiskit(scrambled(raw))
+
+
+def test_states_are_prepared_on_any_untouched_qubits():
+    raw = pytest.importorskip("qiskit_machine_learning.circuit.library").raw_feature_vector
+    x, qc = ParameterVector("x", 4), QuantumCircuit(9)
+    qc.ry(x[0], 0), qc.compose(raw(4).assign_parameters(x), [4, 2], inplace=True), qc.cx(0, 2)
+    qc.compose(raw(4).assign_parameters([x[3] * x[1], 0.5j, x[0], -1]), [1, 3], inplace=True)
+    qc.initialize([0.6, 0.8j], 5), qc.prepare_state([1, 2j, -3, 4], [7, 6], normalize=True)
+    qc.append(library.StatePreparation([0.8, -0.6j]).control(1, annotated=True), [6, 8])
+    assert [gate[0] for gate in Circuit.from_qiskit(qc)._builder.core.gates()].count("prepare") == 5
+    assert_imported(qc, run)
+
+
+def test_prepared_states_and_matrices_are_exported():
+    pytest.importorskip("qiskit_machine_learning")
+    x, w = features(5), weights(2, 2)
+    circuit = (
+        Circuit(9).prepare(x[1:4], [2, 0]).prepare(w, [1]).prepare([x[0] * w[1, 0], 2], [3]).prepare([3, 0, 4j], [5, 4])
+    )
+    circuit.append(Circuit(1).prepare([1, 1j], [0]), [6], controls=[0]).unitary(random_unitary(RNG, 5), [8, 0, 3, 7, 1])
+    assert_exported(circuit, RNG.normal(size=(2, 5)), {"weights": RNG.normal(size=(2, 2))}, run)
+    for circuit, message in [
+        (Circuit(1).unitary(weights(2, 2, 2), [0]), "gate 0, unitary: Qiskit's matrices take no parameters"),
+        (Circuit(2).append(Circuit(1).prepare(x[:2], [0]), controls=[1]), "gate 0, prepare: Qiskit cannot control"),
+    ]:
+        with pytest.raises(InvalidInputError, match=message):
+            circuit.to_qiskit()
 
 
 @pytest.mark.parametrize("seed", range(12))

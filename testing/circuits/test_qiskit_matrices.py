@@ -104,6 +104,3 @@ def test_qubits_without_gates_may_be_reset_or_initialized(backend, state):
     qc.reset(range(5)), qc.ry(T, 1), qc.barrier(), qc.reset(3)
     qc.initialize(state, [4, 0, 2], normalize=np.ndim(state) == 1), qc.cx(0, 1)
     assert_as_statevector(qc, backend)
-    qc.reset(0)
-    with pytest.raises(InvalidInputError, match="reset only before all gates on its qubit, and qubit 0"):
-        Circuit.from_qiskit(qc)

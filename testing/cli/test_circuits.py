@@ -121,7 +121,7 @@ def assert_refused(run, message, status=2):
         ("-o z.npy -O Z0+", "--observable takes a Pauli word or a sum"),
         ("-o z.npy -O 1e999Z0", "is not finite"),
         ("-o z.npy --observable=", "--observable takes a Pauli word or a sum"),
-        ("-o z.npy --seed 1", "--shots, which is not given"),
+        ("-o z.npy --seed 1", "--shots or --trajectories, and neither is given"),
         ("-o z.npy --circuit c.qasm -e amplitude", "takes no --encoding"),
         ("-o z.npy --circuit c.qasm --reps 2", "takes no --reps"),
         ("-o z.npy --circuit none.qasm", "none.qasm: No such file"),
@@ -141,10 +141,9 @@ def test_bad_options(qdp, flags, message):
         (b"\xff\xfe", "c.qasm: Qiskit cannot read it as OpenQASM 3"),
         (b"", "c.qasm: "),
         (b"QISKIT\x0d", "c.qasm: Qiskit cannot read it as QPY"),
-        (QASM.replace("crx", "reset q[0];\ncrx").encode(), "reset"),
         (QASM.replace("input float unused;", "").encode(), "x.npy: circuit"),
     ],
-    ids=["syntax", "name", "text", "binary", "empty", "short", "reset", "width"],
+    ids=["syntax", "name", "text", "binary", "empty", "short", "width"],
 )
 def test_bad_circuit_files(qdp, qiskit, content, message):
     Path("c.qasm").write_bytes(content)

@@ -12,7 +12,7 @@ def calls(monkeypatch):
     from qumat_qdp._circuits import from_qiskit
     from qumat_qdp.qiskit import _batches
 
-    seen, run, imported = {"rows": [], "conversions": 0}, _batches.run, from_qiskit.imported
+    seen, run, read = {"rows": [], "conversions": 0}, _batches.run, from_qiskit.read
 
     def counted_run(engine, rows, *rest, **options):
         seen["rows"].append(len(rows))
@@ -20,8 +20,8 @@ def calls(monkeypatch):
 
     def counted_import(*arguments):
         seen["conversions"] += 1
-        return imported(*arguments)
+        return read(*arguments)
 
     monkeypatch.setattr(_batches, "run", counted_run)
-    monkeypatch.setattr(from_qiskit, "imported", counted_import)
+    monkeypatch.setattr(from_qiskit, "read", counted_import)
     return seen

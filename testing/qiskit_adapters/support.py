@@ -26,6 +26,14 @@ def assert_close(actual, expected, atol=1e-11):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=atol, strict=np.ndim(expected) > 0)
 
 
+def assert_drawn_from(counts, probabilities):
+    """Each outcome's count is within five standard deviations of its mean, and none is impossible."""
+    shots = sum(counts.values())
+    assert all(probabilities.get(outcome, 0) > 1e-12 for outcome in counts)
+    for outcome, chance in probabilities.items():
+        assert abs(counts.get(outcome, 0) - shots * chance) <= 5 * (shots * chance * abs(1 - chance)) ** 0.5 + 2
+
+
 def differences(function, point):
     """Central differences of the fourth order, with the parameter as the last axis."""
     steps = np.eye(len(point)) * 1e-3

@@ -86,8 +86,9 @@ def test_an_evolution_that_is_changed_in_place(backend):
     assert_close(estimator.run([(qc, "IZ")]).result()[0].data.evs, 1 - np.sin(8**0.5) ** 2)
 
 
-def test_gradients_go_through_an_evolution(backend):
-    qc, point = evolution(), np.array([0.3, 1.1, 0.7])
+@pytest.mark.parametrize("make", [evolution, late_amplitudes])
+def test_gradients_go_through_an_evolution_and_amplitudes(backend, make):
+    qc, point = make(), np.array([0.3, 1.1, 0.7])
     arguments = {"circuit": qc, "input_params": X, "weight_params": W, "input_gradients": True}
     for network, read_out in [
         (

@@ -25,9 +25,9 @@ TURN = {"circuit": QC, "input_params": [X], "weight_params": [W]}
 ROWS = np.full((4000, 1), 0.3)
 
 
-def results(network):
+def results(network, rows=ROWS):
     """The last output and its slope in each of many equal rows, at an angle of 0.8."""
-    return network.forward(ROWS, 0.5)[:, -1], network.backward(ROWS, 0.5)[1][:, -1, 0]
+    return network.forward(rows, 0.5)[:, -1], network.backward(rows, 0.5)[1][:, -1, 0]
 
 
 def assert_spread(values, mean, variance):
@@ -44,13 +44,13 @@ def assert_spread(values, mean, variance):
         (lambda _: QMLSampler(shots=8, seed=1), 8),
     ],
 )
-def test_probabilities_and_gradients_are_estimated_from_the_shots(backend, make, shots):
+def test_probabilities_are_estimated_from_the_shots_and_the_gradient_is_their_mean_s(backend, make, shots):
     network = SamplerQNN(**TURN, sampler=(sampler := make(backend)))
     values, slopes = results(network)
     assert network.sampler is sampler
     assert_close(values * shots, np.round(values * shots))
     assert_spread(values, np.sin(0.4) ** 2, np.sin(0.8) ** 2 / 4 / shots)
-    assert_spread(slopes, np.sin(0.8) / 2, np.cos(0.8) ** 2 / 8 / shots)
+    assert_close(slopes, np.sin(0.8) / 2)
     assert_close(np.array(results(pickle.loads(pickle.dumps(network)))), np.array([values, slopes]))
 
 
@@ -62,17 +62,17 @@ def test_a_sampler_without_shots_is_exact(backend):
 
 @pytest.mark.parametrize("kind", [Estimator, StatevectorEstimator, QMLEstimator])
 @pytest.mark.parametrize(("own", "given", "of_values"), [(0, 0.1, 0.1), (0.2, None, 0.2), (0.2, 0, 0), (0, None, 0)])
-def test_values_have_the_network_s_precision_and_gradients_the_estimator_s(kind, own, given, of_values):
+def test_values_have_the_network_s_precision_or_else_the_estimator_s(kind, own, given, of_values):
     network = EstimatorQNN(**TURN, estimator=kind(default_precision=own, seed=2), default_precision=given)
     values, slopes = results(network)
     assert_spread(values, np.cos(0.8), of_values**2)
-    assert_spread(slopes, -np.sin(0.8), own**2 / 2)
+    assert_close(slopes, -np.sin(0.8))
     assert_close(results(network)[0], values)
 
 
 def test_a_gradient_s_own_primitive_decides_its_shots():
     gradient = gradients.ParamShiftSamplerGradient(Sampler(8, 1))
-    values, slopes = results(SamplerQNN(**TURN, gradient=gradient))
+    values, slopes = results(SamplerQNN(**TURN, gradient=gradient), ROWS[:2000])
     assert_close(values, np.sin(0.4) ** 2)
     assert_spread(slopes, np.sin(0.8) / 2, np.cos(0.8) ** 2 / 64)
 

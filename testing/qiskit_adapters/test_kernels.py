@@ -6,9 +6,8 @@ import pytest
 pytest.importorskip("qiskit_machine_learning")
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import ParameterVector
+from qiskit.circuit import Gate, ParameterVector
 from qiskit.circuit.library import pauli_feature_map, z_feature_map, zz_feature_map
-from qiskit.primitives import StatevectorSampler
 from qiskit.quantum_info import DensityMatrix, Statevector
 from qiskit_machine_learning import QiskitMachineLearningError
 from qiskit_machine_learning.algorithms import QSVC, QSVR, PegasosQSVC
@@ -141,9 +140,11 @@ def test_qiskit_s_settings_of_its_cache_are_accepted():
 
 
 def test_qiskit_s_sampled_kernel_on_the_sampler(backend):
-    samplers = Sampler(100, 1, backend=backend), StatevectorSampler(default_shots=100, seed=np.random.default_rng(1))
-    kernels = [FidelityQuantumKernel(feature_map=zz_feature_map(3), fidelity=ComputeUncompute(one)) for one in samplers]
-    assert_close(*(kernel.evaluate(NEW, X[:2]) for kernel in kernels))
+    exact = FidelityStatevectorKernel(feature_map=zz_feature_map(3)).evaluate(NEW, X[:2])
+    for shots, atol in (10_000, 0.02), (None, 1e-10):
+        fidelity = ComputeUncompute(Sampler(shots, 1, backend=backend))
+        kernel = FidelityQuantumKernel(feature_map=zz_feature_map(3), fidelity=fidelity)
+        assert_close(kernel.evaluate(NEW, X[:2]), exact, atol)
 
 
 def test_bad_input_is_refused():
@@ -154,6 +155,6 @@ def test_bad_input_is_refused():
         QuantumKernel(feature_map=qc).evaluate(X, [[0, 0, 0], [0, np.nan, 0]])
     with pytest.raises(InvalidInputError, match="statevector_type cannot be"):
         QuantumKernel(feature_map=qc, statevector_type=DensityMatrix)
-    qc.reset(0)
-    with pytest.raises(InvalidInputError, match="reset"):
+    qc.append(Gate("opaque", 1, []), [0])
+    with pytest.raises(InvalidInputError, match="opaque"):
         QuantumKernel(feature_map=qc)

@@ -6,7 +6,6 @@ import pytest
 pytest.importorskip("qiskit_machine_learning")
 
 import torch
-from numpy.random import default_rng
 from qiskit import QuantumCircuit, generate_preset_pass_manager, transpile
 from qiskit.circuit import Gate, Parameter, ParameterVector, library
 from qiskit.primitives import BackendEstimatorV2, BackendSamplerV2, StatevectorEstimator, StatevectorSampler
@@ -18,6 +17,7 @@ from qiskit_machine_learning.circuit.library import raw_feature_vector
 from qiskit_machine_learning.connectors import TorchConnector
 from qiskit_machine_learning.gradients import ParamShiftEstimatorGradient
 from qiskit_machine_learning.optimizers import COBYLA, L_BFGS_B, GradientDescent
+from qiskit_machine_learning.primitives import QMLSampler
 
 from qiskit_adapters.support import assert_close, classes, differences, model, random
 from qumat_qdp import InvalidInputError, OutOfMemoryError
@@ -46,7 +46,7 @@ def assert_same(ours, expected, atol=1e-10):
             assert_close(our, their, atol)
 
 
-@pytest.fixture(params=["adjoint", "tangents", "shifts"])
+@pytest.fixture(params=["adjoint", "tangents"])
 def method(request, monkeypatch):
     monkeypatch.setattr(_jacobians, "_ADJOINT_COST", 0 if request.param == "adjoint" else 10**6)
     monkeypatch.setattr(_jacobians, "_tangent_cost", lambda _: 0 if request.param == "tangents" else 10**6)
@@ -130,11 +130,11 @@ def test_every_gate_s_derivatives_by_each_method(backend, method, controlled, mo
     assert_close(np.hstack(jacobians), differences(probabilities, np.r_[X[2], W[:3]]), 1e-8)
 
 
-def test_the_passes_for_many_outputs_follow_the_weights(backend, calls, monkeypatch):
+def test_many_outputs(backend):
     arguments, x, w = model(11), random(2, 11), random(22)
     network = SamplerQNN(**arguments, sampler=Sampler(backend=backend))
     jacobian = network.backward(x, w)[1]
-    assert (jacobian.shape, calls["rows"]) == ((2, 2048, 22), [2, 2 * 2 * 22])
+    assert jacobian.shape == (2, 2048, 22)
     assert_close(jacobian, differences(lambda w: network.forward(x, w), w), 1e-10)
     with pytest.raises(OutOfMemoryError):
         network._outputs.jacobians(np.broadcast_to(0.0, (10**8, 33)), True)
@@ -142,7 +142,9 @@ def test_the_passes_for_many_outputs_follow_the_weights(backend, calls, monkeypa
 
 def test_forward_mode_takes_a_pass_for_each_parameter(backend, monkeypatch):
     passes, push_forward = [], _jacobians.push_forward
-    monkeypatch.setattr(_jacobians, "push_forward", lambda *call: passes.append(len(call[1])) or push_forward(*call))
+    monkeypatch.setattr(
+        _jacobians, "push_forward", lambda *call, **draws: passes.append(len(call[1])) or push_forward(*call, **draws)
+    )
     network, x, w = (
         SamplerQNN(**model(6), input_gradients=True, sampler=Sampler(backend=backend)),
         random(6),
@@ -246,14 +248,14 @@ def test_sparse_results():
     assert_same([one.todense() for one in ours], [one.todense() for one in results(theirs.SamplerQNN(**arguments))])
 
 
-def test_noise_and_bad_input_are_refused_by_name():
+def test_unknown_noise_and_bad_input_are_refused_by_name():
     noisy = BackendEstimatorV2(backend=BasicSimulator())
     for kind, extra, message in [
-        (EstimatorQNN, {"estimator": noisy}, "no noise, which BackendEstimatorV2"),
-        (EstimatorQNN, {"gradient": ParamShiftEstimatorGradient(noisy)}, "no noise"),
-        (SamplerQNN, {"sampler": BackendSamplerV2(backend=BasicSimulator())}, "no noise, which BackendSamplerV2"),
+        (EstimatorQNN, {"estimator": noisy}, "what noise BackendEstimatorV2"),
+        (EstimatorQNN, {"gradient": ParamShiftEstimatorGradient(noisy)}, "what noise"),
+        (SamplerQNN, {"sampler": BackendSamplerV2(backend=BasicSimulator())}, "what noise BackendSamplerV2"),
         (EstimatorQNN, {"default_precision": -0.1}, "default_precision must be finite and at least 0"),
-        (SamplerQNN, {"sampler": type("Noisy", (StatevectorSampler,), {})()}, "no noise, which Noisy"),
+        (SamplerQNN, {"sampler": type("Noisy", (StatevectorSampler,), {})()}, "what noise Noisy"),
         (EstimatorQNN, {"observables": Pauli("ZZZ")}, "3 qubits wide"),
     ]:
         with pytest.raises(InvalidInputError, match=message):
@@ -261,8 +263,8 @@ def test_noise_and_bad_input_are_refused_by_name():
     for kind in EstimatorQNN, SamplerQNN:
         arguments = model()
         network = kind(**arguments)
-        arguments["circuit"].reset(0)
-        with pytest.raises(InvalidInputError, match="reset"):
+        arguments["circuit"].append(Gate("opaque", 1, []), [0])
+        with pytest.raises(InvalidInputError, match="opaque"):
             kind(**arguments)
         for call in network.forward, network.backward:
             with pytest.raises(InvalidInputError, match="row 1"):
@@ -325,14 +327,12 @@ def test_a_vqc_trains_as_with_qiskit_s_sampler(backend, by_amplitudes, calls):
     options["optimizer"] = COBYLA(8) if by_amplitudes else GradientDescent(2, 0.5)
     ours, other = (
         VQC(sampler=sampler, **options).fit(x, np.arange(4) % 2)
-        for sampler in (
-            Sampler(100, default_rng(3), backend=backend),
-            StatevectorSampler(default_shots=100, seed=default_rng(3)),
-        )
+        for sampler in (Sampler(None, backend=backend), QMLSampler())
     )
     assert np.abs(ours.weights - W).max() > 0.01
-    assert_close(ours.weights, other.weights)
-    assert_close(ours.predict_proba(x), other.predict_proba(x))
+    # Qiskit rounds each probability to a count out of about 2**40.
+    assert_close(ours.weights, other.weights, 1e-9)
+    assert_close(ours.predict_proba(x), other.predict_proba(x), 1e-9)
     assert (calls["conversions"], set(calls["rows"])) == ((1, {4}) if by_amplitudes else (2, {4, 4 * 2 * 4}))
 
 

@@ -1,5 +1,6 @@
 """`Estimator` and `Sampler`, against Qiskit's state-vector primitives."""
 
+import collections
 import pickle
 import subprocess
 import sys
@@ -10,9 +11,10 @@ from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister
 from qiskit.circuit import Gate, Parameter, ParameterVector
 from qiskit.circuit.library import UnitaryGate
 from qiskit.primitives import BitArray, StatevectorEstimator, StatevectorSampler
-from qiskit.quantum_info import Kraus, Pauli, SparseObservable, SparsePauliOp, Statevector, random_pauli_list
+from qiskit.primitives.containers.sampler_pub import SamplerPub
+from qiskit.quantum_info import Pauli, SparseObservable, SparsePauliOp, Statevector, random_pauli_list
 
-from qiskit_adapters.support import assert_close, model, random
+from qiskit_adapters.support import assert_close, assert_drawn_from, model, random
 from qumat_qdp import InvalidInputError, OutOfMemoryError
 from qumat_qdp.qiskit import Estimator, Sampler, _batches, _conversion
 
@@ -31,13 +33,25 @@ def assert_same_estimates(pubs, backend="cpu", **options):
         assert (our.data.shape, our.data.evs.shape, our.metadata) == (their.data.shape,) * 2 + (their.metadata,)
 
 
+def distribution(qc, register):
+    """A register's exact distribution, in a bound circuit whose measurements are all final."""
+    sources = {item.clbits[0]: qc.find_bit(item.qubits[0]).index for item in qc.data if item.name == "measure"}
+    chances = collections.Counter()
+    for index, chance in enumerate(Statevector(qc.remove_final_measurements(False)).probabilities()):
+        chances[sum((index >> sources[bit] & 1) << k for k, bit in enumerate(register) if bit in sources)] += chance
+    return chances
+
+
 def assert_same_shots(pubs, backend="cpu", **options):
-    ours, theirs = Sampler(64, 5, backend=backend), StatevectorSampler(default_shots=64, seed=np.random.default_rng(5))
-    for our, their in zip(ours.run(pubs, **options).result(), theirs.run(pubs, **options).result(), strict=True):
+    """The layout is that of Qiskit's results, and the draws follow each set's distribution."""
+    ours, theirs = Sampler(600, 5, backend=backend), StatevectorSampler(default_shots=600)
+    for pub, our, their in zip(pubs, *(one.run(pubs, **options).result() for one in (ours, theirs)), strict=True):
         assert (list(our.data), our.data.shape, our.metadata) == (list(their.data), their.data.shape, their.metadata)
-        for name, bits in their.data.items():
-            np.testing.assert_array_equal(our.data[name].array, bits.array, strict=True)
-            assert our.data[name].num_bits == bits.num_bits
+        pub = SamplerPub.coerce(pub)
+        for register, bits, expected in zip(pub.circuit.cregs, our.data.values(), their.data.values(), strict=True):
+            assert (bits.array.shape, bits.num_bits) == (expected.array.shape, expected.num_bits)
+            for index, bound in np.ndenumerate(pub.parameter_values.bind_all(pub.circuit)):
+                assert_drawn_from(bits.get_int_counts(index), distribution(bound, register))
 
 
 def estimate(qc, observable="Z", values=None):
@@ -186,7 +200,7 @@ def test_known_faults_of_converters(backend):
     assert Sampler(backend=backend).run([qc]).result()[0].data.c.get_counts() == {"01": 1024}
 
 
-def test_registers_and_shots_are_qiskit_s_for_the_seed(backend):
+def test_registers_and_shots_are_as_in_qiskit(backend):
     wide, idle = ClassicalRegister(70, "wide"), ClassicalRegister(2, "idle")
     mixed = QuantumCircuit(QuantumRegister(3), ClassicalRegister(9, "a"), idle, wide).compose(QC)
     mixed.add_register(ClassicalRegister(name="alias", bits=[wide[69], mixed.clbits[0]]))
@@ -208,13 +222,13 @@ def test_registers_and_shots_are_qiskit_s_for_the_seed(backend):
 
 
 def test_sets_are_sampled_a_few_at_a_time(monkeypatch, calls):
-    monkeypatch.setattr(_batches, "_MOST_VALUES", 16)
+    monkeypatch.setattr(_batches, "_MOST_VALUES", 1200)
     assert_same_shots([(measured(QC), random(3, 9)), (measured(QC), random(2, 9))])
     assert calls["rows"] == [2, 2, 1]
     x = random(4, 9)
     x[3, 0] = np.nan
     with pytest.raises(InvalidInputError, match="pub 0: row 3"):
-        Sampler().run([(measured(QC), x)])
+        Sampler(600).run([(measured(QC), x)])
 
 
 def test_equal_sets_get_independent_draws_that_a_seed_repeats(backend):
@@ -247,8 +261,9 @@ def test_an_angle_whose_parameter_cancels(rest):
 
 def test_a_generator_goes_on_and_no_seed_draws_anew():
     pubs = [(measured(QC), random(2, 9))] * 2
-    ours, theirs = (kind(seed=np.random.default_rng(2)).run(pubs).result() for kind in (Sampler, StatevectorSampler))
-    assert ours[0].data.meas == theirs[0].data.meas != ours[1].data.meas == theirs[1].data.meas
+    one, twin = (Sampler(seed=np.random.default_rng(2)) for _ in range(2))
+    first, second, again = (sampler.run(pubs).result()[0].data.meas for sampler in (one, one, twin))
+    assert second != first == again
     first, second = Sampler().run(pubs).result()
     assert first.data.meas != second.data.meas
 
@@ -270,30 +285,45 @@ def test_a_circuit_without_registers_gives_nothing_and_warns():
         assert len(Sampler().run([QuantumCircuit(1)]).result()[0].data) == 0
 
 
-@pytest.mark.parametrize(
-    ("add", "message"),
-    [
-        (lambda qc: (qc.h(0), qc.reset(0)), "reset"),
-        (lambda qc: (qc.measure(0, 0), qc.x(0)), "mid-circuit measurement"),
-        (lambda qc: qc.if_test((0, 1), QuantumCircuit(1, 1), [0], [0]), "control flow"),
-        (lambda qc: qc.append(Kraus([np.diag([1, 0]), np.diag([0, 1])]), [0]), "noise channel"),
-    ],
-)
-def test_what_is_not_unitary_is_refused_by_name(add, message):
+def test_what_is_refused_is_named_with_its_pub():
     good, bad = QuantumCircuit(1, 1), QuantumCircuit(1, 1)
-    add(bad)
-    with pytest.raises(InvalidInputError, match=f"pub 1: .*{message}"):
+    bad.append(Gate("opaque", 1, []), [0])
+    with pytest.raises(InvalidInputError, match="pub 1: gate 0, opaque"):
         Estimator().run([(good, "Z"), (bad, "Z")])
-    with pytest.raises(InvalidInputError, match=f"pub 1: .*{message}"):
+    with pytest.raises(InvalidInputError, match="pub 1: gate 0, opaque"):
         Sampler().run([good, bad])
 
 
-def test_a_hidden_measurement_is_refused_and_the_advice_works():
-    inner, qc = QuantumCircuit(1, 1, name="inner"), QuantumCircuit(1, 1)
-    inner.x(0), inner.measure(0, 0), qc.append(inner, [0], [0])
-    with pytest.raises(InvalidInputError, match="inner has classical bits: decompose it"):
-        Sampler().run([qc])
-    assert Sampler(4).run([qc.decompose()]).result()[0].data.c.get_counts() == {"1": 4}
+def test_a_measurement_inside_an_instruction():
+    inner, qc = QuantumCircuit(1, 1, name="inner"), QuantumCircuit(2, 2)
+    inner.x(0), inner.measure(0, 0), qc.append(inner, [0], [1])
+    assert Sampler(4).run([qc]).result()[0].data.c.get_counts() == {"10": 4}
+
+
+def test_without_shots_the_distributions_are_those_of_qiskit_s_exact_sampler(backend):
+    exact = pytest.importorskip("qiskit_machine_learning.primitives").QMLSampler()
+    qc, bell = (
+        QuantumCircuit(QuantumRegister(3), ClassicalRegister(2, "a"), ClassicalRegister(1, "b")),
+        QuantumCircuit(2),
+    )
+    qc.compose(QC, inplace=True), qc.measure([2, 0, 1], [0, 1, 2]), bell.h(0), bell.cx(0, 1)
+    pubs = [(qc, random(2, 3, 9)), (qc, random(9)), measured(bell)]
+    ours, theirs = (one.run(pubs).result() for one in (Sampler(None, backend=backend), exact))
+
+    def views(many, one, _):
+        return [
+            many.data.a.get_probabilities((1, 2)),
+            many.data.b[1].get_probabilities()[0],
+            many.join_data(["b", "a"])[0, 1].get_probabilities(),
+            one.join_data().get_probabilities(),
+            one.data.a.get_counts(1000),
+        ]
+
+    for our, their in zip(views(*ours), views(*theirs), strict=True):
+        assert our == pytest.approx(their, abs=1 if sum(their.values()) > 2 else 1e-12)
+    assert ours[2].data.meas.get_counts() == theirs[2].data.meas.get_counts() == {"00": 1, "11": 1}
+    assert (ours[0].data.a.shape, ours[0].data.a.num_shots, ours[0].metadata["shots"]) == ((2, 3), None, None)
+    assert Sampler(None).run([(measured(bell), None, 7)]).result()[0].data.meas.num_shots == 7
 
 
 def test_bad_values_are_named_by_pub_and_row():

@@ -24,6 +24,7 @@ from qiskit_adapters.support import assert_close, classes, model, random
 from qumat_qdp import QdpError
 from qumat_qdp.qiskit import Estimator, EstimatorQNN, QuantumKernel, Sampler, SamplerQNN
 
+DATA = Path(__file__).parents[1] / "data"
 X, W = np.array([[0.1, 0.7], [1.2, 0.4]]), np.array([0.3, -0.5, 0.9, 1.6])
 
 
@@ -45,21 +46,28 @@ def results(estimator, sampler, kernel, *networks):
     qc, values = model()["circuit"], np.r_[X[0], W]
     arrays = [
         estimator.run([(qc, "ZX", values)]).result()[0].data.evs,
-        sampler.run([(qc.measure_all(inplace=False), values)]).result()[0].data.meas.array,
         kernel.evaluate(X),
         *(array for network in networks for array in (network.forward(X, W), *network.backward(X, W))),
     ]
     return np.concatenate([array for array in arrays if array is not None], axis=None)
 
 
+def draws(sampler):
+    qc = model()["circuit"].measure_all(inplace=False)
+    return sampler.run([(qc, np.r_[X[0], W])]).result()[0].data.meas
+
+
 def test_the_stored_sample_gives_what_it_gave():
-    stored, expected = pickle.loads((Path(__file__).parents[1] / "data" / "qiskit-v2.pickle").read_bytes())
+    stored, expected = pickle.loads((DATA / "qiskit-v2.pickle").read_bytes())
+    # It also holds 16 shots that NumPy drew.
+    expected = np.delete(expected, range(1, 17))
     for objects in stored, sample(), copy.deepcopy(stored), pickle.loads(pickle.dumps(stored)), dill.copy(stored):
         assert_close(results(*objects), expected, 1e-10)
+        assert draws(objects[1]) == draws(Sampler(16, 4, backend="cpu", dtype="float32"))
 
 
 def test_a_network_uses_the_shots_of_a_stored_sampler():
-    sampler = pickle.loads((Path(__file__).parents[1] / "data" / "qiskit-v2.pickle").read_bytes())[0][1]
+    sampler = pickle.loads((DATA / "qiskit-v2.pickle").read_bytes())[0][1]
     counts = 16 * SamplerQNN(**model(), sampler=sampler).forward(X, W)
     assert_close(counts, np.round(counts))
 

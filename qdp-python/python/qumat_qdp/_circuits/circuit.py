@@ -208,21 +208,25 @@ class Circuit(ChannelMethods, CircuitBase):
         return circuit
 
     @classmethod
-    def from_qiskit(cls, qc: Any, features: Iterable[Any] | None = None, weights: Iterable[Any] | None = None) -> Self:
+    def from_qiskit(
+        cls, qc: Any, features: Iterable[Any] | None = None, weights: Iterable[Any] | None = None, *, noise: Any = None
+    ) -> Self:
         """Return the circuit of a Qiskit `QuantumCircuit`, without its barriers and final measurements.
 
         Args:
             qc: The circuit. Gates that QDP lacks go through their definitions.
             features: Its parameters that a row's values stand for, in their order.
             weights: Its parameters that are weights, in their order. They become one flat block named "weights".
+            noise: An Aer `NoiseModel`, or a backend or `Target` with its calibration, whose errors become channels.
 
         A list that is left out is the remaining parameters, in the order of `qc.parameters`. With neither, all are
         features.
         """
         require("qiskit")
-        from qumat_qdp._circuits.from_qiskit import imported
+        from qumat_qdp._circuits.from_qiskit import Purpose, read
+        from qumat_qdp._circuits.qiskit_noise import noise_of
 
-        return cls._holding(imported(qc, features, weights))
+        return cls._holding(read(qc, features, weights, noise_of(noise), Purpose()).builder)
 
     @classmethod
     def from_pennylane(

@@ -1,6 +1,5 @@
-"""Exact gates for a wide matrix, an evolution or a state. The first qubit is an index's lowest bit."""
+"""Exact gates for a matrix, an evolution or a state. The first qubit is an index's lowest bit."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,29 +7,14 @@ import scipy.linalg
 from numpy.typing import NDArray
 from qiskit.quantum_info import PauliList, SparsePauliOp
 
-from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS, Controls, Gate, unitary_gate
+from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS, Controls, Gate, prepare_gate, unitary_gate
 from qumat_qdp._circuits.expressions import Angle
 from qumat_qdp._errors import InvalidInputError
 
-# A matrix on n qubits becomes gates with 4**n entries in all.
-MAX_MATRIX_QUBITS = 10
 
-
-def matrix_gates(matrix: NDArray[Any], qubits: tuple[int, ...], controls: Controls = ()) -> list[Gate]:
-    """Return the gates of a unitary matrix, by the cosine-sine decomposition if it is too wide for one."""
-    if len(qubits) <= MAX_UNITARY_QUBITS:
-        return [unitary_gate(matrix, qubits)._replace(controls=controls)]
-    # The decomposition would make any matrix unitary.
-    if not controls and not np.allclose(matrix.conj().T @ matrix, np.eye(len(matrix)), rtol=0, atol=1e-6):
-        raise InvalidInputError("the matrix is not unitary")
-    lower, top, half = qubits[:-1], qubits[-1], len(matrix) // 2
-
-    def on_each_half(blocks: Sequence[NDArray[Any]]) -> list[Gate]:
-        return [gate for bit in (False, True) for gate in matrix_gates(blocks[bit], lower, (*controls, (top, bit)))]
-
-    after, angles, before = scipy.linalg.cossin(matrix, half, half, separate=True)
-    turns = [Gate("ry", (2 * angle,), (top,), controls + _holding(lower, k)) for k, angle in enumerate(angles)]
-    return [*on_each_half(before), *turns, *on_each_half(after)]
+def matrix_gates(matrix: NDArray[Any], qubits: tuple[int, ...]) -> list[Gate]:
+    """Return the one gate of a unitary matrix."""
+    return [unitary_gate(matrix, qubits)]
 
 
 def evolution_gates(hermitian: NDArray[Any], time: Angle, qubits: tuple[int, ...]) -> list[Gate]:
@@ -40,12 +24,12 @@ def evolution_gates(hermitian: NDArray[Any], time: Angle, qubits: tuple[int, ...
     energies, vectors = np.linalg.eigh(hermitian)
     if isinstance(time, float):
         return matrix_gates(vectors * np.exp(-1j * time * energies) @ vectors.conj().T, qubits)
-    back = matrix_gates(vectors, qubits)
+    back = unitary_gate(vectors, qubits)
     phases = []
     for word, weight in enumerate((scipy.linalg.hadamard(len(energies)) @ energies / len(energies)).tolist()):
         places = tuple(qubit for qubit, has_z in _holding(qubits, word) if has_z)
         phases.append(Gate("pauli_rotation", (2 * weight * time,), places, word="Z" * len(places)))
-    return [*(gate._replace(inverted=True) for gate in reversed(back)), *phases, *back]
+    return [back._replace(inverted=True), *phases, back]
 
 
 def pauli_evolution_gates(
@@ -59,13 +43,13 @@ def pauli_evolution_gates(
         if len(terms) == 1:
             word = "".join("IXZY"[letter] for letter in 2 * own_z[0] + own_x[0])
             gates.append(Gate("pauli_rotation", (2 * float(coefficients[terms[0]]) * time,), places, word=word))
-        elif len(places) <= MAX_MATRIX_QUBITS:
+        elif len(places) <= MAX_UNITARY_QUBITS:
             hermitian = SparsePauliOp(PauliList.from_symplectic(own_z, own_x), coefficients[terms]).to_matrix()
             gates += evolution_gates(hermitian, time, places)
         else:
             raise InvalidInputError(
                 f"terms that do not commute span {len(places)} qubits, and the exact exponential is limited to "
-                f"{MAX_MATRIX_QUBITS}: decompose the circuit to run its product formula instead"
+                f"{MAX_UNITARY_QUBITS}: decompose the circuit to run its product formula instead"
             )
     return gates
 
@@ -85,8 +69,16 @@ def _commuting_groups(z: NDArray[np.bool_], x: NDArray[np.bool_]) -> list[list[i
     return groups
 
 
+def preparing_gates(amplitudes: tuple[Any, ...] | NDArray[Any], qubits: tuple[int, ...]) -> list[Gate]:
+    """Return the one gate that puts untouched qubits into a state, whose amplitudes may be expressions."""
+    if isinstance(amplitudes, tuple) and any(isinstance(one, complex) for one in amplitudes):
+        parts = [(one.real, one.imag) if isinstance(one, complex) else (one, 0.0) for one in amplitudes]
+        return [prepare_gate(parts, qubits)]
+    return [prepare_gate(amplitudes, qubits)]
+
+
 def state_gates(amplitudes: NDArray[Any], qubits: tuple[int, ...]) -> list[Gate]:
-    """Return gates that turn |0…0> into the state."""
+    """Return gates that turn |0…0> into the state, for qubits that have been reset."""
     gates = []
     for k, qubit in enumerate(qubits):
         pairs = amplitudes.reshape(-1, 2)

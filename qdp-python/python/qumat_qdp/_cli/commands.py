@@ -11,6 +11,7 @@ from qumat_qdp._cli.options import (
     EncodingOptions,
     FileOptions,
     KernelQubits,
+    NoiseOptions,
     Qubits,
     Seed,
     StatedQubits,
@@ -43,7 +44,7 @@ Observables = Annotated[
         "--observable",
         "-O",
         metavar="SUM",
-        help="A Pauli word such as 'X0 Z3', or a sum such as '0.5 Z0 - X1'. Repeat it for more.",
+        help="A Pauli word such as 'X0 Z3', or a sum such as '0.5 Z0 - X1'. M0 is measured bit 0. Repeat it for more.",
         show_default="Z on each qubit",
     ),
 ]
@@ -97,9 +98,13 @@ def expect(
     shots: Annotated[
         int | None, typer.Option(min=1, help="Estimate each word from this many draws.", show_default="exact")
     ] = None,
+    trajectories: Annotated[
+        int | None, typer.Option(min=1, help="Estimate a noisy circuit from this many runs.", show_default="exact")
+    ] = None,
     seed: Seed = None,
     qubits: Qubits = None,
     encoding: EncodingOptions,
+    noise: NoiseOptions,
     file: FileOptions,
     device: DeviceOptions,
 ) -> None:
@@ -107,10 +112,10 @@ def expect(
 
     The output has a column for each observable. Both files are streamed, so they may be larger than memory.
     """
-    from qumat_qdp._cli.expect import expect_file
+    from qumat_qdp._cli.expect import Draws, expect_file
 
-    method, options = encoding.method(), file.for_read()
-    _report(output, expect_file(path, output, qubits, method, options, device, observables, shots, seed))
+    method, options, draws = encoding.method(), file.for_read(), Draws(shots, trajectories, seed)
+    _report(output, expect_file(path, output, qubits, method, noise, options, device, observables, draws))
 
 
 @app.command(epilog="Example: `qdp explain --circuit model.qasm --rows 1000`")
@@ -122,6 +127,7 @@ def explain(
     forms: Annotated[bool, typer.Option("--forms", help="Also list what each of the compiler's passes makes.")] = False,
     qubits: StatedQubits = None,
     encoding: EncodingOptions,
+    noise: NoiseOptions,
     device: DeviceOptions,
 ) -> None:
     """Say how a circuit or an encoding will run, without running it.
@@ -130,7 +136,7 @@ def explain(
     """
     from qumat_qdp._cli.explain import explained
 
-    print(explained(encoding.method(), qubits, observables, rows, forms, device))
+    print(explained(encoding.method(), noise, qubits, observables, rows, forms, device))
 
 
 @app.command(epilog="Example: `qdp gram iris.csv -e ZZFeatureMap --scale 0.1 -o k.npy --plot k.png`")

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from qumat_qdp._arguments import chosen_seed
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec
 from qumat_qdp._cli.jobs import circuit_without_inputs, left_out, open_input, progress, streaming, summary
-from qumat_qdp._cli.options import DeviceOptions, parse_observable
+from qumat_qdp._cli.options import DeviceOptions, NoiseOptions, parse_observable
 from qumat_qdp._encodings import EncodingMethod, native_encoding
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError, naming
@@ -24,32 +24,41 @@ from qumat_qdp._loader import native
 _DIGITS = {"float32": 9, "float64": 17}
 
 
+class Draws(NamedTuple):
+    """What the values are estimated from, if they are not exact."""
+
+    shots: int | None
+    trajectories: int | None
+    seed: int | None
+
+
 def expect_file(
     path: str | None,
     output: Path,
     qubits: int | None,
     method: EncodingMethod,
+    noise: NoiseOptions,
     options: dict[str, Any],
     device: DeviceOptions,
     sums: list[str] | None,
-    shots: int | None,
-    seed: int | None,
+    draws: Draws,
 ) -> str:
     """Stream the expectation values of a file's rows into `output`, and say what it holds."""
     if (suffix := output.suffix.lower()) not in (".npy", ".csv"):
         raise InvalidInputError(f"the output's name must end in .npy or .csv, got {output}")
     check_not_an_input(output, [path])
-    if shots is None and seed is not None:
-        raise InvalidInputError("--seed decides the draws of --shots, which is not given")
+    shots, trajectories, seed = draws
+    if shots is None and trajectories is None and seed is not None:
+        raise InvalidInputError("--seed decides the draws of --shots or --trajectories, and neither is given")
     engine, seed = QdpEngine(0, device.precision, device.backend), chosen_seed(seed)
     if path is None:
         source, rows, width, skipped = None, 1, 0, list[str]()
         qubits = circuit_without_inputs(qubits, method, options).num_qubits
     else:
         source, (rows, width), qubits, skipped = open_input(path, qubits, method, options)
-    circuit = method if isinstance(method, Circuit) else Circuit(qubits, start=method)
+    circuit = noise.added_to(method if isinstance(method, Circuit) else Circuit(qubits, start=method))
     names = [" ".join(text.split()) for text in sums or ()] or [f"Z{qubit}" for qubit in range(qubits)]
-    readout = expectation_spec(circuit, [parse_observable(name) for name in names], shots)
+    readout = expectation_spec(circuit, [parse_observable(name) for name in names], shots, trajectories)
     dtype = np.dtype(engine.precision)
     # No states are held, but counting a little of them keeps a batch short enough for the bar to move.
     row_bytes = max(dtype.itemsize * len(names), 1 << qubits >> 6)
@@ -67,8 +76,11 @@ def expect_file(
                 _write(file, block, suffix)
                 bar.update(len(block))
     held = summary((rows, len(names)), dtype, native_encoding(method).name, width, qubits)
-    draws = "" if shots is None else f", from {shots} shots with seed {seed}"
-    return f"{held}, on {engine.backend}{draws}{left_out(skipped)}"
+    counts = " and ".join(
+        f"{count} {name}" for name, count in (("shots", shots), ("trajectories", trajectories)) if count
+    )
+    drawn = counts and f", from {counts} with seed {seed}"
+    return f"{held}, on {engine.backend}{drawn}{left_out(skipped)}"
 
 
 def _one_empty_row() -> Generator[Any, None, None]:

@@ -2,20 +2,26 @@
 
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec, parse_readout
-from qumat_qdp._cli.options import DeviceOptions, parse_observable
+from qumat_qdp._cli.options import DeviceOptions, NoiseOptions, parse_observable
 from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
 
 
 def explained(
-    method: EncodingMethod, qubits: int | None, sums: list[str] | None, rows: int, forms: bool, device: DeviceOptions
+    method: EncodingMethod,
+    noise: NoiseOptions,
+    qubits: int | None,
+    sums: list[str] | None,
+    rows: int,
+    forms: bool,
+    device: DeviceOptions,
 ) -> str:
     """Say how a circuit will run, and with `forms` how it was compiled."""
     if qubits is None and not isinstance(method, Circuit):
         raise InvalidInputError("give a --circuit, or an --encoding and its --qubits")
     qubits, method = qubits_and_method(qubits, method)
-    circuit = method if isinstance(method, Circuit) else Circuit(qubits, start=method)
+    circuit = noise.added_to(method if isinstance(method, Circuit) else Circuit(qubits, start=method))
     engine = QdpEngine(0, device.precision, device.backend)
     observables = [parse_observable(" ".join(text.split())) for text in sums] if sums else None
     text = engine.explain(circuit, observables, rows=rows)

@@ -10,7 +10,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,12 +18,15 @@ from qumat_qdp import feature_maps
 from qumat_qdp._encodings import EncodingMethod, native_encoding
 from qumat_qdp._errors import InvalidInputError
 
+if TYPE_CHECKING:
+    from qumat_qdp._circuits.circuit import Circuit
+
 Precision = enum.StrEnum("Precision", ["float32", "float64"])
 Backend = enum.StrEnum("Backend", ["auto", "cuda", "cpu"])
 Nulls = enum.StrEnum("Nulls", ["reject", "fill_zero"])
 
 _MAPS = ", ".join(feature_maps.__all__)
-_TERM = r"([+-]?) *(?:((?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?) *(?:\* *)?)?([IXYZ][IXYZ\d ]*)"
+_TERM = r"([+-]?) *(?:((?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?) *(?:\* *)?)?([IXYZM][IXYZM\d ]*)"
 _SIZE_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
@@ -31,7 +34,9 @@ def _options_of(panel: str) -> Callable[..., Any]:
     return lambda text, *flags, **settings: typer.Option(*flags, help=text, rich_help_panel=panel, **settings)
 
 
-_encoding, _map, _file, _device = map(_options_of, ("Encoding", "Feature maps", "Input files", "Device"))
+_encoding, _map, _noise, _file, _device = map(
+    _options_of, ("Encoding", "Feature maps", "Noise", "Input files", "Device")
+)
 
 
 class _Group:
@@ -106,6 +111,25 @@ def _pairs_or_name(flag: str, text: str) -> str | list[tuple[int, int]]:
         return [(int(j), int(k)) for j, k in (pair.split("-") for pair in text.split(",") if pair)]
     except ValueError:
         raise InvalidInputError(f"--{flag} takes pairs of qubits like 0-1,1-2, got {text!r}") from None
+
+
+@dataclasses.dataclass
+class NoiseOptions:
+    """The rates of `Circuit.with_noise`."""
+
+    one_qubit: Annotated[float, _noise("The depolarizing rate after each gate on one qubit.", metavar="RATE")] = 0.0
+    two_qubit: Annotated[float, _noise("The same after each gate on two qubits or more.", metavar="RATE")] = 0.0
+    readout: Annotated[float, _noise("The probability that a qubit is read wrongly.", metavar="RATE")] = 0.0
+
+    def added_to(self, circuit: "Circuit") -> "Circuit":
+        """Return the circuit with this noise."""
+        for name, rate in vars(self).items():
+            flag = "--" + name.replace("_", "-")
+            if not 0 <= rate <= 1:
+                raise InvalidInputError(f"{flag} must be from 0 to 1, got {rate}")
+            if rate and name != "readout" and not len(circuit):
+                raise InvalidInputError(f"{flag} is for the gates of a --circuit, and there are none")
+        return circuit.with_noise(**vars(self)) if any(vars(self).values()) else circuit
 
 
 @dataclasses.dataclass

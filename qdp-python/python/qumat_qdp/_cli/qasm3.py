@@ -1,6 +1,7 @@
 """OpenQASM 3. Qiskit's converter lays out the qubits, and QDP makes the gates.
 
-Qiskit's own gates would take their arguments in the order of their names, and only `+ - * /` in an angle.
+Qiskit's own gates would take their arguments in the order of their names, only `+ - * /` in an angle, and few
+conditions.
 """
 
 import math
@@ -10,7 +11,18 @@ from typing import Any, NamedTuple
 import openqasm3
 from openqasm3 import ast
 from qiskit import QuantumCircuit
-from qiskit.circuit import AnnotatedOperation, ControlModifier, Gate, Parameter, PowerModifier, library
+from qiskit.circuit import (
+    CASE_DEFAULT,
+    AnnotatedOperation,
+    ClassicalRegister,
+    Clbit,
+    ControlModifier,
+    Gate,
+    Parameter,
+    PowerModifier,
+    library,
+)
+from qiskit.circuit.classical import expr
 from qiskit_qasm3_import import ConversionError, types
 from qiskit_qasm3_import.converter import ConvertVisitor
 from qiskit_qasm3_import.data import Scope, Symbol
@@ -20,6 +32,7 @@ from qumat_qdp._circuits.builder import MAX_GATES
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.expressions import Expression, rebuilt, symbols
 from qumat_qdp._cli.qasm_angles import CONSTANTS, Value, value_of
+from qumat_qdp._cli.qasm_classical import Classical, as_type
 from qumat_qdp._errors import InvalidInputError
 
 # Each one's class and number of angles.
@@ -107,6 +120,56 @@ class _Converter(ConvertVisitor):
                     self.visit(statement, inner)
         self._names = outer
         return context
+
+    def visit_BreakStatement(self, node: ast.BreakStatement | ast.ContinueStatement, context: Any) -> Any:
+        raise ConversionError("break and continue are not supported", node)
+
+    visit_ContinueStatement = visit_BreakStatement
+
+    def visit_ClassicalDeclaration(self, node: ast.ClassicalDeclaration, context: Any) -> Any:
+        name, first = node.identifier, node.init_expression
+        if isinstance(node.type, ast.BitType):
+            is_measured = isinstance(first, ast.QuantumMeasurement)
+            node.init_expression, first = (first, None) if is_measured else (None, first)
+            context = super().visit_ClassicalDeclaration(node, context)
+        else:
+            if context.scope is not Scope.GLOBAL:
+                raise ConversionError("only global declarations are supported", node)
+            variable = expr.Var.new(name.name, self._classical(context).type_of(node.type))
+            context.circuit.add_var(variable, as_type(expr.lift(False), variable.type))
+            context.symbol_table.insert(Symbol(name.name, variable, types.Never(), Scope.GLOBAL, node))
+        return context if first is None else self._assign(name, first, context)
+
+    def visit_ClassicalAssignment(self, node: ast.ClassicalAssignment, context: Any) -> Any:
+        if node.op.name != "=":
+            raise ConversionError(f"the assignment {node.op.name} is not supported", node)
+        return self._assign(node.lvalue, node.rvalue, context)
+
+    def _assign(self, target: Any, source: Any, context: Any) -> Any:
+        place = self._resolve_generic(target, context, strict=True)[0]
+        if not isinstance(place, Clbit | ClassicalRegister | expr.Var):
+            raise ConversionError("only a bit, a whole register or a variable can be assigned to", target)
+        context.circuit.store(place, as_type(self._classical(context).value(source), expr.lift(place).type))
+        return context
+
+    def visit_SwitchStatement(self, node: ast.SwitchStatement, context: Any) -> Any:
+        cases: list[tuple[list[Any], Any]] = [
+            ([value_of(label, self._names, is_angle=False) for label in labels], block) for labels, block in node.cases
+        ]
+        if node.default is not None:
+            cases.append(([CASE_DEFAULT], node.default))
+        with context.circuit.switch(self._classical(context).value(node.target)) as case:
+            for labels, block in cases:
+                with case(*labels), LocalScope(context) as inner:
+                    for statement in block.statements:
+                        self.visit(statement, inner)
+        return context
+
+    def _resolve_condition(self, node: ast.Expression, context: Any) -> Any:
+        return self._classical(context).truth(node)
+
+    def _classical(self, context: Any) -> Classical:
+        return Classical(self._names, lambda node: self._resolve_generic(node, context, strict=True)[0])
 
     def _indices(self, node: Any) -> Iterable[int]:
         def whole(item: Any) -> int:

@@ -1,4 +1,4 @@
-"""Stand-ins for Qiskit's state-vector primitives, and for the kernel and networks of qiskit-machine-learning."""
+"""Stand-ins for Qiskit's and Aer's primitives, and for the kernel and networks of qiskit-machine-learning."""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -26,9 +26,16 @@ def rows_and_weights(circuit: Circuit, sets: NDArray[Any]) -> tuple[NDArray[Any]
     return rows, weights if circuit.weight_shapes else None
 
 
-def run_sets(engine: QdpEngine, circuit: Circuit, readout: str, sets: NDArray[Any], first: int = 0) -> NDArray[Any]:
-    """Return the read-out of each set. `first` is the number by which the user knows the first one."""
+def run_sets(
+    engine: QdpEngine, circuit: Circuit, readout: str, sets: NDArray[Any], first: int = 0, seed: int = 0
+) -> NDArray[Any]:
+    """Return the read-out of each set. `first` is the first one's number, for errors and for draws."""
     rows, weights = rows_and_weights(circuit, sets)
     if weights is not None and (weights == weights[0]).all():
         weights = weights[0]
-    return run(engine, rows, circuit, readout, weights, first_row=first)
+    return run(engine, rows, circuit, readout, weights, seed, first)
+
+
+def next_seed(generator: np.random.Generator) -> int:
+    """Return a seed for the core's draws."""
+    return int(generator.integers(2**63))

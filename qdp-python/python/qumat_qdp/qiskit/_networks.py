@@ -13,60 +13,67 @@ import numpy as np
 from numpy.typing import NDArray
 from qiskit.primitives.containers import ObservablesArray
 from qiskit.quantum_info import SparseObservable, SparsePauliOp
-from qiskit_machine_learning import neural_networks
+from qiskit_machine_learning import gradients, neural_networks
 
-from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import probabilities_spec
-from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import Versioned
-from qumat_qdp.qiskit._conversion import (
-    BoundEachTime,
-    Converted,
-    Sources,
-    bound_each_time,
-    measured_qubits,
-    observables_spec,
-    open_engine,
-    registers_of,
-)
-from qumat_qdp.qiskit._estimates import Estimate, by_precision, by_shots, follows_shift_rule
+from qumat_qdp.qiskit._batches import next_seed
+from qumat_qdp.qiskit._conversion import Converted, converted, observables_spec
 from qumat_qdp.qiskit._estimator import Estimator
 from qumat_qdp.qiskit._jacobians import Outputs
+from qumat_qdp.qiskit._outcomes import Outcomes, registers_of
 from qumat_qdp.qiskit._sampler import Sampler
+from qumat_qdp.qiskit._settings import Settings, engine_of, of_estimator, of_sampler
+
+# What a network works out from its arguments, and so leaves out of a pickle. Earlier pickles hold the last two.
+_DERIVED = "_seen", "_conversion", "_outputs", "_outcomes", "_clbits", "_model", "_sources"
 
 
 class _Network(Versioned, neural_networks.NeuralNetwork):
     _outputs: Outputs
-    # None is for a circuit that has to be bound for each row.
-    _model: Circuit | None
+    # In this copy of the circuit, which Qiskit keeps private, the inputs sort before the weights.
     _circuit: Any
-    _org_circuit: Any
-    _input_params: list[Any]
-    _weight_params: list[Any]
     gradient: Any
+    # The gradient that Qiskit has made where the caller gave none.
+    _default_gradient: Any = None
 
     @abc.abstractmethod
-    def _estimate(self, of_gradient: bool) -> Estimate | None:
-        """Return the noise of the values, or of those that the gradient is made from."""
+    def _settings(self, of_gradient: bool = False) -> Settings:
+        """Return what the network's primitive, or its gradient's, asks for."""
 
-    def _read_circuit(self) -> None:
-        try:
-            self._model = Circuit.from_qiskit(self._org_circuit, self._input_params, self._weight_params)
-        except InvalidInputError as refusal:
-            bound_each_time(self._circuit, tuple(self._circuit.parameters), refusal)
-            self._model = None
+    @abc.abstractmethod
+    def _estimates(self, sets: NDArray[np.float64], settings: Settings) -> NDArray[np.float64]:
+        """Return `Outputs.values`, with the shots or the precision."""
 
-    def _converted(self) -> Converted:
-        # In Qiskit's private copy of the circuit, the inputs sort before the weights.
-        qc, parameters = self._circuit, tuple(self._circuit.parameters)
-        if self._model is None:
-            return BoundEachTime(Circuit(qc.num_qubits), parameters, qc)
-        return Converted(self._model, parameters)
+    def _may_change(self) -> object:
+        return None
 
-    def _runs_own_gradient(self) -> bool:
+    def _follow_changes(self) -> Settings:
+        """Return the settings. As in Qiskit, a noise model and the observables may be changed in place."""
+        settings = self._settings()
+        if (now := (settings.noise, settings.trajectories, self._may_change())) != vars(self).get("_seen"):
+            for name in _DERIVED:
+                vars(self).pop(name, None)
+            self._seen = now
+        return settings
+
+    def _converted(self, only_clbits: bool) -> Converted:
+        return converted(self._circuit, self._circuit.parameters[self.num_inputs :], self._seen[0], only_clbits)
+
+    def _runs_own_gradient(self, settings: Settings) -> bool:
         """Return whether QDP computes the gradient, rather than Qiskit. One that neither can is refused."""
-        return follows_shift_rule(self.gradient, self._estimate(of_gradient=True) is None)
+        if self.gradient is self._default_gradient:
+            return True
+        theirs, kind = self._settings(of_gradient=True), type(self.gradient)
+        if theirs.shots or theirs.precision or theirs.noise != settings.noise:
+            return False
+        if kind in (gradients.ParamShiftEstimatorGradient, gradients.ParamShiftSamplerGradient):
+            return True
+        # The gates that a linear combination adds would have noise of their own.
+        real = gradients.DerivativeType.REAL
+        is_plain = theirs.noise is None and getattr(self.gradient, "derivative_type", real) == real
+        return is_plain and kind in (gradients.LinCombEstimatorGradient, gradients.LinCombSamplerGradient)
 
     def _sets(self, rows: NDArray[Any] | None, weights: NDArray[Any] | None) -> NDArray[np.float64]:
         rows, weights = np.empty((1, 0)) if rows is None else rows, np.empty(0) if weights is None else weights
@@ -77,15 +84,14 @@ class _Network(Versioned, neural_networks.NeuralNetwork):
             )
         return np.hstack([rows, np.broadcast_to(weights, (len(rows), len(weights)))])
 
-    def _values(self, sets: NDArray[np.float64]) -> NDArray[np.float64]:
-        values = self._outputs.values(sets)
-        if (lost := values[:, -1] > 1e-10).any():
+    def _all_placed(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        if (lost := values[:, -1] > self._outputs.rounding).any():
             row = lost.argmax()
             raise InvalidInputError(
                 f"row {row}: outcomes with a probability of {values[row, -1]:.3g} have no place in the output_shape "
                 f"{self.output_shape}: interpret must give an index for each outcome that can occur"
             )
-        return values
+        return values[:, :-1]
 
     def _shaped(self, array: NDArray[np.float64]) -> Any:
         array = array.reshape(len(array), *self.output_shape, *array.shape[2:])
@@ -96,33 +102,35 @@ class _Network(Versioned, neural_networks.NeuralNetwork):
         return sparse.COO.from_numpy(array)
 
     def _forward(self, input_data: NDArray[Any] | None, weights: NDArray[Any] | None) -> Any:
-        values, estimate = self._values(self._sets(input_data, weights)), self._estimate(of_gradient=False)
-        return self._shaped(np.ascontiguousarray((estimate(values) if estimate else values)[:, :-1]))
+        values = self._estimates(self._sets(input_data, weights), self._follow_changes())
+        return self._shaped(np.ascontiguousarray(self._all_placed(values)))
 
     def _backward(self, input_data: NDArray[Any] | None, weights: NDArray[Any] | None) -> tuple[Any, Any]:
         sets, with_inputs = self._sets(input_data, weights), bool(self.input_gradients and self.num_inputs)
         if not with_inputs and not self.num_weights:
             return None, None
+        settings = self._follow_changes()
+        seed = next_seed(np.random.default_rng(settings.seed)) if settings.trajectories else 0
         # A backward pass checks no values.
-        self._values(sets)
-        if not self._runs_own_gradient():
+        self._all_placed(self._outputs.values(sets, seed))
+        if not self._runs_own_gradient(settings):
             return super()._backward(input_data, weights)  # type: ignore[safe-super]
-        jacobians = self._outputs.jacobians(sets, with_inputs, self._estimate(of_gradient=True))
+        jacobians = self._outputs.jacobians(sets, with_inputs, seed)
         by_inputs, by_weights = np.split(jacobians, [self.num_inputs * with_inputs], axis=2)
         return self._shaped(by_inputs) if with_inputs else None, self._shaped(by_weights) if self.num_weights else None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name not in ("_outputs", "_seen")}
+        return {name: value for name, value in super().__getstate__().items() if name not in _DERIVED}
 
 
 class EstimatorQNN(_Network, neural_networks.EstimatorQNN):
     """Stands in for Qiskit's `EstimatorQNN`, whose arguments it takes.
 
     Args:
-        estimator: QDP's `Estimator`, which sets the backend and the dtype, or one of Qiskit's noiseless ones. With a
-            precision, values are estimates, and gradients use the parameter-shift rule on estimates.
-        gradient: QDP computes a parameter-shift or exact linear-combination gradient itself. Qiskit runs any other,
-            such as SPSA.
+        estimator: QDP's `Estimator`, which sets the backend and the dtype, Aer's, or one of Qiskit's state-vector
+            ones. The network has its noise. With a precision, values are estimates, and the gradient is their mean's.
+        gradient: QDP computes an exact parameter-shift or linear-combination gradient itself. Qiskit runs any other,
+            such as SPSA or one with a precision.
         default_precision: The standard deviation of the noise on the values. The default is the estimator's, where
             Qiskit's is 0.015625.
     """
@@ -143,7 +151,7 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):
         pass_manager: Any = None,
     ) -> None:
         estimator = Estimator() if estimator is None else estimator
-        by_precision(estimator, default_precision)
+        precision = of_estimator(estimator, default_precision).precision
         super().__init__(
             circuit=circuit.copy(),
             estimator=estimator,
@@ -152,44 +160,47 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):
             weight_params=weight_params,
             gradient=gradient,
             input_gradients=input_gradients,
-            default_precision=estimator.default_precision if default_precision is None else default_precision,
+            default_precision=precision,
             pass_manager=pass_manager,
         )
         if observables is None and (layout := self.circuit.layout):
             # Qiskit's default reads the hardware's first qubits, wherever the circuit's own have gone.
             self._observables = (SparsePauliOp("Z" * self.num_virtual_qubits).apply_layout(layout),)
-        self._read_circuit()
-        self._runs_own_gradient()
-        self._seen = list(map(_content_of, self._observables))
-        self._outputs  # noqa: B018 (refuses a bad observable now)
+        self._default_gradient = self.gradient if gradient is None else None
+        self._runs_own_gradient(self._follow_changes())
+        self._outputs  # noqa: B018 (refuses a bad circuit or observable now)
 
-    def _estimate(self, of_gradient: bool) -> Estimate | None:
+    def _settings(self, of_gradient: bool = False) -> Settings:
         if of_gradient:
-            return by_precision(getattr(self.gradient, "_estimator", self.estimator))
-        return by_precision(self.estimator, self.default_precision)
+            return of_estimator(getattr(self.gradient, "_estimator", self.estimator))
+        return of_estimator(self.estimator, self.default_precision)
 
-    def _values(self, sets: NDArray[np.float64]) -> NDArray[np.float64]:
-        # As in Qiskit, the observables may be changed in place.
-        if (now := list(map(_content_of, self._observables))) != vars(self).get("_seen"):
-            vars(self).pop("_outputs", None)
-            self._seen = now
-        return super()._values(sets)
+    def _may_change(self) -> object:
+        return list(map(_content_of, self._observables))
+
+    def _estimates(self, sets: NDArray[np.float64], settings: Settings) -> NDArray[np.float64]:
+        if not (settings.precision or settings.trajectories):
+            return self._outputs.values(sets, 0)
+        generator = np.random.default_rng(settings.seed)
+        values = self._outputs.values(sets, next_seed(generator) if settings.trajectories else 0)
+        values[:, :-1] = generator.normal(values[:, :-1], settings.precision)
+        return values
 
     @functools.cached_property
     def _outputs(self) -> Outputs:  # type: ignore[override]
         observables = [tuple(ObservablesArray(observable)[()].items()) for observable in self.observables]
-        model, size = self._converted(), len(observables)
-        readout = observables_spec(model.circuit, observables)
-        return Outputs(_engine_of(self.estimator), model, readout, np.arange(size), size)
+        model, size = self._converted(only_clbits=False), len(observables)
+        readout = observables_spec(model, observables, self._seen[1])
+        return Outputs(engine_of(self.estimator), model, readout, np.arange(size), size)
 
 
 class SamplerQNN(_Network, neural_networks.SamplerQNN):
     """Stands in for Qiskit's `SamplerQNN`, whose arguments it takes.
 
     Args:
-        sampler: QDP's `Sampler`, which sets the backend and the dtype, or one of Qiskit's noiseless ones.
-            With shots, probabilities are estimates, and gradients use the parameter-shift rule on estimates.
-            `StatevectorSampler` always has shots, and QDP's `Sampler` only if it was given `default_shots`.
+        sampler: QDP's `Sampler`, which sets the backend and the dtype, Aer's, or one of Qiskit's state-vector ones.
+            The network has its noise. With shots, probabilities are estimates, and the gradient is their mean's.
+            Aer's and `StatevectorSampler` always have shots, and QDP's only if it was given `default_shots`.
         sparse: Whether the results are `sparse.COO` arrays, which are made from dense ones.
         interpret: It is called once for each outcome, and its answers are kept until `set_interpret`. It may raise
             `LookupError` or `ValueError`, or give an index outside `output_shape`, only for outcomes that do not occur.
@@ -213,7 +224,7 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
         pass_manager: Any = None,
     ) -> None:
         sampler = Sampler() if sampler is None else sampler
-        by_shots(sampler)
+        of_sampler(sampler)
         super().__init__(
             circuit=circuit.copy(),
             sampler=sampler,
@@ -226,18 +237,26 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
             input_gradients=input_gradients,
             pass_manager=pass_manager,
         )
-        self._read_circuit()
-        self._sources = _outcome_sources(self.circuit)
-        self._runs_own_gradient()
+        self._default_gradient = self.gradient if gradient is None else None
+        settings = self._follow_changes()
+        self._outcomes  # noqa: B018 (refuses a bad circuit now)
+        self._runs_own_gradient(settings)
 
-    def _estimate(self, of_gradient: bool) -> Estimate | None:
-        return by_shots(getattr(self.gradient, "_sampler", self.sampler) if of_gradient else self.sampler)
+    def _settings(self, of_gradient: bool = False) -> Settings:
+        return of_sampler(getattr(self.gradient, "_sampler", self.sampler) if of_gradient else self.sampler)
 
-    def _runs_own_gradient(self) -> bool:
-        if super()._runs_own_gradient():
+    def _estimates(self, sets: NDArray[np.float64], settings: Settings) -> NDArray[np.float64]:
+        if not (settings.shots or settings.trajectories):
+            return self._outputs.values(sets, 0)
+        circuit, sources = self._conversion.circuit, self._outcomes.sources
+        readout = probabilities_spec(circuit, sources, settings.shots, settings.trajectories)
+        return self._outputs.values(sets, next_seed(np.random.default_rng(settings.seed)), readout)
+
+    def _runs_own_gradient(self, settings: Settings) -> bool:
+        if super()._runs_own_gradient(settings):
             return True
         registers = registers_of(self._circuit)
-        if registers.get("meas", registers.get("c")) != self._sources:
+        if registers.get("meas", registers.get("c")) != self._clbits:
             raise InvalidInputError(
                 f"{type(self.gradient).__name__} reads only the register meas or c, whose bits are not this network's "
                 "outcomes: leave the gradient out"
@@ -257,12 +276,31 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
         vars(self).pop("_outputs", None)
 
     @functools.cached_property
+    def _conversion(self) -> Converted:
+        return self._converted(only_clbits=True)
+
+    @functools.cached_property
+    def _clbits(self) -> tuple[int, ...]:
+        """The clbit behind each bit of the integer that `interpret` gets."""
+        qc, model, registers = self._circuit, self._conversion, registers_of(self._circuit)
+        clbits = registers.get("meas", sum(registers.values(), ()))
+        sources = [[model.sources[bit] for bit in model.clbits[clbit].bits] for clbit in clbits]
+        if not any(sources):
+            raise InvalidInputError("the circuit has classical bits, but measures no qubit into a register")
+        # Measurements that were added after transpiling read the hardware's qubits.
+        if qc.layout and sources == [[qubit] for qubit in range(qc.num_qubits)]:
+            return tuple([clbits[qubit] for qubit in qc.layout.final_index_layout()])
+        return clbits
+
+    @functools.cached_property
+    def _outcomes(self) -> Outcomes:
+        return Outcomes(self._conversion, self._clbits)
+
+    @functools.cached_property
     def _outputs(self) -> Outputs:  # type: ignore[override]
-        qubits, size = measured_qubits([self._sources]), math.prod(self.output_shape)
-        outcomes = np.zeros(1, np.int64 if len(self._sources) < 64 else object)
-        for qubit in qubits:
-            mask = sum(1 << bit for bit, source in enumerate(self._sources) if source == qubit)
-            outcomes = np.concatenate([outcomes, outcomes + mask])
+        model, size = self._conversion, math.prod(self.output_shape)
+        readout = probabilities_spec(model.circuit, self._outcomes.sources, None, self._seen[1])
+        outcomes = self._outcomes.numbers(self._clbits)
         interpret: Any = self.interpret
         if interpret is int and len(self.output_shape) == 1:
             cells = np.minimum(outcomes, size).astype(np.intp)
@@ -273,25 +311,10 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
                 with contextlib.suppress(LookupError, ValueError):
                     index: Any = interpret(outcome)
                     cells[position] = places[int(index) if isinstance(index, numbers.Integral) else tuple(index)]
-        model = self._converted()
-        return Outputs(_engine_of(self.sampler), model, probabilities_spec(model.circuit, qubits), cells, size)
-
-
-def _outcome_sources(qc: Any) -> Sources:
-    """Return the qubit behind each bit of the integer that `interpret` gets."""
-    registers, every_qubit = registers_of(qc), tuple(range(qc.num_qubits))
-    sources = registers.get("meas", sum(registers.values(), ())) if qc.clbits else every_qubit
-    if not measured_qubits([sources]):
-        raise InvalidInputError("the circuit has classical bits, but measures no qubit into a register")
-    # Measurements that were added after transpiling read the hardware's qubits.
-    return tuple(qc.layout.final_index_layout()) if qc.layout and sources == every_qubit else sources
+        return Outputs(engine_of(self.sampler), model, readout, cells, size)
 
 
 def _content_of(observable: Any) -> object:
     if isinstance(observable, SparsePauliOp):
         return observable.coeffs.tobytes(), observable.paulis.x.tobytes(), observable.paulis.z.tobytes()
     return pickle.dumps(observable)
-
-
-def _engine_of(primitive: Any) -> QdpEngine:
-    return primitive._engine if isinstance(primitive, Estimator | Sampler) else open_engine("auto", "float64")

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from qiskit.primitives import PrimitiveJob, PrimitiveResult
 
 from qumat_qdp._errors import InvalidInputError, naming
-from qumat_qdp.qiskit._conversion import Converted, converted
+from qumat_qdp.qiskit._conversion import Converted
 
 
 class Batch(NamedTuple):
@@ -24,7 +24,10 @@ class Batch(NamedTuple):
 
 
 def finished_job(
-    pubs: Sequence[Any], results_of: Callable[[Batch], list[Any]], also_equal: Callable[[Any], Hashable] | None = None
+    pubs: Sequence[Any],
+    results_of: Callable[[Batch], list[Any]],
+    convert: Callable[[Any], Converted],
+    also_equal: Callable[[Any], Hashable] | None = None,
 ) -> Any:
     """Run the pubs now, so that no later change to a circuit reaches them.
 
@@ -35,7 +38,7 @@ def finished_job(
     for place, pub in enumerate(pubs):
         if id(pub.circuit) not in keys:
             with naming(f"pub {place}"):
-                keys[id(pub.circuit)] = converted(pub.circuit), also_equal and also_equal(pub.circuit)
+                keys[id(pub.circuit)] = convert(pub.circuit), also_equal and also_equal(pub.circuit)
         places.setdefault(keys[id(pub.circuit)], []).append(place)
 
     results: dict[int, Any] = {}

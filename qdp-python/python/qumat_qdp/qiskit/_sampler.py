@@ -2,20 +2,22 @@
 
 import functools
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from qiskit.primitives import BitArray, DataBin, SamplerPubResult, StatevectorSampler
+from qiskit.primitives import DataBin, SamplerPubResult, StatevectorSampler
 from qiskit.primitives.containers.sampler_pub import SamplerPub
 
 from qumat_qdp._arguments import whole_number
 from qumat_qdp._arrays.sizes import check_room
-from qumat_qdp._circuits.readouts import probabilities_spec
-from qumat_qdp._pickles import Versioned
-from qumat_qdp.qiskit._batches import spans
-from qumat_qdp.qiskit._conversion import Sources, measured_qubits, open_engine, registers_of
+from qumat_qdp._circuits.readouts import probabilities_spec, samples_spec
+from qumat_qdp.qiskit._batches import next_seed, spans
+from qumat_qdp.qiskit._bit_arrays import ExactBits, ExactResult, QuickBitArray
+from qumat_qdp.qiskit._conversion import converted
+from qumat_qdp.qiskit._outcomes import Outcomes, registers_of
+from qumat_qdp.qiskit._primitive import Primitive
 from qumat_qdp.qiskit._pubs import Batch, finished_job
 
 
@@ -26,13 +28,16 @@ class _Default(int):
 _DEFAULT_SHOTS = _Default(1024)
 
 
-class Sampler(Versioned, StatevectorSampler):  # type: ignore[misc]
-    """Stands in for `StatevectorSampler`, and runs all the parameter sets of a circuit together.
+class Sampler(Primitive, StatevectorSampler):  # type: ignore[misc]
+    """Stands in for `StatevectorSampler`, Aer's `SamplerV2` and `QMLSampler`, and runs all parameter sets together.
 
     Args:
-        default_shots: The number of shots where neither a pub nor `run` has one. QDP's `SamplerQNN` is exact
-            unless it is given.
+        default_shots: The number of shots where neither a pub nor `run` has one. None gives exact distributions.
+            QDP's `SamplerQNN` and `QuantumKernel` are exact unless it is given.
         seed: An integer, from which the draws of each `run` start afresh, or a NumPy `Generator`.
+        noise: An Aer `NoiseModel`, or a backend or `Target` with its calibration.
+        trajectories: The number of noisy runs that the outcomes come from, for up to 30 qubits.
+        options: Those of Aer's `SamplerV2`.
         backend: "cuda", "cpu", or "auto" for CUDA where a GPU works.
         dtype: The precision of the simulation, "float64" or "float32".
     """
@@ -41,15 +46,19 @@ class Sampler(Versioned, StatevectorSampler):  # type: ignore[misc]
 
     def __init__(
         self,
-        default_shots: int = _DEFAULT_SHOTS,
+        default_shots: int | None = _DEFAULT_SHOTS,
         seed: np.random.Generator | int | None = None,
         *,
+        noise: Any = None,
+        trajectories: int | None = None,
+        options: Mapping[str, Any] | None = None,
         backend: str = "auto",
         dtype: str = "float64",
     ) -> None:
-        super().__init__(default_shots=int(whole_number("default_shots", default_shots, 1)), seed=seed)
+        shots = None if default_shots is None else int(whole_number("default_shots", default_shots, 1))
+        super().__init__(default_shots=shots, seed=seed)
         self._has_own_shots = default_shots is not _DEFAULT_SHOTS
-        self._engine = open_engine(backend, dtype)
+        self._set_up(noise, trajectories, options, backend, dtype)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle that does not say whether the shots were given has only their number to tell by.
@@ -60,61 +69,64 @@ class Sampler(Versioned, StatevectorSampler):  # type: ignore[misc]
         coerced = [SamplerPub.coerce(pub, self.default_shots if shots is None else shots) for pub in pubs]
         if not all(pub.circuit.cregs for pub in coerced):
             warnings.warn("a circuit has no classical register, so its result is empty: measure it", stacklevel=2)
-        results_of = functools.partial(self._results_of, np.random.default_rng(self.seed))
-        return finished_job(coerced, results_of, lambda qc: tuple(registers_of(qc).items()))
+        noise, seed = self._noise_and_seed()
+        results_of = functools.partial(self._results_of, np.random.default_rng(seed))
+        convert = functools.partial(converted, noise=noise, only_clbits=True)
+        return finished_job(coerced, results_of, convert, lambda qc: tuple(registers_of(qc).items()))
 
     def _results_of(self, generator: np.random.Generator, batch: Batch) -> list[Any]:
         registers = registers_of(batch.pubs[0].circuit)
-        qubits = measured_qubits(registers.values())
-        check_room(sum(pub.size * pub.shots for pub in batch.pubs) * (12 + batch.pubs[0].circuit.num_clbits // 8))
-        distributions, results = self._cumulative_probabilities(batch, qubits), []
-        # Drawing as Qiskit does, and not in the core, gives Qiskit's own shots for a generator.
-        for pub in batch.pubs:
-            outcomes = np.empty((pub.size, pub.shots), np.uint32)
-            for row, cumulative in zip(outcomes, distributions, strict=False):
-                row[:] = cumulative.searchsorted(generator.random(pub.shots), side="right")
-            outcomes = outcomes.reshape(*pub.shape, pub.shots)
-            data = {name: _bits(outcomes, qubits, sources) for name, sources in registers.items()}
-            metadata = {"shots": pub.shots, "circuit_metadata": pub.circuit.metadata}
-            results.append(SamplerPubResult(DataBin(**data, shape=pub.shape), metadata=metadata))
-        return results
+        outcomes = Outcomes(batch.conversion, [clbit for register in registers.values() for clbit in register])
+        places: dict[int | None, list[int]] = {}
+        for place, pub in enumerate(batch.pubs):
+            places.setdefault(pub.shots, []).append(place)
+        results = {}
+        for shots, alike in places.items():
+            sets, seed = np.concatenate([batch.sets_of(batch.pubs[place]) for place in alike]), next_seed(generator)
+            if shots is None:
+                table = self._probabilities(outcomes, sets, seed)
+                held = {name: outcomes.numbers(register) for name, register in registers.items()}
+            else:
+                held = self._shots(outcomes, sets, seed, shots, registers)
+            end = 0
+            for place in alike:
+                pub, data = batch.pubs[place], dict[str, Any]()
+                rows, end = slice(end, end + pub.size), end + pub.size
+                metadata = {"shots": shots, "circuit_metadata": pub.circuit.metadata}
+                for name, array in held.items():
+                    if shots is None:
+                        data[name] = ExactBits(table[rows].reshape(*pub.shape, len(array)), array, len(registers[name]))
+                    else:
+                        data[name] = QuickBitArray(
+                            array[rows].reshape(pub.shape + array.shape[1:]), len(registers[name])
+                        )
+                if shots is None:
+                    metadata |= {"exact": True, "names": list(registers)}
+                kind = ExactResult if shots is None else SamplerPubResult
+                results[place] = kind(DataBin(**data, shape=pub.shape), metadata=metadata)
+        return [results[place] for place in range(len(results))]
 
-    def _cumulative_probabilities(self, batch: Batch, qubits: list[int]) -> Iterator[NDArray[np.float64]]:
-        model, sets = batch.conversion, np.concatenate([batch.sets_of(pub) for pub in batch.pubs])
-        readout = probabilities_spec(model.circuit, qubits or [0])
-        for span in spans(len(sets), 2 ** len(qubits)):
-            sums = model.run(self._engine, readout, sets[span], span.start).astype(np.float64, copy=False)
-            np.cumsum(sums, axis=1, out=sums)
-            sums /= sums[:, -1:].copy()
-            yield from sums
+    def _probabilities(self, outcomes: Outcomes, sets: NDArray[Any], seed: int) -> NDArray[np.float64]:
+        model, count = outcomes.model, 2 ** len(outcomes.sources)
+        readout = probabilities_spec(model.circuit, outcomes.sources, None, self.trajectories)
+        check_room((len(sets) + 2) * count * 9)
+        table = np.empty((len(sets), count))
+        for span in spans(len(sets), count):
+            table[span] = model.run(self._engine, readout, sets[span], span.start, seed)
+        # An outcome that cannot occur is left with a rounding error, which a pure state squares.
+        rounding = np.finfo(self._engine.precision).eps * 2
+        table[table < (rounding if model.circuit._builder.core.first_channel() else rounding**2)] = 0
+        return table
 
-
-def _bits(outcomes: NDArray[np.uint32], qubits: list[int], sources: Sources) -> Any:
-    """Return a register's shots. Bit k of an outcome is `qubits[k]`."""
-    packed = np.zeros((*outcomes.shape, -(-len(sources) // 8)), np.uint8)
-    for bit, qubit in enumerate(sources):
-        if qubit is not None:
-            packed[..., -1 - bit // 8] |= (outcomes >> qubits.index(qubit) & 1).astype(np.uint8) << bit % 8
-    return _QuickBitArray(packed, len(sources))
-
-
-class _QuickBitArray(BitArray):  # type: ignore[misc]
-    """Counts in NumPy. Qiskit's loop over the shots would take most of the time of a `VQC`."""
-
-    def get_int_counts(self, loc: Any = None) -> dict[int, int]:
-        shots = self.array.reshape(-1, self.array.shape[-1]) if loc is None and self.num_bits else self.array[loc]
-        if not 0 < self.num_bits < 64 or shots.ndim != 2:
-            return dict(super().get_int_counts(loc))
-        numbers = np.zeros(len(shots), np.int64)
-        for byte in shots.T:
-            numbers = numbers << 8 | byte
-        numbers, firsts, counts = np.unique(numbers & (1 << self.num_bits) - 1, return_index=True, return_counts=True)
-        order = firsts.argsort()
-        return dict(zip(numbers[order].tolist(), counts[order].tolist(), strict=True))
-
-    def get_counts(self, loc: Any = None) -> dict[str, int]:
-        form = f"0{self.num_bits}b"
-        return {format(number, form): count for number, count in self.get_int_counts(loc).items()}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return BitArray, (self.array, self.num_bits)
+    def _shots(
+        self, outcomes: Outcomes, sets: NDArray[Any], seed: int, shots: int, registers: dict[str, tuple[int, ...]]
+    ) -> dict[str, NDArray[np.uint8]]:
+        model, widths = outcomes.model, {name: -(-len(register) // 8) for name, register in registers.items()}
+        check_room(shots * (24 + len(sets) * sum(widths.values())))
+        readout = samples_spec(model.circuit, shots, outcomes.sources, self.trajectories)
+        packed = {name: np.empty((len(sets), shots, width), np.uint8) for name, width in widths.items()}
+        for span in spans(len(sets), shots):
+            drawn = model.run(self._engine, readout, sets[span], span.start, seed)
+            for name, register in registers.items():
+                packed[name][span] = outcomes.packed(register, drawn)
+        return packed
