@@ -123,5 +123,5 @@ def test_no_interface_gives_a_state_vector(backend):
         with pytest.raises(InvalidInputError, match="density_matrices"):
             call()
     for library, rows in (qumat_qdp.torch, x), (qumat_qdp.jax, X):
-        with pytest.raises(InvalidInputError, match="gate 0, readout_error.*quantum_fisher"):
+        with pytest.raises(InvalidInputError, match=r"gate 0, readout_error.*quantum_fisher"):
             library.quantum_fisher(rows, MODEL, weights=W)

@@ -197,6 +197,7 @@ def test_a_cuda_graph_draws_anew(seed):
     (x, w), graph = tensors("cuda"), torch.cuda.CUDAGraph()
     torch.manual_seed(0)
     layer = QuantumLayer(MODEL, weights=w, shots=10**6, seed=seed, check=False).cuda()
+    layer(x)
     with torch.no_grad(), torch.cuda.graph(graph):
         result = layer(x)
     assert_all_differ([graph.replay() or result.clone() for _ in range(3)])

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import density_spec, expectation_spec
-from qumat_qdp._circuits.tape import evaluate
 from qumat_qdp._encodings import EncodingMethod
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._gram.structure import as_real
@@ -27,26 +26,6 @@ Tangents: TypeAlias = Callable[[slice], Values]
 """Takes the columns that grow."""
 
 _HADAMARD_QUBITS = 4
-# Each operation of an angle, and its derivative by each operand.
-_OPERATIONS: dict[str, tuple[Callable[..., Any], ...]] = {
-    "add": (np.add, lambda a, b: 1, lambda a, b: 1),
-    "sub": (np.subtract, lambda a, b: 1, lambda a, b: -1),
-    "mul": (np.multiply, lambda a, b: b, lambda a, b: a),
-    "div": (np.divide, lambda a, b: 1 / b, lambda a, b: -a / b / b),
-    "pow": (np.power, lambda a, b: b * a ** (b - 1), lambda a, b: a**b * np.log(np.where(a == 0, 1, a))),
-    "neg": (np.negative, lambda a: -1),
-    "abs": (np.abs, np.sign),
-    "sin": (np.sin, np.cos),
-    "cos": (np.cos, lambda a: -np.sin(a)),
-    "tan": (np.tan, lambda a: np.cos(a) ** -2),
-    "tanh": (np.tanh, lambda a: np.cosh(a) ** -2),
-    "arcsin": (np.arcsin, lambda a: (1 - a * a) ** -0.5),
-    "arccos": (np.arccos, lambda a: -((1 - a * a) ** -0.5)),
-    "arctan": (np.arctan, lambda a: 1 / (1 + a * a)),
-    "exp": (np.exp, np.exp),
-    "log": (np.log, np.reciprocal),
-    "sqrt": (np.sqrt, lambda a: 0.5 / np.sqrt(a)),
-}
 
 
 def bloch_vectors(engine: QdpEngine, method: EncodingMethod, rows: Values) -> tuple[Values, Values]:
@@ -75,15 +54,7 @@ def of_circuit(engine: QdpEngine, circuit: Circuit, rows: Values, states: Values
     """Return the tangents of a circuit's states."""
     if not len(circuit) and (circuit.start == "iqp" or isinstance(circuit.start, IQPEmbedding | ZZFeatureMap)):
         return _of_layers(engine, circuit, rows, states)
-
-    def tangents(columns: slice) -> Values:
-        result: Values = push_forward(engine, rows, circuit, "", None, (_direction(rows, columns), None))
-        if (spoilt := ~np.isfinite(result.sum(1))).any():
-            result = result.copy()  # NumPy 2.1 gives states as read-only arrays.
-            result[spoilt] = _past_infinite_slopes(engine, circuit, rows[spoilt], columns)
-        return result
-
-    return tangents
+    return lambda columns: push_forward(engine, rows, circuit, "", None, (_direction(rows, columns), None))
 
 
 def of_densities(engine: QdpEngine, circuit: Circuit, rows: Values) -> Tangents:
@@ -98,35 +69,6 @@ def _direction(rows: Values, columns: slice) -> Values:
     direction = np.zeros_like(rows)
     direction[:, columns] = rows[:, columns]
     return direction
-
-
-def _past_infinite_slopes(engine: QdpEngine, circuit: Circuit, rows: Values, columns: slice) -> Any:
-    """Return the tangents with those of the angles worked out here, since in the core 0 times infinity is NaN."""
-    builder, nodes = circuit._builder, _evaluated(circuit, rows, columns)
-    pairs = [nodes[root] for _, roots, *_ in builder.core.gates() for root in roots]
-    angles, slopes = (np.stack(np.broadcast_arrays(rows[:, 0], *part)[1:], 1) for part in zip(*pairs, strict=True))
-    gates = Circuit._holding(builder.with_a_weight_for_each_angle(circuit.start))
-    if circuit.start is None:
-        return push_forward(engine, rows[:, :0], gates, "", angles, (None, slopes))
-    return push_forward(engine, rows, gates, "", angles, (_direction(rows, columns), slopes))
-
-
-def _evaluated(circuit: Circuit, rows: Values, columns: slice) -> list[tuple[Any, Any]]:
-    """Return the value and the tangent of each node of a circuit's angles."""
-    growing = range(rows.shape[1])[columns]
-
-    def apply(name: str, *operands: tuple[Any, Any]) -> tuple[Any, Any]:
-        (function, *partials), (values, tangents) = _OPERATIONS[name], zip(*operands, strict=True)
-        # What does not move adds nothing, even where its derivative is infinite, as that of sqrt is at 0.
-        terms = (np.where(t == 0, 0, t * by(*values)) for by, t in zip(partials, tangents, strict=True) if np.any(t))
-        return function(*values), sum(terms)
-
-    return evaluate(
-        circuit._builder.nodes(),
-        lambda constant: (np.float64(constant), 0),
-        lambda symbol: (rows[:, symbol.offset], rows[:, symbol.offset] if symbol.offset in growing else 0),
-        apply,
-    )
 
 
 def _of_layers(engine: QdpEngine, circuit: Circuit, rows: Values, states: Values) -> Tangents:
