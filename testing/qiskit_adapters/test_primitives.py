@@ -135,6 +135,17 @@ def test_equal_circuits_are_converted_once_and_run_in_one_call(calls):
     assert calls == {"rows": [5] * 4, "conversions": 2}
 
 
+def test_bound_copies_of_a_circuit_are_converted_once_and_run_in_one_call(calls):
+    qc = model(3, reps=2)["circuit"]
+    copies = [qc.assign_parameters(row) for row in random(4, 12)]
+    assert_same_estimates([(copy, ["XIZ", SUM]) for copy in copies])
+    assert_same_shots([measured(copy) for copy in copies])
+    assert calls == {"rows": [4, 4], "conversions": 2}
+    copies[1].rx(np.nan, 0)
+    with pytest.raises(InvalidInputError, match=r"pub 1: gate \d+, rx: .*finite"):
+        Estimator().run([(copy, "ZZZ") for copy in copies])
+
+
 class Turn(Gate):
     """A gate that Qiskit takes to equal any other of its class."""
 

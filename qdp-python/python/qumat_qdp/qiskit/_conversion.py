@@ -21,6 +21,7 @@ from qumat_qdp._circuits.readouts import expectation_spec
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.qiskit._batches import run_sets
+from qumat_qdp.qiskit._flat import flat, unbound
 
 # An observable's labels and coefficients, as an `ObservablesArray` gives them.
 Terms: TypeAlias = tuple[tuple[str, float], ...]
@@ -73,37 +74,49 @@ class _Request:
     outline: tuple[Hashable, ...] | None
     features: tuple[Any, ...]
     weights: tuple[Any, ...]
+    purpose: from_qiskit.Purpose
+    noise: Noise | None = dataclasses.field(hash=False)
     qc: Any = dataclasses.field(compare=False)
-    noise: Noise | None = dataclasses.field(compare=False)
-    purpose: from_qiskit.Purpose = dataclasses.field(compare=False)
+    unbinds: bool = False
 
 
 def converted(qc: Any, weights: Iterable[Any] = (), noise: Noise | None = None, only_clbits: bool = False) -> Converted:
     """Return a circuit as it is now, whose other parameters are features. Equal ones share the result and its plans."""
-    taken = dict.fromkeys(weights)
-    features = tuple([parameter for parameter in qc.parameters if parameter not in taken] if taken else qc.parameters)
-    purpose = from_qiskit.Purpose(only_clbits, may_widen=True)
+    taken, purpose = dict.fromkeys(weights), from_qiskit.Purpose(only_clbits, may_widen=True)
+    features = tuple([parameter for parameter in qc.parameters if parameter not in taken])
     outline = from_qiskit.outline(qc, features, noise, purpose)
-    request = _Request(outline, features, tuple(taken), qc, noise, purpose)
+    return _served(_Request(outline, features, tuple(taken), purpose, noise, qc))
+
+
+def converted_pub(qc: Any, noise: Noise | None, only_clbits: bool) -> tuple[Converted, list[float]]:
+    """As `converted`, up to a global phase. Bound copies of a circuit share the result, with their angles as a row."""
+    if (found := flat(qc)) is None:
+        return converted(qc, (), noise, only_clbits), []
+    purpose = from_qiskit.Purpose(only_clbits, may_widen=True)
+    return _served(
+        _Request(found.marks, tuple(qc.parameters), (), purpose, noise, qc, bool(found.angles))
+    ), found.angles
+
+
+def _served(request: _Request) -> Converted:
     try:
-        if outline is None:
+        if request.outline is None:
             return _convert(request)
-        return (_recent_short if len(outline) < 10_000 else _recent_long)(request)
+        return (_recent_short if len(request.outline) < 10_000 else _recent_long)(request)
     except InvalidInputError:
-        if qc.num_parameters:
+        if parameters := request.features + request.weights:
             # It may have been refused for its parameters alone.
             with contextlib.suppress(QiskitError, ArithmeticError, TypeError, ValueError):
-                some = _bound(request, np.linspace(0.3, 0.6, len(features) + len(taken)))
-                return BoundEachTime(
-                    some.circuit, qc.num_qubits, (*features, *taken), some.clbits, some.sources, request
-                )
+                some = _bound(request, np.linspace(0.3, 0.6, len(parameters)))
+                return BoundEachTime(some.circuit, some.num_qubits, parameters, some.clbits, some.sources, request)
         raise
 
 
 def _convert(request: _Request) -> Converted:
-    features, weights = request.features, request.weights
-    builder, clbits, sources = from_qiskit.read(request.qc, features, weights, request.noise, request.purpose)
-    return Converted(Circuit._holding(builder), request.qc.num_qubits, (*features, *weights), clbits, sources)
+    qc = unbound(request.qc) if request.unbinds else request.qc
+    features, weights = tuple(qc.parameters) if request.unbinds else request.features, request.weights
+    builder, clbits, sources = from_qiskit.read(qc, features, weights, request.noise, request.purpose)
+    return Converted(Circuit._holding(builder), qc.num_qubits, (*features, *weights), clbits, sources)
 
 
 _recent_short, _recent_long = (functools.lru_cache(count)(_convert) for count in (64, 2))
@@ -119,13 +132,19 @@ def _bound(request: _Request, values: NDArray[Any]) -> Converted:
 
 def observables_spec(model: Converted, observables: Iterable[Terms], trajectories: int | None) -> str:
     """Return the read-out of these observables' values."""
-    spare = "I" * (model.circuit.num_qubits - model.num_qubits)
-    sums = [_pauli_sum(tuple([(spare + label, factor) for label, factor in terms])) for terms in observables]
-    return expectation_spec(model.circuit, sums, None, trajectories)
+    width, spare = model.circuit.num_qubits, "I" * (model.circuit.num_qubits - model.num_qubits)
+    if trajectories is None:
+        return _exact_spec(width, spare, tuple(observables))
+    return expectation_spec(model.circuit, [_pauli_sum(spare, terms) for terms in observables], None, trajectories)
 
 
-def _pauli_sum(terms: Terms) -> Any:
+@functools.lru_cache(16)
+def _exact_spec(num_qubits: int, spare: str, observables: tuple[Terms, ...]) -> str:
+    return expectation_spec(Circuit(num_qubits), [_pauli_sum(spare, terms) for terms in observables])
+
+
+def _pauli_sum(spare: str, terms: Terms) -> Any:
     for label, _ in terms:
         if sum(letter not in "IXYZ" for letter in label) > _MAX_PROJECTORS:
             raise InvalidInputError(f"the term {label} has more than {_MAX_PROJECTORS} projectors: use a Sampler")
-    return SparsePauliOp.from_sparse_observable(SparseObservable.from_list(list(terms)))
+    return SparsePauliOp.from_sparse_observable(SparseObservable.from_list([(spare + label, c) for label, c in terms]))
