@@ -5,12 +5,13 @@ use std::path::Path;
 use cbindgen::{Builder, Config, Language};
 
 use crate::fields::Layout;
-use crate::{Result, args, circuit, matrix, readout};
+use crate::{Result, args, circuit, matrix, mixed, readout};
 
 const FILES: &[(&str, &[Layout])] = &[
     ("src/args.rs", args::STRUCTS),
     ("src/circuit.rs", circuit::STRUCTS),
     ("src/matrix.rs", matrix::STRUCTS),
+    ("src/mixed.rs", mixed::STRUCTS),
     ("src/readout.rs", readout::STRUCTS),
 ];
 

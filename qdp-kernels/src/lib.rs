@@ -8,6 +8,7 @@ pub mod circuit;
 pub mod fields;
 mod functions;
 pub mod matrix;
+pub mod mixed;
 pub mod readout;
 
 /// The driver reads a fatbin's header in 8-byte words.

@@ -6,9 +6,10 @@ use num_complex::{Complex32, Complex64};
 use crate::base::error::{MahoutError, Result, invalid};
 
 /// The precision of a state's real and imaginary parts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Precision {
     /// complex64 amplitudes.
+    #[default]
     Float32,
     /// complex128 amplitudes.
     Float64,

@@ -37,7 +37,12 @@ impl Backend for Cpu {
     }
 
     fn target(&self, precision: Precision) -> Target {
-        Target { precision, tile_bits: TILE_BITS, partial_bits: TILE_BITS }
+        Target {
+            precision,
+            tile_bits: TILE_BITS,
+            partial_bits: TILE_BITS,
+            mixed_tile_bytes: precision.real_dtype().size() << TILE_BITS,
+        }
     }
 
     fn load(&self, plan: &Plan, precision: Precision, program: Option<Arc<Program>>) -> Result<Box<dyn Loaded>> {

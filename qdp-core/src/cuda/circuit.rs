@@ -12,7 +12,8 @@ use super::job::{Backward, Job, rows_argument};
 use super::kernels::{Function, Grid};
 use super::matrices::Matrices;
 use super::memory::DeviceBuffer;
-use super::queue::Queue;
+use super::mixed::{self, MixedOnGpu};
+use super::queue::{Queue, put};
 use super::readouts::Readouts;
 use crate::array::Stream;
 use crate::base::dtype::Precision;
@@ -37,6 +38,7 @@ pub(super) fn target(gpu: &Gpu, precision: Precision) -> Target {
         precision,
         tile_bits: (tile_bytes / precision.amplitude_bytes()).ilog2() as usize,
         partial_bits: PARTIAL_BITS,
+        mixed_tile_bytes: mixed::tile_bytes(gpu),
     }
 }
 
@@ -47,6 +49,7 @@ pub(super) struct CircuitOnGpu {
     addresses: TableAddresses,
     memory: Arc<DeviceBuffer>,
     functions: Functions,
+    mixed: Option<MixedOnGpu>,
 }
 
 /// An innermost pair has a kernel for each direction.
@@ -64,9 +67,7 @@ struct Functions {
 impl Functions {
     fn find(gpu: &Gpu, precision: Precision) -> Result<Self> {
         let one = |family: &str, precision| gpu.kernels.find(family, Some(precision), "");
-        let both = |family: &str, precision| {
-            Result::Ok([one(family, precision)?, one(&format!("{family}_backward"), precision)?])
-        };
+        let both = |family: &str, precision| gpu.kernels.find_both(family, precision);
         Ok(Self {
             coefficients: [both("circuit_coefficients", Precision::Float64)?, both("circuit_coefficients", precision)?],
             pass: both("circuit_pass", precision)?,
@@ -82,11 +83,19 @@ impl Functions {
 impl CircuitOnGpu {
     pub fn new(gpu: &'static Gpu, program: Arc<Program>) -> Result<Self> {
         let (_entered, mut bytes) = (gpu.context.enter()?, Vec::new());
-        lay_out(&program.tables, 0, &mut bytes);
+        let lay_out_all = |start, bytes: &mut Vec<u8>| {
+            let tables = &program.tables;
+            (
+                lay_out(tables, start, bytes),
+                tables.mixed.as_ref().map(|it| (it.precision, mixed::lay_out(it, start, bytes))),
+            )
+        };
+        lay_out_all(0, &mut bytes);
         let memory = DeviceBuffer::holding(gpu, &bytes)?;
         bytes.clear();
-        let addresses = lay_out(&program.tables, memory.address(), &mut bytes);
-        Ok(Self { gpu, functions: Functions::find(gpu, program.target.precision)?, program, addresses, memory })
+        let (addresses, mixed) = lay_out_all(memory.address(), &mut bytes);
+        let mixed = mixed.map(|(precision, addresses)| MixedOnGpu::new(gpu, precision, addresses)).transpose()?;
+        Ok(Self { gpu, functions: Functions::find(gpu, program.target.precision)?, program, addresses, memory, mixed })
     }
 
     pub fn run(&self, direction: Direction) -> Run<'_> {
@@ -140,6 +149,10 @@ impl CircuitOnGpu {
                 self.queue(both[direction as usize], Grid { shared_bytes, ..grid }, args, stream)
             }
             Kernel::Matrix(kernel) => functions.matrices.launch(self.queue_on(stream), kernel, status),
+            Kernel::Mixed(direction, kernel, first_row) => {
+                let mixed = self.mixed.as_ref().expect("only a mixed state has such kernels");
+                mixed.launch(direction, kernel, status(first_row), stream)
+            }
             Kernel::Sum(args) => Job::sum(&self.gpu.kernels, target.precision, args, stream),
             Kernel::Export(args) if args.count > 2 * u64::from(EXPORT_RUN) => {
                 self.export(Export { uses: 0, adds: 0, run: EXPORT_RUN, ..args }, stream)?;
@@ -171,12 +184,6 @@ impl CircuitOnGpu {
 
 /// Appends the tables to `bytes`, and gives their addresses if those lie at `start`.
 fn lay_out(tables: &Tables, start: u64, bytes: &mut Vec<u8>) -> TableAddresses {
-    fn put<T: bytemuck::NoUninit>(bytes: &mut Vec<u8>, start: u64, table: &[T]) -> u64 {
-        bytes.resize(bytes.len().next_multiple_of(16), 0);
-        let address = start + bytes.len() as u64;
-        bytes.extend_from_slice(bytemuck::cast_slice(table));
-        address
-    }
     TableAddresses {
         levels: tables.levels.each_ref().map(|level| LevelTables {
             nodes: put(bytes, start, &level.nodes),

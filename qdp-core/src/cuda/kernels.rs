@@ -132,6 +132,11 @@ impl Kernels {
         functions.get(&parts).copied().ok_or_else(missing)
     }
 
+    /// A kernel, and then its backward one.
+    pub fn find_both(&self, family: &str, precision: Precision) -> Result<[Function; 2]> {
+        Ok([self.find(family, Some(precision), "")?, self.find(&format!("{family}_backward"), Some(precision), "")?])
+    }
+
     /// Queues a kernel.
     ///
     /// # Safety

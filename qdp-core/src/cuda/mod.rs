@@ -11,6 +11,7 @@ mod layers;
 mod loaded;
 mod matrices;
 mod memory;
+mod mixed;
 mod passes;
 mod pinned;
 mod precheck;

@@ -26,3 +26,11 @@ impl Queue<'_> {
         self.add(function, Grid::covering(count as usize, 256), args)
     }
 }
+
+/// Appends a table to `bytes`, and gives its address if those lie at `start`.
+pub(super) fn put<T: bytemuck::NoUninit>(bytes: &mut Vec<u8>, start: u64, table: &[T]) -> u64 {
+    bytes.resize(bytes.len().next_multiple_of(16), 0);
+    let address = start + bytes.len() as u64;
+    bytes.extend_from_slice(bytemuck::cast_slice(table));
+    address
+}

@@ -28,8 +28,8 @@ pub struct Executable {
 
 impl Executable {
     pub(super) fn new(plan: &Plan, device: Device, precision: Precision, observer: Observer) -> Result<Self> {
-        let compile = |circuit: &Arc<_>| compiler::compile(plan, circuit, device.0.target(precision), observer);
-        let program = plan.circuit.as_ref().map(compile).transpose()?.map(Arc::new);
+        let compile = || compiler::compile(plan, device.0.target(precision), observer);
+        let program = plan.circuit.is_some().then(compile).transpose()?.map(Arc::new);
         let loaded = device.0.load(plan, precision, program.clone())?;
         Ok(Self { plan: plan.clone(), device, precision, program, loaded })
     }

@@ -30,7 +30,15 @@ impl Executable {
     fn method(&self) -> Result<String> {
         let (place, dtype) = (self.device.place(), self.precision.complex_dtype().name());
         let device = if place == Place::Host { "the CPU".into() } else { format!("{place} ({})", self.device.name()?) };
-        let amplitudes = with_commas(1 << self.plan.num_qubits);
+        if let Some(mixed) = self.program.as_ref().and_then(|program| program.tables.mixed.as_ref()) {
+            let (qubits, values) =
+                (counted(mixed.qubits.len(), ["qubit", "qubits"]), with_commas(1 << mixed.address_bits));
+            let dtype = mixed.precision.real_dtype().name();
+            return Ok(format!(
+                "Method: the mixed state of {qubits} for each row, {values} Pauli values in {dtype}, on {device}"
+            ));
+        }
+        let amplitudes = with_commas(1 << self.program.as_ref().map_or(&self.plan, |program| &program.plan).num_qubits);
         Ok(format!("Method: the whole state vector of each row, {amplitudes} amplitudes in {dtype}, on {device}"))
     }
 
@@ -39,11 +47,15 @@ impl Executable {
             return "Passes over memory: those of the encoding's own kernels".into();
         };
         let (tables, start) = (&program.tables, if program.has_start() { " after the start's own" } else { "" });
-        let tiles = match program.is_tiled() {
-            true => format!("in tiles of {} amplitudes", with_commas(1 << tables.tile_bits)),
+        let (count, is_tiled, tile_bits, values) = match &tables.mixed {
+            Some(mixed) => (mixed.steps.len(), mixed.is_tiled(), mixed.tile_bits, "values"),
+            None => (tables.passes.len(), program.is_tiled(), tables.tile_bits, "amplitudes"),
+        };
+        let tiles = match is_tiled {
+            true => format!("in tiles of {} {values}", with_commas(1 << tile_bits)),
             false => "since a whole state fits in one tile".into(),
         };
-        format!("Passes over memory: {}{start}, {tiles}", with_commas(tables.passes.len()))
+        format!("Passes over memory: {}{start}, {tiles}", with_commas(count))
     }
 
     fn memory(&self, num_rows: usize) -> Result<String> {

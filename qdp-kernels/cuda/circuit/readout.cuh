@@ -2,15 +2,6 @@
 #pragma once
 #include "random.cuh"
 
-INLINE u64 thread_number() { return u64(blockIdx.x) * blockDim.x + threadIdx.x; }
-
-template <typename Real>
-INLINE double total(const Real* partials, u32 num_partials, u32 stride) {
-  double sum = 0;
-  for (u32 partial = 0; partial < num_partials; partial++) sum += partials[u64(partial) * stride];
-  return sum;
-}
-
 // A thread for each output of each row.
 template <typename Real>
 INLINE void circuit_combine(const WithTables<Combine>& all) {

@@ -108,14 +108,14 @@ INLINE void undo_gates(const Tile<Real>& tile, const Stage& stage) {
           gate.undo(state, adjoint, lower, upper, sensitivities);
         });
       }
-      if (op.sensitivity != NONE) tile.put_sums(sensitivities, [&](u32 number) { return op.sensitivity + number; });
+      if (op.sensitivity != NONE) put_sums(tile, sensitivities, [&](u32 number) { return op.sensitivity + number; });
     });
   }
   const Staged<Real> same = UNCONTROLLED ? staged : staged.recomputed();
   EACH_IN_WINDOW(i) store(same.template slot<false>(i), state[i]), store(same.template slot<true>(i), adjoint[i]);
   if constexpr (UNCONTROLLED) {
     const u32 first = stage.sensitivity, trained = stage.trained;
-    tile.put_sums(of_uncontrolled_gates, [&](u32 number) {
+    put_sums(tile, of_uncontrolled_gates, [&](u32 number) {
       return trained >> number / 4 & 1 ? first + 4 * __popc(trained & low_mask(number / 4)) + number % 4 : NONE;
     });
   }

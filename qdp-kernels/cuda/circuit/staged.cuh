@@ -4,13 +4,6 @@
 #pragma once
 #include "tile.cuh"
 
-// Hides a value's origin from the compiler, which would otherwise repeat the scaling to bytes for each address of a
-// window.
-INLINE u32 opaque(u32 value) {
-  asm("" : "+r"(value));
-  return value;
-}
-
 // The halves that `Parity::pack` joined, in src/circuit.rs.
 INLINE u32 pattern_of(const Parity& parity) { return parity.pattern_and_place & 0xffff; }
 INLINE u32 place_of(const Parity& parity) { return parity.pattern_and_place >> 16; }
@@ -39,7 +32,7 @@ struct Staged {
 
   template <bool ADJOINT>
   INLINE Complex<Real>* slot(u32 i, u32 flipped = 0) const {
-    return tile.template slot<ADJOINT>(tile.spanned(i, first_byte ^ tile.step_of(flipped), steps));
+    return tile.template slot<ADJOINT>(spanned(i, first_byte ^ tile.step_of(flipped), steps));
   }
 
   // A copy of this window whose addresses the compiler must work out again. It would otherwise keep all sixteen in
@@ -98,7 +91,7 @@ struct Staged {
     walsh_transform(values);
     for_each_parity(op, [&](u32 pattern, const Parity& parity) {
       const Real value[] = {is_odd(parity) ? -values[pattern] : values[pattern]};
-      if (parity.sum != NONE) tile.put_sums(value, [&](u32) { return parity.sum; });
+      if (parity.sum != NONE) put_sums(tile, value, [&](u32) { return parity.sum; });
     });
   }
 

@@ -49,10 +49,6 @@ struct Tile {
 
   INLINE u32 byte_of(u32 place) const { return step_of(origin ^ (place & low_mask(args.tile_bits))); }
 
-  INLINE static u32 spanned(u32 i, u32 first, const u32 (&steps)[WINDOW_BITS]) {
-    return first ^ (i & 1 ? steps[0] : 0) ^ (i & 2 ? steps[1] : 0) ^ (i & 4 ? steps[2] : 0) ^ (i & 8 ? steps[3] : 0);
-  }
-
   // Calls visit(i, byte in shared memory, index in the state) for this thread's share of the tile.
   template <typename Visit>
   INLINE void for_each_index(const u32 (&basis)[MAX_QUBITS], Visit visit) const {
@@ -110,38 +106,5 @@ struct Tile {
   // Sets this warp's partial sums to zero. The tile must consist of whole warps.
   INLINE void clear_sums() const {
     for (u32 i = thread & 31; args.sums && i < args.num_sums; i += 32) sums[args.first_sum + i] = 0;
-  }
-
-  // Sums each value over a warp, or over a row's lanes if it is shorter, and writes value i's sum to sums[index_of(i)],
-  // unless that is NONE. At each step, two lanes split the values between them: each keeps one half and adds the other
-  // lane's share of it.
-  template <u32 COUNT, u32 BIT = 0, typename IndexOf>
-  INLINE void put_sums(const Real (&values)[COUNT], IndexOf index_of) const {
-    if constexpr (COUNT == 1) {
-      // For a bit beyond the row's lanes, a lane adds its sum to itself, and the doublings are divided out at the end.
-      // That is quicker than a branch.
-      const u32 lanes = low_mask(lane_bits), doublings = 5 - lane_bits, index = index_of(thread & low_mask(BIT));
-      Real sum = values[0];
-#pragma unroll
-      for (u32 bit = BIT; bit < 5; bit++) sum += from_lane_xor(sum, lanes & 1u << bit);
-      if (!is_spare && (thread & lanes) >> BIT == 0 && index != NONE) {
-        sums[index] = sum * __uint_as_float(127 - doublings << 23);
-      }
-    } else if (BIT == lane_bits) {
-#pragma unroll
-      for (u32 i = 0; i < COUNT; i++) {
-        const u32 index = index_of(i << BIT | (thread & low_mask(BIT)));
-        if (!is_spare && index != NONE) sums[index] = values[i];
-      }
-    } else {
-      const bool is_upper = thread >> BIT & 1;
-      Real kept[COUNT / 2];
-#pragma unroll
-      for (u32 i = 0; i < COUNT / 2; i++) {
-        kept[i] = (is_upper ? values[2 * i + 1] : values[2 * i]) +
-                  from_lane_xor(is_upper ? values[2 * i] : values[2 * i + 1], 1u << BIT);
-      }
-      put_sums<COUNT / 2, BIT + 1>(kept, index_of);
-    }
   }
 };

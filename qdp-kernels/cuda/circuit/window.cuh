@@ -5,6 +5,18 @@
 
 #define EACH_IN_WINDOW(i) _Pragma("unroll") for (u32 i = 0; i < WINDOW; i++)
 
+// Hides a value's origin from the compiler, which would otherwise repeat the scaling to bytes for each address of a
+// window.
+INLINE u32 opaque(u32 value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
+// The index or the place of value i of a window, given those of its first value and of each step.
+INLINE u32 spanned(u32 i, u32 first, const u32 (&steps)[WINDOW_BITS]) {
+  return first ^ (i & 1 ? steps[0] : 0) ^ (i & 2 ? steps[1] : 0) ^ (i & 4 ? steps[2] : 0) ^ (i & 8 ? steps[3] : 0);
+}
+
 template <typename Real>
 using Window = Complex<Real>[WINDOW];
 

@@ -10,6 +10,8 @@ use crate::base::numbers::significant;
 const MOST_KRAUS_QUBITS: usize = 3;
 /// This lets through what was rounded to float32.
 const TOLERANCE: f64 = 1e-6;
+/// A postselection's probability is the difference of numbers near 1, so below this it has few digits.
+pub(crate) const LEAST_PROBABILITY: f64 = 1e-12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Channel {
@@ -21,6 +23,8 @@ pub(crate) enum Channel {
     Kraus,
     ReadoutError,
     Reset,
+    /// A reset to 0 with one probability, and to 1 with another. Only the importers make it.
+    ResetError,
     Measure,
 }
 
@@ -36,6 +40,7 @@ const TABLE: &[(&str, Channel, &[&str])] = &[
     ("kraus", Kraus, &[]),
     ("readout_error", ReadoutError, &["p1_given_0", "p0_given_1"]),
     ("reset", Reset, &[]),
+    ("reset_error", ResetError, &["p0", "p1"]),
     ("measure", Measure, &[]),
 ];
 
@@ -103,7 +108,7 @@ impl Channel {
         match self {
             // As in Qiskit, it ends where each word but the identity is as likely as any other.
             Depolarize => up_to(0, 1.0 / (1.0 - 0.25f64.powi(gate.qubits.len() as i32)), TOLERANCE),
-            PauliError => {
+            PauliError | ResetError => {
                 let all: Vec<_> = rates.iter().map(|&rate| (-1.0, rate)).collect();
                 let each = rates.iter().map(|&rate| bound(0.0, &[(1.0, rate)], "a probability cannot be negative"));
                 each.chain([bound(1.0 + TOLERANCE, &all, "the probabilities must sum to at most 1")]).collect()

@@ -1,6 +1,7 @@
 //! Checks host rows, and words what is wrong with a bad one for both backends.
 
 use super::Circuit;
+use super::channels::LEAST_PROBABILITY;
 use super::dense::Numbers;
 use super::inputs::Inputs;
 use super::plan::Plan;
@@ -111,7 +112,14 @@ impl Plan {
     pub(crate) fn refusal_of(&self, bad_row: &Inputs) -> MahoutError {
         // A kernel sums in another order, so it may disagree about a norm at the tolerance's very edge.
         let disputed = || invalid!("row {} cannot be encoded: check its values and its norm", bad_row.rows.first_row);
-        self.check_values(bad_row).err().unwrap_or_else(disputed)
+        let unlikely = || {
+            let row = bad_row.rows.first_row;
+            invalid!(
+                "row {row}: an outcome that the circuit postselects has the probability 0, or below {LEAST_PROBABILITY:e}"
+            )
+        };
+        let postselects = self.circuit.as_ref().is_some_and(|circuit| circuit.postselects());
+        self.check_values(bad_row).err().unwrap_or_else(|| if postselects { unlikely() } else { disputed() })
     }
 
     fn check_dense(&self, dense: &Dense, rows: &Rows, row: usize, block: &mut [f64; BLOCK]) -> Result<()> {

@@ -139,6 +139,11 @@ impl Circuit {
         self.gates.iter().enumerate().find(|(_, gate)| gate.channel().is_some())
     }
 
+    /// Whether any measurement keeps only one outcome.
+    pub fn postselects(&self) -> bool {
+        self.gates.iter().any(|gate| gate.postselect.is_some())
+    }
+
     /// Whether qubit 0 is the highest bit of an amplitude's index.
     pub fn is_big_endian(&self) -> bool {
         self.big_endian

@@ -17,6 +17,13 @@ pub(crate) struct Tangent {
     pub of_weights: bool,
 }
 
+impl Tangent {
+    /// The numbers of features and of weights, once the directions of those that move have come after them.
+    pub fn doubled(self, [features, weights]: [usize; 2]) -> [usize; 2] {
+        [features << usize::from(self.of_rows), weights << usize::from(self.of_weights)]
+    }
+}
+
 /// What [`Encoding::derivative`] makes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Derivative {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use super::Circuit;
+use super::channels::Channel;
 use super::form::Listed;
 use super::gates::{Body, Gate};
 use super::values::{Function, Value};
@@ -122,6 +123,12 @@ fn labels<'a>(gate: &Gate, angles: impl Iterator<Item = &'a str> + Clone, next_b
         Some(Body::PauliRotation("")) => "RI".into(),
         Some(Body::PauliRotation(word)) => format!("R{word}"),
         Some(Body::Defined(definition)) => definition.name_without_controls().to_ascii_uppercase(),
+        Some(Body::Channel(Channel::PauliError)) if !targets.is_empty() => {
+            format!(
+                "PAULI_ERROR[{}]",
+                Listed(gate.word.as_bytes().chunks(targets.len()).map(String::from_utf8_lossy), " ")
+            )
+        }
         _ if gate.is_measurement() => format!("M{next_bit}"),
         _ => gate.name.to_ascii_uppercase(),
     };

@@ -205,6 +205,11 @@ impl Gate {
         }
     }
 
+    /// Its own qubits, and then those of its further controls.
+    pub(crate) fn all_qubits(&self) -> impl Iterator<Item = usize> + Clone {
+        self.qubits.iter().copied().chain(self.controls.iter().map(|control| control.0))
+    }
+
     /// All of a checked gate's controls, its own first, and its targets.
     pub(crate) fn controls_and_targets(&self) -> (Vec<Control>, &[usize]) {
         let num_targets = if let Some(Body::Defined(gate)) = self.body() { gate.targets } else { self.qubits.len() };
@@ -232,7 +237,7 @@ impl Gate {
         if self.angles.iter().any(|angle| angle.index() >= num_values) {
             return Err(invalid!("its angle belongs to another circuit"));
         }
-        check_qubits(self.qubits.iter().copied().chain(self.controls.iter().map(|control| control.0)), num_qubits)
+        check_qubits(self.all_qubits(), num_qubits)
     }
 }
 

@@ -26,9 +26,9 @@ use std::sync::Arc;
 use num_complex::Complex64;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::channels::Channel;
+pub(crate) use self::channels::{Channel, LEAST_PROBABILITY};
 pub use self::circuit::Checkpoint;
-pub(crate) use self::dense::{DenseOp, Entries, Numbers};
+pub(crate) use self::dense::{Constants, DenseOp, Entries, Numbers};
 pub use self::derivative::Derivative;
 pub(crate) use self::derivative::Tangent;
 pub use self::drawing::formula;

@@ -1,11 +1,12 @@
 //! The form that passes work on while they still know the user's qubits: rotations and matrices, with controls.
 
 use std::fmt::{self, Display, Formatter};
+use std::sync::Arc;
 
 use num_complex::Complex64;
 use qdp_kernels::circuit::FactorKind;
 
-use super::dense::DenseOp;
+use super::dense::{DenseOp, Entries};
 use super::form::{Form, Listed, require};
 use super::matrices::{NOT, describe};
 use super::values::Angle;
@@ -79,6 +80,13 @@ impl Op {
         };
         let controls = self.controls.iter().map(|control| control.0);
         letters.iter().map(|letter| letter.0).chain(targets.iter().chain(tangents).copied()).chain(controls)
+    }
+}
+
+impl Ops {
+    /// The entries of each dense op.
+    pub fn matrices(&self) -> impl Iterator<Item = &Arc<Entries>> {
+        self.ops.iter().filter_map(|op| if let Action::Dense(dense) = &op.action { Some(&dense.entries) } else { None })
     }
 }
 

@@ -188,6 +188,23 @@ impl Readout {
         }
     }
 
+    /// The same for qubits and measured bits that have other numbers.
+    pub(crate) fn with_qubits(&self, new: impl Fn(usize) -> usize) -> Self {
+        let mut moved = self.clone();
+        match &mut moved {
+            Self::Expectation { observables, .. } => {
+                let letters = observables.iter_mut().flat_map(|sum| &mut sum.terms).flat_map(|term| &mut term.1);
+                letters.for_each(|letter| letter.0 = new(letter.0 as usize) as u32);
+            }
+            Self::Probabilities { qubits }
+            | Self::Frequencies { qubits, .. }
+            | Self::Samples { qubits, .. }
+            | Self::DensityMatrix { qubits } => qubits.iter_mut().for_each(|qubit| *qubit = new(*qubit)),
+            Self::States | Self::Trajectories { .. } => {}
+        }
+        moved
+    }
+
     /// The mean of its shots, which has its derivatives.
     pub(super) fn mean(self) -> Result<Self> {
         match self {

@@ -115,6 +115,23 @@ impl Plan {
         }
     }
 
+    /// The same inputs and derivatives for another circuit, which has the same start or none.
+    pub(crate) fn with_circuit(&self, circuit: Circuit, readout: impl Into<Arc<Readout>>) -> Self {
+        let (num_qubits, readout) = (circuit.num_qubits + self.tangents.len(), readout.into());
+        let start = if circuit.start.is_some() { self.start.clone() } else { Start::Zero };
+        Self { num_qubits, start, circuit: Some(circuit.into()), readout, tangents: self.tangents.clone(), ..*self }
+    }
+
+    /// The same from |0...0>, if gates can make its start and check its rows.
+    pub(crate) fn with_start_as_gates(&self) -> Result<Self> {
+        let (Some(circuit), Start::Product(Product::Rotations(_)) | Start::Layers(_)) = (&self.circuit, &self.start)
+        else {
+            return Ok(self.clone());
+        };
+        Ok(self
+            .with_circuit(Circuit::clone(circuit).with_start_as_gates(&self.start, self.width)?, self.readout.clone()))
+    }
+
     pub(crate) fn num_weights(&self) -> usize {
         let doublings = self.tangents.iter().filter(|tangent| tangent.of_weights).count();
         self.circuit.as_ref().map_or(0, |circuit| circuit.num_weights()) << doublings

@@ -1,7 +1,7 @@
 //! Circuits that are made from others.
 
 use super::gates::{Gate, check_qubits};
-use super::values::{Angle, Value};
+use super::values::{Angle, Tape, Value};
 use super::{Circuit, Encoding};
 use crate::base::error::{Result, invalid};
 
@@ -80,7 +80,7 @@ impl Circuit {
         let misreadings =
             (0..self.num_qubits).filter_map(|qubit| Some(Gate::new("readout_error", &[readout?; 2], &[qubit])));
         let noise_after = |gate: &Gate| {
-            let qubits: Vec<_> = gate.qubits.iter().copied().chain(gate.controls.iter().map(|it| it.0)).collect();
+            let qubits: Vec<_> = gate.all_qubits().collect();
             let is_gate = gate.channel().is_none() && !gate.is_preparation();
             let rate = [None, one_qubit, more_qubits][qubits.len().min(2)].filter(|_| is_gate)?;
             Some(Gate { when: gate.when.clone(), ..Gate::new("depolarize", &[rate], &qubits) })
@@ -105,6 +105,11 @@ impl Circuit {
             free.gates.push(Gate { angles, ..gate.clone() });
         }
         start.into_iter().try_fold(free, Self::with_start)
+    }
+
+    /// The same start and inputs with other gates, which are not checked and measure nothing.
+    pub(crate) fn with_gates(&self, num_qubits: usize, tape: Tape, gates: Vec<Gate>) -> Self {
+        Self { num_qubits, blocks: self.blocks.clone(), tape, gates, ..self.without_gates_or_weights() }
     }
 
     fn refuse_a_start(&self, action: &str) -> Result<()> {

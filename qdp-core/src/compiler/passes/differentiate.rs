@@ -13,22 +13,12 @@
 //!       v2 = v0 * v1            rotate Y0 by 0.5*v2
 //! ```
 
-use std::collections::HashMap;
 use std::fmt::{self, Display, Formatter};
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::chain::Chain;
-use crate::array::check_room;
-use crate::base::error::{Result, invalid};
-use crate::base::interrupt;
-use crate::base::numbers::with_commas;
-use crate::compiler::ir::{Action, Angle, DenseOp, Entries, Form, Numbers, Op, Ops, ScaledAngle, Tangent, Tape, Value};
-
-/// About what an op takes in this pass and the later ones.
-const BYTES_PER_OP: usize = 3000;
-/// The kernels count a row's features, and its weights, in 32 bits.
-const MOST_INPUTS: usize = 1 << 30;
+use super::changes::Changes;
+use crate::base::error::Result;
+use crate::compiler::ir::{Action, DenseOp, Form, Op, Ops, ScaledAngle, Tangent, Tape};
 
 pub(crate) struct Differentiated {
     pub ops: Ops,
@@ -40,60 +30,21 @@ pub(crate) struct Differentiated {
 
 /// `num_inputs` is the numbers of features and of weights, after which their directions come.
 pub(crate) fn run(old: Ops, mut tape: Tape, num_inputs: [usize; 2], tangent: Tangent) -> Result<Differentiated> {
-    let (first_new_value, moves) = (tape.values().len(), [tangent.of_rows, tangent.of_weights]);
-    let offsets = [0, 1].map(|kind| moves[kind].then_some(num_inputs[kind]));
-    let num_inputs = [0, 1].map(|kind| num_inputs[kind] << usize::from(moves[kind]));
-    if num_inputs.iter().any(|&count| count > MOST_INPUTS) {
-        return Err(invalid!(
-            "each order of a derivative doubles the inputs, which may be {}",
-            with_commas(MOST_INPUTS)
-        ));
-    }
-    check_room((old.ops.len() + first_new_value) * BYTES_PER_OP)?;
-    let unit_columns = unit_columns(&old, &mut tape, offsets)?;
-    let changes = Chain(&mut tape).changes(|input| match input {
-        Value::Feature(column) => Some(Value::Feature(offsets[0]? + column)),
-        Value::Weight(number) => Some(Value::Weight(offsets[1]? + number)),
-        _ => None,
-    });
-    interrupt::check()?;
-
-    let mut moving = Moving { qubit: old.num_qubits, offsets, changes, unit_columns, tape, ops: Vec::new() };
+    let first_new_value = tape.values().len();
+    let changes = Changes::new(&mut tape, old.matrices(), old.ops.len(), num_inputs, tangent)?;
+    let mut moving = Moving { qubit: old.num_qubits, changes, tape, ops: Vec::new() };
     old.ops.into_iter().for_each(|op| moving.add(op));
     let Moving { qubit, tape, ops, .. } = moving;
     let ops =
         Ops { num_qubits: qubit + 1, num_tangents: old.num_tangents + 1, num_values: tape.values().len(), ops, ..old };
-    Ok(Differentiated { ops, tape, num_inputs, first_new_value })
-}
-
-/// Writes to the tape the normalised amplitudes of each prepared state that may move, since only its values have changes.
-fn unit_columns(ops: &Ops, tape: &mut Tape, offsets: [Option<usize>; 2]) -> Result<HashMap<Arc<Entries>, Vec<Angle>>> {
-    let mut columns = HashMap::new();
-    for op in &ops.ops {
-        let Action::Dense(DenseOp { entries, .. }) = &op.action else { continue };
-        let (run, leaf): (_, fn(usize) -> Value) = match (&entries.numbers, offsets) {
-            _ if !entries.is_column || entries.is_change || columns.contains_key(entries) => continue,
-            (Numbers::Features(run), [Some(_), _]) => (run.clone(), Value::Feature),
-            (Numbers::Weights(run), [_, Some(_)]) => (run.clone(), Value::Weight),
-            (Numbers::Values(_), _) => (0..0, Value::Feature),
-            _ => continue,
-        };
-        check_room(entries.len() * entries.parts * BYTES_PER_OP)?;
-        let values: Vec<_> = run.map(|index| tape.add(leaf(index))).chain(entries.values().iter().copied()).collect();
-        columns.insert(entries.clone(), Chain(tape).normalised(&values));
-        interrupt::check()?;
-    }
-    Ok(columns)
+    Ok(Differentiated { ops, tape, num_inputs: tangent.doubled(num_inputs), first_new_value })
 }
 
 /// The new ops so far.
 struct Moving {
     /// The new tangent.
     qubit: usize,
-    /// How far after each feature, and each weight, its direction comes, if it has one.
-    offsets: [Option<usize>; 2],
-    changes: Vec<Option<Angle>>,
-    unit_columns: HashMap<Arc<Entries>, Vec<Angle>>,
+    changes: Changes,
     tape: Tape,
     ops: Vec<Op>,
 }
@@ -117,31 +68,13 @@ impl Moving {
             Action::Shear { generator, angle, tangents } => (generator, angle, &tangents[..]),
             Action::Matrix { .. } => return None,
             Action::Dense(dense) => {
-                let entries =
-                    Arc::new(Entries { numbers: self.change_of(&dense.entries)?, is_change: true, ..*dense.entries });
+                let entries = Arc::new(self.changes.of_entries(&dense.entries, &mut self.tape)?);
                 let tangents = [&dense.tangents[..], &[self.qubit]].concat();
                 return Some(Action::Dense(DenseOp { entries, tangents, ..dense.clone() }));
             }
         };
-        let angle = ScaledAngle { value: Some(self.changes[angle.value?.index()]?), ..*angle };
+        let angle = ScaledAngle { value: Some(self.changes.of(angle.value?)?), ..*angle };
         Some(Action::Shear { generator: generator.clone(), angle, tangents: [tangents, &[self.qubit]].concat() })
-    }
-
-    fn change_of(&mut self, entries: &Entries) -> Option<Numbers> {
-        let later =
-            |run: &Range<usize>, kind: usize| self.offsets[kind].map(|offset| run.start + offset..run.end + offset);
-        let values = match &entries.numbers {
-            Numbers::Constants(_) => return None,
-            _ if entries.is_column && !entries.is_change => self.unit_columns.get(entries)?,
-            Numbers::Features(run) => return later(run, 0).map(Numbers::Features),
-            Numbers::Weights(run) => return later(run, 1).map(Numbers::Weights),
-            Numbers::Values(values) => values,
-        };
-        let changes = values.iter().map(|value| self.changes[value.index()]);
-        changes.clone().flatten().next()?;
-        Some(Numbers::Values(
-            changes.map(|change| change.unwrap_or_else(|| Chain(&mut self.tape).number(0.0))).collect(),
-        ))
     }
 }
 

@@ -49,7 +49,9 @@ pub(crate) fn run(num_inputs: [usize; 2], groups: &Groups, words: &Words, layout
     (tables.matrices, tables.steps) = matrices.finish();
     tables.num_sensitivities = levels.num_sensitivities;
     levels.finish(&mut tables);
-    tables.combinations = combinations(words, &tables.word_keys);
+    let with_keys =
+        |terms: &Vec<(f64, Word)>| terms.iter().map(|(coefficient, word)| (*coefficient, word.key())).collect();
+    tables.combinations = combinations(&words.observables.iter().map(with_keys).collect::<Vec<_>>(), &tables.word_keys);
     Ok(tables)
 }
 
@@ -155,7 +157,7 @@ impl Emitting {
     }
 }
 
-fn padded(basis: &[u32]) -> [u32; MAX_QUBITS] {
+pub(crate) fn padded(basis: &[u32]) -> [u32; MAX_QUBITS] {
     std::array::from_fn(|bit| basis.get(bit).copied().unwrap_or(0))
 }
 
@@ -171,13 +173,14 @@ fn with_uncontrolled_gates(stage: Stage, ops: &[WindowOp]) -> Stage {
     Stage { uncontrolled_gates: ops.len() as u32, entry, sensitivity, trained, ..stage }
 }
 
-/// The observables in terms of the words, which are in the order of their `keys`, and the transpose.
-fn combinations(words: &Words, keys: &[u64]) -> [SparseMatrix; 2] {
+/// The observables in terms of the words, which are in the order of their `keys`, and the transpose. The identity's
+/// key is 0.
+pub(crate) fn combinations(observables: &[Vec<(f64, u64)>], keys: &[u64]) -> [SparseMatrix; 2] {
     let indices: BTreeMap<_, _> = keys.iter().zip(0u32..).collect();
-    let mut rows = [vec![Vec::new(); words.observables.len()], vec![Vec::new(); indices.len()]];
-    for (observable, terms) in words.observables.iter().enumerate() {
-        for &(coefficient, word) in terms {
-            let (index, is_identity) = (indices[&word.key()], word.key() == 0);
+    let mut rows = [vec![Vec::new(); observables.len()], vec![Vec::new(); indices.len()]];
+    for (observable, terms) in observables.iter().enumerate() {
+        for &(coefficient, key) in terms {
+            let (index, is_identity) = (indices[&key], key == 0);
             rows[0][observable].push(Weighted { coefficient, input: index, is_identity: is_identity.into() });
             if !is_identity {
                 rows[1][index as usize].push(Weighted { coefficient, input: observable as u32, is_identity: 0 });

@@ -23,17 +23,21 @@ pub(crate) fn run(circuit: &Circuit) -> Result<Ops> {
     let mut ops = Vec::with_capacity(circuit.gates.len());
     for gates in circuit.gates.chunks(4096) {
         interrupt::check()?;
-        for gate in gates {
-            let first = ops.len();
-            add_steps(circuit, gate, &mut ops);
-            if gate.inverted {
-                ops[first..].reverse();
-                ops[first..].iter_mut().for_each(|op| invert(&mut op.action));
-            }
-        }
+        ops.extend(gates.iter().flat_map(|gate| steps_of(circuit, gate)));
     }
     let Circuit { num_qubits, big_endian, .. } = *circuit;
     Ok(Ops { num_qubits, num_tangents: 0, big_endian, num_values: circuit.values().len(), ops })
+}
+
+/// The ops of one of the circuit's gates that is unitary, apart from any condition on measured bits.
+pub(crate) fn steps_of(circuit: &Circuit, gate: &Gate) -> Vec<Op> {
+    let mut ops = Vec::new();
+    add_steps(circuit, gate, &mut ops);
+    if gate.inverted {
+        ops.reverse();
+        ops.iter_mut().for_each(|op| invert(&mut op.action));
+    }
+    ops
 }
 
 fn add_steps(circuit: &Circuit, gate: &Gate, ops: &mut Vec<Op>) {

@@ -11,8 +11,9 @@
 use std::collections::HashSet;
 use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
+use std::sync::Arc;
 
-use crate::compiler::ir::{Action, Form, Numbers, Ops, Tape, Value, require};
+use crate::compiler::ir::{Action, Angle, Entries, Form, Numbers, Ops, Tape, Value, require};
 
 /// How often something is worked out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,19 +32,25 @@ pub(crate) struct Groups<'a> {
 }
 
 pub(crate) fn run<'a>(tape: &'a Tape, ops: &Ops, has_weights_by_row: bool) -> Groups<'a> {
+    let angles = ops.ops.iter().filter_map(|op| match &op.action {
+        Action::Rotation { angle, .. } | Action::Shear { angle, .. } => angle.value,
+        Action::Matrix { .. } | Action::Dense(_) => None,
+    });
+    of_needed(tape, angles, ops.matrices(), has_weights_by_row)
+}
+
+/// Groups these values, those of these matrices, and all that they are made of.
+pub(crate) fn of_needed<'a, 'b>(
+    tape: &'a Tape,
+    angles: impl Iterator<Item = Angle>,
+    matrices: impl Iterator<Item = &'b Arc<Entries>>,
+    has_weights_by_row: bool,
+) -> Groups<'a> {
     let (values, of_weights) = (tape.values(), if has_weights_by_row { Varies::ByRow } else { Varies::ByCall });
-    let (mut needed, mut matrices) = (vec![false; values.len()], HashSet::new());
-    for op in &ops.ops {
-        let own = match &op.action {
-            Action::Rotation { angle, .. } | Action::Shear { angle, .. } => angle.value.as_slice(),
-            Action::Matrix { .. } => &[],
-            Action::Dense(dense) => {
-                matrices.insert(dense.entries.clone());
-                dense.entries.values()
-            }
-        };
-        own.iter().for_each(|value| needed[value.index()] = true);
-    }
+    let (mut needed, matrices) = (vec![false; values.len()], matrices.collect::<HashSet<_>>());
+    angles
+        .chain(matrices.iter().flat_map(|entries| entries.values()).copied())
+        .for_each(|value| needed[value.index()] = true);
     for (index, value) in values.iter().enumerate().rev() {
         if needed[index] {
             value.operands().for_each(|operand| needed[operand.index()] = true);

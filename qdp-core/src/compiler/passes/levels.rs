@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use qdp_kernels::circuit::{self as tables, ENTRY_ALIGNMENT, FactorKind, Fused, NONE, NodeKind};
 use qdp_kernels::matrix::{EntrySlot, EntrySource};
+use qdp_kernels::mixed::{IS_SHARED, Source};
 
 use super::decompose::Factor;
 use super::group::{Groups, Varies};
@@ -129,6 +130,8 @@ pub(crate) struct Levels {
     leaves: [Leaves; 2],
     /// The numbers of dense matrices that are values, each with its level.
     entry_slots: Vec<(usize, EntrySlot)>,
+    /// What a mixed state's recipes read, each with the row level's slot whose use takes its derivative, if one does.
+    sources: Vec<(Source, u32)>,
     /// The level and the slot of each of the circuit's values that an op needs.
     homes: Vec<(usize, u32)>,
     /// For each shared slot, the row level's slot that imports it.
@@ -152,6 +155,7 @@ impl Levels {
             levels: drafts,
             leaves,
             entry_slots: Vec::new(),
+            sources: Vec::new(),
             homes: vec![(SHARED, NONE); groups.values.len()],
             imports: Vec::new(),
             exports: Vec::new(),
@@ -194,13 +198,29 @@ impl Levels {
         }
         self.imports.resize(self.levels[SHARED].level.nodes.len(), NONE);
         if self.imports[slot as usize] == NONE {
-            let number = self.levels[SHARED].add_use(slot);
-            let export = if number == NONE { NONE } else { self.exports.len() as u32 };
-            self.exports.extend((number != NONE).then_some((slot, number)));
+            let export = self.add_export(slot);
             self.imports[slot as usize] =
-                self.levels[ROW].add_node(NodeKind::Import, [slot, export], 0, number != NONE);
+                self.levels[ROW].add_node(NodeKind::Import, [slot, export], 0, export != NONE);
         }
         self.imports[slot as usize]
+    }
+
+    /// Gives the export that takes a row's derivative by a shared slot, if that has one.
+    fn add_export(&mut self, slot: u32) -> u32 {
+        let number = self.levels[SHARED].add_use(slot);
+        self.exports.extend((number != NONE).then_some((slot, number)));
+        if number == NONE { NONE } else { self.exports.len() as u32 - 1 }
+    }
+
+    /// Adds a source that reads one value, and may take the derivative by another.
+    pub fn add_source(&mut self, read: Angle, differentiated: Option<Angle>) {
+        let (home, slot) = self.homes[read.index()];
+        let (derivative, used) = match differentiated.map(|value| self.homes[value.index()]) {
+            Some((SHARED, own)) => (self.add_export(own) | IS_SHARED, NONE),
+            Some((_, own)) => (self.levels[ROW].add_use(own), own),
+            None => (NONE, NONE),
+        };
+        self.sources.push((Source { slot: if home == SHARED { slot | IS_SHARED } else { slot }, derivative }, used));
     }
 
     fn factor(&mut self, level: usize, factor: Factor) -> tables::Factor {
@@ -300,7 +320,8 @@ impl Levels {
     }
 
     /// Fills in the levels, the constants after a first entry of 1, the shared use for each export, and the entry slots.
-    pub fn finish(mut self, tables: &mut Tables) {
+    /// Returns the sources.
+    pub fn finish(mut self, tables: &mut Tables) -> Vec<Source> {
         let starts = self.levels.each_mut().map(Draft::finish);
         let index = |level: usize, slot: u32, number| match slot == NONE || number == NONE {
             true => number,
@@ -311,6 +332,10 @@ impl Levels {
         tables.entry_slots = self.entry_slots.iter().map(placed).collect();
         tables.export_targets = self.exports.iter().map(|&(slot, number)| index(SHARED, slot, number)).collect();
         (tables.levels, tables.constants) = (self.levels.map(|draft| draft.level), self.constants);
+        self.sources
+            .iter()
+            .map(|&(source, used)| Source { derivative: index(ROW, used, source.derivative), ..source })
+            .collect()
     }
 }
 

@@ -29,14 +29,23 @@ impl MatrixTables {
     pub fn add_steps(&mut self, ops: Vec<AddressedDense>, levels: &mut Levels) -> Result<Range<usize>> {
         let first = self.steps.len();
         for AddressedDense { op, vectors } in ops {
-            let (matrix, transposes, conjugates) = (self.add(op.entries, levels)?, op.is_adjoint, op.is_adjoint);
-            self.steps.push(MatrixStep { matrix, vectors, transposes, conjugates, is_last_use: false });
+            let (transposes, conjugates) = (op.is_adjoint, op.is_adjoint);
+            self.add_step(
+                op.entries,
+                MatrixStep { matrix: 0, vectors, transposes, conjugates, is_last_use: false },
+                levels,
+            )?;
         }
         Ok(first..self.steps.len())
     }
 
+    /// Fills in the step's matrix.
+    pub fn add_step(&mut self, entries: Arc<Entries>, step: MatrixStep, levels: &mut Levels) -> Result<()> {
+        self.add(entries, levels).map(|matrix| self.steps.push(MatrixStep { matrix, ..step }))
+    }
+
     /// Returns the matrix's index.
-    pub fn add(&mut self, entries: Arc<Entries>, levels: &mut Levels) -> Result<usize> {
+    fn add(&mut self, entries: Arc<Entries>, levels: &mut Levels) -> Result<usize> {
         interrupt::check()?;
         if let Some(&index) = self.indices.get(&entries) {
             return Ok(index);

@@ -1,6 +1,8 @@
 //! What the compiler makes: tables for the kernels, and the steps that run those on either backend.
 
 mod matrices;
+mod mixed_steps;
+mod mixed_tables;
 mod readout;
 mod steps;
 mod tables;
@@ -12,6 +14,9 @@ use qdp_kernels::readout::Marginal;
 
 use self::matrices::MatrixBuffers;
 pub(crate) use self::matrices::{Matrices, Matrix, MatrixKernel, MatrixStep};
+use self::mixed_steps::MixedBuffers;
+pub(crate) use self::mixed_steps::MixedKernel;
+pub(crate) use self::mixed_tables::{MixedPassTables, MixedStep, MixedTables, plane_of};
 use self::readout::ReadoutBuffers;
 pub(crate) use self::readout::ReadoutKernel;
 pub(crate) use self::tables::{Level, MemoryPass, SparseMatrix, Tables};
@@ -29,6 +34,8 @@ pub(crate) struct Target {
     pub tile_bits: usize,
     /// A pass over memory leaves a partial sum for every 2^this amplitudes.
     pub partial_bits: usize,
+    /// A mixed state of up to this size is one tile.
+    pub mixed_tile_bytes: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,6 +55,8 @@ pub(crate) enum Kernel<'a> {
     Coefficients(Direction, Coefficients, &'a Rows<'a>, &'a Rows<'a>),
     Pass(Direction, CircuitPass, &'a MemoryPass),
     Matrix(MatrixKernel<'a>),
+    /// With the number of its first row.
+    Mixed(Direction, MixedKernel<'a>, usize),
     Sum(SumPartials),
     Export(Export),
     Readout(ReadoutKernel),
@@ -102,6 +111,7 @@ struct Buffers {
     partials: u64,
     sums: u64,
     matrices: MatrixBuffers,
+    mixed: MixedBuffers,
     readout: ReadoutBuffers,
     /// Where the start's own workspace begins.
     end: u64,
@@ -109,7 +119,8 @@ struct Buffers {
 
 impl Program {
     pub(super) fn new(plan: &Plan, target: Target, tables: Tables) -> Self {
-        let program = Self { plan: plan.clone(), target, tables, marginal: readout::marginal(plan), row_bytes: [0; 2] };
+        let marginal = if tables.mixed.is_some() { Marginal::default() } else { readout::marginal(plan) };
+        let program = Self { plan: plan.clone(), target, tables, marginal, row_bytes: [0; 2] };
         let row_bytes = |direction| Run { program: &program, direction, threads: None }.bytes_of_a_row();
         Self { row_bytes: [Direction::Forward, Direction::Backward].map(row_bytes), ..program }
     }

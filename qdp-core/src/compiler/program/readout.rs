@@ -58,7 +58,13 @@ pub(super) fn marginal(plan: &Plan) -> Marginal {
 
 /// The arguments, but for the addresses, for the density matrix of the `kept` bits of an index. It sums over the
 /// `traced` bits, and is the derivative along the `tangents`.
-fn partial_trace(direction: Direction, num_qubits: usize, kept: &[usize], traced: u32, tangents: u32) -> PartialTrace {
+pub(super) fn partial_trace(
+    direction: Direction,
+    num_qubits: usize,
+    kept: &[usize],
+    traced: u32,
+    tangents: u32,
+) -> PartialTrace {
     let mut trace = PartialTrace {
         row_stride: 1 << (2 * kept.len()),
         num_qubits: num_qubits as u32,
@@ -95,12 +101,13 @@ impl Run<'_> {
         let (readout, real, mut buffers) =
             (&*self.program.plan.readout, self.program.real_bytes(), ReadoutBuffers::default());
         let (Some(qubits), Direction::Forward) = (readout.qubits(), self.direction) else { return buffers };
+        let is_pure = self.program.tables.mixed.is_none();
         if let Readout::DensityMatrix { .. } = readout {
-            let trace = self.partial_trace();
+            let trace = if is_pure { self.partial_trace() } else { PartialTrace::default() };
             buffers.partials = take(trace.of_partials != 0, 2 * real * rows * trace.row_stride as usize);
             return buffers;
         }
-        let partial_bits = self.program.marginal_partial_bits();
+        let partial_bits = if is_pure { self.program.marginal_partial_bits() } else { 0 };
         buffers.partials = take(partial_bits > 0, (rows * real) << (qubits.len() + partial_bits));
         for (level, bits) in buffers.tree.iter_mut().zip(tree_levels(qubits.len())) {
             *level = take(readout.is_drawn(), (rows * real) << bits);
@@ -178,9 +185,12 @@ impl Chunk<'_> {
     }
 }
 
-/// Where those come from in a pure state, and their gradients go.
+/// Where those come from, and their gradients go.
 impl Chunk<'_> {
     fn write_words(&self) -> Result<()> {
+        if let Some(mixed) = self.mixed() {
+            return mixed.write_words(self.buffers.sums);
+        }
         self.run_passes(self.run.program.tables.passes.len(), self.buffers.states, false)
     }
 
@@ -202,6 +212,9 @@ impl Chunk<'_> {
     }
 
     fn write_probabilities(&self, target: u64) -> Result<()> {
+        if let Some(mixed) = self.mixed() {
+            return mixed.write_packed(target);
+        }
         self.run_passes(self.run.program.tables.passes.len(), self.buffers.states, true)?;
         let partial_bits = self.run.program.marginal_partial_bits();
         let marginal = self.marginal(if partial_bits == 0 { target } else { self.buffers.readout.partials });
@@ -213,11 +226,17 @@ impl Chunk<'_> {
     }
 
     fn probabilities_backward(&self, of_probabilities: u64) -> Result<u64> {
+        if let Some(mixed) = self.mixed() {
+            return mixed.packed_backward(of_probabilities);
+        }
         let marginal = Marginal { adjoints: self.buffers.adjoints, ..self.marginal(of_probabilities) };
         self.launch_readout(ReadoutKernel::Marginal(Direction::Backward, marginal)).map(|()| marginal.adjoints)
     }
 
     fn write_density_matrix(&self, target: u64) -> Result<()> {
+        if let Some(mixed) = self.mixed() {
+            return mixed.write_packed(target);
+        }
         self.run_passes(self.run.program.tables.passes.len(), self.buffers.states, true)?;
         let partials = self.buffers.readout.partials;
         let trace = self.partial_trace(if partials == 0 { target } else { partials });
@@ -230,6 +249,9 @@ impl Chunk<'_> {
     }
 
     fn density_matrix_backward(&self, of_matrices: u64) -> Result<u64> {
+        if let Some(mixed) = self.mixed() {
+            return mixed.packed_backward(of_matrices);
+        }
         let trace = PartialTrace { adjoints: self.buffers.adjoints, ..self.partial_trace(of_matrices) };
         self.launch_readout(ReadoutKernel::PartialTrace(Direction::Backward, trace)).map(|()| trace.adjoints)
     }

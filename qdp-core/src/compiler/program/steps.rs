@@ -59,6 +59,7 @@ impl Run<'_> {
         let num_rows = inputs.rows.len();
         let chunk_rows = self.chunk_rows(num_rows);
         let buffers = &self.lay_out(workspace, chunk_rows);
+        let checks_to_the_end = self.program.tables.mixed.as_ref().is_some_and(|mixed| mixed.normalizes());
         // A short chunk comes first, so that much work is left for a GPU when the last row has been checked.
         for later in (0..num_rows).step_by(chunk_rows).rev() {
             let first = (num_rows - later).saturating_sub(chunk_rows);
@@ -77,12 +78,13 @@ impl Run<'_> {
             if self.program.has_start() {
                 launch(Kernel::Start(rows, buffers.start))?;
             }
-            if later == 0 {
+            chunk.mixed().map_or(Ok(()), |mixed| mixed.follow_recipes(Direction::Forward))?;
+            if later == 0 && !checks_to_the_end {
                 launch(Kernel::Checked)?;
             }
             work(&chunk, first)?;
         }
-        Ok(())
+        if checks_to_the_end { launch(Kernel::Checked) } else { Ok(()) }
     }
 }
 
@@ -168,7 +170,8 @@ impl Chunk<'_> {
         }))
     }
 
-    fn backward(&self, of_output: u64, of_rows: u64, of_weights: u64) -> Result<()> {
+    /// Takes the gradient by the read-out back through the passes. Gives the gradient by the start, if that has one.
+    fn undo_passes(&self, of_output: u64) -> Result<u64> {
         let (run, buffers, passes) = (self.run, self.buffers, &self.run.program.tables.passes);
         // The last pass goes forward and back in one launch, unless a kernel of its own must see the states.
         let is_fused = !run.program.plan.readout.reads_stored_states();
@@ -189,6 +192,15 @@ impl Chunk<'_> {
             self.launch_pass(Direction::Backward, index, undo, pass.sensitivities.clone())?;
             adjoints = target;
         }
+        Ok(adjoints)
+    }
+
+    fn backward(&self, of_output: u64, of_rows: u64, of_weights: u64) -> Result<()> {
+        let (run, buffers) = (self.run, self.buffers);
+        let adjoints = match self.mixed() {
+            Some(mixed) => mixed.backward(self.read_out_backward(of_output)?),
+            None => self.undo_passes(of_output),
+        }?;
         if adjoints != 0 {
             (self.launch)(Kernel::StartBackward(&self.inputs.rows, [adjoints, of_rows, buffers.end]))?;
         }

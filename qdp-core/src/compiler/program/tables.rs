@@ -8,6 +8,7 @@ use qdp_kernels::circuit::{Factor, FactorKind, Fused, NONE, Node, Parity, Stage,
 use qdp_kernels::matrix::{EntrySlot, EntrySource, Vectors};
 
 use super::matrices::{Matrices, Matrix, MatrixStep};
+use super::mixed_tables::MixedTables;
 use crate::base::numbers::counted;
 use crate::compiler::ir::{Form, Listed, require};
 
@@ -22,7 +23,9 @@ pub(crate) struct Tables {
     pub levels: [Level; 2],
     pub constants: Vec<f64>,
     pub export_targets: Vec<u32>,
-    /// There is at least one.
+    /// If the state is mixed, these stand in the place of the passes and their stages.
+    pub mixed: Option<MixedTables>,
+    /// A pure state has at least one.
     pub passes: Vec<MemoryPass>,
     pub matrices: Matrices,
     pub entry_slots: Vec<EntrySlot>,
@@ -128,6 +131,9 @@ impl Form for Tables {
         self.verify_level(own, shared.num_entries as usize)?;
         self.verify_matrices()?;
         require(self.export_targets.iter().all(|&target| target < shared.num_uses), "an export has no use")?;
+        if let Some(mixed) = &self.mixed {
+            return mixed.verify();
+        }
         let op_fits = |op: &WindowOp| {
             let has_sums = op.sensitivity == NONE || op.sensitivity + 4 <= self.num_sensitivities;
             op.first as usize + usize::from(op.count) <= self.parities.len()
@@ -148,6 +154,7 @@ impl Display for Tables {
             let fused = counted(level.fused.len(), ["matrix or term", "matrices or terms"]);
             writeln!(f, "{name}: {values}, {fused}, {} entries", level.num_entries)?;
         }
+        self.mixed.iter().try_for_each(|mixed| mixed.fmt(f))?;
         let described = |op: &WindowOp| match (op.kind, usize::from(op.count)) {
             (WindowOp::DIAGONAL, count) => counted(count, ["term", "terms"]),
             (WindowOp::MEASURE_EVEN.., count) => format!("measure {}", counted(count, ["word", "words"])),

@@ -1,6 +1,6 @@
 //! How many rows make a chunk, and where its buffers lie in the workspace.
 
-use super::{Buffers, Direction, Run};
+use super::{Buffers, Direction, Program, Run};
 use crate::compiler::ir::Readout;
 
 /// What the rows of a chunk may take, unless one alone takes more.
@@ -27,8 +27,10 @@ impl Run<'_> {
     /// A backward pass gets a workspace whose size follows from the batch alone: that of its states and their
     /// gradient, within bounds. A deeper circuit takes fewer rows at a time in it, and a shallow one leaves some unused.
     fn budget(&self, num_rows: usize) -> usize {
+        let Program { plan, target, tables, .. } = self.program;
+        let of_pure = || target.precision.amplitude_bytes() << plan.num_qubits;
         let both = num_rows
-            .saturating_mul((2 * self.program.target.precision.amplitude_bytes()) << self.program.plan.num_qubits);
+            .saturating_mul(2 * tables.mixed.as_ref().map_or_else(of_pure, |it| it.real_bytes() << it.address_bits));
         if self.direction == Direction::Backward { both.clamp(LEAST_BACKWARD_BYTES, CHUNK_BYTES) } else { CHUNK_BYTES }
     }
 
@@ -62,6 +64,13 @@ impl Run<'_> {
         }
         buffers.exports = take(backward, rows * tables.export_targets.len() * size_of::<f64>());
         buffers.start = take(self.program.has_start(), states_bytes);
+        buffers.sums = take(true, rows * self.sums_shape().0 * self.sums_shape().1 * real);
+        buffers.matrices = self.lay_out_matrices(rows, &mut take);
+        buffers.readout = self.lay_out_readout(rows, &mut take);
+        if let Some(mixed) = &tables.mixed {
+            buffers.mixed = self.lay_out_mixed(mixed, rows, &mut take);
+            return Buffers { end, ..buffers };
+        }
 
         // States that are read out are made in the output itself.
         buffers.states = take(
@@ -76,9 +85,6 @@ impl Run<'_> {
             self.program.totals_each_pass(),
             rows * self.program.partials_per_row() * most_sums.unwrap_or(0) * real,
         );
-        buffers.sums = take(true, rows * self.sums_shape().0 * self.sums_shape().1 * real);
-        buffers.matrices = self.lay_out_matrices(rows, &mut take);
-        buffers.readout = self.lay_out_readout(rows, &mut take);
         Buffers { end, ..buffers }
     }
 }

@@ -7,12 +7,14 @@ mod fused;
 mod gates;
 mod group;
 mod lanes;
+mod mixed;
 mod ops;
 mod pass;
 mod products;
 mod reached;
 mod readout;
 mod row;
+mod summing;
 mod tasks;
 mod transfer;
 mod transpose;
@@ -43,7 +45,11 @@ pub(super) struct CircuitOnCpu {
 
 impl CircuitOnCpu {
     pub fn new(program: Arc<Program>) -> Self {
-        let reached = if program.has_start() { Reached::default() } else { Reached::new(&program.tables) };
+        let reached = if program.has_start() || program.tables.mixed.is_some() {
+            Reached::default()
+        } else {
+            Reached::new(&program.tables)
+        };
         Self { program, reached }
     }
 
@@ -87,8 +93,14 @@ impl CircuitOnCpu {
             return usize::MAX;
         }
         let [shared, own] = tables.levels.each_ref().map(coefficients::row_cost);
-        let of_sums = tables.combinations[0].1.len() + (tables.parities.len() << (tables.position_bits - WINDOW_BITS));
-        let of_row = (pass::amplitude_cost(tables.ops.len(), direction) << tables.position_bits) + own + of_sums;
+        let of_passes = match &tables.mixed {
+            Some(tables) => mixed::row_cost(tables, direction),
+            None => {
+                let of_sums = tables.parities.len() << (tables.position_bits - WINDOW_BITS);
+                (pass::amplitude_cost(tables.ops.len(), direction) << tables.position_bits) + of_sums
+            }
+        };
+        let of_row = of_passes + own + tables.combinations[0].1.len();
         let of_steps: usize = tables.steps.iter().map(|step| products::row_cost(&step.vectors)).sum();
         let mut of_levels = [shared, of_row + of_steps * if direction == Direction::Forward { 1 } else { 4 }];
         for matrix in &tables.matrices.all {
@@ -135,6 +147,10 @@ impl CircuitOnCpu {
                 }
                 Kernel::Matrix(MatrixKernel::Product(args)) => products::product::<T>(&args),
                 Kernel::Matrix(MatrixKernel::Gradient(args)) => products::gradient::<T>(&args),
+                Kernel::Mixed(direction, kernel, first_row) => {
+                    let tables = tables.mixed.as_ref().expect("only a mixed state has such kernels");
+                    return Ok(mixed::launch(tables, direction, &kernel)?.map(|row| first_row + row));
+                }
                 Kernel::Sum(args) => readout::sum::<T>(&args),
                 Kernel::Export(args) => coefficients::export(tables, &args),
                 Kernel::Readout(kernel) => readout::launch::<T>(tables, &kernel),

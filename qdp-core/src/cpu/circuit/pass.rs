@@ -59,7 +59,7 @@ pub(super) unsafe fn run<T: Wide>(
     })?
 }
 
-fn lanes_of<T: Wide, S: Simd>(_: S) -> usize {
+pub(super) fn lanes_of<T: Wide, S: Simd>(_: S) -> usize {
     Lanes::<T, S>::LEN
 }
 

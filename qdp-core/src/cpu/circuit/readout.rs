@@ -3,15 +3,14 @@
 
 mod draws;
 mod partial_trace;
-mod summing;
 
 use num_complex::Complex;
 use qdp_kernels::args::SumPartials;
 use qdp_kernels::readout::{Combine, Marginal};
 
-use self::summing::{subsets, total};
 use super::addresses::row_at;
 use super::lanes::Wide;
+use super::summing::{subsets, total};
 use super::tasks::for_each;
 use crate::base::error::Result;
 use crate::compiler::{Direction, ReadoutKernel, Tables, combine as combine_bits};

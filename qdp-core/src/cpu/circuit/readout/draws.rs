@@ -4,12 +4,12 @@ use std::cell::Cell;
 
 use qdp_kernels::readout::{Draws, Estimate, Sample, TREE_BITS};
 
-use super::summing::total;
 use crate::base::error::Result;
 use crate::base::random::{binomial, hash, uniform};
 use crate::compiler::Tables;
 use crate::cpu::circuit::addresses::row_at;
 use crate::cpu::circuit::lanes::Wide;
+use crate::cpu::circuit::summing::total;
 use crate::cpu::circuit::tasks::for_each;
 
 /// A binomial draw takes about as long as writing this many amplitudes.

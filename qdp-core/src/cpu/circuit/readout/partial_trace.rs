@@ -6,11 +6,11 @@ use std::cell::Cell;
 use num_complex::{Complex, Complex64};
 use qdp_kernels::readout::PartialTrace;
 
-use super::summing::subsets;
 use crate::base::error::Result;
 use crate::compiler::combine;
 use crate::cpu::circuit::addresses::row_at;
 use crate::cpu::circuit::lanes::Wide;
+use crate::cpu::circuit::summing::subsets;
 use crate::cpu::circuit::tasks::for_each;
 use crate::cpu::simd::narrow;
 

@@ -1,4 +1,4 @@
-//! What the read-outs' sums share.
+//! What the kernels' sums share.
 
 use std::cell::Cell;
 

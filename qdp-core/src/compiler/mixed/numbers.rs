@@ -1,0 +1,81 @@
+//! The entries of a channel's matrix: numbers where its rates are, and otherwise values on the tape.
+
+use std::fmt::{self, Display, Formatter};
+
+use crate::base::numbers::significant;
+use crate::compiler::ir::{Angle, Function, Tape, Value};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Number {
+    Known(f64),
+    Of(Angle),
+}
+
+use Number::{Known, Of};
+
+impl Number {
+    pub fn known(self) -> Option<f64> {
+        if let Known(number) = self { Some(number) } else { None }
+    }
+
+    pub fn value(self) -> Option<Angle> {
+        if let Of(value) = self { Some(value) } else { None }
+    }
+}
+
+/// Arithmetic that adds to a tape only what cannot be worked out now.
+pub(crate) struct Formulas(pub Tape);
+
+impl Formulas {
+    pub fn number(&self, value: Angle) -> Number {
+        if let Value::Constant(number) = self.0.values()[value.index()] { Known(number) } else { Of(value) }
+    }
+
+    pub fn on_tape(&mut self, number: Number) -> Angle {
+        match number {
+            Known(number) => self.0.add(Value::Constant(number)),
+            Of(value) => value,
+        }
+    }
+
+    pub fn unary(&mut self, function: Function, a: Number) -> Number {
+        match a {
+            Known(a) => Known(function.kind().value(a, 0.0)),
+            Of(a) => Of(self.0.add(Value::Unary(function, a))),
+        }
+    }
+
+    pub fn binary(&mut self, function: Function, a: Number, b: Number) -> Number {
+        match (function, a, b) {
+            (_, Known(a), Known(b)) => Known(function.kind().value(a, b)),
+            (Function::Mul, Known(0.0), _) | (Function::Mul, _, Known(0.0)) => Known(0.0),
+            (Function::Mul, Known(1.0), other) | (Function::Mul, other, Known(1.0)) => other,
+            (Function::Add, Known(0.0), other) | (Function::Add, other, Known(0.0)) => other,
+            _ => {
+                let [a, b] = [a, b].map(|operand| self.on_tape(operand));
+                Of(self.0.add(Value::Binary(function, a, b)))
+            }
+        }
+    }
+
+    pub fn product(&mut self, a: Number, b: Number) -> Number {
+        self.binary(Function::Mul, a, b)
+    }
+
+    /// `offset + Σ factor · number`
+    pub fn sum(&mut self, offset: f64, terms: &[(f64, Number)]) -> Number {
+        terms.iter().fold(Known(offset), |sum, &(factor, number)| {
+            let term = self.product(Known(factor), number);
+            self.binary(Function::Add, sum, term)
+        })
+    }
+}
+
+impl Display for Number {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Known(number) => f.write_str(&significant(number + 0.0, 3)),
+            Of(value) => value.fmt(f),
+        }
+    }
+}
