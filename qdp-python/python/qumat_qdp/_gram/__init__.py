@@ -142,7 +142,7 @@ def gram(
 
     finish = None
     if shots:
-        kind = {"symmetric": right is left, "has_unit_diagonal": form.has_unit_diagonal}
+        kind: dict[str, Any] = {"symmetric": right is left, "has_unit_diagonal": form.has_unit_diagonal}
         finish = functools.partial(draw_shots, shots=shots, seed=drawn_seed, block_rows=block_rows, **kind)
     job = fill, finish, shape, precision, form.device, ranks
     if out is not None:

@@ -62,7 +62,8 @@ def under_transforms(function: type[torch.autograd.Function], call: Callable[...
         inputs = unwrap_dead_wrappers(inputs)
         if transform.key() == TransformType.Vmap:
             return batched(transform, inputs)
+        lifted = [transform._cptr.lift(one) if isinstance(one, Tensor) else one for one in inputs]
         with enable_single_level_autograd_function():
-            return Qdp.apply(*[transform._cptr.lift(one) if isinstance(one, Tensor) else one for one in inputs])
+            return Qdp.apply(*lifted)  # type: ignore[attr-defined]
 
     return apply
