@@ -1,5 +1,7 @@
 """Kernels of circuits with channels, against Tr(rho sigma) of the oracle's density matrices."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -51,6 +53,19 @@ def test_a_start_s_shortcuts_are_not_taken(backend, start, tmp_path):
         np.testing.assert_allclose(matrix, expected, atol=5e-5)
 
 
+def test_the_host_keeps_to_max_memory():
+    x, limit = np.tile(X, (20, 1)), 2 << 20
+    # The first call imports modules.
+    gram(x[:1], encoding_method=noisy(), weights=W, backend="cpu")
+    tracemalloc.start()
+    try:
+        matrix = gram(x, encoding_method=noisy(6), weights=W, backend="cpu", max_memory=limit)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert limit / 4 < peak - matrix.nbytes < limit
+
+
 def test_shots_draw_the_diagonal_too(backend):
     options = {"encoding_method": noisy(), "weights": W, "backend": backend, "shots": 10**5, "seed": 0}
     estimate = gram(X, **options)
@@ -58,16 +73,16 @@ def test_shots_draw_the_diagonal_too(backend):
     np.testing.assert_array_equal(gram(X, max_memory=10_000, **options), estimate.T)
 
 
-@pytest.mark.parametrize("max_memory", [None, 40_000, 100_000], ids=["whole", "remade states", "kept states"])
+@pytest.mark.parametrize("max_memory", [None, 80_000, 190_000], ids=["whole", "remade states", "kept states"])
 @pytest.mark.parametrize("has_y", [False, True])
 def test_torch_s_derivatives(backend, max_memory, has_y):
-    circuit = noisy()
+    circuit, sides = noisy(), np.random.default_rng(0).uniform(0.1, 0.9, (2, 16, 3))
 
     def ours(x, y, w):
         return qumat_qdp.torch.gram(x, y, encoding_method=circuit, weights=w, max_memory=max_memory)
 
     def derivatives(function, device):
-        x, y, w = (torch.tensor(values, device=device, requires_grad=True) for values in (X[:8], Y, W))
+        x, y, w = (torch.tensor(values, device=device, requires_grad=True) for values in (*sides, W))
         matrix, leaves = function(x, y if has_y else None, w), [x, w, y][: 2 + has_y]
         first = torch.autograd.grad((matrix * matrix.cumsum(1)).sum(), leaves, create_graph=True)
         return [one.cpu() for one in (matrix, *first, *torch.autograd.grad(first[1].square().sum(), leaves))]
