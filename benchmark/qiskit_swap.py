@@ -1,6 +1,8 @@
-"""Times a training step of the reference model in `TorchConnector`, with Qiskit's `EstimatorQNN` and with QDP's.
+"""Times one-line swaps in Qiskit programs, on the reference model.
 
-Qiskit simulates each row and each observable apart, so a few of each are timed and the time is scaled.
+The first is a training step in `TorchConnector`, with Qiskit's `EstimatorQNN` and with QDP's. Qiskit simulates each row
+and each observable apart, so a few of each are timed and the time is scaled. The others are a `run` of Aer's
+`EstimatorV2` and `SamplerV2` and of QDP's primitives, without noise, with a model and with a backend's calibration.
 Exits with 1 if a value is wrong. A missed target is reported, and does not change the exit status.
 """
 
@@ -8,12 +10,14 @@ import argparse
 import functools
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
-from qiskit import QuantumCircuit
+from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import ParameterVector
+from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import SparsePauliOp
 from qiskit_machine_learning import neural_networks
 from qiskit_machine_learning.connectors import TorchConnector
@@ -24,15 +28,15 @@ import reference
 from circuit_contenders import LAYERS, Inputs
 from circuits import keep_to_two_cores, random_inputs, size
 from contenders import Call, engine
-from qumat_qdp.qiskit import Estimator, EstimatorQNN
+from qumat_qdp.qiskit import Estimator, EstimatorQNN, Sampler
 
 TARGET = 500
+SHOTS = 1024
 
 
-def training_step(network: Callable[..., Any], inputs: Inputs) -> Call:
-    """Return the user's program, which gives the values and the gradients of x and w. Only `network` is swapped."""
-    qubits, outputs = inputs.x.shape[1], inputs.incoming.shape[1]
-    x, w, qc = ParameterVector("x", qubits), ParameterVector("w", inputs.w.numel()), QuantumCircuit(qubits)
+def reference_model(qubits: int) -> tuple[QuantumCircuit, ParameterVector, ParameterVector]:
+    """Return the circuit, its features and its weights."""
+    x, w, qc = ParameterVector("x", qubits), ParameterVector("w", 3 * LAYERS * qubits), QuantumCircuit(qubits)
     angles = iter(w)
     for _ in range(LAYERS):
         for k in range(qubits):
@@ -41,7 +45,18 @@ def training_step(network: Callable[..., Any], inputs: Inputs) -> Call:
                 rotate(next(angles), k)
         for k in range(qubits):
             qc.cx(k, (k + 1) % qubits)
-    observables = [SparsePauliOp.from_sparse_list([("Z", [k], 1)], qubits) for k in range(outputs)]
+    return qc, x, w
+
+
+def each_z(qubits: int) -> list[SparsePauliOp]:
+    """Return Z on each qubit."""
+    return [SparsePauliOp.from_sparse_list([("Z", [k], 1)], qubits) for k in range(qubits)]
+
+
+def training_step(network: Callable[..., Any], inputs: Inputs) -> Call:
+    """Return the user's program, which gives the values and the gradients of x and w. Only `network` is swapped."""
+    qc, x, w = reference_model(inputs.x.shape[1])
+    observables = each_z(qc.num_qubits)[: inputs.incoming.shape[1]]
     qnn = network(circuit=qc, observables=observables, input_params=x, weight_params=w, input_gradients=True)
     layer, rows = TorchConnector(qnn, inputs.w.flatten().numpy()), inputs.x.clone().requires_grad_()
 
@@ -85,6 +100,67 @@ def print_size(qubits: int, rows: int, backend: str, options: argparse.Namespace
     return True
 
 
+def noise_models(qubits: int) -> Iterator[tuple[str, QuantumCircuit, Any]]:
+    """Yield each kind of noise, the circuit for it, and its model. Aer's estimator would drop a readout error."""
+    from qiskit_aer import noise
+
+    qc, model = reference_model(qubits)[0], noise.NoiseModel()
+    yield "none", qc, None
+    model.add_all_qubit_quantum_error(noise.depolarizing_error(0.001, 1), ["ry", "rz"])
+    model.add_all_qubit_quantum_error(noise.depolarizing_error(0.01, 2), "cx")
+    yield "model", qc, model
+    device = GenericBackendV2(qubits, seed=1)
+    placed = transpile(qc, device, optimization_level=0)
+    yield "backend", placed, noise.NoiseModel.from_backend(device, readout_error=False)
+
+
+def print_primitives(qubits: int, rows: int, backend: str, peer_rows: int) -> bool:
+    """Print a line for each kind of noise and each primitive, and return whether all values were right."""
+    from qiskit_aer.primitives import EstimatorV2, SamplerV2
+
+    is_right = True
+    for name, qc, model in noise_models(qubits):
+        # Aer's own choice for a noisy estimator would be to sample.
+        method = "automatic" if model is None else "density_matrix"
+        options = {"backend_options": {"noise_model": model, "method": method, "max_parallel_threads": 2}}
+        sets, measured = np.random.default_rng(0).uniform(0, 1, (rows, qc.num_parameters)), qc.measure_all(False)
+        observables = [[one] for one in each_z(qubits)]
+
+        def estimates(primitive: Any, count: int, pub: Any = (qc, observables), sets: Any = sets) -> Any:
+            return primitive.run([(*pub, sets[:count])]).result()[0].data.evs
+
+        def draws(primitive: Any, count: int, qc: Any = measured, sets: Any = sets) -> Any:
+            return primitive.run([(qc, sets[:count])], shots=SHOTS).result()[0].data.meas
+
+        few = min(rows, peer_rows)
+        exact = estimates(EstimatorV2(options=options), few)
+        for run, ours, theirs in (estimates, Estimator, EstimatorV2), (draws, Sampler, SamplerV2):
+            calls = (
+                functools.partial(run, theirs(options=options), few),
+                functools.partial(run, ours(seed=1, options=options, backend=backend), rows),
+            )
+            start = time.perf_counter()
+            found = calls[1]()
+            first_ms = (time.perf_counter() - start) * 1e3
+            if run is draws:
+                found = 1 - 2 * found[:few].to_bool_array("little").mean(1).T
+            if (error := np.abs(found[:, :few] - exact).max()) > (5 / SHOTS**0.5 if run is draws else 1e-8):
+                print(f"{qubits} x {rows}, {name}: wrong values, QDP's {ours.__name__} by {error:.1e}")
+                is_right = False
+                continue
+            their_ms, our_ms = (measure.wall_us(call, backend, 0.3) / 1e3 for call in calls)
+            their_ms *= rows / few
+            cells = (
+                f"{their_ms:,.1f}",
+                f"{our_ms:,.2f}",
+                f"{their_ms / our_ms:,.1f}",
+                f"{first_ms:,.1f}",
+                f"{error:.0e}",
+            )
+            print_line(qubits, rows, name, ours.__name__, *cells)
+    return is_right
+
+
 def print_line(*cells: object) -> None:
     """Print the cells in columns."""
     print(*(f"{cell:>12}" for cell in cells), flush=True)
@@ -95,11 +171,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--backend", choices=("auto", "cuda", "cpu"), default="auto")
-    add("--sizes", nargs="+", type=size, metavar="QUBITSxROWS", default=[(8, 256), (12, 256)], help="such as 8x256")
+    add("--sizes", nargs="*", type=size, metavar="QUBITSxROWS", default=[(8, 256), (12, 256)], help="such as 8x256")
     add("--peer-rows", type=int, default=2, help="the rows that Qiskit is timed on")
     add("--peer-outputs", type=int, default=1, help="the observables that Qiskit is timed on")
+    add("--aer-sizes", nargs="*", type=size, metavar="QUBITSxROWS", default=[(4, 1), (4, 256), (8, 1), (8, 256)])
+    add("--aer-rows", type=int, default=32, help="the most rows that Aer is timed on")
     options = parser.parse_args()
-    if min(options.peer_rows, options.peer_outputs) < 1:
+    if min(options.peer_rows, options.aer_rows, options.peer_outputs) < 1:
         parser.error("Qiskit must be timed on at least one row and one observable")
 
     backend = engine(options.backend).backend
@@ -112,6 +190,11 @@ def main() -> int:
     )
     print_line("qubits", "rows", "Qiskit ms", "QDP ms", "ratio", "target", "met", "Qiskit error", "QDP error")
     right = [print_size(qubits, rows, backend, options) for qubits, rows in options.sizes]
+    if options.aer_sizes:
+        print(f"A run of each primitive, with Z on each qubit or {SHOTS} shots. Aer runs on two CPU threads,")
+        print(f"and is scaled from at most {options.aer_rows} rows. QDP's first run converts and compiles the circuit.")
+        print_line("qubits", "rows", "noise", "primitive", "Aer ms", "QDP ms", "ratio", "first ms", "difference")
+    right += [print_primitives(qubits, rows, backend, options.aer_rows) for qubits, rows in options.aer_sizes]
     return int(not all(right))
 
 

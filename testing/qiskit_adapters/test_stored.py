@@ -15,8 +15,11 @@ import pytest
 pytest.importorskip("qiskit_machine_learning")
 
 import dill
-from qiskit.circuit.library import real_amplitudes
+from qiskit.circuit import Measure
+from qiskit.circuit.library import CXGate, real_amplitudes, zz_feature_map
+from qiskit.providers import QubitProperties
 from qiskit.quantum_info import Pauli
+from qiskit.transpiler import InstructionProperties, Target
 from qiskit_machine_learning.algorithms import QSVC, VQC, NeuralNetworkClassifier
 from qiskit_machine_learning.optimizers import COBYLA
 
@@ -40,6 +43,17 @@ def sample():
         SamplerQNN(**parts),
         SamplerQNN(**parts, interpret=int.bit_count, output_shape=3),
     ]
+
+
+def noisy_sample():
+    parts, target = model(), Target(qubit_properties=[QubitProperties(5e-5, 7e-5)] * 2)
+    target.add_instruction(CXGate(), {(0, 1): InstructionProperties(duration=4e-6, error=0.1)})
+    target.add_instruction(Measure(), {(1,): InstructionProperties(error=0.05)})
+    estimator = Estimator(noise=target, options={"default_precision": 0.25, "run_options": {"seed_simulator": 3}})
+    sampler = Sampler(None, noise=target, backend="cpu")
+    kernel = QuantumKernel(feature_map=zz_feature_map(2), sampler=sampler, evaluate_duplicates="all")
+    networks = EstimatorQNN(**parts, estimator=estimator), SamplerQNN(**parts, sampler=sampler)
+    return [estimator, Sampler(16, 4, noise=target, trajectories=8), kernel, *networks]
 
 
 def results(estimator, sampler, kernel, *networks):
@@ -66,6 +80,13 @@ def test_the_stored_sample_gives_what_it_gave():
         assert draws(objects[1]) == draws(Sampler(16, 4, backend="cpu", dtype="float32"))
 
 
+def test_the_stored_noisy_sample_gives_what_it_gave():
+    stored, expected = pickle.loads((DATA / "qiskit-v3.pickle").read_bytes())
+    for objects in stored, noisy_sample(), dill.copy(stored):
+        assert_close(results(*objects), expected, 1e-10)
+        assert draws(objects[1]) == draws(noisy_sample()[1])
+
+
 def test_a_network_uses_the_shots_of_a_stored_sampler():
     sampler = pickle.loads((DATA / "qiskit-v2.pickle").read_bytes())[0][1]
     counts = 16 * SamplerQNN(**model(), sampler=sampler).forward(X, W)
@@ -74,9 +95,9 @@ def test_a_network_uses_the_shots_of_a_stored_sampler():
 
 @pytest.mark.parametrize("module", [pickle, dill])
 def test_a_pickle_names_only_public_modules_and_a_later_one_is_refused(module, monkeypatch):
-    objects = sample()
-    results(*objects)
-    words = {word for _, word, _ in pickletools.genops(module.dumps(objects)) if isinstance(word, str)}
+    objects, noisy = sample(), noisy_sample()
+    results(*objects), results(*noisy)
+    words = {word for _, word, _ in pickletools.genops(module.dumps(objects + noisy)) if isinstance(word, str)}
     assert {word for word in words if word.startswith("qumat_qdp")} == {"qumat_qdp", "qumat_qdp.qiskit"}
     for one in objects[:2]:
         with monkeypatch.context() as later:
@@ -101,4 +122,4 @@ def test_fitted_models_are_saved_with_dill(tmp_path):
 
 
 if __name__ == "__main__":
-    Path(sys.argv[1]).write_bytes(pickle.dumps((sample(), results(*sample()).tolist())))
+    Path(sys.argv[1]).write_bytes(pickle.dumps((noisy_sample(), results(*noisy_sample()).tolist())))

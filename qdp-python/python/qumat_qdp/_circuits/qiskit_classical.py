@@ -14,7 +14,7 @@ from qumat_qdp._circuits.builder import Controls
 from qumat_qdp._errors import InvalidInputError
 
 _MAX_BITS = 20
-_FEW_BITS = 3
+_FEW_BITS = 2
 
 # The place, among the whole circuit's clbits, of each that a block can see.
 Scope: TypeAlias = Mapping[Any, int]
@@ -72,6 +72,11 @@ def combined(function: Callable[..., Any], *tables: Table) -> Table:
     return _pruned(bits, np.asarray(np.frompyfunc(function, len(tables), 1)(*operands), object))
 
 
+def _with_known(table: Table, known: Mapping[int, bool]) -> Table:
+    index = (int(known[bit]) if bit in known else slice(None) for bit in table.bits)
+    return _pruned(tuple([bit for bit in table.bits if bit not in known]), table.values[(*index, ...)])
+
+
 def _pruned(bits: tuple[int, ...], values: NDArray[np.object_]) -> Table:
     for axis in reversed(range(len(bits))):
         low, high = (values[(slice(None),) * axis + (value, ...)] for value in (0, 1))
@@ -106,13 +111,14 @@ class Memory:
         self._made_where.append(self._implied(when))
         return outcome(len(self._made_where) - 1)
 
-    def tangled(self) -> list[tuple[Any, Table]]:
-        """Return the places that hold one bit which depends on many, with their tables."""
-        return [
-            (place, table)
-            for place, table in self._held.items()
-            if len(table.bits) > _FEW_BITS and (isinstance(place, int) or place.type.kind is types.Bool)
-        ]
+    def tangled(self, when: Controls) -> list[Any]:
+        """Return the places that hold one bit which depends on many."""
+        places = (place for place in self._held if isinstance(place, int) or place.type.kind is types.Bool)
+        return [place for place in places if len(self.get(place, when).bits) > _FEW_BITS]
+
+    def get(self, place: Any, when: Controls) -> Table:
+        """Return the value of a variable, or of the clbit at a place."""
+        return self._given(self._held[place], when)
 
     def measure(self, clbit: int, when: Controls) -> None:
         """Put the next measured bit into a clbit."""
@@ -136,8 +142,7 @@ class Memory:
         for bit in table.bits:
             if any(known.get(other, value) != value for other, value in self._made_where[bit].items()):
                 known[bit] = False
-        index = (int(known[bit]) if bit in known else slice(None) for bit in table.bits)
-        return _pruned(tuple([bit for bit in table.bits if bit not in known]), table.values[(*index, ...)])
+        return _with_known(table, known)
 
     def cases(self, truth: Table, when: Controls) -> Iterator[Controls]:
         """Yield further conditions that exclude each other, and of which one holds wherever a table is true."""
@@ -165,8 +170,11 @@ class Memory:
     def put(self, place: Any, value: Table, when: Controls) -> None:
         """Assign to a variable, or to the clbit at a place."""
         if when and place in self._held:
+            # The old value is kept where the condition fails, and there no measurement under it has been made.
+            old = self._held[place]
+            old = _with_known(old, {bit: False for bit in old.bits if set(when) <= self._made_where[bit].items()})
             holds = [combined(operator.eq, outcome(bit), constant(wanted)) for bit, wanted in when]
-            value = combined(lambda new, old, *each: new if all(each) else old, value, self._held[place], *holds)
+            value = combined(lambda new, old, *each: new if all(each) else old, value, old, *holds)
         self._held[place] = value
 
     def value(self, node: Any, scope: Scope, when: Controls) -> Table:
@@ -174,7 +182,7 @@ class Memory:
         if isinstance(node, tuple):
             return combined(operator.eq, self.value(node[0], scope, when), constant(node[1]))
         if not isinstance(node, expr.Expr):
-            bits = [self._given(self._held[scope[clbit]], when) for clbit in _bits_of(node)]
+            bits = [self.get(scope[clbit], when) for clbit in _bits_of(node)]
             return functools.reduce(functools.partial(combined, lambda a, b: 2 * a + b), bits[::-1] or [constant(0)])
         if node.type.kind not in (types.Bool, types.Uint, types.Float):
             raise InvalidInputError(f"QDP does not compute with the type {node.type}")
@@ -183,7 +191,7 @@ class Memory:
         if isinstance(node, expr.Var):
             if node.standalone and node not in self._held:
                 raise InvalidInputError(f"the variable {node.name} has no value: use a Parameter for an input")
-            return self._given(self._held[node], when) if node.standalone else self.value(node.var, scope, when)
+            return self.get(node, when) if node.standalone else self.value(node.var, scope, when)
         function, operands = _operation(node)
         values = [self.value(operand, scope, when) for operand in operands]
         try:

@@ -2,7 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 from qiskit import circuit as kinds
@@ -90,8 +91,9 @@ class ControlFlow:
                 cases = list(self.memory.cases(flag, step.when))
             for when in cases:
                 yield from (inner._replace(when=when) for inner in steps)
-        for place, table in [] if self._spare is None or step.when else self.memory.tangled():
-            self.memory.put(place, (yield from self._as_one_bit(self.memory.cases(table, ()), ())), ())
+        for place in [] if self._spare is None else self.memory.tangled(step.when):
+            cases = list(self.memory.cases(self.memory.get(place, step.when), step.when))
+            self.memory.put(place, (yield from self._as_one_bit(cases, step.when)), step.when)
 
     def _as_one_bit(self, cases: Iterable[Controls], when: Controls) -> Generator[Part, None, Table]:
         spare: Any = (self._spare,)
@@ -117,7 +119,7 @@ class ControlFlow:
         steps = self.contents(body, step)
         for index in indices:
             if isinstance(counter, kinds.Parameter):
-                steps = self.contents(body.assign_parameters({counter: index}, strict=False), step)
+                steps = self.contents(assigned(body, {counter: index}), step)
             elif counter is not None:
                 self.memory.store(counter, constant(index), {}, step.when)
             yield steps
@@ -131,6 +133,25 @@ class ControlFlow:
                 return
             yield steps
         raise InvalidInputError(f"it has not ended after {_MAX_WHILE_ROUNDS:,} rounds")
+
+
+def detached(qc: Any) -> Any:
+    """Return a copy that shares no operation. Qiskit's copies share those in blocks, and binding changes them all."""
+    if not qc.has_control_flow_op():
+        return qc.copy()
+    copy = qc.copy_empty_like()
+    for item in qc.data:
+        op = item.operation
+        own = op.replace_blocks(list(map(detached, op.blocks))) if item.is_control_flow() else deepcopy(op)
+        copy._append(kinds.CircuitInstruction(own, item.qubits, item.clbits))
+    return copy
+
+
+def assigned(qc: Any, values: Mapping[Any, Any]) -> Any:
+    """Return a copy with these values for those of the parameters that it has."""
+    copy = detached(qc)
+    copy.assign_parameters(values, inplace=True, strict=False)
+    return copy
 
 
 def _cases(value: Table, switch: Any) -> Iterator[tuple[Table, Any]]:

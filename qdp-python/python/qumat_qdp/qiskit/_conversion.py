@@ -15,6 +15,7 @@ from qumat_qdp._arguments import precision_name
 from qumat_qdp._circuits import from_qiskit
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.qiskit_classical import Table
+from qumat_qdp._circuits.qiskit_control_flow import assigned
 from qumat_qdp._circuits.qiskit_measurements import Source
 from qumat_qdp._circuits.qiskit_noise import Noise
 from qumat_qdp._circuits.readouts import expectation_spec
@@ -126,7 +127,7 @@ def _bound(request: _Request, values: NDArray[Any]) -> Converted:
     if not np.isfinite(values).all():
         raise InvalidInputError("its values must be finite")
     numbers = dict(zip(request.features + request.weights, values.tolist(), strict=True))
-    qc = request.qc.assign_parameters(numbers, strict=False)
+    qc = assigned(request.qc, numbers)
     return _convert(dataclasses.replace(request, features=(), weights=(), qc=qc))
 
 

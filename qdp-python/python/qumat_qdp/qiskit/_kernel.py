@@ -14,6 +14,7 @@ from qiskit_machine_learning.utils import algorithm_globals
 
 from qumat_qdp._arguments import backend_name, one_of, precision_name, whole_number
 from qumat_qdp._arrays.sizes import check_room
+from qumat_qdp._circuits.qiskit_control_flow import assigned
 from qumat_qdp._circuits.readouts import probabilities_spec
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError, naming
@@ -170,9 +171,7 @@ class QuantumKernel(Versioned, TrainableKernel):
         trained, qc = self.training_parameters, self.feature_map
         features = [parameter for parameter in qc.parameters if parameter not in set(trained)]
         sides, weights = _pair_parameters(len(features), len(trained))
-        halves = [
-            qc.assign_parameters(dict(zip([*features, *trained], [*side, *weights], strict=True))) for side in sides
-        ]
+        halves = [assigned(qc, dict(zip([*features, *trained], [*side, *weights], strict=True))) for side in sides]
         pair = self._fidelity.create_fidelity_circuit(*halves)
         clbits = registers_of(pair)["meas"]
         outcomes = Outcomes(converted(pair, weights, settings.noise, only_clbits=True), clbits)

@@ -15,6 +15,7 @@ from qiskit.primitives.containers import ObservablesArray
 from qiskit.quantum_info import SparseObservable, SparsePauliOp
 from qiskit_machine_learning import gradients, neural_networks
 
+from qumat_qdp._circuits.qiskit_control_flow import detached
 from qumat_qdp._circuits.readouts import probabilities_spec
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import Versioned
@@ -45,6 +46,9 @@ class _Network(Versioned, neural_networks.NeuralNetwork):
     @abc.abstractmethod
     def _estimates(self, sets: NDArray[np.float64], settings: Settings) -> NDArray[np.float64]:
         """Return `Outputs.values`, with the shots or the precision."""
+
+    def _reparameterize_circuit(self, circuit: Any, *parameters: Any, **named: Any) -> Any:
+        return super()._reparameterize_circuit(detached(circuit), *parameters, **named)
 
     def _may_change(self) -> object:
         return None
@@ -153,7 +157,7 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):
         estimator = Estimator() if estimator is None else estimator
         precision = of_estimator(estimator, default_precision).precision
         super().__init__(
-            circuit=circuit.copy(),
+            circuit=detached(circuit),
             estimator=estimator,
             observables=[observables] if isinstance(observables, str | Mapping | SparseObservable) else observables,
             input_params=input_params,
@@ -226,7 +230,7 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
         sampler = Sampler() if sampler is None else sampler
         of_sampler(sampler)
         super().__init__(
-            circuit=circuit.copy(),
+            circuit=detached(circuit),
             sampler=sampler,
             input_params=input_params,
             weight_params=weight_params,
