@@ -27,7 +27,7 @@ BAD_ROWS = {
     "t2": (lambda c: c.relax(1, P, 0.25, 0), 2.5, "gate 2, relax.*at most twice t1"),
     "time": (lambda c: c.relax(1, 1, P, 0), -1, "gate 2, relax.*time cannot be negative"),
     "readout": (lambda c: c.readout_error(0.1, P, 0), 1.5, "gate 2, readout_error.*p0_given_1"),
-    "not-finite": (lambda c: c.depolarize(np.sqrt(P), 0), -1, "sqrt of -1 in gate 2, depolarize"),
+    "not-finite": (lambda c: c.depolarize(np.sqrt(P), 0), -1, "sqrt of -1.0 in gate 2, depolarize"),
     "beyond-the-read-out": (lambda c: c.depolarize(P, 2), 1.5, "gate 2, depolarize.*got 1.5"),
     "postselection": (lambda c: measured(c.ry(P, 2), 2, postselect=1), 0, "postselect"),
     "noisy-postselection": (lambda c: measured(c.pauli_error({"X2": P}), 2, postselect=1), 0, "postselect"),
@@ -77,7 +77,8 @@ def test_an_unchecked_bad_row_is_nan_and_spoils_no_other(backend, precision, nam
     assert_close(result[good], expected, 1e-4)
     found, wanted = (torch.autograd.grad(values.real.flatten(1)[:, 0].sum(), (x, w)) for values in (result, expected))
     for gradient, right in zip(found, wanted, strict=True):
-        assert gradient[2].isnan().all()
+        # An input that reaches no output has the gradient 0, even in a bad row.
+        assert gradient[2].isnan().all() or not (gradient[2].any() or right.any())
         assert_close(gradient[good], right[good], 1e-3)
 
 

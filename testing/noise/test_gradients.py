@@ -6,7 +6,7 @@ import torch
 
 from circuits.models import assert_close
 from noise import oracle
-from noise.support import FAMILIES, Case, random_case
+from noise.support import FAMILIES, Case
 from qumat_qdp import Circuit, features, weights
 from qumat_qdp.torch import QuantumLayer, expectation
 
@@ -51,11 +51,11 @@ def test_rows_that_are_rates_from_one_end_of_the_range_to_the_other(backend, pre
 
 
 def test_complex_rows(backend):
-    case = random_case(0, 2, 6, start="amplitude", measurements=1)
-    rows = torch.tensor(case.x + 1j * case.x[::-1], requires_grad=True)
-    observables = case.read_outs["expectation"]
-    ours = expectation(rows.to(backend), case.circuit, observables, weights=case.weights)
-    expected = oracle.expectation(case.circuit, rows, observables, case.weights)
+    circuit = Circuit(2, start="amplitude").amplitude_damp(0.25, 0).crx(0.75, 0, 1).depolarize(0.125, [0, 1])
+    circuit.append(Circuit(1).h(0), when={circuit.measure(1): 1})
+    rows = torch.tensor(np.random.default_rng(0).standard_normal((3, 4, 2)) @ [1, 1j], requires_grad=True)
+    ours = expectation(rows.to(backend), circuit, ["X0", "M0 Y0"])
+    expected = oracle.expectation(circuit, rows, ["X0", "M0 Y0"])
     assert_close(ours, expected, 1e-12)
     assert_close(*(torch.autograd.grad(result.sum(), rows)[0] for result in (ours, expected)), 1e-11)
 
