@@ -10,7 +10,7 @@ import pytest
 
 from circuits import oracle
 from circuits.generate import random_unitary
-from qumat_qdp import Circuit, InvalidInputError, features, weights
+from qumat_qdp import Circuit, InvalidInputError, QdpEngine, features, weights
 from qumat_qdp import feature_maps as maps
 
 qml = pytest.importorskip("pennylane")
@@ -26,7 +26,7 @@ def scramble():
         qml.CRY(0.7, [k, (k + 2) % 5])
 
 
-def assert_imported(gates, num_features=4, shapes=None, *, wires=5, x=None, scrambled=True, atol=1e-12):
+def assert_imported(gates, num_features=4, shapes=None, *, wires=5, x=None, scrambled=True, states=oracle.states):
     @qml.qnode(qml.device("default.qubit", wires=wires))
     def qnode(inputs, **blocks):
         if scrambled:
@@ -38,9 +38,7 @@ def assert_imported(gates, num_features=4, shapes=None, *, wires=5, x=None, scra
     circuit = Circuit.from_pennylane(qnode, num_features, shapes)
     x = rng.uniform(0.1, 0.9, (2, num_features)) if x is None else np.array(x)
     values = {name: rng.uniform(-2, 2, shape) for name, shape in circuit.weight_shapes.items()}
-    np.testing.assert_allclose(
-        oracle.states(circuit, x, values), [qnode(row, **values) for row in x], rtol=0, atol=atol
-    )
+    np.testing.assert_allclose(states(circuit, x, values), [qnode(row, **values) for row in x], rtol=0, atol=1e-12)
     return circuit
 
 
@@ -103,8 +101,8 @@ def test_other_operations(name):
     assert_imported(OTHERS[name])
 
 
-def test_a_wide_matrix_goes_through_its_decomposition():
-    assert_imported(lambda x: qml.QubitUnitary(U5, WIRES), atol=1e-7)
+def test_a_wide_matrix_is_one_gate():
+    assert len(assert_imported(lambda x: qml.QubitUnitary(U5, WIRES))) == 11
 
 
 def pair(weights, wires):
@@ -144,10 +142,22 @@ def test_templates(name):
         (lambda x: qml.BasisEmbedding(x[0], [1, 2, 0]), [[1], [6]]),
         (lambda x: qml.BasisState(np.array([1, 0]), [2, 1]), [[0.5]]),
         (lambda x: qml.StatePrep(U2[0], [2, 0]), [[0.5]]),
+        (lambda x: qml.AmplitudeEmbedding(x[::-1], [1], normalize=True), [[1.0, 2]]),
+        (lambda x: qml.AmplitudeEmbedding(x, [2, 0], pad_with=1), [[1.0, 2]]),
+        (
+            lambda x: [qml.AmplitudeEmbedding(x[k:], wires, pad_with=0) for k, wires in [(0, [2, 0]), (1, 1)]],
+            [[1, 0, 2.0]],
+        ),
+        (lambda x: (qml.RY(x[0], 1), qml.StatePrep(np.sin(x[1:]), [0, 2], normalize=True)), [[0.5, 1, 2, 0, 3]]),
+        (lambda x: (qml.H(1), qml.QubitUnitary(np.array([[x[0], x[1]], [-x[1], x[0]]]), 1)), [[0.6, 0.8]]),
     ],
 )
 def test_state_preparations(embed, x):
-    assert_imported(lambda x: (embed(x), qml.CRY(x[0], [0, 1])), len(x[0]), wires=3, x=x, scrambled=False)
+    def states(circuit, x, _):
+        return QdpEngine(precision="float64", backend="cpu").encode(x, circuit).to_numpy()
+
+    options = {"wires": 3, "x": x, "scrambled": False, "states": states}
+    assert_imported(lambda x: (embed(x), qml.CRY(x[0], [0, 1])), len(x[0]), **options)
 
 
 def test_an_embedding_becomes_the_start_and_pennylane_is_left_as_it_was():
@@ -332,12 +342,9 @@ def test_a_device_that_changes_the_circuit_is_refused(name):
 
     exact = qml.device(name, wires=1)
     assert expectation(qml.QNode(function, exact)) == pytest.approx(0.877583, abs=1e-6)
-    noise = qml.NoiseModel({qml.noise.op_eq(qml.RX): qml.noise.partial_wires(qml.BitFlip, 0.1)})
     for device in (
-        qml.noise.insert(exact, qml.DepolarizingChannel, 0.3),
-        qml.add_noise(exact, noise),
         qml.transforms.undo_swaps(exact),
-        qml.device("default.mixed", wires=1, readout_prob=0.1),
+        qml.device("qdp", trajectories=10),
         qml.device("null.qubit"),
         qml.device("default.qutrit", wires=1),
     ):
@@ -370,8 +377,8 @@ def test_a_whole_power_may_be_a_float():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: qml.measure(0), "gate 0, MidMeasure.*mid-circuit measurement"),
-        (lambda x: (qml.H(0), qml.BitFlip(0.1, 0)), "gate 1, BitFlip: .*noise channel"),
+        (lambda x: qml.pauli_measure("XY", [0, 1]), "gate 0, PauliMeasure: .*one wire at a time"),
+        (lambda x: qml.QubitDensityMatrix(np.diag(x), 0), "gate 0, QubitDensityMatrix: .*must be constants"),
         (lambda x: qml.RX(x[0], 0) if x[0] > 0 else None, r"cannot branch on x\[0\]"),
         (lambda x: qml.X(0) if x[0] == x[1] else None, r"cannot branch on x\[0\]"),
         (lambda x: qml.pow(qml.PhaseShift(x[0], 0), 0.5), "gate 0, .*fractional power"),
@@ -381,9 +388,9 @@ def test_a_whole_power_may_be_a_float():
         (lambda x: qml.X(7), "wire 7 is not one of the circuit's"),
         (lambda x: qml.QubitUnitary(np.ones((2, 2)), 0), "gate 0, QubitUnitary: .*not unitary"),
         (lambda x: qml.evolve(qml.X(0) + qml.Z(0), x[0]), "gate 0, Evolution: .*neither a decomposition"),
-        (lambda x: qml.AmplitudeEmbedding(x[::-1], [0]), "whole row"),
+        (lambda x: qml.BasisEmbedding(x[::-1], [0, 1]), "whole row"),
+        (lambda x: qml.StatePrep([1, 1], [0]), "norm 1"),
         (lambda x: qml.AmplitudeEmbedding(x, [0, 1]), "takes 4 values"),
-        (lambda x: qml.AmplitudeEmbedding(x, [0, 1], pad_with=1), "all the wires"),
         (lambda x: qml.BasisEmbedding(x, [0, 1]), "all the wires"),
         (lambda x: (qml.H(0), qml.AmplitudeEmbedding(x, [0])), "before all gates"),
         (lambda x: qml.expval(1j * qml.X(0)), "observable 0: .*complex coefficient"),

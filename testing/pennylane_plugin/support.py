@@ -1,4 +1,4 @@
-"""Runs one quantum function on `qdp` and on `default.qubit`."""
+"""Runs one quantum function on `qdp` and on `default.qubit` or `default.mixed`."""
 
 import functools
 import importlib.util
@@ -39,6 +39,11 @@ def qnodes(function, wires=None, backend="cpu", precision="float64", **options):
     return [qml.QNode(function, device, **options) for device in devices]
 
 
+def mixed_qnodes(function, wires=None, backend="cpu", **options):
+    devices = qml.device("qdp", wires, backend=backend, seed=7), qml.device("default.mixed", wires, seed=7)
+    return [qml.QNode(function, device, **options) for device in devices]
+
+
 def plain(value):
     return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
 
@@ -52,6 +57,15 @@ def assert_same(ours, theirs, atol=1e-11):
     else:
         assert plain(ours).shape == plain(theirs).shape
         np.testing.assert_allclose(plain(ours), plain(theirs), rtol=0, atol=atol, equal_nan=False)
+
+
+def form_of(results):
+    """Nested results without their values."""
+    if isinstance(results, dict):
+        return dict
+    if isinstance(results, list | tuple):
+        return type(results)(map(form_of, results))
+    return plain(results).shape, plain(results).dtype
 
 
 def assert_agree(function, *arguments, wires=None, backend="cpu", atol=1e-11, **options):

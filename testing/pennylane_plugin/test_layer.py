@@ -27,7 +27,8 @@ from pennylane_plugin.layer_support import (  # noqa: E402
     values_and_gradients,
 )
 from pennylane_plugin.support import HERMITIAN, assert_same  # noqa: E402
-from qumat_qdp.pennylane import QdpDevice, TorchLayer  # noqa: E402
+from qumat_qdp.pennylane import TorchLayer  # noqa: E402
+from qumat_qdp.pennylane._execution import Execution  # noqa: E402
 
 HALF = torch.tensor(0.5)
 MEASUREMENTS = {
@@ -183,7 +184,7 @@ CALLED = {
     "dtype": lambda x: qml.RX(1.0 if (2 * x).dtype == torch.float64 else 2.0, 0),
     "requires_grad": lambda x: qml.RX(1.0 if getattr(x, "requires_grad", False) else 2.0, 0),
     "type": lambda x: qml.RX(1.0 if type(x) is torch.Tensor else 2.0, 0),
-    "changed amplitudes": lambda x: qml.AmplitudeEmbedding(x**2, WIRES, pad_with=0.5),
+    "amplitudes that are not normalised": lambda x: qml.StatePrep(x[..., :2] ** 2, WIRES[:1]),
 }
 
 
@@ -192,7 +193,7 @@ def test_what_cannot_be_traced_is_called(name, backend, monkeypatch):
     assert_layers_agree(qnode_of(CALLED[name]), rows(5, 3), backend, traced=False)
     ours, _ = both(qnode_of(CALLED[name]))
     monkeypatch.delattr(qml.devices.DefaultQubit, "execute")
-    assert calls_of(QdpDevice._results, lambda: ours(rows(5, 3))) == 1
+    assert calls_of(Execution.results, lambda: ours(rows(5, 3))) == 1
 
 
 OPERATIONS = {
@@ -238,22 +239,9 @@ def test_amplitudes_that_pennylane_does_not_normalise(measure, wires):
     assert_same(*[values_and_gradients(layer, x) for layer in layers])
 
 
-def measured_midway(x):
-    qml.AngleEmbedding(x, WIRES)
-    qml.cond(qml.measure("b"), qml.RY)(0.4, 0)
-
-
-def noisy(x):
-    qml.AngleEmbedding(x, WIRES)
-    qml.BitFlip(0.1, 0)
-
-
 # Each makes a new device, so that both layers draw the same shots.
 OWN_DEVICE = {
-    "a channel": lambda: on(qml.device("default.mixed", WIRES), qnode_of(noisy)),
-    "inserted noise": lambda: on(qml.noise.insert(qml.device("default.mixed", WIRES), qml.BitFlip, 0.1)),
     "a mixed state": lambda: on(qml.device("default.mixed", WIRES), qnode_of(measure=qml.state)),
-    "mid-circuit measurement": lambda: on(qml.device("default.qubit"), qnode_of(measured_midway)),
     "shots": lambda: qml.set_shots(on(qml.device("default.qubit", seed=1)), 10),
     "a transform": lambda: qml.transforms.undo_swaps(qnode_of(lambda x: (qml.RX(x[0], 0), qml.SWAP([0, "a"])))),
     "finite differences": lambda: on(

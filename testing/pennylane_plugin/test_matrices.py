@@ -13,6 +13,7 @@ qml = pytest.importorskip("pennylane")
 from pennylane_plugin.support import (  # noqa: E402
     HERMITIAN,
     U2,
+    assert_gradients_agree,
     assert_same,
     import_jax,
     qnodes,
@@ -20,6 +21,7 @@ from pennylane_plugin.support import (  # noqa: E402
     value_and_gradients,
     value_and_slopes,
 )
+from qumat_qdp.pennylane._plans import circuit_of  # noqa: E402
 
 X = np.random.default_rng(4).normal(size=(3, 3))
 with_each_library = pytest.mark.parametrize("interface", ["autograd", "torch", "jax.jit"])
@@ -83,18 +85,19 @@ VARYING = {
     "SpecialUnitary": lambda w: qml.SpecialUnitary(w, 0),
     "BlockEncode": lambda w: qml.BlockEncode(qml.math.stack([w[:2], w[1:]]) / 4, [2, 0]),
 }
-WITHOUT_A_GRADIENT = {("SpecialUnitary", "autograd"), ("BlockEncode", "torch")}
 
 
 @with_each_library
 @pytest.mark.parametrize("name", VARYING)
-def test_a_matrix_that_varies(interface, name, backend):
+def test_a_matrix_that_varies(interface, name, backend, monkeypatch):
+    monkeypatch.setattr("qumat_qdp.pennylane._runs._applied", None)
+
     def function(w):
         prepare(w), VARYING[name](w), scramble(range(3))
         return qml.expval(qml.Z(0) @ qml.X(1)), qml.state()
 
     ours, theirs = qnodes(function, 3, backend)
-    if (name, interface) in WITHOUT_A_GRADIENT:
+    if (name, interface) == ("BlockEncode", "torch"):
         with pytest.raises(InvalidInputError, match=f"{name}: .*{interface}"):
             value_and_gradients(interface, ours, X[0])
     else:
@@ -107,6 +110,49 @@ def test_an_exponential_by_pennylane_s_own_tensor(wrap):
     hamiltonian = qml.X(0) + qml.Z(0) @ qml.Y(1)
     ours, _ = qnodes(lambda t: wrap(qml.evolve(hamiltonian, t)) and qml.state(), 2)
     assert_same(ours(qml.numpy.array(0.7)), scipy.linalg.expm(-0.7j * qml.matrix(hamiltonian))[:, 0])
+
+
+@pytest.mark.parametrize("wires", [[3], [4, 0, 2], [5, 1, 0, 3, 2, 4]], ids=len)
+@pytest.mark.parametrize("batch", [(), (2,)], ids=["one", "a batch"])
+def test_a_new_matrix_needs_no_new_plan(wires, batch, backend):
+    def function(matrix, phases):
+        scramble(range(6)), qml.QubitUnitary(matrix, wires), qml.DiagonalQubitUnitary(np.exp(1j * phases), wires)
+        return qml.state()
+
+    (ours, theirs), rng, misses = qnodes(function, 6, backend), np.random.default_rng(0), []
+    for _ in range(2):
+        values = rng.normal(size=(*batch, 2 ** len(wires), 2 ** len(wires), 2)) @ [1, 1j]
+        arguments = np.linalg.qr(values)[0], values.real[..., 0]
+        assert_same(ours(*arguments), theirs(*arguments))
+        misses.append(circuit_of.cache_info().misses)
+    assert misses[0] == misses[1]
+
+
+@with_each_library
+@pytest.mark.parametrize("matrix", [U2, np.array([U2, U2.T]), U2.round(4)], ids=["one", "a batch", "rounded"])
+def test_the_gradient_by_a_matrix_s_entries(interface, matrix, backend):
+    def function(matrix, t):
+        scramble(range(3)), qml.QubitUnitary(matrix, [2, 0]), qml.CRX(t, [0, 1])
+        return qml.expval(qml.Y(1) @ qml.Z(2)), qml.state()
+
+    if interface == "jax.jit" and matrix.ndim == 2 and matrix is not U2:
+        with pytest.raises(import_jax().errors.JaxRuntimeError, match="not unitary"):
+            value_and_gradients(interface, qnodes(function, 3)[0], U2.round(2), 0.4)
+    else:
+        assert_gradients_agree(interface, function, matrix, 0.4, wires=3, backend=backend)
+
+
+def test_matrices_that_were_worked_out_in_single_precision(monkeypatch):
+    monkeypatch.setattr("qumat_qdp.pennylane._runs._applied", None)
+    ours, theirs = qnodes(lambda w: qml.SpecialUnitary(w, [1, 0]) and qml.probs([0, 1]))
+    w = 5 * torch.arange(15.0).cos().requires_grad_()
+    assert_same(ours(w), theirs(w), 1e-5)
+
+
+def test_a_matrix_that_is_not_unitary_is_refused_with_its_row():
+    ours, _ = qnodes(lambda matrix: qml.QubitUnitary(matrix, [0, 1]) and qml.state())
+    with pytest.raises(InvalidInputError, match="matrix of row 2 is not unitary"):
+        ours(torch.tensor(np.array([U2, U2, 2 * U2]), requires_grad=True))
 
 
 def test_a_constant_matrix_that_jit_traces():
@@ -136,6 +182,27 @@ def after_a_gate(x):
 )
 def test_later_amplitudes_that_include_a_zero(interface, function, x, expected, backend):
     assert_same(value_and_gradients(interface, qnodes(function, 3, backend)[0], x, device=backend), expected, 1e-6)
+
+
+@with_each_library
+def test_amplitudes_on_each_set_of_untouched_wires(interface, backend):
+    def function(first, rows, t):
+        qml.StatePrep(first, [3]), qml.RY(t, 3), qml.Barrier(range(5))
+        qml.AmplitudeEmbedding(rows, [4, 0], pad_with=0.25), qml.ctrl(qml.StatePrep(U2[0], [2, 1]), 3, [0])
+        qml.CNOT([4, 1])
+        return qml.state()
+
+    def exact(first, rows, t):
+        padded = torch.cat([rows, torch.full((2, 1), 0.25, dtype=rows.dtype)], 1)
+        high = (padded / padded.norm(dim=1, keepdim=True)).reshape(2, 2, 2)
+        turned = qml.RY.compute_matrix(t) @ first
+        low = torch.stack([torch.tensor(U2[0]) * turned[0], torch.eye(4)[0] * turned[1]]).reshape(2, 2, 2)
+        state = torch.einsum("rea,dcb->rabcde", high + 0j, low)
+        return torch.stack([state[..., 0], state[..., 1].flip(2)], -1).reshape(2, 32)
+
+    point = np.array([0.6, 0.8j]), np.array([[1.0, 0, 2], [0, 3, -1]]), 0.7
+    results = value_and_gradients(interface, qnodes(function, 5, backend)[0], *point, device=backend)
+    assert_same(results, value_and_gradients("torch", exact, *point))
 
 
 @with_each_library

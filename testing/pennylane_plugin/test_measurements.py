@@ -1,4 +1,4 @@
-"""The device's measurements, exact and from shots, against `default.qubit`'s."""
+"""The device's exact measurements, against `default.qubit`'s."""
 
 import copy
 import pickle
@@ -15,7 +15,7 @@ from qumat_qdp import InvalidInputError, QdpError, is_cuda_available
 
 qml = pytest.importorskip("pennylane")
 
-from pennylane_plugin.support import HERMITIAN, U1, assert_agree, assert_same, import_jax, qnodes, scramble  # noqa: E402
+from pennylane_plugin.support import HERMITIAN, U1, assert_agree, assert_same, qnodes, scramble  # noqa: E402
 
 WIRES = ["c", 0, "a", 3]
 ANGLES = [0.4, np.array([0.4]), np.array([0.4, -1.2, 2])]
@@ -121,76 +121,6 @@ def test_single_precision(backend):
         assert [str(result.dtype).removeprefix("torch.") for result in results[:2]] == ["complex64", "float32"]
 
 
-SAMPLED = {
-    "sample": lambda: (qml.sample(), qml.sample(wires=[2, 0])),
-    "eigenvalues": lambda: (qml.sample(qml.X(0) @ qml.Y(2)), qml.sample(qml.Hermitian(HERMITIAN, [3, 1]))),
-    "moments": lambda: (qml.expval(qml.Z(0) + 0.5 * qml.X(0) @ qml.Y(1)), qml.var(qml.H(2)), qml.expval(qml.Y(3))),
-    "probs": lambda: qml.probs([3, 1]),
-    "counts": lambda: (qml.counts(), qml.counts(qml.Y(1)), qml.counts(wires=[1, 0], all_outcomes=True)),
-    "shadow": lambda: qml.shadow_expval(qml.Z(0) @ qml.X(1), seed=1),
-}
-
-
-@pytest.mark.parametrize("name", SAMPLED)
-@pytest.mark.parametrize("shots", [1, 50, (20, 30, 30)], ids=str)
-def test_the_same_seed_gives_default_qubit_s_draws(name, shots, backend):
-    ours, theirs = qnodes(measured(SAMPLED[name], range(4)), 4, backend, shots=shots)
-    for angle in ANGLES:
-        assert_same(ours(angle), theirs(angle))
-
-
-def test_draws_follow_the_wires_labels(backend, precision):
-    function = measured(lambda: (qml.probs([3, "c"]), qml.expval(qml.Y("a")), qml.probs()))
-    ours, theirs = qnodes(function, WIRES[::-1], backend, precision)
-    assert_same(qml.set_shots(ours, 40_000)(torch.tensor(ANGLES[2], device=backend)), theirs(ANGLES[2]), 0.025)
-
-
-def test_seeds():
-    def draws(device):
-        return qml.QNode(lambda: qml.H(0) and qml.sample(wires=0), device, shots=64)().tolist()
-
-    device = qml.device("qdp", seed=3)
-    assert draws(device) == draws(qml.device("qdp", seed=3)) != draws(device)
-    assert draws(qml.device("qdp")) != draws(qml.device("qdp"))
-    assert len({(np.random.seed(5), str(draws(qml.device("qdp", seed="global")))) for _ in range(2)}) == 1
-
-
-@pytest.mark.parametrize("wires", [None, 4, [3, 1, 0, 2]])
-def test_numpy_s_global_seed_gives_default_qubit_s_draws_and_later_numbers(wires):
-    def function():
-        qml.RY(0.9, 2), qml.H(0), qml.CRX(1.3, [0, 1])
-        return qml.sample(wires=[1, 2]), qml.counts()
-
-    def run(name):
-        np.random.seed(0)
-        qnode = qml.QNode(function, qml.device(name, wires=wires), shots=30)
-        return qnode(), qnode(), np.random.random()
-
-    assert_same(run("qdp"), run("default.qubit"))
-
-
-def test_a_jax_key_gives_default_qubit_s_draws_and_may_be_traced():
-    jax = import_jax()
-
-    def draws(name, key, t):
-        function = measured(lambda: qml.expval(qml.Z(2)), range(3))
-        qnode = qml.QNode(function, qml.device(name, seed=key), shots=200)
-        return qnode(t), *jax.value_and_grad(qnode)(t)
-
-    with jax.enable_x64(True):
-        key, t = jax.random.key(3), jax.numpy.array(0.4)
-        expected = draws("default.qubit", key, t)
-        assert_same([draws("qdp", key, t), jax.jit(draws, static_argnums=0)("qdp", key, t)], [expected] * 2)
-
-
-def test_a_jax_key_is_a_seed():
-    random = import_jax().random
-    keys = random.PRNGKey(1), random.key(1), random.key(2)
-    nodes = [qml.QNode(lambda: qml.H(0) and qml.sample(), qml.device("qdp", seed=key), shots=64) for key in keys]
-    first, second, third = (node().tolist() for node in nodes)
-    assert first == second != third
-
-
 def test_snapshots_and_the_tracker():
     def function():
         qml.RX(0.3, 0), qml.Snapshot("early"), qml.CNOT([0, 1])
@@ -204,14 +134,23 @@ def test_snapshots_and_the_tracker():
 
 
 @pytest.mark.parametrize("wires", [None, [2, 3, 0, 1]])
-@pytest.mark.parametrize("shots", [None, 20])
+@pytest.mark.parametrize("shots", [None, 10**5])
 def test_snapshots_of_each_kind(wires, shots):
     def function(x):
         qml.RX(x, 0), qml.Snapshot(), qml.Snapshot("z", qml.expval(qml.Z(0))), qml.CNOT([0, 1])
-        qml.Snapshot("z", qml.expval(qml.Z(1))), qml.H(1), qml.Snapshot("z", qml.probs([1]), shots=5), qml.Snapshot()
+        (
+            qml.Snapshot("z", qml.expval(qml.Z(1))),
+            qml.H(1),
+            qml.Snapshot("z", qml.probs([1]), shots=10**5),
+            qml.Snapshot(),
+        )
         return qml.expval(qml.Z(2))
 
-    assert_same(*[qml.snapshots(qnode)(0.9) for qnode in qnodes(function, wires, shots=shots)])
+    ours, theirs = (qml.snapshots(qnode)(0.9) for qnode in qnodes(function, wires, shots=shots))
+    assert_same(ours, theirs, 0.015)
+    exact = ours.keys() - {"z"}
+    assert_same([ours[tag] for tag in exact], [theirs[tag] for tag in exact])
+    assert shots or ours["z"][:2] == pytest.approx(theirs["z"][:2], abs=1e-11)
 
 
 @pytest.mark.parametrize(
@@ -235,6 +174,9 @@ def test_a_measurement_that_has_no_value_is_refused(measurement, shots, error, m
         {"seed": -1},
         {"seed": "x"},
         {"max_workers": 0},
+        {"readout_prob": 1.5},
+        {"readout_prob": "0.1"},
+        {"trajectories": 0},
         {"c_dtype": np.float32},
         {"c_dtype": np.complex128, "precision": "float32"},
     ],

@@ -141,10 +141,18 @@ def test_jax(argnums):
                 np.testing.assert_allclose(one, other, atol=1e-7, strict=True)
 
 
-def test_the_coefficients_of_an_evolution_count(backend):
+def trained_matrices(w):
+    qml.AmplitudeEmbedding(qml.math.stack([w[0], 0 * w[0], w[1]]), [1, 0], pad_with=0.5)
+    qml.QubitUnitary(qml.RX.compute_matrix(w[0] * w[1]), 0)
+    qml.evolve(qml.s_prod(w[1], qml.X(0)) + qml.Z(0) @ qml.Y(1), 0.4)
+    return qml.expval(qml.Z(0))
+
+
+@pytest.mark.parametrize("function", [evolutions, trained_matrices])
+def test_coefficients_matrices_and_amplitudes_count(function, backend):
     w = np.array([0.6, 0.8])
-    actual = ours(evolutions, backend)(qml.numpy.array(w))
-    np.testing.assert_allclose(actual, by_differences(evolutions, [w], 0), atol=1e-8)
+    actual = ours(function, backend)(qml.numpy.array(w))
+    np.testing.assert_allclose(actual, by_differences(function, [w], 0), atol=1e-8)
 
 
 def test_the_gradient(backend):
@@ -174,15 +182,28 @@ def test_the_optimizer_takes_the_steps_of_its_own_full_metric(backend):
     np.testing.assert_allclose(actual, expected, atol=1e-7)
 
 
+def test_the_optimizer_s_own_full_metric_of_cry_names_qdp_s():
+    qnode = qml.QNode(
+        lambda w: (qml.H(0), qml.CRY(w[0], [0, 1]), qml.RX(w[1], 1)) and qml.expval(qml.Z(1)), qml.device("qdp", 3)
+    )
+    with pytest.raises(InvalidInputError, match=r"use qumat_qdp\.pennylane\.metric_tensor"):
+        qml.QNGOptimizer(approx=None).step(qnode, qml.numpy.array([0.6, 0.8]))
+
+
+def test_a_device_s_noise_is_refused():
+    qnode = qml.QNode(worked, qml.noise.insert(qml.device("qdp"), qml.BitFlip, 0.1))
+    with pytest.raises(InvalidInputError, match="mixed state"):
+        metric_tensor(qnode)(qml.numpy.array([0.6, 0.8]))
+
+
 @pytest.mark.parametrize(
     ("gate", "message"),
     [
         (lambda w: qml.DepolarizingChannel(0.1, 0), "mixed state"),
         (lambda w: qml.measure(0), "[Mm]easure"),
         (lambda w: qml.Projector([0], 0), "Projector"),
-        (lambda w: qml.evolve(qml.s_prod(w[1], qml.X(0)) + qml.Z(0), 0.4), "Evolution"),
         (lambda w: qml.RX(w, 0), "batch"),
-        (lambda w: qml.QubitUnitary(qml.RX.compute_matrix(w[0]), 0), "QubitUnitary"),
+        (lambda w: qml.exp(qml.X(0), 0.4), "each matrix to be unitary"),
         (lambda w: qml.RX(w[0] * np.nan, 0), "finite|NaN"),
     ],
 )

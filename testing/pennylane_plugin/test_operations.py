@@ -124,13 +124,15 @@ def test_their_gradients(name):
     "gates",
     [
         lambda: qml.QubitUnitary(U5, WIRES),
+        lambda: (qml.QubitUnitary(np.round(U1, 4), 0), qml.StatePrep(U2[0], [3, 1])),
+        lambda: qml.ctrl(qml.adjoint(qml.QubitUnitary(np.round([U2, U2 @ U2], 4), [3, 0])), [4, 1], [1, 0]),
         lambda: qml.evolve(sum(qml.X(k) @ qml.Z(k + 1) for k in range(4)) + qml.Z(0), 0.3),
         lambda: qml.QubitUnitary(np.round(U2, 4), [3, 1]),
         lambda: qml.exp(qml.X(0) + qml.Z(1), -0.3),
         lambda: qml.ctrl(qml.adjoint(qml.QubitUnitary(np.array([U2, U2 @ U2]), [3, 0])), [4, 1], [1, 0]),
     ],
 )
-def test_a_matrix_that_the_core_does_not_take(gates, backend):
+def test_a_matrix_that_is_wide_or_not_unitary(gates, backend):
     assert_agree(state_after(lambda: (gates(), scramble())), wires=5, backend=backend)
 
 
@@ -281,10 +283,7 @@ def test_random_layers_without_a_seed_differ_at_each_call():
 @pytest.mark.parametrize(
     ("gates", "message"),
     [
-        (lambda: qml.pauli_measure("XY", [0, 1]), "mid-circuit measurement"),
-        (lambda: (qml.H(0), qml.BitFlip(0.1, 0)), "BitFlip: .*noise channel"),
-        (lambda: qml.QubitDensityMatrix(np.eye(2) / 2, 0), "mixed state"),
-        (lambda: (qml.H(0), qml.H(1) @ qml.BitFlip(0.1, 0)), "operation 1, Prod: .*noise channel"),
+        (lambda: qml.pauli_measure("XY", [0, 1]), "PauliMeasure: .*one wire at a time"),
         (lambda: qml.GlobalPhase(1j), "real number"),
         (lambda: qml.QubitUnitary(np.ones((32, 32)), range(5)), "QubitUnitary: .*not unitary"),
         (lambda: qml.TShift(0), "does not act on qubits"),

@@ -1,22 +1,31 @@
 """Traces a PennyLane quantum function with symbols, and reads its tape."""
 
-import contextlib
 import copy
-import functools
 import numbers
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import autoray
 import numpy as np
 import pennylane as qml
 
-from qumat_qdp._arguments import qubit_count, whole_number
-from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS, Builder, Dropped, Gate, unitary_gate
+from qumat_qdp._arguments import flag, qubit_count, whole_number
+from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS, Builder, Dropped, Gate, prepare_gate, unitary_gate
+from qumat_qdp._circuits.channels import kraus_gate
 from qumat_qdp._circuits.constants import as_constant, refuse_if_traced
 from qumat_qdp._circuits.expressions import Angle, Expression, Imaginary, as_angle, features, weights
 from qumat_qdp._circuits.importing import Part, Start, Step, fill, repeated
-from qumat_qdp._circuits.observables import parse_observables, pauli_sentence
+from qumat_qdp._circuits.observables import observables_of, pauli_sentence
+from qumat_qdp._circuits.pennylane_channels import (
+    CHANNELS,
+    Bits,
+    ReadoutError,
+    channel_gate,
+    mixed_state_parts,
+    settings_of,
+)
+from qumat_qdp._circuits.pennylane_noise import with_noise_of
+from qumat_qdp._circuits.pennylane_tracing import is_symbolic, tracing
 from qumat_qdp._circuits.torch_calls import SymbolArray, SymbolTensor
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.feature_maps import AmplitudeEmbedding, BasisEmbedding
@@ -58,30 +67,33 @@ GATE_NAMES = {
     qml.CCZ: "ccz",
     qml.CSWAP: "cswap",
 }
-# By their exact classes, since a device with a transform, such as noise, is of a subclass.
-_EXACT_SIMULATORS = {
-    "pennylane": ("DefaultQubit", "DefaultMixed", "ReferenceQubit"),
-    "pennylane_lightning": ("LightningQubit", "LightningGPU", "LightningKokkos"),
-    "qumat_qdp": ("QdpDevice",),
-}
+# The operations that are given as a matrix. Their decompositions are slow, and have singular gradients.
+MATRICES = (qml.QubitUnitary, qml.DiagonalQubitUnitary, qml.SpecialUnitary, qml.BlockEncode)
+# Any other constant operation is its matrix on up to this many wires, and otherwise its decomposition.
+FEW_WIRES = 4
+# These do nothing to a wire.
+IDLE = (qml.Identity, qml.Barrier, qml.Snapshot, qml.WireCut)
 
 
 def imported(function: Any, num_features: int, weight_shapes: Mapping[str, Any], wires: Any) -> Builder:
     """Return the builder of `Circuit.from_pennylane`."""
-    if isinstance(function, qml.QNode):
-        function, wires = function_of(function), function.device.wires if wires is None else wires
     if not callable(function) or not isinstance(weight_shapes, Mapping):
         raise InvalidInputError("from_pennylane takes a quantum function or a QNode, and a dict of the weights' shapes")
+    qnode = function if isinstance(function, qml.QNode) else None
+    if qnode is not None:
+        function, wires = qnode.func, qnode.device.wires if wires is None else wires
     row = features(num_features) if whole_number("num_features", num_features, 0) else np.empty(0, object)
     shapes = {name: _shape(shape) for name, shape in weight_shapes.items()}
     arguments = weight_arguments(shapes, SymbolArray)
     with tracing():
         tape = qml.tape.make_qscript(function)(row.copy().view(SymbolArray), **arguments)
+        tape = tape if qnode is None else with_noise_of(qnode, tape)
         labels = default_wires(tape) if wires is None else _labels(wires)
         reader = Reader(labels, row)
-        builder = reader.builder(reader.steps(tape.operations), shapes)
-        if observables := [item.obs for item in tape.measurements if _is_expectation(item)]:
-            builder.observables = parse_observables(observables, len(labels), labels)
+        builder = reader.builder(reader.tape_steps(tape.operations, qnode), shapes)
+        if expectations := [item for item in tape.measurements if _is_expectation(item)]:
+            observables = [item.obs if item.mv is None else reader.bits.words(item.mv) for item in expectations]
+            builder.observables = observables_of(builder, observables)
         builder.dropped = tuple(
             _dropped(item, reader, labels) for item in tape.measurements if not _is_expectation(item)
         )
@@ -95,25 +107,11 @@ def _is_expectation(item: Any) -> bool:
 def _dropped(item: Any, reader: "Reader", labels: Sequence[Hashable]) -> Dropped:
     if not isinstance(item, qml.measurements.ProbabilityMP | qml.measurements.SampleMP | qml.measurements.CountsMP):
         return repr(item), None
-    return repr(item), reader.qubits(item.wires or labels) if item.obs is None else ()
-
-
-def function_of(qnode: Any) -> Any:
-    """Return a QNode's quantum function, if that is all that it runs."""
-    if len(qnode.compile_pipeline):
-        raise InvalidInputError("a QNode's transforms cannot be traced: give qnode.func to leave them out")
-    if not is_exact_simulator(device := qnode.device):
-        raise InvalidInputError(
-            f"the QNode's device may add noise or change the circuit, which cannot be traced: give qnode.func to leave "
-            f"that out. The device is {device!r}"
-        )
-    return qnode.func
-
-
-def is_exact_simulator(device: Any) -> bool:
-    """Return whether a device adds nothing to a circuit, and approximates nothing."""
-    names = _EXACT_SIMULATORS.get(type(device).__module__.partition(".")[0], ())
-    return type(device).__name__ in names and not getattr(device, "readout_err", None)
+    if item.mv is None:
+        return repr(item), reader.qubits(item.wires or labels) if item.obs is None else ()
+    values = item.mv if isinstance(item.mv, list) else [item.mv]
+    bits = tuple(len(labels) + bit for value in values for bit in reader.bits.of(value))
+    return repr(item), () if any(value.has_processing for value in values) else bits
 
 
 def weight_arguments(shapes: Mapping[str, tuple[int, ...]], kind: type[SymbolArray]) -> dict[str, Any]:
@@ -122,14 +120,22 @@ def weight_arguments(shapes: Mapping[str, tuple[int, ...]], kind: type[SymbolArr
     return {name: block.view(kind) if block.ndim else block.item() for name, block in blocks.items()}
 
 
-def refuse_unless_gate(op: Any) -> None:
+def refuse_if_foreign(op: Any) -> None:
     """Refuse by name an operation that is outside QDP's scope."""
-    if isinstance(op, qml.ops.MidMeasure | qml.ops.PauliMeasure):
-        raise InvalidInputError("QDP does not run a mid-circuit measurement or a reset")
-    if isinstance(op, qml.ops.Conditional):
-        raise InvalidInputError("QDP does not run control flow")
-    if isinstance(op, qml.operation.Channel | qml.QubitDensityMatrix):
-        raise InvalidInputError("QDP does not run a noise channel or a mixed state")
+    if isinstance(op, qml.ops.PauliMeasure):
+        raise InvalidInputError("QDP measures one wire at a time: change the basis, and use qml.measure")
+
+
+def with_readout_errors(operations: Sequence[Any], labels: Iterable[Hashable], probability: float | None) -> list[Any]:
+    """Return the operations with each wire's readout error, which comes before its first measurement."""
+    if not probability:
+        return list(operations)
+    result, exact = [], dict.fromkeys(labels, True)
+    for op in operations:
+        if isinstance(op, qml.ops.MidMeasure) and exact.pop(op.wires[0], False):
+            result.append(ReadoutError(probability, wires=op.wires))
+        result.append(op)
+    return result + [ReadoutError(probability, wires=[wire]) for wire in exact]
 
 
 def parameters_of(op: Any) -> list[Any]:
@@ -194,46 +200,12 @@ def default_wires(tape: Any) -> tuple[Hashable, ...]:
     return tuple(dict.fromkeys(used + measured + with_gates))
 
 
-def is_symbolic(value: Any) -> bool:
-    """Return whether a value, or any in a list or an array, depends on a symbol."""
-    if isinstance(value, list | tuple):
-        return any(map(is_symbolic, value))
-    if isinstance(value, np.ndarray):
-        return value.dtype == object and any(map(is_symbolic, value.flat))
-    return isinstance(value, Expression | Imaginary)
+class Preparation(NamedTuple):
+    """Amplitudes for wires that nothing has touched. A start would touch them all, so it suits only a lone one."""
 
-
-@contextlib.contextmanager
-def unrecorded() -> Iterator[None]:
-    """Queue nothing. All threads share PennyLane's queues, so this holds the lock that they record under."""
-    with qml.queuing.AnnotatedQueue(), qml.QueuingManager.stop_recording():
-        yield
-
-
-@contextlib.contextmanager
-def tracing() -> Iterator[None]:
-    """Queue nothing, and keep the two operations that inspect their values from doing so on symbols.
-
-    They skip that only for JAX's tracers. No other thread records a circuit while they are changed.
-    """
-    with unrecorded():
-        preprocess, initialise = vars(qml.StatePrep)["_preprocess"], qml.BasisState.__init__
-
-        def amplitudes(state: Any, *args: Any, **kwargs: Any) -> Any:
-            return np.asarray(state, object) if is_symbolic(state) else preprocess(state, *args, **kwargs)
-
-        @functools.wraps(initialise)
-        def bits(self: Any, state: Any, wires: Any, **kwargs: Any) -> None:
-            if is_symbolic(state) and np.ndim(state) < 2:
-                super(qml.BasisState, self).__init__(np.asarray(state, object).ravel(), wires=wires, **kwargs)
-            else:
-                initialise(self, state, wires, **kwargs)
-
-        try:
-            qml.StatePrep._preprocess, qml.BasisState.__init__ = staticmethod(amplitudes), bits
-            yield
-        finally:
-            qml.StatePrep._preprocess, qml.BasisState.__init__ = preprocess, initialise
+    op: Any
+    name: str
+    may_start: bool
 
 
 class Reader:
@@ -242,6 +214,7 @@ class Reader:
     def __init__(self, labels: Sequence[Hashable], row: Any) -> None:
         self._places = {label: qubit for qubit, label in enumerate(labels)}
         self._row = row
+        self.bits = Bits()
 
     def builder(self, steps: Iterable[Part], weight_shapes: dict[str, tuple[int, ...]]) -> Builder:
         builder = Builder(qubit_count(len(self._places)), "big")
@@ -251,6 +224,21 @@ class Reader:
     def steps(self, operations: Sequence[Any]) -> list[Part]:
         return [Step(op, self.qubits(op.wires)) for op in operations]
 
+    def tape_steps(self, operations: Sequence[Any], qnode: Any = None) -> list[Part]:
+        """As `steps`, for all of a circuit's operations, with the readout error of a QNode's device."""
+        probability = None if qnode is None else getattr(qnode.device, "readout_err", None)
+        touched: set[Hashable] = set()
+        steps: list[Part] = []
+        kinds = qml.StatePrep | qml.MottonenStatePreparation
+        is_alone = sum(isinstance(op, kinds) for op in operations) == 1
+        for op in with_readout_errors(operations, self._places, probability):
+            prepares = isinstance(op, kinds) and touched.isdisjoint(op.wires)
+            steps.append(
+                Step(Preparation(op, op.name, is_alone and not steps) if prepares else op, self.qubits(op.wires))
+            )
+            touched.update(() if isinstance(op, IDLE) else op.wires)
+        return steps
+
     def qubits(self, wires: Any) -> tuple[int, ...]:
         if strangers := [wire for wire in wires if wire not in self._places]:
             raise InvalidInputError(f"wire {strangers[0]!r} is not one of the circuit's, {list(self._places)}")
@@ -259,10 +247,14 @@ class Reader:
     def parts_of(self, op: Any, qubits: tuple[int, ...]) -> Sequence[Part]:
         if name := GATE_NAMES.get(type(op)):
             return [Gate(name, tuple(map(as_angle, op.data)), qubits)]
-        if isinstance(op, qml.Identity | qml.Barrier | qml.Snapshot | qml.WireCut):
+        if isinstance(op, IDLE):
             return []
-        refuse_unless_gate(op)
+        if isinstance(op, Preparation):
+            return self._prepared(op.op, qubits, op.may_start)
+        refuse_if_foreign(op)
         refuse_if_traced(parameters_of(op))
+        if (parts := self._mixing_parts(op, qubits)) is not None:
+            return parts
         if isinstance(op, qml.GlobalPhase):
             return [Gate("global_phase", (-as_angle(op.data[0]),), ())]
         if isinstance(op, qml.PauliRot | qml.MultiRZ):
@@ -280,12 +272,17 @@ class Reader:
             if rotations is not None:
                 return rotations
         varies = is_symbolic(parameters_of(op))
-        if isinstance(op, qml.StatePrep | qml.BasisState) and varies:
-            return [self._start(op, qubits)]
+        if isinstance(op, qml.StatePrep) and varies:
+            raise InvalidInputError("amplitudes that vary must come before all gates on their wires")
+        if isinstance(op, qml.BasisState) and varies:
+            return [self._bits_start(op, qubits)]
+        if type(op) is qml.QubitUnitary and varies:
+            return [unitary_gate(np.stack([op.data[0], np.zeros(op.data[0].shape)], -1), reversed(qubits))]
         if isinstance(op, qml.ops.Pow) and varies:
             raise InvalidInputError("which root a fractional power takes depends on the angle: scale the angle instead")
         # `default.qubit` prefers a matrix too, and some decompositions differ from it by a global phase.
-        if op.has_matrix and not varies and 1 <= len(qubits) <= MAX_UNITARY_QUBITS:
+        most_wires = MAX_UNITARY_QUBITS if isinstance(op, MATRICES) else FEW_WIRES
+        if op.has_matrix and not varies and 1 <= len(qubits) <= most_wires:
             return [unitary_gate(matrix_of(op), reversed(qubits))]
         try:
             return self.steps(op.decomposition())
@@ -293,6 +290,24 @@ class Reader:
             if op.has_generator and (rotations := self._commuting_rotations(op.generator(), op.data[0])):
                 return rotations
             raise InvalidInputError(f"it has neither a decomposition nor a small constant matrix: {error}") from error
+
+    def _mixing_parts(self, op: Any, qubits: tuple[int, ...]) -> Sequence[Part] | None:
+        """Return the parts of a measurement, of what depends on one, or of noise."""
+        if isinstance(op, qml.ops.MidMeasure):
+            self.bits.add(op)
+            postselect = None if op.postselect is None else flag("postselect", op.postselect)
+            return [Gate("measure", (), qubits, postselect=postselect), *[Gate("reset", (), qubits)] * bool(op.reset)]
+        if isinstance(op, qml.ops.Conditional):
+            return [Step(op.base, qubits, when=branch) for branch in self.bits.branches(op.meas_val)]
+        if type(op) in CHANNELS:
+            return [channel_gate(type(op), [*map(as_angle, op.data), *settings_of(op)], qubits)]
+        if not isinstance(op, qml.operation.Channel | qml.QubitDensityMatrix):
+            return None
+        if is_symbolic(op.data):
+            raise InvalidInputError("its matrices must be constants: to train them, use the device qdp")
+        if isinstance(op, qml.QubitDensityMatrix):
+            return self.steps(mixed_state_parts(op))
+        return [kraus_gate(op.kraus_matrices(), [*reversed(qubits)])]
 
     def _rotation(self, angle: Angle, letters: Mapping[Hashable, str]) -> Gate:
         word = {wire: letter for wire, letter in letters.items() if letter != "I"}
@@ -308,25 +323,39 @@ class Reader:
         ]
         return rotations if _commute(rotations) else None
 
-    def _start(self, op: Any, qubits: tuple[int, ...]) -> Start:
-        values, n = op.data[0], len(self._places)
-        if values.shape != self._row.shape or not all(
+    def _is_the_row(self, values: Any) -> bool:
+        return values.shape == self._row.shape and all(
             isinstance(value, Expression) and value in {feature}
             for value, feature in zip(values, self._row, strict=True)
-        ):
+        )
+
+    def _bits_start(self, op: Any, qubits: tuple[int, ...]) -> Start:
+        if not self._is_the_row(op.data[0]):
             raise InvalidInputError("its values must be the whole row, unchanged, or constants")
-        if isinstance(op, qml.BasisState):
-            if len(qubits) < n:
-                raise InvalidInputError("it must cover all the wires; on some of them, use RY(π * bit)")
-            return Start(BasisEmbedding(), range(n), qubits)
-        pad, size = op.hyperparameters["pad_with"], 2 ** len(qubits)
+        if len(qubits) < len(self._places):
+            raise InvalidInputError("it must cover all the wires; on some of them, use RY(π * bit)")
+        return Start(BasisEmbedding(), range(len(qubits)), qubits)
+
+    def _prepared(self, op: Any, qubits: tuple[int, ...], may_start: bool) -> Sequence[Part]:
+        refuse_if_traced(op.data)
+        if isinstance(op, qml.StatePrep) and not is_symbolic(op.data):
+            # This checks the norm.
+            (op,) = op.decomposition()
+        values, n = op.data[0], len(self._places)
+        pad, size = op.hyperparameters.get("pad_with"), 2 ** len(qubits)
+        if values.ndim != 1:
+            raise InvalidInputError(f"it takes one row of amplitudes, got the shape {tuple(values.shape)}")
         if len(values) > size or (len(values) < size and pad is None):
-            raise InvalidInputError(f"it takes {size} values, or fewer with pad_with, but a row has {len(values)}")
-        if len(qubits) == n:
-            return Start(AmplitudeEmbedding(pad, op.hyperparameters["normalize"]), range(n), qubits)
-        if pad and len(values) < size:
-            raise InvalidInputError("it must cover all the wires, unless pad_with is 0")
-        return start_on(qubits, n)
+            raise InvalidInputError(f"it takes {size} values, or fewer with pad_with, but got {len(values)}")
+        padding = [complex(pad)] * (size - len(values)) if pad else []
+        if may_start and isinstance(op, qml.StatePrep) and self._is_the_row(values):
+            if len(qubits) == n:
+                return [Start(AmplitudeEmbedding(pad, op.hyperparameters["normalize"]), range(n), qubits)]
+            if not padding:
+                return [start_on(qubits, n)]
+        if is_symbolic(values):
+            values = np.array([*([value, 0.0] for value in values), *([z.real, z.imag] for z in padding)], object)
+        return [prepare_gate(values, reversed(qubits))]
 
 
 def _commute(rotations: Iterable[Gate]) -> bool:

@@ -12,31 +12,35 @@ from qumat_qdp import _host_calls
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._tangents import Arrays
 
-_ARRAYS = Arrays(autograd.numpy, getval)
+ARRAYS = Arrays(autograd.numpy, getval)
 # Where the arrays are among the arguments of both primitives.
-_ROWS, _WEIGHTS, _GRAD = 1, 4, 5
+_ROWS, _WEIGHTS, _GRAD = 1, 4, 6
 
 
 @primitive  # type: ignore[untyped-decorator]
-def run_on_host(engine: QdpEngine, rows: Any, circuit: Any, readout: str, weights: Any) -> Any:
+def run_on_host(engine: QdpEngine, rows: Any, circuit: Any, readout: str, weights: Any, seed: int) -> Any:
     """As `_host_calls.run`."""
-    return _host_calls.run(engine, rows, circuit, readout, weights)
+    return _host_calls.run(engine, rows, circuit, readout, weights, seed)
 
 
 @primitive  # type: ignore[untyped-decorator]
 def _pull_back(
-    engine: QdpEngine, rows: Any, circuit: Any, readout: str, weights: Any, grad: Any, places: Sequence[int]
+    engine: QdpEngine, rows: Any, circuit: Any, readout: str, weights: Any, seed: int, grad: Any, places: Sequence[int]
 ) -> tuple[Any, ...]:
     """Return the gradients of the arguments at `places`. autograd's complex ones are the conjugates of the core's."""
-    grad_rows, grad_weights = _host_calls.pull_back(engine, rows, circuit, readout, weights, np.conj(grad))
+    grad_rows, grad_weights = _host_calls.pull_back(engine, rows, circuit, readout, weights, np.conj(grad), seed)
     return tuple(grad_rows.conj() if place == _ROWS else grad_weights for place in places)
 
 
 def _along(call: Sequence[Any], direction: dict[int, Any]) -> Any:
     """Return the derivative of `run_on_host(*call)`, given how the arguments at some places move."""
-    engine, rows, circuit, readout, weights = call
+    engine, rows, circuit, readout, weights, seed = call
     moves = direction.get(_ROWS), direction.get(_WEIGHTS)
-    return _host_calls.push_forward(engine, rows, circuit, readout, weights, moves, _ARRAYS, run_on_host)
+
+    def run(*arguments: Any) -> Any:
+        return run_on_host(*arguments[:5], seed)
+
+    return _host_calls.push_forward(engine, rows, circuit, readout, weights, moves, ARRAYS, run)
 
 
 def _vjp_of_along(call: Sequence[Any], direction: dict[int, Any], places: Sequence[int]) -> tuple[Any, Any]:

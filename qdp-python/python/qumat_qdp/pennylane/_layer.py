@@ -12,8 +12,7 @@ import torch
 from qumat_qdp import torch as functions
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version
-from qumat_qdp.pennylane._libraries import Readout, Torch
-from qumat_qdp.pennylane._measurements import STATES
+from qumat_qdp.pennylane._libraries import STATES, Readout, Torch, flat
 from qumat_qdp.pennylane._simulators import is_exact
 from qumat_qdp.pennylane._tracing.traces import BATCH, BATCH_OF_ONE, ROW, Attempt, Given, Trace, Traces
 from qumat_qdp.pennylane._untraced import NoBroadcastError, call_by_rows, call_on_qdp, pennylane_forward
@@ -164,7 +163,7 @@ def _run(trace: Trace, inputs: torch.Tensor, weights: dict[str, Any]) -> torch.T
 
     def run(readout: Readout) -> Any:
         function = getattr(functions, readout.function)
-        result = function(rows, trace.circuit, *readout.arguments, **options)
+        result = flat(function(rows, trace.circuit, *readout.arguments, **options))
         if not trace.keeps_norm:
             return result
         # The norm shows in the gradient even where it is 1.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import autograd.numpy
 import numpy as np
@@ -13,20 +13,41 @@ from autograd.tracer import getval
 from qumat_qdp._arrays.tensors import is_torch_tensor
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.constants import is_traced
-from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec
+from qumat_qdp._circuits.readouts import density_spec, expectation_spec, probabilities_spec, samples_spec
 from qumat_qdp._circuits.torch_calls import values_of
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.pennylane._autograd import run_on_host
 
 HOST_VALUES = (float, int, complex, np.ndarray, np.generic)
+_SPECS: dict[str, Callable[..., str]] = {
+    "expectation": expectation_spec,
+    "probabilities": probabilities_spec,
+    "density_matrices": density_spec,
+}
 
 
 class Readout(NamedTuple):
-    """A function that `qumat_qdp.torch` and `qumat_qdp.jax` both have, and what it takes after the circuit."""
+    """One of the engine's methods, and what it takes after the circuit."""
 
     function: str
     arguments: tuple[Any, ...] = ()
+    shots: int | None = None
+    # PennyLane's operations that come before it.
+    basis: tuple[Any, ...] = ()
+
+
+STATES = Readout("encode")
+# Gives a read-out with the shape (values,), or (rows, values) for a batch.
+Run: TypeAlias = Callable[[Readout], Any]
+
+
+class Draws(NamedTuple):
+    """What a call that is random takes from its device."""
+
+    # Gives an integer, or if it is told that the call is JAX's, perhaps a key.
+    next_seed: Callable[[bool], Any]
+    trajectories: int | None
 
 
 def on_host(value: Any) -> Any:
@@ -45,6 +66,7 @@ class Library:
 
     xp: Any
     precision: str
+    draws: Draws | None = None
 
     def array(self, value: Any) -> Any:
         """Return a value as one of the library's arrays, in the place where the circuit runs."""
@@ -53,6 +75,18 @@ class Library:
     def run(self, circuit: Circuit, readout: Readout, rows: Any, weights: Any) -> Any:
         """Return what is read out of each row. `weights` is None, flat, or has one flat set for each row."""
         raise NotImplementedError
+
+    def _options(self, readout: Readout) -> dict[str, Any]:
+        """Return the arguments of a read-out that is random."""
+        if self.draws is None or readout is STATES:
+            return {}
+        given = {"shots": readout.shots, "trajectories": self.draws.trajectories}
+        options = {name: value for name, value in given.items() if value is not None}
+        return options and options | {"seed": self.draws.next_seed(isinstance(self, Jax))}
+
+    def tally(self, indices: Any, weights: Any, length: int) -> Any:
+        """Return the sum of the weights that have each index."""
+        return np.bincount(indices, weights, length)
 
     def product(self, vectors: Any, matrices: Any) -> Any:
         """Return `vectors @ matrices`."""
@@ -93,13 +127,21 @@ class Library:
         return self.xp.concatenate(flat, len(rows))
 
 
+def _spec(circuit: Circuit, readout: Readout, options: dict[str, Any]) -> str:
+    if readout is STATES:
+        return ""
+    if readout.function == "sample":
+        return samples_spec(circuit, qubits=readout.arguments[0], **options)
+    return _SPECS[readout.function](circuit, *readout.arguments, **options)
+
+
 class Host(Library):
     """NumPy's arrays and autograd's boxes. Results are PennyLane's tensors, unless `requires_grad` is None."""
 
     xp = autograd.numpy
 
     def __init__(self, engine: QdpEngine, requires_grad: bool | None = None) -> None:
-        self._engine, self._requires_grad, self.precision = engine, requires_grad, engine.precision
+        self._engine, self.requires_grad, self.precision = engine, requires_grad, engine.precision
 
     def array(self, value: Any) -> Any:
         return value if isinstance(value, Box) else np.asarray(value)
@@ -107,15 +149,15 @@ class Host(Library):
     def run(self, circuit: Circuit, readout: Readout, rows: Any, weights: Any) -> Any:
         if np.iscomplexobj(getval(weights)):
             raise InvalidInputError("an angle must be a real number, got a complex one")
-        specs: dict[str, Callable[..., str]] = {"expectation": expectation_spec, "probabilities": probabilities_spec}
-        spec = specs[readout.function](circuit, *readout.arguments) if readout.arguments else ""
-        return run_on_host(self._engine, rows, circuit, spec, weights)
+        options = self._options(readout)
+        seed = options.pop("seed", 0)
+        return run_on_host(self._engine, rows, circuit, _spec(circuit, readout, options), weights, seed)
 
     def marked(self, result: Any) -> Any:
-        return result if self._requires_grad is None else _as_tensor(result, self._requires_grad)
+        return result if self.requires_grad is None else _as_tensor(result, self.requires_grad)
 
     def returned(self, result: Any) -> Any:
-        return result[()] if self._requires_grad is None and type(result) is np.ndarray else self.marked(result)
+        return result[()] if self.requires_grad is None and type(result) is np.ndarray else self.marked(result)
 
     def columns(self, results: Any) -> Sequence[Any]:
         return list(results.T)
@@ -140,6 +182,11 @@ defjvp(_sparse_product, "same", argnums=[1])
 defvjp(_sparse_product, lambda _, matrix, vectors: lambda grad: _sparse_product(matrix.T, grad), argnums=[1])
 
 
+def flat(result: Any) -> Any:
+    """Return a read-out with each row's density matrix, if it has one, line by line."""
+    return result if result.ndim == 2 else result.reshape(len(result), result.shape[-1] ** 2)
+
+
 class _WithFunctions(Library):
     """A library for which QDP has a module of functions."""
 
@@ -147,7 +194,9 @@ class _WithFunctions(Library):
 
     def run(self, circuit: Circuit, readout: Readout, rows: Any, weights: Any) -> Any:
         function = getattr(self._functions, readout.function)
-        return function(rows, circuit, *readout.arguments, weights=weights, precision=self.precision)
+        options = self._options(readout)
+        result = function(rows, circuit, *readout.arguments, weights=weights, precision=self.precision, **options)
+        return flat(result)
 
 
 class Torch(_WithFunctions):
@@ -207,6 +256,21 @@ class Jax(_WithFunctions):
 
     def array(self, value: Any) -> Any:
         return self.xp.asarray(value)
+
+    def run(self, circuit: Circuit, readout: Readout, rows: Any, weights: Any) -> Any:
+        if readout.function != "sample":
+            return super().run(circuit, readout, rows, weights)
+        from jax import random, vmap
+
+        # JAX has no 64-bit integers for the core's samples. Its counts in a random order are the same.
+        shots, seed = readout.shots, self._options(readout)["seed"]
+        shares = super().run(circuit, readout._replace(function="probabilities"), rows, weights)
+        outcomes = self.xp.arange(shares.shape[1])
+        samples: Any = vmap(lambda counts: self.xp.repeat(outcomes, counts, total_repeat_length=shots))
+        return random.permutation(seed, samples(self.xp.round(shares * shots).astype(int)), 1, independent=True)
+
+    def tally(self, indices: Any, weights: Any, length: int) -> Any:
+        return self.xp.bincount(indices, weights, length=length)
 
     def product(self, vectors: Any, matrices: Any) -> Any:
         return self.xp.matmul(vectors, matrices, precision="highest")

@@ -1,4 +1,4 @@
-"""Exact results of PennyLane's measurements. The core reads out Pauli words and probabilities, and else the states."""
+"""Exact results of PennyLane's measurements, from Pauli words, probabilities, density matrices or else the states."""
 
 import functools
 import itertools
@@ -10,19 +10,29 @@ from typing import Any, TypeAlias
 import numpy as np
 import pennylane as qml
 from pennylane.devices.qubit import apply_operation, measure
+from pennylane.measurements import (
+    DensityMatrixMP,
+    ExpectationMP,
+    MutualInfoMP,
+    ProbabilityMP,
+    PurityMP,
+    StateMP,
+    VarianceMP,
+    VnEntropyMP,
+)
 
 from qumat_qdp._circuits.constants import is_traced
 from qumat_qdp._circuits.observables import sentence_words
+from qumat_qdp._circuits.pennylane_channels import Bits
+from qumat_qdp._circuits.readouts import as_matrices
 from qumat_qdp._errors import InvalidInputError
-from qumat_qdp.pennylane._libraries import HOST_VALUES, Library, Readout, on_host
+from qumat_qdp.pennylane._libraries import HOST_VALUES, STATES, Library, Readout, Run, on_host
 from qumat_qdp.pennylane._plans import Labels
 
 # The square of a longer sum has too many words, so its variance comes from the states.
 _MOST_WORDS_TO_SQUARE = 64
-STATES = Readout("encode")
-
-# Gives a read-out with the shape (values,), or (rows, values) for a batch.
-Run: TypeAlias = Callable[[Readout], Any]
+# These are functions of the density matrix of their wires.
+_OF_A_MATRIX = (DensityMatrixMP, MutualInfoMP, PurityMP, VnEntropyMP)
 
 
 class _Call:
@@ -30,6 +40,7 @@ class _Call:
 
     def __init__(self, library: Library, run: Run, words: Readout, num_qubits: int) -> None:
         self.library, self.run, self._words, self._num_qubits = library, run, words, num_qubits
+        self._matrices: dict[tuple[int, ...], Any] = {}
 
     @functools.cached_property
     def expectations(self) -> Sequence[Any]:
@@ -44,19 +55,38 @@ class _Call:
         """The states with an axis for each qubit."""
         return self.states.reshape((*self.states.shape[:-1], *[2] * self._num_qubits))
 
+    def matrices(self, qubits: tuple[int, ...]) -> Any:
+        if qubits not in self._matrices:
+            self._matrices[qubits] = as_matrices(self.run(Readout("density_matrices", (qubits,))))
+        return self._matrices[qubits]
+
+
+_Reader: TypeAlias = Callable[[_Call], Any]
+
 
 class Measurements:
-    """How to get a tape's results from a circuit on the wires `labels`.
+    """How to get a tape's results from a circuit on the wires `labels`. All Pauli words are read out in one run.
 
-    All Pauli words are read out in one run.
+    Args:
+        measurements: PennyLane's.
+        labels: The wires, in the order of the circuit's qubits.
+        bits: The circuit's mid-circuit measurements.
+        is_mixed: Whether there is no state vector to read.
+        misreads: Whether there is a readout error, which only the core's words and probabilities have.
     """
 
-    def __init__(self, measurements: Sequence[Any], labels: Labels) -> None:
+    def __init__(
+        self, measurements: Sequence[Any], labels: Labels, bits: Bits, is_mixed: bool = False, misreads: bool = False
+    ) -> None:
         self._labels, self._places = labels, {label: qubit for qubit, label in enumerate(labels)}
+        self._bits, self._is_mixed, self._misreads = bits, is_mixed, misreads
         self._observables: list[str | dict[str, float]] = []
         self.words = Readout("expectation", (self._observables,))
         # Whether the columns of `words` are the results.
-        self.are_words = all(type(item) is qml.measurements.ExpectationMP for item in measurements)
+        self.are_words = all(type(item) is ExpectationMP for item in measurements)
+        self.changes_basis = False
+        # The most wires of a density matrix that is read only for want of a state vector.
+        self.widest = 0
         self._readers = []
         for position, item in enumerate(measurements):
             try:
@@ -69,50 +99,116 @@ class Measurements:
         call = _Call(library, run, self.words, len(self._labels))
         return [read(call) for read in self._readers]
 
-    def _reader(self, item: Any) -> Callable[[_Call], Any]:
+    def _reader(self, item: Any) -> _Reader:
         kind, observable = type(item), item.obs
-        if kind in (qml.measurements.ExpectationMP, qml.measurements.VarianceMP) and observable is not None:
-            return self._moment_reader(observable, kind is qml.measurements.VarianceMP)
+        is_moment, is_variance = kind in (ExpectationMP, VarianceMP), kind is VarianceMP
+        if is_moment and observable is not None:
+            return self._moment_reader(observable, is_variance)
+        if is_moment and item.mv is not None and self._bits.numbers:
+            return self._words_reader(*(self._bits.words(item.mv, power) for power in range(1, 2 + is_variance)))
         self.are_words = False
-        if kind is qml.measurements.ProbabilityMP and observable is None and item.mv is None:
-            readout = self._probabilities(item.wires or self._labels)
-            return lambda call: call.run(readout)
-        if kind is qml.measurements.StateMP and not item.wires:
-            return lambda call: call.states
         if observable is not None and any(map(is_traced, observable.data)):
             raise InvalidInputError("a trainable observable has a gradient only in expval and var")
+        if is_moment:
+            return self._spectrum_reader(item, is_variance)
+        if kind is ProbabilityMP and (observable is None or self._is_mixed):
+            readout = self._probabilities(item)
+            return lambda call: call.run(readout)
+        if kind in _OF_A_MATRIX or self._is_mixed:
+            return self._matrix_reader(item)
+        if kind is StateMP and not item.wires:
+            return lambda call: call.states
         item = item.map_wires(self._places)
         return lambda call: measure(item, call.tensor, is_state_batched=call.states.ndim == 2)
 
-    def _moment_reader(self, observable: Any, is_variance: bool) -> Callable[[_Call], Any]:
-        sentence = observable.pauli_rep if _is_constant(observable) else None
-        if sentence is not None and not is_variance:
-            column = self._column(sentence)
-            return lambda call: call.expectations[column]
+    def _matrix_reader(self, item: Any) -> _Reader:
+        kind = type(item)
+        wires = (item.wires if kind in (*_OF_A_MATRIX, StateMP) else None) or self._labels
+        qubits = tuple(self._places[wire] for wire in wires)
+        if kind in (DensityMatrixMP, StateMP):
+            return lambda call: call.matrices(qubits)
+        self.widest = max(self.widest, 0 if kind in _OF_A_MATRIX else len(wires))
+        item = item.map_wires({wire: place for place, wire in enumerate(wires)})
+        return lambda call: item.process_density_matrix(call.matrices(qubits), qml.wires.Wires(range(len(wires))))
+
+    def _moment_reader(self, observable: Any, is_variance: bool) -> _Reader:
+        sentence = observable.pauli_rep if is_constant(observable) else None
+        # A sum's square is not misread as its own words would be.
+        most_words = 1 if self._misreads else _MOST_WORDS_TO_SQUARE
+        if sentence is not None and (not is_variance or len(sentence) <= most_words):
+            return self._words_reader(*(words_of(sentence, self._labels, k > 0) for k in range(1 + is_variance)))
         self.are_words = False
-        if sentence is not None and len(sentence) <= _MOST_WORDS_TO_SQUARE:
-            mean, square = self._column(sentence), self._column(sentence, squared=True)
-            return lambda call: call.expectations[square] - call.expectations[mean] ** 2
         if not is_variance and (terms := _scaled_sentences(observable)):
-            columns = [(factors, self._column(sentence)) for factors, sentence in terms]
+            readers = [(factors, self._words_reader(words_of(sentence, self._labels))) for factors, sentence in terms]
             return lambda call: qml.math.real(
-                sum(math.prod(map(call.library.array, factors)) * call.expectations[k] for factors, k in columns)
+                sum(math.prod(map(call.library.array, factors)) * read(call) for factors, read in readers)
             )
         if isinstance(observable, qml.ops.qubit.BasisStateProjector) and not is_traced(observable.data[0]):
-            readout = self._probabilities(observable.wires)
+            readout = self._probabilities(qml.probs(observable.wires))
             index = functools.reduce(lambda high, bit: 2 * high + int(bit), on_host(observable.data[0]), 0)
             return lambda call: _moment_of_projector(call.run(readout)[..., index], is_variance)
+        if self._is_mixed:
+            return self._mixed_moment_reader(observable, is_variance)
         observable = observable.map_wires(self._places)
         return lambda call: _moment_of_states(observable, call, is_variance)
 
-    def _column(self, sentence: Any, squared: bool = False) -> int:
-        terms = tuple([(word, complex(factor)) for word, factor in sentence.items()])
-        words = _short_words if len(terms) <= 4 else _long_words
-        self._observables.append(words(terms, self._labels, squared))
-        return len(self._observables) - 1
+    def _mixed_moment_reader(self, observable: Any, is_variance: bool) -> _Reader:
+        if not is_variance and isinstance(observable, qml.ops.Sum):
+            readers = [self._moment_reader(term, False) for term in observable.operands]
+            return lambda call: sum(read(call) for read in readers)
+        if not is_variance and isinstance(observable, qml.ops.SProd):
+            read = self._moment_reader(observable.base, False)
+            return lambda call: qml.math.real(call.library.array(observable.scalar) * read(call))
+        if self._misreads:
+            if is_traced(observable.data) or not observable.has_diagonalizing_gates:
+                raise InvalidInputError(
+                    f"with readout_prob, {observable.name} is measured in its eigenbasis, so it must be a constant "
+                    "with diagonalizing gates"
+                )
+            return self._spectrum_reader(ExpectationMP(observable), is_variance)
+        qubits = tuple(self._places[wire] for wire in observable.wires)
+        self.widest = max(self.widest, len(qubits))
+        observable = observable.map_wires({wire: place for place, wire in enumerate(observable.wires)})
+        return lambda call: _moment_of_matrices(observable, call.matrices(qubits), call.library, is_variance)
 
-    def _probabilities(self, wires: Any) -> Readout:
-        return Readout("probabilities", ([self._places[wire] for wire in wires],))
+    def _words_reader(self, mean: str | dict[str, float], square: str | dict[str, float] | None = None) -> _Reader:
+        column = len(self._observables)
+        self._observables += [mean] if square is None else [mean, square]
+        if square is None:
+            return lambda call: call.expectations[column]
+        return lambda call: call.expectations[column + 1] - call.expectations[column] ** 2
+
+    def _spectrum_reader(self, item: Any, is_variance: bool) -> _Reader:
+        readout, values = self._probabilities(item), qml.math.real(item.eigvals()) * 1.0
+
+        def read(call: _Call) -> Any:
+            probabilities, own = call.run(readout), call.library.array(values)
+            mean = (probabilities * own).sum(-1)
+            return (probabilities * own**2).sum(-1) - mean**2 if is_variance else mean
+
+        return read
+
+    def _probabilities(self, item: Any) -> Readout:
+        basis = tuple(item.diagonalizing_gates())
+        self.changes_basis = self.changes_basis or bool(basis)
+        return Readout("probabilities", (outcome_qubits(item, self._places, self._bits),), basis=basis)
+
+
+def outcome_qubits(item: Any, places: dict[Any, int], bits: Bits) -> list[int | str]:
+    """Return the qubits or the measured bits that a measurement is of."""
+    if item.mv is None:
+        return [places[wire] for wire in item.wires or (places if item.obs is None else ())]
+    values = item.mv if isinstance(item.mv, list) else [item.mv]
+    if not bits.numbers:
+        # `qml.defer_measurements` has put them on wires.
+        return [places[one.wires[0]] for value in values for one in value.measurements]
+    return [f"M{bit}" for value in values for bit in bits.of(value)]
+
+
+def words_of(sentence: Any, labels: Labels, squared: bool = False) -> str | dict[str, float]:
+    """Return a `PauliSentence`, or its square, as an observable of the circuit on the wires `labels`."""
+    terms = tuple([(word, complex(factor)) for word, factor in sentence.items()])
+    return (_short_words if len(terms) <= 4 else _long_words)(terms, labels, squared)
 
 
 def _words(terms: tuple[tuple[Any, complex], ...], labels: Labels, squared: bool) -> str | dict[str, float]:
@@ -126,14 +222,14 @@ def _words(terms: tuple[tuple[Any, complex], ...], labels: Labels, squared: bool
 _short_words, _long_words = (functools.lru_cache(maxsize=size)(_words) for size in (4096, 64))
 
 
-def _is_constant(observable: Any) -> bool:
+def is_constant(observable: Any) -> bool:
     """A tensor may have changed in place since PennyLane worked out the Pauli words, even if it needs no gradient."""
     return all(isinstance(value, HOST_VALUES) and not getattr(value, "ndim", 0) for value in observable.data)
 
 
 def _scaled_sentences(op: Any) -> list[tuple[tuple[Any, ...], Any]] | None:
     """Return an observable as a sum of constant Pauli sentences, each with the factors that scale it, if it is one."""
-    if _is_constant(op):
+    if is_constant(op):
         return None if op.pauli_rep is None else [((), op.pauli_rep)]
     if isinstance(op, qml.ops.SProd):
         terms = _scaled_sentences(op.base)
@@ -162,6 +258,15 @@ def _moment_of_states(observable: Any, call: _Call, is_variance: bool) -> Any:
     image = _applied(observable, call.tensor, states.ndim == 2, call.library).reshape(states.shape)
     mean, square = (qml.math.real((qml.math.conj(bra) * image).sum(-1)) for bra in (states, image))
     return square - mean**2 if is_variance else mean
+
+
+def _moment_of_matrices(observable: Any, matrices: Any, library: Library, is_variance: bool) -> Any:
+    *rows, size, _ = matrices.shape
+    image, moments = matrices.reshape((*rows, *[2] * (2 * len(observable.wires)))), []
+    for _ in range(1 + is_variance):
+        image = _applied(observable, image, bool(rows), library)
+        moments.append(qml.math.real(image.reshape((*rows, size * size))[..., :: size + 1].sum(-1)))
+    return moments[1] - moments[0] ** 2 if is_variance else moments[0]
 
 
 def _applied(op: Any, tensor: Any, is_batched: bool, library: Library) -> Any:

@@ -5,7 +5,6 @@ A circuit is built from the structure alone, never from a tape, so a cached one 
 
 import enum
 import functools
-import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -13,19 +12,33 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pennylane as qml
 
+from qumat_qdp._circuits.builder import Controls, Gate
+from qumat_qdp._circuits.channels import kraus_gate
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.expressions import features, weights
+from qumat_qdp._circuits.expressions import symbol
 from qumat_qdp._circuits.from_pennylane import GATE_NAMES, Reader, start_on
 from qumat_qdp._circuits.importing import Part, Step
+from qumat_qdp._circuits.pennylane_channels import CHANNELS, channel_gate
+from qumat_qdp._circuits.tape import Symbol
 
 Labels: TypeAlias = tuple[Hashable, ...]
-# An operation without its values: its class, a `Leaf` or a recipe for each parameter or operand, and all the rest.
-# The rest is the wires for one of `GATE_NAMES`, the wires and bytes of a matrix, and otherwise the pytree metadata.
-Recipe: TypeAlias = tuple[type, tuple[Any, ...], Any]
-# Each control's wire, and the value that it must have.
-WireControls: TypeAlias = tuple[tuple[Hashable, bool], ...]
-# A recipe, its controls, and whether it is inverted.
-Entry: TypeAlias = tuple[Recipe, WireControls, bool]
+# An operation without its values: its kind, a `Leaf` or a recipe for each parameter or operand, and all the rest.
+# The kind is a class, or the name of one of the core's gates. The rest is the wires for one of `GATE_NAMES`, the wires
+# and settings for one of the `CHANNELS` or of the core's gates, and otherwise the pytree metadata.
+Recipe: TypeAlias = tuple[Any, tuple[Any, ...], Any]
+
+
+class Scope(NamedTuple):
+    """What encloses an operation."""
+
+    # Each control's wire, and the value that it must have.
+    controls: tuple[tuple[Hashable, bool], ...] = ()
+    inverted: bool = False
+    when: Controls = ()
+
+
+PLAIN = Scope()
+Entry: TypeAlias = tuple[Recipe, Scope]
 
 
 class Group(enum.IntEnum):
@@ -51,24 +64,23 @@ def circuit_of(entries: tuple[Entry, ...], labels: Labels, start_wires: Labels) 
     With `start_wires` the row holds their amplitudes instead, and the batched parameters are weights too.
     """
     sizes = [0] * len(Group)
-    for recipe, _, _ in entries:
+    for recipe, _ in entries:
         for leaf in _leaves(recipe):
             sizes[leaf.group] += math.prod(leaf.shape)
     width = 0 if start_wires else sizes[Group.BATCHED]
     count = sum(sizes) - width
-    row, block = (make(size) if size else np.empty(0, object) for make, size in ((features, width), (weights, count)))
-    supplies = [iter(group) for group in np.split(np.concatenate([row, block]), np.cumsum(sizes[:-1]))]
+    places = [sum(sizes[:group]) for group in Group]
 
-    def take(leaf: Leaf) -> Any:
-        taken = np.fromiter(itertools.islice(supplies[leaf.group], math.prod(leaf.shape)), object)
-        return taken.reshape(leaf.shape)[()]
+    def first_of(leaf: Leaf) -> Symbol:
+        place = places[leaf.group]
+        places[leaf.group] += math.prod(leaf.shape)
+        return Symbol(None, (width,), place) if place < width else Symbol("weights", (count,), place - width)
 
-    reader = Reader(labels, row)
+    reader = Reader(labels, np.broadcast_to(0, width))
     steps: list[Part] = [start_on(reader.qubits(start_wires), len(labels))] if start_wires else []
-    for recipe, controls, inverted in entries:
-        op = _built(recipe, take)
-        places = tuple((reader.qubits([wire])[0], value) for wire, value in controls)
-        steps.append(Step(op, reader.qubits(op.wires), places, inverted))
+    for recipe, (controls, inverted, when) in entries:
+        added = tuple((reader.qubits([wire])[0], value) for wire, value in controls)
+        steps.append(_part(recipe, reader, first_of)._replace(controls=added, inverted=inverted, when=when))
     return Circuit._holding(reader.builder(steps, {"weights": (count,)} if count else {}))
 
 
@@ -76,7 +88,7 @@ def circuit_of(entries: tuple[Entry, ...], labels: Labels, start_wires: Labels) 
 def takes_symbols(recipe: Recipe, labels: Labels) -> bool:
     """Return whether an operation on these wires becomes gates without its parameters' values."""
     try:
-        circuit_of.__wrapped__(((recipe, (), False),), labels or (0,), ())
+        circuit_of.__wrapped__(((recipe, PLAIN),), labels or (0,), ())
     except Exception:
         # PennyLane's code fails on symbols in many ways. A real fault comes again when it is given the values.
         return False
@@ -88,12 +100,29 @@ def _leaves(recipe: Recipe) -> Iterator[Leaf]:
         yield from [child] if isinstance(child, Leaf) else _leaves(child)
 
 
-def _built(recipe: Recipe, take: Callable[[Leaf], Any]) -> Any:
-    kind: Any = recipe[0]
-    data, rest = [take(child) if isinstance(child, Leaf) else _built(child, take) for child in recipe[1]], recipe[2]
-    if kind in GATE_NAMES:
-        return kind(*data, wires=qml.wires.Wires(rest))
-    if kind is qml.QubitUnitary:
-        labels, entries = rest
-        return kind(np.frombuffer(entries, np.complex128).reshape(2 ** len(labels), -1), qml.wires.Wires(labels))
-    return kind._unflatten(data, rest)
+def _part(recipe: Recipe, reader: Reader, first_of: Callable[[Leaf], Symbol]) -> Gate | Step:
+    kind, leaves, rest = recipe
+    if kind not in CHANNELS and not isinstance(kind, str):
+        op = _built(recipe, first_of)
+        return Step(op, reader.qubits(op.wires))
+    qubits, settings = reader.qubits(rest[0]), rest[1:]
+    if kind in CHANNELS:
+        return channel_gate(kind, [*(symbol(first_of(leaf)) for leaf in leaves), *settings], qubits)
+    if kind == "measure":
+        return Gate(kind, (), qubits, postselect=settings[0])
+    # The core's first qubit is the lowest bit of an index, and PennyLane's the highest.
+    if kind == "kraus":
+        size = 2 ** len(qubits)
+        return kraus_gate(np.frombuffer(settings[0], np.complex128).reshape(-1, size, size), [*qubits[::-1]])
+    return Gate(kind, (symbol(first_of(leaves[0])),), qubits[::-1], shape=leaves[0].shape)
+
+
+def _built(recipe: Recipe, first_of: Callable[[Leaf], Symbol]) -> Any:
+    def symbols(leaf: Leaf) -> Any:
+        block, shape, first = first_of(leaf)
+        items = (symbol(Symbol(block, shape, first + offset)) for offset in range(math.prod(leaf.shape)))
+        return np.fromiter(items, object).reshape(leaf.shape)[()]
+
+    kind, children, rest = recipe
+    data = [symbols(child) if isinstance(child, Leaf) else _built(child, first_of) for child in children]
+    return kind(*data, wires=qml.wires.Wires(rest)) if kind in GATE_NAMES else kind._unflatten(data, rest)

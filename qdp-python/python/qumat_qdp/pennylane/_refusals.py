@@ -5,10 +5,9 @@ from typing import Any, NoReturn
 import pennylane as qml
 from pennylane.devices import preprocess
 
-from qumat_qdp._circuits.from_pennylane import GATE_NAMES, refuse_unless_gate
+from qumat_qdp._circuits.from_pennylane import refuse_if_foreign
 from qumat_qdp._errors import InvalidInputError
-
-SHADOWS = (qml.measurements.ClassicalShadowMP, qml.measurements.ShadowExpvalMP)
+from qumat_qdp.pennylane._shadows import SHADOWS
 
 
 def postselects(tape: Any) -> bool:
@@ -40,10 +39,9 @@ class _NotAGateError(InvalidInputError, qml.exceptions.DeviceError):  # type: ig
 @qml.transform  # type: ignore[untyped-decorator]
 def check(tape: Any) -> Any:
     """Refuse the operations and measurements that the device does not run."""
-    for op in {type(op): op for op in tape.operations if type(op) not in GATE_NAMES}.values():
+    for op in dict(zip(map(type, tape.operations), tape.operations, strict=True)).values():
         try:
-            if not isinstance(op, qml.ops.MidMeasure | qml.ops.Conditional):
-                refuse_unless_gate(op)
+            refuse_if_foreign(op)
         except InvalidInputError as error:
             raise _NotAGateError(f"{op.name}: {error}") from None
     kinds = qml.measurements.SampleMeasurement, *SHADOWS

@@ -12,7 +12,7 @@ import numpy as np
 import pennylane as qml
 from pennylane.math import Interface
 
-from qumat_qdp._circuits.from_pennylane import unrecorded
+from qumat_qdp._circuits.pennylane_tracing import unrecorded
 from qumat_qdp._errors import QdpError
 
 _LONGEST_RECORDING_SECONDS = 10.0

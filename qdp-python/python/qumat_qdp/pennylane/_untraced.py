@@ -7,6 +7,7 @@ from typing import Any
 import pennylane as qml
 import torch
 
+from qumat_qdp._circuits.pennylane_noise import untransformed
 from qumat_qdp.pennylane._device import QdpDevice
 from qumat_qdp.pennylane._simulators import measures_alike
 
@@ -60,7 +61,7 @@ def call_on_qdp(qnode: Any, precision: str, arguments: dict[str, Any]) -> Any:
 
     if _suits_qdp(qnode.device, tape):
         try:
-            return qml.QNode(replay, _device(qnode.device.wires, precision), qnode.interface)()
+            return _on_qdp(qnode, replay, precision)()
         except (MemoryError, torch.OutOfMemoryError):
             raise
         except Exception:
@@ -78,14 +79,26 @@ def call_by_rows(call: Callable[[dict[str, Any]], Any], argument: str, arguments
     return qml.pytrees.unflatten([torch.stack(leaf) for leaf in leaves], results[0][1])
 
 
+def _on_qdp(qnode: Any, function: Callable[[], Any], precision: str) -> Any:
+    """Return a QNode of the function with the noise of another."""
+    simulator = untransformed(qnode.device)
+    device = _device(qnode.device.wires, precision, simulator.readout_prob)
+    for transform in simulator.transforms:
+        device = transform(device)
+    own = qml.QNode(function, device, qnode.interface)
+    for transform in qnode.compile_pipeline:
+        own = transform(own)
+    return own
+
+
 def _suits_qdp(device: Any, tape: Any) -> bool:
-    if type(device) in (QdpDevice, qml.devices.DefaultMixed) or not measures_alike(device, tape):
+    if isinstance(device, QdpDevice) or not measures_alike(device, tape):
         return False
     # PennyLane prefers the matrix of a user's operation, and QDP its decomposition.
     return all(type(op).__module__.startswith("pennylane.") or not op.has_matrix for op in tape.operations)
 
 
 @functools.lru_cache(maxsize=64)
-def _device(wires: Any, precision: str) -> QdpDevice:
+def _device(wires: Any, precision: str, readout_prob: float | None) -> QdpDevice:
     # A seed of its own keeps the device from drawing one.
-    return QdpDevice(wires, precision=precision, seed=0)
+    return QdpDevice(wires, precision=precision, seed=0, readout_prob=readout_prob)

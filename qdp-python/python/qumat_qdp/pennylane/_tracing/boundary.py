@@ -10,7 +10,7 @@ import pennylane as qml
 import torch
 
 from qumat_qdp._circuits.expressions import Expression, Imaginary
-from qumat_qdp._circuits.from_pennylane import is_symbolic
+from qumat_qdp._circuits.pennylane_tracing import is_symbolic
 from qumat_qdp._circuits.torch_calls import METHODS, SymbolTensor, call_by_name, without_tensors
 from qumat_qdp.pennylane._tracing import pure
 from qumat_qdp.pennylane._tracing.proxies import (

@@ -81,7 +81,8 @@ _PENNYLANE_FUNCTIONS = (
         qml,
         names(
             "QueuingManager adjoint apply broadcast change_op_basis cond ctrl density_matrix dot evolve exp expval "
-            "for_loop layer map_wires matrix mutual_info pow probs prod purity s_prod simplify state sum var vn_entropy"
+            "for_loop layer map_wires matrix measure mutual_info pow probs prod purity s_prod simplify state sum var "
+            "vn_entropy"
         ),
     )
     | _members(qml.pauli, ["string_to_pauli_word"])

@@ -9,13 +9,19 @@ from typing import Any, TypeAlias
 import pennylane as qml
 import torch
 
+from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.from_pennylane import Reader, is_symbolic, tracing, weight_arguments
-from qumat_qdp._circuits.importing import Part
+from qumat_qdp._circuits.from_pennylane import Preparation, Reader, weight_arguments
+from qumat_qdp._circuits.importing import Part, Start
+from qumat_qdp._circuits.pennylane_channels import is_noise
+from qumat_qdp._circuits.pennylane_noise import untransformed, with_noise_of
+from qumat_qdp._circuits.pennylane_tracing import is_symbolic, tracing
 from qumat_qdp._circuits.torch_calls import SymbolTensor
+from qumat_qdp.pennylane._execution import MOST_POSTSELECTED_WIRES
 from qumat_qdp.pennylane._measurements import Measurements
-from qumat_qdp.pennylane._simulators import measures_alike
+from qumat_qdp.pennylane._simulators import measures_alike, noise_of
 from qumat_qdp.pennylane._tapes import wires_to_simulate
+from qumat_qdp.pennylane._tracing import pure
 from qumat_qdp.pennylane._tracing.boundary import refuse_if_drawn
 from qumat_qdp.pennylane._tracing.guards import Guards
 from qumat_qdp.pennylane._tracing.operations import Twin
@@ -46,8 +52,8 @@ class Trace:
     uses_inputs: bool
     # For each of the layer's outputs, how many measurements lie side by side in it. None for a lone measurement.
     groups: tuple[int, ...] | None
-    # PennyLane's hash of each measurement.
-    hashes: list[int]
+    # PennyLane's hash of each measurement, or the words of its measured values.
+    hashes: list[Any]
     # Whether the state starts as the row, which PennyLane does not normalise and the core does.
     keeps_norm: bool
     measurements: Measurements = dataclasses.field(compare=False)
@@ -81,7 +87,7 @@ class Traces:
         function, device = qnode.func, qnode.device
         # Constants that the function makes depend on torch's modes.
         modes = torch.get_default_dtype(), torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
-        settings = argument, shapes, type(device), device.wires, modes
+        settings = argument, shapes, type(device), device.wires, modes, _noise_settings(qnode)
         self._credit = min(self._credit + 1, _MOST_CREDIT)
         key = inputs.shape[-1], inputs.dtype, inputs.device, given
         earlier = self._attempts.get(key, [])
@@ -108,7 +114,28 @@ class Traces:
         return attempt
 
 
+def _noise_settings(qnode: Any) -> tuple[Any, ...]:
+    """Return all that decides a QNode's noise. There is None for each transform that runs the user's code."""
+
+    def frozen(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return tuple(map(frozen, value))
+        if type(value) in pure.IMMUTABLE or (isinstance(value, type) and pure.builds_circuits(value)):
+            return value
+        raise Untraceable("noise")
+
+    def of(transform: Any) -> Any:
+        try:
+            return frozen([*transform.args, *transform.kwargs.items()])
+        except Untraceable:
+            return None
+
+    return untransformed(qnode.device).readout_prob or 0, len(qnode.compile_pipeline), *map(of, noise_of(qnode))
+
+
 def _traced(qnode: Any, argument: str, shapes: dict[str, Any], rows: Rows, guards: Guards) -> Trace:
+    if None in _noise_settings(qnode):
+        raise Untraceable("noise that may change from call to call")
     sandbox = Sandbox(rows, guards)
     arguments = weight_arguments({name: tuple(shape) for name, shape in shapes.items()}, SymbolTensor)
     arguments = {name: sandbox.argument(symbols) for name, symbols in ({argument: rows.inputs} | arguments).items()}
@@ -116,35 +143,68 @@ def _traced(qnode: Any, argument: str, shapes: dict[str, Any], rows: Rows, guard
         returned = sandbox.real(sandbox.admitted(qnode.func)(**arguments))
     tape = qml.tape.QuantumScript.from_queue(queue)
     groups = _groups(returned, tape.measurements, rows)
+    if noise_of(qnode) and any(isinstance(op, Twin) for op in tape.operations):
+        raise Untraceable("noise around the user's own operation")
     tape = _one_row(tape.copy(operations=[*_decomposed(tape.operations)]), rows)
+    tape = with_noise_of(qnode, tape)
     if not measures_alike(qnode.device, tape) or not all(map(_is_constant, tape.measurements)):
         raise Untraceable("a measurement")
     labels = wires_to_simulate(tape, [wire for op in tape.operations for wire in op.wires], qnode.device.wires)
     reader = _Reader(labels, rows.row)
-    builder = reader.builder(reader.steps(tape.operations), {})
+    builder = reader.builder(reader.tape_steps(tape.operations, qnode), {})
     if builder.weight_shapes.keys() - shapes.keys():
         raise Untraceable("gates that depend on other rows")
     if not sandbox.copies.hold():
         raise Untraceable("a change of something outside the function")
     (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape.copy(operations=[]))
-    hashes, measurements = [item.hash for item in tape.measurements], Measurements(tape.measurements, labels)
+    misreads, bits = untransformed(qnode.device).readout_prob, reader.bits
+    is_mixed = reader.has_noise or bits.count > 0 or misreads is not None
+    measurements = Measurements(tape.measurements, labels, bits, is_mixed, bool(misreads))
+    if measurements.changes_basis or measurements.widest > MAX_UNITARY_QUBITS:
+        raise Untraceable("a measurement that is not of this circuit's read-outs")
+    if reader.postselects and not reader.has_noise and len(labels) > MOST_POSTSELECTED_WIRES:
+        raise Untraceable("postselection that is quicker on a state vector")
+    if is_mixed and qml.measurements.StateMP in map(type, tape.measurements):
+        raise Untraceable("a state that may be a vector or a matrix")
+    hashes = [item.hash if item.mv is None else _of_values(item, bits) for item in tape.measurements]
     uses_inputs = builder.start is not None or any(
         node[0] == "symbol" and node[1][0] is None for node in builder.nodes()
     )
     circuit, blocks = Circuit._holding(builder), (*builder.weight_shapes,)
-    return Trace(circuit, blocks, uses_inputs, groups, hashes, reader.keeps_norm, measurements)
+    # PennyLane normalises what it postselects.
+    keeps_norm = reader.keeps_norm and not reader.postselects
+    return Trace(circuit, blocks, uses_inputs, groups, hashes, keeps_norm, measurements)
+
+
+def _of_values(item: Any, bits: Any) -> Any:
+    """PennyLane's hash of measured values differs from one call to the next."""
+    return type(item), [*map(bits.words, item.mv if isinstance(item.mv, list) else [item.mv])]
 
 
 class _Reader(Reader):
-    keeps_norm = False
+    keeps_norm = has_noise = postselects = False
 
     def parts_of(self, op: Any, qubits: tuple[int, ...]) -> Sequence[Part]:
+        if isinstance(op, Preparation):
+            return self._prepared_as_in_pennylane(op, qubits)
         refuse_if_drawn(op.hyperparameters)
         if isinstance(op, Twin) and op.has_matrix and is_symbolic(op.data):  # type: ignore[attr-defined]
             raise Untraceable("a matrix that PennyLane prefers to the operation's decomposition")
-        if isinstance(op, qml.StatePrep) and is_symbolic(op.data):
-            self.keeps_norm = not op.hyperparameters["normalize"] and op.hyperparameters["pad_with"] is None
+        self.has_noise = self.has_noise or is_noise(op)
+        self.postselects = self.postselects or getattr(op, "postselect", None) is not None
         return super().parts_of(op, qubits)
+
+    def _prepared_as_in_pennylane(self, preparation: Preparation, qubits: tuple[int, ...]) -> Sequence[Part]:
+        op, parts = preparation.op, super().parts_of(preparation, qubits)
+        if (
+            is_symbolic(op.data)
+            and not op.hyperparameters.get("normalize")
+            and op.hyperparameters.get("pad_with") is None
+        ):
+            if not isinstance(parts[0], Start):
+                raise Untraceable("amplitudes that PennyLane does not normalise")
+            self.keeps_norm = True
+        return parts
 
 
 def _decomposed(operations: Sequence[Any]) -> Iterator[Any]:

@@ -1,0 +1,165 @@
+"""Times other work in PennyLane programs on the CPU, on PennyLane's device and with one line swapped for QDP's.
+
+Exits with 1 if a value is wrong. A missed target is reported, and does not change the exit status.
+"""
+
+import argparse
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pennylane as qml
+import scipy.stats
+import torch
+
+import measure
+from circuit_contenders import pennylane_model
+from circuits import keep_to_two_cores, random_inputs
+from contenders import Call
+from noise_contenders import noisy_pennylane_model
+from pennylane_swap import print_row
+from qumat_qdp.pennylane import TorchLayer, metric_tensor
+
+SECONDS = 0.5
+SHOTS = 1000
+
+
+class Job(NamedTuple):
+    """`make` takes a device's name. Its call gives an array, which may differ from the peer's by `tolerance`."""
+
+    make: Callable[[str], Call]
+    peer: str
+    target: float | None
+    tolerance: float = 1e-9
+
+
+def device(name: str, wires: int | None) -> Any:
+    """Return a seeded device. QDP's is kept from a GPU."""
+    return qml.device(name, wires=wires, seed=0, **({"backend": "cpu"} if name == "qdp" else {}))
+
+
+def penalty(name: str, qubits: int = 4, rows: int = 32) -> Call:
+    """The gradient by the weights of the squared slopes by the inputs, under `jax.jit`."""
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    cpu = jax.devices("cpu")[0]
+    x, w = (jax.device_put(array.double().numpy(), cpu) for array in random_inputs(qubits, rows, "cpu")[:2])
+    qnode = qml.QNode(pennylane_model, device(name, qubits))
+    slopes = jax.grad(lambda x, w: sum(qnode(x, w)).sum())
+    step = jax.jit(jax.grad(lambda w, x: (slopes(x, w) ** 2).mean()))
+    return lambda: step(w, x).block_until_ready()
+
+
+def matrices(name: str, wires: int, rows: int = 1) -> Call:
+    """A matrix, or a batch of them, between rotations."""
+    matrix = scipy.stats.unitary_group.rvs(2**wires, rows, random_state=0)
+
+    @qml.qnode(device(name, wires))
+    def qnode() -> Any:
+        for wire in range(wires):
+            qml.RY(0.3 + wire, wire)
+        qml.QubitUnitary(matrix, range(wires))
+        return qml.expval(qml.Z(0))
+
+    return qnode
+
+
+def metric(name: str, qubits: int = 8, layers: int = 4) -> Call:
+    """The full metric of layers of RY and CNOT. PennyLane's takes a spare wire."""
+    w = qml.numpy.array(np.random.default_rng(0).uniform(0, 6, (layers, qubits)))
+
+    @qml.qnode(device(name, qubits + 1))
+    def qnode(w: Any) -> Any:
+        for layer in range(layers):
+            for wire in range(qubits):
+                qml.RY(w[layer, wire], wire)
+            for wire in range(qubits - 1):
+                qml.CNOT([wire, wire + 1])
+        return qml.expval(qml.Z(0))
+
+    return functools.partial((metric_tensor if name == "qdp" else qml.metric_tensor)(qnode), w)
+
+
+def gradient_of(model: Callable[[Any, Any], Any], qubits: int, rows: int) -> Call:
+    """Return a call that gives the gradient of the mean squared error by the weights."""
+    x, w, target = (array.double() for array in random_inputs(qubits, rows, "cpu"))
+    w.requires_grad_()
+    return lambda: torch.autograd.grad(torch.nn.functional.mse_loss(model(x, w), target), w)[0]
+
+
+def shifted(name: str, qubits: int = 6, rows: int = 128) -> Call:
+    """The reference model's gradient by parameter shift, with shots."""
+    qnode = qml.QNode(pennylane_model, device(name, qubits), shots=SHOTS)
+    return gradient_of(lambda x, w: torch.stack(qnode(x, w), 1), qubits, rows)
+
+
+def terms(name: str, qubits: int = 8, count: int = 600) -> Call:
+    """The energy of a sum of random words, with shots."""
+    rng = np.random.default_rng(0)
+    letters = rng.choice(list("IXYZ"), (count, qubits), p=[0.55, 0.15, 0.15, 0.15])
+    words = [qml.pauli.string_to_pauli_word("".join(word)) for word in letters]
+    hamiltonian, w = qml.Hamiltonian(rng.normal(size=count) / count**0.5, words), rng.normal(size=(2, qubits, 3))
+
+    @qml.qnode(device(name, qubits), shots=SHOTS)
+    def qnode() -> Any:
+        qml.StronglyEntanglingLayers(w, range(qubits))
+        return qml.expval(hamiltonian)
+
+    return qnode
+
+
+def noisy(name: str, qubits: int, rows: int = 256) -> Call:
+    """The noisy reference model's gradient."""
+    qnode = qml.QNode(noisy_pennylane_model, device(name, qubits))
+    return gradient_of(lambda x, w: torch.stack(qnode(x, w), 1), qubits, rows)
+
+
+def noisy_layer(name: str, qubits: int, rows: int = 256) -> Call:
+    """The same in a layer, whose QNode stays on `default.mixed`."""
+    qnode = qml.QNode(lambda inputs, w: noisy_pennylane_model(inputs, w), device("default.mixed", qubits))
+    x, w, target = (array.double() for array in random_inputs(qubits, rows, "cpu"))
+    layer = (TorchLayer if name == "qdp" else qml.qnn.TorchLayer)(qnode, {"w": w.shape}, {"w": w}).double()
+    return lambda: torch.autograd.grad(torch.nn.functional.mse_loss(layer(x), target), [*layer.parameters()])[0]
+
+
+JOBS = {
+    "penalty": Job(penalty, "default.qubit", 2),
+    "matrix-8": Job(functools.partial(matrices, wires=8), "default.qubit", 1),
+    "matrices-200": Job(functools.partial(matrices, wires=2, rows=200), "default.qubit", 1),
+    "metric": Job(metric, "default.qubit", 500),
+    "shifts": Job(shifted, "default.qubit", 10, 2e-3),
+    "terms-600": Job(terms, "default.qubit", 10, 0.2),
+    "noisy-4": Job(functools.partial(noisy, qubits=4), "default.mixed", None),
+    "noisy-6": Job(functools.partial(noisy, qubits=6), "default.mixed", None),
+    "noisy-layer-4": Job(functools.partial(noisy_layer, qubits=4), "default.mixed", None),
+}
+
+
+def main() -> int:
+    """Run the command and return its exit status."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    options = parser.parse_args()
+
+    keep_to_two_cores()
+    print(f"Two CPU threads; PennyLane {qml.__version__}; complex128; ms a call")
+    print_row("job", "peer", "its time", "qdp", "speed-up", "target")
+    for name in options.jobs:
+        job = JOBS[name]
+        calls = job.make(job.peer), job.make("qdp")
+        expected, result = (np.asarray(call()) for call in calls)
+        error = np.abs(result - expected).max() if result.shape == expected.shape else np.inf
+        if not error <= job.tolerance:
+            print(f"{name} gave wrong values, by {error:.1e}")
+            return 1
+        theirs, ours = (measure.wall_us(call, "cpu", SECONDS) / 1e3 for call in calls)
+        verdict = "-" if job.target is None else f">= {job.target} {'yes' if theirs >= job.target * ours else 'NO!'}"
+        print_row(name, job.peer, theirs, ours, f"{theirs / ours:.2f}x", verdict)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
