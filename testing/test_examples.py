@@ -99,6 +99,15 @@ def test_natural_gradient(load, backend, capsys):
     assert matplotlib.image.imread("natural_gradient.png").std() > 0.05
 
 
+def test_noisy_classifier(load, backend, capsys):
+    pytest.importorskip("qiskit")
+    load(f"noisy_classifier.py --backend {backend} --epochs 8 --runs 1 --factors 1 30")["main"]()
+    ideal, *as_it_is, unaware, aware = figures("accuracy", capsys.readouterr().out)
+    assert min(ideal, *as_it_is) > 0.9
+    assert aware > 0.85 > 0.7 > unaware
+    assert matplotlib.image.imread("noisy_classifier.png").std() > 0.05
+
+
 def test_published_table(load, backend, capsys):
     assert load(f"published_table.py --backend {backend} --features 2 4 6")["main"]() == 0
     rows = re.findall(r"^ +(\d+) +\d+  ([\d ]{14})  \2  same$", capsys.readouterr().out, re.MULTILINE)

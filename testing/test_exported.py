@@ -49,24 +49,52 @@ def circuit(**start):
     return whole.append(inner.inverse(), [2, 0], controls=[1], control_values=[0])
 
 
+def noisy_circuit():
+    """Every channel, field and kind of matrix of the second version."""
+    x, w, t = features(3), weights(2, 3).ravel(), weights(name="t")[()]
+    turn = [[[np.cos(t), 0], [0, np.sin(t)]], [[0, np.sin(t)], [np.cos(t), 0]]]
+    whole = Circuit(5).prepare(x, [0, 1]).prepare([1, 2j], [2]).prepare(w[:4].reshape(2, 2), [3]).unitary(turn, [4])
+    whole.readout_error(0.05, t, 1).depolarize(t, [2, 0]).pauli_error({"X0 Y2": 0.1, "Z1": w[1] ** 2})
+    whole.amplitude_damp(x[0] ** 2 / 2, 0, 0.2).phase_damp(0.3, 2).relax(50, 80, 30 * t, 1, 0.1)
+    whole.kraus([[[1, 0], [0, 0.8]], [[0, 0.6j], [0, 0]]], [2]).unitary(np.roll(np.eye(32), 3, 0), range(5))
+    whole.append(Circuit(1).ry(w[5], 0), when={whole.measure(1): 1}).reset(1).ry(1.2, 1).cx(0, 1)
+    whole.measure(1, postselect=1)
+    return whole
+
+
 def results(library, x, values, circuits):
-    little, big = circuits
-    return (
+    little, big, *later = circuits
+    first = (
         *(library.encode(x, 3, method) for method in ENCODINGS),
         library.encode(x, little, weights=values),
         library.expectation(x, big, OBSERVABLES, weights=values),
         library.probabilities(x, big, [2, 0], weights=values),
     )
+    if not later:
+        return first
+    # The last circuit's outcomes are certain, so that the samples do not fix how QDP draws.
+    noisy, certain = later
+    return (
+        *first,
+        library.expectation(x, noisy, [*OBSERVABLES, "M0 Z4"], weights=values),
+        library.probabilities(x, noisy, [2, "M0", 3], weights=values),
+        library.density_matrices(x, noisy, [4], weights=values)[:, 0],
+        library.expectation(x, certain, ["Z1"], shots=8, seed=1),
+        library.probabilities(x, certain, [1], shots=8, trajectories=4, seed=1),
+    )
 
 
-def circuits():
-    return circuit(start="angle"), circuit(start=maps.ZZFeatureMap(reps=1), order="big")
+def circuits(version):
+    first = circuit(start="angle"), circuit(start=maps.ZZFeatureMap(reps=1), order="big")
+    return (
+        first if version == "1" else (*first, noisy_circuit(), Circuit(2).rx(features(3)[0], 0).pauli_error({"X1": 1}))
+    )
 
 
 class Model(torch.nn.Module):
-    def __init__(self):
+    def __init__(self, version):
         super().__init__()
-        self.circuits, self.layer = circuits(), qumat_qdp.torch.QuantumLayer(circuit(), OBSERVABLES)
+        self.circuits, self.layer = circuits(version), qumat_qdp.torch.QuantumLayer(circuit(), OBSERVABLES)
         self.layer.load_state_dict({name: torch.tensor(block) for name, block in WEIGHTS.items()})
 
     def forward(self, x):
@@ -108,7 +136,7 @@ def test_a_program_of_jax_export_gives_what_it_gave(version):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_model_that_was_pickled_whole_gives_what_it_gave(version):
     layer, *stored = pickle.loads((SAMPLES / version / "model.pickle").read_bytes())
-    model = Model()
+    model = Model(version)
     assert [layer.circuit, *stored] == [model.layer.circuit, *model.circuits]
     model.layer, model.circuits = layer, stored
     assert_stored(of_torch(model), version, "torch")
@@ -131,7 +159,7 @@ def test_a_stored_derivative_gives_its_formula(version):
 
 def write_samples(folder):
     folder.mkdir(parents=True)
-    model = Model()
+    model = Model(folder.name)
     program = torch.export.export(model, (torch.tensor(X),))
     # The samples must not name the writer's files.
     for node in program.graph.nodes:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from circuits.models import assert_close
 from noise import oracle
@@ -14,7 +15,9 @@ from noise.cases import measured
 from noise.generate import random_inputs, random_noisy_circuit
 from oracle import to_numpy
 from qumat_qdp import Circuit, InvalidInputError, features, weights
+from qumat_qdp.torch import QuantumLayer
 
+DATA = Path(__file__).parents[1] / "data"
 X, W = features(2), weights(2)
 DECAY = [[[1, 0], [0, 0.8]], [[0, 0.6j], [0, 0]]]
 
@@ -163,8 +166,23 @@ def test_only_a_circuit_with_channels_needs_the_text_s_second_version():
 
 
 def test_a_stored_noisy_circuit_opens_whole(engine):
-    stored = pickle.loads((Path(__file__).parents[1] / "data" / "circuit-noisy.pickle").read_bytes())
+    stored = pickle.loads((DATA / "circuit-noisy.pickle").read_bytes())
     assert (stored, stored.num_bits) == (sample(), 3)
     x, w, qubits = [[0.5, 1, 1.5]], [0.25, 0.125], [0, "M1", 2, "M0"]
     result = engine.probabilities(x, stored, qubits, weights=w)
     assert_close(to_numpy(result), oracle.probabilities(sample(), x, qubits, w), 1e-5)
+
+
+def stored_layer():
+    """It has drawn for three rows."""
+    layer = QuantumLayer(sample(), ["Z0", "M1"], weights=[0.25, 0.125], shots=1000, seed=7)
+    layer(torch.ones(3, 3))
+    return layer
+
+
+def test_a_stored_layer_with_shots_goes_on_with_its_draws():
+    stored, x = pickle.loads((DATA / "layer-shots.pickle").read_bytes()), torch.ones(8, 3)
+    assert (stored.circuit, stored.shots) == (sample(), 1000)
+    estimates = stored(x)
+    assert torch.equal(estimates, stored_layer()(x))
+    assert_close(estimates, oracle.expectation(sample(), x, ["Z0", "M1"], [0.25, 0.125]), 6 / 1000**0.5)
