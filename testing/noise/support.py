@@ -164,6 +164,8 @@ def _families():
             8,
             {"measurements": 2, "retire": True} | (weak if seed % 2 else {"channels": ()}),
         )
+    for start in "amplitude", "iqp":
+        yield f"postselection-after-{start}", 0, 3, 4, {"start": start, "measurements": 1, "postselections": 1}
     yield "long-words", 0, 6, 8, {"channels": ("pauli_error", "depolarize"), "strengths": ("weak",), "rows": 2}
     yield "40-bits", 0, 2, 40, {"measurements": 40, "channels": NOISE, "strengths": ("weak",), "names": ("ry", "cx")}
     yield "70-bits-without-noise", 1, 3, 50, {"measurements": 70, "channels": (), "names": ("ry", "cx", "crx")}

@@ -19,6 +19,7 @@ NAMES = [
     *("measurements-0", "measurements-4", "postselection-0", "postselection-4"),
     *("noiseless-0", "noiseless-5", "last-use-0", "last-use-1", "start-amplitude-big", "start-iqp-little", "gate-cu"),
     *("matrices-3", "matrices-3-measured", "matrices-4-postselected"),
+    *("postselection-after-amplitude", "postselection-after-iqp"),
 ]
 
 
