@@ -17,6 +17,9 @@ mod matrix;
 #[path = "src/mixed.rs"]
 mod mixed;
 #[allow(dead_code)]
+#[path = "src/parts.rs"]
+mod parts;
+#[allow(dead_code)]
 #[path = "src/readout.rs"]
 mod readout;
 
@@ -29,7 +32,7 @@ use std::process::Command;
 /// Machine code also runs on later cards of the same major version, so these cover sm_70 to sm_121.
 const ALL_ARCHITECTURES: [u32; 6] = [70, 75, 80, 90, 100, 120];
 
-const SOURCES: [&str; 5] = ["encodings", "circuits", "mixed", "readouts", "fidelities"];
+const SOURCES: [&str; 6] = ["encodings", "circuits", "mixed", "parts", "readouts", "fidelities"];
 
 /// With `_GNU_SOURCE`, glibc 2.42 declares `rsqrt` differently from nvcc's headers.
 const FLAGS: [&str; 6] =

@@ -5,13 +5,14 @@ use std::path::Path;
 use cbindgen::{Builder, Config, Language};
 
 use crate::fields::Layout;
-use crate::{Result, args, circuit, matrix, mixed, readout};
+use crate::{Result, args, circuit, matrix, mixed, parts, readout};
 
 const FILES: &[(&str, &[Layout])] = &[
     ("src/args.rs", args::STRUCTS),
     ("src/circuit.rs", circuit::STRUCTS),
     ("src/matrix.rs", matrix::STRUCTS),
     ("src/mixed.rs", mixed::STRUCTS),
+    ("src/parts.rs", parts::STRUCTS),
     ("src/readout.rs", readout::STRUCTS),
 ];
 

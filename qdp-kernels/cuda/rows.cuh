@@ -145,6 +145,7 @@ INLINE void prefetch_rows_ahead(const Batch& batch, u32 block_bits) {
 INLINE u32 qubit_of_bit(const Batch& batch, u32 bit) { return batch.big_endian ? batch.num_qubits - 1 - bit : bit; }
 
 INLINE void report_bad_row(const Status& status, u64 row) {
+  if (status.copies) row /= status.copies;
   // Only the first report crosses the bus.
   if (status.first_bad_row && atomicMin(status.first_bad_row, status.first_row + row) == ~0ull) *status.failed = 1;
 }

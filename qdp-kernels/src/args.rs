@@ -53,6 +53,8 @@ pub struct Status {
     pub failed: Ptr<u32>,
     /// The number to report for the first row of this launch.
     pub first_row: u64,
+    /// If it is not 0, so many rows of this launch in a row are copies of one, and have its number.
+    pub copies: u64,
 }
 
 /// The arguments that all families of encodings share.

@@ -9,6 +9,7 @@ pub mod fields;
 mod functions;
 pub mod matrix;
 pub mod mixed;
+pub mod parts;
 pub mod readout;
 
 /// The driver reads a fatbin's header in 8-byte words.

@@ -165,6 +165,11 @@ impl Encoding {
     }
 
     #[getter]
+    fn postselects(&self) -> bool {
+        self.source.postselects()
+    }
+
+    #[getter]
     fn refuses_finite_rows(&self) -> bool {
         self.source.refuses_finite_rows()
     }

@@ -212,6 +212,11 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// The first row so many times, numbered from 0.
+    pub(crate) fn repeated(&self, len: usize) -> Self {
+        Self { rows: Axis { len, stride: 0 }, first_row: 0, ..self.clone() }
+    }
+
     /// Bytes in one row once it is packed.
     pub(crate) fn row_bytes(&self) -> usize {
         self.width * self.dtype.size()

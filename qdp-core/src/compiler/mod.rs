@@ -7,6 +7,7 @@ mod mixed;
 mod passes;
 mod program;
 mod span;
+mod trajectories;
 
 use std::borrow::Cow;
 
@@ -17,21 +18,18 @@ use self::passes::{
     Passes, decompose, differentiate, emit, expand, fuse, group, lay_out, map_addresses, schedule, words,
 };
 pub(crate) use self::program::{
-    Direction, Kernel, Level, MatrixKernel, MixedKernel, MixedTables, Program, ReadoutKernel, Run, Tables, Target,
-    plane_of,
+    Direction, Kernel, Level, MatrixKernel, MixedKernel, MixedTables, PartsKernel, Program, ReadoutKernel, Run, Tables,
+    Target, plane_of,
 };
 pub(crate) use self::span::{combine, is_odd};
 use crate::base::error::{Result, invalid};
 
 /// Compiles a plan that has a circuit.
 pub(crate) fn compile(plan: &Plan, target: Target, observer: Observer) -> Result<Program> {
-    let circuit = plan.circuit.as_deref().ok_or_else(|| invalid!("{} is no circuit", plan.name))?;
+    let circuit = circuit_of(plan)?;
     let mut passes = Passes(observer);
     if circuit.first_channel().is_some() {
-        return match mixed::compile(plan, circuit, target, &mut passes)? {
-            Route::Pure(plan) => compile(&plan, target, passes.0),
-            Route::Mixed(program) => Ok(*program),
-        };
+        return compile_channels(&plan.with_start_as_gates()?, target, &mut passes);
     }
     let mut ops = passes.made("expand", expand::run(circuit)?)?;
     let (mut tape, mut num_inputs) = (Cow::Borrowed(&circuit.tape), [circuit.num_features, circuit.num_weights()]);
@@ -48,4 +46,22 @@ pub(crate) fn compile(plan: &Plan, target: Target, observer: Observer) -> Result
     let layout = passes.made("lay_out", lay_out::run(schedule, circuit.start.is_some())?)?;
     let tables = passes.made("emit", emit::run(num_inputs, &groups, &words, layout)?)?;
     Ok(Program::new(plan, target, tables))
+}
+
+fn compile_channels(plan: &Plan, target: Target, passes: &mut Passes) -> Result<Program> {
+    let circuit = circuit_of(plan)?;
+    let route = plan
+        .trajectories
+        .map_or_else(|| mixed::compile(plan, circuit, target, passes), |count| Ok(Route::Trajectories(count)))?;
+    match route {
+        Route::Pure(plan) => compile(&plan, target, passes.0),
+        Route::Mixed(program) => Ok(*program),
+        Route::Trajectories(count) => {
+            trajectories::compile(plan, circuit, count, target, &mut |plan| compile(plan, target, passes.0))
+        }
+    }
+}
+
+fn circuit_of(plan: &Plan) -> Result<&ir::Circuit> {
+    plan.circuit.as_deref().ok_or_else(|| invalid!("{} is no circuit", plan.name))
 }

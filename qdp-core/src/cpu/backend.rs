@@ -38,6 +38,7 @@ impl Backend for Cpu {
 
     fn target(&self, precision: Precision) -> Target {
         Target {
+            place: Place::Host,
             precision,
             tile_bits: TILE_BITS,
             partial_bits: TILE_BITS,

@@ -13,9 +13,11 @@ use super::kernels::{Function, Grid};
 use super::matrices::Matrices;
 use super::memory::DeviceBuffer;
 use super::mixed::{self, MixedOnGpu};
+use super::parts::Joints;
 use super::queue::{Queue, put};
 use super::readouts::Readouts;
 use crate::array::Stream;
+use crate::backend::Backend;
 use crate::base::dtype::Precision;
 use crate::base::error::Result;
 use crate::compiler::{Direction, Kernel, Program, Run, Tables, Target};
@@ -35,6 +37,7 @@ pub(super) fn target(gpu: &Gpu, precision: Precision) -> Target {
     // A backward pass holds two tiles. Where those would be all the shared memory, a block gets half.
     let tile_bytes = if gpu.kernels.shared_bytes > 2 * TILE_BYTES { TILE_BYTES } else { TILE_BYTES / 2 };
     Target {
+        place: gpu.place(),
         precision,
         tile_bits: (tile_bytes / precision.amplitude_bytes()).ilog2() as usize,
         partial_bits: PARTIAL_BITS,
@@ -50,6 +53,8 @@ pub(super) struct CircuitOnGpu {
     memory: Arc<DeviceBuffer>,
     functions: Functions,
     mixed: Option<MixedOnGpu>,
+    joints: Joints,
+    parts: Vec<Self>,
 }
 
 /// An innermost pair has a kernel for each direction.
@@ -87,15 +92,18 @@ impl CircuitOnGpu {
             let tables = &program.tables;
             (
                 lay_out(tables, start, bytes),
+                put(bytes, start, &tables.feeds),
                 tables.mixed.as_ref().map(|it| (it.precision, mixed::lay_out(it, start, bytes))),
             )
         };
         lay_out_all(0, &mut bytes);
         let memory = DeviceBuffer::holding(gpu, &bytes)?;
         bytes.clear();
-        let (addresses, mixed) = lay_out_all(memory.address(), &mut bytes);
+        let (addresses, feeds, mixed) = lay_out_all(memory.address(), &mut bytes);
         let mixed = mixed.map(|(precision, addresses)| MixedOnGpu::new(gpu, precision, addresses)).transpose()?;
-        Ok(Self { gpu, functions: Functions::find(gpu, program.target.precision)?, program, addresses, memory, mixed })
+        let parts = program.parts().map(|part| Self::new(gpu, part.clone())).collect::<Result<_>>()?;
+        let (functions, joints) = (Functions::find(gpu, program.target.precision)?, Joints::new(gpu, feeds)?);
+        Ok(Self { gpu, functions, program, addresses, memory, mixed, joints, parts })
     }
 
     pub fn run(&self, direction: Direction) -> Run<'_> {
@@ -111,6 +119,7 @@ impl CircuitOnGpu {
 
     /// Must come before a run's first launch, so that a graph which captures them keeps the tables.
     pub fn begin(&self, stream: Stream) -> Result<()> {
+        self.parts.iter().try_for_each(|part| part.begin(stream))?;
         self.memory.keep_for_capture(stream)
     }
 
@@ -153,6 +162,12 @@ impl CircuitOnGpu {
                 let mixed = self.mixed.as_ref().expect("only a mixed state has such kernels");
                 mixed.launch(direction, kernel, status(first_row), stream)
             }
+            Kernel::Parts(kernel, first_row) => self.joints.launch(kernel, status(first_row), stream),
+            Kernel::OfPart { index, first_row, copies, kernel } => self.parts[index].launch(
+                *kernel,
+                &|_| args::Status { copies: copies as u64, ..status(first_row) },
+                stream,
+            ),
             Kernel::Sum(args) => Job::sum(&self.gpu.kernels, target.precision, args, stream),
             Kernel::Export(args) if args.count > 2 * u64::from(EXPORT_RUN) => {
                 self.export(Export { uses: 0, adds: 0, run: EXPORT_RUN, ..args }, stream)?;

@@ -12,6 +12,7 @@ mod loaded;
 mod matrices;
 mod memory;
 mod mixed;
+mod parts;
 mod passes;
 mod pinned;
 mod precheck;

@@ -39,7 +39,7 @@ impl Status {
     /// The kernel argument, for a launch whose rows start at `first_row` of the call's.
     pub fn argument(&self, first_row: usize) -> args::Status {
         let failed = self.failed.as_ptr().addr() as u64;
-        args::Status { first_bad_row: self.first_bad_row.address(), failed, first_row: first_row as u64 }
+        args::Status { first_bad_row: self.first_bad_row.address(), failed, first_row: first_row as u64, copies: 0 }
     }
 
     /// Says that no kernel which is queued from now on reports anything, so that [`Self::wait`] need not wait for those.

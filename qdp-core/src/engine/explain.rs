@@ -30,6 +30,13 @@ impl Executable {
     fn method(&self) -> Result<String> {
         let (place, dtype) = (self.device.place(), self.precision.complex_dtype().name());
         let device = if place == Place::Host { "the CPU".into() } else { format!("{place} ({})", self.device.name()?) };
+        if let Some(parts) = self.program.as_ref().and_then(|program| program.tables.parts.as_ref()) {
+            let amplitudes = with_commas(1 << parts.all[0].program.plan.num_qubits);
+            let trajectories = counted(parts.copies, ["trajectory", "trajectories"]);
+            return Ok(format!(
+                "Method: {trajectories} for each row, of {amplitudes} amplitudes in {dtype}, on {device}"
+            ));
+        }
         if let Some(mixed) = self.program.as_ref().and_then(|program| program.tables.mixed.as_ref()) {
             let (qubits, values) =
                 (counted(mixed.qubits.len(), ["qubit", "qubits"]), with_commas(1 << mixed.address_bits));
@@ -46,6 +53,10 @@ impl Executable {
         let Some(program) = &self.program else {
             return "Passes over memory: those of the encoding's own kernels".into();
         };
+        if program.tables.parts.is_some() {
+            let passes = program.parts().map(|part| part.tables.passes.len() + part.tables.steps.len());
+            return format!("Passes over memory: {} for each trajectory", with_commas(passes.sum()));
+        }
         let (tables, start) = (&program.tables, if program.has_start() { " after the start's own" } else { "" });
         let (count, is_tiled, tile_bits, values) = match &tables.mixed {
             Some(mixed) => (mixed.steps.len(), mixed.is_tiled(), mixed.tile_bits, "values"),

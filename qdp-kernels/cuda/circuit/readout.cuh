@@ -1,5 +1,6 @@
 // From states and the sums of Pauli words to what a caller reads out.
 #pragma once
+#include "../sums.cuh"
 #include "random.cuh"
 
 // A thread for each output of each row.

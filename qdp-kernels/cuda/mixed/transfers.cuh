@@ -46,16 +46,10 @@ struct RowRecipe {
         row(thread_number() / args.num_recipes),
         recipe(tables.recipes[thread_number() - row * args.num_recipes]) {}
 
-  INLINE double value(u32 source) const {
-    const u32 slot = tables.sources[source].slot;
-    return slot & IS_SHARED ? args.shared_values[slot ^ IS_SHARED] : args.values[row * args.num_values + slot];
-  }
+  INLINE double value(u32 source) const { return value_of(tables.sources[source], args, row); }
 
   INLINE void put_derivative(u32 source, double derivative) const {
-    const u32 target = tables.sources[source].derivative;
-    if (target == NONE) return;
-    if (target & IS_SHARED) args.exports[row * args.num_exports + (target ^ IS_SHARED)] = derivative;
-    else args.uses[row * args.num_uses + target] = derivative;
+    if (double* target = derivative_of(tables.sources[source], args, row)) *target = derivative;
   }
 
   INLINE Square<Real> matrix(const TransferFactor& factor) const {

@@ -28,13 +28,17 @@ class _Derivative(NamedTuple):
     # What pads the rows, if they are the amplitudes of the start.
     pad: complex | None
     has_features: bool
+    # A postselection divides by the trace, so its results do not depend on the start's norm.
+    postselects: bool = False
 
 
 def _made(spec: str, num_qubits: int, width: int, of_rows: bool, of_weights: bool) -> _Derivative:
     source = parse_spec(spec)
     encoding = source.derivative(num_qubits, width, of_rows, of_weights)
     held, start = shared_spec(encoding.text(), encoding), source.amplitude_start(num_qubits)
-    return _Derivative(held, None, False) if start is None else _Derivative(held, complex(*start[:2]), start[2])
+    if start is None:
+        return _Derivative(held, None, False)
+    return _Derivative(held, complex(*start[:2]), start[2], source.postselects)
 
 
 # A circuit's text may be tens of megabytes. A second derivative with its gradient takes about four.
@@ -70,7 +74,7 @@ def along(
     weights = weights if dweights is None else xp.concatenate([weights, dweights], 1)
     result = run(derivative.spec.text, num_qubits + 1, rows, weights)
     result = result if readout else result[:, 1 << num_qubits :]
-    if derivative.pad is None:
+    if derivative.pad is None or derivative.postselects:
         return result
     # The core has normalised the amplitudes together with their derivative.
     norms = _norms(arrays, rows)

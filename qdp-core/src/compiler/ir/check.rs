@@ -1,8 +1,8 @@
 //! Checks host rows, and words what is wrong with a bad one for both backends.
 
 use super::Circuit;
-use super::channels::LEAST_PROBABILITY;
 use super::dense::Numbers;
+use super::gates::LEAST_PROBABILITY;
 use super::inputs::Inputs;
 use super::plan::Plan;
 use super::values::Angle;

@@ -100,6 +100,11 @@ impl Encoding {
         }
     }
 
+    /// Whether it is a circuit that postselects, or the derivative of one.
+    pub fn postselects(&self) -> bool {
+        matches!(self, Self::Circuit(circuit) | Self::Derivative(Derivative { circuit, .. }) if circuit.postselects())
+    }
+
     /// If the state starts as the row's own values, what pads them, and whether gates read the row too.
     pub fn amplitude_start(&self, num_qubits: usize) -> Result<Option<(num_complex::Complex64, bool)>> {
         let plan = self.plan(num_qubits, self.full_width(num_qubits)?)?;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use super::Circuit;
-use super::channels::Channel;
 use super::form::Listed;
+use super::gates::Channel;
 use super::gates::{Body, Gate};
 use super::values::{Function, Value};
 use crate::base::numbers::{significant, with_commas};

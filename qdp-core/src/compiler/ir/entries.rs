@@ -4,9 +4,9 @@ use num_complex::Complex64;
 use qdp_kernels::matrix::MOST_MATRIX_BITS;
 
 use super::Circuit;
-use super::channels::Channel;
 use super::dense::{Constants, Entries, Numbers};
 use super::form::Listed;
+use super::gates::Channel;
 use super::gates::{Body, Gate};
 use super::matrices::{check_probes, check_unitary, without_rounding};
 use super::values::{Angle, Value};
@@ -118,7 +118,7 @@ impl Circuit {
             Some(Value::Weight(first)) if gate.is_run() => Numbers::Weights(run(first)),
             Some(_) => Numbers::Values(gate.angles.clone()),
         };
-        Entries { numbers, parts: gate.parts(), is_column: gate.is_preparation(), is_change: false }
+        Entries { numbers, parts: gate.parts(), is_column: gate.is_preparation(), is_change: gate.is_linear }
     }
 
     /// Refuses a checked gate whose run leaves its block, or that prepares a qubit which is in use.

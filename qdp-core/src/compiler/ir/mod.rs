@@ -1,6 +1,5 @@
 //! What the compiler is given: circuits, with their inputs, values, gates and read-outs.
 
-mod channels;
 mod check;
 mod circuit;
 mod dense;
@@ -26,7 +25,6 @@ use std::sync::Arc;
 use num_complex::Complex64;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::channels::{Channel, LEAST_PROBABILITY};
 pub use self::circuit::Checkpoint;
 pub(crate) use self::dense::{Constants, DenseOp, Entries, Numbers};
 pub use self::derivative::Derivative;
@@ -35,6 +33,7 @@ pub use self::drawing::formula;
 pub use self::encodings::{Entanglement, Rotation};
 pub(crate) use self::form::{Form, Listed, require};
 pub(crate) use self::gates::{Body, Step};
+pub(crate) use self::gates::{Channel, LEAST_PROBABILITY};
 pub use self::gates::{Gate, gate_table};
 pub use self::inputs::{Block, Inputs};
 pub use self::matrices::check_unitary;

@@ -13,7 +13,7 @@ const MOST_TERMS: usize = 1 << 24;
 const MOST_DRAWS: usize = u32::MAX as usize;
 
 /// A letter of a Pauli word.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pauli {
     X,
     Y,

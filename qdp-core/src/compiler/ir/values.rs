@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::{MahoutError, Result, invalid};
 
 /// An expression that belongs to one [`Circuit`](super::Circuit).
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Angle(u32);
 
 impl Angle {
@@ -174,7 +174,7 @@ impl Value {
         self.applied().into_iter().flat_map(|(_, operands)| operands).take(count)
     }
 
-    pub(super) fn with_operands(self, new: impl Fn(Angle) -> Angle) -> Self {
+    pub(crate) fn with_operands(self, new: impl Fn(Angle) -> Angle) -> Self {
         match self {
             Self::Unary(function, a) => Self::Unary(function, new(a)),
             Self::Binary(function, a, b) => Self::Binary(function, new(a), new(b)),

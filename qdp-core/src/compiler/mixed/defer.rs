@@ -9,20 +9,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::lower::checks;
-use super::numbers::Formulas;
-use super::prune::Cone;
-use crate::compiler::ir::{Angle, Channel, Circuit, Function, Gate, Readout, Value};
+use crate::compiler::ir::{Channel, Circuit, Function, Gate, Readout, Value};
+use crate::compiler::passes::formulas::Formulas;
+use crate::compiler::passes::prune::Cone;
 
 /// Gives the circuit and its read-out. It may have more qubits than a state can. Unless the start is |0...0>, the
 /// qubits keep their numbers.
 pub(super) fn run(circuit: &Circuit, cone: &Cone, readout: &Readout) -> (Circuit, Readout) {
-    let has_start = circuit.start.is_some();
-    let kept: Vec<_> =
-        if has_start { (0..circuit.num_qubits).collect() } else { cone.qubits.keys().copied().collect() };
-    let mut touched: BTreeSet<_> = kept.iter().copied().filter(|_| has_start).collect();
-    let mut wires: BTreeMap<_, _> = kept.iter().copied().zip(0..).collect();
-    let (mut count, mut gates, own_outcomes) = (kept.len(), Vec::new(), own_outcomes(cone));
+    let mut wires = cone.wires(circuit);
+    let mut touched: BTreeSet<_> = wires.keys().copied().filter(|_| circuit.start.is_some()).collect();
+    let (mut count, mut gates, own_outcomes) = (wires.len(), Vec::new(), own_outcomes(cone));
     let mut fresh = || {
         count += 1;
         count - 1
@@ -56,8 +52,8 @@ pub(super) fn run(circuit: &Circuit, cone: &Cone, readout: &Readout) -> (Circuit
     }
     // A phase by sign(v - v) does nothing and has no gradient, but a row is bad where v is not finite.
     let mut formulas = Formulas(circuit.tape.clone());
-    for check in checks(circuit, &mut formulas).into_iter().filter(|_| cone.gates.len() < circuit.gates.len()) {
-        let zero = formulas.0.add(Value::Binary(Function::Sub, Angle::at(check as u32), Angle::at(check as u32)));
+    for check in formulas.checks(circuit).into_iter().filter(|_| cone.gates.len() < circuit.gates.len()) {
+        let zero = formulas.0.add(Value::Binary(Function::Sub, check, check));
         gates.push(Gate::new("global_phase", &[formulas.0.add(Value::Unary(Function::Sign, zero))], &[]));
     }
     (circuit.with_gates(count.max(1), formulas.0, gates), readout.with_qubits(|named| wires[&named]))
@@ -78,9 +74,9 @@ fn own_outcomes(cone: &Cone) -> BTreeSet<usize> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::prune;
     use super::*;
     use crate::compiler::passes::examples::parsed;
+    use crate::compiler::passes::prune;
 
     #[test]
     fn the_example() {

@@ -12,13 +12,12 @@
 use qdp_kernels::args::MAX_QUBITS;
 
 use super::lower::Lowered;
-use super::lower_channels::sparse;
-use super::numbers::{Formulas, Number};
-use super::ops::{Action, Factor, Op, Ops};
+use super::ops::{Action, Factor, Op, Ops, sparse};
 use super::too_many_tangents;
 use crate::base::error::Result;
 use crate::compiler::ir::{DenseOp, Tangent};
 use crate::compiler::passes::changes::Changes;
+use crate::compiler::passes::formulas::{Formulas, Number};
 use crate::compiler::program::plane_of;
 
 /// `num_inputs` is the numbers of features and of weights, after which their directions come.

@@ -19,7 +19,6 @@ use qdp_kernels::mixed::{
 
 use super::checkpoint::Segments;
 use super::lower::Ends;
-use super::numbers::{Formulas, Number};
 use super::ops::{Action, Digit, Factor, Op};
 use super::places::Places;
 use super::schedule::{Stage, Step};
@@ -29,6 +28,7 @@ use crate::base::error::Result;
 use crate::base::interrupt;
 use crate::compiler::ir::{Angle, DenseOp, Entries, Function, LEAST_PROBABILITY, Plan, Tape};
 use crate::compiler::passes::emit::{combinations, padded};
+use crate::compiler::passes::formulas::{Formulas, Number};
 use crate::compiler::passes::group;
 use crate::compiler::passes::levels::Levels;
 use crate::compiler::passes::matrices::MatrixTables;
@@ -41,7 +41,7 @@ pub(super) struct Setting<'a> {
     /// The numbers of features and of weights.
     pub num_inputs: [usize; 2],
     pub tangent_bits: u32,
-    pub checks: BTreeSet<usize>,
+    pub checks: BTreeSet<Angle>,
     pub ends: Ends,
 }
 
@@ -343,7 +343,7 @@ impl Emitting<'_> {
     /// `last` has the places of the last pass, which holds the words.
     fn finish(mut self, last: &Places) -> Result<Tables> {
         for check in std::mem::take(&mut self.setting.checks) {
-            let source = self.add_source(Number::Of(Angle::at(check as u32)), None);
+            let source = self.add_source(Number::Of(check), None);
             self.add_recipe(0, [source; 2]);
         }
         self.add_ends();
@@ -370,7 +370,6 @@ impl Emitting<'_> {
         let (mut tables, mut mixed) = (Tables::default(), self.tables);
         (tables.matrices, tables.steps) = matrices.finish();
         mixed.sources = levels.finish(&mut tables);
-        mixed.num_shared_values = tables.levels[0].nodes.len() as u32;
         mixed.set_constants(&self.constants);
         mixed.num_entries = mixed.num_entries.next_multiple_of(ENTRY_ALIGNMENT);
         tables.combinations = combinations(&observables, &word_keys);

@@ -1,9 +1,10 @@
 //! Each form of a circuit, for the tests of the passes.
 
-use super::{fuse, lower, prune, schedule};
+use super::{fuse, lower, schedule};
 use crate::base::dtype::Precision;
 use crate::compiler::ir::{Encoding, Observable, Readout};
 use crate::compiler::passes::examples::parsed;
+use crate::compiler::passes::prune;
 use crate::compiler::{MixedTables, Target, compile};
 
 fn each_z(num_qubits: usize) -> Readout {
@@ -28,6 +29,12 @@ pub fn emitted(num_qubits: usize, gates: &str) -> MixedTables {
         .unwrap()
         .with_readout(each_z(num_qubits))
         .unwrap();
-    let target = Target { precision: Precision::Float32, tile_bits: 12, partial_bits: 12, mixed_tile_bytes: 1 };
+    let target = Target {
+        place: crate::array::Place::Host,
+        precision: Precision::Float32,
+        tile_bits: 12,
+        partial_bits: 12,
+        mixed_tile_bytes: 1,
+    };
     compile(&plan, target, &mut |_, _| ()).unwrap().tables.mixed.unwrap()
 }

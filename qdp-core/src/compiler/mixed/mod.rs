@@ -8,13 +8,8 @@ mod emit;
 mod examples;
 mod fuse;
 mod lower;
-mod lower_bits;
-mod lower_channels;
-mod lower_gates;
-mod numbers;
 mod ops;
 mod places;
-mod prune;
 mod schedule;
 mod transfer;
 
@@ -23,7 +18,7 @@ use std::fmt::Display;
 use qdp_kernels::args::MAX_QUBITS;
 
 use super::ir::{Channel, Circuit, Plan, Readout};
-use super::passes::Passes;
+use super::passes::{Passes, prune};
 use super::program::{Program, Target};
 use crate::base::dtype::Precision;
 use crate::base::error::{MahoutError, Result, invalid, option};
@@ -31,20 +26,23 @@ use crate::base::error::{MahoutError, Result, invalid, option};
 const MOST_QUBITS: usize = MAX_QUBITS / 2;
 /// A state of more than one tile has tiles of this many bits.
 const TILE_BITS: usize = 12;
+/// An amplitude of a trajectory takes about 2^this times as long as a Pauli value.
+const TRAJECTORY_COST_BITS: usize = 4;
 
 /// How a circuit with channels is best run.
 pub(super) enum Route {
     /// As this plan, which has none.
     Pure(Plan),
     Mixed(Box<Program>),
+    /// As so many trajectories.
+    Trajectories(usize),
 }
 
 pub(super) fn compile(plan: &Plan, circuit: &Circuit, target: Target, passes: &mut Passes) -> Result<Route> {
-    if *plan.readout == Readout::States {
+    let readout = &*plan.readout;
+    if *readout == Readout::States {
         return without_readout_errors(plan, circuit).map(Route::Pure);
     }
-    let plan = &plan.with_start_as_gates()?;
-    let (circuit, readout) = (plan.circuit.as_deref().unwrap_or(circuit), &*plan.readout);
     let cone = passes.made("prune", prune::run(circuit, readout))?;
     let lowered = lower::run(circuit, &cone, readout, circuit.start.is_some());
     if !cone.has_noise() {
@@ -55,6 +53,13 @@ pub(super) fn compile(plan: &Plan, circuit: &Circuit, target: Target, passes: &m
         if fits && lowered.as_ref().map_or(true, |lowered| deferred.num_qubits < lowered.form.num_bits) {
             (passes.0)("defer", &format_args!("{deferred}\n"));
             return Ok(Route::Pure(plan.with_circuit(deferred, readout)));
+        }
+    }
+    // A trajectory for each shot gives the same distribution.
+    if let Readout::Samples { shots, .. } = *readout {
+        let cost = cone.wires(circuit).len() + shots.ilog2() as usize + TRAJECTORY_COST_BITS;
+        if !circuit.postselects() && lowered.as_ref().map_or(true, |lowered| cost < lowered.form.num_bits) {
+            return Ok(Route::Trajectories(shots));
         }
     }
     let (mut lowered, mut num_inputs) =

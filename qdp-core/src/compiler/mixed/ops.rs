@@ -6,10 +6,10 @@ use std::sync::Arc;
 use qdp_kernels::circuit::FactorKind;
 use qdp_kernels::mixed::TermKind;
 
-use super::numbers::Number;
 use super::transfer::Transfer;
 use crate::base::numbers::significant;
 use crate::compiler::ir::{DenseOp, Form, Listed, ScaledAngle, require};
+use crate::compiler::passes::formulas::Number;
 
 /// Two bits of an address, the lower digit's first. A qubit has one, and a measured bit may borrow a second bit.
 pub(crate) type Digit = [u8; 2];
@@ -64,6 +64,13 @@ impl Factor {
     pub fn is_unital(&self) -> bool {
         self.is_affine() && self.has_unit(4)
     }
+}
+
+/// A 4 x 4 matrix that is zero but at these rows and columns.
+pub(super) fn sparse(entries: &[(usize, usize, Number)]) -> Factor {
+    let mut all = [Number::Known(0.0); 16];
+    entries.iter().for_each(|&(row, column, entry)| all[4 * row + column] = entry);
+    Factor::of(all)
 }
 
 #[derive(Debug, Clone, PartialEq)]

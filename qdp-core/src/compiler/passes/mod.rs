@@ -9,12 +9,14 @@ pub(super) mod emit;
 #[cfg(test)]
 pub(super) mod examples;
 pub(super) mod expand;
+pub(super) mod formulas;
 pub(super) mod fuse;
 pub(super) mod group;
 pub(super) mod lay_out;
 pub(super) mod levels;
 pub(super) mod map_addresses;
 pub(super) mod matrices;
+pub(super) mod prune;
 pub(super) mod schedule;
 #[cfg(test)]
 mod simulate;

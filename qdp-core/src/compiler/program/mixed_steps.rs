@@ -3,13 +3,12 @@
 use std::ops::Range;
 
 use qdp_kernels::args::SumPartials;
-use qdp_kernels::mixed::{MixedPass, Normalize, RowHeads, RowTables, Transfers, Unfold};
+use qdp_kernels::mixed::{MixedPass, Normalize, RowTables, Transfers, Unfold};
 use qdp_kernels::readout::PartialTrace;
 
 use super::mixed_tables::{MixedPassTables, MixedStep, MixedTables};
 use super::readout::partial_trace;
 use super::{Chunk, Direction, Kernel, ReadoutKernel, Run};
-use crate::base::dtype::Precision;
 use crate::base::error::Result;
 
 /// The CPU saves this many tiles at a time.
@@ -117,16 +116,17 @@ impl MixedChunk<'_> {
     }
 
     fn rows(&self) -> RowTables {
-        let (run, program) = (self.chunk.run, self.chunk.run.program);
-        let (stride, is_single) =
-            (program.tables.levels[1].num_entries, (program.target.precision == Precision::Float32).into());
         RowTables {
             count: self.chunk.inputs.rows.len() as u64,
-            heads: RowHeads { start: self.chunk.buffers.entries[1], stride, is_single },
+            heads: self.chunk.heads(),
             entries: self.buffers.entries,
             sensitivities: self.buffers.sensitivities,
             num_entries: self.tables.num_entries,
-            num_partials: if self.tables.is_tiled() { 1 } else { run.mixed_partials_per_row(self.tables) as u32 },
+            num_partials: if self.tables.is_tiled() {
+                1
+            } else {
+                self.chunk.run.mixed_partials_per_row(self.tables) as u32
+            },
             num_sensitivities: self.tables.num_sensitivities,
             first_sensitivity: 0,
         }

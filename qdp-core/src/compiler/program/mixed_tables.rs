@@ -40,7 +40,6 @@ pub(crate) struct MixedTables {
     pub recipes: Vec<Recipe>,
     pub factors: Vec<TransferFactor>,
     pub sources: Vec<Source>,
-    pub num_shared_values: u32,
     pub num_entries: u32,
     pub num_sensitivities: u32,
 }

@@ -3,10 +3,13 @@
 mod matrices;
 mod mixed_steps;
 mod mixed_tables;
+mod parts;
 mod readout;
 mod steps;
 mod tables;
 mod workspace;
+
+use std::sync::Arc;
 
 use qdp_kernels::args::SumPartials;
 use qdp_kernels::circuit::{CircuitPass, Coefficients, Export};
@@ -17,11 +20,13 @@ pub(crate) use self::matrices::{Matrices, Matrix, MatrixKernel, MatrixStep};
 use self::mixed_steps::MixedBuffers;
 pub(crate) use self::mixed_steps::MixedKernel;
 pub(crate) use self::mixed_tables::{MixedPassTables, MixedStep, MixedTables, plane_of};
+use self::parts::PartBuffers;
+pub(crate) use self::parts::{Part, Parts, PartsKernel, Term};
 use self::readout::ReadoutBuffers;
 pub(crate) use self::readout::ReadoutKernel;
 pub(crate) use self::tables::{Level, MemoryPass, SparseMatrix, Tables};
 use super::ir::{Inputs, Plan};
-use crate::array::Rows;
+use crate::array::{Place, Rows};
 use crate::base::dtype::Precision;
 use crate::base::error::Result;
 use crate::starts::Start;
@@ -29,6 +34,7 @@ use crate::starts::Start;
 /// What a backend asks of the compiler.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Target {
+    pub place: Place,
     pub precision: Precision,
     /// A tile has at most 2^this amplitudes.
     pub tile_bits: usize,
@@ -57,6 +63,15 @@ pub(crate) enum Kernel<'a> {
     Matrix(MatrixKernel<'a>),
     /// With the number of its first row.
     Mixed(Direction, MixedKernel<'a>, usize),
+    /// With the number of its first row.
+    Parts(PartsKernel, usize),
+    /// A kernel of a part, whose rows are so many copies of each row from the one with this number on.
+    OfPart {
+        index: usize,
+        first_row: usize,
+        copies: usize,
+        kernel: Box<Kernel<'a>>,
+    },
     Sum(SumPartials),
     Export(Export),
     Readout(ReadoutKernel),
@@ -112,6 +127,7 @@ struct Buffers {
     sums: u64,
     matrices: MatrixBuffers,
     mixed: MixedBuffers,
+    parts: PartBuffers,
     readout: ReadoutBuffers,
     /// Where the start's own workspace begins.
     end: u64,
@@ -119,7 +135,7 @@ struct Buffers {
 
 impl Program {
     pub(super) fn new(plan: &Plan, target: Target, tables: Tables) -> Self {
-        let marginal = if tables.mixed.is_some() { Marginal::default() } else { readout::marginal(plan) };
+        let marginal = if tables.passes.is_empty() { Marginal::default() } else { readout::marginal(plan) };
         let program = Self { plan: plan.clone(), target, tables, marginal, row_bytes: [0; 2] };
         let row_bytes = |direction| Run { program: &program, direction, threads: None }.bytes_of_a_row();
         Self { row_bytes: [Direction::Forward, Direction::Backward].map(row_bytes), ..program }
@@ -127,6 +143,15 @@ impl Program {
 
     pub fn has_start(&self) -> bool {
         !matches!(self.plan.start, Start::Zero)
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &Arc<Program>> {
+        self.tables.parts.iter().flat_map(|parts| &parts.all).map(|part| &part.program)
+    }
+
+    /// Whether a kernel that comes after the start may find a bad row.
+    fn checks_to_the_end(&self) -> bool {
+        self.tables.parts.is_some() || self.tables.mixed.as_ref().is_some_and(|mixed| mixed.normalizes())
     }
 
     /// Whether a state is more than one tile.

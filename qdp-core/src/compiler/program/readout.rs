@@ -101,7 +101,10 @@ impl Run<'_> {
         let (readout, real, mut buffers) =
             (&*self.program.plan.readout, self.program.real_bytes(), ReadoutBuffers::default());
         let (Some(qubits), Direction::Forward) = (readout.qubits(), self.direction) else { return buffers };
-        let is_pure = self.program.tables.mixed.is_none();
+        if self.program.tables.parts.is_some() && matches!(readout, Readout::Samples { .. }) {
+            return buffers;
+        }
+        let is_pure = !self.program.tables.passes.is_empty();
         if let Readout::DensityMatrix { .. } = readout {
             let trace = if is_pure { self.partial_trace() } else { PartialTrace::default() };
             buffers.partials = take(trace.of_partials != 0, 2 * real * rows * trace.row_stride as usize);
@@ -137,7 +140,10 @@ impl Chunk<'_> {
             }
             Readout::Probabilities { .. } => self.write_probabilities(output),
             Readout::Frequencies { qubits, shots } => self.draw(ReadoutKernel::Frequencies, qubits, *shots, output),
-            Readout::Samples { qubits, shots } => self.draw(ReadoutKernel::Sample, qubits, *shots, output),
+            Readout::Samples { qubits, shots } => match self.with_parts() {
+                Some(whole) => whole.write_samples(*shots, output),
+                None => self.draw(ReadoutKernel::Sample, qubits, *shots, output),
+            },
             Readout::DensityMatrix { .. } => self.write_density_matrix(output),
             Readout::Trajectories { .. } => unreachable!("a plan holds the read-out within"),
         }
@@ -149,9 +155,10 @@ impl Chunk<'_> {
         match &*self.run.program.plan.readout {
             Readout::States => Ok(of_output),
             Readout::Expectation { observables, .. } => self.words_backward(observables.len(), of_output).map(|()| 0),
+            Readout::Samples { .. } => Err(invalid!("samples have no gradient")),
+            _ if self.with_parts().is_some() => Ok(of_output),
             Readout::Probabilities { .. } | Readout::Frequencies { .. } => self.probabilities_backward(of_output),
             Readout::DensityMatrix { .. } => self.density_matrix_backward(of_output),
-            Readout::Samples { .. } => Err(invalid!("samples have no gradient")),
             Readout::Trajectories { .. } => unreachable!("a plan holds the read-out within"),
         }
     }
@@ -191,6 +198,9 @@ impl Chunk<'_> {
         if let Some(mixed) = self.mixed() {
             return mixed.write_words(self.buffers.sums);
         }
+        if let Some(whole) = self.with_parts() {
+            return whole.write_means(self.buffers.sums);
+        }
         self.run_passes(self.run.program.tables.passes.len(), self.buffers.states, false)
     }
 
@@ -215,6 +225,9 @@ impl Chunk<'_> {
         if let Some(mixed) = self.mixed() {
             return mixed.write_packed(target);
         }
+        if let Some(whole) = self.with_parts() {
+            return whole.write_means(target);
+        }
         self.run_passes(self.run.program.tables.passes.len(), self.buffers.states, true)?;
         let partial_bits = self.run.program.marginal_partial_bits();
         let marginal = self.marginal(if partial_bits == 0 { target } else { self.buffers.readout.partials });
@@ -236,6 +249,9 @@ impl Chunk<'_> {
     fn write_density_matrix(&self, target: u64) -> Result<()> {
         if let Some(mixed) = self.mixed() {
             return mixed.write_packed(target);
+        }
+        if let Some(whole) = self.with_parts() {
+            return whole.write_means(target);
         }
         self.run_passes(self.run.program.tables.passes.len(), self.buffers.states, true)?;
         let partials = self.buffers.readout.partials;

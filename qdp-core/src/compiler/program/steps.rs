@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use qdp_kernels::args::SumPartials;
 use qdp_kernels::circuit::{CircuitPass, Coefficients, Export};
+use qdp_kernels::mixed::RowHeads;
 
 use super::{Buffers, Chunk, Direction, Kernel, Launch, Run};
 use crate::array::Gradient;
@@ -59,7 +60,7 @@ impl Run<'_> {
         let num_rows = inputs.rows.len();
         let chunk_rows = self.chunk_rows(num_rows);
         let buffers = &self.lay_out(workspace, chunk_rows);
-        let checks_to_the_end = self.program.tables.mixed.as_ref().is_some_and(|mixed| mixed.normalizes());
+        let checks_to_the_end = self.program.checks_to_the_end();
         // A short chunk comes first, so that much work is left for a GPU when the last row has been checked.
         for later in (0..num_rows).step_by(chunk_rows).rev() {
             let first = (num_rows - later).saturating_sub(chunk_rows);
@@ -70,15 +71,7 @@ impl Run<'_> {
                 inputs: self.program.plan.part_of(inputs, first..num_rows - later),
                 is_first: first == 0,
             };
-            let Inputs { rows, weights, .. } = &chunk.inputs;
-            for level in usize::from(first > 0)..2 {
-                launch(Kernel::Coefficients(Direction::Forward, chunk.level(level), rows, weights))?;
-                chunk.make_matrices(level)?;
-            }
-            if self.program.has_start() {
-                launch(Kernel::Start(rows, buffers.start))?;
-            }
-            chunk.mixed().map_or(Ok(()), |mixed| mixed.follow_recipes(Direction::Forward))?;
+            chunk.prepare()?;
             if later == 0 && !checks_to_the_end {
                 launch(Kernel::Checked)?;
             }
@@ -89,6 +82,28 @@ impl Run<'_> {
 }
 
 impl Chunk<'_> {
+    /// Makes the coefficients and the start.
+    pub(super) fn prepare(&self) -> Result<()> {
+        let Inputs { rows, weights, .. } = &self.inputs;
+        for level in usize::from(!self.is_first)..2 {
+            (self.launch)(Kernel::Coefficients(Direction::Forward, self.level(level), rows, weights))?;
+            self.make_matrices(level)?;
+        }
+        if let Some(whole) = self.with_parts() {
+            return whole.check();
+        }
+        if self.run.program.has_start() {
+            (self.launch)(Kernel::Start(rows, self.buffers.start))?;
+        }
+        self.mixed().map_or(Ok(()), |mixed| mixed.follow_recipes(Direction::Forward))
+    }
+
+    pub(super) fn heads(&self) -> RowHeads {
+        let program = self.run.program;
+        let is_single = (program.target.precision == Precision::Float32).into();
+        RowHeads { start: self.buffers.entries[1], stride: program.tables.levels[1].num_entries, is_single }
+    }
+
     /// The arguments that a level's kernels share. Level 0 is the shared one.
     fn level(&self, level: usize) -> Coefficients {
         let (Buffers { values, entries, uses, exports, .. }, tables) = (self.buffers, &self.run.program.tables);
@@ -195,16 +210,25 @@ impl Chunk<'_> {
         Ok(adjoints)
     }
 
-    fn backward(&self, of_output: u64, of_rows: u64, of_weights: u64) -> Result<()> {
-        let (run, buffers) = (self.run, self.buffers);
+    pub(super) fn backward(&self, of_output: u64, of_rows: u64, of_weights: u64) -> Result<()> {
+        if let Some(whole) = self.with_parts() {
+            let has_written = whole.backward(self.read_out_backward(of_output)?, of_rows)?;
+            return self.values_backward(has_written, of_rows, of_weights);
+        }
         let adjoints = match self.mixed() {
             Some(mixed) => mixed.backward(self.read_out_backward(of_output)?),
             None => self.undo_passes(of_output),
         }?;
         if adjoints != 0 {
-            (self.launch)(Kernel::StartBackward(&self.inputs.rows, [adjoints, of_rows, buffers.end]))?;
+            (self.launch)(Kernel::StartBackward(&self.inputs.rows, [adjoints, of_rows, self.buffers.end]))?;
         }
-        self.matrices_backward(1, [of_rows, of_weights], adjoints != 0)?;
+        self.values_backward(adjoints != 0, of_rows, of_weights)
+    }
+
+    /// Takes the derivatives by the row level's values and entries back to the rows, the weights and the exports.
+    pub(super) fn values_backward(&self, adds_to_rows: bool, of_rows: u64, of_weights: u64) -> Result<()> {
+        let (run, buffers) = (self.run, self.buffers);
+        self.matrices_backward(1, [of_rows, of_weights], adds_to_rows)?;
         let (num_partials, num_sensitivities) = run.sums_shape();
         let of_coefficients = Coefficients {
             sensitivities: buffers.sums,
@@ -212,7 +236,7 @@ impl Chunk<'_> {
             num_sensitivities: num_sensitivities as u32,
             of_rows,
             of_weights,
-            adds_to_rows: u32::from(adjoints != 0),
+            adds_to_rows: adds_to_rows.into(),
             ..self.level(1)
         };
         (self.launch)(Kernel::Coefficients(

@@ -17,11 +17,15 @@ impl Run<'_> {
     pub fn workspace_bytes(&self, num_rows: usize, of_start: impl Fn(usize) -> usize) -> usize {
         let rows = self.chunk_rows(num_rows);
         let goes_back = self.direction == Direction::Backward && self.program.plan.start.has_gradient();
-        let of_start = if goes_back { of_start(rows).max(of_start((num_rows % rows).max(1))) } else { 0 };
+        let of_start = |rows| if goes_back { of_start(rows) } else { 0 };
+        let beyond = match &self.program.tables.parts {
+            Some(parts) => self.bytes_of_parts(parts, rows, of_start),
+            None => of_start(rows).max(of_start((num_rows % rows).max(1))),
+        };
         let is_padded = self.direction == Direction::Backward && self.threads.is_none();
         let least = if is_padded { self.budget(num_rows) } else { 0 };
         // The workspace itself may start anywhere.
-        least.max(self.lay_out(0, rows).end as usize) + of_start + ALIGNMENT
+        least.max(self.lay_out(0, rows).end as usize) + beyond + ALIGNMENT
     }
 
     /// A backward pass gets a workspace whose size follows from the batch alone: that of its states and their
@@ -42,6 +46,7 @@ impl Run<'_> {
         let row_bytes = self.program.row_bytes[self.direction as usize];
         let groups_per_thread = (THREAD_BYTES / row_bytes / ROW_GROUP).max(1);
         let enough = self.threads.map_or(usize::MAX, |threads| threads * groups_per_thread * ROW_GROUP);
+        let enough = self.program.tables.parts.as_ref().map_or(enough, |parts| self.most_rows_with(parts));
         let most = enough.min(self.budget(num_rows) / row_bytes);
         num_rows.min(if most > ROW_GROUP { most - most % ROW_GROUP } else { most }).max(1)
     }
@@ -63,10 +68,14 @@ impl Run<'_> {
             buffers.uses[index] = take(backward, rows * level.num_uses as usize * size_of::<f64>());
         }
         buffers.exports = take(backward, rows * tables.export_targets.len() * size_of::<f64>());
-        buffers.start = take(self.program.has_start(), states_bytes);
         buffers.sums = take(true, rows * self.sums_shape().0 * self.sums_shape().1 * real);
         buffers.matrices = self.lay_out_matrices(rows, &mut take);
         buffers.readout = self.lay_out_readout(rows, &mut take);
+        if let Some(parts) = &tables.parts {
+            buffers.parts = self.lay_out_parts(parts, rows, &mut take);
+            return Buffers { end, ..buffers };
+        }
+        buffers.start = take(self.program.has_start(), states_bytes);
         if let Some(mixed) = &tables.mixed {
             buffers.mixed = self.lay_out_mixed(mixed, rows, &mut take);
             return Buffers { end, ..buffers };

@@ -6,9 +6,11 @@ mod entries;
 mod fused;
 mod gates;
 mod group;
+mod heads;
 mod lanes;
 mod mixed;
 mod ops;
+mod parts;
 mod pass;
 mod products;
 mod reached;
@@ -41,16 +43,18 @@ pub(super) const TILE_BITS: usize = 12;
 pub(super) struct CircuitOnCpu {
     program: Arc<Program>,
     reached: Reached,
+    parts: Vec<Self>,
 }
 
 impl CircuitOnCpu {
     pub fn new(program: Arc<Program>) -> Self {
-        let reached = if program.has_start() || program.tables.mixed.is_some() {
+        let reached = if program.has_start() || program.tables.passes.is_empty() {
             Reached::default()
         } else {
             Reached::new(&program.tables)
         };
-        Self { program, reached }
+        let parts = program.parts().map(|part| Self::new(part.clone())).collect();
+        Self { program, reached, parts }
     }
 
     pub fn run(&self, direction: Direction) -> Result<Run<'_>> {
@@ -88,7 +92,10 @@ impl CircuitOnCpu {
     /// not counted but taken to be long.
     fn cost(&self, direction: Direction, num_rows: usize) -> usize {
         let Program { plan, tables, .. } = &*self.program;
-        if plan.readout.is_drawn() || matches!(*plan.readout, Readout::DensityMatrix { .. }) || self.program.has_start()
+        if plan.readout.is_drawn()
+            || tables.parts.is_some()
+            || matches!(*plan.readout, Readout::DensityMatrix { .. })
+            || self.program.has_start()
         {
             return usize::MAX;
         }
@@ -148,8 +155,13 @@ impl CircuitOnCpu {
                 Kernel::Matrix(MatrixKernel::Product(args)) => products::product::<T>(&args),
                 Kernel::Matrix(MatrixKernel::Gradient(args)) => products::gradient::<T>(&args),
                 Kernel::Mixed(direction, kernel, first_row) => {
-                    let tables = tables.mixed.as_ref().expect("only a mixed state has such kernels");
                     return Ok(mixed::launch(tables, direction, &kernel)?.map(|row| first_row + row));
+                }
+                Kernel::Parts(kernel, first_row) => {
+                    return Ok(parts::launch(tables, &kernel)?.map(|row| first_row + row));
+                }
+                Kernel::OfPart { index, first_row, copies, kernel } => {
+                    return Ok(self.parts[index].launch(*kernel)?.map(|copy| first_row + copy / copies));
                 }
                 Kernel::Sum(args) => readout::sum::<T>(&args),
                 Kernel::Export(args) => coefficients::export(tables, &args),

@@ -8,6 +8,7 @@ use num_complex::Complex;
 use qdp_kernels::args::SumPartials;
 use qdp_kernels::readout::{Combine, Marginal};
 
+pub(super) use self::draws::key_of_row;
 use super::addresses::row_at;
 use super::lanes::Wide;
 use super::summing::{subsets, total};

@@ -8,9 +8,9 @@ use pulp::Simd;
 use qdp_kernels::circuit::{WINDOW, WINDOW_BITS};
 use qdp_kernels::mixed::{MixedPass, WordPlace};
 
-use super::rows::Either;
 use crate::compiler::{MixedTables, combine};
 use crate::cpu::circuit::addresses::row_at;
+use crate::cpu::circuit::heads::Either;
 use crate::cpu::circuit::lanes::{Lanes, MOST_LANES, Wide};
 use crate::cpu::circuit::transpose::transposed;
 use crate::cpu::simd::prefetch;

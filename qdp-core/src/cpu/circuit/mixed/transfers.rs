@@ -4,12 +4,12 @@ use std::array::from_fn;
 use std::cell::Cell;
 
 use qdp_kernels::circuit::{FactorKind, NONE};
-use qdp_kernels::mixed::{IS_SHARED, Recipe, TransferFactor, Transfers};
+use qdp_kernels::mixed::{Recipe, TransferFactor, Transfers};
 
 use super::rows::for_each_row;
 use crate::base::error::Result;
-use crate::compiler::{Direction, MixedTables, plane_of};
-use crate::cpu::circuit::addresses::row_at;
+use crate::compiler::{Direction, MixedTables, Tables, plane_of};
+use crate::cpu::circuit::heads::Sources;
 use crate::cpu::circuit::lanes::Wide;
 
 type Square<T> = [[T; 4]; 4];
@@ -33,9 +33,7 @@ fn dot<T: Wide>(a: &[T; 4], b: &[T; 4]) -> T {
 struct Row<'a, T> {
     tables: &'a MixedTables,
     constants: &'a [T],
-    /// The row level's, and then the shared level's.
-    values: [&'a [Cell<f64>]; 2],
-    derivatives: [&'a [Cell<f64>]; 2],
+    sources: Sources<'a>,
 }
 
 pub(super) fn row_cost(tables: &MixedTables) -> usize {
@@ -43,19 +41,16 @@ pub(super) fn row_cost(tables: &MixedTables) -> usize {
 }
 
 pub(super) unsafe fn run<T: Wide>(
+    levels: &Tables,
     tables: &MixedTables,
     direction: Direction,
     args: &Transfers,
 ) -> Result<Option<usize>> {
     let work = |index: usize, entries: &[Cell<T>], sensitivities: &[Cell<T>]| {
         // SAFETY: the caller vouches for the addresses. The values are only read, and the rest is this row's own.
-        let at = |address, index, len: u32| unsafe { row_at(address, index, len as usize) };
-        let row = Row {
-            tables,
-            constants: tables.constants(),
-            values: [at(args.values, index, args.num_values), at(args.shared_values, 0, tables.num_shared_values)],
-            derivatives: [at(args.uses, index, args.num_uses), at(args.exports, index, args.num_exports)],
-        };
+        let sources =
+            unsafe { Sources::new(levels, [args.values, args.shared_values, args.uses, args.exports], index) };
+        let row = Row { tables, constants: tables.constants(), sources };
         if direction == Direction::Forward {
             return tables.recipes.iter().fold(true, |is_good, recipe| row.follow(recipe, entries) & is_good);
         }
@@ -71,16 +66,12 @@ pub(super) unsafe fn run<T: Wide>(
 impl<T: Wide> Row<'_, T> {
     #[inline(always)]
     fn value(&self, source: u32) -> f64 {
-        let slot = self.tables.sources[source as usize].slot;
-        self.values[usize::from(slot >= IS_SHARED)][(slot % IS_SHARED) as usize].get()
+        self.sources.value(self.tables.sources[source as usize])
     }
 
     #[inline(always)]
     fn put_derivative(&self, source: u32, derivative: T) {
-        let target = self.tables.sources[source as usize].derivative;
-        if target != NONE {
-            self.derivatives[usize::from(target >= IS_SHARED)][(target % IS_SHARED) as usize].set(derivative.into());
-        }
+        self.sources.derivative(self.tables.sources[source as usize]).inspect(|target| target.set(derivative.into()));
     }
 
     #[inline(always)]

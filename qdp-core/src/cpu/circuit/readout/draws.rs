@@ -21,7 +21,7 @@ const SHOTS_PER_TASK: usize = 1 << 12;
 /// One task shares out the shots of up to 2^this outcomes.
 const TASK_OUTCOME_BITS: u32 = 12;
 
-unsafe fn key_of_row(draws: &Draws, row: usize) -> u64 {
+pub(in crate::cpu::circuit) unsafe fn key_of_row(draws: &Draws, row: usize) -> u64 {
     // SAFETY: the seeds are only read.
     match unsafe { row_at::<u64>(draws.row_seeds, row, 2) } {
         [seed, number] => hash(hash(seed.get(), 2), number.get()),

@@ -13,9 +13,9 @@ use std::fmt::{self, Display, Formatter};
 use crate::compiler::ir::{Channel, Circuit, Form, Gate, Listed, Readout, require};
 
 /// A use that comes after every gate.
-pub(super) const READ_OUT: usize = usize::MAX;
+pub(crate) const READ_OUT: usize = usize::MAX;
 
-pub(super) struct Cone<'a> {
+pub(crate) struct Cone<'a> {
     /// Each with its index, and with the number that the next measured bit gets.
     pub gates: Vec<(usize, &'a Gate, usize)>,
     /// The index of the last gate that needs each qubit and each bit that is needed at all.
@@ -24,12 +24,12 @@ pub(super) struct Cone<'a> {
 }
 
 /// The qubits and, after those, the bits that a read-out names.
-pub(super) fn named_by(readout: &Readout) -> BTreeSet<usize> {
+pub(crate) fn named_by(readout: &Readout) -> BTreeSet<usize> {
     let words = readout.observables().iter().flat_map(|sum| &sum.terms).flat_map(|term| &term.1);
     words.map(|letter| letter.0 as usize).chain(readout.qubits().unwrap_or_default().iter().copied()).collect()
 }
 
-pub(super) fn run<'a>(circuit: &'a Circuit, readout: &Readout) -> Cone<'a> {
+pub(crate) fn run<'a>(circuit: &'a Circuit, readout: &Readout) -> Cone<'a> {
     let mut cone = Cone { gates: Vec::new(), qubits: BTreeMap::new(), bits: BTreeMap::new() };
     for named in named_by(readout) {
         match named.checked_sub(circuit.num_qubits) {
@@ -54,6 +54,14 @@ pub(super) fn run<'a>(circuit: &'a Circuit, readout: &Readout) -> Cone<'a> {
 }
 
 impl Cone<'_> {
+    /// A number for each qubit that a pure state needs. A start needs them all.
+    pub fn wires(&self, circuit: &Circuit) -> BTreeMap<usize, usize> {
+        (0..circuit.num_qubits)
+            .filter(|qubit| circuit.start.is_some() || self.qubits.contains_key(qubit))
+            .zip(0..)
+            .collect()
+    }
+
     /// Whether it has any channel that is more than a reset or a measurement that keeps both outcomes.
     pub fn has_noise(&self) -> bool {
         let is_noise = |channel| !matches!(channel, Channel::Reset | Channel::Measure);

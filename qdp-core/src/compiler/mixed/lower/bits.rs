@@ -5,12 +5,12 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use super::lower::Lowering;
-use super::lower_channels::{damping, sparse};
-use super::numbers::Number::{self, Known};
-use super::ops::{Action, Controls, Factor, Op};
-use super::transfer::{I, Transfer, X, Y, Z};
+use super::Lowering;
+use super::channels::damping;
 use crate::compiler::ir::Gate;
+use crate::compiler::mixed::ops::{Action, Controls, Factor, Op, sparse};
+use crate::compiler::mixed::transfer::{I, Transfer, X, Y, Z};
+use crate::compiler::passes::formulas::Number::{self, Known};
 
 /// A qubit's probabilities of reading 1, where it is 0 and where it is 1.
 pub(super) type Reading = [Number; 2];

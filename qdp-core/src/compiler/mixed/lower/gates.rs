@@ -6,10 +6,10 @@ use std::f64::consts::FRAC_1_SQRT_2;
 use num_complex::Complex64;
 use qdp_kernels::circuit::FactorKind::{self, One, X, Y, Z};
 
-use super::lower::Lowering;
-use super::ops::{Action, Factor, Op};
-use super::transfer::Transfer;
+use super::Lowering;
 use crate::compiler::ir::{self, Constants, Control, DenseOp, Entries, NOT, Numbers, ScaledAngle};
+use crate::compiler::mixed::ops::{Action, Factor, Op};
+use crate::compiler::mixed::transfer::Transfer;
 use crate::starts::{Matrix, rotation_matrix};
 
 /// A constant matrix on up to this many qubits, its controls included, is applied as its transfer matrix.

@@ -5,18 +5,11 @@ use std::sync::Arc;
 use num_complex::Complex64;
 use qdp_kernels::mixed::TermKind;
 
-use super::lower::Lowering;
-use super::numbers::Number::{self, Known};
-use super::ops::{Action, Factor, mask_of};
-use super::transfer::{I, Transfer, X, Y, Z};
+use super::Lowering;
 use crate::compiler::ir::{Channel, Function, Gate};
-
-/// A 4 x 4 matrix that is zero but at these rows and columns.
-pub(super) fn sparse(entries: &[(usize, usize, Number)]) -> Factor {
-    let mut all = [Known(0.0); 16];
-    entries.iter().for_each(|&(row, column, entry)| all[4 * row + column] = entry);
-    Factor::of(all)
-}
+use crate::compiler::mixed::ops::{Action, Factor, mask_of, sparse};
+use crate::compiler::mixed::transfer::{I, Transfer, X, Y, Z};
+use crate::compiler::passes::formulas::Number::{self, Known};
 
 /// Multiplies X and Y by `across` and Z by `along`, and then adds `shift` to Z.
 pub(super) fn damping(across: Number, along: Number, shift: Number) -> Factor {

@@ -7,6 +7,10 @@
 //! phase_damp(0.36) on 1        [1 0 0 0 / 0 0.8 0 0 / 0 0 1 0 / 0 0 0 0.8] on 2:3
 //! ```
 
+mod bits;
+mod channels;
+mod gates;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::{self, Display, Formatter};
 use std::sync::Arc;
@@ -14,22 +18,22 @@ use std::sync::Arc;
 use qdp_kernels::args::MAX_QUBITS;
 use qdp_kernels::mixed::TermKind;
 
-use super::lower_bits::Reading;
-use super::numbers::{Formulas, Number};
+use self::bits::Reading;
 use super::ops::{Action, Controls, Digit, Factor, Op, Ops, mask_of};
-use super::prune::{Cone, named_by};
 use super::transfer::{I, Transfer, X, Y, Z};
 use super::{MOST_QUBITS, too_large};
 use crate::base::error::Result;
 use crate::base::interrupt;
-use crate::compiler::ir::{Angle, Channel, Circuit, Form, Function, Gate, Pauli, Readout, Tape, Value};
+use crate::compiler::ir::{Angle, Channel, Circuit, Form, Gate, Pauli, Readout, Tape};
 use crate::compiler::passes::expand;
+use crate::compiler::passes::formulas::{Formulas, Number};
+use crate::compiler::passes::prune::{Cone, named_by};
 
 pub(super) struct Lowered {
     pub form: Ops,
     pub tape: Tape,
     /// Values that are finite unless the row is bad.
-    pub checks: BTreeSet<usize>,
+    pub checks: BTreeSet<Angle>,
     pub ends: Ends,
 }
 
@@ -88,27 +92,8 @@ pub(super) fn run(circuit: &Circuit, cone: &Cone, readout: &Readout, starts_as_m
         }
     }
     let ends = Ends { qubits, ..lowering.read_out(circuit, readout) };
-    let checks = checks(circuit, &mut lowering.formulas);
+    let checks = lowering.formulas.checks(circuit);
     Ok(Lowered { form: lowering.form, tape: lowering.formulas.0, checks, ends })
-}
-
-/// All the gates' angles count, kept or not. A rate is in range if the square roots of its bounds are finite.
-pub(super) fn checks(circuit: &Circuit, formulas: &mut Formulas) -> BTreeSet<usize> {
-    let is_worked_out = |angle: &&Angle| circuit.values()[angle.index()].applied().is_some();
-    let mut checks: BTreeSet<_> = circuit
-        .gates
-        .iter()
-        .filter(|gate| gate.shape.is_empty())
-        .flat_map(|gate| &gate.angles)
-        .filter(is_worked_out)
-        .map(|angle| angle.index())
-        .collect();
-    for bound in circuit.gates.iter().flat_map(Gate::bounds) {
-        let terms: Vec<_> = bound.terms.iter().map(|&(factor, rate)| (factor, formulas.number(rate))).collect();
-        let room = formulas.sum(bound.offset, &terms).value();
-        checks.extend(room.map(|room| formulas.0.add(Value::Unary(Function::Sqrt, room)).index()));
-    }
-    checks
 }
 
 impl Lowering<'_> {

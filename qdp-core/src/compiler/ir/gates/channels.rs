@@ -2,10 +2,11 @@
 
 use num_complex::Complex64;
 
-use super::gates::Gate;
-use super::values::{Angle, Value};
+use super::Gate;
 use crate::base::error::{Result, invalid};
 use crate::base::numbers::significant;
+use crate::compiler::ir::matrices::check_columns;
+use crate::compiler::ir::values::{Angle, Value};
 
 const MOST_KRAUS_QUBITS: usize = 3;
 /// This lets through what was rounded to float32.
@@ -53,7 +54,7 @@ pub(crate) struct Bound {
 
 impl Bound {
     /// Says how the rates break it. Those that `number` does not know are taken to keep it.
-    pub(super) fn check(&self, number: impl Fn(Angle) -> Option<f64>) -> Result<()> {
+    pub fn check(&self, number: impl Fn(Angle) -> Option<f64>) -> Result<()> {
         let Some(rates) = self.terms.iter().map(|term| number(term.1)).collect::<Option<Vec<_>>>() else {
             return Ok(());
         };
@@ -136,7 +137,7 @@ fn check_kraus(entries: &[Complex64], num_qubits: usize) -> Result<()> {
     if entries.is_empty() || !entries.len().is_multiple_of(size * size) {
         return Err(invalid!("it needs at least one matrix, and each must be {size} by {size}"));
     }
-    super::matrices::check_columns(entries, size)
+    check_columns(entries, size)
         .map_err(|most| invalid!("the matrices do not keep the trace: Σ K†K is {most} from the identity, above 1e-6"))
 }
 
@@ -177,7 +178,7 @@ impl Gate {
     }
 
     /// Refuses a constant rate that is out of range, and a condition on a bit that is yet to be measured.
-    pub(super) fn check_rates_and_bits(&self, values: &[Value], num_bits: usize) -> Result<()> {
+    pub(crate) fn check_rates_and_bits(&self, values: &[Value], num_bits: usize) -> Result<()> {
         let constant =
             |rate: Angle| if let Value::Constant(number) = values[rate.index()] { Some(number) } else { None };
         self.bounds().iter().try_for_each(|bound| bound.check(constant))?;

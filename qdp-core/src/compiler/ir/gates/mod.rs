@@ -1,12 +1,14 @@
 //! The table of gates. Each is defined by a few steps, from which its matrix, inverse, derivative, frequencies and
 //! drawing all follow.
 
+mod channels;
+
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_PI_4};
 
 use num_complex::Complex64;
 use serde::{Deserialize, Serialize};
 
-use super::channels::Channel;
+pub(crate) use self::channels::{Channel, LEAST_PROBABILITY};
 use super::matrices::{HADAMARD, matrix, phase};
 use super::ops::Control;
 use super::values::Angle;
@@ -152,6 +154,9 @@ pub struct Gate {
     /// Whether it is the inverse of what the other fields say.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub inverted: bool,
+    /// Whether a `unitary` is any matrix at all. Only a trajectory has such gates, and it takes no gradient through them.
+    #[serde(skip)]
+    pub(crate) is_linear: bool,
     /// Measured bits, each with the value that it must have.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub when: Vec<(usize, bool)>,

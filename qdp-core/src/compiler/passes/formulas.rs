@@ -1,9 +1,10 @@
-//! The entries of a channel's matrix: numbers where its rates are, and otherwise values on the tape.
+//! Formulas in a channel's rates: numbers where those are, and otherwise values on a tape.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
 use crate::base::numbers::significant;
-use crate::compiler::ir::{Angle, Function, Tape, Value};
+use crate::compiler::ir::{Angle, Circuit, Function, Gate, Tape, Value};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Number {
@@ -60,6 +61,26 @@ impl Formulas {
 
     pub fn product(&mut self, a: Number, b: Number) -> Number {
         self.binary(Function::Mul, a, b)
+    }
+
+    /// Values that are finite unless the row is bad. All the gates' angles count, whether or not they can reach a
+    /// read-out. A rate is in range if the square roots of its bounds are finite.
+    pub fn checks(&mut self, circuit: &Circuit) -> BTreeSet<Angle> {
+        let is_worked_out = |angle: &&Angle| circuit.values()[angle.index()].applied().is_some();
+        let mut checks: BTreeSet<_> = circuit
+            .gates
+            .iter()
+            .filter(|gate| gate.shape.is_empty())
+            .flat_map(|gate| &gate.angles)
+            .filter(is_worked_out)
+            .copied()
+            .collect();
+        for bound in circuit.gates.iter().flat_map(Gate::bounds) {
+            let terms: Vec<_> = bound.terms.iter().map(|&(factor, rate)| (factor, self.number(rate))).collect();
+            let room = self.sum(bound.offset, &terms).value();
+            checks.extend(room.map(|room| self.0.add(Value::Unary(Function::Sqrt, room))));
+        }
+        checks
     }
 
     /// `offset + Σ factor · number`

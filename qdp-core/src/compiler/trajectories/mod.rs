@@ -1,0 +1,140 @@
+//! Compiles a circuit with channels as the mean of random pure states, its *trajectories*.
+
+mod channels;
+mod emit;
+mod ends;
+mod unravel;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::emit::{Compile, Emitting, Trajectory, tables_of};
+use self::ends::{End, Word};
+use self::unravel::{Input, Unravelling};
+use super::ir::{Channel, Circuit, Gate, Plan, Readout};
+use super::passes::changes::Changes;
+use super::passes::emit::combinations;
+use super::passes::formulas::{Formulas, Number};
+use super::passes::prune::{self, Cone};
+use super::program::{Parts, Program, Tables, Target, Term};
+use crate::base::error::{Result, invalid};
+use crate::base::interrupt;
+
+/// `compile` takes the plan of a circuit without channels.
+pub(super) fn compile(
+    plan: &Plan,
+    circuit: &Circuit,
+    count: usize,
+    target: Target,
+    compile: Compile,
+) -> Result<Program> {
+    let (readout, cone) = (&*plan.readout, prune::run(circuit, &plan.readout));
+    if let Some((index, ..)) = cone.gates.iter().find(|kept| kept.1.postselect.is_some()) {
+        return Err(invalid!(
+            "gate {index}, measure: trajectories cannot postselect, since a ratio of estimates is biased"
+        ));
+    }
+    let shots = readout.shots().filter(|_| matches!(readout, Readout::Samples { .. }));
+    let (copies, wires) = (count.min(shots.unwrap_or(count)), cone.wires(circuit));
+    let mut outer = Formulas(circuit.tape.clone());
+    let (checks, groups) = (outer.checks(circuit), groups_of_words(circuit, readout));
+
+    let (mut trajectories, mut parts) = (Vec::new(), Parts { copies, ..Parts::default() });
+    for words in groups.iter().map(Some).chain(readout.qubits().map(|_| None)) {
+        let mut own = unravel(plan, &cone, Unravelling::new(circuit, &mut outer, &wires))?;
+        let named = own.in_order(readout.qubits().unwrap_or_default().into());
+        parts.bits = named.iter().enumerate().map(|(place, &one)| u32::from(one >= circuit.num_qubits) << place).sum();
+        let (end, width): (End, _) = match words {
+            Some(words) => (own.end_with_words(words), words.len()),
+            None if readout.is_complex() => {
+                (own.end_with_matrix(readout.qubits().unwrap_or_default()), 2 << (2 * named.len()))
+            }
+            None => (
+                own.end_with_outcomes(&named, shots.map(|shots| shots.div_ceil(copies))),
+                shots.map_or(1 << named.len(), |_| 0),
+            ),
+        };
+        parts.refusal = parts.refusal.or(own.first_probed.map(|cause| {
+            format!("{cause} is no mixture of unitaries, so trajectories have no derivative: leave out trajectories for an exact one")
+        }));
+        trajectories.push((Trajectory::new(own.math, own.inputs, own.segments, end, circuit.big_endian), width));
+    }
+    if let Some(refusal) = parts.refusal.as_ref().filter(|_| !plan.tangents.is_empty()) {
+        return Err(invalid!("{refusal}"));
+    }
+
+    let (mut changes, mut num_inputs) = (Vec::new(), [circuit.num_features, circuit.num_weights()]);
+    for &tangent in &plan.tangents {
+        changes.push(Changes::new(&mut outer.0, std::iter::empty(), 0, num_inputs, tangent)?);
+        num_inputs = tangent.doubled(num_inputs);
+    }
+    let mut emitting =
+        Emitting { plan, circuit, target, num_wires: wires.len().max(1), outer, changes, parts, feeds: Vec::new() };
+    emitting.add_checks(checks.into_iter());
+    trajectories.iter().try_for_each(|(trajectory, width)| add_terms(&mut emitting, trajectory, *width, compile))?;
+
+    // Key 0 is the identity's, which is 1 in every trajectory. It has no derivative.
+    let keys: BTreeMap<_, _> =
+        groups.iter().flatten().zip(1..).map(|(word, key)| (word, if word.is_empty() { 0 } else { key })).collect();
+    let word_keys: Vec<_> = groups.iter().flatten().map(|word| keys[word]).collect();
+    let with_keys = |terms: &[(f64, Word)]| {
+        terms
+            .iter()
+            .filter(|term| plan.tangents.is_empty() || !term.1.is_empty())
+            .map(|term| (term.0, keys[&term.1]))
+            .collect()
+    };
+    let combinations =
+        combinations(&readout.observables().iter().map(|sum| with_keys(&sum.terms)).collect::<Vec<_>>(), &word_keys);
+    let tables = tables_of(&emitting.outer.0, &emitting.feeds, num_inputs, plan.has_weights_by_row, word_keys.len())?;
+    Ok(Program::new(plan, target, Tables { word_keys, combinations, parts: Some(emitting.parts), ..tables }))
+}
+
+fn groups_of_words(circuit: &Circuit, readout: &Readout) -> Vec<Vec<Word>> {
+    let is_uneven = |gate: &&Gate| gate.channel() == Some(Channel::ReadoutError) && gate.angles[0] != gate.angles[1];
+    let misread: BTreeSet<_> = circuit.gates.iter().filter(is_uneven).map(|gate| gate.qubits[0]).collect();
+    ends::in_groups(readout.observables().iter().flat_map(|sum| &sum.terms).map(|term| &term.1).collect(), &misread)
+}
+
+fn unravel<'a>(plan: &Plan, cone: &Cone, mut own: Unravelling<'a>) -> Result<Unravelling<'a>> {
+    // With this much, the weights' variance stays below 2 however many channels vary.
+    let varies = |gate: &Gate| {
+        gate.channel().is_some() && gate.angles.iter().any(|&rate| own.outer.number(rate).known().is_none())
+    };
+    let spread = 1.0 / (1 + cone.gates.iter().filter(|kept| varies(kept.1)).count()) as f64;
+    let is_derivative = if plan.tangents.is_empty() { own.input(Input::IsBackward) } else { Number::Known(1.0) };
+    own.spread = own.math.product(Number::Known(spread), is_derivative);
+    for &(index, gate, bit) in &cone.gates {
+        interrupt::check()?;
+        own.set_conditions(gate);
+        match gate.channel() {
+            Some(channel) => own.add_channel(channel, index, gate, bit),
+            None => own.add_unitary(gate),
+        }
+    }
+    own.set_conditions(&Gate::default());
+    Ok(own)
+}
+
+/// By the product rule, a derivative has a term for each set of the tangents along which the factors move.
+fn add_terms(emitting: &mut Emitting, trajectory: &Trajectory, width: usize, compile: Compile) -> Result<()> {
+    let (all, first) =
+        ((1usize << emitting.changes.len()) - 1, emitting.parts.terms.last().map_or(0, |term| term.outputs.end));
+    let inputs = trajectory.extracted(trajectory.factors.clone().iter_mut()).1;
+    let moves = |tangent: &usize| {
+        inputs
+            .iter()
+            .any(|input| matches!(*input, Input::Value(value) if emitting.derivative(value, 1 << tangent).is_some()))
+    };
+    let moving: usize = (0..emitting.changes.len()).filter(moves).map(|tangent| 1 << tangent).sum();
+    if moving != 0 && emitting.circuit.start.is_some() {
+        return Err(invalid!(
+            "after a start from amplitudes, trajectories have no forward mode by a rate: use prepare instead"
+        ));
+    }
+    for set in (0..=moving).filter(|set| set & !moving == 0) {
+        let parts = emitting.add_segments(trajectory, all ^ set, compile)?;
+        let factors = emitting.add_factors(trajectory, set, parts.start)?;
+        emitting.parts.terms.push(Term { parts, factors, outputs: first..first + width, adds: set > 0 });
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+// The kernels that join a program to its parts, by the names that qdp-core/src/cuda looks them up with.
+#include "circuit/random.cuh"
+#include "heads.cuh"
+#include "kernel.cuh"
+
+// No read-out of the row itself draws with this counter.
+INLINE u64 key_of_copy(const Draws& draws, u64 row, u32 copy) {
+  return hash(hash(key_of_row(draws, row), ~1ull), draws.shots + copy);
+}
+
+INLINE double fed(const Gather& args, const Feed& feed, u64 row, u64 copy) {
+  const u64 key = key_of_copy(args.draws, row, u32(copy - row * args.copies));
+  const auto found = [&] { return static_cast<const i64*>(args.found) + feed.index * args.capacity; };
+  switch (feed.kind) {
+    case FeedKind::Value: return value_of(feed.source, args, row);
+    case FeedKind::Uniform: return (double(hash(key, feed.index) >> 12) + 0.5) * 0x1p-52;
+    case FeedKind::NonzeroBit: return (1 + __umul64hi(hash(key, feed.index), (1ull << feed.size) - 1)) >> feed.item & 1;
+    case FeedKind::OutcomeBit: return found()[copy] >> feed.item & 1;
+    case FeedKind::Found: return read_either(found(), copy * feed.size + feed.item, args.heads.is_single);
+    default: return args.is_backward_pass;
+  }
+}
+
+// A thread for each input of each copy.
+INLINE void gather(const WithFeeds<Gather>& all) {
+  const Gather& args = all.args;
+  const u64 copy = thread_number() / args.width, row = copy / args.copies;
+  if (row >= args.draws.count) return;
+  const double value = fed(args, all.feeds[args.first_feed + (thread_number() - copy * args.width)], row, copy);
+  if (args.inputs) static_cast<double*>(args.inputs)[thread_number()] = value * head_of(args.heads, row, 0);
+  else if (!isfinite(value)) refuse_row(args.heads, all.status, row);
+}
+
+// A thread for each input of each row.
+INLINE void gather_backward(const WithFeeds<Gather>& all) {
+  const Gather& args = all.args;
+  const u64 row = thread_number() / args.width, column = thread_number() - row * args.width;
+  if (row >= args.draws.count) return;
+  double* target = derivative_of(all.feeds[args.first_feed + column].source, args, row);
+  if (!target) return;
+  double sum = args.adds ? *target : 0;
+#pragma unroll 8
+  for (u32 copy = 0; copy < args.copies; copy++) {
+    sum += read_either(args.inputs, (row * args.copies + copy) * args.width + column, args.heads.is_single);
+  }
+  *target = sum;
+}
+
+// A thread for each copy.
+INLINE void reseed(const WithFeeds<Reseed>& all) {
+  const Reseed& args = all.args;
+  const u64 copy = thread_number(), row = copy / args.copies;
+  if (row >= args.draws.count) return;
+  args.seeds[2 * copy] = hash(key_of_copy(args.draws, row, u32(copy - row * args.copies)), ~0ull);
+  args.seeds[2 * copy + 1] = args.number;
+}
+
+INLINE double factor_of(const Copies& args, u64 copy, u32 result) {
+  return args.factors ? args.factors[copy * args.num_factors + result * args.factor_step] : 1;
+}
+
+INLINE u32 bits_of(const Copies& args, u64 copy) {
+  return args.bits ? u32(args.factors[(copy + 1) * args.num_factors - 1]) : 0;
+}
+
+// A thread for each output of each row.
+INLINE void mean(const WithFeeds<Mean>& all) {
+  const Mean& args = all.args;
+  const Copies& of = args.copies;
+  const u64 row = thread_number() / args.num_outputs;
+  if (row >= of.count) return;
+  const u32 output = u32(thread_number() - row * args.num_outputs);
+  u32 result = output;
+  for (u32 bits = of.bits; bits;) {
+    const u32 highest = 31 - __clz(bits);
+    result = result >> 1 >> highest << highest | (result & low_mask(highest)), bits ^= 1u << highest;
+  }
+  double sum = args.adds ? args.sums[thread_number()] : 0;
+#pragma unroll 4
+  for (u64 copy = row * of.copies; copy < (row + 1) * of.copies; copy++) {
+    const double term = read_either(of.results, copy * of.num_results + result, of.heads.is_single);
+    sum += term * factor_of(of, copy, result) * (bits_of(of, copy) == (output & of.bits));
+  }
+  args.sums[thread_number()] = sum;
+  write_either(args.outputs, row * args.stride + output, of.heads.is_single, sum * args.scale * head_of(of.heads, row, 0));
+}
+
+// A thread for each result of each copy. No result leaves out a bit.
+INLINE void mean_backward(const WithFeeds<Mean>& all) {
+  const Mean& args = all.args;
+  const Copies& of = args.copies;
+  const u64 copy = thread_number() / of.num_results, row = copy / of.copies;
+  if (row >= of.count) return;
+  const u32 result = u32(thread_number() - copy * of.num_results), is_single = of.heads.is_single;
+  const auto gradient = [&](u32 at) { return args.scale * read_either(args.outputs, row * args.stride + at, is_single); };
+  write_either(args.of_results, thread_number(), is_single, gradient(result) * factor_of(of, copy, result));
+  if (!args.of_factors || result >= of.num_factors) return;
+  double sum = 0;
+  for (u32 at = result; at < (of.factor_step ? result + 1 : of.num_results); at++) {
+    sum += gradient(at) * read_either(of.results, copy * of.num_results + at, is_single);
+  }
+  write_either(args.of_factors, copy * of.num_factors + result, is_single, sum);
+}
+
+// A thread for each result of each copy.
+INLINE void deal(const WithFeeds<Deal>& all) {
+  const Deal& args = all.args;
+  const Copies& of = args.copies;
+  const u64 copy = thread_number() / of.num_results, row = copy / of.copies;
+  const u64 shot = (thread_number() - copy * of.num_results) * args.all_copies + args.first_copy + (copy - row * of.copies);
+  if (row >= of.count || shot >= args.shots) return;
+  u32 outcome = args.has_outcomes ? u32(static_cast<const i64*>(of.results)[thread_number()]) : 0;
+  for (u32 bits = of.bits; bits; bits &= bits - 1) {
+    const u32 lower = low_mask(__ffs(bits) - 1);
+    outcome = (outcome & ~lower) << 1 | (outcome & lower);
+  }
+  args.outcomes[row * args.shots + shot] = outcome | bits_of(of, copy);
+}
+
+KERNEL(parts_gather, WithFeeds<Gather>, 256, 1, gather)
+KERNEL(parts_gather_backward, WithFeeds<Gather>, 256, 1, gather_backward)
+KERNEL(parts_reseed, WithFeeds<Reseed>, 256, 1, reseed)
+KERNEL(parts_mean, WithFeeds<Mean>, 256, 1, mean)
+KERNEL(parts_mean_backward, WithFeeds<Mean>, 256, 1, mean_backward)
+KERNEL(parts_deal, WithFeeds<Deal>, 256, 1, deal)

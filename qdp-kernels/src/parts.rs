@@ -1,0 +1,134 @@
+//! The arguments of the kernels that join a program to its *parts*: other programs, which run on *copies* of each row.
+//!
+//! A launch takes some consecutive copies of each of its rows. An array of the parts is `[row][copy][column]`.
+
+use std::ffi::c_void;
+
+use bytemuck::NoUninit;
+
+use crate::args::Status;
+use crate::fields::{ConstPtr, Layout, Ptr, layouts};
+use crate::mixed::{RowHeads, Source};
+use crate::readout::Draws;
+
+/// What a column of a part's inputs holds.
+#[repr(u32)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, NoUninit)]
+pub enum FeedKind {
+    /// One of the row's values.
+    Value,
+    /// A number between 0 and 1, which is the copy's draw with the number `index`.
+    Uniform,
+    /// The bit `item` of that draw, taken as one of the numbers from 1 to `2^size - 1`.
+    NonzeroBit,
+    /// The bit `item` of the outcome that an earlier part drew.
+    OutcomeBit,
+    /// The real number `item` of the `size` that an earlier part read out.
+    Found,
+    /// 1 in a backward pass, else 0.
+    IsBackward,
+}
+
+#[repr(C, align(8))]
+#[derive(Debug, Clone, Copy, NoUninit)]
+pub struct Feed {
+    pub kind: FeedKind,
+    /// For an earlier part's read-out, where that begins among all that were found, in words of 8 bytes for each copy.
+    pub index: u32,
+    pub item: u32,
+    pub size: u32,
+    pub source: Source,
+}
+
+/// Fills a part's inputs or, backward, sums the gradient by them over the copies, into the derivatives by the values.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Gather {
+    /// Its `shots` is the number of the first copy.
+    pub draws: Draws,
+    pub heads: RowHeads,
+    pub values: ConstPtr<f64>,
+    pub shared_values: ConstPtr<f64>,
+    pub uses: Ptr<f64>,
+    pub exports: Ptr<f64>,
+    /// In float64, and NaN for a bad row. If it is 0, a row is bad unless each value is finite. Backward it is the
+    /// gradient, in the read-out's precision.
+    pub inputs: Ptr<c_void>,
+    pub found: ConstPtr<c_void>,
+    /// The copies of all the rows for which `found` has room.
+    pub capacity: u64,
+    pub copies: u32,
+    pub first_feed: u32,
+    pub width: u32,
+    pub num_values: u32,
+    pub num_uses: u32,
+    pub num_exports: u32,
+    pub is_backward_pass: u32,
+    /// Whether the backward kernel adds to the derivatives.
+    pub adds: u32,
+}
+
+/// Gives each copy the seed and the number from which a part draws.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Reseed {
+    /// Its `shots` is the number of the first copy.
+    pub draws: Draws,
+    pub seeds: Ptr<u64>,
+    pub copies: u32,
+    pub number: u32,
+}
+
+/// What the copies of each row have read out, and what else they must be taken with.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Copies {
+    pub count: u64,
+    pub heads: RowHeads,
+    pub results: Ptr<c_void>,
+    /// If there are any, a factor for each result or else one for all. With `bits`, a last column has their values.
+    pub factors: ConstPtr<f64>,
+    pub copies: u32,
+    pub num_results: u32,
+    pub num_factors: u32,
+    pub factor_step: u32,
+    /// The bits of an outcome that are the same in all of a copy's runs, and that its results leave out.
+    pub bits: u32,
+}
+
+/// Sums the copies' results times their factors. Backward, it gives the gradients by both.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Mean {
+    pub copies: Copies,
+    /// `[row][output]` in float64, which are kept from one launch to the next.
+    pub sums: Ptr<f64>,
+    /// The sums times `scale`, with `stride` from row to row. Backward, the gradient by them.
+    pub outputs: Ptr<c_void>,
+    pub of_results: Ptr<c_void>,
+    /// It may be 0, and the results are then not read.
+    pub of_factors: Ptr<c_void>,
+    pub scale: f64,
+    pub stride: u32,
+    pub num_outputs: u32,
+    pub adds: u32,
+}
+
+/// Deals a row's shots to its copies in turn. Each copy's results are outcomes, unless all the bits are in its factors.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Deal {
+    pub copies: Copies,
+    pub outcomes: Ptr<i64>,
+    pub shots: u64,
+    pub first_copy: u64,
+    pub all_copies: u64,
+    pub has_outcomes: u32,
+}
+
+/// cbindgen:field-names=[feeds, status, args]
+#[repr(C)]
+pub struct WithFeeds<Args>(pub ConstPtr<Feed>, pub Status, pub Args);
+
+/// cbindgen:ignore
+pub const STRUCTS: &[Layout] = layouts![Feed, Gather, Reseed, Mean, Deal, WithFeeds<Gather>];
