@@ -149,7 +149,10 @@ def print_primitives(qubits: int, rows: int, backend: str, peer_rows: int) -> bo
                 is_right = False
                 continue
             their_ms, our_ms = (measure.wall_us(call, backend, 0.3) / 1e3 for call in calls)
-            their_ms *= rows / few
+            if few < rows:
+                # Much of Aer's time is for each run, and not for each row.
+                one_ms = measure.wall_us(functools.partial(run, theirs(options=options), 1), backend, 0.3) / 1e3
+                their_ms += max(0.0, their_ms - one_ms) * (rows - few) / max(1, few - 1)
             cells = (
                 f"{their_ms:,.1f}",
                 f"{our_ms:,.2f}",
@@ -192,7 +195,9 @@ def main() -> int:
     right = [print_size(qubits, rows, backend, options) for qubits, rows in options.sizes]
     if options.aer_sizes:
         print(f"A run of each primitive, with Z on each qubit or {SHOTS} shots. Aer runs on two CPU threads,")
-        print(f"and is scaled from at most {options.aer_rows} rows. QDP's first run converts and compiles the circuit.")
+        print(
+            f"and is extrapolated from at most {options.aer_rows} rows. QDP's first run converts and compiles the circuit."
+        )
         print_line("qubits", "rows", "noise", "primitive", "Aer ms", "QDP ms", "ratio", "first ms", "difference")
     right += [print_primitives(qubits, rows, backend, options.aer_rows) for qubits, rows in options.aer_sizes]
     return int(not all(right))
