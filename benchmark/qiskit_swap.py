@@ -195,9 +195,7 @@ def main() -> int:
     right = [print_size(qubits, rows, backend, options) for qubits, rows in options.sizes]
     if options.aer_sizes:
         print(f"A run of each primitive, with Z on each qubit or {SHOTS} shots. Aer runs on two CPU threads,")
-        print(
-            f"and is extrapolated from at most {options.aer_rows} rows. QDP's first run converts and compiles the circuit."
-        )
+        print(f"and is extrapolated from at most {options.aer_rows} rows. QDP's first run compiles the circuit.")
         print_line("qubits", "rows", "noise", "primitive", "Aer ms", "QDP ms", "ratio", "first ms", "difference")
     right += [print_primitives(qubits, rows, backend, options.aer_rows) for qubits, rows in options.aer_sizes]
     return int(not all(right))
