@@ -13,6 +13,7 @@ from circuits.generate import random_unitary
 RNG = np.random.default_rng(0)
 U1, U2, U5 = (random_unitary(RNG, n) for n in (1, 2, 5))
 HERMITIAN = U2 @ np.diag([1, -2, 0.25, 0.5]) @ U2.conj().T
+with_each_library = pytest.mark.parametrize("interface", ["autograd", "torch", "jax.jit"])
 
 
 @functools.cache

@@ -39,3 +39,18 @@ def test_the_chart_of_a_training_step(tmp_path):
     errors = [float(error) for error in re.findall(r"ms, error (\S+)", printed)]
     assert (len(errors), max(errors) < 1e-5) == (6, True)
     assert matplotlib.image.imread(plot).std() > 0.05
+
+
+def test_each_job_is_checked_timed_and_judged():
+    program = """
+import pennylane_jobs as jobs
+jobs.SECONDS = 0
+jobs.JOBS["noisy-4"] = jobs.JOBS["noisy-4"]._replace(make=lambda name: jobs.noisy(name, 2, 3))
+print("status", jobs.main())
+jobs.JOBS["matrices-200"] = jobs.JOBS["matrices-200"]._replace(make=lambda name: lambda: len(name))
+print("status", jobs.main())
+"""
+    command = [sys.executable, "-c", program, "--jobs", "noisy-4", "matrices-200"]
+    printed = subprocess.check_output(command, cwd=Path(__file__).parents[2] / "benchmark", text=True)
+    assert re.search(r"matrices-200 +default.qubit( +[\d.]+){2} +[\d.]+x +>= 1 (yes|NO!)\nstatus 0", printed)
+    assert printed.endswith("matrices-200 gave wrong values, by 1.0e+01\nstatus 1\n")

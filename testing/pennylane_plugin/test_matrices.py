@@ -20,11 +20,11 @@ from pennylane_plugin.support import (  # noqa: E402
     scramble,
     value_and_gradients,
     value_and_slopes,
+    with_each_library,
 )
 from qumat_qdp.pennylane._plans import circuit_of  # noqa: E402
 
 X = np.random.default_rng(4).normal(size=(3, 3))
-with_each_library = pytest.mark.parametrize("interface", ["autograd", "torch", "jax.jit"])
 
 
 def prepare(x):
@@ -196,7 +196,7 @@ def test_amplitudes_on_each_set_of_untouched_wires(interface, backend):
         padded = torch.cat([rows, torch.full((2, 1), 0.25, dtype=rows.dtype)], 1)
         high = (padded / padded.norm(dim=1, keepdim=True)).reshape(2, 2, 2)
         turned = qml.RY.compute_matrix(t) @ first
-        low = torch.stack([torch.tensor(U2[0]) * turned[0], torch.eye(4)[0] * turned[1]]).reshape(2, 2, 2)
+        low = torch.stack([torch.tensor(U2[0]) * turned[0], torch.eye(4).double()[0] * turned[1]]).reshape(2, 2, 2)
         state = torch.einsum("rea,dcb->rabcde", high + 0j, low)
         return torch.stack([state[..., 0], state[..., 1].flip(2)], -1).reshape(2, 32)
 

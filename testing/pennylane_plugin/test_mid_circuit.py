@@ -12,6 +12,7 @@ from pennylane_plugin.support import (  # noqa: E402
     HERMITIAN,
     U2,
     assert_agree,
+    assert_gradients_agree,
     assert_same,
     form_of,
     import_jax,
@@ -20,9 +21,8 @@ from pennylane_plugin.support import (  # noqa: E402
     scramble,
     value_and_gradients,
     value_and_slopes,
+    with_each_library,
 )
-
-with_each_library = pytest.mark.parametrize("interface", ["autograd", "torch", "jax.jit"])
 
 
 def feedback(x, postselect=None):
@@ -40,6 +40,15 @@ def test_exact_results_are_default_qubit_s(x, postselect, backend):
     assert_agree(feedback, x, postselect, backend=backend)
     ours, theirs = qnodes(feedback, backend=backend)
     assert_same(qml.defer_measurements(ours)(x, postselect), theirs(x, postselect))
+
+
+@with_each_library
+def test_a_batch_that_postselects_among_many_wires(interface, backend):
+    def function(x):
+        scramble(range(7)), qml.cond(qml.measure(3, reset=True, postselect=1), qml.CRX)(x, [2, 3])
+        return feedback(x, 0)
+
+    assert_gradients_agree(interface, function, np.array([0.8, 2]), backend=backend)
 
 
 def test_outcomes_need_no_spare_wires():

@@ -24,10 +24,10 @@ from pennylane_plugin.support import (  # noqa: E402
     scramble,
     value_and_gradients,
     value_and_slopes,
+    with_each_library,
 )
 from qumat_qdp.pennylane._plans import circuit_of  # noqa: E402
 
-with_each_library = pytest.mark.parametrize("interface", ["autograd", "torch", "jax.jit"])
 WIRES = ["b", 0, 2]
 
 
@@ -380,6 +380,18 @@ def test_trajectories_run_what_is_past_the_exact_limit(backend):
         qml.QNode(chain, qml.device("qdp", backend=backend))(0.3)
     device = qml.device("qdp", backend=backend, precision="float32", seed=0, trajectories=60)
     assert_same(qml.QNode(chain, device)(0.3), (0.96**16, 0.96**16 * np.cos(0.3)), 0.4)
+
+
+@pytest.mark.parametrize(
+    "noise", [lambda wire: qml.BitFlip(1.0, wire), lambda wire: qml.cond(qml.measure(wire), qml.X)(wire)]
+)
+def test_a_few_shots_need_no_mixed_state(noise, backend):
+    def function():
+        for wire in range(16):
+            qml.X(wire), qml.CRY(1e-9, [wire, (wire + 1) % 16]), noise(wire), qml.CNOT([wire, (wire + 1) % 16])
+        return qml.expval(qml.Z(15) + 2 * qml.Z(0)), qml.probs([3])
+
+    assert_same(qnodes(function, 16, backend, "float32", shots=2)[0](), (3, np.array([1, 0])))
 
 
 @with_each_library

@@ -31,7 +31,8 @@ _BY_ROW = (CountsMP, ExpectationMP, ProbabilityMP, SampleMP, StateMP, VarianceMP
 # Tapes share a call while its rows have no more values than this, counting parameters, amplitudes and draws.
 _MOST_VALUES = 1 << 21
 # The core postselects a density matrix. Without noise and on more wires than this, a state vector is quicker.
-MOST_POSTSELECTED_WIRES = 8
+MOST_POSTSELECTED_WIRES = 5
+_SMALL_STATE_BITS, _MOST_STATE_BITS = 22, 30
 
 
 class _Job(NamedTuple):
@@ -158,7 +159,7 @@ class Execution:
         if tape.shots:
             wanted = operations.postselected if operations.postselection is Postselection.CALLER else {}
             pads = self._postselect_mode == "pad-invalid-samples" or self._config.interface is Interface.JAX_JIT
-            reader = Sampler(tape.measurements, labels, operations.bits, wanted, pads)
+            reader = Sampler(tape.measurements, labels, operations.bits, wanted, pads, _has_few_shots(jobs[0]))
         else:
             is_mixed = operations.is_mixed or misreads is not None
             reader = Measurements(tape.measurements, labels, operations.bits, is_mixed, bool(misreads))
@@ -225,8 +226,9 @@ class Execution:
     def _deferred(self, job: _Job) -> Any:
         """Return exact results from a state vector, in which measured values are further wires."""
         wires = qml.wires.Wires(job.labels)
-        tapes, joined = qml.defer_measurements(preprocess.validate_device_wires(job.tape, wires)[0][0])
-        return joined([self._run([self._job(tape, wires + tape.wires, Postselection.LIBRARY)])[0] for tape in tapes])
+        tape = job.tape.copy(operations=[part for op in job.tape.operations for part in _with_a_projector(op)])
+        (tape,), _ = qml.defer_measurements(preprocess.validate_device_wires(tape, wires)[0][0])
+        return self._run([self._job(tape, wires + tape.wires, Postselection.LIBRARY)])[0]
 
     def _on_default_qubit(self, job: _Job) -> Any:
         own, tape = self._device, job.tape
@@ -251,7 +253,25 @@ def _needs_a_vector(job: _Job, reader: Sampler | Measurements) -> bool:
     if operations.matrices or is_wide or (isinstance(reader, Sampler) and reader.is_too_long):
         return True
     postselects = bool(operations.postselected) and operations.postselection is Postselection.CORE
-    return postselects and len(labels) > max(MOST_POSTSELECTED_WIRES, len(operations.bits.numbers))
+    # `default.qubit` draws for one row at a time.
+    most_wires = 2 * MOST_POSTSELECTED_WIRES if tape.shots else MOST_POSTSELECTED_WIRES
+    return postselects and len(labels) > max(most_wires, len(operations.bits.numbers))
+
+
+def _with_a_projector(op: Any) -> list[Any]:
+    """PennyLane splits a batch into its rows to defer a measurement that postselects."""
+    if not isinstance(op, qml.ops.MidMeasure) or op.postselect is None:
+        return [op]
+    return [qml.Projector([op.postselect], op.wires), qml.ops.MidMeasure(op.wires, op.reset, meas_uid=op.meas_uid)]
+
+
+def _has_few_shots(job: _Job) -> bool:
+    """Return whether a state vector for each shot may be less than the one state that gives all the probabilities."""
+    tape, operations, labels, library = job
+    more = len(labels) if operations.has_noise else min(len(labels), operations.bits.count)
+    if not more or len(labels) + more <= _SMALL_STATE_BITS or (library.draws and library.draws.trajectories):
+        return False
+    return bool(len(labels) + more > _MOST_STATE_BITS or tape.shots.total_shots < 2**more)
 
 
 def _has_shadows(tape: Any) -> bool:

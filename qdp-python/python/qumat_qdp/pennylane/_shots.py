@@ -49,13 +49,20 @@ class Sampler:
         bits: The circuit's mid-circuit measurements.
         wanted: The value that each of some bits must have, or the draw is discarded.
         pads: Whether `qml.sample` marks a discarded draw, and does not leave it out.
+        by_samples: Whether to ask only for samples, for which the core can follow each shot and hold no mixed state.
     """
 
     def __init__(
-        self, measurements: Sequence[Any], labels: Labels, bits: Bits, wanted: dict[int, bool], pads: bool
+        self,
+        measurements: Sequence[Any],
+        labels: Labels,
+        bits: Bits,
+        wanted: dict[int, bool],
+        pads: bool,
+        by_samples: bool,
     ) -> None:
         self._labels, self._places = labels, {label: qubit for qubit, label in enumerate(labels)}
-        self._bits, self._pads = bits, pads
+        self._bits, self._pads, self._by_samples = bits, pads, by_samples
         self._wanted = {f"M{bit}": value for bit, value in wanted.items()}
         self._groups: list[_Group] = []
         # By their numbers, the expectation values that the core works out.
@@ -95,7 +102,9 @@ class Sampler:
 
     def _word(self, item: Any) -> str | dict[str, float] | None:
         """Return an observable as words, if to draw for each of them is to measure it."""
-        if type(item) is not ExpectationMP or item.obs is None or self._wanted or not is_constant(item.obs):
+        if self._wanted or self._by_samples:
+            return None
+        if type(item) is not ExpectationMP or item.obs is None or not is_constant(item.obs):
             return None
         sentence = item.obs.pauli_rep
         return (
@@ -131,7 +140,7 @@ class Sampler:
         qubits, total = [*group.turns] or [0], shots.total_shots
         readout = Readout("sample", (qubits,), total, tuple(group.basis))
         needs_order = shots.has_partitioned_shots or any(type(item) not in _STATISTICS for _, item, _ in group.members)
-        if needs_order or 2 ** len(qubits) > total:
+        if needs_order or self._by_samples or 2 ** len(qubits) > total:
             samples = run(readout)
             bins = [(samples[:, low:high], None) for low, high in shots.bins()]
         else:
