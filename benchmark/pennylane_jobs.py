@@ -84,10 +84,10 @@ def metric(name: str, qubits: int = 8, layers: int = 4) -> Call:
 
 
 def gradient_of(model: Callable[[Any, Any], Any], qubits: int, rows: int) -> Call:
-    """Return a call that gives the gradient of the mean squared error by the weights."""
-    x, w, target = (array.double() for array in random_inputs(qubits, rows, "cpu"))
+    """Return a call that gives the gradient of the results' mean square by the weights."""
+    x, w, _ = (array.double() for array in random_inputs(qubits, rows, "cpu"))
     w.requires_grad_()
-    return lambda: torch.autograd.grad(torch.nn.functional.mse_loss(model(x, w), target), w)[0]
+    return lambda: torch.autograd.grad(model(x, w).square().mean(), w)[0]
 
 
 def shifted(name: str, qubits: int = 6, rows: int = 128) -> Call:
@@ -120,9 +120,9 @@ def noisy(name: str, qubits: int, rows: int = 256) -> Call:
 def noisy_layer(name: str, qubits: int, rows: int = 256) -> Call:
     """The same in a layer, whose QNode stays on `default.mixed`."""
     qnode = qml.QNode(lambda inputs, w: noisy_pennylane_model(inputs, w), device("default.mixed", qubits))
-    x, w, target = (array.double() for array in random_inputs(qubits, rows, "cpu"))
+    x, w, _ = (array.double() for array in random_inputs(qubits, rows, "cpu"))
     layer = (TorchLayer if name == "qdp" else qml.qnn.TorchLayer)(qnode, {"w": w.shape}, {"w": w}).double()
-    return lambda: torch.autograd.grad(torch.nn.functional.mse_loss(layer(x), target), [*layer.parameters()])[0]
+    return lambda: torch.autograd.grad(layer(x).square().mean(), [*layer.parameters()])[0]
 
 
 JOBS = {
