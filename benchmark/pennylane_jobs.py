@@ -91,9 +91,9 @@ def gradient_of(model: Callable[[Any, Any], Any], qubits: int, rows: int) -> Cal
 
 
 def shifted(name: str, qubits: int = 6, rows: int = 128) -> Call:
-    """The reference model's gradient by parameter shift, with shots."""
+    """The reference model's gradient by parameter shift, with shots. Small angles keep it well above their noise."""
     qnode = qml.QNode(pennylane_model, device(name, qubits), shots=SHOTS)
-    return gradient_of(lambda x, w: torch.stack(qnode(x, w), 1), qubits, rows)
+    return gradient_of(lambda x, w: torch.stack(qnode(x / 20, w / 20), 1), qubits, rows)
 
 
 def terms(name: str, qubits: int = 8, count: int = 600) -> Call:
@@ -130,7 +130,7 @@ JOBS = {
     "matrix-8": Job(functools.partial(matrices, wires=8), "default.qubit", 1),
     "matrices-200": Job(functools.partial(matrices, wires=2, rows=200), "default.qubit", 1),
     "metric": Job(metric, "default.qubit", 500),
-    "shifts": Job(shifted, "default.qubit", 10, 2e-3),
+    "shifts": Job(shifted, "default.qubit", 10, 1e-3),
     "terms-600": Job(terms, "default.qubit", 10, 0.2),
     "noisy-4": Job(functools.partial(noisy, qubits=4), "default.mixed", None),
     "noisy-6": Job(functools.partial(noisy, qubits=6), "default.mixed", None),
