@@ -9,10 +9,10 @@
   KERNEL(stem##_backward_##name, WithTables<CircuitPass>, threads, 2, circuit_pass_backward<__VA_ARGS__>)
 
 #define CIRCUIT_KERNELS(name, Real, threads)                                                              \
-  PASS_KERNELS(circuit_pass, name, threads, Real, false)                                                  \
-  PASS_KERNELS(circuit_uncontrolled_pass, name, threads, Real, true)                                      \
-  KERNEL(circuit_shear_pass_backward_##name, WithTables<CircuitPass>, threads, 2,                         \
-         circuit_pass_backward<Real, false, true>)                                                        \
+  PASS_KERNELS(circuit_pass, name, threads, Real, false, false)                                           \
+  PASS_KERNELS(circuit_uncontrolled_pass, name, threads, Real, true, false)                               \
+  PASS_KERNELS(circuit_shear_pass, name, threads, Real, false, true)                                      \
+  PASS_KERNELS(circuit_uncontrolled_shear_pass, name, threads, Real, true, true)                          \
   KERNEL(circuit_coefficients_##name, WithTables<CoefficientsOnGpu>, COEFFICIENT_THREADS, 3,              \
          circuit_coefficients<Real>)                                                                      \
   KERNEL(circuit_coefficients_backward_##name, WithTables<CoefficientsOnGpu>, COEFFICIENT_THREADS, 2,     \

@@ -3,8 +3,8 @@
 //! their structs derive `NoUninit`, which rejects hidden padding.
 //!
 //! Each row has a table of *coefficients*, in the states' precision. Its first entry is 1, or NaN for a bad row. A
-//! fused gate takes eight entries for its matrix, a phase term one for its angle in turns, and a Pauli word one for the
-//! gradient by its expectation value.
+//! fused gate takes eight entries for its matrix, a phase term one for its angle in turns, a shear one for its angle,
+//! and a Pauli word one for the gradient by its expectation value.
 //!
 //! Coefficients are worked out at two *levels*. The shared level does what depends on the weights alone, once a call.
 //! The row level *imports* those results, and *exports* the derivatives by them. Going backward, each *use* of a value
@@ -117,8 +117,7 @@ pub struct Fused {
     /// four: `Σ Im(conj(λ) ψ)` where its qubit is 0, the same where it is 1, `Im <λ|X|ψ>` and `Im <λ|Y|ψ>`.
     pub sensitivity: u32,
     pub is_term: u32,
-    /// Whether it is a gate whose factors are shears: `1 - i scale θ G`, with G the lower entry alone of X or Y. Its last
-    /// two sensitivities are then those of that entry, and are the same for all its factors.
+    /// Whether the term is a shear's angle. Its entry is then in radians, and its sensitivity is the derivative by that.
     pub is_shear: u32,
 }
 
@@ -127,20 +126,24 @@ pub struct Fused {
 #[derive(Debug, Clone, Copy, NoUninit)]
 pub struct WindowOp {
     pub kind: u16,
-    /// How many parities it has, from `first` on. They are a gate's controls, or else the terms or words sorted by
-    /// their patterns.
+    /// How many parities it has, from `first` on. They are a gate's controls, or shears, or else the terms or words
+    /// sorted by their patterns.
     pub count: u16,
     pub first: u32,
-    /// The first entry of a gate's matrix, or the bits that the measured words flip.
+    /// The first entry of a gate's matrix, the bits that the measured words flip, or how many controls come before the
+    /// shears among the parities.
     pub operand: u32,
     /// A gate's first sensitivity.
     pub sensitivity: u32,
 }
 
 impl WindowOp {
-    /// This and the next three are shears on the bits 0 to 3. Forward they are gates like any other. Going back, the
-    /// state takes a shear's inverse, and the gradient its adjoint.
-    pub const SHEAR: u16 = 4;
+    /// Applies shears. Each adds to each *target* its entry, with the sign of its parity there, times the *source* that
+    /// lies its [`Parity::place`] away. The targets are the places that the controls let through, and none is a source.
+    /// Going back, the state takes a shear's inverse, and the gradient its adjoint.
+    pub const SHEAR_REAL: u16 = 6;
+    /// The same, times i.
+    pub const SHEAR_IMAGINARY: u16 = 7;
     /// Applies a run of phase terms.
     pub const DIAGONAL: u16 = 8;
     /// Measures words with an even number of Y.
@@ -148,10 +151,15 @@ impl WindowOp {
     /// Measures words with an odd number of Y.
     pub const MEASURE_ODD: u16 = 10;
 
-    /// The bit of the window that a gate or a shear acts on.
+    /// The bit of the window that a gate acts on.
     #[inline(always)]
     pub const fn bit(&self) -> usize {
         self.kind as usize % WINDOW_BITS
+    }
+
+    #[inline(always)]
+    pub const fn is_gate(&self) -> bool {
+        (self.kind as usize) < WINDOW_BITS
     }
 }
 
@@ -169,8 +177,9 @@ pub struct Parity {
 
 impl Parity {
     /// A control's `pattern` has a bit for each amplitude of a window. It is set if the gate acts on that amplitude,
-    /// given that the window's first has even parity. For a term or a word, it is the window's bits that change the
-    /// parity. Only a term needs `place`: the offset at which the Walsh transform of a warp's windows leaves its sum.
+    /// given that the window's first has even parity. A shear's is set where its parity is then odd. For a term or a
+    /// word, it is the window's bits that change the parity. A term's `place` is the offset at which the Walsh transform
+    /// of a warp's windows leaves its sum, and a shear's is the step from a target to its source.
     pub const fn pack(pattern: u16, place: u16) -> u32 {
         pattern as u32 | (place as u32) << 16
     }
@@ -178,6 +187,11 @@ impl Parity {
     #[inline(always)]
     pub const fn pattern(&self) -> u16 {
         self.pattern_and_place as u16
+    }
+
+    #[inline(always)]
+    pub const fn place(&self) -> u16 {
+        (self.pattern_and_place >> 16) as u16
     }
 }
 
@@ -190,7 +204,9 @@ pub struct Stage {
     /// For each bit of a window, the bits of a position whose parity is the value of its qubit.
     pub selectors: [u32; WINDOW_BITS],
     pub ops: [u32; 2],
-    pub measures: u16,
+    pub measures: u8,
+    /// Whether its ops are shears, which all have the same controls. No other stage has any.
+    pub shears: u8,
     /// Whether the stage is four uncontrolled gates on qubits that are all still |0>. Only the first amplitude of each
     /// window can then be nonzero at its start.
     pub is_from_zero: u16,

@@ -61,9 +61,9 @@ pub(super) struct CircuitOnGpu {
 struct Functions {
     /// For each level. The shared one works in float64, whatever the states' precision.
     coefficients: [[Function; 2]; 2],
-    pass: [Function; 2],
-    uncontrolled_pass: [Function; 2],
-    shear_pass: [Function; 2],
+    /// Without shears, and with them.
+    pass: [[Function; 2]; 2],
+    uncontrolled_pass: [[Function; 2]; 2],
     export: Function,
     matrices: Matrices,
     readouts: Readouts,
@@ -75,9 +75,11 @@ impl Functions {
         let both = |family: &str, precision| gpu.kernels.find_both(family, precision);
         Ok(Self {
             coefficients: [both("circuit_coefficients", Precision::Float64)?, both("circuit_coefficients", precision)?],
-            pass: both("circuit_pass", precision)?,
-            uncontrolled_pass: both("circuit_uncontrolled_pass", precision)?,
-            shear_pass: [one("circuit_pass", precision)?, one("circuit_shear_pass_backward", precision)?],
+            pass: [both("circuit_pass", precision)?, both("circuit_shear_pass", precision)?],
+            uncontrolled_pass: [
+                both("circuit_uncontrolled_pass", precision)?,
+                both("circuit_uncontrolled_shear_pass", precision)?,
+            ],
             export: one("circuit_export", Precision::Float64)?,
             matrices: Matrices::find(gpu, precision)?,
             readouts: Readouts::find(gpu, precision)?,
@@ -153,8 +155,8 @@ impl CircuitOnGpu {
                 let tiles = if direction == Direction::Forward { 1 } else { 2 };
                 let shared_bytes = (tiles * threads * target.precision.amplitude_bytes()) << WINDOW_BITS;
                 let grid = Grid::covering((args.count as usize) << (tables.position_bits - WINDOW_BITS), threads);
-                let general = if plan.tangents.is_empty() { functions.pass } else { functions.shear_pass };
-                let both = if pass.is_uncontrolled { functions.uncontrolled_pass } else { general };
+                let variants = if pass.is_uncontrolled { functions.uncontrolled_pass } else { functions.pass };
+                let both = variants[usize::from(!plan.tangents.is_empty())];
                 self.queue(both[direction as usize], Grid { shared_bytes, ..grid }, args, stream)
             }
             Kernel::Matrix(kernel) => functions.matrices.launch(self.queue_on(stream), kernel, status),

@@ -105,24 +105,23 @@ INLINE void circuit_coefficients(const WithTables<CoefficientsOnGpu>& all) {
     const Fused fused = level.tables.fused[index];
     Turns<Real> turns = sizeof(Real) == 4 ? (fused.turns + (1ull << 31)) >> 32 : fused.turns;
     Matrix product;
+    double angle = 0;
 #pragma unroll 1
     for (u32 at = fused.factors[0]; at < fused.factors[1]; at++) {
       const Factor factor = level.tables.factors[at];
       if (factor.kind != FactorKind::Matrix) require_finite(row, level.values(row)[factor.source]);
-      if (fused.is_term) {
+      if (fused.is_shear) {
+        angle += factor.scale * level.values(row)[factor.source];
+      } else if (fused.is_term) {
         turns += to_turns<Real>(factor.scale * level.values(row)[factor.source]);
-      } else if (fused.is_shear) {
-        if (at == fused.factors[0]) product = {{1, 0}, {}, {}, {1, 0}};
-        const double angle = factor.scale * level.values(row)[factor.source];
-        if (factor.kind == FactorKind::X) product.c.im -= angle;
-        else product.c.re += angle;
       } else {
         const Matrix next = level.matrix(factor, row);
         product = at == fused.factors[0] ? next : next * product;
       }
     }
     if (fused.is_term) {
-      *reinterpret_cast<Turns<Real>*>(table(row) + fused.entry) = turns;
+      if (fused.is_shear) table(row)[fused.entry] = Real(angle);
+      else *reinterpret_cast<Turns<Real>*>(table(row) + fused.entry) = turns;
       return;
     }
     using Half = Pack<Complex<Real>, 2>;
@@ -170,7 +169,7 @@ INLINE void circuit_coefficients_backward(const WithTables<CoefficientsOnGpu>& a
                              : factor.kind == FactorKind::One ? one : zero + one;
         uses(row)[factor.derivative] = factor.scale * trace;
       }
-      if (fused.is_term || fused.is_shear || at == fused.factors[0]) continue;
+      if (fused.is_term || at == fused.factors[0]) continue;
       const Matrix matrix = level.matrix(factor, row);
       h = matrix.adjoint() * h * matrix;
     }

@@ -64,7 +64,7 @@ INLINE void run_gates(const Tile<Real>& tile, const Stage& stage) {
   EACH_IN_WINDOW(i) store(same.template slot<false>(i), state[i]);
 }
 
-template <bool UNCONTROLLED, bool HAS_SHEARS, typename Real>
+template <bool UNCONTROLLED, typename Real>
 INLINE void undo_gates(const Tile<Real>& tile, const Stage& stage) {
   const Staged<Real> staged(tile, stage);
   Window<Real> state, adjoint;
@@ -99,15 +99,7 @@ INLINE void undo_gates(const Tile<Real>& tile, const Stage& stage) {
       }
       const auto gate = GateMatrix<Real>::at(tile.table + op.operand);
       Real sensitivities[4] = {};
-      if (HAS_SHEARS && op.kind >= WindowOp::SHEAR) {
-        staged.for_each_pair_of(op, [&](u32 lower, u32 upper) {
-          gate.undo_shear(state, adjoint, lower, upper, sensitivities);
-        });
-      } else {
-        staged.for_each_pair_of(op, [&](u32 lower, u32 upper) {
-          gate.undo(state, adjoint, lower, upper, sensitivities);
-        });
-      }
+      staged.for_each_pair_of(op, [&](u32 lower, u32 upper) { gate.undo(state, adjoint, lower, upper, sensitivities); });
       if (op.sensitivity != NONE) put_sums(tile, sensitivities, [&](u32 number) { return op.sensitivity + number; });
     });
   }

@@ -45,18 +45,24 @@ struct Staged {
 
   INLINE bool is_odd(const Parity& parity) const { return __popc(parity.mask & position) & 1; }
 
+  // A bit for each amplitude of the window, set if the controls let through the place that lies `step` from it.
+  INLINE u32 let_through(const Parity* first, const Parity* end, u32 step = 0) const {
+    u32 active = ~0u;
+#pragma unroll 1
+    for (; first < end; first++) {
+      const Parity control = *first;
+      active &= __popc(control.mask & (position ^ step)) & 1 ? ~pattern_of(control) : pattern_of(control);
+    }
+    return active;
+  }
+
   // Calls visit(lower, upper) for the pairs that a gate's controls let through.
   template <typename Visit>
   INLINE void for_each_pair_of(const WindowOp& op, Visit visit) const {
     const u32 bit = op.kind % WINDOW_BITS;
     if (op.count == 0) return for_each_pair<false>(bit, 0, visit);
-    u32 active = ~0u;
-#pragma unroll 1
-    for (u32 at = op.first; at < op.first + op.count; at++) {
-      const Parity control = tile.tables.parities[at];
-      active &= is_odd(control) ? ~pattern_of(control) : pattern_of(control);
-    }
-    for_each_pair<true>(bit, active, visit);
+    const Parity* controls = tile.tables.parities + op.first;
+    for_each_pair<true>(bit, let_through(controls, controls + op.count), visit);
   }
 
   // Calls visit(pattern, parity) for an op's terms or words, with the pattern known at compile time.

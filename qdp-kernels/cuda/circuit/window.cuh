@@ -51,15 +51,6 @@ struct GateMatrix {
     sensitivities[3] = fma(m.re, p.re, fma(m.im, p.im, fma(-l.re, q.re, fma(-l.im, q.im, sensitivities[3]))));
     inverse().apply(state[lower], state[upper]), inverse().apply(adjoint[lower], adjoint[upper]);
   }
-
-  // The same for a shear, whose only entry off the identity is c. The state takes its inverse, the gradient its adjoint.
-  INLINE void undo_shear(Window<Real>& state, Window<Real>& adjoint, u32 lower, u32 upper, Real* sensitivities) const {
-    const Complex<Real> p = state[lower], m = adjoint[upper];
-    sensitivities[2] = fma(m.re, p.im, fma(-m.im, p.re, sensitivities[2]));
-    sensitivities[3] = fma(m.re, p.re, fma(m.im, p.im, sensitivities[3]));
-    state[upper] = multiply_add(Complex<Real>{-c.re, -c.im}, p, state[upper]);
-    adjoint[lower] = multiply_add(conjugate(c), m, adjoint[lower]);
-  }
 };
 
 // Calls visit(lower, upper) for the pairs across a bit of the window whose lower index is among the `active` bits.

@@ -1,7 +1,7 @@
 //! Reduces every op to CNOTs and to one-qubit factors with controls. From here on, a qubit is known by its bit in an
 //! amplitude's index.
 //!
-//! CNOTs gather a Pauli word onto one qubit, and a small matrix becomes Givens rotations. A dense op stays whole.
+//! CNOTs gather a Pauli word onto one qubit, and a small matrix becomes Givens rotations. Shears and dense ops stay whole.
 //!
 //! ```text
 //! rotate X0 X1 by 0.5*v0      cnot 0 1
@@ -29,8 +29,6 @@ pub(crate) enum Factor {
     Fixed(Matrix),
     /// `exp(-i angle G)`
     Rotation(FactorKind, ScaledAngle),
-    /// `1 - i angle G`, with G the lower entry alone of X or Y. Only these act on a tangent qubit, and only on those.
-    Shear(FactorKind, ScaledAngle),
 }
 
 impl Factor {
@@ -38,8 +36,33 @@ impl Factor {
         match self {
             Self::Fixed([[_, b], [c, _]]) => b.l1_norm() + c.l1_norm() == 0.0,
             Self::Rotation(kind, _) => !matches!(kind, X | Y),
-            Self::Shear(..) => false,
         }
+    }
+}
+
+/// Adds to each amplitude whose `tangents` are all 1 the one that differs from it in those bits and in the `flips`, times
+/// the angle and perhaps i. The parity of its own `signs` gives the sign. Only shears and dense ops act on tangents.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct ShearWord {
+    pub shear: Shear,
+    pub flips: u32,
+    pub signs: u32,
+    pub angle: ScaledAngle,
+    pub controls: Vec<Control>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Shear {
+    pub tangents: u32,
+    pub is_imaginary: bool,
+}
+
+impl ShearWord {
+    /// All the bits that it depends on.
+    pub fn bits(&self) -> impl Iterator<Item = usize> + Clone {
+        let own = [self.flips | self.signs, self.shear.tangents].into_iter();
+        let own = own.flat_map(|mask| (0..u32::BITS as usize).filter(move |bit| mask >> bit & 1 == 1));
+        own.chain(self.controls.iter().map(|control| control.0))
     }
 }
 
@@ -47,6 +70,7 @@ impl Factor {
 pub(crate) enum Piece {
     Cnot { control: usize, target: usize },
     Factor { factor: Factor, target: usize, controls: Vec<Control> },
+    Shear(ShearWord),
     Dense(Box<DenseOp>, Vec<Control>),
 }
 
@@ -124,11 +148,10 @@ impl Elementary {
                 self.add(turn(Identity, 1.0), control, others);
                 self.add(turn(One, -1.0), control, others);
             }
-            _ => self.add_word(generator, Factor::Rotation, angle, controls),
+            _ => self.add_word(generator, angle, controls),
         }
     }
 
-    /// A shear is half of the word with an X on each tangent: the half that takes them from 0 to 1.
     fn add_shear(
         &mut self,
         generator: &[(usize, FactorKind)],
@@ -136,20 +159,23 @@ impl Elementary {
         tangents: &[usize],
         mut controls: Vec<Control>,
     ) {
-        controls.extend(tangents[1..].iter().map(|&bit| (bit, false)));
+        let with = |kinds: &[FactorKind]| mask_of(generator.iter().filter(|it| kinds.contains(&it.1)).map(|it| it.0));
         controls.extend(generator.iter().filter(|letter| letter.1 == One).map(|letter| (letter.0, true)));
-        let word: Vec<_> = tangents.iter().map(|&bit| (bit, X)).chain(generator.iter().copied()).collect();
-        self.add_word(&word, Factor::Shear, angle, &controls);
+        // The shear has a factor of -i, and so has each Y, with its sign taken at the target.
+        let quarters = 1 + with(&[Y]).count_ones() as usize;
+        let shear = Shear { tangents: mask_of(tangents.iter().copied()), is_imaginary: quarters % 2 == 1 };
+        let angle = angle.times([1.0, -1.0, -1.0, 1.0][quarters % 4]);
+        self.pieces.push(Piece::Shear(ShearWord {
+            shear,
+            flips: with(&[X, Y]),
+            signs: with(&[Y, Z]),
+            angle,
+            controls,
+        }));
     }
 
     /// Gathers the word onto its first X or Y, with at most one Z beside it that decides the angle's sign.
-    fn add_word(
-        &mut self,
-        word: &[(usize, FactorKind)],
-        factor: fn(FactorKind, ScaledAngle) -> Factor,
-        angle: ScaledAngle,
-        controls: &[Control],
-    ) {
+    fn add_word(&mut self, word: &[(usize, FactorKind)], angle: ScaledAngle, controls: &[Control]) {
         let with = |kinds: &'static [FactorKind]| {
             word.iter().filter(|letter| kinds.contains(&letter.1)).map(|letter| letter.0)
         };
@@ -161,7 +187,7 @@ impl Elementary {
         self.pieces.extend_from_slice(&cnots);
         // Y = iXZ, so each pair of them leaves a factor of -1.
         let ys = with(&[Y]).count();
-        let turn = |sign: f64| factor([X, Y][ys % 2], angle.times(sign * [1.0, -1.0][ys / 2 % 2]));
+        let turn = |sign: f64| Factor::Rotation([X, Y][ys % 2], angle.times(sign * [1.0, -1.0][ys / 2 % 2]));
         match (pivot, signs.first()) {
             (None, _) => self.add(Factor::Rotation(Z, angle), signs[0], controls),
             (Some(pivot), None) => self.add(turn(1.0), pivot, controls),
@@ -197,6 +223,7 @@ impl Form for Elementary {
         let is_sound = |piece: &Piece| match piece {
             Piece::Cnot { control, target } => are_distinct(*target, &[(*control, true)], self.num_qubits),
             Piece::Factor { target, controls, .. } => are_distinct(*target, controls, self.num_qubits),
+            Piece::Shear(word) => are_distinct_bits(word.bits(), self.num_qubits),
             Piece::Dense(dense, controls) => are_distinct_bits(bits_of(dense, controls), self.num_qubits),
         };
         require(self.pieces.iter().all(is_sound), "a piece's qubits are not distinct ones of the circuit")
@@ -207,6 +234,7 @@ impl Display for Elementary {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.pieces.iter().try_for_each(|piece| match piece {
             Piece::Cnot { control, target } => writeln!(f, "cnot {control} {target}"),
+            Piece::Shear(word) => writeln!(f, "{word}"),
             Piece::Dense(dense, controls) => writeln!(f, "{}", WithControls(dense, controls)),
             Piece::Factor { factor, target, controls } => {
                 writeln!(f, "{}", WithControls(format_args!("{factor} on {target}"), controls))
@@ -215,12 +243,24 @@ impl Display for Elementary {
     }
 }
 
+impl Display for ShearWord {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { shear, flips, signs, angle, controls } = self;
+        WithControls(format_args!("{shear} by {angle}, with flips {flips:#b} and signs {signs:#b}"), controls).fmt(f)
+    }
+}
+
+impl Display for Shear {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} shear into {:#b}", if self.is_imaginary { "imaginary" } else { "real" }, self.tangents)
+    }
+}
+
 impl Display for Factor {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Fixed(matrix) => f.write_str(&describe(matrix.as_flattened())),
             Self::Rotation(kind, angle) => write!(f, "{kind:?}({angle})"),
-            Self::Shear(kind, angle) => write!(f, "shear {kind:?}({angle})"),
         }
     }
 }

@@ -94,11 +94,11 @@ impl Display for Differentiated {
 
 #[cfg(test)]
 mod tests {
-    use super::super::examples::{assert_listing, parsed, random_circuits};
+    use super::super::examples::{assert_listing, parsed, random_circuits, rings, words_of};
     use super::super::simulate::State;
-    use super::super::{decompose, expand, fuse};
+    use super::super::{decompose, expand, fuse, map_addresses, schedule};
     use super::*;
-    use crate::compiler::ir::Circuit;
+    use crate::compiler::ir::{Circuit, Gate};
 
     fn differentiated(circuit: &Circuit, of_weights: bool) -> Differentiated {
         let (ops, num_inputs) = (expand::run(circuit).unwrap(), [circuit.num_features, circuit.num_weights()]);
@@ -111,6 +111,28 @@ mod tests {
             &differentiated(&parsed(1, "ry x0*w0 0"), false),
             "v3 = feature 1; v4 = v3 * v1; shear Y0 by 0.5*v4 into 1; rotate Y0 by 0.5*v2",
         );
+    }
+
+    #[test]
+    fn a_run_of_weights_moves_by_a_later_run() {
+        let mut circuit = Circuit::new(1, 0, 9).unwrap();
+        let first = circuit.weight(1).unwrap();
+        circuit.push(Gate::new("unitary", &[first], &[0]).with_shape(&[2, 2, 2])).unwrap();
+        assert_listing(
+            &differentiated(&circuit, true),
+            "v1 = weight 10; matrix of weights 1..9 on 0 if 1 is 1; shear matrix of weights 10..18 on 0 into 1; \
+             matrix of weights 1..9 on 0 if 1 is 0",
+        );
+    }
+
+    #[test]
+    fn a_layer_s_shears_share_a_stage() {
+        let circuit = rings(8);
+        let fused = fuse::run(decompose::run(differentiated(&circuit, false).ops).unwrap()).unwrap();
+        let schedule = schedule::run(map_addresses::run(fused), &words_of(&circuit, "Z", &[0]), 12).unwrap();
+        schedule.verify().unwrap();
+        let sizes: Vec<_> = schedule.passes[0].stages.iter().map(|(_, ops)| ops.len()).collect();
+        assert_eq!(sizes, [8, 4, 4].repeat(4));
     }
 
     #[test]

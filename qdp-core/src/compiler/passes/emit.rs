@@ -15,7 +15,6 @@ use std::collections::BTreeMap;
 use qdp_kernels::args::MAX_QUBITS;
 use qdp_kernels::circuit::{NONE, Parity, Stage, WARP_BITS, WINDOW_BITS, Weighted, WindowOp};
 
-use super::decompose::Factor;
 use super::group::Groups;
 use super::lay_out::{Layout, PassLayout, Positions, StageLayout};
 use super::levels::Levels;
@@ -66,7 +65,7 @@ impl Emitting {
             self.add_stage(stage, &positions);
         }
         let gates = &self.tables.stages[first[0] as usize..];
-        let is_uncontrolled = gates.iter().all(|stage| stage.uncontrolled_gates > 0);
+        let is_uncontrolled = gates.iter().all(|stage| stage.uncontrolled_gates > 0 || stage.shears != 0);
         if let Some((stage, words)) = measuring {
             self.add_measuring(stage, &words, &positions);
         }
@@ -80,6 +79,14 @@ impl Emitting {
 
     fn add_stage(&mut self, StageLayout { table, window, ops, is_from_zero }: StageLayout, positions: &Positions) {
         let first = self.tables.ops.len();
+        if ops[0].shear.is_some() {
+            self.add_shears(&ops, &table, positions);
+            return self.tables.stages.push(Stage {
+                ops: [first, self.tables.ops.len()].map(|it| it as u32),
+                shears: 1,
+                ..table
+            });
+        }
         for alike in ops.chunk_by(|a, b| a.is_term() && b.is_term()) {
             match window.bit_of(&alike[0]) {
                 Some(bit) => self.add_gate(&alike[0], bit, &table, positions),
@@ -107,17 +114,36 @@ impl Emitting {
     fn add_gate(&mut self, gate: &AddressedOp, bit: usize, stage: &Stage, positions: &Positions) {
         let ((entry, sensitivity), first) = (self.levels.add_gate(&gate.factors), self.tables.parities.len() as u32);
         self.tables.ops.push(WindowOp {
-            kind: bit as u16 + if matches!(gate.factors[0], Factor::Shear(..)) { WindowOp::SHEAR } else { 0 },
+            kind: bit as u16,
             count: gate.controls.len() as u16,
             first,
             operand: entry,
             sensitivity,
         });
-        for &(mask, value) in &gate.controls {
-            let mask = positions.of_mask(mask);
-            let passes = |index: u32| u16::from(is_odd(parities(&stage.directions, mask), index) == value) << index;
-            let pattern = (0..1 << WINDOW_BITS).map(passes).sum();
-            self.tables.parities.push(Parity { mask, pattern_and_place: Parity::pack(pattern, 0), entry: 0, sum: 0 });
+        self.tables.parities.extend(gate.controls.iter().map(|&control| where_met(control, 0, stage, positions)));
+    }
+
+    /// They must have the same targets.
+    fn add_shears(&mut self, shears: &[AddressedOp], stage: &Stage, positions: &Positions) {
+        let tangents = shears[0].shear.map_or(0, |shear| shear.tangents);
+        let of_tangents = (0..u32::BITS).map(|bit| (1 << bit, true)).filter(|control| control.0 & tangents != 0);
+        let controls: Vec<_> = of_tangents.chain(shears[0].controls.iter().copied()).collect();
+        let (imaginary, real): (Vec<_>, _) = shears.iter().partition(|op| op.shear.is_some_and(|it| it.is_imaginary));
+        for (kind, alike) in [(WindowOp::SHEAR_REAL, real), (WindowOp::SHEAR_IMAGINARY, imaginary)] {
+            for some in alike.chunks(u16::MAX.into()) {
+                self.tables.parities.extend(controls.iter().map(|&control| where_met(control, 0, stage, positions)));
+                let (count, first, operand) =
+                    (some.len() as u16, self.tables.parities.len() as u32, controls.len() as u32);
+                self.tables.ops.push(WindowOp { kind, count, first, operand, sensitivity: 0 });
+                for op in some {
+                    let ((entry, sum), step) = (self.levels.add_shear(&op.factors), positions.of_direction(op.step()));
+                    self.tables.parities.push(Parity {
+                        entry,
+                        sum,
+                        ..where_met((op.mask, true), step, stage, positions)
+                    });
+                }
+            }
         }
     }
 
@@ -159,6 +185,14 @@ impl Emitting {
 
 pub(crate) fn padded(basis: &[u32]) -> [u32; MAX_QUBITS] {
     std::array::from_fn(|bit| basis.get(bit).copied().unwrap_or(0))
+}
+
+/// A parity whose pattern has the amplitudes of a window at which a mask has this value.
+fn where_met((mask, value): (u32, bool), place: u32, stage: &Stage, positions: &Positions) -> Parity {
+    let mask = positions.of_mask(mask);
+    let passes = |index: u32| u16::from(is_odd(parities(&stage.directions, mask), index) == value) << index;
+    let pattern = (0..1 << WINDOW_BITS).map(passes).sum();
+    Parity { mask, pattern_and_place: Parity::pack(pattern, place as u16), entry: 0, sum: 0 }
 }
 
 /// Fills in [`Stage::uncontrolled_gates`] and its fellows, if the ops are such gates.

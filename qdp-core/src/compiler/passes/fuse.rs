@@ -15,7 +15,7 @@ use std::fmt::{self, Display, Formatter};
 
 use qdp_kernels::circuit::FactorKind::{Identity, One};
 
-use super::decompose::{Elementary, Factor, Piece, are_distinct, are_distinct_bits, bits_of, mask_of};
+use super::decompose::{Elementary, Factor, Piece, ShearWord, are_distinct, are_distinct_bits, bits_of, mask_of};
 use super::words::Word;
 use crate::base::error::Result;
 use crate::base::interrupt;
@@ -41,6 +41,7 @@ pub(crate) enum FusedOp {
         mask: u32,
         angle: ScaledAngle,
     },
+    Shear(ShearWord),
     Dense(Box<DenseOp>, Vec<Control>),
 }
 
@@ -77,6 +78,13 @@ pub(crate) fn run(Elementary { num_qubits, pieces }: Elementary) -> Result<Fused
                 fusing.ops.push(FusedOp::Cnot { control, target });
             }
             Piece::Factor { factor, target, controls } => fusing.add(factor, target, controls),
+            Piece::Shear(word) => {
+                fusing.flush_dense(mask_of(word.bits()));
+                for bit in word.bits() {
+                    if word.flips >> bit & 1 == 1 { fusing.flush(bit) } else { fusing.flush_unless_diagonal(bit) }
+                }
+                fusing.ops.push(FusedOp::Shear(word));
+            }
             Piece::Dense(dense, controls) => {
                 bits_of(&dense, &controls).for_each(|bit| fusing.flush(bit));
                 fusing.dense.1 |= mask_of(bits_of(&dense, &controls));
@@ -146,7 +154,6 @@ impl Fusing {
             Factor::Rotation(Identity, angle) => self.add_terms(0, angle, controls),
             Factor::Rotation(One, angle) => self.add_terms(0, angle, &where_set()),
             Factor::Rotation(_, angle) => self.add_terms(1 << target, angle, controls),
-            Factor::Shear(..) => unreachable!("a shear is not diagonal"),
         }
     }
 
@@ -171,6 +178,7 @@ impl Form for FusedOps {
                 !factors.is_empty() && are_distinct(*target, controls, self.num_qubits)
             }
             FusedOp::Term { mask, .. } => mask >> self.num_qubits == 0,
+            FusedOp::Shear(word) => are_distinct_bits(word.bits(), self.num_qubits),
             FusedOp::Dense(dense, controls) => are_distinct_bits(bits_of(dense, controls), self.num_qubits),
         };
         require(self.ops.iter().all(is_sound), "an op is empty, or its qubits are not distinct ones of the circuit")
@@ -181,6 +189,7 @@ impl Display for FusedOps {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.ops.iter().try_for_each(|op| match op {
             FusedOp::Cnot { control, target } => writeln!(f, "cnot {control} {target}"),
+            FusedOp::Shear(word) => writeln!(f, "{word}"),
             FusedOp::Dense(dense, controls) => writeln!(f, "{}", WithControls(dense, controls)),
             FusedOp::Gate { factors, target, controls } => {
                 writeln!(f, "{}", WithControls(format_args!("{} on {target}", Listed(factors, ", ")), controls))

@@ -138,6 +138,11 @@ mod tests {
     }
 
     #[test]
+    fn a_run_that_overlaps_another_is_not_private() {
+        assert_eq!(private(vec![30..32, 0..8, 2..3, 6..10, 10..12, 20..21, 22..24, 22..24]), [10..12, 30..32]);
+    }
+
+    #[test]
     fn what_follows_from_a_row_s_own_weights_varies_by_row() {
         let circuit = parsed(1, EXAMPLE);
         let mut groups = run(&circuit.tape, &expand::run(&circuit).unwrap(), true);

@@ -72,9 +72,11 @@ pub(crate) fn run(
         // Only in the first pass does all that has been reached lie in one tile.
         let skips_windows = layout.passes.is_empty() && !has_start;
         let lay_out_stage = |(window, ops): (Window, Vec<AddressedOp>)| {
+            // Shears reach beyond their windows.
+            ops.iter().filter(|op| op.shear.is_some()).for_each(|op| _ = reached.insert(op.step()));
             let table = window.stage(&positions, skips_windows.then_some(&reached));
             let is_from_zero = ops.iter().all(|op| reached.is_orthogonal_to(op.mask));
-            ops.iter().for_each(|op| _ = reached.insert(op.direction));
+            ops.iter().for_each(|op| _ = reached.insert(op.step()));
             interrupt::check().map(|()| StageLayout { table, window, ops, is_from_zero })
         };
         let stages = stages.into_iter().map(lay_out_stage).collect::<Result<_>>()?;

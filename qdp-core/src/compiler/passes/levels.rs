@@ -225,14 +225,12 @@ impl Levels {
 
     fn factor(&mut self, level: usize, factor: Factor) -> tables::Factor {
         match factor {
-            Factor::Rotation(kind, ScaledAngle { scale, value: Some(value) })
-            | Factor::Shear(kind, ScaledAngle { scale, value: Some(value) }) => {
+            Factor::Rotation(kind, ScaledAngle { scale, value: Some(value) }) => {
                 let source = self.slot_in(level, value);
                 tables::Factor { kind, source, derivative: self.levels[level].add_use(source), scale: scale as f32 }
             }
             Factor::Rotation(kind, angle) => self.constant(&rotation_matrix(kind, angle.scale)),
             Factor::Fixed(matrix) => self.constant(&matrix),
-            Factor::Shear(..) => unreachable!("a shear's angle follows from a direction"),
         }
     }
 
@@ -247,8 +245,6 @@ impl Levels {
         let is_by_row = |factor| match factor {
             Factor::Rotation(_, angle) => angle.value.is_some_and(|value| self.homes[value.index()].0 == ROW),
             Factor::Fixed(_) => false,
-            // Sensitivities cannot be carried back past a shared matrix that is not unitary.
-            Factor::Shear(..) => true,
         };
         let by_row: Vec<_> = factors.iter().map(|&factor| (is_by_row(factor), factor)).collect();
         let mut own = Vec::new();
@@ -267,9 +263,13 @@ impl Levels {
             let source = self.levels[SHARED].add_fused(shared, None, sensitivity);
             own.push(tables::Factor { kind: FactorKind::Matrix, source, derivative, scale: 0.0 });
         }
-        let places = self.add_for_rows(own, None);
-        let is_shear = matches!(factors[0], Factor::Shear(..)).into();
-        self.levels[ROW].level.fused.last_mut().into_iter().for_each(|fused| fused.is_shear = is_shear);
+        self.add_for_rows(own, None)
+    }
+
+    /// As [`Self::add_term`], for factors whose angles follow from a direction.
+    pub fn add_shear(&mut self, factors: &[Factor]) -> (u32, u32) {
+        let places = self.add_term(factors);
+        self.levels[ROW].level.fused.last_mut().into_iter().for_each(|fused| fused.is_shear = 1);
         places
     }
 

@@ -16,12 +16,12 @@ use std::fmt::{self, Display, Formatter};
 use qdp_kernels::circuit::FactorKind;
 use qdp_kernels::matrix::Vectors;
 
-use super::decompose::{Factor, bits_of, mask_of};
+use super::decompose::{Factor, Shear, ShearWord, bits_of, mask_of};
 use super::fuse::{FusedOp, FusedOps};
 use crate::compiler::ir::{Control, DenseOp, Form, Listed, WithControls, require};
 use crate::compiler::span::{Span, combine, is_odd, parities};
 
-/// A gate; or, with no direction, a term, whose one factor is a rotation about Z.
+/// A gate; or, with no direction, a term, whose one factor is a rotation about Z; or a shear, which has such a factor too.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct AddressedOp {
     pub direction: u32,
@@ -29,11 +29,22 @@ pub(crate) struct AddressedOp {
     /// Masks, each with the parity that it must have.
     pub controls: Vec<(u32, bool)>,
     pub factors: Vec<Factor>,
+    /// Its tangents are no part of the direction or the masks. No CNOT moves them, and shears commute on them.
+    pub shear: Option<Shear>,
 }
 
 impl AddressedOp {
     pub fn is_term(&self) -> bool {
-        self.direction == 0
+        self.direction == 0 && self.shear.is_none()
+    }
+
+    pub fn is_gate(&self) -> bool {
+        self.direction != 0 && self.shear.is_none()
+    }
+
+    /// The step in address between the amplitudes that it mixes.
+    pub fn step(&self) -> u32 {
+        self.direction ^ self.shear.map_or(0, |shear| shear.tangents)
     }
 
     pub fn masks(&self) -> impl Iterator<Item = u32> {
@@ -96,12 +107,25 @@ pub(crate) fn run(fused: FusedOps) -> Addressed {
             }
             FusedOp::Gate { factors, target, controls } => {
                 let controls = controls.into_iter().map(|(bit, value)| (masks[bit], value)).collect();
-                ops.push(AddressedOp { direction: directions[target], mask: masks[target], controls, factors });
+                ops.push(AddressedOp {
+                    direction: directions[target],
+                    mask: masks[target],
+                    controls,
+                    factors,
+                    shear: None,
+                });
             }
             FusedOp::Term { mask, angle } => {
                 let (mask, factors) = (combine(&masks, mask), vec![Factor::Rotation(FactorKind::Z, angle)]);
-                ops.push(AddressedOp { direction: 0, mask, controls: Vec::new(), factors });
+                ops.push(AddressedOp { direction: 0, mask, controls: Vec::new(), factors, shear: None });
             }
+            FusedOp::Shear(ShearWord { shear, flips, signs, angle, controls }) => ops.push(AddressedOp {
+                direction: combine(&directions, flips),
+                mask: combine(&masks, signs),
+                controls: controls.into_iter().map(|(bit, value)| (masks[bit], value)).collect(),
+                factors: vec![Factor::Rotation(FactorKind::Z, angle)],
+                shear: Some(shear),
+            }),
             FusedOp::Dense(op, controls) => dense.push((ops.len(), *op, controls, directions.clone())),
         }
     }
@@ -123,7 +147,7 @@ impl Form for Addressed {
         let steps = &self.start_steps;
         require(Span::of(steps.iter().copied()).dimension() == steps.len(), "two addresses hold one amplitude")?;
         let flips_only_its_qubit = |op: &AddressedOp| {
-            op.is_term() || (is_odd(op.direction, op.mask) && !op.controls.iter().any(|c| is_odd(op.direction, c.0)))
+            (!op.is_gate() || is_odd(op.direction, op.mask)) && !op.controls.iter().any(|c| is_odd(op.step(), c.0))
         };
         require(self.ops.iter().all(flips_only_its_qubit), "a gate's direction misses its qubit, or flips a control")
     }
@@ -155,7 +179,8 @@ impl Display for AddressedOp {
             return write!(f, "term {factors} by mask {mask:#b}");
         }
         let controls: Vec<_> = self.controls.iter().map(|(mask, value)| (format!("mask {mask:#b}"), *value)).collect();
-        WithControls(format_args!("{factors} along {direction:#b} by mask {mask:#b}"), &controls).fmt(f)
+        let shear = self.shear.map(|shear| format!("{shear}, ")).unwrap_or_default();
+        WithControls(format_args!("{shear}{factors} along {direction:#b} by mask {mask:#b}"), &controls).fmt(f)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Groups ops into passes over memory, and the ops of each into stages.
 //!
 //! A pass over memory works on *tiles* that are the cosets of one subspace of the addresses, so it can run any gate
-//! whose direction lies in that subspace. A *stage* runs the gates of up to four qubits on *windows* of 16 amplitudes.
+//! whose direction lies in that subspace. A *stage* runs the gates of up to four qubits on *windows* of 16 amplitudes, or
+//! else any number of shears that have the same targets.
 //! An op is moved ahead of earlier ones wherever it commutes with them all. Words are measured after the last op. A
 //! dense op comes between two passes, and nothing is moved past it.
 //!
@@ -121,13 +122,23 @@ fn take_commuting(queue: &mut Queue, lookahead: usize, mut accepts: impl FnMut(&
     taken
 }
 
-/// Puts ops in layers of gates and of terms, since a run of terms costs little more than one term.
+/// Whether both are shears with the same targets, which can then share a stage.
+fn share_targets(a: &AddressedOp, b: &AddressedOp) -> bool {
+    a.shear.zip(b.shear).is_some_and(|(a, b)| a.tangents == b.tangents) && a.controls == b.controls
+}
+
+/// Puts ops in layers of shears, of gates and of terms, since a run of terms costs little more than one term.
 fn in_layers(mut queue: Queue) -> Result<Queue> {
-    let mut layered = Queue::with_capacity(queue.len());
+    let (mut layered, has_shears) = (Queue::with_capacity(queue.len()), queue.iter().any(|op| op.shear.is_some()));
     while !queue.is_empty() {
         interrupt::check()?;
-        for terms in [false, true] {
-            layered.extend(take_commuting(&mut queue, LOOKAHEAD, |next, _| next.is_term() == terms));
+        let mut shears =
+            take_commuting(&mut queue, if has_shears { LOOKAHEAD } else { 0 }, |next, _| next.shear.is_some());
+        while let Some(first) = shears.front().cloned() {
+            layered.extend(take_commuting(&mut shears, LOOKAHEAD, |next, _| share_targets(next, &first)));
+        }
+        for is_next in [AddressedOp::is_gate, AddressedOp::is_term] {
+            layered.extend(take_commuting(&mut queue, LOOKAHEAD, |next, _| is_next(next)));
         }
     }
     Ok(layered)
@@ -155,7 +166,11 @@ impl Tile {
     }
 
     fn take_ops(&mut self, queue: &mut Queue) -> Queue {
-        take_commuting(queue, LOOKAHEAD, |next, _| self.admits(next.direction, if next.is_term() { 1 } else { 4 }))
+        take_commuting(queue, LOOKAHEAD, |next, _| {
+            // A shear's step alone would do, but would leave no room for the gate that it belongs to.
+            next.shear.is_none_or(|shear| self.admits(shear.tangents, 0))
+                && self.admits(next.direction, if next.is_gate() { 4 } else { 1 })
+        })
     }
 
     fn take_words(&mut self, words: &mut VecDeque<Word>) -> Vec<Word> {
@@ -179,9 +194,12 @@ pub(crate) struct Window {
 
 impl Window {
     fn take_ops(&mut self, queue: &mut Queue) -> Queue {
+        if let Some(first) = queue.front().filter(|op| op.shear.is_some()).cloned() {
+            return take_commuting(queue, STAGE_LOOKAHEAD, |next, _| share_targets(next, &first));
+        }
         take_commuting(queue, STAGE_LOOKAHEAD, |next, is_first| match next.is_term() {
             true => is_first,
-            false => self.bit_of(next).is_some() || self.admits(next),
+            false => next.is_gate() && (self.bit_of(next).is_some() || self.admits(next)),
         })
     }
 
@@ -208,8 +226,11 @@ impl Form for Schedule {
             require(words.iter().all(|word| span.contains(word.flips)), "a word reaches outside its tile")?;
             stages.iter().try_for_each(|(window, ops)| {
                 require(window.qubits.iter().all(|qubit| span.contains(qubit.0)), "a window reaches outside its tile")?;
+                require(ops.iter().all(|op| span.contains(op.step())), "an op reaches outside its tile")?;
+                let may_follow = |op: &AddressedOp| op.shear.or(ops[0].shear).is_none() || share_targets(op, &ops[0]);
+                require(ops.iter().all(may_follow), "a shear shares its stage with another kind of op")?;
                 require(
-                    ops.iter().all(|op| op.is_term() || window.bit_of(op).is_some()),
+                    ops.iter().all(|op| !op.is_gate() || window.bit_of(op).is_some()),
                     "a gate is outside its window",
                 )
             })

@@ -3,7 +3,7 @@
 use num_complex::Complex64;
 use qdp_kernels::circuit::FactorKind;
 
-use super::decompose::{Factor, Piece};
+use super::decompose::{Factor, Piece, ShearWord};
 use super::fuse::FusedOp;
 use super::map_addresses::AddressedOp;
 use crate::compiler::ir::{Action, Circuit, Control, NOT, Ops, ScaledAngle};
@@ -104,7 +104,7 @@ impl State {
                         &controls,
                     )
                 }
-                Action::Shear { .. } => unreachable!("shears are checked as factors"),
+                Action::Shear { .. } => unreachable!("shears are checked once they are fused"),
                 Action::Dense(_) => unreachable!("dense ops are checked end to end"),
                 Action::Matrix { qubits, entries } => state.changed(&controls, |index| {
                     let (units, size) =
@@ -131,10 +131,6 @@ impl State {
             Factor::Rotation(kind, angle) => {
                 self.rotated(|old| old.times(kind, direction, mask), number(circuit, angle), controls)
             }
-            Factor::Shear(kind, angle) => {
-                let (turned, factor) = (self.times(kind, direction, mask), Complex64::I * number(circuit, angle));
-                self.changed(&[controls, &[(mask, true)]].concat(), |index| self.at(index) - turned.at(index) * factor)
-            }
             Factor::Fixed(matrix) => self.changed(controls, |index| {
                 let row = usize::from(is_odd(index, mask));
                 matrix[row][row] * self.at(index) + matrix[row][1 - row] * self.at(index ^ direction)
@@ -147,7 +143,7 @@ impl State {
             let (factor, target, controls) = match piece {
                 Piece::Cnot { control, target } => (Factor::Fixed(NOT), target, masks_of(&[(*control, true)])),
                 Piece::Factor { factor, target, controls } => (*factor, target, masks_of(controls)),
-                Piece::Dense(..) => unreachable!("dense ops are checked end to end"),
+                Piece::Shear(_) | Piece::Dense(..) => unreachable!("shears and dense ops are checked later"),
             };
             state.after_factor(circuit, factor, 1 << target, 1 << target, &controls)
         })
@@ -158,10 +154,26 @@ impl State {
             FusedOp::Cnot { control, target } => state.after_pieces(circuit, &[Piece::Cnot { control, target }]),
             FusedOp::Gate { factors, target, controls } => {
                 let (direction, controls) = (1 << target, masks_of(&controls));
-                state.after_addressed(circuit, &[AddressedOp { direction, mask: direction, controls, factors }])
+                state.after_addressed(
+                    circuit,
+                    &[AddressedOp { direction, mask: direction, controls, factors, shear: None }],
+                )
             }
             FusedOp::Term { mask, angle } => {
                 state.after_factor(circuit, Factor::Rotation(FactorKind::Z, angle), 0, mask, &[])
+            }
+            FusedOp::Shear(ShearWord { shear, flips, signs, angle, controls }) => {
+                let factor = number(circuit, angle) * if shear.is_imaginary { Complex64::I } else { Complex64::ONE };
+                state.changed(&masks_of(&controls), |index| {
+                    let share = if index & shear.tangents != shear.tangents {
+                        0.0
+                    } else if is_odd(index, signs) {
+                        -1.0
+                    } else {
+                        1.0
+                    };
+                    state.at(index) + state.at(index ^ flips ^ shear.tangents) * factor * share
+                })
             }
             FusedOp::Dense(..) => unreachable!("dense ops are checked end to end"),
         })

@@ -70,7 +70,7 @@ pub(crate) struct MemoryPass {
     /// The steps that follow it. The last pass has none.
     pub steps: Range<usize>,
     pub changes_state: bool,
-    /// Whether its stages have only uncontrolled gates, or measure. A GPU has shorter kernels for that.
+    /// Whether its stages have only uncontrolled gates, or shear, or measure. A GPU has shorter kernels for that.
     pub is_uncontrolled: bool,
 }
 
@@ -142,7 +142,7 @@ impl Form for Tables {
         let op_fits = |op: &WindowOp| {
             let has_sums = op.sensitivity == NONE || op.sensitivity + 4 <= self.num_sensitivities;
             op.first as usize + usize::from(op.count) <= self.parities.len()
-                && (op.kind >= WindowOp::DIAGONAL || (op.operand + 8 <= own.num_entries && has_sums))
+                && (!op.is_gate() || (op.operand + 8 <= own.num_entries && has_sums))
         };
         require(self.ops.iter().all(op_fits), "an op reaches outside the tables")?;
         require(self.parities.iter().all(|parity| parity.entry < own.num_entries), "a term or a word has no entry")?;
@@ -163,9 +163,7 @@ impl Display for Tables {
         let described = |op: &WindowOp| match (op.kind, usize::from(op.count)) {
             (WindowOp::DIAGONAL, count) => counted(count, ["term", "terms"]),
             (WindowOp::MEASURE_EVEN.., count) => format!("measure {}", counted(count, ["word", "words"])),
-            (WindowOp::SHEAR.., count) => {
-                format!("shear on bit {} with {}", op.bit(), counted(count, ["control", "controls"]))
-            }
+            (WindowOp::SHEAR_REAL.., count) => counted(count, ["shear", "shears"]),
             (bit, 0) => format!("gate on bit {bit} from entry {}", op.operand),
             (bit, count) => {
                 format!("gate on bit {bit} from entry {} with {}", op.operand, counted(count, ["control", "controls"]))

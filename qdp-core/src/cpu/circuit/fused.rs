@@ -37,6 +37,12 @@ impl<S: Simd> Fuser<'_, S> {
             let recent = &mut [None; _];
             for fused in &self.level.fused {
                 let (factors, entry) = (self.factors(fused), fused.entry as usize);
+                if fused.is_shear != 0 {
+                    for row in rows {
+                        row.table[entry].set(T::of(factors.iter().map(|factor| row.angle(factor)).sum()));
+                    }
+                    continue;
+                }
                 if fused.is_term != 0 {
                     for row in rows {
                         let add = |sum: u64, factor| sum.wrapping_add(to_turns(row.angle(factor)));
@@ -44,8 +50,7 @@ impl<S: Simd> Fuser<'_, S> {
                     }
                     continue;
                 }
-                let matrix =
-                    if fused.is_shear == 0 { self.gate(factors, rows, recent) } else { self.shear(factors, rows) };
+                let matrix = self.gate(factors, rows, recent);
                 for (lane, row) in rows.iter().enumerate() {
                     for ([re, im], value) in row.table[entry..][..8].as_chunks().0.iter().zip(&matrix) {
                         re.set(T::of(value.re.lane(lane)));
@@ -103,7 +108,7 @@ impl<S: Simd> Fuser<'_, S> {
                     row.uses[derivative].set(f64::from(factor.scale) * trace.lane(lane));
                 }
             }
-            if index > 0 && fused.is_term | fused.is_shear == 0 {
+            if index > 0 && fused.is_term == 0 {
                 let (matrix @ [a, b, c, d], below) =
                     (self.matrix(factor, rows, recent), Amplitudes { re: x, im: y }.scaled(half));
                 let h = [Amplitudes { re: zero, im: none }, below.conj(), below, Amplitudes { re: one, im: none }];
@@ -125,17 +130,6 @@ impl<S: Simd> Fuser<'_, S> {
             matrix = product(self.matrix(factor, rows, recent), matrix);
         }
         matrix
-    }
-
-    #[inline(always)]
-    fn shear<T: Wide>(&self, factors: &[Factor], rows: &[Row<T>]) -> Matrix<S> {
-        let [mut x, mut y] = [[0.0; ROWS]; 2];
-        for factor in factors {
-            let sums = if factor.kind == FactorKind::X { &mut x } else { &mut y };
-            sums.iter_mut().zip(rows).for_each(|(sum, row)| *sum += row.angle(factor));
-        }
-        let [zero, one] = [0.0, 1.0].map(|re| Amplitudes { re: self.splat(re), im: self.splat(0.0) });
-        [one, zero, Amplitudes { re: self.gather(&y), im: -self.gather(&x) }, one]
     }
 
     #[inline(always)]

@@ -21,6 +21,24 @@ pub(super) struct Lane<'a, T> {
     pub sums: &'a [Cell<T>],
 }
 
+/// An op's controls, each with the mask of lanes that [`Group::odd_lanes`] gives for it.
+pub(super) struct Controls<'a> {
+    pub all: Vec<(&'a Parity, u32)>,
+    lanes: u32,
+}
+
+impl Controls<'_> {
+    /// The mask of the lanes in which they let a place through.
+    #[inline(always)]
+    pub fn lanes_at(&self, place: u32) -> u32 {
+        let mut active = self.lanes;
+        for &(control, odd) in &self.all {
+            active &= if (control.pattern() & 1 == 1) != is_odd(control.mask, place) { !odd } else { odd };
+        }
+        active
+    }
+}
+
 pub(super) struct Group<'a, T, S> {
     pub simd: S,
     pub tables: &'a Tables,
@@ -66,6 +84,12 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
     #[inline]
     pub fn parities(&self, op: &WindowOp) -> &'a [Parity] {
         &self.tables.parities[op.first as usize..][..op.count.into()]
+    }
+
+    #[inline(always)]
+    pub fn controls(&self, controls: &'a [Parity]) -> Controls<'a> {
+        let all = controls.iter().map(|control| (control, self.odd_lanes(control.mask))).collect();
+        Controls { all, lanes: Lanes::<T, S>::ALL }
     }
 
     /// The lanes whose tile's number has odd parity under this mask. Their signs and controls are the opposite of those

@@ -78,6 +78,9 @@ pub(super) struct Lanes<T: Wide, S: Simd, const TURNS: bool = false>(pub S, pub 
 impl<T: Wide, S: Simd, const TURNS: bool> Lanes<T, S, TURNS> {
     pub const LEN: usize = size_of::<T::Vector<S>>() / size_of::<T>();
 
+    /// A mask with a bit for each lane.
+    pub const ALL: u32 = (1 << Self::LEN) - 1;
+
     #[inline(always)]
     pub fn from_fn(simd: S, value: impl Fn(usize) -> T) -> Self {
         Self(simd, lanes(value))
@@ -95,6 +98,12 @@ impl<T: Wide, S: Simd, const TURNS: bool> Lanes<T, S, TURNS> {
 }
 
 impl<T: Wide, S: Simd> Lanes<T, S> {
+    /// 1 in the lanes of a mask, and 0 in the others.
+    #[inline(always)]
+    pub fn ones_in(simd: S, mask: u32) -> Self {
+        Self::from_fn(simd, |lane| if mask >> lane & 1 == 1 { T::one() } else { T::zero() })
+    }
+
     /// `self b + c`
     #[inline(always)]
     pub fn mul_add(self, b: Self, c: Self) -> Self {

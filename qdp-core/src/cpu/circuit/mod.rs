@@ -16,6 +16,7 @@ mod products;
 mod reached;
 mod readout;
 mod row;
+mod shears;
 mod summing;
 mod tasks;
 mod transfer;

@@ -6,6 +6,7 @@ use qdp_kernels::circuit::{NONE, Parity, Stage, WINDOW, WINDOW_BITS, WindowOp};
 use super::gates::LaneMatrices;
 use super::group::Group;
 use super::lanes::{Amplitudes, Lanes, Tiles, Wide, walsh_transform};
+use super::shears;
 use crate::compiler::{combine, is_odd};
 use crate::cpu::phasors::phasor;
 
@@ -43,7 +44,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
             let index = if COUNT == 1 { first } else { end - 1 };
             (first, end) = if COUNT == 1 { (first + 1, end) } else { (first, end - 1) };
             let (op, pairs) = (&group.tables.ops[index], group.reached.pairs(index));
-            let joins_run = op.kind < WindowOp::DIAGONAL && pairs.is_none();
+            let joins_run = op.is_gate() && pairs.is_none();
             if joins_run {
                 gates.push(LaneMatrices::new(group, self.stage, op));
             }
@@ -57,6 +58,10 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
                     gate.finish(group);
                 }
                 _ if joins_run => {}
+                _ if self.stage.shears != 0 => {
+                    let bases = (0..self.num_windows).map(|window| self.base(window) as u32);
+                    shears::run(group, op, bases, &self.offsets, &mut tiles)
+                }
                 (_, [state]) => self.forward(op, state),
                 (_, [state, adjoint]) => self.backward(op, state, adjoint),
                 _ => unreachable!("there are one or two sets of tiles"),

@@ -3,8 +3,6 @@
 //! The backward pass needs only the same pairs, because a zero amplitude adds nothing to any sensitivity, whatever the
 //! gradient by it is.
 
-use qdp_kernels::circuit::WindowOp;
-
 use crate::compiler::{Tables, is_odd};
 
 /// Past this many ops the lists would cost more than they save.
@@ -15,14 +13,14 @@ const MOST_OPS: usize = 64;
 pub(super) struct Reached(Vec<Vec<u32>>);
 
 impl Reached {
-    /// Only the first pass over memory skips any.
+    /// Only the first pass over memory skips any, and only before its first shear.
     pub fn new(tables: &Tables) -> Self {
         let stages = &tables.stages[..tables.passes[0].stages.end as usize];
         let (mut pairs, mut places) = (Vec::new(), vec![0]);
         let ops = stages.iter().flat_map(|stage| (stage.ops[0]..stage.ops[1]).map(move |index| (stage, index)));
-        for (stage, index) in ops.take(MOST_OPS) {
+        for (stage, index) in ops.take(MOST_OPS).take_while(|(stage, _)| stage.shears == 0) {
             let op = &tables.ops[index as usize];
-            if op.kind >= WindowOp::DIAGONAL {
+            if !op.is_gate() {
                 pairs.push(Vec::new());
                 continue;
             }
