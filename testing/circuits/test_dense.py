@@ -209,3 +209,19 @@ def test_pickles_and_text_keep_entries():
         InvalidInputError, match="gate 2, unitary: its angle must be the first of 32 features, or weights"
     ):
         _native.Encoding(circuit._spec.replace('"weight":32', '"weight":33'))
+
+
+def test_a_matrix_that_jit_traces_has_second_derivatives(backend):
+    jax = pytest.importorskip("jax")
+    from qumat_qdp.jax import expectation
+
+    circuit = Circuit(2).prepare([3, 4], [1]).unitary(weights(2, 2, 2), [1])
+
+    def function(angle):
+        matrix = jax.scipy.linalg.expm(-0.5j * angle * oracle.Y)
+        return expectation(None, circuit, ["Z1"], weights=jax.numpy.stack([matrix.real, matrix.imag], -1))[0, 0]
+
+    with jax.default_device(jax.devices(backend)[0]), jax.default_matmul_precision("highest"):
+        found = jax.jit(jax.value_and_grad(jax.grad(function)))(0.3)
+    angle = 0.3 + 2 * np.arctan2(4, 3)
+    np.testing.assert_allclose(found, [-np.sin(angle), -np.cos(angle)], atol=1e-5)
