@@ -318,6 +318,17 @@ class QuantumLayer(torch.nn.Module):
         self._hold(self._circuit, self._observables)
 
     @property
+    def trajectories(self) -> int | None:
+        """The number of trajectories that the outputs are the mean of. Set it to None for exact values."""
+        return self._trajectories
+
+    @trajectories.setter
+    def trajectories(self, trajectories: int | None) -> None:
+        expectation_spec(self._circuit, ["I"], None, trajectories)
+        self._trajectories = trajectories
+        self._hold(self._circuit, self._observables)
+
+    @property
     def circuit(self) -> Circuit:
         """A copy of the layer's circuit."""
         return self._circuit.copy()
