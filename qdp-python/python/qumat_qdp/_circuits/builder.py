@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from qumat_qdp._arguments import whole_number
-from qumat_qdp._circuits.entries import entries_of
+from qumat_qdp._circuits.entries import Entries, entries_of
 from qumat_qdp._circuits.expressions import as_angle
 from qumat_qdp._circuits.tape import Node, Walk
 from qumat_qdp._encodings import EncodingMethod, Spec, native_encoding, shared_spec
@@ -214,10 +214,24 @@ def unitary_gate(matrix: Any, qubits: Iterable[Any]) -> Gate:
 
         # An importer's error should name the operation that gave the matrix, which the circuit never sees.
         _native.check_unitary(entries.constants)
-    return Gate("unitary", entries.angles, qubits, matrix=entries.constants, shape=entries.shape)
+    return _gate_with("unitary", entries, qubits)
 
 
 def prepare_gate(amplitudes: Any, qubits: Iterable[Any]) -> Gate:
     """Return the gate that prepares constants or expressions, whose lowest bit is the first qubit."""
-    entries = entries_of(amplitudes, "amplitudes", None)
-    return Gate("prepare", entries.angles, tuple(qubits), matrix=entries.constants, shape=entries.shape)
+    qubits = tuple(qubits)
+    if not qubits:
+        raise InvalidInputError("a state cannot have 0 qubits")
+    return _gate_with("prepare", entries_of(amplitudes, "amplitudes", None), qubits)
+
+
+def _gate_with(name: str, entries: Entries, qubits: tuple[Any, ...]) -> Gate:
+    for entry in entries.angles:
+        try:
+            as_angle(entry)
+        except InvalidInputError:
+            raise InvalidInputError(
+                f"beside expressions, each value must be a real number or a real expression, got {entry!r}: "
+                "give the real and imaginary parts along a last axis"
+            ) from None
+    return Gate(name, entries.angles, qubits, matrix=entries.constants, shape=entries.shape)
