@@ -1,7 +1,8 @@
 """Times a physics-informed step and forward mode on the reference model, beside expert code in eager torch.
 
 The step takes the second derivative by one feature, and then its gradient by the weights. Forward mode moves all the
-features. Exits with 1 if a value is wrong. A missed target is reported, and does not change the exit status.
+features, and is also timed beside QDP's own forward pass. Exits with 1 if a value is wrong. A missed target is
+reported, and does not change the exit status.
 """
 
 import functools
@@ -20,6 +21,9 @@ from circuits import fault_of, inputs_of, parser_of, set_up, size, worst_error
 
 SECONDS = {"cuda": 0.3, "cpu": 1.0}
 SIZES = {"cuda": [(4, 1024), (8, 1024), (12, 256)], "cpu": [(4, 4), (4, 256), (8, 4), (8, 256), (12, 4), (12, 256)]}
+# Where kernels are most of the time, forward mode should take at most so many forward passes.
+LARGE_SIZES = {"cuda": [(8, 262_144), (12, 16_384), (16, 1024)], "cpu": [(8, 4096), (12, 256)]}
+MOST_PASSES = 4
 # The reference is slow, so only these first rows are compared, and the others have no part in the loss.
 CHECKED_ROWS = 3
 
@@ -65,6 +69,16 @@ def print_case(work: str, case: Case) -> bool:
     return True
 
 
+def print_passes(case: Case) -> None:
+    """Print how many forward passes the time of forward mode is worth."""
+    model, inputs = qdp_model(case), inputs_of(case)
+    calls = functools.partial(forward_mode, model, inputs), functools.partial(model, inputs.x, inputs.w)
+    times = [measure.wall_us(call, case.backend, SECONDS[case.backend]) / 1e3 for call in calls]
+    passes = times[0] / times[1]
+    verdict = f"{MOST_PASSES} {'yes' if passes <= MOST_PASSES else 'NO!'}"
+    print_line("forward mode", case.qubits, case.rows, *(f"{ms:,.2f}" for ms in times), f"{passes:.1f}", verdict)
+
+
 def print_line(work: str, *cells: object) -> None:
     """Print the cells in columns."""
     print(f"{work:<17}", *(f"{cell:>9}" for cell in cells), flush=True)
@@ -79,7 +93,12 @@ def main() -> int:
     warnings.filterwarnings("ignore", ".*torch.jit.script")
     print_line("", "qubits", "rows", "QDP ms", "torch ms", "lead", "target")
     cases = [Case(REFERENCE, *each, backend) for each in options.sizes or SIZES[backend]]
-    return int(False in [print_case(work, case) for work in WORK for case in cases])
+    if False in [print_case(work, case) for work in WORK for case in cases]:
+        return 1
+    print_line("", "qubits", "rows", "QDP ms", "a pass ms", "passes", "at most")
+    for each in options.sizes or LARGE_SIZES[backend]:
+        print_passes(Case(REFERENCE, *each, backend))
+    return 0
 
 
 if __name__ == "__main__":
