@@ -1,20 +1,22 @@
 //! Circuits built in Rust, through every kernel of theirs. It is small enough to run under compute-sanitizer.
 
+use std::ops::Range;
+
 use num_complex::Complex64;
-use qdp_core::circuit::{Circuit, Function, Gate, Observable, Readout};
+use qdp_core::circuit::{Angle, Circuit, Function, Gate, Observable, Readout};
 use qdp_core::{
     DType, Device, Element, EncodeOptions, Encoding, Executable, Gradient, Inputs, Plan, Precision, QdpEngine, Rows,
     Stream,
 };
 
 use crate::oracle;
+use crate::reference::{Model, ROWS, fourier};
 use crate::support::{Memory, PRECISIONS, assert_invalid, assert_states, bytes_of, sample};
 
-on_each_device!(states, read_outs, draws, backward, derivatives, weights_by_row, bad_input);
+on_each_device!(states, read_outs, draws, backward, derivatives, weights_by_row, bad_input, matrices, shears, outcomes);
 
 /// A padded window, rows that share a warp, several warps to a row, and several tiles.
 const SIZES: [usize; 5] = [2, 5, 8, 10, 14];
-const ROWS: usize = 3;
 const WEIGHTS: [f64; 3] = [0.7, -1.3, 2.1];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -340,4 +342,86 @@ fn bad_input(device: Device) {
         "afterwards",
     );
     assert_invalid(plan.with_readout(Readout::Probabilities { qubits: vec![2] }), "qubit 2 is out of range");
+}
+
+/// A ring of CNOTs, after a rotation of each qubit by one of the angles.
+pub fn layer(n: usize, name: &str, angles: &[Angle]) -> Vec<Gate> {
+    let rotations = (0..n).map(|k| Gate::new(name, &[angles[k % angles.len()]], &[k]));
+    rotations.chain((0..n).map(|k| Gate::new("cx", &[], &[k, (k + 1) % n]))).collect()
+}
+
+/// A matrix on one qubit whose entries are expressions, and which is unitary for any angle.
+pub fn turn(circuit: &mut Circuit, angle: Angle, qubit: usize) -> Gate {
+    let [cos, sin] = [Function::Cos, Function::Sin].map(|function| circuit.apply(function, &[angle]).unwrap());
+    let zero = circuit.constant(0.0).unwrap();
+    Gate::new("unitary", &[cos, zero, zero, sin, zero, sin, cos, zero], &[qubit]).with_shape(&[2, 2, 2])
+}
+
+/// A matrix on `k` qubits and the amplitudes of the others are the features, or else the weights. The other of those two
+/// holds three angles.
+fn with_matrices(n: usize, k: usize, is_by_row: bool) -> Model {
+    let (size, len) = (1 << k, (1 << (n - k)).min(150));
+    let (count, qubits) = (2 * (size * size + len), |range: Range<usize>| range.collect::<Vec<_>>());
+    let mut circuit = if is_by_row { Circuit::new(n, count, 3) } else { Circuit::new(n, 3, count) }.unwrap();
+    let mut input = |of_row, index| if of_row { circuit.feature(index) } else { circuit.weight(index) }.unwrap();
+    let angles = [0, 1, 2].map(|index| input(!is_by_row, index));
+    let [entries, amplitudes] = [0, 2 * size * size].map(|index| input(is_by_row, index));
+    let matrix = |qubits: &[usize]| Gate::new("unitary", &[entries], qubits).with_shape(&[size, size, 2]);
+    let gates = [
+        vec![
+            Gate::new("prepare", &[amplitudes], &qubits(k..n)).with_shape(&[len, 2]),
+            Gate::new("prepare", &angles[1..], &[0]).with_shape(&[2]),
+        ],
+        layer(n, "ry", &angles),
+        vec![
+            matrix(&(n - k..n).rev().collect::<Vec<_>>()),
+            turn(&mut circuit, angles[0], n - 1),
+            matrix(&qubits(0..k)).controlled_by(n - 1, false).inverse(),
+            Gate::unitary(&fourier(k, 9), &qubits(1..k + 1)),
+        ],
+        layer(n, "rx", &angles),
+    ];
+    let numbers = |seed| {
+        let amplitudes = sample(&Encoding::Angle, seed, len, DType::Complex128);
+        fourier(k, seed).into_iter().chain(amplitudes).flat_map(|entry| [entry.re, entry.im])
+    };
+    let model = Model::new(circuit, gates.concat(), &WEIGHTS);
+    match is_by_row {
+        true => Model { rows: (0..ROWS).flat_map(numbers).collect(), ..model },
+        false => Model { weights: numbers(0).collect(), ..model },
+    }
+}
+
+/// Matrices below and above a warp, amplitudes for several warps, and gradients of one slab and of several.
+fn matrices(device: Device) {
+    for (n, k, order) in [(2, 1, 2), (5, 2, 2), (7, 6, 1), (11, 3, 1)] {
+        for is_by_row in [false, true] {
+            with_matrices(n, k, is_by_row).assert_exact(device, order);
+        }
+    }
+}
+
+/// Rotations about words of every letter, whose derivatives share stages.
+fn with_words(n: usize, has_controls: bool) -> Model {
+    let mut circuit = Circuit::new(n, 2, 3).unwrap();
+    let [a, b] = [0, 1].map(|index| circuit.feature(index).unwrap());
+    let w = [0, 1, 2].map(|index| circuit.weight(index).unwrap());
+    let words = (0..n).map(|k| {
+        let gate = Gate::pauli_rotation(w[k % 3], ["XY", "ZZ", "YZ"][k % 3], &[k, (k + 1) % n]);
+        if has_controls { gate.controlled_by((k + 2) % n, k % 2 == 0) } else { gate }
+    });
+    let gates = [layer(n, "ry", &[a, b]), words.collect(), layer(n, "rz", &w), layer(n, "rx", &[w[1], a])];
+    Model::new(circuit, gates.concat(), &WEIGHTS)
+}
+
+fn shears(device: Device) {
+    for (n, has_controls, order) in [(3, false, 2), (3, true, 2), (8, false, 2), (8, true, 1), (13, false, 1)] {
+        with_words(n, has_controls).assert_exact(device, order);
+    }
+}
+
+fn outcomes(device: Device) {
+    for n in [3, 9] {
+        with_words(n, true).assert_draws(device, None);
+    }
 }

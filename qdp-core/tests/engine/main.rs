@@ -19,6 +19,7 @@ macro_rules! on_each_device {
     )*};
 }
 
+mod channels;
 mod circuits;
 mod dlpack;
 mod entries;
@@ -29,6 +30,7 @@ mod metrics;
 mod oracle;
 mod pipeline;
 mod pointers;
+mod reference;
 mod sizes;
 mod states;
 mod support;
