@@ -73,6 +73,22 @@ def test_the_control_flow_that_qiskit_writes(values, seed):
     np.testing.assert_allclose(values(qasm3.dumps(qc)), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("flags", "scale"),
+    [("--circuit mixed.qasm", 1), ("--circuit pure.qasm --one-qubit 0.1", 0.9), ("-e angle --readout 0.1", 0.8)],
+)
+def test_the_rows_of_a_file_go_through_noise_and_measurements(qdp, backend, flags, scale):
+    program, rows = THREE + "input float a; qubit[2] q; bit c;", np.array([[0.1], [0.7], [2.0]])
+    Path("pure.qasm").write_text(program + "ry(2 * a) q[0];")
+    Path("mixed.qasm").write_text(program + "ry(2 * a) q[1]; c = measure q[1]; if (c) x q[0];")
+    line = f"expect x.npy {flags} -O Z0 --precision float64 --backend {backend} -o z.npy"
+    np.save("x.npy", rows)
+    assert qdp(line).err == ""
+    np.testing.assert_allclose(np.load("z.npy"), scale * np.cos(2 * rows), atol=1e-12)
+    np.save("x.npy", [[0.1], [np.nan]])
+    assert "row 1" in qdp(line).err
+
+
 def test_the_three_rates_and_trajectories(qdp, values):
     flags, expected = (
         "--one-qubit 0.1 --two-qubit 0.3 --readout 0.05",
