@@ -22,6 +22,7 @@ from pennylane_plugin.support import (  # noqa: E402
     value_and_slopes,
     with_each_library,
 )
+from qumat_qdp.pennylane._constants import _history_of  # noqa: E402
 from qumat_qdp.pennylane._plans import circuit_of  # noqa: E402
 
 X = np.random.default_rng(4).normal(size=(3, 3))
@@ -120,12 +121,47 @@ def test_a_new_matrix_needs_no_new_plan(wires, batch, backend):
         return qml.state()
 
     (ours, theirs), rng, misses = qnodes(function, 6, backend), np.random.default_rng(0), []
-    for _ in range(2):
+    for _ in range(4):
         values = rng.normal(size=(*batch, 2 ** len(wires), 2 ** len(wires), 2)) @ [1, 1j]
         arguments = np.linalg.qr(values)[0], values.real[..., 0]
         assert_same(ours(*arguments), theirs(*arguments))
         misses.append(circuit_of.cache_info().misses)
-    assert misses[0] == misses[1]
+    # A small matrix is a constant until it has changed.
+    assert len({*misses[len(wires) <= 3 and not batch :]}) == 1
+
+
+@with_each_library
+def test_small_matrices_that_stay_the_same_are_constants(interface, backend, monkeypatch):
+    def function(t):
+        qml.StatePrep(U2[0], [3, 1]), qml.QubitUnitary(matrices[0], [3, 0]), qml.MottonenStatePreparation(U2[1], [2, 4])
+        qml.RY(t, 1), qml.ctrl(qml.adjoint(qml.QubitUnitary(matrices[1], [2, 0])), 1)
+        return qml.expval(qml.Y(0) @ qml.Z(2)), qml.state()
+
+    def recorded(*key):
+        constant.append([bool(gate[6]) for gate in circuit_of(*key)._builder.core.gates() if gate[0] == "unitary"])
+        return circuit_of(*key)
+
+    constant = []
+    monkeypatch.setattr("qumat_qdp.pennylane._runs.circuit_of", recorded)
+    _history_of.cache_clear()
+    for matrices, expected in [  # noqa: B007
+        ((U2, U2.T), [True, True]),
+        ((U2, U2.conj()), [True, False]),
+        ((U2.T, U2 @ U2), [False, False]),
+        ((U2, U2.T), [True, True]),
+    ]:
+        constant.clear()
+        assert_gradients_agree(interface, function, 0.4, wires=5, backend=backend)
+        assert constant[0] == expected
+
+
+def test_tapes_that_share_a_call_keep_their_own_matrices(backend):
+    tapes = [
+        qml.tape.QuantumScript([qml.QubitUnitary(U2, [0, 1]), qml.QubitUnitary(matrix, [1, 2])], [qml.state()])
+        for matrix in (U2, U2.T, U2.conj())
+    ]
+    for _ in range(2):
+        assert_same(*(qml.execute(tapes, one.device) for one in qnodes(qml.state, 3, backend)))
 
 
 @with_each_library

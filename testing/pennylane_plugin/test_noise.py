@@ -347,6 +347,11 @@ NOISE = {
 }
 
 
+@pytest.mark.parametrize("level", ["top", "user", "gradient", "device"])
+def test_a_noise_model_at_each_level(level, backend):
+    assert_same(*[qml.add_noise(one, MODEL, level=level)(POINT) for one in mixed_qnodes(ansatz, 2, backend)])
+
+
 @pytest.mark.parametrize("name", NOISE)
 @pytest.mark.parametrize("on_device", [False, True])
 def test_noise_on_a_qnode_or_a_device(name, on_device, backend):

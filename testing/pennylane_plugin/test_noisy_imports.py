@@ -52,6 +52,15 @@ def test_measured_values_are_imported(engine):
     assert_same(engine.probabilities(x[None], circuit)[0], reference(x, qml.probs))
 
 
+def test_measured_values_give_one_circuit_whatever_their_random_names():
+    def function(inputs):
+        first, second = qml.measure(0), qml.measure(1)
+        qml.cond(first & ~second, qml.RY, qml.RX)(inputs[0], 2)
+        return qml.expval(2 * first - first * second)
+
+    assert len({Circuit.from_pennylane(function, 1)._spec for _ in range(16)}) == 1
+
+
 @pytest.mark.parametrize("name", ["default.qubit", "default.mixed", "qdp"])
 def test_a_device_s_noise_is_imported(name, engine):
     def mean(device):
@@ -83,6 +92,23 @@ def test_noise_transforms_are_imported(name, on_device, engine):
             Circuit.from_pennylane(qml.add_noise(qnode, model), 4)
         with pytest.raises(InvalidInputError, match="different noise"):
             Circuit.from_pennylane(noisy(ansatz), 4)
+
+
+@pytest.mark.parametrize("traces", [False, True])
+@pytest.mark.parametrize("name", ["default.mixed", "qdp"])
+def test_a_mixed_device_s_coherent_noise_follows_the_gates_of_default_mixed(name, traces):
+    def function(inputs):
+        qml.IsingXX(inputs[..., 0] + (0 if traces else 0 * torch.rand(())), [0, 1])
+        return qml.probs([0, 1])
+
+    x, own = rows(2, 1), {"readout_prob": 0} if name == "qdp" else {}
+    ours, theirs = (
+        qml.QNode(function, qml.noise.insert(device, qml.RY, 0.1))
+        for device in (qml.device(name, wires=2, **own), qml.device("default.mixed", wires=2))
+    )
+    layer = TorchLayer(ours, {})
+    assert_same(layer(x), theirs(x))
+    assert is_traced(layer, x) == traces
 
 
 def noisy(x):

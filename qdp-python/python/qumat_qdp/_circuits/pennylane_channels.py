@@ -121,9 +121,15 @@ class Bits:
         except KeyError:
             raise InvalidInputError("it uses a value that this circuit has not measured") from None
 
+    def _table(self, value: Any) -> tuple[list[int], Any]:
+        """Return a value's bits, and its results with an axis for each. They ascend, where PennyLane's order varies."""
+        bits = self.of(value)
+        results = np.reshape([float(as_constant(result)) for _, result in value.items()], [2] * len(bits))
+        return sorted(bits), results.transpose(np.argsort(bits))
+
     def branches(self, condition: Any) -> list[Controls]:
         """Return the values of bits for which a condition holds. No two of them can be met together."""
-        bits = self.of(condition)
+        bits, results = self._table(condition)
 
         def split(table: list[bool], level: int) -> list[Controls]:
             if all(table) or not any(table):
@@ -133,12 +139,12 @@ class Bits:
                 return split(halves[0], level + 1)
             return [((bits[level], bool(k)), *rest) for k in (0, 1) for rest in split(halves[k], level + 1)]
 
-        return split([bool(result) for _, result in condition.items()], 0)
+        return split((results.ravel() != 0).tolist(), 0)
 
     def words(self, value: Any, power: int = 1) -> dict[str, float]:
         """Return a power of a `MeasurementValue` as a sum of words such as "M0 M2"."""
-        bits = self.of(value)
-        table = np.reshape([float(as_constant(result)) ** power for _, result in value.items()], [2] * len(bits))
+        bits, table = self._table(value)
+        table = table**power
         for axis in range(len(bits)):
             zero, one = np.moveaxis(table, axis, 0)
             table = np.stack([zero + one, zero - one], axis) / 2

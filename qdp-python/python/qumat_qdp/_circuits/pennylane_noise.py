@@ -30,6 +30,11 @@ class Simulator(NamedTuple):
         """The probability that a wire is misread."""
         return getattr(self.device, "readout_err", None)
 
+    @property
+    def is_mixed(self) -> bool:
+        """Whether it is `default.mixed`, or has that device's argument."""
+        return type(self.device) is qml.devices.DefaultMixed or self.readout_prob is not None
+
 
 def untransformed(device: Any) -> Simulator:
     """Return the device that some transforms were applied to, and those."""
@@ -61,11 +66,11 @@ def transformed(tapes: Sequence[Any], transforms: Sequence[Any]) -> list[Any]:
     return list(tapes)
 
 
-def in_mixed_gates(tape: Any, noise: Sequence[Any]) -> Any:
+def in_mixed_gates(tape: Any, noise: Sequence[Any], always: bool) -> Any:
     """Return a tape as a device's noise should see it.
 
-    `default.mixed` first decomposes the gates that it lacks, such as `IsingXX`, so each of their parts gets noise. A
-    circuit that stays pure is as on `default.qubit`, which keeps them.
+    `default.mixed` first decomposes the gates that it lacks, such as `IsingXX`, so each of their parts gets noise.
+    Unless that is to be done `always`, a circuit that stays pure is as on `default.qubit`, which keeps them.
     """
     kept = qml.ops.MidMeasure | qml.ops.Conditional
 
@@ -76,7 +81,7 @@ def in_mixed_gates(tape: Any, noise: Sequence[Any]) -> Any:
         return any(is_noise(op) for noisy in transformed([tape], noise) for op in noisy.operations)
 
     (decomposed,), _ = preprocess.decompose(tape, is_whole)
-    return decomposed if decomposed is not tape and (is_mixed(decomposed) or is_mixed(tape)) else tape
+    return decomposed if decomposed is not tape and (always or is_mixed(decomposed) or is_mixed(tape)) else tape
 
 
 def with_noise_of(qnode: Any, tape: Any) -> Any:
@@ -94,7 +99,7 @@ def with_noise_of(qnode: Any, tape: Any) -> Any:
         with comparing_symbols():
             tapes = transformed([tape], qnode.compile_pipeline)
             if noise := simulator.transforms:
-                tapes = transformed([in_mixed_gates(part, noise) for part in tapes], noise)
+                tapes = transformed([in_mixed_gates(part, noise, simulator.is_mixed) for part in tapes], noise)
     except TypeError as error:
         raise InvalidInputError(f"the QNode's noise cannot be added without the gates' values: {error}") from error
     if len(tapes) > 1:

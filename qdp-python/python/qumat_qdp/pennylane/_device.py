@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import numbers
+import sys
 from collections.abc import Hashable, Iterable
 from typing import Any, ClassVar
 
@@ -141,7 +142,10 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
         pipeline = qml.CompilePipeline(check)
         config = execution_config or ExecutionConfig()
         if noise := config.device_options.get("noise"):
-            pipeline.add_transform(_in_mixed_gates, noise)
+            pipeline.add_transform(_in_mixed_gates, noise, self.readout_err is not None)
+        elif sys._getframe(1).f_globals.get("__name__") == "pennylane.noise.add_noise":
+            # At the level "device" it relies on this pipeline to decompose. Nothing else shows that it is the caller.
+            pipeline.add_transform(_in_mixed_gates, (), True)
         if callable(config.gradient_method) and config.interface in (Interface.TORCH, Interface.AUTOGRAD):
             pipeline.add_transform(_in_numpy, {})
         return pipeline
@@ -202,8 +206,8 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
 
 
 @qml.transform  # type: ignore[untyped-decorator]
-def _in_mixed_gates(tape: Any, noise: Any) -> Any:
-    return [in_mixed_gates(tape, noise)], lambda results: results[0]
+def _in_mixed_gates(tape: Any, noise: Any, always: bool) -> Any:
+    return [in_mixed_gates(tape, noise, always)], lambda results: results[0]
 
 
 @qml.transform  # type: ignore[untyped-decorator]

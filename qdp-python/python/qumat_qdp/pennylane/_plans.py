@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pennylane as qml
 
-from qumat_qdp._circuits.builder import Controls, Gate
+from qumat_qdp._circuits.builder import Controls, Gate, unitary_gate
 from qumat_qdp._circuits.channels import kraus_gate
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.expressions import symbol
@@ -39,6 +39,8 @@ class Scope(NamedTuple):
 
 PLAIN = Scope()
 Entry: TypeAlias = tuple[Recipe, Scope]
+# For the first of some entries' unitary matrices, the bytes of a constant, or None to read the weights or the row.
+Constants: TypeAlias = tuple[bytes | None, ...]
 
 
 class Group(enum.IntEnum):
@@ -58,7 +60,7 @@ class Leaf(NamedTuple):
 
 
 @functools.lru_cache(maxsize=128)
-def circuit_of(entries: tuple[Entry, ...], labels: Labels, start_wires: Labels) -> Circuit:
+def circuit_of(entries: tuple[Entry, ...], labels: Labels, start_wires: Labels, constants: Constants = ()) -> Circuit:
     """Return the circuit whose row holds the batched parameters, and whose flat weights hold the others.
 
     With `start_wires` the row holds their amplitudes instead, and the batched parameters are weights too.
@@ -78,9 +80,13 @@ def circuit_of(entries: tuple[Entry, ...], labels: Labels, start_wires: Labels) 
 
     reader = Reader(labels, np.broadcast_to(0, width))
     steps: list[Part] = [start_on(reader.qubits(start_wires), len(labels))] if start_wires else []
+    matrices = iter(constants)
     for recipe, (controls, inverted, when) in entries:
+        part = _part(recipe, reader, first_of)
+        if recipe[0] == "unitary" and (matrix := next(matrices, None)):
+            part = unitary_gate(np.frombuffer(matrix, np.complex128).reshape(2 ** len(part.qubits), -1), part.qubits)
         added = tuple((reader.qubits([wire])[0], value) for wire, value in controls)
-        steps.append(_part(recipe, reader, first_of)._replace(controls=added, inverted=inverted, when=when))
+        steps.append(part._replace(controls=added, inverted=inverted, when=when))
     return Circuit._holding(reader.builder(steps, {"weights": (count,)} if count else {}))
 
 

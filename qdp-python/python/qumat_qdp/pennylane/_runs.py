@@ -9,10 +9,11 @@ import numpy as np
 
 from qumat_qdp._circuits.constants import is_traced
 from qumat_qdp._errors import InvalidInputError
+from qumat_qdp.pennylane._constants import constants_of
 from qumat_qdp.pennylane._libraries import HOST_VALUES, STATES, Library, Readout, Run, values_if_known
 from qumat_qdp.pennylane._matrices import Matrix
 from qumat_qdp.pennylane._plans import Entry, Group, Labels, circuit_of
-from qumat_qdp.pennylane._tapes import Operations
+from qumat_qdp.pennylane._tapes import Gates, Operations
 
 # The rows and the weights of a call.
 _Arrays = tuple[Any, Any]
@@ -36,7 +37,7 @@ def runner(members: Sequence[Operations], labels: Labels, library: Library, keep
     for gates, matrix in zip(operations.gates, operations.matrices, strict=False):
         if gates.entries or gates is operations.gates[0]:
             arrays = arrays_of(gates.values, start, count, library)
-            start = _in_the_core(gates.entries, arrays, wires, unnormalised, labels, library)(STATES)
+            start = _in_the_core([gates], arrays, wires, unnormalised, labels, library)(STATES)
         start = unnormalised = _applied(matrix, start, labels, library)
         wires = labels
     gates, terms = operations.gates[-1], []
@@ -46,7 +47,9 @@ def runner(members: Sequence[Operations], labels: Labels, library: Library, keep
             values[group][place] = value
         arrays = arrays_of(values, start, count, library) if len(members) == 1 else _stacked(members, count, library)
         factors = [library.array(factor)[..., None] for factor, _ in choice]
-        terms.append((factors, _in_the_core(gates.entries, arrays, wires, unnormalised, labels, library)))
+        terms.append(
+            (factors, _in_the_core([one.gates[-1] for one in members], arrays, wires, unnormalised, labels, library))
+        )
 
     def read_out(readout: Readout) -> Any:
         if operations.sums and readout.shots:
@@ -87,15 +90,16 @@ def _stacked(members: Sequence[Operations], count: int, library: Library) -> _Ar
 
 
 def _in_the_core(
-    entries: list[Entry], arrays: _Arrays, start_wires: Labels, unnormalised: Any, labels: Labels, library: Library
+    alike: list[Gates], arrays: _Arrays, start_wires: Labels, unnormalised: Any, labels: Labels, library: Library
 ) -> Run:
-    (rows, weights), xp = arrays, library.xp
+    (rows, weights), xp, entries = arrays, library.xp, alike[0].entries
+    constants = constants_of(entries, [tuple(gates.constants) for gates in alike])
     # The core normalises and `default.qubit` does not, which shows in the gradient even where the norm is 1.
     squared_norms = None if unnormalised is None else _squared_norms(library.array(unnormalised), xp)
 
     def run(readout: Readout) -> Any:
         more, all_weights = _basis(readout.basis, weights, library) if readout.basis else ([], weights)
-        result = library.run(circuit_of((*entries, *more), labels, start_wires), readout, rows, all_weights)
+        result = library.run(circuit_of((*entries, *more), labels, start_wires, constants), readout, rows, all_weights)
         if squared_norms is None:
             return result
         if not readout.shots:

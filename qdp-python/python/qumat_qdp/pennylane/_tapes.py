@@ -34,6 +34,7 @@ from qumat_qdp._circuits.pennylane_channels import (
     unitary_from,
 )
 from qumat_qdp._errors import InvalidInputError
+from qumat_qdp.pennylane._constants import MOST_CONSTANT_WIRES
 from qumat_qdp.pennylane._decompositions import parts_of, time_of, without_hamiltonians
 from qumat_qdp.pennylane._libraries import on_host, values_if_known
 from qumat_qdp.pennylane._matrices import (
@@ -61,6 +62,8 @@ class Gates:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.values: tuple[list[Any], ...] = [], [], []
+        # For each unitary matrix its bytes, if it could be a constant.
+        self.constants: list[bytes | None] = []
 
 
 class Postselection(enum.Enum):
@@ -236,10 +239,14 @@ class Operations:
                 f"the matrix{place} is not unitary. If qml.metric_tensor or QNGOptimizer made it from a gate's "
                 "generator, use qumat_qdp.pennylane.metric_tensor"
             )
-        if tolerance < distance <= 1e-3 and any(map(is_noise, self._operations)):
-            matrix, distance = nearest_unitary(matrix), 0.0
+        if tolerance < distance <= 1e-3 and len(labels) <= MAX_UNITARY_QUBITS and any(map(is_noise, self._operations)):
+            return self._keep_dense("unitary", nearest_unitary(matrix), labels, scope)
         if distance <= tolerance and len(labels) <= MAX_UNITARY_QUBITS:
-            return self._keep_dense("unitary", matrix, labels, scope)
+            # The core checks a constant more strictly.
+            is_exact = known is not None and known.ndim == 2 and distance <= TOLERANCE / 2
+            is_constant = is_exact and len(labels) <= MOST_CONSTANT_WIRES and not is_traced(matrix)
+            constant = np.asarray(known, np.complex128).tobytes() if is_constant else None
+            return self._keep_dense("unitary", matrix, labels, scope, constant)
         return self._keep_matrix(Matrix(matrix, labels, scope))
 
     def _measure(self, labels: Labels, postselect: Any, scope: Scope, op: Any = None) -> None:
@@ -306,6 +313,7 @@ class Operations:
             later, self.gates[0] = self.gates[0], Gates()
             self._keep_dense("prepare", self.start, self.start_wires, PLAIN)
             self.gates[0].entries += later.entries
+            self.gates[0].constants += later.constants
             for group, more in zip(self.gates[0].values, later.values, strict=True):
                 group += more
             self.start, self.start_wires = None, ()
@@ -316,13 +324,14 @@ class Operations:
         self.spares += spares
         return spares
 
-    def _keep_dense(self, name: str, values: Any, labels: Labels, scope: Scope) -> None:
+    def _keep_dense(self, name: str, values: Any, labels: Labels, scope: Scope, constant: bytes | None = None) -> None:
         """Add the core's gate of a matrix or of amplitudes, whose numbers are weights or features."""
         axes = 2 if name == "unitary" else 1
         parts = in_parts(values)
         shared = Group.NUMBERS if isinstance(parts, np.ndarray) else Group.TENSORS
         group = Group.BATCHED if values.ndim > axes else shared
         self.gates[-1].values[group].append(parts)
+        self.gates[-1].constants += [constant] if name == "unitary" else []
         self._keep((name, (Leaf(group, tuple(parts.shape[-axes - 1 :])),), (labels,)), labels, scope)
 
     def _keep_matrix(self, matrix: Matrix) -> None:

@@ -82,7 +82,9 @@ def call_by_rows(call: Callable[[dict[str, Any]], Any], argument: str, arguments
 def _on_qdp(qnode: Any, function: Callable[[], Any], precision: str) -> Any:
     """Return a QNode of the function with the noise of another."""
     simulator = untransformed(qnode.device)
-    device = _device(qnode.device.wires, precision, simulator.readout_prob)
+    # With any `readout_prob`, a device's noise follows the gates of `default.mixed`.
+    readout_prob = simulator.readout_prob or (0.0 if simulator.is_mixed and simulator.transforms else None)
+    device = _device(qnode.device.wires, precision, readout_prob)
     for transform in simulator.transforms:
         device = transform(device)
     own = qml.QNode(function, device, qnode.interface)
