@@ -82,6 +82,44 @@ def test_a_small_circuit_on_a_wide_backend(backend):
     assert_close(network.forward(None, values) @ [1, -1, -1, 1], expected, 1e-9)
 
 
+def test_the_idle_qubits_of_a_backend_that_is_too_wide_are_left_out(backend):
+    def placed(width, places):
+        qc = QuantumCircuit(width, 3)
+        qc.delay(100, range(width)), qc.compose(QC, places[:2], inplace=True), qc.ry(0.9, places[2])
+        qc.measure(places[1], 2)
+        with qc.if_test((2, 1)):
+            qc.x(places[0])
+        qc.measure(places[:2], [0, 1])
+        model = model_of(
+            (errors.amplitude_damping_error(0.1, 0.6), "delay"),
+            (flip(0.2), "x", places[:1]),
+            (flip(0.1), "ry", places[2:3]),
+        )
+        model.add_readout_error(READOUT, places[3:])
+        words = [("ZZ", places[:2], 1), ("X", places[2:3], 2), ("Z", places[3:], 3)]
+        observables = [SparsePauliOp.from_sparse_list([word], width) for word in words]
+        estimator, sampler = Estimator(noise=model, backend=backend), Sampler(None, noise=model, backend=backend)
+        results = estimator.run([(qc, one, random(6)) for one in observables]).result()
+        shares = sampler.run([(qc, random(6))]).result()[0].data.c.get_probabilities()
+        parts = {"circuit": qc, "weight_params": list(QC.parameters)}
+        networks = (
+            EstimatorQNN(**parts, estimator=estimator, observables=observables),
+            SamplerQNN(**parts, sampler=sampler, interpret=int, output_shape=8),
+        )
+        slopes = [network.backward(None, random(6))[1].ravel() for network in networks]
+        return np.hstack([*(result.data.evs for result in results), [shares[key] for key in sorted(shares)], *slopes])
+
+    assert_close(placed(127, [126, 40, 7, 99]), placed(4, [0, 1, 2, 3]))
+    with pytest.raises(InvalidInputError, match="entangles, measures or observes 40 qubits"):
+        Estimator().run([(QuantumCircuit(40), "Z" * 40)])
+
+
+def test_a_network_that_was_transpiled_for_too_many_qubits_has_its_own_outcomes(backend):
+    placed = transpile(QC, coupling_map=[[k, k + 1] for k in range(39)], initial_layout=[38, 35], seed_transpiler=1)
+    parts = {"weight_params": list(QC.parameters), "sampler": Sampler(backend=backend)}
+    assert_close(*(SamplerQNN(circuit=qc, **parts).forward(None, random(6)) for qc in (placed, QC)))
+
+
 def test_trajectories_estimate_the_exact_values(backend):
     pub = QC, [[SUM], ["ZX"]], np.tile(random(6), (60, 1))
     estimator = Estimator(noise=NOISE, trajectories=100, seed=1, backend=backend)

@@ -7,7 +7,7 @@ pytest.importorskip("qiskit_machine_learning")
 
 import torch
 from qiskit import QuantumCircuit, generate_preset_pass_manager, transpile
-from qiskit.circuit import Gate, Parameter, ParameterVector, library
+from qiskit.circuit import AnnotatedOperation, Gate, InverseModifier, Parameter, ParameterVector, library
 from qiskit.primitives import BackendEstimatorV2, BackendSamplerV2, StatevectorEstimator, StatevectorSampler
 from qiskit.providers.basic_provider import BasicSimulator
 from qiskit.quantum_info import Pauli, SparsePauliOp, Statevector
@@ -138,6 +138,26 @@ def test_many_outputs(backend):
     assert_close(jacobian, differences(lambda w: network.forward(x, w), w), 1e-10)
     with pytest.raises(OutOfMemoryError):
         network._outputs.jacobians(np.broadcast_to(0.0, (10**8, 33)), True)
+
+
+def test_only_a_parameter_that_is_one_rotation_s_angle_is_shifted(backend, monkeypatch):
+    monkeypatch.setattr(_jacobians, "_tangent_cost", lambda _: 3)
+    monkeypatch.setattr(_jacobians, "_ADJOINT_COST", 10**6)
+    gates = [gate for gate in library.get_standard_gate_name_mapping().values() if isinstance(gate, Gate)]
+    values, qc = ParameterVector("v", 6 + sum(len(gate.params) for gate in gates)), QuantumCircuit(3)
+    qc.ry(values[0], [0, 1]), qc.rx(values[1], 2), qc.rx(values[1] / 2, 0), qc.mcp(values[2], [0, 1], 2)
+    qc.append(library.RYGate(values[3]).control(annotated=True), [0, 1]), qc.rx(3 * values[4], 1)
+    qc.append(AnnotatedOperation(library.RXGate(values[5]), InverseModifier()), [1])
+    unused = iter(values[6:])
+    for k, gate in enumerate(gate for gate in gates if gate.params):
+        op = gate.base_class(*(next(unused) for _ in gate.params))
+        qc.u(0.5, 0.2 * k, 1, range(3)), qc.append(op, np.roll(range(3), k)[: op.num_qubits].tolist())
+    qc.h(range(3))
+    parts = {"input_params": values[:3], "weight_params": values[3:], "input_gradients": True}
+    network, point = SamplerQNN(circuit=qc, **parts, sampler=Sampler(backend=backend)), random(len(values))
+    expected = differences(lambda v: network.forward(v[:3], v[3:]), point)
+    assert_close(np.dstack(network.backward(point[:3], point[3:])), expected, 1e-8)
+    assert {*network._outputs._lone_angles} & {*range(6)} == {2, 5}
 
 
 def test_forward_mode_takes_a_pass_for_each_parameter(backend, monkeypatch):

@@ -105,6 +105,18 @@ def test_a_bound_circuit_keeps_its_labels_and_open_controls(backend):
     assert_close([result.data.evs for result in results], [np.cos(0.7), np.cos(1.4), np.cos(0.7) / 2])
 
 
+@pytest.mark.parametrize(
+    "call",
+    [("cx", 0, 1, None, 0), ("ccx", 2, 0, 1, 1), ("initialize", "+1", [2, 0]), ("initialize", 2, [0, 1])],
+    ids=["an open control", "one of two", "a label", "an index"],
+)
+def test_the_gates_that_aer_makes_have_their_errors(engine, call):
+    damping = errors.amplitude_damping_error(0.2, 0.1)
+    model = model_of((damping, ["x", "h", "reset"]), (flip(0.25, "XY"), "cx"), (flip(0.1, "XIY"), "ccx"))
+    qc = circuit_of(3, ("unitary", unitary(3), range(3)), call)
+    assert_close(state(engine, qc, model), by_aer(qc, model))
+
+
 def test_a_gate_that_is_not_taken_has_no_noise(engine):
     qc, model = circuit_of(2, ("ry", 0.9, 0), ("measure", 0, 0)), model_of((flip(0.3), "x"))
     with qc.if_test((0, 1)):

@@ -20,6 +20,7 @@ from qumat_qdp._circuits.qiskit_channels import channel_gates, kraus_matrices
 from qumat_qdp._circuits.qiskit_classical import Table
 from qumat_qdp._circuits.qiskit_control_flow import CONTROL_FLOW, Context, ControlFlow
 from qumat_qdp._circuits.qiskit_measurements import Source, measured
+from qumat_qdp._circuits.qiskit_narrowing import narrowed
 from qumat_qdp._circuits.qiskit_noise import AerError, Flips, Noise, independent_flips
 from qumat_qdp._circuits.synthesis import (
     evolution_gates,
@@ -40,7 +41,7 @@ _NAMES = {kind: name for kind, name in _STANDARD.items() if hasattr(GateMethods,
     library.MCXGate: "mcx",
     library.MCPhaseGate: "mcp",
 }
-_MAX_QUBITS = 30
+MAX_QUBITS = 30
 _STATES = library.Initialize, library.StatePreparation
 # Aer runs these and the standard gates whole, so the errors of their definitions' gates do not apply.
 _WHOLE = (*_STATES, library.UnitaryGate, library.PauliGate, library.DiagonalGate, library.UCGate)
@@ -49,18 +50,26 @@ _NOT_FOR_NOISE = library.PauliEvolutionGate, library.HamiltonianGate, library.Pe
 
 
 class Reading(NamedTuple):
-    """An imported circuit, what each clbit holds in the end, and the source of each bit of those tables."""
+    """An imported circuit, what each clbit holds in the end, and the source of each bit of those tables.
+
+    `qubits` has the number in Qiskit's circuit of each of the builder's. That of a spare one is past the last.
+    """
 
     builder: Builder
     clbits: tuple[Table, ...]
     sources: tuple[Source, ...]
+    qubits: tuple[int, ...]
 
 
 class Purpose(NamedTuple):
-    """Whether nothing but clbits will be read out, and whether a spare qubit may follow the circuit's own."""
+    """Whether nothing but clbits will be read out, and whether a spare qubit may follow the circuit's own.
+
+    If it is known that no qubits but the `observed` are read beside the clbits, a circuit that is too wide is narrowed.
+    """
 
     only_clbits: bool = False
     may_widen: bool = False
+    observed: frozenset[int] | None = None
 
 
 def read(
@@ -69,11 +78,12 @@ def read(
     """Import a circuit as `Circuit.from_qiskit` does."""
     if not isinstance(qc, qiskit.QuantumCircuit):
         raise InvalidInputError(f"from_qiskit takes a QuantumCircuit, got {type(qc).__name__}")
-    width = qubit_count(qc.num_qubits)
+    if not _is_narrowed(qc, purpose):
+        qubit_count(qc.num_qubits)
     row, block = _split(qc, _parameters("features", features), _parameters("weights", weights))
-    flat, clbits, sources = _Reader(qc, row, block, noise, purpose).read()
-    builder = Builder(width + (width in flat.touched), "little")
-    return Reading(flat.put_into(builder, len(row), {"weights": (len(block),)} if block else {}), clbits, sources)
+    flat, clbits, sources, qubits = _Reader(qc, row, block, noise, purpose).read()
+    builder = flat.put_into(Builder(len(qubits), "little"), len(row), {"weights": (len(block),)} if block else {})
+    return Reading(builder, clbits, sources, qubits)
 
 
 def outline(qc: Any, features: Sequence[Any], noise: Noise | None, purpose: Purpose) -> tuple[Hashable, ...] | None:
@@ -82,10 +92,14 @@ def outline(qc: Any, features: Sequence[Any], noise: Noise | None, purpose: Purp
     Qiskit's own `==` would not do: it rounds angles and matrices, and compares no matrix of a user's own gate.
     """
     try:
-        flat, clbits, sources = _Outliner(qc, list(features), [], noise, purpose).read()
+        flat, clbits, sources, qubits = _Outliner(qc, list(features), [], noise, purpose).read()
     except InvalidInputError:
         return None
-    return qc.num_qubits, flat.start, sources, tuple([table.key() for table in clbits]), *flat.gates
+    return qc.num_qubits, qubits, flat.start, sources, tuple([table.key() for table in clbits]), *flat.gates
+
+
+def _is_narrowed(qc: Any, purpose: Purpose) -> bool:
+    return qc.num_qubits > MAX_QUBITS and (purpose.only_clbits or purpose.observed is not None)
 
 
 def _parameters(name: str, given: Any) -> list[Any] | None:
@@ -116,7 +130,7 @@ def _split(qc: Any, features: list[Any] | None, weights: list[Any] | None) -> tu
 class _Reader:
     def __init__(self, qc: Any, features: list[Any], weights: list[Any], noise: Noise | None, purpose: Purpose) -> None:
         self._qc, self._features, self._weights, self._noise = qc, features, weights, noise or Noise()
-        spare = qc.num_qubits if purpose.may_widen and qc.num_qubits < _MAX_QUBITS else None
+        spare = qc.num_qubits if purpose.may_widen and qc.num_qubits != MAX_QUBITS else None
         self._flat, self._flow, self._purpose = Flattened(), ControlFlow(qc.num_clbits, spare), purpose
         # For each prepared state, the place of its gate if that could be the start.
         self._prepared_at: list[int | None] = []
@@ -125,14 +139,24 @@ class _Reader:
             None, tuple(range(qc.num_qubits)), context=Context(tuple(range(qc.num_clbits)), {}, not noise)
         )
 
-    def read(self) -> tuple[Flattened, tuple[Table, ...], tuple[Source, ...]]:
+    def read(self) -> tuple[Flattened, tuple[Table, ...], tuple[Source, ...], tuple[int, ...]]:
         flat, width = self._flat, self._qc.num_qubits
         if width > (self._noise.num_qubits or width):
             raise InvalidInputError(f"the circuit has {width} qubits, and the backend {self._noise.num_qubits}")
         flat.add(self._flow.contents(self._qc, self._whole), self._parts_of)
-        self._start_from_the_row()
+        if not (is_narrowed := _is_narrowed(self._qc, self._purpose)):
+            self._start_from_the_row()
         flat.gates, sources = measured(flat.gates, width, self._noise, self._misread, self._purpose.only_clbits)
-        return flat, self._flow.memory.clbits(), sources
+        qubits = tuple(range(width + (width in flat.touched)))
+        if is_narrowed:
+            final = [source for source in sources if isinstance(source, int)]
+            flat.gates, qubits = narrowed(flat.gates, [*final, *(self._purpose.observed or ())])
+            if len(qubits) > MAX_QUBITS:
+                raise InvalidInputError(
+                    f"the circuit entangles, measures or observes {len(qubits)} qubits, and QDP takes {MAX_QUBITS}"
+                )
+            sources = tuple([qubits.index(source) if isinstance(source, int) else source for source in sources])
+        return flat, self._flow.memory.clbits(), sources, qubits
 
     def _start_from_the_row(self) -> None:
         """Make a start of the only prepared state, if its amplitudes are the whole row. A start takes complex rows."""
@@ -160,6 +184,8 @@ class _Reader:
             if name in noise.errors and name != "measure":
                 raise InvalidInputError(f"the noise model has an error for {name}, which can have none")
             return self._ideal_parts(step)
+        if is_whole and name not in noise.errors and _has_open_controls(op):
+            return _with_closed_controls(step)
         if not is_whole and name not in noise.errors:
             if isinstance(op, _NOT_FOR_NOISE) and noise.errors.keys() - {"measure", "reset", "delay"}:
                 raise InvalidInputError("the noise model's errors are for other gates: transpile the circuit to those")
@@ -176,8 +202,7 @@ class _Reader:
         """As in Qiskit's `Statevector`, an operation's matrix comes before its definition, which may approximate it."""
         op, qubits, context = step.operation, step.qubits, step.context
         name = _NAMES.get(getattr(op, "base_class", None))
-        is_controlled = hasattr(op, "ctrl_state") and isinstance(op, kinds.ControlledGate)
-        if name and not (is_controlled and op.ctrl_state + 1 < 1 << op.num_ctrl_qubits):
+        if name and not _has_open_controls(op):
             return [Gate(name, tuple(map(self._angle, op.params)), qubits)]
         if isinstance(op, kinds.Measure):
             self._flow.memory.measure(context.clbits[0], step.when)
@@ -200,7 +225,7 @@ class _Reader:
             return self._synthesized(pauli_evolution_gates, *_terms(op.operator), self._angle(op.time), qubits)
         if _has_own_matrix(op):
             return self._by_matrix(op, qubits)
-        if is_controlled and _is_whole_base(op):
+        if isinstance(op, kinds.ControlledGate) and _is_whole_base(op):
             return [Step(op.base_gate, qubits[op.num_ctrl_qubits :], _controls(op, qubits), context=context)]
         if isinstance(op, kinds.AnnotatedOperation):
             return self._annotated(op, qubits, context)
@@ -297,8 +322,26 @@ class _Outliner(_Reader):
         return [Gate(gates_of.__name__, marks, arguments[-1])]
 
 
+def _has_open_controls(op: Any) -> bool:
+    is_controlled = hasattr(op, "ctrl_state") and isinstance(op, kinds.ControlledGate)
+    return is_controlled and op.ctrl_state + 1 < 1 << op.num_ctrl_qubits
+
+
+def _with_closed_controls(step: Step) -> list[Part]:
+    """Return a gate with open controls as Aer runs it, between X gates that have its label."""
+    op = step.operation
+    closed = op.to_mutable()
+    closed.ctrl_state = None
+    flip = library.XGate(label=op.label)
+    flips = [Step(flip, (qubit,), context=step.context) for qubit, value in _controls(op, step.qubits) if not value]
+    return [*flips, Step(closed, step.qubits, context=step.context), *flips]
+
+
 def _runs_whole(op: Any) -> bool:
     kind = getattr(op, "base_class", None)
+    if isinstance(op, _STATES) and op.name != "state_preparation_dg":
+        # Aer makes gates of a label or an index.
+        return _prepares_amplitudes(op)
     if kind in _STANDARD or kind in _NAMES or isinstance(op, _WHOLE) or type(op).__name__ == "ParameterizedInitialize":
         return True
     return _is_channel(op) or (isinstance(op, kinds.ControlledGate) and _is_whole_base(op)) or _has_own_matrix(op)

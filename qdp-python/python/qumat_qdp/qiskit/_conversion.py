@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import operator
 from collections.abc import Hashable, Iterable
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ from qiskit.quantum_info import SparseObservable, SparsePauliOp
 from qumat_qdp._arguments import precision_name
 from qumat_qdp._circuits import from_qiskit
 from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._circuits.from_qiskit import Purpose
 from qumat_qdp._circuits.qiskit_classical import Table
 from qumat_qdp._circuits.qiskit_control_flow import assigned
 from qumat_qdp._circuits.qiskit_measurements import Source
@@ -29,6 +31,7 @@ Terms: TypeAlias = tuple[tuple[str, float], ...]
 
 # A term with n projectors is a sum of 2**n Pauli words.
 _MAX_PROJECTORS = 16
+_STATES = Purpose(may_widen=True)
 
 
 def open_engine(backend: str, dtype: str) -> QdpEngine:
@@ -41,11 +44,10 @@ class Converted:
     """A circuit, the Qiskit parameters that are its features and then its weights, and the rest of its `Reading`."""
 
     circuit: Circuit
-    # The circuit may have a spare qubit after these.
-    num_qubits: int
     parameters: tuple[Any, ...]
     clbits: tuple[Table, ...]
     sources: tuple[Source, ...]
+    qubits: tuple[int, ...]
 
     def run(self, engine: QdpEngine, readout: str, sets: NDArray[Any], first: int = 0, seed: int = 0) -> NDArray[Any]:
         """As `run_sets`."""
@@ -75,25 +77,35 @@ class _Request:
     outline: tuple[Hashable, ...] | None
     features: tuple[Any, ...]
     weights: tuple[Any, ...]
-    purpose: from_qiskit.Purpose
+    purpose: Purpose
     noise: Noise | None = dataclasses.field(hash=False)
     qc: Any = dataclasses.field(compare=False)
     unbinds: bool = False
 
 
-def converted(qc: Any, weights: Iterable[Any] = (), noise: Noise | None = None, only_clbits: bool = False) -> Converted:
+def purpose_of(qc: Any, observables: Iterable[Iterable[str]] | None) -> Purpose:
+    """Return the purpose of a circuit that is read out by observables with these labels, or else by its clbits."""
+    if observables is None or qc.num_qubits <= from_qiskit.MAX_QUBITS:
+        return Purpose(observables is None, may_widen=True)
+    labels = {label for observable in observables for label in observable}
+    observed = frozenset(qubit for label in labels for qubit, letter in enumerate(label[::-1]) if letter != "I")
+    return Purpose(may_widen=True, observed=observed)
+
+
+def converted(
+    qc: Any, weights: Iterable[Any] = (), noise: Noise | None = None, purpose: Purpose = _STATES
+) -> Converted:
     """Return a circuit as it is now, whose other parameters are features. Equal ones share the result and its plans."""
-    taken, purpose = dict.fromkeys(weights), from_qiskit.Purpose(only_clbits, may_widen=True)
+    taken = dict.fromkeys(weights)
     features = tuple([parameter for parameter in qc.parameters if parameter not in taken])
     outline = from_qiskit.outline(qc, features, noise, purpose)
     return _served(_Request(outline, features, tuple(taken), purpose, noise, qc))
 
 
-def converted_pub(qc: Any, noise: Noise | None, only_clbits: bool) -> tuple[Converted, list[float]]:
+def converted_pub(qc: Any, noise: Noise | None, purpose: Purpose) -> tuple[Converted, list[float]]:
     """As `converted`, up to a global phase. Bound copies of a circuit share the result, with their angles as a row."""
     if (found := flat(qc)) is None:
-        return converted(qc, (), noise, only_clbits), []
-    purpose = from_qiskit.Purpose(only_clbits, may_widen=True)
+        return converted(qc, (), noise, purpose), []
     return _served(
         _Request(found.marks, tuple(qc.parameters), (), purpose, noise, qc, bool(found.angles))
     ), found.angles
@@ -109,15 +121,15 @@ def _served(request: _Request) -> Converted:
             # It may have been refused for its parameters alone.
             with contextlib.suppress(QiskitError, ArithmeticError, TypeError, ValueError):
                 some = _bound(request, np.linspace(0.3, 0.6, len(parameters)))
-                return BoundEachTime(some.circuit, some.num_qubits, parameters, some.clbits, some.sources, request)
+                return BoundEachTime(some.circuit, parameters, some.clbits, some.sources, some.qubits, request)
         raise
 
 
 def _convert(request: _Request) -> Converted:
     qc = unbound(request.qc) if request.unbinds else request.qc
     features, weights = tuple(qc.parameters) if request.unbinds else request.features, request.weights
-    builder, clbits, sources = from_qiskit.read(qc, features, weights, request.noise, request.purpose)
-    return Converted(Circuit._holding(builder), qc.num_qubits, (*features, *weights), clbits, sources)
+    builder, clbits, sources, qubits = from_qiskit.read(qc, features, weights, request.noise, request.purpose)
+    return Converted(Circuit._holding(builder), (*features, *weights), clbits, sources, qubits)
 
 
 _recent_short, _recent_long = (functools.lru_cache(count)(_convert) for count in (64, 2))
@@ -133,19 +145,22 @@ def _bound(request: _Request, values: NDArray[Any]) -> Converted:
 
 def observables_spec(model: Converted, observables: Iterable[Terms], trajectories: int | None) -> str:
     """Return the read-out of these observables' values."""
-    width, spare = model.circuit.num_qubits, "I" * (model.circuit.num_qubits - model.num_qubits)
     if trajectories is None:
-        return _exact_spec(width, spare, tuple(observables))
-    return expectation_spec(model.circuit, [_pauli_sum(spare, terms) for terms in observables], None, trajectories)
+        return _exact_spec(model.qubits, tuple(observables))
+    sums = [_pauli_sum(model.qubits, terms) for terms in observables]
+    return expectation_spec(model.circuit, sums, None, trajectories)
 
 
 @functools.lru_cache(16)
-def _exact_spec(num_qubits: int, spare: str, observables: tuple[Terms, ...]) -> str:
-    return expectation_spec(Circuit(num_qubits), [_pauli_sum(spare, terms) for terms in observables])
+def _exact_spec(qubits: tuple[int, ...], observables: tuple[Terms, ...]) -> str:
+    return expectation_spec(Circuit(len(qubits)), [_pauli_sum(qubits, terms) for terms in observables])
 
 
-def _pauli_sum(spare: str, terms: Terms) -> Any:
+def _pauli_sum(qubits: tuple[int, ...], terms: Terms) -> Any:
     for label, _ in terms:
         if sum(letter not in "IXYZ" for letter in label) > _MAX_PROJECTORS:
             raise InvalidInputError(f"the term {label} has more than {_MAX_PROJECTORS} projectors: use a Sampler")
-    return SparsePauliOp.from_sparse_observable(SparseObservable.from_list([(spare + label, c) for label, c in terms]))
+    # The further letter is for a spare qubit.
+    letters = operator.itemgetter(*(-1 - qubit for qubit in reversed(qubits)))
+    own = [("".join(letters("I" + label)), coefficient) for label, coefficient in terms]
+    return SparsePauliOp.from_sparse_observable(SparseObservable.from_list(own))

@@ -12,7 +12,7 @@ from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.qiskit._batches import next_seed
-from qumat_qdp.qiskit._conversion import Converted, Terms, converted_pub, observables_spec
+from qumat_qdp.qiskit._conversion import Converted, Terms, observables_spec
 from qumat_qdp.qiskit._primitive import Primitive
 from qumat_qdp.qiskit._pubs import Batch, finished_job
 
@@ -60,7 +60,7 @@ class Estimator(Primitive, StatevectorEstimator):  # type: ignore[misc]
         precision = self.default_precision if precision is None else precision
         coerced, (noise, seed) = [EstimatorPub.coerce(pub, precision) for pub in pubs], self._noise_and_seed()
         results_of = functools.partial(self._results_of, np.random.default_rng(seed))
-        return finished_job(coerced, results_of, functools.partial(converted_pub, noise=noise, only_clbits=False))
+        return finished_job(coerced, results_of, noise)
 
     def _results_of(self, generator: np.random.Generator, batch: Batch) -> list[Any]:
         is_drawn = bool(self.trajectories and batch.conversion.circuit._builder.core.first_channel())

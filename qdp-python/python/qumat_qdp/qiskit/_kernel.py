@@ -21,7 +21,7 @@ from qumat_qdp._errors import InvalidInputError, naming
 from qumat_qdp._gram import gram
 from qumat_qdp._pickles import Versioned
 from qumat_qdp.qiskit._batches import next_seed, spans
-from qumat_qdp.qiskit._conversion import BoundEachTime, converted
+from qumat_qdp.qiskit._conversion import BoundEachTime, converted, purpose_of
 from qumat_qdp.qiskit._outcomes import Outcomes, registers_of
 from qumat_qdp.qiskit._settings import Settings, engine_of, of_sampler
 
@@ -174,7 +174,7 @@ class QuantumKernel(Versioned, TrainableKernel):
         halves = [assigned(qc, dict(zip([*features, *trained], [*side, *weights], strict=True))) for side in sides]
         pair = self._fidelity.create_fidelity_circuit(*halves)
         clbits = registers_of(pair)["meas"]
-        outcomes = Outcomes(converted(pair, weights, settings.noise, only_clbits=True), clbits)
+        outcomes = Outcomes(converted(pair, weights, settings.noise, purpose_of(pair, None)), clbits)
         numbers = outcomes.numbers(clbits)
         return outcomes, 1 - np.bitwise_count(numbers) / len(clbits) if self._fidelity._local else 1.0 * (numbers == 0)
 

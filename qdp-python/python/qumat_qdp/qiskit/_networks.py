@@ -6,7 +6,7 @@ import functools
 import math
 import numbers
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,14 @@ from qiskit.primitives.containers import ObservablesArray
 from qiskit.quantum_info import SparseObservable, SparsePauliOp
 from qiskit_machine_learning import gradients, neural_networks
 
+from qumat_qdp._arrays.sizes import check_room
+from qumat_qdp._circuits.from_qiskit import MAX_QUBITS
 from qumat_qdp._circuits.qiskit_control_flow import detached
 from qumat_qdp._circuits.readouts import probabilities_spec
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import Versioned
 from qumat_qdp.qiskit._batches import next_seed
-from qumat_qdp.qiskit._conversion import Converted, converted, observables_spec
+from qumat_qdp.qiskit._conversion import Converted, converted, observables_spec, purpose_of
 from qumat_qdp.qiskit._estimator import Estimator
 from qumat_qdp.qiskit._jacobians import Outputs
 from qumat_qdp.qiskit._outcomes import Outcomes, registers_of
@@ -62,8 +64,8 @@ class _Network(Versioned, neural_networks.NeuralNetwork):
             self._seen = now
         return settings
 
-    def _converted(self, only_clbits: bool) -> Converted:
-        return converted(self._circuit, self._circuit.parameters[self.num_inputs :], self._seen[0], only_clbits)
+    def _converted(self, qc: Any, observables: Iterable[Iterable[str]] | None) -> Converted:
+        return converted(qc, qc.parameters[self.num_inputs :], self._seen[0], purpose_of(qc, observables))
 
     def _runs_own_gradient(self, settings: Settings) -> bool:
         """Return whether QDP computes the gradient, rather than Qiskit. One that neither can is refused."""
@@ -193,7 +195,12 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):
     @functools.cached_property
     def _outputs(self) -> Outputs:  # type: ignore[override]
         observables = [tuple(ObservablesArray(observable)[()].items()) for observable in self.observables]
-        model, size = self._converted(only_clbits=False), len(observables)
+        for place, terms in enumerate(observables):
+            if (width := len(terms[0][0])) != self._circuit.num_qubits:
+                raise InvalidInputError(
+                    f"observable {place} is {width} qubits wide, and the circuit {self._circuit.num_qubits}"
+                )
+        model, size = self._converted(self._circuit, map(dict, observables)), len(observables)
         readout = observables_spec(model, observables, self._seen[1])
         return Outputs(engine_of(self.estimator), model, readout, np.arange(size), size)
 
@@ -281,7 +288,11 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
 
     @functools.cached_property
     def _conversion(self) -> Converted:
-        return self._converted(only_clbits=True)
+        qc = self._circuit
+        if _ends_by_measuring_a_wide_machine(qc):
+            qc, last = qc.copy(), qc.data[-qc.num_qubits :]
+            qc.data = [*qc.data[: -qc.num_qubits], *(last[qubit] for qubit in qc.layout.final_index_layout())]
+        return self._converted(qc, None)
 
     @functools.cached_property
     def _clbits(self) -> tuple[int, ...]:
@@ -292,7 +303,7 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
         if not any(sources):
             raise InvalidInputError("the circuit has classical bits, but measures no qubit into a register")
         # Measurements that were added after transpiling read the hardware's qubits.
-        if qc.layout and sources == [[qubit] for qubit in range(qc.num_qubits)]:
+        if _ends_by_measuring_a_wide_machine(qc) or (qc.layout and sources == [[k] for k in range(qc.num_qubits)]):
             return tuple([clbits[qubit] for qubit in qc.layout.final_index_layout()])
         return clbits
 
@@ -304,6 +315,7 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
     def _outputs(self) -> Outputs:  # type: ignore[override]
         model, size = self._conversion, math.prod(self.output_shape)
         readout = probabilities_spec(model.circuit, self._outcomes.sources, None, self._seen[1])
+        check_room(size * 8)
         outcomes = self._outcomes.numbers(self._clbits)
         interpret: Any = self.interpret
         if interpret is int and len(self.output_shape) == 1:
@@ -316,6 +328,15 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
                     index: Any = interpret(outcome)
                     cells[position] = places[int(index) if isinstance(index, numbers.Integral) else tuple(index)]
         return Outputs(engine_of(self.sampler), model, readout, cells, size)
+
+
+def _ends_by_measuring_a_wide_machine(qc: Any) -> bool:
+    """Whether `measure_all` followed transpiling, and would keep the machine's idle qubits from being left out."""
+    register = next((register for register in qc.cregs if register.name == "meas"), ())
+    if not qc.layout or len(register) != qc.num_qubits or qc.num_qubits <= MAX_QUBITS:
+        return False
+    last = [(item.name, *item.qubits, *item.clbits) for item in qc.data[-qc.num_qubits :]]
+    return last == [("measure", *pair) for pair in zip(qc.qubits, register, strict=True)]
 
 
 def _content_of(observable: Any) -> object:

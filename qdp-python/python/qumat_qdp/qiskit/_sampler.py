@@ -15,7 +15,6 @@ from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._circuits.readouts import probabilities_spec, samples_spec
 from qumat_qdp.qiskit._batches import next_seed, spans
 from qumat_qdp.qiskit._bit_arrays import ExactBits, ExactResult, QuickBitArray
-from qumat_qdp.qiskit._conversion import converted_pub
 from qumat_qdp.qiskit._outcomes import Outcomes, registers_of
 from qumat_qdp.qiskit._primitive import Primitive
 from qumat_qdp.qiskit._pubs import Batch, finished_job
@@ -71,8 +70,7 @@ class Sampler(Primitive, StatevectorSampler):  # type: ignore[misc]
             warnings.warn("a circuit has no classical register, so its result is empty: measure it", stacklevel=2)
         noise, seed = self._noise_and_seed()
         results_of = functools.partial(self._results_of, np.random.default_rng(seed))
-        convert = functools.partial(converted_pub, noise=noise, only_clbits=True)
-        return finished_job(coerced, results_of, convert, lambda qc: tuple(registers_of(qc).items()))
+        return finished_job(coerced, results_of, noise, lambda qc: tuple(registers_of(qc).items()))
 
     def _results_of(self, generator: np.random.Generator, batch: Batch) -> list[Any]:
         registers = registers_of(batch.pubs[0].circuit)
