@@ -6,7 +6,7 @@ use qdp_kernels::mixed::TransferKind::*;
 use qdp_kernels::mixed::{ScaleTerm, TermKind, TransferOp, TransferStage};
 
 use super::group::{Group, Tiles};
-use super::window::{Window, blend, cnot, differentiate, inverse, map, reciprocal, value_of};
+use super::window::{Window, blend, cnot, differentiate, each_in_window, inverse, map, reciprocal, value_of};
 use crate::compiler::combine;
 use crate::cpu::circuit::lanes::{Lanes, Wide};
 use crate::cpu::simd::vectorised;
@@ -29,14 +29,25 @@ pub(super) struct Staged<'a, T: Wide, S: Simd> {
     ops: Vec<Ready<'a, T, S>>,
     /// For each op, those of a matrix's 16 places, or those of its terms.
     sums: Vec<Vec<Lanes<T, S>>>,
-    /// For each value of a window, its step in place and in address.
-    steps: [[u32; WINDOW]; 2],
+    /// The values of a tile.
+    len: usize,
+    /// For each value of a window, its step in bytes and in address.
+    bytes: [usize; WINDOW],
+    steps: [u32; WINDOW],
 }
 
 impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
     pub fn new(group: &'a Group<'a, T, S>) -> Self {
         let tile = group.args.basis[..group.args.tile_bits as usize].iter().sum();
-        Self { group, tile, ops: Vec::new(), sums: Vec::new(), steps: Default::default() }
+        Self {
+            group,
+            tile,
+            ops: Vec::new(),
+            sums: Vec::new(),
+            len: 1 << group.args.tile_bits,
+            bytes: [0; WINDOW],
+            steps: [0; WINDOW],
+        }
     }
 
     pub fn run(&mut self, stage: &TransferStage, state: &mut Tiles<T, S>) {
@@ -93,8 +104,10 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
 
     fn gather(&mut self, stage: &TransferStage, goes_back: bool) {
         let units = stage.address_bits.map(|bit| 1 << bit);
-        self.steps = [&stage.directions[..], &units[..WINDOW_BITS]]
-            .map(|steps| std::array::from_fn(|i| combine(steps, i as u32)));
+        self.steps = std::array::from_fn(|i| combine(&units[..WINDOW_BITS], i as u32));
+        self.bytes = std::array::from_fn(|i| {
+            combine(&stage.directions, i as u32) as usize % self.len * size_of::<T::Vector<S>>()
+        });
         self.ops.clear();
         for op in &self.group.tables.ops[stage.ops[0] as usize..stage.ops[1] as usize] {
             let this = &mut *self;
@@ -163,19 +176,25 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
 
     #[inline(always)]
     fn load(&self, tiles: &Tiles<T, S>, first: u32) -> Window<T, S> {
-        let (mut values, last) = ([Lanes::zero(self.group.simd); WINDOW], tiles.len() - 1);
-        for (value, step) in values.iter_mut().zip(&self.steps[0]) {
-            value.1 = tiles[(first ^ step) as usize & last];
-        }
+        let (mut values, first) = ([Lanes::zero(self.group.simd); WINDOW], self.first_byte(tiles, first));
+        // SAFETY: see `first_byte`.
+        each_in_window!(i => values[i].1 = unsafe { tiles.as_ptr().byte_add(first ^ self.bytes[i]).read() });
         values
     }
 
     #[inline(always)]
     fn store(&self, values: &Window<T, S>, tiles: &mut Tiles<T, S>, first: u32) {
-        let last = tiles.len() - 1;
-        for (value, step) in values.iter().zip(&self.steps[0]) {
-            tiles[(first ^ step) as usize & last] = value.1;
-        }
+        let first = self.first_byte(tiles, first);
+        // SAFETY: see `first_byte`.
+        each_in_window!(i => unsafe { tiles.as_mut_ptr().byte_add(first ^ self.bytes[i]).write(values[i].1) })
+    }
+
+    /// This and each of `bytes` is a multiple of a vector's size below that of the tiles, which is a power of two. So
+    /// their xor is too.
+    #[inline(always)]
+    fn first_byte(&self, tiles: &Tiles<T, S>, first: u32) -> usize {
+        assert!(tiles.len() == self.len && (first as usize) < self.len);
+        first as usize * size_of::<T::Vector<S>>()
     }
 
     /// Adds `sign` times the values to a window, in the lanes that the op acts on.
@@ -292,15 +311,11 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
             AffineHigh => map::<T, S, true, true, TRANSPOSED>(entries, values),
             CnotLow => cnot::<T, S, false>(entries[0], values),
             CnotHigh => cnot::<T, S, true>(entries[0], values),
-            Depolarize => {
-                for value in &mut values[1..] {
-                    *value = *value * entries[0];
-                }
-            }
+            Depolarize => each_in_window!(i => if i > 0 { values[i] = values[i] * entries[0] }),
             MatrixLow if !PLAIN => map::<T, S, false, false, TRANSPOSED>(entries, values),
             MatrixHigh if !PLAIN => map::<T, S, true, false, TRANSPOSED>(entries, values),
             Scale if !PLAIN => {
-                for (value, step) in values.iter_mut().zip(&self.steps[1]) {
+                for (value, step) in values.iter_mut().zip(&self.steps) {
                     let mut factor = Lanes::zero(self.group.simd);
                     for &(term, [entry, outer]) in &ready.terms {
                         factor = (entry * outer).mul_add(self.inner(term, address | step), factor);
@@ -308,11 +323,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
                     *value = *value * if which == 0 { factor } else { reciprocal(factor) };
                 }
             }
-            _ => {
-                for (value, &entry) in values.iter_mut().zip(entries) {
-                    *value = *value * entry;
-                }
-            }
+            _ => each_in_window!(i => values[i] = values[i] * entries[i]),
         }
     }
 
@@ -352,7 +363,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
             _ => {
                 for (sum, &(term, [_, outer])) in sums.iter_mut().zip(&ready.terms) {
                     let mut own = Lanes::zero(self.group.simd);
-                    for (i, step) in self.steps[1].iter().enumerate() {
+                    for (i, step) in self.steps.iter().enumerate() {
                         own = (values[i] * adjoint[i]).mul_add(self.inner(term, address | step), own);
                     }
                     *sum = own.mul_add(outer, *sum);

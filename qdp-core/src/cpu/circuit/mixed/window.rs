@@ -8,6 +8,20 @@ use crate::cpu::circuit::lanes::{Lanes, Wide};
 
 pub(super) type Window<T, S> = [Lanes<T, S>; WINDOW];
 
+/// Repeats the body for each index of a window. Only where every index is a constant can its values stay in registers.
+macro_rules! each_in_window {
+    ($index:ident => $body:expr) => {
+        each_in_window!($index => $body; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    };
+    ($index:ident => $body:expr; $($value:literal)*) => {{
+        $({
+            let $index: usize = $value;
+            $body;
+        })*
+    }};
+}
+pub(super) use each_in_window;
+
 /// The index of a letter of the lower or the higher digit, beside the letter `other` of the other one.
 #[inline(always)]
 const fn index_of<const HIGH: bool>(letter: usize, other: usize) -> usize {
@@ -21,21 +35,33 @@ pub(super) fn map<T: Wide, S: Simd, const HIGH: bool, const AFFINE: bool, const 
     values: &mut Window<T, S>,
 ) {
     let old = *values;
-    for i in usize::from(AFFINE && !TRANSPOSED)..4 {
-        for other in 0..4 {
-            let first = old[index_of::<HIGH>(0, other)];
-            let mut sum = match (AFFINE && TRANSPOSED, i) {
-                (true, 0) => first,
-                (true, _) => Lanes::zero(first.0),
-                (false, _) => matrix[if TRANSPOSED { i } else { 4 * i }] * first,
-            };
-            for j in 1..4 {
-                sum = matrix[if TRANSPOSED { 4 * j + i } else { 4 * i + j }]
-                    .mul_add(old[index_of::<HIGH>(j, other)], sum);
-            }
-            values[index_of::<HIGH>(i, other)] = sum;
-        }
-    }
+    each_in_window!(at => {
+        let (i, other) = (at % 4, at / 4);
+        values[index_of::<HIGH>(i, other)] = mapped::<T, S, HIGH, AFFINE, TRANSPOSED>(matrix, &old, i, other)
+    })
+}
+
+#[inline(always)]
+fn mapped<T: Wide, S: Simd, const HIGH: bool, const AFFINE: bool, const TRANSPOSED: bool>(
+    matrix: &Window<T, S>,
+    old: &Window<T, S>,
+    i: usize,
+    other: usize,
+) -> Lanes<T, S> {
+    let (first, step) = if TRANSPOSED { (i, 4) } else { (4 * i, 1) };
+    let [of_i, x, z, y] = [
+        old[index_of::<HIGH>(0, other)],
+        old[index_of::<HIGH>(1, other)],
+        old[index_of::<HIGH>(2, other)],
+        old[index_of::<HIGH>(3, other)],
+    ];
+    let sum = match (AFFINE, TRANSPOSED, i) {
+        (true, false, 0) => return of_i,
+        (true, true, 0) => matrix[first + step].mul_add(x, of_i),
+        (true, true, _) => matrix[first + step] * x,
+        _ => matrix[first + step].mul_add(x, matrix[first] * of_i),
+    };
+    matrix[first + 3 * step].mul_add(y, matrix[first + 2 * step].mul_add(z, sum))
 }
 
 /// Adds the derivatives by a map's entries, given the values before it and the gradient after it.
@@ -45,15 +71,11 @@ pub(super) fn differentiate<T: Wide, S: Simd, const HIGH: bool, const AFFINE: bo
     adjoint: &Window<T, S>,
     sums: &mut Window<T, S>,
 ) {
-    for i in usize::from(AFFINE)..4 {
-        for j in 0..4 {
-            let mut sum = sums[4 * i + j];
-            for other in 0..4 {
-                sum = adjoint[index_of::<HIGH>(i, other)].mul_add(values[index_of::<HIGH>(j, other)], sum);
-            }
-            sums[4 * i + j] = sum;
-        }
-    }
+    each_in_window!(at => if at >= 4 || !AFFINE {
+        let mut sum = sums[at];
+        each_in_window!(other => sum = adjoint[index_of::<HIGH>(at / 4, other)].mul_add(values[index_of::<HIGH>(at % 4, other)], sum); 0 1 2 3);
+        sums[at] = sum
+    })
 }
 
 /// The inverse of an affine map, by the cofactors of its lower right part.
@@ -88,12 +110,12 @@ pub(super) fn reciprocal<T: Wide, S: Simd>(values: Lanes<T, S>) -> Lanes<T, S> {
 #[inline(always)]
 pub(super) fn cnot<T: Wide, S: Simd, const HIGH: bool>(factor: Lanes<T, S>, values: &mut Window<T, S>) {
     let (old, negated) = (*values, -factor);
-    for at in 1..WINDOW {
+    each_in_window!(at => if at > 0 {
         let (control, target) = (at % 4, at / 4);
         let is_negated = control & target >> 1 & !(target ^ control >> 1) & 1 == 1;
         let image = index_of::<HIGH>(control ^ (target & 2), target ^ (control & 1));
         values[image] = old[index_of::<HIGH>(control, target)] * if is_negated { negated } else { factor };
-    }
+    })
 }
 
 /// Takes `new` in the lanes where `chosen` is 1, and leaves those where it is 0.
