@@ -20,7 +20,7 @@ pub const MOST_WINDOWS_BITS: usize = 10;
 pub const IS_SHARED: u32 = 0x8000_0000;
 
 /// What an op does to a window. Matrices are row-major. The inverse of a constant follows its entries.
-#[repr(u32)]
+#[repr(u16)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, NoUninit)]
 pub enum TransferKind {
     /// A 4 x 4 matrix on the lower digit whose first row is (1, 0, 0, 0). That row is left out, and so is the inverse.
@@ -44,13 +44,14 @@ pub enum TransferKind {
     DenseOnThree,
 }
 
+/// A GPU is slow to read even what all its threads share, so the fields that a plain op needs come first and are small.
 #[repr(C, align(16))]
 #[derive(Debug, Clone, Copy, NoUninit)]
 pub struct TransferOp {
     pub kind: TransferKind,
+    pub is_constant: u16,
     /// Its first entry in the row's table or, with `is_constant`, in [`MixedAddresses::constants`].
     pub entry: u32,
-    pub is_constant: u32,
     /// The first of its sums, which are the derivatives by its entries.
     pub sensitivity: u32,
     /// It acts on the windows whose address has `control_value` in these bits.
@@ -58,8 +59,8 @@ pub struct TransferOp {
     pub control_value: u32,
     /// If it cannot be undone accurately, the slot in which a backward pass saves the state from before it.
     pub slot: u32,
-    /// For a scaling, the index of its first term. The last is marked.
-    pub first_term: u32,
+    /// For a scaling, the range of its terms.
+    pub terms: [u32; 2],
 }
 
 impl TransferOp {
@@ -71,7 +72,7 @@ impl TransferOp {
 }
 
 /// A function of the bits of an address that a mask picks.
-#[repr(u16)]
+#[repr(u32)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq, NoUninit)]
 pub enum TermKind {
     /// -1 if their parity is odd, else 1.
@@ -87,7 +88,6 @@ pub enum TermKind {
 pub struct ScaleTerm {
     pub mask: u32,
     pub kind: TermKind,
-    pub is_last: u16,
 }
 
 /// Ops that share windows. A *place* is an index in a block's copy of its tiles.
@@ -95,14 +95,14 @@ pub struct ScaleTerm {
 #[derive(Debug, Clone, Copy, Default, NoUninit)]
 pub struct TransferStage {
     /// The step in place for each bit of a window.
-    pub directions: [u32; WINDOW_BITS],
+    pub directions: [u16; WINDOW_BITS],
     pub ops: [u32; 2],
     /// If it is not 0, the stage has one op, which adds its map of the window at this step in place to its own.
     pub partner: u32,
     /// Whether the stage has one op, which is dense.
     pub is_dense: u32,
     /// The bit of an address for each bit of a window, and then for each bit of a window's number in its tile.
-    pub address_bits: [u8; 16],
+    pub address_bits: [u8; 24],
     /// The first place of window `w` is `bases[0][w % 32] ^ bases[1][w / 32]`.
     pub bases: [[u16; 32]; 2],
 }
@@ -226,6 +226,8 @@ pub struct MixedPass {
     pub address_bits: u32,
     pub tile_bits: u32,
     pub stages: [u32; 2],
+    /// The ranges of the ops, of the entries and of the constants that the stages read, which a GPU fetches ahead.
+    pub reads: [[u32; 2]; 3],
     /// Whether a backward pass is given the states from before its stages, and so runs them first.
     pub runs_forward: u32,
     /// The step in address for each bit of an index in a tile, and then for each bit of a tile's number.

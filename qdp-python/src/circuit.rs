@@ -170,10 +170,6 @@ impl Circuit {
         Ok(self.0.with_noise(rates.map(|rate| rate.map(Angle::at)))?.into())
     }
 
-    fn with_a_weight_for_each_angle(&self, start: Option<&Encoding>) -> Result<Self> {
-        Ok(self.0.with_a_weight_for_each_angle(start.map(|start| start.source.clone()))?.into())
-    }
-
     fn __len__(&self) -> usize {
         self.0.gates().len()
     }
@@ -245,14 +241,6 @@ impl Circuit {
                 .into_bound_py_any(py)
         };
         self.0.gates().iter().map(fields).collect()
-    }
-
-    /// For each angle of each gate, the index of its node, and the steps and factors of its parameter-shift rule.
-    fn shift_rules(&self) -> Vec<(usize, Vec<(f64, f64)>)> {
-        let of_gate = |gate: &Gate| -> Vec<_> {
-            gate.angles.iter().enumerate().map(|(at, angle)| (angle.index(), gate.shift_rule(at))).collect()
-        };
-        self.0.gates().iter().flat_map(of_gate).collect()
     }
 
     fn drawing(&self) -> String {

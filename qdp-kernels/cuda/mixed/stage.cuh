@@ -109,22 +109,28 @@ INLINE void apply_dense(const MixedWindow<Real>& window, const TransferOp& op, u
   if (window.passes(op)) window.template store<ADJOINT>(sums);
 }
 
+template <bool PLAIN>
+INLINE TransferOp read_op(const TransferOp* op) {
+  if (!PLAIN) return *op;
+  const uint2 head = *reinterpret_cast<const uint2*>(op);
+  return {TransferKind(head.x), uint16_t(head.x >> 16), head.y, op->sensitivity};
+}
+
 template <bool PLAIN, typename Real>
 INLINE void run_stage(const MixedWindow<Real>& window) {
-  const uint4 head = *reinterpret_cast<const uint4*>(window.stage.ops);
-  const u32 partner = PLAIN ? 0 : head.z;
-  const TransferOp *next = window.tile.tables.ops + head.x, *end = window.tile.tables.ops + head.y;
+  const u32 partner = PLAIN ? 0 : window.stage.partner;
+  const TransferOp *next = window.first_op, *end = window.end_of_ops;
   // A window that is read as a partner is not written.
   if (partner && !window.passes(*next)) return;
   Values<Real> values;
   window.template load<false>(values, partner);
 #pragma unroll 1
   do {
-    const TransferOp op = *next;
+    const TransferOp op = read_op<PLAIN>(next);
     if (!PLAIN && op.slot != NONE && window.tile.args.saved) {
       window.for_each_saved(op, [&](u32 i, Real& saved) { saved = values[i]; });
     }
-    if (!PLAIN && head.w) return apply_dense<false>(window, op, 0);
+    if (!PLAIN && window.stage.is_dense) return apply_dense<false>(window, op, 0);
     if (PLAIN || window.passes(op)) apply<PLAIN>(window, op, values);
   } while (++next < end);
   if (partner) window.template for_each_value<false>(0, [&](u32 i, Real& value) { value += values[i]; });
@@ -133,11 +139,10 @@ INLINE void run_stage(const MixedWindow<Real>& window) {
 
 template <bool PLAIN, typename Real>
 INLINE void undo_stage(const MixedWindow<Real>& window) {
-  const uint4 head = *reinterpret_cast<const uint4*>(window.stage.ops);
-  const u32 partner = PLAIN ? 0 : head.z;
-  const TransferOp *first = window.tile.tables.ops + head.x, *next = window.tile.tables.ops + head.y;
+  const u32 partner = PLAIN ? 0 : window.stage.partner;
+  const TransferOp *first = window.first_op, *next = window.end_of_ops;
   Values<Real> values = {}, adjoint = {};
-  if (!PLAIN && head.w) {
+  if (!PLAIN && window.stage.is_dense) {
     if (first->slot == NONE) {
       apply_dense<false>(window, *first, 1);
     } else {
@@ -150,7 +155,7 @@ INLINE void undo_stage(const MixedWindow<Real>& window) {
   if (takes_part) window.template load<false>(values, partner), window.template load<true>(adjoint);
 #pragma unroll 1
   do {
-    const TransferOp op = *--next;
+    const TransferOp op = read_op<PLAIN>(--next);
     const bool is_saved = !PLAIN && op.slot != NONE;
     if (is_saved) window.for_each_saved(op, [&](u32 i, Real saved) { values[i] = saved; });
     pull_back<PLAIN>(window, op, PLAIN || window.passes(op), !is_saved && !partner, values, adjoint);

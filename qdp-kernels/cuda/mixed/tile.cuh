@@ -24,6 +24,16 @@ struct MixedTile {
     is_spare = row >= args.rows.count, row = is_spare ? args.rows.count - 1 : row;
     first_address = combined(args.basis + args.tile_bits, tile);
     entries = entries_of<Real>(args.rows, row);
+    fetch(tables.stages, args.stages, threadIdx.x), fetch(tables.ops, args.reads[0], threadIdx.x);
+    fetch(static_cast<const Real*>(tables.constants), args.reads[2], threadIdx.x);
+    fetch(entries, args.reads[1], threadIdx.x & low_mask(window_bits));
+  }
+
+  // Each read of a stage depends on the one before, so it would otherwise wait for memory three times.
+  template <typename T>
+  INLINE static void fetch(const T* table, const u32 (&range)[2], u32 line) {
+    const char* address = reinterpret_cast<const char*>(table + range[0]) + line * PREFETCH_BYTES;
+    if (address < reinterpret_cast<const char*>(table + range[1])) prefetch_near(address);
   }
 
   INLINE static u32 combined(const u32* steps, u32 choice) {
@@ -118,15 +128,17 @@ struct MixedWindow {
   bool is_spare;
   Real* sums;
   u32 first_byte, steps[WINDOW_BITS];
+  const TransferOp *first_op, *end_of_ops;
 
   INLINE MixedWindow(const MixedTile<Real>& tile, const TransferStage& stage, u32 window)
       : tile(tile), stage(stage), thread(window & low_mask(tile.window_bits)), lane_bits(tile.lane_bits), is_spare(tile.is_spare) {
     const RowTables& rows = tile.args.rows;
     const u64 partial = (tile.number << tile.window_bits | thread) >> lane_bits;
     sums = static_cast<Real*>(rows.sensitivities) + partial * rows.num_sensitivities - rows.first_sensitivity;
-    const auto directions = *reinterpret_cast<const Pack<u32>*>(stage.directions);
     first_byte = opaque((stage.bases[0][window & 31] ^ stage.bases[1][window >> 5]) * sizeof(Real));
-    EACH_OF_FOUR(bit) steps[bit] = opaque(directions.values[bit] * sizeof(Real));
+    const uint4 head = *reinterpret_cast<const uint4*>(&stage);
+    EACH_OF_FOUR(bit) steps[bit] = opaque(((bit < 2 ? head.x : head.y) >> bit % 2 * 16 & 0xffff) * sizeof(Real));
+    first_op = tile.tables.ops + head.z, end_of_ops = tile.tables.ops + head.w;
   }
 
   // Calls visit(i, value in shared memory) for the window that is `step` places from this one.
@@ -176,10 +188,9 @@ struct MixedWindow {
     const uint8_t* bits = stage.address_bits;
     const u32 first = address(), units[] = {1u << bits[0], 1u << bits[1], 1u << bits[2], 1u << bits[3]};
 #pragma unroll 1
-    for (u32 number = 0;; number++) {
-      const ScaleTerm term = tile.tables.terms[op.first_term + number];
-      visit(number, [&](u32 i) { return Real(value_of(term, spanned(i, first, units))); });
-      if (term.is_last) break;
+    for (u32 at = op.terms[0]; at < op.terms[1]; at++) {
+      const ScaleTerm term = tile.tables.terms[at];
+      visit(at - op.terms[0], [&](u32 i) { return Real(value_of(term, spanned(i, first, units))); });
     }
   }
 

@@ -15,7 +15,6 @@ mod ops;
 mod outputs;
 mod plan;
 mod rewriting;
-mod shifts;
 mod start_gates;
 mod text;
 mod values;

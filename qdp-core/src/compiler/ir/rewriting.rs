@@ -91,22 +91,6 @@ impl Circuit {
         Ok(noisy)
     }
 
-    /// The same gates after another start, with no features, and with a weight of its own for each of their angles.
-    #[doc(hidden)]
-    pub fn with_a_weight_for_each_angle(&self, start: Option<Encoding>) -> Result<Self> {
-        if let Some((index, gate)) = self.gates.iter().enumerate().find(|(_, gate)| gate.is_run()) {
-            return Err(invalid!("gate {index}, {}: its entries are not angles of their own", gate.name));
-        }
-        let num_angles = self.gates.iter().map(|gate| gate.angles.len()).sum();
-        let mut free =
-            Self { big_endian: self.big_endian, num_bits: self.num_bits, ..Self::new(self.num_qubits, 0, num_angles)? };
-        for gate in &self.gates {
-            let angles = gate.angles.iter().map(|_| free.weight(free.values().len())).collect::<Result<_>>()?;
-            free.gates.push(Gate { angles, ..gate.clone() });
-        }
-        start.into_iter().try_fold(free, Self::with_start)
-    }
-
     /// The same start and inputs with other gates, which are not checked and measure nothing.
     pub(crate) fn with_gates(&self, num_qubits: usize, tape: Tape, gates: Vec<Gate>) -> Self {
         Self { num_qubits, blocks: self.blocks.clone(), tape, gates, ..self.without_gates_or_weights() }

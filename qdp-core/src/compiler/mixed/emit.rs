@@ -82,6 +82,8 @@ impl Emitting<'_> {
         let places = Places::new(tile, self.tables.address_bits, bank_bits, stages);
         let (first_stage, first_op, first_sum) =
             (self.tables.stages.len(), self.tables.ops.len(), self.tables.num_sensitivities);
+        let ends = |this: &Self| [this.tables.ops.len() as u32, this.tables.num_entries, this.constants.len() as u32];
+        let firsts = ends(self);
         for Stage { digits, ops } in stages {
             interrupt::check()?;
             let first = self.tables.ops.len() as u32;
@@ -94,13 +96,15 @@ impl Emitting<'_> {
                 ..places.stage(digits)
             });
         }
-        self.tables.steps.push(MixedStep::Pass(MixedPassTables {
+        let pass = MixedPassTables {
             stages: first_stage as u32..self.tables.stages.len() as u32,
             sensitivities: first_sum..self.tables.num_sensitivities,
+            reads: [0, 1, 2].map(|table| [firsts[table], ends(self)[table]]),
             basis: places.basis,
             places: places.steps,
             is_plain: self.tables.ops[first_op..].iter().all(TransferOp::is_plain),
-        }));
+        };
+        self.tables.steps.push(MixedStep::Pass(pass));
         Ok(places)
     }
 
@@ -209,7 +213,7 @@ impl Emitting<'_> {
                 )
             }
             Action::Scale { terms, .. } => {
-                self.add_terms(terms.iter().map(|term| (term.0, term.1)));
+                self.tables.terms.extend(terms.iter().map(|&(kind, mask, _)| ScaleTerm { mask, kind }));
                 match terms.iter().map(|term| term.2.known()).collect::<Option<Vec<_>>>() {
                     Some(known) => (Scale, self.add_constants(&[&known])),
                     None => {
@@ -221,7 +225,7 @@ impl Emitting<'_> {
                 }
             }
             Action::Rescale(set) => {
-                self.add_terms([(TermKind::Sign, 0)].into_iter());
+                self.tables.terms.push(ScaleTerm { mask: 0, kind: TermKind::Sign });
                 (is_constant, sensitivity) = (false, take(&mut self.tables.num_sensitivities, 1, 1));
                 (Scale, self.of_trace[0] + set)
             }
@@ -229,6 +233,7 @@ impl Emitting<'_> {
         };
         let (control_mask, control_value, slot) = (op.controls.mask, op.controls.value, slot.unwrap_or(NONE));
         let is_constant = is_constant.into();
+        let terms = [first_term, self.tables.terms.len() as u32];
         self.tables.ops.push(TransferOp {
             kind,
             entry,
@@ -237,7 +242,7 @@ impl Emitting<'_> {
             control_mask,
             control_value,
             slot,
-            first_term,
+            terms,
         });
     }
 
@@ -247,15 +252,6 @@ impl Emitting<'_> {
         }
         let entry = self.add_constants(&[&matrix.transposed().0, &matrix.inverse().transposed().0, &matrix.0]);
         *self.dense_entries.entry(Arc::as_ptr(matrix)).or_insert(entry)
-    }
-
-    fn add_terms(&mut self, terms: impl ExactSizeIterator<Item = (TermKind, u32)>) {
-        let last = terms.len() - 1;
-        self.tables.terms.extend(terms.enumerate().map(|(at, (kind, mask))| ScaleTerm {
-            mask,
-            kind,
-            is_last: (at == last).into(),
-        }));
     }
 
     fn add_recipe(&mut self, num_entries: u32, parts: [u32; 2]) -> Recipe {

@@ -87,7 +87,7 @@ impl Places {
         let (window, others) = (&digits.as_flattened()[..WINDOW_BITS], self.bits_of_windows(digits));
         let steps: Vec<_> = self.steps_of(&others).take(MOST_WINDOWS_BITS).collect();
         TransferStage {
-            directions: std::array::from_fn(|bit| self.of(1 << window[bit])),
+            directions: std::array::from_fn(|bit| self.of(1 << window[bit]) as u16),
             address_bits: std::array::from_fn(|at| window.iter().chain(&others).nth(at).copied().unwrap_or(0)),
             bases: [0, WARP_BITS]
                 .map(|shift| std::array::from_fn(|part| combine(&steps, (part as u32) << shift) as u16)),

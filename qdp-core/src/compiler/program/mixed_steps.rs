@@ -13,6 +13,8 @@ use crate::base::error::Result;
 
 /// The CPU saves this many tiles at a time.
 const SAVED_TOGETHER: usize = 16;
+/// A GPU reads a long column of partial sums slowly, so runs of this many are summed first.
+const PARTIAL_RUN: usize = 32;
 
 /// qdp-kernels/src/mixed.rs says what each does.
 #[allow(clippy::large_enum_variant, reason = "each is made once and passed straight on")]
@@ -30,7 +32,8 @@ pub(crate) enum MixedKernel<'a> {
 pub(super) struct MixedBuffers {
     entries: u64,
     sensitivities: u64,
-    partials: u64,
+    /// Each tile's, and the sums of runs of those.
+    partials: [u64; 2],
     /// The states at the start of each segment, in which that segment is then run. Forward there is only the first.
     states: Vec<u64>,
     adjoints: u64,
@@ -80,7 +83,8 @@ impl Run<'_> {
                 backward,
                 if tables.is_tiled() { rows } else { partials } * tables.num_sensitivities as usize * real,
             ),
-            partials: take(backward && tables.is_tiled(), partials * most_sums * real),
+            partials: [1, PARTIAL_RUN]
+                .map(|run| take(backward && tables.is_tiled(), partials / run * most_sums * real)),
             states: (0..if backward { tables.starts.len() } else { 1 })
                 .map(|_| take(has_steps || (unfolds && !backward), states_bytes))
                 .collect(),
@@ -204,6 +208,7 @@ impl MixedChunk<'_> {
             address_bits: self.tables.address_bits as u32,
             tile_bits: self.tables.tile_bits as u32,
             stages: [pass.stages.start, pass.stages.end],
+            reads: pass.reads,
             basis: pass.basis,
             places: pass.places,
             ..MixedPass::default()
@@ -314,7 +319,7 @@ impl MixedChunk<'_> {
         let (all, first, terms) = (args.rows, pass.sensitivities.start, pass.sensitivities.len() as u32);
         if self.tables.is_tiled() {
             args.rows = RowTables {
-                sensitivities: self.buffers.partials,
+                sensitivities: self.buffers.partials[0],
                 num_sensitivities: terms,
                 first_sensitivity: first,
                 ..all
@@ -324,17 +329,19 @@ impl MixedChunk<'_> {
         if terms == 0 || !self.tables.is_tiled() {
             return Ok(());
         }
-        self.launch(
-            Direction::Backward,
-            MixedKernel::Sum(SumPartials {
-                partials: self.buffers.partials,
-                sums: all.sensitivities + (first as usize * self.tables.real_bytes()) as u64,
-                count: all.count * u64::from(terms),
-                partials_per_row: self.chunk.run.mixed_partials_per_row(self.tables) as u32,
-                terms,
-                sums_per_row: all.num_sensitivities,
-                group_bits: 0,
-            }),
-        )
+        let sum = |partials, partials_per_row: usize, sums, rows: u64, sums_per_row| {
+            let (count, partials_per_row) = (rows * u64::from(terms), partials_per_row as u32);
+            let args = SumPartials { partials, sums, count, partials_per_row, terms, sums_per_row, group_bits: 0 };
+            self.launch(Direction::Backward, MixedKernel::Sum(args))
+        };
+        let ([mut partials, of_runs], mut count) =
+            (self.buffers.partials, self.chunk.run.mixed_partials_per_row(self.tables));
+        if count > PARTIAL_RUN * PARTIAL_RUN {
+            count /= PARTIAL_RUN;
+            sum(partials, PARTIAL_RUN, of_runs, all.count * count as u64, terms)?;
+            partials = of_runs;
+        }
+        let sums = all.sensitivities + (first as usize * self.tables.real_bytes()) as u64;
+        sum(partials, count, sums, all.count, all.num_sensitivities)
     }
 }

@@ -59,6 +59,7 @@ pub(crate) enum MixedStep {
 pub(crate) struct MixedPassTables {
     pub stages: Range<u32>,
     pub sensitivities: Range<u32>,
+    pub reads: [[u32; 2]; 3],
     pub basis: [u32; MAX_QUBITS],
     pub places: [u32; 16],
     /// Whether all its ops are plain. A GPU has shorter kernels for that.
@@ -88,8 +89,7 @@ impl MixedTables {
     /// None but a scaling's.
     #[inline]
     pub fn terms_of(&self, op: &TransferOp) -> &[ScaleTerm] {
-        let terms = if op.kind == Scale { &self.terms[op.first_term as usize..] } else { &[] };
-        terms.split_inclusive(|term| term.is_last != 0).next().unwrap_or_default()
+        &self.terms[op.terms[0] as usize..op.terms[1] as usize]
     }
 
     pub fn real_bytes(&self) -> usize {
@@ -131,7 +131,12 @@ impl Form for MixedTables {
         require(self.ops.iter().all(op_fits), "an op reaches outside the tables")?;
         let stage_fits = |stage: &TransferStage| {
             stage.ops[1] as usize <= self.ops.len()
-                && stage.directions.iter().chain([&stage.partner]).all(|step| step >> self.tile_bits == 0)
+                && stage
+                    .directions
+                    .map(u32::from)
+                    .iter()
+                    .chain([&stage.partner])
+                    .all(|step| step >> self.tile_bits == 0)
         };
         require(self.stages.iter().all(stage_fits), "a stage reaches outside its tile")?;
         require(

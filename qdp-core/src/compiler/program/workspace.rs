@@ -44,8 +44,15 @@ impl Run<'_> {
 
     pub(super) fn chunk_rows(&self, num_rows: usize) -> usize {
         let row_bytes = self.program.row_bytes[self.direction as usize];
-        let groups_per_thread = (THREAD_BYTES / row_bytes / ROW_GROUP).max(1);
-        let enough = self.threads.map_or(usize::MAX, |threads| threads * groups_per_thread * ROW_GROUP);
+        // A mixed state of many tiles fills a vector's lanes by itself.
+        let group = self
+            .program
+            .tables
+            .mixed
+            .as_ref()
+            .map_or(ROW_GROUP, |it| ROW_GROUP.div_ceil(1 << (it.address_bits - it.tile_bits)));
+        let groups_per_thread = (THREAD_BYTES / row_bytes / group).max(1);
+        let enough = self.threads.map_or(usize::MAX, |threads| threads * groups_per_thread * group);
         let enough = self.program.tables.parts.as_ref().map_or(enough, |parts| self.most_rows_with(parts));
         let most = enough.min(self.budget(num_rows) / row_bytes);
         num_rows.min(if most > ROW_GROUP { most - most % ROW_GROUP } else { most }).max(1)

@@ -80,11 +80,6 @@ class Builder:
         other._hold(core)
         return other
 
-    def with_a_weight_for_each_angle(self, start: EncodingMethod | None) -> "Builder":
-        """Return the same gates after `start`, whose angles are one flat block of weights."""
-        encoding = None if start is None else native_encoding(start)
-        return Builder(self.num_qubits, self.order, start).holding(self.core.with_a_weight_for_each_angle(encoding))
-
     def _hold(self, core: "_native.Circuit") -> None:
         self.core, self.key, self.revision = core, str(next(_KEYS)), "0"
         self.weight_shapes: dict[str, tuple[int, ...]] = {}

@@ -1,5 +1,5 @@
-//! The table of gates. Each is defined by a few steps, from which its matrix, inverse, derivative, frequencies and
-//! drawing all follow.
+//! The table of gates. Each is defined by a few steps, from which its matrix, inverse, derivative and drawing all
+//! follow.
 
 mod channels;
 

@@ -3,7 +3,7 @@
 use pulp::Simd;
 use qdp_kernels::circuit::{NONE, WINDOW, WINDOW_BITS};
 use qdp_kernels::mixed::TransferKind::*;
-use qdp_kernels::mixed::{ScaleTerm, TermKind, TransferOp, TransferStage};
+use qdp_kernels::mixed::{MOST_WINDOWS_BITS, ScaleTerm, TermKind, TransferOp, TransferStage};
 
 use super::group::{Group, Tiles};
 use super::window::{Window, blend, cnot, differentiate, each_in_window, inverse, map, reciprocal, value_of};
@@ -106,7 +106,7 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
         let units = stage.address_bits.map(|bit| 1 << bit);
         self.steps = std::array::from_fn(|i| combine(&units[..WINDOW_BITS], i as u32));
         self.bytes = std::array::from_fn(|i| {
-            combine(&stage.directions, i as u32) as usize % self.len * size_of::<T::Vector<S>>()
+            combine(&stage.directions.map(u32::from), i as u32) as usize % self.len * size_of::<T::Vector<S>>()
         });
         self.ops.clear();
         for op in &self.group.tables.ops[stage.ops[0] as usize..stage.ops[1] as usize] {
@@ -166,7 +166,11 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
     /// The address of a window in its tile.
     #[inline(always)]
     fn address(stage: &TransferStage, window: usize) -> u32 {
-        stage.address_bits[WINDOW_BITS..].iter().enumerate().map(|(at, bit)| (window as u32 >> at & 1) << bit).sum()
+        stage.address_bits[WINDOW_BITS..][..MOST_WINDOWS_BITS]
+            .iter()
+            .enumerate()
+            .map(|(at, bit)| (window as u32 >> at & 1) << bit)
+            .sum()
     }
 
     #[inline(always)]
