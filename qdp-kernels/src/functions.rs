@@ -32,11 +32,10 @@ impl NodeKind {
         }
     }
 
-    /// The gradients by `a` and by `b`, given that by the value. A gradient of 0 stays 0, whatever the slope.
+    /// The gradients by `a` and by `b`, given that by the value.
     #[inline]
     pub fn gradients(self, a: f64, b: f64, value: f64, of_value: f64) -> [f64; 2] {
         match (self, self.derivatives(a, b, value)) {
-            _ if of_value == 0.0 => [0.0; 2],
             (Along | AlongOver, [by_a, _]) if a == 0.0 => [of_value * by_a, 0.0],
             (_, slopes) => slopes.map(|slope| of_value * slope),
         }

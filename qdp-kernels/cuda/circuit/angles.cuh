@@ -58,9 +58,8 @@ INLINE double2 function_derivatives(NodeKind kind, double a, double b, double va
   }
 }
 
-// The gradients by a and by b, given that by the value. A gradient of 0 stays 0, whatever the slope.
+// The gradients by a and by b, given that by the value.
 INLINE double2 function_gradients(NodeKind kind, double a, double b, double value, double of_value) {
-  if (of_value == 0) return {0, 0};
   const double2 by = function_derivatives(kind, a, b, value);
   const bool is_still = a == 0 && (kind == NodeKind::Along || kind == NodeKind::AlongOver);
   return {of_value * by.x, is_still ? 0 : of_value * by.y};

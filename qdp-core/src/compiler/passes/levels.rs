@@ -32,6 +32,8 @@ struct Draft {
     /// For each slot, its layer and whether it depends on any feature or weight.
     depths: Vec<u32>,
     has_derivative: Vec<bool>,
+    /// The slots of the functions, each with its number of operands.
+    functions: Vec<(u32, usize)>,
 }
 
 impl Draft {
@@ -50,6 +52,17 @@ impl Draft {
         }
         let count = &mut self.level.nodes[slot as usize].uses[1];
         std::mem::replace(count, *count + 1)
+    }
+
+    /// Makes each function that is used a use of its operands. Others, such as checks, pass on nothing: not even the
+    /// 0 that an infinite slope would turn into NaN.
+    fn use_operands(&mut self) {
+        for (slot, num_operands) in std::mem::take(&mut self.functions).into_iter().rev() {
+            let tables::Node { operands, uses, .. } = self.level.nodes[slot as usize];
+            for (operand, &of_operand) in operands.iter().enumerate().take(if uses[1] > 0 { num_operands } else { 0 }) {
+                self.level.nodes[slot as usize].operand_uses[operand] = self.add_use(of_operand);
+            }
+        }
     }
 
     fn add_fused(&mut self, factors: Vec<tables::Factor>, turns: Option<u64>, sensitivity: u32) -> u32 {
@@ -183,11 +196,10 @@ impl Levels {
         let slots = [operands[0], operands[operands.len() - 1]].map(|operand| self.slot_in(home, operand));
         let draft = &mut self.levels[home];
         let [a, b] = slots.map(|slot| slot as usize);
-        let has_derivative = kind != NodeKind::Largest && (draft.has_derivative[a] || draft.has_derivative[b]);
+        let is_flat = matches!(kind, NodeKind::Largest | NodeKind::Sign);
+        let has_derivative = !is_flat && (draft.has_derivative[a] || draft.has_derivative[b]);
         let slot = draft.add_node(kind, slots, 1 + draft.depths[a].max(draft.depths[b]), has_derivative);
-        for (operand, &of_operand) in slots.iter().enumerate().take(if has_derivative { operands.len() } else { 0 }) {
-            draft.level.nodes[slot as usize].operand_uses[operand] = draft.add_use(of_operand);
-        }
+        draft.functions.push((slot, operands.len()));
         slot
     }
 
@@ -198,9 +210,8 @@ impl Levels {
         }
         self.imports.resize(self.levels[SHARED].level.nodes.len(), NONE);
         if self.imports[slot as usize] == NONE {
-            let export = self.add_export(slot);
-            self.imports[slot as usize] =
-                self.levels[ROW].add_node(NodeKind::Import, [slot, export], 0, export != NONE);
+            let has_derivative = self.levels[SHARED].has_derivative[slot as usize];
+            self.imports[slot as usize] = self.levels[ROW].add_node(NodeKind::Import, [slot, NONE], 0, has_derivative);
         }
         self.imports[slot as usize]
     }
@@ -322,6 +333,13 @@ impl Levels {
     /// Fills in the levels, the constants after a first entry of 1, the shared use for each export, and the entry slots.
     /// Returns the sources.
     pub fn finish(mut self, tables: &mut Tables) -> Vec<Source> {
+        self.levels[ROW].use_operands();
+        for (slot, import) in (0..).zip(std::mem::take(&mut self.imports)) {
+            if import != NONE && self.levels[ROW].level.nodes[import as usize].uses[1] > 0 {
+                self.levels[ROW].level.nodes[import as usize].operands[1] = self.add_export(slot);
+            }
+        }
+        self.levels[SHARED].use_operands();
         let starts = self.levels.each_mut().map(Draft::finish);
         let index = |level: usize, slot: u32, number| match slot == NONE || number == NONE {
             true => number,
