@@ -18,5 +18,6 @@
 
 MIXED_KERNELS(f32, float, 512)
 MIXED_KERNELS(f64, double, 256)
+KERNEL(mixed_small_plain_pass_backward_f32, WithMixed<MixedPass>, 256, 3, mixed_pass_backward<float, true>)
 KERNEL(mixed_normalize_f64, WithMixed<Normalize>, 256, 1, mixed_normalize)
 KERNEL(mixed_normalize_backward_f64, WithMixed<Normalize>, 256, 1, mixed_normalize_backward)

@@ -8,15 +8,18 @@ INLINE u64 key_of_copy(const Draws& draws, u64 row, u32 copy) {
   return hash(hash(key_of_row(draws, row), ~1ull), draws.shots + copy);
 }
 
+INLINE i64* found(const Gather& args, const Feed& feed) {
+  return static_cast<i64*>(args.found) + feed.index * args.capacity;
+}
+
 INLINE double fed(const Gather& args, const Feed& feed, u64 row, u64 copy) {
   const u64 key = key_of_copy(args.draws, row, u32(copy - row * args.copies));
-  const auto found = [&] { return static_cast<const i64*>(args.found) + feed.index * args.capacity; };
   switch (feed.kind) {
     case FeedKind::Value: return value_of(feed.source, args, row);
     case FeedKind::Uniform: return (double(hash(key, feed.index) >> 12) + 0.5) * 0x1p-52;
     case FeedKind::NonzeroBit: return (1 + __umul64hi(hash(key, feed.index), (1ull << feed.size) - 1)) >> feed.item & 1;
-    case FeedKind::OutcomeBit: return found()[copy] >> feed.item & 1;
-    case FeedKind::Found: return read_either(found(), copy * feed.size + feed.item, args.heads.is_single);
+    case FeedKind::OutcomeBit: return found(args, feed)[copy] >> feed.item & 1;
+    case FeedKind::Found: return read_either(found(args, feed), copy * feed.size + feed.item, args.parts_are_single);
     default: return args.is_backward_pass;
   }
 }
@@ -36,13 +39,17 @@ INLINE void gather_backward(const WithFeeds<Gather>& all) {
   const Gather& args = all.args;
   const u64 row = thread_number() / args.width, column = thread_number() - row * args.width;
   if (row >= args.draws.count) return;
-  double* target = derivative_of(all.feeds[args.first_feed + column].source, args, row);
+  const Feed& feed = all.feeds[args.first_feed + column];
+  const auto gradient = [&](u64 copy) { return read_either(args.inputs, copy * args.width + column, args.parts_are_single); };
+  const u64 first = row * args.copies, end = first + args.copies;
+  for (u64 copy = first; feed.kind == FeedKind::Found && copy < end; copy++) {
+    write_either(found(args, feed), copy * feed.size + feed.item, args.parts_are_single, gradient(copy));
+  }
+  double* target = derivative_of(feed.source, args, row);
   if (!target) return;
   double sum = args.adds ? *target : 0;
 #pragma unroll 8
-  for (u32 copy = 0; copy < args.copies; copy++) {
-    sum += read_either(args.inputs, (row * args.copies + copy) * args.width + column, args.heads.is_single);
-  }
+  for (u64 copy = first; copy < end; copy++) sum += gradient(copy);
   *target = sum;
 }
 
@@ -70,7 +77,7 @@ INLINE void mean(const WithFeeds<Mean>& all) {
   const u64 row = thread_number() / args.num_outputs;
   if (row >= of.count) return;
   const u32 output = u32(thread_number() - row * args.num_outputs);
-  u32 result = output;
+  u32 result = output + (output & -of.gap);
   for (u32 bits = of.bits; bits;) {
     const u32 highest = 31 - __clz(bits);
     result = result >> 1 >> highest << highest | (result & low_mask(highest)), bits ^= 1u << highest;
@@ -78,7 +85,7 @@ INLINE void mean(const WithFeeds<Mean>& all) {
   double sum = args.adds ? args.sums[thread_number()] : 0;
 #pragma unroll 4
   for (u64 copy = row * of.copies; copy < (row + 1) * of.copies; copy++) {
-    const double term = read_either(of.results, copy * of.num_results + result, of.heads.is_single);
+    const double term = read_either(of.results, copy * of.num_results + result, of.parts_are_single);
     sum += term * factor_of(of, copy, result) * (bits_of(of, copy) == (output & of.bits));
   }
   args.sums[thread_number()] = sum;
@@ -91,8 +98,12 @@ INLINE void mean_backward(const WithFeeds<Mean>& all) {
   const Copies& of = args.copies;
   const u64 copy = thread_number() / of.num_results, row = copy / of.copies;
   if (row >= of.count) return;
-  const u32 result = u32(thread_number() - copy * of.num_results), is_single = of.heads.is_single;
-  const auto gradient = [&](u32 at) { return args.scale * read_either(args.outputs, row * args.stride + at, is_single); };
+  const u32 result = u32(thread_number() - copy * of.num_results), is_single = of.parts_are_single;
+  const auto gradient = [&](u32 at) {
+    const u32 output = at - (at & -of.gap) / 2;
+    if ((at & of.gap) || output >= args.num_outputs) return 0.0;
+    return args.scale * read_either(args.outputs, row * args.stride + output, of.heads.is_single);
+  };
   write_either(args.of_results, thread_number(), is_single, gradient(result) * factor_of(of, copy, result));
   if (!args.of_factors || result >= of.num_factors) return;
   double sum = 0;

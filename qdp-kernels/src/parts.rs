@@ -52,9 +52,10 @@ pub struct Gather {
     pub uses: Ptr<f64>,
     pub exports: Ptr<f64>,
     /// In float64, and NaN for a bad row. If it is 0, a row is bad unless each value is finite. Backward it is the
-    /// gradient, in the read-out's precision.
+    /// gradient, in the parts' precision.
     pub inputs: Ptr<c_void>,
-    pub found: ConstPtr<c_void>,
+    /// Backward, the gradient by each real number takes its place.
+    pub found: Ptr<c_void>,
     /// The copies of all the rows for which `found` has room.
     pub capacity: u64,
     pub copies: u32,
@@ -66,6 +67,7 @@ pub struct Gather {
     pub is_backward_pass: u32,
     /// Whether the backward kernel adds to the derivatives.
     pub adds: u32,
+    pub parts_are_single: u32,
 }
 
 /// Gives each copy the seed and the number from which a part draws.
@@ -94,6 +96,9 @@ pub struct Copies {
     pub factor_step: u32,
     /// The bits of an outcome that are the same in all of a copy's runs, and that its results leave out.
     pub bits: u32,
+    /// The mask of a bit of a result's index, if there is one, that an output's leaves out because it is 0 in all that count.
+    pub gap: u32,
+    pub parts_are_single: u32,
 }
 
 /// Sums the copies' results times their factors. Backward, it gives the gradients by both.

@@ -212,9 +212,9 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// The first row so many times, numbered from 0.
+    /// Each row once, or else the only row so many times. They are numbered from 0.
     pub(crate) fn repeated(&self, len: usize) -> Self {
-        Self { rows: Axis { len, stride: 0 }, first_row: 0, ..self.clone() }
+        Self { rows: if len == 1 { self.rows } else { Axis { len, stride: 0 } }, first_row: 0, ..self.clone() }
     }
 
     /// Bytes in one row once it is packed.

@@ -4,15 +4,16 @@
 
 pub mod ir;
 mod mixed;
+mod parts;
 mod passes;
 mod program;
 mod span;
-mod trajectories;
 
 use std::borrow::Cow;
 
 pub use self::ir::{Encoding, Entanglement, Inputs, Plan, Rotation, Structure};
 use self::mixed::Route;
+use self::parts::{postselection, trajectories};
 pub(crate) use self::passes::Observer;
 use self::passes::{
     Passes, decompose, differentiate, emit, expand, fuse, group, lay_out, map_addresses, schedule, words,
@@ -55,9 +56,14 @@ fn compile_channels(plan: &Plan, target: Target, passes: &mut Passes) -> Result<
         .map_or_else(|| mixed::compile(plan, circuit, target, passes), |count| Ok(Route::Trajectories(count)))?;
     match route {
         Route::Pure(plan) => compile(&plan, target, passes.0),
+        Route::Postselected(plan, flag) => {
+            postselection::compile(&plan, circuit_of(&plan)?, flag, target, &mut |plan, target| {
+                compile(plan, target, passes.0)
+            })
+        }
         Route::Mixed(program) => Ok(*program),
         Route::Trajectories(count) => {
-            trajectories::compile(plan, circuit, count, target, &mut |plan| compile(plan, target, passes.0))
+            trajectories::compile(plan, circuit, count, target, &mut |plan, target| compile(plan, target, passes.0))
         }
     }
 }

@@ -41,6 +41,7 @@ impl Backend for Cpu {
             place: Place::Host,
             precision,
             tile_bits: TILE_BITS,
+            double_tile_bits: TILE_BITS,
             partial_bits: TILE_BITS,
             mixed_tile_bytes: precision.real_dtype().size() << TILE_BITS,
         }

@@ -36,10 +36,12 @@ const EXPORT_RUN: u32 = 2048;
 pub(super) fn target(gpu: &Gpu, precision: Precision) -> Target {
     // A backward pass holds two tiles. Where those would be all the shared memory, a block gets half.
     let tile_bytes = if gpu.kernels.shared_bytes > 2 * TILE_BYTES { TILE_BYTES } else { TILE_BYTES / 2 };
+    let tile_bits = |precision: Precision| (tile_bytes / precision.amplitude_bytes()).ilog2() as usize;
     Target {
         place: gpu.place(),
         precision,
-        tile_bits: (tile_bytes / precision.amplitude_bytes()).ilog2() as usize,
+        tile_bits: tile_bits(precision),
+        double_tile_bits: tile_bits(Precision::Float64),
         partial_bits: PARTIAL_BITS,
         mixed_tile_bytes: mixed::tile_bytes(gpu),
     }
@@ -114,8 +116,8 @@ impl CircuitOnGpu {
 
     /// The workspace that a run needs, the start's own included.
     pub fn workspace_bytes(&self, num_rows: usize, direction: Direction) -> usize {
-        let Program { plan, target, .. } = &*self.program;
-        let of_start = |num_rows| self.gpu.start_workspace_bytes(plan, num_rows, target.precision).unwrap_or(0);
+        let (plan, precision) = (&self.program.plan, self.program.inner_precision());
+        let of_start = |num_rows| self.gpu.start_workspace_bytes(plan, num_rows, precision).unwrap_or(0);
         self.run(direction).workspace_bytes(num_rows, of_start)
     }
 

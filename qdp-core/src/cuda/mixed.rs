@@ -17,6 +17,7 @@ use crate::compiler::{Direction, MixedKernel, MixedTables};
 const FEWEST_PASS_THREADS: usize = 64;
 /// A backward pass needs about 128 registers of four bytes for each thread, and twice that in float64.
 const MOST_PASS_THREADS_TIMES_BYTES: usize = 512 * 4;
+const SMALL_PASS_THREADS: usize = 256;
 
 /// The largest state that is one tile. A backward pass holds two.
 pub(super) fn tile_bytes(gpu: &Gpu) -> usize {
@@ -31,6 +32,8 @@ pub(super) struct MixedOnGpu {
     transfers: [Function; 2],
     pass: [Function; 2],
     plain_pass: [Function; 2],
+    /// For blocks of up to [`SMALL_PASS_THREADS`], with few enough registers that three run at once.
+    small_plain_pass: [Function; 2],
     unfold: [Function; 2],
     normalize: [Function; 2],
 }
@@ -38,13 +41,19 @@ pub(super) struct MixedOnGpu {
 impl MixedOnGpu {
     pub fn new(gpu: &'static Gpu, precision: Precision, addresses: MixedAddresses) -> Result<Self> {
         let both = |family: &str, precision| gpu.kernels.find_both(family, precision);
+        let plain_pass = both("mixed_plain_pass", precision)?;
+        let small_backward = match precision {
+            Precision::Float32 => gpu.kernels.find("mixed_small_plain_pass_backward", Some(precision), "")?,
+            Precision::Float64 => plain_pass[1],
+        };
         Ok(Self {
             gpu,
             addresses,
             precision,
             transfers: both("mixed_transfers", precision)?,
             pass: both("mixed_pass", precision)?,
-            plain_pass: both("mixed_plain_pass", precision)?,
+            plain_pass,
+            small_plain_pass: [plain_pass[0], small_backward],
             unfold: both("mixed_unfold", precision)?,
             normalize: both("mixed_normalize", Precision::Float64)?,
         })
@@ -68,7 +77,8 @@ impl MixedOnGpu {
                     shared_bytes: ((1 + side) * windows * real) << WINDOW_BITS,
                     ..Grid::covering((args.rows.count as usize) << (args.address_bits as usize - WINDOW_BITS), windows)
                 };
-                self.queue(if pass.is_plain { self.plain_pass } else { self.pass }[side], grid, status, args, stream)
+                let plain = if grid.threads <= SMALL_PASS_THREADS { self.small_plain_pass } else { self.plain_pass };
+                self.queue(if pass.is_plain { plain } else { self.pass }[side], grid, status, args, stream)
             }
             MixedKernel::Unfold(args) => {
                 let bits = if direction == Direction::Forward { args.index_bits } else { args.address_bits };

@@ -1,7 +1,8 @@
 //! Puts off the measurements of a circuit without noise to its end, so that its state stays pure.
 //!
 //! An outcome is copied to a new qubit, and a condition becomes a control. A qubit that is not used again, or is reset
-//! next, holds its own outcome. A reset takes a new qubit.
+//! next, holds its own outcome. A reset takes a new qubit. The runs that postselection keeps are those in which one
+//! qubit, the *flag*, ends as 0.
 //!
 //! ```text
 //! h 0; measure 0; x 1 when bit 0 is 1; reset 0; h 0         h 0; x 1 controlled by 0; h 2
@@ -11,11 +12,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::compiler::ir::{Channel, Circuit, Function, Gate, Readout, Value};
 use crate::compiler::passes::formulas::Formulas;
-use crate::compiler::passes::prune::Cone;
+use crate::compiler::passes::prune::{Cone, named_by};
 
-/// Gives the circuit and its read-out. It may have more qubits than a state can. Unless the start is |0...0>, the
-/// qubits keep their numbers.
-pub(super) fn run(circuit: &Circuit, cone: &Cone, readout: &Readout) -> (Circuit, Readout) {
+/// Gives the circuit, its read-out and any flag. It may have more qubits than a state can. Unless the start is |0...0>,
+/// the qubits keep their numbers.
+pub(super) fn run(circuit: &Circuit, cone: &Cone, readout: &Readout) -> (Circuit, Readout, Option<usize>) {
     let mut wires = cone.wires(circuit);
     let mut touched: BTreeSet<_> = wires.keys().copied().filter(|_| circuit.start.is_some()).collect();
     let (mut count, mut gates, own_outcomes) = (wires.len(), Vec::new(), own_outcomes(cone));
@@ -23,6 +24,7 @@ pub(super) fn run(circuit: &Circuit, cone: &Cone, readout: &Readout) -> (Circuit
         count += 1;
         count - 1
     };
+    let mut kept = Vec::new();
     for &(index, gate, bit) in &cone.gates {
         let when: BTreeSet<_> =
             gate.when.iter().map(|&(bit, value)| (wires[&(circuit.num_qubits + bit)], value)).collect();
@@ -49,14 +51,38 @@ pub(super) fn run(circuit: &Circuit, cone: &Cone, readout: &Readout) -> (Circuit
         touched.extend(gate.all_qubits());
         let controlled = |gate| when.iter().fold(gate, |gate: Gate, &(wire, value)| gate.controlled_by(wire, value));
         gates.extend(deferred.filter(|_| can_act).map(controlled));
+        if let Some(outcome) = gate.postselect.filter(|_| can_act) {
+            let mut wanted = (wires[&(circuit.num_qubits + bit)], outcome);
+            // A measurement that is not taken rejects nothing.
+            if !when.is_empty() {
+                let rejects = fresh();
+                gates.push(controlled(Gate::new("x", &[], &[rejects]).controlled_by(wanted.0, !outcome)));
+                wanted = (rejects, false);
+            }
+            kept.push(wanted);
+        }
     }
+    let readout = readout.with_qubits(|named| wires[&named]);
+    let flag = match kept[..] {
+        [] => None,
+        [(wire, outcome)] if !named_by(&readout).contains(&wire) => {
+            gates.extend(outcome.then(|| Gate::new("x", &[], &[wire])));
+            Some(wire)
+        }
+        _ => {
+            let flip = Gate::new("x", &[], &[fresh()]);
+            gates.push(kept.iter().fold(flip.clone(), |gate, &(wire, outcome)| gate.controlled_by(wire, outcome)));
+            gates.push(flip.clone());
+            Some(flip.qubits[0])
+        }
+    };
     // A phase by sign(v - v) does nothing and has no gradient, but a row is bad where v is not finite.
     let mut formulas = Formulas(circuit.tape.clone());
     for check in formulas.checks(circuit).into_iter().filter(|_| cone.gates.len() < circuit.gates.len()) {
         let zero = formulas.0.add(Value::Binary(Function::Sub, check, check));
         gates.push(Gate::new("global_phase", &[formulas.0.add(Value::Unary(Function::Sign, zero))], &[]));
     }
-    (circuit.with_gates(count.max(1), formulas.0, gates), readout.with_qubits(|named| wires[&named]))
+    (circuit.with_gates(count.max(1), formulas.0, gates), readout, flag)
 }
 
 /// The indices of the measurements after which the qubit's state is not needed.
@@ -87,7 +113,7 @@ mod tests {
             .append(&parsed(1, "reset 0; h 0"), &[0], &[])
             .unwrap();
         let readout = Readout::Probabilities { qubits: vec![0, 1, 2] };
-        let (deferred, readout) = run(&circuit, &prune::run(&circuit, &readout), &readout);
+        let (deferred, readout, _) = run(&circuit, &prune::run(&circuit, &readout), &readout);
         let (h, x) = (|qubit| Gate::new("h", &[], &[qubit]), Gate::new("x", &[], &[1]).controlled_by(0, true));
         assert_eq!(
             (deferred.gates(), readout),

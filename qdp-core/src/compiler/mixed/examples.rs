@@ -33,8 +33,9 @@ pub fn emitted(num_qubits: usize, gates: &str) -> MixedTables {
         place: crate::array::Place::Host,
         precision: Precision::Float32,
         tile_bits: 12,
+        double_tile_bits: 12,
         partial_bits: 12,
-        mixed_tile_bytes: 1,
+        mixed_tile_bytes: 4 << 12,
     };
     compile(&plan, target, &mut |_, _| ()).unwrap().tables.mixed.unwrap()
 }

@@ -62,10 +62,10 @@ impl Cone<'_> {
             .collect()
     }
 
-    /// Whether it has any channel that is more than a reset or a measurement that keeps both outcomes.
+    /// Whether it has any channel that is more than a reset or a measurement.
     pub fn has_noise(&self) -> bool {
         let is_noise = |channel| !matches!(channel, Channel::Reset | Channel::Measure);
-        self.gates.iter().any(|(_, gate, _)| gate.channel().is_some_and(is_noise) || gate.postselect.is_some())
+        self.gates.iter().any(|(_, gate, _)| gate.channel().is_some_and(is_noise))
     }
 }
 

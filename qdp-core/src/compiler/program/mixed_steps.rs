@@ -76,7 +76,7 @@ impl Run<'_> {
         let most_sums = tables.passes().map(|pass| pass.sensitivities.len()).max().unwrap_or(0);
         let slot_len = (rows << tables.address_bits).next_multiple_of(SAVED_TOGETHER << tables.tile_bits);
         let (complex, all) = (2 * program.real_bytes(), (1 << program.plan.tangents.len()) - 1);
-        let trace = has_start.then(|| self.start_trace(tables, Direction::Forward, all)).unwrap_or_default();
+        let trace = if has_start { self.start_trace(tables, Direction::Forward, all) } else { Default::default() };
         MixedBuffers {
             entries: take(true, rows * tables.num_entries as usize * real),
             sensitivities: take(

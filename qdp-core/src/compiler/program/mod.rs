@@ -38,10 +38,18 @@ pub(crate) struct Target {
     pub precision: Precision,
     /// A tile has at most 2^this amplitudes.
     pub tile_bits: usize,
+    /// The same, in double precision.
+    pub double_tile_bits: usize,
     /// A pass over memory leaves a partial sum for every 2^this amplitudes.
     pub partial_bits: usize,
     /// A mixed state of up to this size is one tile.
     pub mixed_tile_bytes: usize,
+}
+
+impl Target {
+    pub(super) fn in_double(self) -> Self {
+        Self { precision: Precision::Float64, tile_bits: self.double_tile_bits, ..self }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -147,6 +155,11 @@ impl Program {
 
     pub fn parts(&self) -> impl Iterator<Item = &Arc<Program>> {
         self.tables.parts.iter().flat_map(|parts| &parts.all).map(|part| &part.program)
+    }
+
+    /// That of its parts, or else its own.
+    pub fn inner_precision(&self) -> Precision {
+        self.parts().next().map_or(self.target.precision, |part| part.target.precision)
     }
 
     /// Whether a kernel that comes after the start may find a bad row.

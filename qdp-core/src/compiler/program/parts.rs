@@ -1,4 +1,5 @@
-//! Runs a program whose read-out is the mean of other programs', its *parts*, over random *copies* of each row.
+//! Runs a program whose read-out is made of other programs', its *parts*: their mean over random *copies* of each row,
+//! or their ratio.
 //!
 //! The program itself only works out the circuit's values. Those and each copy's draws are a part's weights.
 
@@ -10,7 +11,7 @@ use qdp_kernels::parts::{Copies, Deal, Gather, Mean, Reseed};
 
 use super::{Buffers, Chunk, Direction, Kernel, Launch, Program, Run};
 use crate::array::Rows;
-use crate::base::dtype::DType;
+use crate::base::dtype::{DType, Precision};
 use crate::base::error::{Result, invalid};
 use crate::compiler::ir::{Inputs, Readout};
 
@@ -36,6 +37,10 @@ pub(crate) struct Parts {
     pub found_words: usize,
     /// The bits of an outcome that are measured bits.
     pub bits: u32,
+    /// If the parts read out a flag too, the bit of a result's index that it is.
+    pub gap: Option<usize>,
+    /// Whether the samples are those that the copies drew.
+    pub deals: bool,
     /// Why there is no gradient, if there is none.
     pub refusal: Option<String>,
 }
@@ -44,7 +49,7 @@ pub(crate) struct Parts {
 pub(crate) struct Part {
     pub program: Arc<Program>,
     pub feeds: Range<u32>,
-    /// If another part goes on from its states, the first word of its read-out among those that are found.
+    /// If another part reads its read-out, the first word of that among those that are found.
     pub found: usize,
 }
 
@@ -52,6 +57,8 @@ pub(crate) struct Part {
 #[derive(Debug)]
 pub(crate) struct Term {
     pub parts: Range<usize>,
+    /// The parts that each find one number for the factors: a divisor and its derivatives.
+    pub divisors: Range<usize>,
     /// A part without gates, whose feeds are the factors.
     pub factors: Option<usize>,
     /// Among a row's words, or among the real numbers of its read-out.
@@ -120,7 +127,7 @@ impl<'a> Run<'a> {
 
     /// A start's copies are one row again and again, so a chunk can have no other.
     pub(super) fn most_rows_with(&self, parts: &'a Parts) -> usize {
-        if self.program.has_start() { 1 } else { (self.most_copies(parts) / parts.copies).max(1) }
+        if self.program.has_start() && parts.copies > 1 { 1 } else { (self.most_copies(parts) / parts.copies).max(1) }
     }
 
     fn capacity(&self, parts: &'a Parts, rows: usize) -> usize {
@@ -138,14 +145,12 @@ impl<'a> Run<'a> {
             .unwrap_or(0)
     }
 
-    /// What lies past the buffers of a chunk of so many rows: the workspaces of the parts, and then their starts' own.
-    pub(super) fn bytes_of_parts(&self, parts: &'a Parts, rows: usize, of_start: impl Fn(usize) -> usize) -> usize {
-        let (capacity, has_turns) = (self.capacity(parts, rows), parts.terms.iter().any(|term| term.parts.len() > 1));
-        let of_start = if self.program.has_start() {
-            of_start(capacity).max(of_start((parts.copies % capacity).max(1)))
-        } else {
-            0
-        };
+    /// What lies past the buffers in a run of so many rows: the workspaces of the parts, and then their starts' own.
+    pub(super) fn bytes_of_parts(&self, parts: &'a Parts, num_rows: usize, of_start: impl Fn(usize) -> usize) -> usize {
+        let capacity = self.capacity(parts, self.chunk_rows(num_rows));
+        let has_turns = parts.terms.iter().any(|term| term.parts.len() > 1);
+        let fewest = (if parts.copies > 1 { parts.copies } else { num_rows } % capacity).max(1);
+        let of_start = if self.program.has_start() { of_start(capacity).max(of_start(fewest)) } else { 0 };
         (self.part_bytes(parts, capacity) << usize::from(has_turns)) + of_start
     }
 
@@ -167,7 +172,7 @@ impl<'a> Run<'a> {
             results: results.map(|bytes| take(true, capacity * bytes)),
             of_results: results.map(|bytes| take(backward, capacity * bytes)),
             of_weights: take(backward, capacity * weights[0].max(weights[1])),
-            of_start: take(of_start, capacity * start_reals * self.program.real_bytes()),
+            of_start: take(of_start, capacity * start_reals * 8),
             seeds: take(!backward, capacity * 16),
             found: take(true, capacity * 8 * parts.found_words),
             sums: [(!backward, outputs), (of_start, start_reals)]
@@ -199,6 +204,10 @@ impl Chunk<'_> {
         (self.launch)(Kernel::Parts(kernel, self.inputs.rows.first_row))
     }
 
+    fn parts_are_single(&self) -> u32 {
+        (self.run.program.inner_precision() == Precision::Float32).into()
+    }
+
     /// Gathers these feeds for some copies of each row or, backward, takes the gradient by them.
     fn gather(&self, direction: Direction, feeds: Range<u32>, copies: &Range<usize>, inputs: u64) -> Result<()> {
         let (Buffers { values, uses, exports, parts, .. }, tables) = (self.buffers, &self.run.program.tables);
@@ -220,6 +229,7 @@ impl Chunk<'_> {
             num_exports: tables.export_targets.len() as u32,
             is_backward_pass: (*uses != [0; 2]).into(),
             adds: (copies.start > 0).into(),
+            parts_are_single: self.parts_are_single(),
         };
         if feeds.is_empty() { Ok(()) } else { self.launch_joint(PartsKernel::Gather(direction, gather)) }
     }
@@ -233,6 +243,10 @@ impl Chunk<'_> {
 impl Whole<'_> {
     pub fn check(&self) -> Result<()> {
         self.chunk.gather(Direction::Forward, self.parts.checks.clone(), &(0..1), 0)
+    }
+
+    pub fn deals(&self) -> bool {
+        self.parts.deals
     }
 
     fn batches(&self) -> impl Iterator<Item = Batch<'_>> {
@@ -293,6 +307,10 @@ impl Whole<'_> {
                 let mean = self.mean(batch.copies_of(term), term, of_outputs, stride);
                 batch.backward(term, mean)?;
                 batch.sum_start_gradient(of_rows, index > 0 || batch.copies.start > 0)?;
+                for divisor in term.divisors.clone() {
+                    batch.part_backward(divisor, batch.found_by(divisor))?;
+                    batch.sum_start_gradient(of_rows, true)?;
+                }
             }
         }
         Ok(self.buffers.of_start != 0 && !self.parts.terms.is_empty())
@@ -360,43 +378,56 @@ impl Batch<'_> {
     fn copies_of(&self, term: &Term) -> Copies {
         let Whole { chunk, parts, buffers } = self.whole;
         let num_factors = term.factors.map_or(0, |index| parts.all[index].program.tables.feeds.len());
+        let last = &parts.all[term.parts.end - 1];
         Copies {
             count: chunk.inputs.rows.len() as u64,
             heads: chunk.heads(),
             results: buffers.results[0],
             factors: if num_factors > 0 { buffers.results[1] } else { 0 },
             copies: self.copies.len() as u32,
-            num_results: (term.outputs.len() >> parts.bits.count_ones()) as u32,
+            num_results: (last.result_bytes() / last.program.real_bytes()) as u32,
             num_factors: num_factors as u32,
             factor_step: matches!(*chunk.run.program.plan.readout, Readout::Expectation { .. }).into(),
             bits: parts.bits,
+            gap: parts.gap.map_or(0, |bit| 1 << bit),
+            parts_are_single: chunk.parts_are_single(),
         }
     }
 
-    /// Makes a term's results and its factors.
+    fn found_by(&self, part: usize) -> u64 {
+        let Whole { parts, buffers, .. } = self.whole;
+        buffers.found + (8 * parts.all[part].found * buffers.capacity) as u64
+    }
+
+    /// Makes a term's results and its factors. A row is bad if its divisor gives none that are finite.
     fn run(&self, term: &Term) -> Result<Copies> {
         let Whole { chunk, parts, buffers } = self.whole;
         let (mut states, turn) =
             (0, if term.parts.len() > 1 { chunk.run.part_bytes(parts, buffers.capacity) } else { 0 });
+        for index in term.divisors.clone() {
+            self.with_part(index, chunk.buffers.end, 0, |part| part.read_out(self.found_by(index)))?;
+        }
         for index in term.parts.clone() {
-            let found = buffers.found + (8 * parts.all[index].found * buffers.capacity) as u64;
-            let results = if index + 1 == term.parts.end { buffers.results[0] } else { found };
+            let results = if index + 1 == term.parts.end { buffers.results[0] } else { self.found_by(index) };
             let workspace = chunk.buffers.end + ((index - term.parts.start) % 2 * turn) as u64;
             states =
                 self.with_part(index, workspace, states, |part| part.read_out(results).map(|()| part.buffers.states))?;
         }
         if let Some(index) = term.factors {
             self.with_part(index, buffers.of_factors_work, 0, |part| {
+                if term.divisors.len() == 1 {
+                    part.gather(Direction::Forward, part.own_feeds(), &(0..1), 0)?;
+                }
                 part.gather(Direction::Forward, part.own_feeds(), &(0..1), buffers.results[1])
             })?;
         }
         Ok(self.copies_of(term))
     }
 
-    /// The term has one part with gates.
+    /// The term has one part with gates, but for its divisors. The gradients by those take the place of their values.
     fn backward(&self, term: &Term, mean: Mean) -> Result<()> {
-        let Whole { chunk, parts, buffers } = self.whole;
-        let (index, [of_results, of_factors]) = (term.parts.start, buffers.of_results);
+        let Whole { chunk, buffers, .. } = self.whole;
+        let [of_results, of_factors] = buffers.of_results;
         if term.factors.is_some() {
             let forward = Chunk {
                 run: &Run { direction: Direction::Forward, ..*chunk.run },
@@ -408,26 +439,35 @@ impl Batch<'_> {
         }
         let of_factors = if term.factors.is_some() { of_factors } else { 0 };
         chunk.launch_joint(PartsKernel::Mean(Direction::Backward, Mean { of_results, of_factors, ..mean }))?;
-        let scatter = |index: usize| {
-            chunk.gather(Direction::Backward, parts.all[index].feeds.clone(), &self.copies, buffers.of_weights)
-        };
-        self.with_part(index, chunk.buffers.end, 0, |part| {
-            part.backward(of_results, buffers.of_start, buffers.of_weights)
-        })?;
-        scatter(index)?;
+        self.part_backward(term.parts.start, of_results)?;
         let Some(index) = term.factors else { return Ok(()) };
         self.with_part(index, buffers.of_factors_work, 0, |part| {
             part.gather(Direction::Backward, part.own_feeds(), &(0..1), of_factors)?;
             part.values_backward(false, 0, buffers.of_weights)
         })?;
-        scatter(index)
+        self.scatter(index)
+    }
+
+    fn part_backward(&self, index: usize, of_results: u64) -> Result<()> {
+        let Whole { chunk, buffers, .. } = self.whole;
+        self.with_part(index, chunk.buffers.end, 0, |part| {
+            part.backward(of_results, buffers.of_start, buffers.of_weights)
+        })?;
+        self.scatter(index)
+    }
+
+    /// Takes the gradient by a part's weights back to what fed them.
+    fn scatter(&self, index: usize) -> Result<()> {
+        let Whole { chunk, parts, buffers } = self.whole;
+        chunk.gather(Direction::Backward, parts.all[index].feeds.clone(), &self.copies, buffers.of_weights)
     }
 
     fn sum_start_gradient(&self, of_rows: u64, adds: bool) -> Result<()> {
         let Whole { chunk, buffers, .. } = self.whole;
         let reals = (chunk.inputs.rows.width() * chunk.inputs.rows.dtype().parts()) as u32;
         let copies = Copies {
-            count: 1,
+            count: chunk.inputs.rows.len() as u64,
+            parts_are_single: chunk.parts_are_single(),
             heads: chunk.heads(),
             results: buffers.of_start,
             copies: self.copies.len() as u32,

@@ -3,6 +3,7 @@
 use qdp_kernels::args::SumPartials;
 use qdp_kernels::readout::{Combine, Estimate, Marginal, PartialTrace, Sample, TREE_BITS, TREE_LEVELS};
 
+use super::parts::Whole;
 use super::{Chunk, Direction, Kernel, Program, Run};
 use crate::base::error::{Result, invalid};
 use crate::compiler::ir::{Plan, Readout};
@@ -101,7 +102,7 @@ impl Run<'_> {
         let (readout, real, mut buffers) =
             (&*self.program.plan.readout, self.program.real_bytes(), ReadoutBuffers::default());
         let (Some(qubits), Direction::Forward) = (readout.qubits(), self.direction) else { return buffers };
-        if self.program.tables.parts.is_some() && matches!(readout, Readout::Samples { .. }) {
+        if self.program.tables.parts.as_ref().is_some_and(|parts| parts.deals) {
             return buffers;
         }
         let is_pure = !self.program.tables.passes.is_empty();
@@ -140,7 +141,7 @@ impl Chunk<'_> {
             }
             Readout::Probabilities { .. } => self.write_probabilities(output),
             Readout::Frequencies { qubits, shots } => self.draw(ReadoutKernel::Frequencies, qubits, *shots, output),
-            Readout::Samples { qubits, shots } => match self.with_parts() {
+            Readout::Samples { qubits, shots } => match self.with_parts().filter(Whole::deals) {
                 Some(whole) => whole.write_samples(*shots, output),
                 None => self.draw(ReadoutKernel::Sample, qubits, *shots, output),
             },

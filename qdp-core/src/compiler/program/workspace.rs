@@ -19,7 +19,7 @@ impl Run<'_> {
         let goes_back = self.direction == Direction::Backward && self.program.plan.start.has_gradient();
         let of_start = |rows| if goes_back { of_start(rows) } else { 0 };
         let beyond = match &self.program.tables.parts {
-            Some(parts) => self.bytes_of_parts(parts, rows, of_start),
+            Some(parts) => self.bytes_of_parts(parts, num_rows, of_start),
             None => of_start(rows).max(of_start((num_rows % rows).max(1))),
         };
         let is_padded = self.direction == Direction::Backward && self.threads.is_none();

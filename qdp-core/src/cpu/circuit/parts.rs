@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use qdp_kernels::parts::{Copies, Deal, FeedKind, Gather, Mean};
+use qdp_kernels::parts::{Copies, Deal, Feed, FeedKind, Gather, Mean};
 use qdp_kernels::readout::Draws;
 
 use super::addresses::row_at;
@@ -48,6 +48,10 @@ unsafe fn sources_of<'a>(tables: &Tables, args: &Gather, row: usize) -> Sources<
     unsafe { Sources::new(tables, [args.values, args.shared_values, args.uses, args.exports], row) }
 }
 
+fn found_by(args: &Gather, feed: &Feed) -> u64 {
+    args.found + 8 * u64::from(feed.index) * args.capacity
+}
+
 unsafe fn gather(tables: &Tables, args: &Gather) -> Result<Option<usize>> {
     let (feeds, first_bad) =
         (&tables.feeds[args.first_feed as usize..][..args.width as usize], AtomicUsize::new(usize::MAX));
@@ -64,8 +68,7 @@ unsafe fn gather(tables: &Tables, args: &Gather) -> Result<Option<usize>> {
             )
         };
         for (column, feed) in feeds.iter().enumerate() {
-            let (draw, found) =
-                (|| hash(key, feed.index.into()), args.found + 8 * u64::from(feed.index) * args.capacity);
+            let (draw, found) = (|| hash(key, feed.index.into()), found_by(args, feed));
             let value = match feed.kind {
                 FeedKind::Value => sources.value(feed.source),
                 FeedKind::Uniform => ((draw() >> 12) as f64 + 0.5) / (1u64 << 52) as f64,
@@ -75,9 +78,8 @@ unsafe fn gather(tables: &Tables, args: &Gather) -> Result<Option<usize>> {
                 // SAFETY: what an earlier part found is only read.
                 FeedKind::OutcomeBit => (unsafe { row_at::<i64>(found, copy, 1) }[0].get() >> feed.item & 1) as f64,
                 // SAFETY: as above.
-                FeedKind::Found => {
-                    unsafe { Either::at(found, copy, feed.size as usize, args.heads.is_single) }.get(feed.item as usize)
-                }
+                FeedKind::Found => unsafe { Either::at(found, copy, feed.size as usize, args.parts_are_single) }
+                    .get(feed.item as usize),
                 FeedKind::IsBackward => args.is_backward_pass.into(),
             };
             if let Some(input) = inputs.get(column) {
@@ -96,8 +98,16 @@ unsafe fn gather_backward(tables: &Tables, args: &Gather) -> Result<()> {
     for_each(args.draws.count as usize, copies * feeds.len(), |_, row| {
         // SAFETY: each row writes its own derivatives, and the gradient is only read.
         let (sources, gradient) = unsafe {
-            (sources_of(tables, args, row), Either::at(args.inputs, row, copies * feeds.len(), args.heads.is_single))
+            (sources_of(tables, args, row), Either::at(args.inputs, row, copies * feeds.len(), args.parts_are_single))
         };
+        for (column, feed) in feeds.iter().enumerate().filter(|(_, feed)| feed.kind == FeedKind::Found) {
+            let size = feed.size as usize;
+            // SAFETY: each row writes its own copies' numbers.
+            let found = unsafe { Either::at(found_by(args, feed), row, copies * size, args.parts_are_single) };
+            (0..copies).for_each(|copy| {
+                found.set(copy * size + feed.item as usize, gradient.get(copy * feeds.len() + column))
+            });
+        }
         for (column, target) in
             feeds.iter().enumerate().filter_map(|(column, feed)| Some((column, sources.derivative(feed.source)?)))
         {
@@ -112,7 +122,7 @@ unsafe fn copy_of<'a>(of: &'a Copies, copy: usize) -> (Either<'a>, impl Fn(usize
     // SAFETY: they are only read.
     let (results, factors) = unsafe {
         (
-            Either::at(of.results, copy, of.num_results as usize, of.heads.is_single),
+            Either::at(of.results, copy, of.num_results as usize, of.parts_are_single),
             row_at::<f64>(of.factors, copy, of.num_factors as usize),
         )
     };
@@ -123,6 +133,11 @@ unsafe fn copy_of<'a>(of: &'a Copies, copy: usize) -> (Either<'a>, impl Fn(usize
 /// The places of a mask's bits, from the lowest.
 fn places(mask: u32) -> impl DoubleEndedIterator<Item = u32> {
     (0..u32::BITS - mask.leading_zeros()).filter(move |place| mask >> place & 1 == 1)
+}
+
+/// The bits of an index from the gap's on, or none if there is no gap.
+fn above_gap(of: &Copies, index: usize) -> usize {
+    index & of.gap.wrapping_neg() as usize
 }
 
 unsafe fn mean(args: &Mean) -> Result<()> {
@@ -145,9 +160,9 @@ unsafe fn mean(args: &Mean) -> Result<()> {
             // SAFETY: the caller's promise is passed on.
             let (results, factor, bits) = unsafe { copy_of(of, copy) };
             for (output, sum) in own() {
-                let result = places(of.bits)
-                    .rev()
-                    .fold(output, |rest, place| (rest >> 1 >> place << place) | (rest % (1 << place)));
+                let result = places(of.bits).rev().fold(output + above_gap(of, output), |rest, place| {
+                    (rest >> 1 >> place << place) | (rest % (1 << place))
+                });
                 sum.update(|old| {
                     old + results.get(result) * factor(result) * f64::from(bits == output as u32 & of.bits)
                 });
@@ -165,13 +180,20 @@ unsafe fn mean_backward(args: &Mean) -> Result<()> {
             let of_outputs =
                 args.outputs + ((copy / of.copies as usize * args.stride as usize) << (3 - of.heads.is_single)) as u64;
             let arrays = [
-                (of_outputs, 0, width),
-                (args.of_results, copy, width),
-                (args.of_factors, copy, of.num_factors as usize),
+                (of_outputs, 0, args.num_outputs, of.heads.is_single),
+                (args.of_results, copy, of.num_results, of.parts_are_single),
+                (args.of_factors, copy, of.num_factors, of.parts_are_single),
             ];
-            (copy_of(of, copy), arrays.map(|(address, row, len)| Either::at(address, row, len, of.heads.is_single)))
+            (
+                copy_of(of, copy),
+                arrays.map(|(address, row, len, is_single)| Either::at(address, row, len as usize, is_single)),
+            )
         };
-        let gradient = |result: usize| args.scale * of_outputs.get(result);
+        let gradient = |result: usize| {
+            let output = result - above_gap(of, result) / 2;
+            let counts = result & of.gap as usize == 0 && output < args.num_outputs as usize;
+            if counts { args.scale * of_outputs.get(output) } else { 0.0 }
+        };
         (0..width).for_each(|result| of_results.set(result, gradient(result) * factor(result)));
         for own in (0..of.num_factors as usize).filter(|_| args.of_factors != 0) {
             let scaled = own..if of.factor_step != 0 { own + 1 } else { width };

@@ -96,5 +96,5 @@ pub(super) unsafe fn normalize(direction: Direction, args: &Normalize) -> Result
         is_good
     };
     // SAFETY: the caller's promise is passed on.
-    unsafe { for_each_row(&args.rows, 16 * count << args.summed.count_ones(), work) }
+    unsafe { for_each_row(&args.rows, (16 * count) << args.summed.count_ones(), work) }
 }

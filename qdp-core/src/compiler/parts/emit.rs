@@ -1,17 +1,18 @@
 //! Compiles each segment of a trajectory as a part, and writes the tables that feed the parts.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use qdp_kernels::circuit::NONE;
 use qdp_kernels::mixed::Source;
 use qdp_kernels::parts::{Feed, FeedKind};
 
-use super::ends::End;
+use super::ends::{End, Word};
 use super::unravel::{Input, Segment};
 use crate::base::error::Result;
-use crate::compiler::ir::{Angle, Circuit, Encoding, Gate, Plan, Readout, Tangent, Tape, Value};
+use crate::compiler::ir::{Angle, Circuit, Encoding, Gate, Observable, Plan, Readout, Tangent, Tape, Value};
 use crate::compiler::passes::changes::Changes;
+use crate::compiler::passes::emit::combinations;
 use crate::compiler::passes::formulas::{Formulas, Number};
 use crate::compiler::passes::group;
 use crate::compiler::passes::levels::Levels;
@@ -20,7 +21,7 @@ use crate::compiler::program::{Part, Parts, Program, Tables, Target};
 /// A part has no features, and all that moves is among its weights.
 const OF_WEIGHTS: Tangent = Tangent { of_rows: false, of_weights: true };
 
-pub(super) type Compile<'a> = &'a mut dyn FnMut(&Plan) -> Result<Program>;
+pub(in crate::compiler) type Compile<'a> = &'a mut dyn FnMut(&Plan, Target) -> Result<Program>;
 
 /// One way to unravel the circuit, to its end.
 pub(super) struct Trajectory {
@@ -83,18 +84,57 @@ impl Trajectory {
 type Pending = (FeedKind, [usize; 3], Option<(Angle, bool)>);
 
 pub(super) struct Emitting<'a> {
-    pub plan: &'a Plan,
+    plan: &'a Plan,
     pub circuit: &'a Circuit,
-    pub target: Target,
-    pub num_wires: usize,
-    pub outer: Formulas,
+    /// That of the parts.
+    target: Target,
+    num_wires: usize,
+    outer: Formulas,
+    /// The numbers of features and of weights, with their directions.
+    num_inputs: [usize; 2],
     /// How the values change along each tangent.
     pub changes: Vec<Changes>,
     pub parts: Parts,
-    pub feeds: Vec<Pending>,
+    feeds: Vec<Pending>,
 }
 
-impl Emitting<'_> {
+impl<'a> Emitting<'a> {
+    /// `checks` are the values that must be finite.
+    pub fn new(
+        plan: &'a Plan,
+        circuit: &'a Circuit,
+        target: Target,
+        num_wires: usize,
+        mut outer: Formulas,
+        checks: BTreeSet<Angle>,
+        parts: Parts,
+    ) -> Result<Self> {
+        let (mut changes, mut num_inputs) = (Vec::new(), [circuit.num_features, circuit.num_weights()]);
+        for &tangent in &plan.tangents {
+            changes.push(Changes::new(&mut outer.0, std::iter::empty(), 0, num_inputs, tangent)?);
+            num_inputs = tangent.doubled(num_inputs);
+        }
+        let feeds: Vec<_> = checks.into_iter().map(|check| (FeedKind::Value, [0; 3], Some((check, false)))).collect();
+        let parts = Parts { checks: 0..feeds.len() as u32, ..parts };
+        Ok(Self { plan, circuit, target, num_wires, outer, num_inputs, changes, parts, feeds })
+    }
+
+    /// `words` are those that the terms' outputs are the values of.
+    pub fn finish(self, words: &[Word], target: Target) -> Result<Program> {
+        // Key 0 is the identity's, which is always 1. It has no derivative.
+        let word_keys: Vec<_> =
+            words.iter().zip(1..).map(|(word, key)| if word.is_empty() { 0 } else { key }).collect();
+        let (plan, keys) = (self.plan, words.iter().zip(&word_keys).collect::<BTreeMap<_, _>>());
+        let with_keys = |sum: &Observable| {
+            let terms = sum.terms.iter().filter(|term| plan.tangents.is_empty() || !term.1.is_empty());
+            terms.map(|term| (term.0, *keys[&term.1])).collect()
+        };
+        let combinations =
+            combinations(&plan.readout.observables().iter().map(with_keys).collect::<Vec<_>>(), &word_keys);
+        let tables = tables_of(&self.outer.0, &self.feeds, self.num_inputs, plan.has_weights_by_row, word_keys.len())?;
+        Ok(Program::new(plan, target, Tables { word_keys, combinations, parts: Some(self.parts), ..tables }))
+    }
+
     /// A value's derivative along a set of the tangents.
     pub fn derivative(&self, value: Angle, set: usize) -> Option<Angle> {
         self.changes
@@ -104,23 +144,16 @@ impl Emitting<'_> {
             .try_fold(value, |value, (_, changes)| changes.of(value))
     }
 
-    pub fn add_checks(&mut self, checks: impl Iterator<Item = Angle>) {
-        let first = self.feeds.len() as u32;
-        self.feeds.extend(checks.map(|check| (FeedKind::Value, [0; 3], Some((check, false)))));
-        self.parts.checks = first..self.feeds.len() as u32;
-    }
-
     /// Feeds a part the inputs, and then their derivatives along each subset of a set of tangents. `probes` has the index
-    /// of the first segment's part.
+    /// of the first segment's part, or of the first divisor's.
     fn add_feeds(&mut self, inputs: &[Input], set: usize, probes: usize) -> Range<u32> {
         let (first, zero) = (self.feeds.len() as u32, self.outer.on_tape(Number::Known(0.0)));
-        for (subset, &input) in (0..=set)
-            .filter(|subset| subset & !set == 0)
-            .flat_map(|subset| inputs.iter().map(move |input| (subset, input)))
-        {
+        let subsets = (0..=set).filter(|subset| subset & !set == 0).enumerate();
+        for ((rank, subset), &input) in subsets.flat_map(|subset| inputs.iter().map(move |input| (subset, input))) {
             let reading = |value: Option<Angle>, moves| (FeedKind::Value, [0; 3], Some((value.unwrap_or(zero), moves)));
             self.feeds.push(match input {
                 Input::Value(value) => reading(self.derivative(value, subset), true),
+                Input::Divisor => (FeedKind::Found, [self.parts.all[probes + rank].found, 0, 1], None),
                 _ if subset != 0 => reading(None, false),
                 Input::Detached(value) => reading(Some(value), false),
                 Input::Uniform(draw) => (FeedKind::Uniform, [draw as usize, 0, 0], None),
@@ -171,7 +204,11 @@ impl Emitting<'_> {
                 plan.start = Encoding::Amplitude.plan(self.num_wires, plan.width)?.start;
             }
             plan.readout = readout.clone().into();
-            let part = Part { feeds: self.add_feeds(&inputs, set, first), program: compile(&plan)?.into(), found };
+            let part = Part {
+                feeds: self.add_feeds(&inputs, set, first),
+                program: compile(&plan, self.target)?.into(),
+                found,
+            };
             found += if index + 1 < trajectory.segments.len() { part.result_bytes().div_ceil(8) } else { 0 };
             self.parts.all.push(part);
         }
@@ -203,13 +240,7 @@ impl Emitting<'_> {
 }
 
 /// The tables of a program that only works out values, with entries for the gradients by so many words.
-pub(super) fn tables_of(
-    tape: &Tape,
-    feeds: &[Pending],
-    num_inputs: [usize; 2],
-    by_row: bool,
-    num_words: usize,
-) -> Result<Tables> {
+fn tables_of(tape: &Tape, feeds: &[Pending], num_inputs: [usize; 2], by_row: bool, num_words: usize) -> Result<Tables> {
     let values = || feeds.iter().filter_map(|feed| feed.2);
     let groups = group::of_needed(tape, values().map(|value| value.0), std::iter::empty(), by_row);
     let (mut levels, mut tables) = (Levels::new(num_inputs, &groups, num_words)?, Tables::default());

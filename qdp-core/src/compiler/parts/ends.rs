@@ -14,6 +14,10 @@ pub(super) struct End {
     pub factors: Vec<Number>,
 }
 
+pub(super) fn words_of(readout: &Readout) -> BTreeSet<&Word> {
+    readout.observables().iter().flat_map(|sum| &sum.terms).map(|term| &term.1).collect()
+}
+
 /// Groups distinct words so that each of the `misread` qubits has one letter in a group, in whose basis it can be read.
 pub(super) fn in_groups(words: BTreeSet<&Word>, misread: &BTreeSet<usize>) -> Vec<Vec<Word>> {
     let mut groups = Vec::<(BTreeMap<u32, Pauli>, Vec<Word>)>::new();

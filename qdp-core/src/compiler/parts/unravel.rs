@@ -42,6 +42,8 @@ pub(super) enum Input {
         item: usize,
     },
     IsBackward,
+    /// The probability of the runs that postselection keeps.
+    Divisor,
 }
 
 #[derive(Debug, Default)]

@@ -1,26 +1,19 @@
 //! Compiles a circuit with channels as the mean of random pure states, its *trajectories*.
 
-mod channels;
-mod emit;
-mod ends;
-mod unravel;
+use std::collections::BTreeSet;
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use self::emit::{Compile, Emitting, Trajectory, tables_of};
-use self::ends::{End, Word};
-use self::unravel::{Input, Unravelling};
-use super::ir::{Channel, Circuit, Gate, Plan, Readout};
-use super::passes::changes::Changes;
-use super::passes::emit::combinations;
-use super::passes::formulas::{Formulas, Number};
-use super::passes::prune::{self, Cone};
-use super::program::{Parts, Program, Tables, Target, Term};
+use super::emit::{Compile, Emitting, Trajectory};
+use super::ends::{self, End, Word};
+use super::unravel::{Input, Unravelling};
 use crate::base::error::{Result, invalid};
 use crate::base::interrupt;
+use crate::compiler::ir::{Channel, Circuit, Gate, Plan, Readout};
+use crate::compiler::passes::formulas::{Formulas, Number};
+use crate::compiler::passes::prune::{self, Cone};
+use crate::compiler::program::{Parts, Program, Target, Term};
 
 /// `compile` takes the plan of a circuit without channels.
-pub(super) fn compile(
+pub(in crate::compiler) fn compile(
     plan: &Plan,
     circuit: &Circuit,
     count: usize,
@@ -38,7 +31,7 @@ pub(super) fn compile(
     let mut outer = Formulas(circuit.tape.clone());
     let (checks, groups) = (outer.checks(circuit), groups_of_words(circuit, readout));
 
-    let (mut trajectories, mut parts) = (Vec::new(), Parts { copies, ..Parts::default() });
+    let (mut trajectories, mut parts) = (Vec::new(), Parts { copies, deals: shots.is_some(), ..Parts::default() });
     for words in groups.iter().map(Some).chain(readout.qubits().map(|_| None)) {
         let mut own = unravel(plan, &cone, Unravelling::new(circuit, &mut outer, &wires))?;
         let named = own.in_order(readout.qubits().unwrap_or_default().into());
@@ -62,37 +55,15 @@ pub(super) fn compile(
         return Err(invalid!("{refusal}"));
     }
 
-    let (mut changes, mut num_inputs) = (Vec::new(), [circuit.num_features, circuit.num_weights()]);
-    for &tangent in &plan.tangents {
-        changes.push(Changes::new(&mut outer.0, std::iter::empty(), 0, num_inputs, tangent)?);
-        num_inputs = tangent.doubled(num_inputs);
-    }
-    let mut emitting =
-        Emitting { plan, circuit, target, num_wires: wires.len().max(1), outer, changes, parts, feeds: Vec::new() };
-    emitting.add_checks(checks.into_iter());
+    let mut emitting = Emitting::new(plan, circuit, target, wires.len().max(1), outer, checks, parts)?;
     trajectories.iter().try_for_each(|(trajectory, width)| add_terms(&mut emitting, trajectory, *width, compile))?;
-
-    // Key 0 is the identity's, which is 1 in every trajectory. It has no derivative.
-    let keys: BTreeMap<_, _> =
-        groups.iter().flatten().zip(1..).map(|(word, key)| (word, if word.is_empty() { 0 } else { key })).collect();
-    let word_keys: Vec<_> = groups.iter().flatten().map(|word| keys[word]).collect();
-    let with_keys = |terms: &[(f64, Word)]| {
-        terms
-            .iter()
-            .filter(|term| plan.tangents.is_empty() || !term.1.is_empty())
-            .map(|term| (term.0, keys[&term.1]))
-            .collect()
-    };
-    let combinations =
-        combinations(&readout.observables().iter().map(|sum| with_keys(&sum.terms)).collect::<Vec<_>>(), &word_keys);
-    let tables = tables_of(&emitting.outer.0, &emitting.feeds, num_inputs, plan.has_weights_by_row, word_keys.len())?;
-    Ok(Program::new(plan, target, Tables { word_keys, combinations, parts: Some(emitting.parts), ..tables }))
+    emitting.finish(&groups.concat(), target)
 }
 
 fn groups_of_words(circuit: &Circuit, readout: &Readout) -> Vec<Vec<Word>> {
     let is_uneven = |gate: &&Gate| gate.channel() == Some(Channel::ReadoutError) && gate.angles[0] != gate.angles[1];
     let misread: BTreeSet<_> = circuit.gates.iter().filter(is_uneven).map(|gate| gate.qubits[0]).collect();
-    ends::in_groups(readout.observables().iter().flat_map(|sum| &sum.terms).map(|term| &term.1).collect(), &misread)
+    ends::in_groups(ends::words_of(readout), &misread)
 }
 
 fn unravel<'a>(plan: &Plan, cone: &Cone, mut own: Unravelling<'a>) -> Result<Unravelling<'a>> {
@@ -134,7 +105,13 @@ fn add_terms(emitting: &mut Emitting, trajectory: &Trajectory, width: usize, com
     for set in (0..=moving).filter(|set| set & !moving == 0) {
         let parts = emitting.add_segments(trajectory, all ^ set, compile)?;
         let factors = emitting.add_factors(trajectory, set, parts.start)?;
-        emitting.parts.terms.push(Term { parts, factors, outputs: first..first + width, adds: set > 0 });
+        emitting.parts.terms.push(Term {
+            divisors: 0..0,
+            parts,
+            factors,
+            outputs: first..first + width,
+            adds: set > 0,
+        });
     }
     Ok(())
 }
