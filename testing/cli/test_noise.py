@@ -106,6 +106,17 @@ def test_the_three_rates_and_trajectories(qdp, values):
 
 
 @pytest.mark.parametrize(
+    ("end", "flags", "factor"), [("reset q[0];", "", 1), ("", "--two-qubit 0.3", 0.7), ("", "--readout 0.1", 0.8)]
+)
+def test_a_file_s_rows(qdp, backend, end, flags, factor):
+    Path("c.qasm").write_text(THREE + "input float a; qubit[2] q; ry(a) q[0]; cx q[0], q[1];" + end)
+    Path("x.csv").write_text("0.7\n1.1\n")
+    status, _, err = qdp(f"expect x.csv --circuit c.qasm --backend {backend} -O Z1 -o z.npy {flags}")
+    assert (status, err) == (0, "")
+    np.testing.assert_allclose(np.load("z.npy")[:, 0], factor * np.cos([0.7, 1.1]), atol=1e-6)
+
+
+@pytest.mark.parametrize(
     ("line", "message"),
     [
         ("expect --circuit c.qasm --two-qubit 1.5", "--two-qubit must be from 0 to 1, got 1.5"),

@@ -78,7 +78,7 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
         num_qubits = kernel_qubits_and_method(num_qubits, method)[0]
         if isinstance(method, Circuit) and method.weight_shapes:
             raise InvalidInputError("PauliFeatures has no weights: give it circuit.bind(values)")
-        structure_of(encoding, num_qubits, width)
+        self._kind(num_qubits, width)
         if self.observables is not None:
             if num_qubits > MOST_STATE_QUBITS:
                 raise InvalidInputError(f"past {MOST_STATE_QUBITS} qubits only the default observables can be measured")
@@ -94,7 +94,7 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
         check_is_fitted(self)
         rows, engine = self._rows(X, reset=False), QdpEngine(0, self.precision, self.backend)
         encoding, num_qubits = native_encoding(self.encoding_method), self.num_qubits_
-        kind = structure_of(encoding, num_qubits, rows.width).kind
+        kind = self._kind(num_qubits, rows.width)
         # A qubit of a product state needs none of the others, and those past the row's end take the angle 0.
         is_product = kind == "product" or (kind == "basis" and rows.width == num_qubits > 1)
         by_group = is_product and self.observables is None
@@ -134,6 +134,15 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
         if np.ndim(self.scale) and len(self.scale) > 1:
             refuse_unlike_columns(column_names(X), column_names(self.scale), "scale")
         return rows
+
+    def _kind(self, num_qubits: int, width: int) -> str:
+        """Return the kind of the states, or say why rows of this width do not fit."""
+        encoding = native_encoding(self.encoding_method)
+        if not encoding.is_mixed:
+            return structure_of(encoding, num_qubits, width).kind
+        # A kernel's limit on the qubits does not hold here, since no density matrix is read out.
+        encoding.check_width(num_qubits, width)
+        return "mixed"
 
     def _circuit(self, num_qubits: int) -> Circuit:
         method = self.encoding_method
