@@ -125,6 +125,12 @@ INLINE void deal(const WithFeeds<Deal>& all) {
     const u32 lower = low_mask(__ffs(bits) - 1);
     outcome = (outcome & ~lower) << 1 | (outcome & lower);
   }
+  const u64 key = hash(hash(key_of_row(args.draws, row), ~2ull), shot);
+  const double* rates = of.factors + copy * of.num_factors + 1;
+  for (u32 bits = args.misread; bits; bits &= bits - 1, rates += 2) {
+    const u32 place = __ffs(bits) - 1;
+    outcome ^= u32(uniform(key, place) < rates[outcome >> place & 1]) << place;
+  }
   args.outcomes[row * args.shots + shot] = outcome | bits_of(of, copy);
 }
 

@@ -124,11 +124,15 @@ pub struct Mean {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Deal {
     pub copies: Copies,
+    pub draws: Draws,
     pub outcomes: Ptr<i64>,
     pub shots: u64,
     pub first_copy: u64,
     pub all_copies: u64,
     pub has_outcomes: u32,
+    /// The bits of an outcome that each shot may misread. After the first factor, each has two: the probabilities of
+    /// misreading a 0 and a 1.
+    pub misread: u32,
 }
 
 /// cbindgen:field-names=[feeds, status, args]

@@ -152,7 +152,7 @@ def test_bad_amplitudes_are_refused_with_their_row(engine):
         (lambda c: c.unitary(weights(4, 4, 2), [1]), r"\(2, 2, 2\) of expressions"),
         (lambda c: c.unitary(1.001 * np.eye(32), range(5)), "not unitary"),
         (lambda c: c.unitary(np.eye(2), range(11)), "1 to 10 qubits, got 11"),
-        (lambda c: c.prepare([1, 2, 3], [2]), "1 qubits take 1 to 2 amplitudes, got 3"),
+        (lambda c: c.prepare([1, 2, 3], [2]), "there must be 1 to 2 amplitudes for 1 qubit, got 3"),
         (lambda c: c.prepare([], [2]), "got 0"),
         (lambda c: c.prepare([1], []), "cannot have 0 qubits"),
         (lambda c: c.prepare(1, [2]), r"shape \(m,\) or \(m, 2\)"),

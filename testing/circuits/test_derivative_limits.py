@@ -50,12 +50,11 @@ def test_an_infinite_slope_spoils_no_other_derivative(backend, name):
     assert fisher[1, 1].item() == pytest.approx(1)
 
 
-def test_a_row_that_the_loss_leaves_out_adds_nothing_at_an_infinite_slope(backend):
-    circuit = Circuit(1).ry(1 + np.sqrt(features(1)[0] * weights()), 0)
+def test_a_slope_of_zero_does_not_hide_an_infinite_one(backend):
+    """The true gradient at 0 is -1/2, which the chain rule cannot find."""
     x = torch.tensor([[0.0], [4.0]], device=backend, requires_grad=True)
-    w = torch.tensor(1.0, device=backend, requires_grad=True)
-    qt.expectation(x, circuit, weights=w)[1, 0].backward()
-    np.testing.assert_allclose([*x.grad.cpu().ravel(), w.grad.cpu()], -np.sin(3) * np.array([0, 0.25, 1]), atol=1e-6)
+    qt.expectation(x, Circuit(1).ry(np.sqrt(features(1)[0]), 0)).sum().backward()
+    np.testing.assert_allclose(x.grad.cpu().ravel(), [np.nan, -np.sin(2) / 4], atol=1e-6)
 
 
 @pytest.mark.parametrize("n", [7, 11, 13])

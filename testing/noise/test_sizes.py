@@ -124,7 +124,7 @@ def test_wide_noisy_circuits(backend, precision, sizes, measurements):
     ("sizes", "options"),
     [
         ((5, 5), {"measurements": 2}),
-        ((3, 3), {"measurements": 1, "postselections": 1}),
+        ((4, 4, 4), {"measurements": 1, "postselections": 1}),
         ((5, 6, 5), {"measurements": 1}),
     ],
     ids=str,

@@ -13,7 +13,7 @@ use std::borrow::Cow;
 
 pub use self::ir::{Encoding, Entanglement, Inputs, Plan, Rotation, Structure};
 use self::mixed::Route;
-use self::parts::{postselection, trajectories};
+use self::parts::{cones, postselection, trajectories};
 pub(crate) use self::passes::Observer;
 use self::passes::{
     Passes, decompose, differentiate, emit, expand, fuse, group, lay_out, map_addresses, schedule, words,
@@ -54,17 +54,13 @@ fn compile_channels(plan: &Plan, target: Target, passes: &mut Passes) -> Result<
     let route = plan
         .trajectories
         .map_or_else(|| mixed::compile(plan, circuit, target, passes), |count| Ok(Route::Trajectories(count)))?;
+    let of_part = &mut |plan: &Plan, target| compile(plan, target, passes.0);
     match route {
-        Route::Pure(plan) => compile(&plan, target, passes.0),
-        Route::Postselected(plan, flag) => {
-            postselection::compile(&plan, circuit_of(&plan)?, flag, target, &mut |plan, target| {
-                compile(plan, target, passes.0)
-            })
-        }
+        Route::Pure(plan) => of_part(&plan, target),
+        Route::Postselected(plan, flag) => postselection::compile(&plan, circuit_of(&plan)?, flag, target, of_part),
+        Route::Cones(groups) => cones::compile(plan, circuit, groups, target, of_part),
+        Route::Trajectories(count) => trajectories::compile(plan, circuit, count, target, of_part),
         Route::Mixed(program) => Ok(*program),
-        Route::Trajectories(count) => {
-            trajectories::compile(plan, circuit, count, target, &mut |plan, target| compile(plan, target, passes.0))
-        }
     }
 }
 

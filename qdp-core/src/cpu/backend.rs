@@ -43,6 +43,7 @@ impl Backend for Cpu {
             tile_bits: TILE_BITS,
             double_tile_bits: TILE_BITS,
             partial_bits: TILE_BITS,
+            is_part: false,
             mixed_tile_bytes: precision.real_dtype().size() << TILE_BITS,
         }
     }

@@ -43,6 +43,7 @@ pub(super) fn target(gpu: &Gpu, precision: Precision) -> Target {
         tile_bits: tile_bits(precision),
         double_tile_bits: tile_bits(Precision::Float64),
         partial_bits: PARTIAL_BITS,
+        is_part: false,
         mixed_tile_bytes: mixed::tile_bytes(gpu),
     }
 }

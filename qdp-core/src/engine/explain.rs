@@ -2,9 +2,10 @@
 
 use super::executable::Executable;
 use crate::array::Place;
+use crate::base::dtype::Precision;
 use crate::base::error::Result;
 use crate::base::numbers::{counted, in_binary_units, with_commas};
-use crate::compiler::Direction;
+use crate::compiler::{Direction, Plan, Program};
 
 impl Executable {
     /// Says how a call on so many rows will run: its qubits, the method, the passes over memory and the memory needed.
@@ -28,45 +29,53 @@ impl Executable {
     }
 
     fn method(&self) -> Result<String> {
-        let (place, dtype) = (self.device.place(), self.precision.complex_dtype().name());
+        let place = self.device.place();
         let device = if place == Place::Host { "the CPU".into() } else { format!("{place} ({})", self.device.name()?) };
-        if let Some(parts) = self.program.as_ref().and_then(|program| program.tables.parts.as_ref()) {
-            let amplitudes = with_commas(1 << parts.all[0].program.plan.num_qubits);
-            let trajectories = counted(parts.copies, ["trajectory", "trajectories"]);
-            return Ok(format!(
-                "Method: {trajectories} for each row, of {amplitudes} amplitudes in {dtype}, on {device}"
-            ));
-        }
-        if let Some(mixed) = self.program.as_ref().and_then(|program| program.tables.mixed.as_ref()) {
-            let (qubits, values) =
-                (counted(mixed.qubits.len(), ["qubit", "qubits"]), with_commas(1 << mixed.address_bits));
-            let dtype = mixed.precision.real_dtype().name();
-            return Ok(format!(
-                "Method: the mixed state of {qubits} for each row, {values} Pauli values in {dtype}, on {device}"
-            ));
-        }
-        let amplitudes = with_commas(1 << self.program.as_ref().map_or(&self.plan, |program| &program.plan).num_qubits);
-        Ok(format!("Method: the whole state vector of each row, {amplitudes} amplitudes in {dtype}, on {device}"))
+        let Some(program) = &self.program else {
+            return Ok(format!("Method: {}, on {device}", state_vector(&self.plan, self.precision)));
+        };
+        let with_gates: Vec<_> = program.parts().filter(|part| passes_of(part) > 0).collect();
+        let largest = with_gates
+            .iter()
+            .max_by_key(|part| part.tables.mixed.as_ref().map_or(part.plan.num_qubits, |it| it.address_bits));
+        let method = match (program.tables.parts.as_ref().map_or(1, |parts| parts.copies), largest) {
+            (copies @ 2.., Some(part)) => {
+                format!(
+                    "{} trajectories for each row, of {}",
+                    with_commas(copies),
+                    amplitudes(&part.plan, self.precision)
+                )
+            }
+            (_, Some(part)) if with_gates.len() > 1 => {
+                format!("{} parts, of which the largest is {}", with_commas(with_gates.len()), state_of(part))
+            }
+            (_, part) => state_of(part.copied().unwrap_or(program)),
+        };
+        Ok(format!("Method: {method}, on {device}"))
     }
 
     fn passes(&self) -> String {
         let Some(program) = &self.program else {
             return "Passes over memory: those of the encoding's own kernels".into();
         };
-        if program.tables.parts.is_some() {
-            let passes = program.parts().map(|part| part.tables.passes.len() + part.tables.steps.len());
-            return format!("Passes over memory: {} for each trajectory", with_commas(passes.sum()));
+        if let Some(parts) = &program.tables.parts {
+            let each = if parts.copies > 1 { "for each trajectory" } else { "in all the parts" };
+            return format!(
+                "Passes over memory: {} {each}",
+                with_commas(program.parts().map(|part| passes_of(part)).sum())
+            );
         }
         let (tables, start) = (&program.tables, if program.has_start() { " after the start's own" } else { "" });
-        let (count, is_tiled, tile_bits, values) = match &tables.mixed {
-            Some(mixed) => (mixed.steps.len(), mixed.is_tiled(), mixed.tile_bits, "values"),
-            None => (tables.passes.len(), program.is_tiled(), tables.tile_bits, "amplitudes"),
+        let (is_tiled, tile_bits, values) = match &tables.mixed {
+            Some(mixed) => (mixed.is_tiled(), mixed.tile_bits, "values"),
+            None => (program.is_tiled(), tables.tile_bits, "amplitudes"),
         };
         let tiles = match is_tiled {
             true => format!("in tiles of {} {values}", with_commas(1 << tile_bits)),
+            false if passes_of(program) > 1 => "and a whole state fits in one tile".into(),
             false => "since a whole state fits in one tile".into(),
         };
-        format!("Passes over memory: {}{start}, {tiles}", with_commas(count))
+        format!("Passes over memory: {}{start}, {tiles}", with_commas(passes_of(program)))
     }
 
     fn memory(&self, num_rows: usize) -> Result<String> {
@@ -82,4 +91,26 @@ impl Executable {
             backward?,
         ))
     }
+}
+
+fn passes_of(program: &Program) -> usize {
+    let tables = &program.tables;
+    tables.mixed.as_ref().map_or(tables.passes.len() + tables.steps.len(), |mixed| mixed.steps.len())
+}
+
+fn state_of(program: &Program) -> String {
+    let Some(mixed) = &program.tables.mixed else { return state_vector(&program.plan, program.target.precision) };
+    let (qubits, values) = (counted(mixed.qubits.len(), ["qubit", "qubits"]), with_commas(1 << mixed.address_bits));
+    format!(
+        "the mixed state of {qubits} for each row, {values} Pauli values in {}",
+        mixed.precision.real_dtype().name()
+    )
+}
+
+fn state_vector(plan: &Plan, precision: Precision) -> String {
+    format!("the whole state vector of each row, {}", amplitudes(plan, precision))
+}
+
+fn amplitudes(plan: &Plan, precision: Precision) -> String {
+    format!("{} amplitudes in {}", with_commas(1 << plan.num_qubits), precision.complex_dtype().name())
 }

@@ -190,7 +190,9 @@ impl Circuit {
         match value {
             Value::Constant(number) if !number.is_finite() => {
                 let number = number.to_string().to_ascii_lowercase();
-                return Err(invalid!("an angle must be finite, and so must each number in it, got {number}"));
+                return Err(invalid!(
+                    "an angle must be finite, and so must a rate and each number in them, got {number}"
+                ));
             }
             Value::Feature(column) if column >= num_features => {
                 return Err(invalid!("there is no feature {column} of {num_features}"));

@@ -11,7 +11,7 @@ use super::gates::{Body, Gate};
 use super::matrices::{check_probes, check_unitary, without_rounding};
 use super::values::{Angle, Value};
 use crate::base::error::{Result, invalid};
-use crate::base::numbers::with_commas;
+use crate::base::numbers::{counted, with_commas};
 
 const ALL_ZERO: &str = "its amplitudes are all 0, so they cannot be normalised";
 
@@ -69,8 +69,9 @@ impl Gate {
         let most = 1 << given.min(usize::BITS as usize - 1);
         if given == 0 || !(1..=most).contains(&len) {
             return Err(invalid!(
-                "{given} qubits take 1 to {} amplitudes, got {}",
+                "there must be 1 to {} amplitudes for {}, got {}",
                 with_commas(most),
+                counted(given, ["qubit", "qubits"]),
                 with_commas(len)
             ));
         }

@@ -77,6 +77,19 @@ impl Circuit {
         if [one_qubit, more_qubits, readout].iter().flatten().any(|rate| rate.index() >= self.values().len()) {
             return Err(invalid!("a rate belongs to another circuit"));
         }
+        // Each is checked even if no gate takes it, and under its own name.
+        let samples = [
+            ("one_qubit", "depolarize", one_qubit, 1, 1),
+            ("two_qubit", "depolarize", more_qubits, 1, 2),
+            ("readout", "readout_error", readout, 2, 1),
+        ];
+        for (name, channel, rate, num_rates, num_qubits) in samples {
+            let Some(rate) = rate else { continue };
+            let sample = Gate::new(channel, &[rate; 2][..num_rates], &[0, 1][..num_qubits]);
+            sample
+                .check_rates_and_bits(self.values(), 0)
+                .map_err(|error| invalid!("{name} is out of range: {error}"))?;
+        }
         let misreadings =
             (0..self.num_qubits).filter_map(|qubit| Some(Gate::new("readout_error", &[readout?; 2], &[qubit])));
         let noise_after = |gate: &Gate| {

@@ -35,6 +35,7 @@ pub fn emitted(num_qubits: usize, gates: &str) -> MixedTables {
         tile_bits: 12,
         double_tile_bits: 12,
         partial_bits: 12,
+        is_part: false,
         mixed_tile_bytes: 4 << 12,
     };
     compile(&plan, target, &mut |_, _| ()).unwrap().tables.mixed.unwrap()

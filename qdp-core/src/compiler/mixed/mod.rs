@@ -10,6 +10,7 @@ mod fuse;
 mod lower;
 mod ops;
 mod places;
+mod route;
 mod schedule;
 mod transfer;
 
@@ -17,30 +18,17 @@ use std::fmt::Display;
 
 use qdp_kernels::args::MAX_QUBITS;
 
+pub(super) use self::route::Route;
 use super::ir::{Channel, Circuit, Plan, Readout};
 use super::passes::{Passes, prune};
 use super::program::{Program, Target};
 use crate::base::dtype::Precision;
 use crate::base::error::{MahoutError, Result, invalid, option};
+use crate::base::interrupt;
 
 const MOST_QUBITS: usize = MAX_QUBITS / 2;
 /// A state of more than one tile has tiles of this many bits.
 const TILE_BITS: usize = 12;
-/// An amplitude of a trajectory takes about 2^this times as long as a Pauli value.
-const TRAJECTORY_COST_BITS: usize = 4;
-/// So does one of a state that is postselected, which is made twice.
-const POSTSELECTION_COST_BITS: usize = 5;
-
-/// How a circuit with channels is best run.
-pub(super) enum Route {
-    /// As this plan, which has none.
-    Pure(Plan),
-    /// As the runs of such a plan in which this qubit ends as 0.
-    Postselected(Plan, usize),
-    Mixed(Box<Program>),
-    /// As so many trajectories.
-    Trajectories(usize),
-}
 
 pub(super) fn compile(plan: &Plan, circuit: &Circuit, target: Target, passes: &mut Passes) -> Result<Route> {
     let readout = &*plan.readout;
@@ -49,30 +37,10 @@ pub(super) fn compile(plan: &Plan, circuit: &Circuit, target: Target, passes: &m
     }
     let cone = passes.made("prune", prune::run(circuit, readout))?;
     let lowered = lower::run(circuit, &cone, readout, circuit.start.is_some());
-    if !cone.has_noise() {
-        let (deferred, readout, flag) = defer::run(circuit, &cone, readout);
-        let fits = deferred.num_qubits + plan.tangents.len() <= MAX_QUBITS
-            && (circuit.start.is_none() || deferred.num_qubits == circuit.num_qubits);
-        // A part has no derivative of a start, and its density matrix has the flag too.
-        let can_divide = (circuit.start.is_none() || plan.tangents.is_empty())
-            && (!readout.is_complex() || readout.qubits().is_some_and(|qubits| qubits.len() + 1 < MOST_QUBITS));
-        // An amplitude is two numbers.
-        let cost = deferred.num_qubits + flag.map_or(0, |_| POSTSELECTION_COST_BITS);
-        if fits
-            && (flag.is_none() || can_divide)
-            && lowered.as_ref().map_or(true, |lowered| cost < lowered.form.num_bits)
-        {
-            (passes.0)("defer", &format_args!("{deferred}\n"));
-            let plan = plan.with_circuit(deferred, readout);
-            return Ok(if let Some(flag) = flag { Route::Postselected(plan, flag) } else { Route::Pure(plan) });
-        }
-    }
-    // A trajectory for each shot gives the same distribution.
-    if let Readout::Samples { shots, .. } = *readout {
-        let cost = cone.wires(circuit).len() + shots.ilog2() as usize + TRAJECTORY_COST_BITS;
-        if !circuit.postselects() && lowered.as_ref().map_or(true, |lowered| cost < lowered.form.num_bits) {
-            return Ok(Route::Trajectories(shots));
-        }
+    interrupt::check()?;
+    let cost = lowered.as_ref().ok().map(|lowered| lowered.form.num_bits);
+    if let Some(route) = route::cheaper(plan, circuit, &cone, cost, target, passes) {
+        return Ok(route);
     }
     let (mut lowered, mut num_inputs) =
         (passes.made("lower", lowered?)?, [circuit.num_features, circuit.num_weights()]);

@@ -6,8 +6,8 @@ use super::unravel::{Input, Unravelling};
 use crate::compiler::ir::{Channel, Function, Gate};
 use crate::compiler::passes::formulas::Number::{self, Known};
 
-/// K†K is taken for a multiple of the identity if it is this near, for its size.
-const MIXTURE_TOLERANCE: f64 = 1e-12;
+/// K†K is taken for a multiple of the identity if it is this near, for its size. This lets through what float32 rounded.
+const MIXTURE_TOLERANCE: f64 = 1e-6;
 
 impl Unravelling<'_> {
     /// `index` is the gate's, and `bit` the number of its outcome if it has one.
@@ -164,15 +164,24 @@ impl Unravelling<'_> {
         self.shrink(qubit, [from, toward], kept);
     }
 
+    /// The probabilities that all of a qubit's readout errors together misread a 0 and a 1, if it has any.
+    pub(super) fn rates_of_misreading(&mut self, qubit: usize) -> Option<[Number; 2]> {
+        let all = self.misreadings.get(&qubit)?.clone();
+        Some(all.into_iter().fold([Known(0.0); 2], |so_far, rates| {
+            let rates = rates.map(|rate| self.value(rate));
+            [0, 1].map(|value| {
+                let stays_wrong = self.math.sum(1.0, &[(-1.0, rates[1 - value])]);
+                self.either(so_far[value], rates[value], stays_wrong)
+            })
+        }))
+    }
+
     /// What is read where the qubit has this value.
-    fn read(&mut self, qubit: usize, mut value: Number) -> Number {
-        for rates in self.misreadings.get(&qubit).cloned().unwrap_or_default() {
-            let [up, down] = rates.map(|rate| self.value(rate));
-            let stays = self.math.sum(1.0, &[(-1.0, down)]);
-            let probability = self.either(value, up, stays);
-            value = self.happens(probability);
-        }
-        value
+    fn read(&mut self, qubit: usize, value: Number) -> Number {
+        let Some([up, down]) = self.rates_of_misreading(qubit) else { return value };
+        let stays = self.math.sum(1.0, &[(-1.0, down)]);
+        let probability = self.either(value, up, stays);
+        self.happens(probability)
     }
 
     /// Whether each of a qubit's readout errors is as likely either way.

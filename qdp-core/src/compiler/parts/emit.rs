@@ -23,7 +23,7 @@ const OF_WEIGHTS: Tangent = Tangent { of_rows: false, of_weights: true };
 
 pub(in crate::compiler) type Compile<'a> = &'a mut dyn FnMut(&Plan, Target) -> Result<Program>;
 
-/// One way to unravel the circuit, to its end.
+/// The circuit on a tape of its own inputs, in one of the ways to unravel it.
 pub(super) struct Trajectory {
     pub tape: Tape,
     pub inputs: Vec<Input>,
@@ -46,7 +46,8 @@ impl Trajectory {
             if segment.is_matrix { Readout::DensityMatrix { qubits } } else { Readout::Samples { qubits, shots: 1 } }
         };
         let readouts: Vec<_> = segments[..segments.len() - 1].iter().map(probe_of).chain([end.readout]).collect();
-        let is_needed = end.factors != vec![Number::Known(1.0); end.factors.len()]
+        let is_needed = (end.factors.len() > 1 && readouts.last().is_some_and(Readout::is_drawn))
+            || end.factors != vec![Number::Known(1.0); end.factors.len()]
             || inputs.iter().any(|it| matches!(it, Input::Found { .. }));
         let factors = end.factors.into_iter().filter(|_| is_needed).map(|factor| math.on_tape(factor)).collect();
         Self { tape: math.0, inputs, segments: segments.into_iter().zip(readouts).collect(), factors }
@@ -116,7 +117,17 @@ impl<'a> Emitting<'a> {
         }
         let feeds: Vec<_> = checks.into_iter().map(|check| (FeedKind::Value, [0; 3], Some((check, false)))).collect();
         let parts = Parts { checks: 0..feeds.len() as u32, ..parts };
-        Ok(Self { plan, circuit, target, num_wires, outer, num_inputs, changes, parts, feeds })
+        Ok(Self {
+            plan,
+            circuit,
+            target: Target { is_part: true, ..target },
+            num_wires,
+            outer,
+            num_inputs,
+            changes,
+            parts,
+            feeds,
+        })
     }
 
     /// `words` are those that the terms' outputs are the values of.
@@ -183,6 +194,7 @@ impl<'a> Emitting<'a> {
         set: usize,
     ) -> Result<Plan> {
         let mut circuit = Circuit::new(self.num_wires, 0, num_inputs)?.with_gates(self.num_wires, tape, gates);
+        circuit.num_bits = circuit.gates.iter().filter(|gate| gate.is_measurement()).count();
         (circuit.big_endian, circuit.start) = (self.circuit.big_endian, start);
         let mut plan = self.plan.with_circuit(circuit, Readout::States);
         (plan.tangents, plan.trajectories) = (vec![OF_WEIGHTS; set.count_ones() as usize], None);

@@ -10,7 +10,8 @@ pub(super) type Word = Box<[(u32, Pauli)]>;
 
 pub(super) struct End {
     pub readout: Readout,
-    /// One for each word, or else one for all and then the values of any measured bits.
+    /// One for each word, or else one for all, the rates of any bits that are misread as samples are dealt, and the values
+    /// of any measured bits.
     pub factors: Vec<Number>,
 }
 
@@ -72,12 +73,15 @@ impl Unravelling<'_> {
     /// `named` has the qubit or the measured bit of each bit of an outcome, from the lowest. `shots` are those of one
     /// trajectory, if it is to give samples.
     pub(super) fn end_with_outcomes(&mut self, named: &[usize], shots: Option<usize>) -> End {
-        let (mut qubits, mut bits) = (Vec::new(), Vec::new());
+        let (mut qubits, mut bits, mut rates) = (Vec::new(), Vec::new(), Vec::new());
         for (place, &one) in named.iter().enumerate() {
             match one.checked_sub(self.circuit.num_qubits) {
                 Some(bit) => bits.push((f64::from(1 << place), self.bits[&bit])),
                 None => {
-                    self.misread(one);
+                    match shots {
+                        Some(_) => rates.extend(self.rates_of_misreading(one).into_iter().flatten()),
+                        None => self.misread(one),
+                    }
                     qubits.push(self.wires[&one]);
                 }
             }
@@ -90,10 +94,8 @@ impl Unravelling<'_> {
             (qubits, Some(shots)) => Readout::Samples { qubits, shots },
             (qubits, None) => Readout::Probabilities { qubits },
         };
-        End {
-            readout,
-            factors: [self.weight].into_iter().chain((!bits.is_empty()).then(|| self.math.sum(0.0, &bits))).collect(),
-        }
+        let bits = (!bits.is_empty()).then(|| self.math.sum(0.0, &bits));
+        End { readout, factors: [self.weight].into_iter().chain(rates).chain(bits).collect() }
     }
 
     pub(super) fn end_with_matrix(&mut self, qubits: &[usize]) -> End {

@@ -31,21 +31,23 @@ pub(in crate::compiler) fn compile(
     let mut outer = Formulas(circuit.tape.clone());
     let (checks, groups) = (outer.checks(circuit), groups_of_words(circuit, readout));
 
-    let (mut trajectories, mut parts) = (Vec::new(), Parts { copies, deals: shots.is_some(), ..Parts::default() });
+    let (mut trajectories, mut parts) = (Vec::new(), Parts { copies: 1, deals: shots.is_some(), ..Parts::default() });
     for words in groups.iter().map(Some).chain(readout.qubits().map(|_| None)) {
         let mut own = unravel(plan, &cone, Unravelling::new(circuit, &mut outer, &wires))?;
         let named = own.in_order(readout.qubits().unwrap_or_default().into());
-        parts.bits = named.iter().enumerate().map(|(place, &one)| u32::from(one >= circuit.num_qubits) << place).sum();
+        let mask =
+            |has: &dyn Fn(usize) -> bool| (0..).zip(&named).map(|(place, &one)| u32::from(has(one)) << place).sum();
+        (parts.bits, parts.misread) =
+            (mask(&|one| one >= circuit.num_qubits), mask(&|one| own.misreadings.contains_key(&one)));
+        let each = shots.map(|shots| if own.is_random() { shots.div_ceil(copies) } else { shots });
         let (end, width): (End, _) = match words {
             Some(words) => (own.end_with_words(words), words.len()),
             None if readout.is_complex() => {
                 (own.end_with_matrix(readout.qubits().unwrap_or_default()), 2 << (2 * named.len()))
             }
-            None => (
-                own.end_with_outcomes(&named, shots.map(|shots| shots.div_ceil(copies))),
-                shots.map_or(1 << named.len(), |_| 0),
-            ),
+            None => (own.end_with_outcomes(&named, each), shots.map_or(1 << named.len(), |_| 0)),
         };
+        parts.copies = if own.is_random() { copies } else { parts.copies };
         parts.refusal = parts.refusal.or(own.first_probed.map(|cause| {
             format!("{cause} is no mixture of unitaries, so trajectories have no derivative: leave out trajectories for an exact one")
         }));

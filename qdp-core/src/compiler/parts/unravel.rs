@@ -123,6 +123,11 @@ impl<'a> Unravelling<'a> {
         self.imported(self.outer.number(value))
     }
 
+    /// Whether its trajectories can differ.
+    pub fn is_random(&self) -> bool {
+        self.num_draws > 0 || self.segments.len() > 1
+    }
+
     pub fn draw(&mut self) -> u32 {
         self.num_draws += 1;
         self.num_draws - 1

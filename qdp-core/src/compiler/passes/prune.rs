@@ -42,7 +42,9 @@ pub(crate) fn run<'a>(circuit: &'a Circuit, readout: &Readout) -> Cone<'a> {
         bit -= usize::from(gate.is_measurement());
         let is_read = gate.is_measurement() && (gate.postselect.is_some() || cone.bits.contains_key(&bit));
         // Only running a matrix of expressions checks it.
-        if !is_read && gate.shape.is_empty() && !gate.all_qubits().any(|qubit| cone.qubits.contains_key(&qubit)) {
+        let is_needed =
+            is_read || !gate.shape.is_empty() || gate.all_qubits().any(|qubit| cone.qubits.contains_key(&qubit));
+        if !is_needed || gate.is_idle(circuit.values()) {
             continue;
         }
         cone.gates.push((index, gate, bit));

@@ -44,6 +44,8 @@ pub(crate) struct Target {
     pub partial_bits: usize,
     /// A mixed state of up to this size is one tile.
     pub mixed_tile_bytes: usize,
+    /// A part can have no parts of its own.
+    pub is_part: bool,
 }
 
 impl Target {

@@ -1,5 +1,5 @@
 //! Runs a program whose read-out is made of other programs', its *parts*: their mean over random *copies* of each row,
-//! or their ratio.
+//! their ratio, or each one's words side by side.
 //!
 //! The program itself only works out the circuit's values. Those and each copy's draws are a part's weights.
 
@@ -41,6 +41,8 @@ pub(crate) struct Parts {
     pub gap: Option<usize>,
     /// Whether the samples are those that the copies drew.
     pub deals: bool,
+    /// The bits of an outcome that are misread as it is dealt.
+    pub misread: u32,
     /// Why there is no gradient, if there is none.
     pub refusal: Option<String>,
 }
@@ -93,7 +95,8 @@ impl Part {
 
 impl Parts {
     fn is_of_factors(&self, part: usize) -> bool {
-        self.all[part].program.tables.passes.is_empty()
+        let tables = &self.all[part].program.tables;
+        tables.passes.is_empty() && tables.mixed.is_none()
     }
 
     fn of_kind(&self, factors: bool) -> impl Iterator<Item = &Part> {
@@ -289,6 +292,8 @@ impl Whole<'_> {
                 first_copy,
                 all_copies,
                 has_outcomes,
+                draws: self.chunk.inputs.draws(0),
+                misread: self.parts.misread,
             }))
         })
     }

@@ -11,7 +11,7 @@ use super::heads::{Either, Sources};
 use super::readout::key_of_row;
 use super::tasks::for_each;
 use crate::base::error::Result;
-use crate::base::random::hash;
+use crate::base::random::{hash, uniform};
 use crate::compiler::{Direction, PartsKernel, Tables};
 
 /// A thread sums this many outputs at a time over the copies.
@@ -205,23 +205,26 @@ unsafe fn mean_backward(args: &Mean) -> Result<()> {
 unsafe fn deal(args: &Deal) -> Result<()> {
     let (of, width) = (&args.copies, args.copies.num_results as usize);
     for_each(of.count as usize * of.copies as usize, 4 * width, |_, copy| {
+        let (row, first) = (copy / of.copies as usize, args.first_copy as usize + copy % of.copies as usize);
         // SAFETY: each copy writes its own shots, and the rest is only read.
-        let (bits, drawn, outcomes) = unsafe {
-            let drawn = row_at::<i64>(if args.has_outcomes != 0 { of.results } else { 0 }, copy, width);
+        let (bits, drawn, factors, key, outcomes) = unsafe {
             (
                 copy_of(&Copies { results: 0, ..*of }, copy).2,
-                drawn,
-                row_at::<i64>(args.outcomes, copy / of.copies as usize, args.shots as usize),
+                row_at::<i64>(if args.has_outcomes != 0 { of.results } else { 0 }, copy, width),
+                row_at::<f64>(of.factors, copy, of.num_factors as usize),
+                hash(key_of_row(&args.draws, row), !2),
+                row_at::<i64>(args.outcomes, row, args.shots as usize),
             )
         };
-        let own =
-            outcomes[args.first_copy as usize + copy % of.copies as usize..].iter().step_by(args.all_copies as usize);
-        for (index, outcome) in own.enumerate() {
-            let drawn = drawn.get(index).map_or(0, |drawn| drawn.get());
-            outcome.set(
-                places(of.bits).fold(drawn, |rest, place| (rest >> place << place << 1) | (rest % (1 << place)))
-                    | i64::from(bits),
-            );
+        for (index, shot) in (first..outcomes.len()).step_by(args.all_copies as usize).enumerate() {
+            let (drawn, key) = (drawn.get(index).map_or(0, |drawn| drawn.get()), hash(key, shot as u64));
+            let mut outcome =
+                places(of.bits).fold(drawn, |rest, place| (rest >> place << place << 1) | (rest % (1 << place)));
+            for (place, rates) in places(args.misread).zip((1..).step_by(2)) {
+                let rate = factors[rates + (outcome >> place & 1) as usize].get();
+                outcome ^= i64::from(uniform(key, place.into()) < rate) << place;
+            }
+            outcomes[shot].set(outcome | i64::from(bits));
         }
     })
 }

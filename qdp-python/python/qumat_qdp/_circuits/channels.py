@@ -36,6 +36,8 @@ class ChannelMethods(GateMethods):
 
     def relax(self, t1: Angle, t2: Angle, time: Angle, qubit: int, excited: Angle = 0) -> Self:
         """Relax for `time`, toward the state that is 1 with probability `excited`. `t2` is up to 2 `t1`."""
+        # A circuit's numbers are finite, and nothing decays within this lifetime either.
+        t1, t2 = (1e300 if isinstance(lifetime, float) and lifetime == np.inf else lifetime for lifetime in (t1, t2))
         return self._add("relax", (t1, t2, time, excited), qubit)
 
     def kraus(self, matrices: Iterable[ArrayLike], qubits: Iterable[int]) -> Self:

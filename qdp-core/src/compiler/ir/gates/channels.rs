@@ -172,6 +172,17 @@ impl Gate {
         self.name == "measure"
     }
 
+    /// Whether it is a channel whose rates are the constant 0.
+    pub(crate) fn is_idle(&self, values: &[Value]) -> bool {
+        let rates = match self.channel() {
+            None | Some(Kraus | Reset | Measure) => return false,
+            Some(AmplitudeDamp) => &self.angles[..1],
+            Some(Relax) => &self.angles[2..3],
+            Some(_) => &self.angles,
+        };
+        rates.iter().all(|rate| matches!(values[rate.index()], Value::Constant(number) if number == 0.0))
+    }
+
     /// The ranges of its rates, if it has any.
     pub(crate) fn bounds(&self) -> Vec<Bound> {
         self.channel().map(|channel| channel.bounds(self)).unwrap_or_default()

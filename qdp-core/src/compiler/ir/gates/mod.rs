@@ -13,6 +13,7 @@ use super::matrices::{HADAMARD, matrix, phase};
 use super::ops::Control;
 use super::values::Angle;
 use crate::base::error::{Result, invalid};
+use crate::base::numbers::counted;
 use crate::starts::Matrix;
 
 /// A step acts on a gate's targets, which are counted from 0.
@@ -234,10 +235,9 @@ impl Gate {
             Body::Channel(channel) => channel.check(self)?,
         };
         if (angles, qubits) != (self.angles.len(), given) {
-            return Err(invalid!(
-                "it takes {angles} angles and {qubits} qubits, got {} and {given}",
-                self.angles.len()
-            ));
+            let numbers = if self.channel().is_some() { ["rate", "rates"] } else { ["angle", "angles"] };
+            let (angles, qubits) = (counted(angles, numbers), counted(qubits, ["qubit", "qubits"]));
+            return Err(invalid!("it takes {angles} and {qubits}, got {} and {given}", self.angles.len()));
         }
         if self.angles.iter().any(|angle| angle.index() >= num_values) {
             return Err(invalid!("its angle belongs to another circuit"));
