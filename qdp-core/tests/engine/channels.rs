@@ -6,7 +6,18 @@ use qdp_core::{Device, Encoding};
 use crate::circuits::{layer, turn};
 use crate::reference::{Model, fourier};
 
-on_each_device!(plain, general, measured_bits, matrices, from_amplitudes, postselection, draws, mixtures, damping);
+on_each_device!(
+    plain,
+    general,
+    measured_bits,
+    matrices,
+    from_amplitudes,
+    postselection,
+    pure_parts,
+    draws,
+    mixtures,
+    damping
+);
 
 /// One window, rows that share a block, a block for each row, the largest tile, and several tiles. Each has the highest
 /// order of its derivatives.
@@ -108,6 +119,25 @@ fn from_amplitudes(device: Device) {
 fn postselection(device: Device) {
     for (n, start, order) in [(2, None, 2), (4, Some(Encoding::Amplitude), 1), (7, None, 0)] {
         model(n, start, |_| vec![Gate::measure(1, Some(true))]).assert_exact(device, order);
+    }
+}
+
+/// Postselection and readout errors leave a state pure.
+fn pure_parts(device: Device) {
+    for (start, postselects) in [(None, true), (Some(Encoding::Amplitude), true), (None, false)] {
+        let (order, mut circuit) =
+            (usize::from(start.is_none()), Circuit::new(7, 2 * usize::from(start.is_none()), 4).unwrap());
+        let mut angles = [0, 1, 2, 3].map(|index| circuit.weight(index).unwrap());
+        if start.is_none() {
+            angles[0] = circuit.feature(1).unwrap();
+        }
+        let last =
+            if postselects { Gate::measure(3, Some(true)) } else { Gate::new("readout_error", &[angles[2]; 2], &[0]) };
+        let gates = [layer(7, "ry", &angles), layer(7, "rx", &angles[..2]), vec![last]].concat();
+        let circuit = start.into_iter().fold(circuit, |circuit, start| circuit.with_start(start).unwrap());
+        let model = Model::new(circuit, gates, &WEIGHTS);
+        model.assert_exact(device, order);
+        model.assert_draws(device, None);
     }
 }
 
