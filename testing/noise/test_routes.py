@@ -21,10 +21,10 @@ X, W = features(2), weights(3)
 
 def entangled(n, order="little", start=None):
     """Two rings, which keep all the qubits in use at once."""
-    circuit = Circuit(n, order=order, start=start)
+    circuit, x = Circuit(n, order=order, start=start), features(2**n) if start else X
     for turn in range(2):
         for k in range(n):
-            circuit.ry(X[k % 2] + W[(k + turn) % 3] + 0.3 * k, k).rx(0.4 + RATES[k % 4], k)
+            circuit.ry(x[k % 2] + W[(k + turn) % 3] + 0.3 * k, k).rx(0.4 + RATES[k % 4], k)
         for k in range(n):
             circuit.cx(k, (k + 1) % n)
     return circuit
