@@ -149,7 +149,7 @@ def test_the_drawing():
             "cannot depend on a measured",
         ),
         (lambda c: c.bind([1.5, 0]), "gate 0, phase_damp: gamma must be from 0 to 1, got 1.5"),
-        (lambda c: c.with_noise(readout=2), "readout_error: p1_given_0 must be from 0 to 1"),
+        (lambda c: c.with_noise(readout=2), "readout is out of range: p1_given_0 must be from 0 to 1"),
     ],
 )
 def test_bad_input_is_named_and_leaves_the_circuit_as_it_was(call, message):
