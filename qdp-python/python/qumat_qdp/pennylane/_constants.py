@@ -6,12 +6,34 @@ pass over the states of its own.
 
 import collections
 import functools
+import math
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+
+from qumat_qdp._circuits.constants import is_traced
+from qumat_qdp._circuits.pennylane_channels import TOLERANCE
+from qumat_qdp.pennylane._libraries import on_host
+from qumat_qdp.pennylane._matrices import distance_from_unitary
 from qumat_qdp.pennylane._plans import Constants, Entry
 
 # A wider matrix is quicker in a pass of its own.
-MOST_CONSTANT_WIRES = 3
+_MOST_WIRES = 3
+
+
+def offer_of(matrix: Any) -> bytes | None:
+    """Return a matrix's bytes, if it could be a constant."""
+    if matrix.ndim != 2 or len(matrix) > 2**_MOST_WIRES or is_traced(matrix):
+        return None
+    return _if_unitary(np.asarray(on_host(matrix), np.complex128).tobytes())
+
+
+@functools.lru_cache(maxsize=4096)
+def _if_unitary(entries: bytes) -> bytes | None:
+    values = np.frombuffer(entries, np.complex128)
+    # The core checks a constant more strictly than weights.
+    return entries if distance_from_unitary(values.reshape(math.isqrt(len(values)), -1)) <= TOLERANCE / 2 else None
 
 
 class _History:

@@ -55,6 +55,8 @@ def dense_matrix(op: Any) -> Any:
         raise InvalidInputError(
             f"it has neither a decomposition nor a matrix on up to {_MAX_MATRIX_WIRES} wires{advice}"
         )
+    if type(op) is qml.QubitUnitary and op.has_matrix:
+        return unpacked(op.data[0])
     is_boxed = any(isinstance(unpacked(value), Box) for value in parameters_of(op))
     if isinstance(op, qml.SpecialUnitary) and is_boxed:
         return _exponential(1j * autograd.numpy.tensordot(unpacked(op.data[0]), pauli_basis_matrices(len(op.wires)), 1))

@@ -34,7 +34,7 @@ from qumat_qdp._circuits.pennylane_channels import (
     unitary_from,
 )
 from qumat_qdp._errors import InvalidInputError
-from qumat_qdp.pennylane._constants import MOST_CONSTANT_WIRES
+from qumat_qdp.pennylane._constants import offer_of
 from qumat_qdp.pennylane._decompositions import parts_of, time_of, without_hamiltonians
 from qumat_qdp.pennylane._libraries import on_host, values_if_known
 from qumat_qdp.pennylane._matrices import (
@@ -191,6 +191,8 @@ class Operations:
 
     def _add_other(self, op: Any, scope: Scope) -> None:
         labels = op.wires.labels
+        if type(op) is qml.QubitUnitary:
+            return self._add_matrix(op, scope)
         if is_noise(op) or isinstance(op, qml.StatePrep):
             return self._add_parts(op, scope)
         values: tuple[list[Any], ...] = [], [], []
@@ -224,6 +226,8 @@ class Operations:
 
     def _add_matrix(self, op: Any, scope: Scope) -> None:
         matrix, labels = dense_matrix(op), op.wires.labels
+        if constant := offer_of(matrix):
+            return self._keep_dense("unitary", matrix, labels, scope, constant)
         is_single = qml.math.get_dtype_name(matrix) in ("float32", "complex64")
         tolerance = _SINGLE_TOLERANCE if is_single else TOLERANCE
         if (known := values_if_known(matrix)) is None:
@@ -239,14 +243,10 @@ class Operations:
                 f"the matrix{place} is not unitary. If qml.metric_tensor or QNGOptimizer made it from a gate's "
                 "generator, use qumat_qdp.pennylane.metric_tensor"
             )
-        if tolerance < distance <= 1e-3 and len(labels) <= MAX_UNITARY_QUBITS and any(map(is_noise, self._operations)):
-            return self._keep_dense("unitary", nearest_unitary(matrix), labels, scope)
+        if tolerance < distance <= 1e-3 and any(map(is_noise, self._operations)):
+            matrix, distance = nearest_unitary(matrix), 0.0
         if distance <= tolerance and len(labels) <= MAX_UNITARY_QUBITS:
-            # The core checks a constant more strictly.
-            is_exact = known is not None and known.ndim == 2 and distance <= TOLERANCE / 2
-            is_constant = is_exact and len(labels) <= MOST_CONSTANT_WIRES and not is_traced(matrix)
-            constant = np.asarray(known, np.complex128).tobytes() if is_constant else None
-            return self._keep_dense("unitary", matrix, labels, scope, constant)
+            return self._keep_dense("unitary", matrix, labels, scope)
         return self._keep_matrix(Matrix(matrix, labels, scope))
 
     def _measure(self, labels: Labels, postselect: Any, scope: Scope, op: Any = None) -> None:
