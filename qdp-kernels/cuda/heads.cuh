@@ -26,7 +26,8 @@ INLINE void refuse_row(const RowHeads& heads, const Status& status, u64 row) {
 // `args` has the two levels' arrays.
 template <typename Args>
 INLINE double value_of(const Source& source, const Args& args, u64 row) {
-  return source.slot & IS_SHARED ? args.shared_values[source.slot ^ IS_SHARED] : args.values[row * args.num_values + source.slot];
+  if (source.slot & IS_SHARED) return args.shared_values[source.slot ^ IS_SHARED];
+  return args.values[row * args.num_values + source.slot];
 }
 
 // Where the derivative by a source goes, if anywhere.
@@ -34,5 +35,6 @@ template <typename Args>
 INLINE double* derivative_of(const Source& source, const Args& args, u64 row) {
   const u32 target = source.derivative;
   if (target == NONE) return nullptr;
-  return target & IS_SHARED ? args.exports + row * args.num_exports + (target ^ IS_SHARED) : args.uses + row * args.num_uses + target;
+  if (target & IS_SHARED) return args.exports + row * args.num_exports + (target ^ IS_SHARED);
+  return args.uses + row * args.num_uses + target;
 }

@@ -40,7 +40,9 @@ INLINE void gather_backward(const WithFeeds<Gather>& all) {
   const u64 row = thread_number() / args.width, column = thread_number() - row * args.width;
   if (row >= args.draws.count) return;
   const Feed& feed = all.feeds[args.first_feed + column];
-  const auto gradient = [&](u64 copy) { return read_either(args.inputs, copy * args.width + column, args.parts_are_single); };
+  const auto gradient = [&](u64 copy) {
+    return read_either(args.inputs, copy * args.width + column, args.parts_are_single);
+  };
   const u64 first = row * args.copies, end = first + args.copies;
   for (u64 copy = first; feed.kind == FeedKind::Found && copy < end; copy++) {
     write_either(found(args, feed), copy * feed.size + feed.item, args.parts_are_single, gradient(copy));

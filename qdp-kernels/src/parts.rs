@@ -96,7 +96,8 @@ pub struct Copies {
     pub factor_step: u32,
     /// The bits of an outcome that are the same in all of a copy's runs, and that its results leave out.
     pub bits: u32,
-    /// The mask of a bit of a result's index, if there is one, that an output's leaves out because it is 0 in all that count.
+    /// The mask of a bit of a result's index, if there is one, that an output's leaves out because it is 0 in all that
+    /// count.
     pub gap: u32,
     pub parts_are_single: u32,
 }

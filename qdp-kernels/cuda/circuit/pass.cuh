@@ -27,8 +27,9 @@ struct StageRange {
   }
 };
 
-// UNCONTROLLED promises that each stage measures, shears, or has only gates without controls. That kernel is shorter, and
-// runs the gates without reading their ops. Shears have kernels of their own, so that they cost others no registers.
+// UNCONTROLLED promises that each stage measures, shears, or has only gates without controls. That kernel is shorter,
+// and runs the gates without reading their ops. Shears have kernels of their own, so that they cost others no
+// registers.
 template <typename Real, bool UNCONTROLLED, bool HAS_SHEARS>
 INLINE void circuit_pass(const WithTables<CircuitPass>& all) {
   const Tile<Real> tile(all, false);

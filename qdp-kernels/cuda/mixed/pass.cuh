@@ -21,7 +21,8 @@ INLINE void mixed_pass(const WithMixed<MixedPass>& all) {
   tile.template write<false>(args.states[1]);
   if (tile.is_spare) return;
   tile.for_each_word([&](u32 word, u32 byte) {
-    write_either(args.word_values, tile.row * args.num_words + word, args.rows.heads.is_single, tile.template at<false>(byte));
+    write_either(args.word_values, tile.row * args.num_words + word, args.rows.heads.is_single,
+                 tile.template at<false>(byte));
   });
 }
 

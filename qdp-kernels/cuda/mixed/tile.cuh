@@ -131,7 +131,8 @@ struct MixedWindow {
   const TransferOp *first_op, *end_of_ops;
 
   INLINE MixedWindow(const MixedTile<Real>& tile, const TransferStage& stage, u32 window)
-      : tile(tile), stage(stage), thread(window & low_mask(tile.window_bits)), lane_bits(tile.lane_bits), is_spare(tile.is_spare) {
+      : tile(tile), stage(stage), thread(window & low_mask(tile.window_bits)), lane_bits(tile.lane_bits),
+        is_spare(tile.is_spare) {
     const RowTables& rows = tile.args.rows;
     const u64 partial = (tile.number << tile.window_bits | thread) >> lane_bits;
     sums = static_cast<Real*>(rows.sensitivities) + partial * rows.num_sensitivities - rows.first_sensitivity;
@@ -178,7 +179,8 @@ struct MixedWindow {
   // Calls visit(i, value) for this window in an op's slot.
   template <typename Visit>
   INLINE void for_each_saved(const TransferOp& op, Visit visit) const {
-    Real* first = static_cast<Real*>(tile.args.saved) + op.slot * tile.args.slot_len + (tile.number << tile.args.tile_bits) + thread;
+    Real* first = static_cast<Real*>(tile.args.saved) + op.slot * tile.args.slot_len +
+                  (tile.number << tile.args.tile_bits) + thread;
     if (!is_spare) EACH_IN_WINDOW(i) visit(i, first[i << tile.window_bits]);
   }
 

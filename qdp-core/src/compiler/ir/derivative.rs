@@ -49,8 +49,9 @@ impl Derivative {
 impl Encoding {
     /// The derivative of what this makes of rows of `width` values, along a direction of the rows, the weights or both.
     ///
-    /// It has one more qubit, which is the highest bit of an amplitude's index. Its states are ψ and then ψ's derivative,
-    /// and its expectation values and probabilities are the derivatives of this one's. Where they move, its rows are
+    /// It has one more qubit, which is the highest bit of an amplitude's index. Its states are ψ and then ψ's
+    /// derivative, and its expectation values and probabilities are the derivatives of this one's. Where they move, its
+    /// rows are
     /// `[x | dx]` and its weights `[w | dw]`. It has gradients and a derivative of its own, which gives every order.
     ///
     /// After a start from [amplitudes](Self::amplitude_start), its rows are instead the start's state and that state's

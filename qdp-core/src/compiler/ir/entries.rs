@@ -26,7 +26,8 @@ impl Gate {
         Self { matrix: amplitudes.into(), ..Self::new("prepare", &[], qubits) }
     }
 
-    /// Makes the angles of a `unitary` or a `prepare` its entries. Their shape is `[size, size, 2]`, or else `[count]` or
+    /// Makes the angles of a `unitary` or a `prepare` its entries. Their shape is `[size, size, 2]`, or else `[count]`
+    /// or
     /// `[count, 2]`, where a 2 is the real and the imaginary part. A single angle may stand for a *run*: a feature, or a
     /// weight, and those that follow it in its block.
     pub fn with_shape(self, shape: &[usize]) -> Self {

@@ -2,8 +2,8 @@
 //!
 //! Undoing noise magnifies rounding errors, and a reset or a measurement cannot be undone at all. So the state is
 //! *saved* before the op with which the errors' growth would pass a limit, and before any whose rates are not known. To
-//! keep few copies, the steps are cut into *segments*. A backward pass keeps the state at the start of each, and runs one
-//! segment at a time again to fill the slots. With s saves, that takes about 2√s states.
+//! keep few copies, the steps are cut into *segments*. A backward pass keeps the state at the start of each, and runs
+//! one segment at a time again to fill the slots. With s saves, that takes about 2√s states.
 //!
 //! ```text
 //! stage: reset on 0:1 | cnot on 0:1 2:3 | reset on 0:1        segment 0: save in 0, reset | cnot

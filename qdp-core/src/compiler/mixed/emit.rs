@@ -296,7 +296,8 @@ impl Emitting<'_> {
         self.add_recipe(num_entries, [first, self.tables.factors.len() as u32])
     }
 
-    /// The packed array's index has these bits of an address, and is a Hermitian matrix's in the digits, if there are any.
+    /// The packed array's index has these bits of an address, and is a Hermitian matrix's in the digits, if there are
+    /// any.
     fn unfolding(&self, bits: impl Iterator<Item = u8>, digits: &[Digit], first: u32) -> Unfold {
         let mirrored =
             |bit: u8| digits.iter().find(|digit| digit.contains(&bit)).map_or(bit, |[low, high]| low ^ high ^ bit);

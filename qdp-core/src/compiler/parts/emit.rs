@@ -155,8 +155,8 @@ impl<'a> Emitting<'a> {
             .try_fold(value, |value, (_, changes)| changes.of(value))
     }
 
-    /// Feeds a part the inputs, and then their derivatives along each subset of a set of tangents. `probes` has the index
-    /// of the first segment's part, or of the first divisor's.
+    /// Feeds a part the inputs, and then their derivatives along each subset of a set of tangents. `probes` has the
+    /// index of the first segment's part, or of the first divisor's.
     fn add_feeds(&mut self, inputs: &[Input], set: usize, probes: usize) -> Range<u32> {
         let (first, zero) = (self.feeds.len() as u32, self.outer.on_tape(Number::Known(0.0)));
         let subsets = (0..=set).filter(|subset| subset & !set == 0).enumerate();

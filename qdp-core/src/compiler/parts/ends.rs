@@ -10,8 +10,8 @@ pub(super) type Word = Box<[(u32, Pauli)]>;
 
 pub(super) struct End {
     pub readout: Readout,
-    /// One for each word, or else one for all, the rates of any bits that are misread as samples are dealt, and the values
-    /// of any measured bits.
+    /// One for each word, or else one for all, the rates of any bits that are misread as samples are dealt, and the
+    /// values of any measured bits.
     pub factors: Vec<Number>,
 }
 

@@ -49,7 +49,10 @@ pub(in crate::compiler) fn compile(
         };
         parts.copies = if own.is_random() { copies } else { parts.copies };
         parts.refusal = parts.refusal.or(own.first_probed.map(|cause| {
-            format!("{cause} is no mixture of unitaries, so trajectories have no derivative: leave out trajectories for an exact one")
+            format!(
+                "{cause} is no mixture of unitaries, so trajectories have no derivative: \
+                 leave out trajectories for an exact one"
+            )
         }));
         trajectories.push((Trajectory::new(own.math, own.inputs, own.segments, end, circuit.big_endian), width));
     }

@@ -1,9 +1,9 @@
 //! Turns a circuit with channels into the pure circuits of one random trajectory.
 //!
 //! A trajectory has a tape of its own, whose inputs are the circuit's values, random draws, and what its earlier
-//! *segments* found. A mixture of unitaries becomes gates whose angles are drawn, mostly 0. Any other channel must know the
-//! state to choose a Kraus matrix, so the segment ends there with a *probe*, and the next starts from the same state. One
-//! probe serves all the qubits that are waiting for it.
+//! *segments* found. A mixture of unitaries becomes gates whose angles are drawn, mostly 0. Any other channel must know
+//! the state to choose a Kraus matrix, so the segment ends there with a *probe*, and the next starts from the same
+//! state. One probe serves all the qubits that are waiting for it.
 //!
 //! ```text
 //! h 0; depolarize 0; h 1; reset 0; reset 1; cx 0 1

@@ -75,7 +75,8 @@ impl Changes {
     }
 }
 
-/// Writes to the tape the normalised amplitudes of each prepared state that may move, since only its values have changes.
+/// Writes to the tape the normalised amplitudes of each prepared state that may move, since only its values have
+/// changes.
 fn unit_columns<'a>(
     matrices: impl Iterator<Item = &'a Arc<Entries>>,
     tape: &mut Tape,

@@ -1,7 +1,8 @@
 //! Reduces every op to CNOTs and to one-qubit factors with controls. From here on, a qubit is known by its bit in an
 //! amplitude's index.
 //!
-//! CNOTs gather a Pauli word onto one qubit, and a small matrix becomes Givens rotations. Shears and dense ops stay whole.
+//! CNOTs gather a Pauli word onto one qubit, and a small matrix becomes Givens rotations. Shears and dense ops stay
+//! whole.
 //!
 //! ```text
 //! rotate X0 X1 by 0.5*v0      cnot 0 1
@@ -40,8 +41,9 @@ impl Factor {
     }
 }
 
-/// Adds to each amplitude whose `tangents` are all 1 the one that differs from it in those bits and in the `flips`, times
-/// the angle and perhaps i. The parity of its own `signs` gives the sign. Only shears and dense ops act on tangents.
+/// Adds to each amplitude whose `tangents` are all 1 the one that differs from it in those bits and in the `flips`,
+/// times the angle and perhaps i. The parity of its own `signs` gives the sign. Only shears and dense ops act on
+/// tangents.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct ShearWord {
     pub shear: Shear,

@@ -1,10 +1,10 @@
 //! Carries a derivative along with the state, for forward mode. It adds a *tangent* qubit, whose 0 half holds the state
 //! and whose 1 half holds its derivative.
 //!
-//! Where the angle of `exp(-i θ G)` moves by dθ, the 1 half gains `-i dθ G` times the 0 half. That is a *shear*. It is not
-//! unitary, but has an inverse, so the adjoint method still works. A shear's own derivative is a shear too, so this pass
-//! can be run on its own result. A dense matrix U that moves becomes three ops: U on the 1 half, a shear by dU, and U on
-//! the 0 half.
+//! Where the angle of `exp(-i θ G)` moves by dθ, the 1 half gains `-i dθ G` times the 0 half. That is a *shear*. It is
+//! not unitary, but has an inverse, so the adjoint method still works. A shear's own derivative is a shear too, so this
+//! pass can be run on its own result. A dense matrix U that moves becomes three ops: U on the 1 half, a shear by dU,
+//! and U on the 0 half.
 //!
 //! ```text
 //! rotate Y0 by 0.5*v2           v3 = feature 1

@@ -21,7 +21,8 @@ use super::fuse::{FusedOp, FusedOps};
 use crate::compiler::ir::{Control, DenseOp, Form, Listed, WithControls, require};
 use crate::compiler::span::{Span, combine, is_odd, parities};
 
-/// A gate; or, with no direction, a term, whose one factor is a rotation about Z; or a shear, which has such a factor too.
+/// A gate; or, with no direction, a term, whose one factor is a rotation about Z; or a shear, which has such a factor
+/// too.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct AddressedOp {
     pub direction: u32,

@@ -1,10 +1,10 @@
 //! Groups ops into passes over memory, and the ops of each into stages.
 //!
 //! A pass over memory works on *tiles* that are the cosets of one subspace of the addresses, so it can run any gate
-//! whose direction lies in that subspace. A *stage* runs the gates of up to four qubits on *windows* of 16 amplitudes, or
-//! else any number of shears that have the same targets.
-//! An op is moved ahead of earlier ones wherever it commutes with them all. Words are measured after the last op. A
-//! dense op comes between two passes, and nothing is moved past it.
+//! whose direction lies in that subspace. A *stage* runs the gates of up to four qubits on *windows* of 16 amplitudes,
+//! or else any number of shears that have the same targets. An op is moved ahead of earlier ones wherever it commutes
+//! with them all. Words are measured after the last op. A dense op comes between two passes, and nothing is moved past
+//! it.
 //!
 //! With tiles of 16 amplitudes, which always span the three lowest bits, and ⟨X4⟩ to measure:
 //!

@@ -3,7 +3,7 @@
 use qdp_kernels::args::SumPartials;
 use qdp_kernels::readout::{Combine, Estimate, Marginal, PartialTrace, Sample, TREE_BITS, TREE_LEVELS};
 
-use super::parts::Whole;
+use super::parts_steps::Whole;
 use super::{Chunk, Direction, Kernel, Program, Run};
 use crate::base::error::{Result, invalid};
 use crate::compiler::ir::{Plan, Readout};

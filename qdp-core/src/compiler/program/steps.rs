@@ -125,7 +125,8 @@ impl Chunk<'_> {
         }
     }
 
-    /// Runs the first `count` passes, each with the matrices after it. The states are left at `states`, unless those of the last pass are not needed.
+    /// Runs the first `count` passes, each with the matrices after it. The states are left at `states`, unless those of
+    /// the last pass are not needed.
     pub(super) fn run_passes(&self, count: usize, states: u64, keeps_states: bool) -> Result<()> {
         for (index, pass) in self.run.program.tables.passes[..count].iter().enumerate() {
             let writes = (pass.changes_state || index == 0) && (keeps_states || index + 1 < count);

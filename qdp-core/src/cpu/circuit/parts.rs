@@ -1,5 +1,5 @@
-//! The kernels that join a program to its parts. Each does what its namesake in qdp-kernels/cuda/parts.cu does. They need
-//! valid addresses, as `addresses.rs` describes.
+//! The kernels that join a program to its parts. Each does what its namesake in qdp-kernels/cuda/parts.cu does. They
+//! need valid addresses, as `addresses.rs` describes.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

@@ -155,7 +155,8 @@ pub struct Gate {
     /// Whether it is the inverse of what the other fields say.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub inverted: bool,
-    /// Whether a `unitary` is any matrix at all. Only a trajectory has such gates, and it takes no gradient through them.
+    /// Whether a `unitary` is any matrix at all. Only a trajectory has such gates, and it takes no gradient through
+    /// them.
     #[serde(skip)]
     pub(crate) is_linear: bool,
     /// Measured bits, each with the value that it must have.

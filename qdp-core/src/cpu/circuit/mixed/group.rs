@@ -98,8 +98,8 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
         unsafe { row_at(address, lane.row, 1 << self.args.address_bits) }
     }
 
-    /// Reads the tiles. If `source` is 0, they are those of the start with `start` in the place of 1. All values of a bad
-    /// row become NaN.
+    /// Reads the tiles. If `source` is 0, they are those of the start with `start` in the place of 1. All values of a
+    /// bad row become NaN.
     #[inline(always)]
     pub fn read(&self, source: u64, layout: &Layout, start: T, tiles: &mut Tiles<T, S>) {
         let validity = Lanes::<T, S>::from_fn(self.simd, |lane| T::of(self.lanes[lane].head.get(0)));

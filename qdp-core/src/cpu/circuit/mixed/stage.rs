@@ -392,7 +392,8 @@ impl<'a, T: Wide, S: Simd> Staged<'a, T, S> {
             &self.group.tables.constants::<T>()[ready.op.entry as usize + which * size * size..][..size * size];
         vectorised!(@with simd, {
             let mut old = [[Lanes::zero(simd); WINDOW]; 4];
-            for (window, first) in self.windows(stage).filter(|window| self.passes(ready.op, Self::address(stage, window.0))) {
+            let passes = |window: &(usize, u32)| self.passes(ready.op, Self::address(stage, window.0));
+            for (window, first) in self.windows(stage).filter(passes) {
                 let (own, mut sums) = (window % parts, [Lanes::zero(simd); WINDOW]);
                 for (part, old) in old[..if own == 0 { parts } else { 0 }].iter_mut().enumerate() {
                     *old = self.load(tiles, first ^ u32::from(stage.bases[0][part]));
