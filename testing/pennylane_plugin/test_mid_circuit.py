@@ -281,3 +281,13 @@ def test_parameter_shift_is_refused_after_postselection(options):
 def test_postselecting_what_cannot_happen_is_refused(precision, options):
     with pytest.raises(InvalidInputError, match=r"probability (of )?0"):
         qnodes(postselected, 2, precision=precision, **options)[0]([np.pi, np.pi])
+
+
+@pytest.mark.parametrize("method", [None, "one-shot", "tree-traversal"])
+def test_shots_are_filled_on_many_wires_by_any_method(method, backend):
+    def function():
+        qml.H(0), [qml.CNOT([k, k + 1]) for k in range(11)], qml.measure(0, postselect=1)
+        return qml.sample(wires=[0, 11])
+
+    qnode = qml.QNode(function, qml.device("qdp", backend=backend), mcm_method=method, postselect_mode="fill-shots")
+    assert_same(qml.set_shots(qnode, 20)(), np.ones((20, 2)))

@@ -1,6 +1,7 @@
 """Runs a device's tapes. Those that differ only in their numbers, as parameter-shift's do, run as one batch."""
 
 import collections
+import dataclasses
 import functools
 import math
 from collections.abc import Hashable, Sequence
@@ -30,7 +31,7 @@ from qumat_qdp.pennylane._tapes import Operations, Postselection, wires_to_simul
 _BY_ROW = (CountsMP, ExpectationMP, ProbabilityMP, SampleMP, StateMP, VarianceMP)
 # Tapes share a call while its rows have no more values than this, counting parameters, amplitudes and draws.
 _MOST_VALUES = 1 << 21
-# The core postselects a density matrix. Without noise and on more wires than this, a state vector is quicker.
+# After a start, or several measurements, the core postselects a density matrix. On more wires than this, that is slow.
 MOST_POSTSELECTED_WIRES = 5
 _SMALL_STATE_BITS, _MOST_STATE_BITS = 22, 30
 
@@ -235,7 +236,11 @@ class Execution:
         (tape,), _ = preprocess.validate_device_wires(tape, own.wires, name=own.name)
         # Without wires of its own, it has as many as deferred measurements take.
         device = DefaultQubit(seed=own._rng if own._prng_key is None else own.get_prng_keys()[0])
-        config = device.setup_execution_config(self._config, tape)
+        config = self._config
+        if self._postselect_mode == "fill-shots":
+            # It fills shots by no other method.
+            config = dataclasses.replace(config, mcm_config=qml.devices.MCMConfig("deferred", "fill-shots"))
+        config = device.setup_execution_config(config, tape)
         rows, stack = qml.transforms.broadcast_expand(tape)
         tapes, joined = device.preprocess_transforms(config)(rows)
         return stack(joined(device.execute(tapes, config)))
