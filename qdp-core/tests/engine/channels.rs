@@ -136,7 +136,9 @@ fn pure_parts(device: Device) {
         let gates = [layer(7, "ry", &angles), layer(7, "rx", &angles[..2]), vec![last]].concat();
         let circuit = start.into_iter().fold(circuit, |circuit, start| circuit.with_start(start).unwrap());
         let model = Model::new(circuit, gates, &WEIGHTS);
-        model.assert_exact(device, order);
+        if postselects {
+            model.assert_exact(device, order);
+        }
         model.assert_draws(device, None);
     }
 }

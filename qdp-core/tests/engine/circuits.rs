@@ -317,7 +317,7 @@ fn bad_input(device: Device) {
     let x = circuit.feature(1).unwrap();
     assert_invalid(circuit.push(Gate::new("cx", &[], &[1, 1])), "gate 10, cx: qubit 1 is used twice");
     assert_invalid(circuit.push(Gate::new("rx", &[x], &[2])), "qubit 2 is out of range");
-    assert_invalid(circuit.push(Gate::new("rx", &[], &[0])), "takes 1 angles");
+    assert_invalid(circuit.push(Gate::new("rx", &[], &[0])), "takes 1 angle and 1 qubit");
     assert_invalid(circuit.push(Gate::new("toffoli", &[], &[0])), "no such gate");
     assert_invalid(circuit.push(Gate::unitary(&[Complex64::ONE; 4], &[0])), "not unitary");
     assert_invalid(circuit.push(Gate::pauli_rotation(x, "XQ", &[0, 1])), "'Q'");

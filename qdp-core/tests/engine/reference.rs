@@ -83,6 +83,8 @@ fn operators(gate: &Gate, numbers: &[f64]) -> Vec<Matrix> {
         "pauli_error" => {
             mixture(numbers.iter().zip(0..).map(|(&p, at)| (gate.word[at * k..][..k].into(), p)).collect())
         }
+        // With equal rates and as the last gate, it acts on all but density matrices as this does.
+        "readout_error" => mixture(["X", "Y", "Z"].map(|word| (word.into(), numbers[0] / 2.0)).into()),
         "phase_damp" => mixture(vec![("Z".into(), (1.0 - (1.0 - numbers[0]).sqrt()) / 2.0)]),
         "amplitude_damp" => {
             vec![real([1.0, 0.0, 0.0, (1.0 - numbers[0]).sqrt()]), real([0.0, numbers[0].sqrt(), 0.0, 0.0])]

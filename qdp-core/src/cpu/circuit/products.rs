@@ -151,7 +151,7 @@ pub(super) unsafe fn product<T: Wide>(args: &MatrixProduct) -> Result<()> {
     let per_task = (TASK / 4 / cost).next_power_of_two().max(if args.vectors.column_len == 0 { MOST_LANES } else { 1 });
     for_each(places.count.div_ceil(per_task), per_task * cost, |workers, task| {
         // SAFETY: the caller vouches for the states, and each task has vectors of its own.
-        let product = &Product::<T> { args, places, states: unsafe { places.states(args.states) } };
+        let product = Product::<T>::new(args, places, unsafe { places.states(args.states) });
         let own = task * per_task..places.count.min((task + 1) * per_task);
         if args.vectors.column_len == 0 {
             vectorised!(workers, |simd| product.of_square(simd, own))
@@ -161,13 +161,25 @@ pub(super) unsafe fn product<T: Wide>(args: &MatrixProduct) -> Result<()> {
     })
 }
 
+/// It holds what each read and write needs by value, so that those stay in registers past writes to the states.
+#[derive(Clone, Copy)]
 struct Product<'a, T> {
     args: &'a MatrixProduct,
     places: &'a Places<'a>,
     states: &'a [Cell<Complex<T>>],
+    source: usize,
+    target: usize,
+    /// What multiplies the imaginary part of what is read or written, and all of what is written.
+    signs: [T; 2],
 }
 
-impl<T: Wide> Product<'_, T> {
+impl<'a, T: Wide> Product<'a, T> {
+    fn new(args: &'a MatrixProduct, places: &'a Places, states: &'a [Cell<Complex<T>>]) -> Self {
+        let [source, target] = [args.vectors.source, args.vectors.target].map(|offset| offset as usize);
+        let signs = [args.conjugates, args.negates].map(|flips| T::of(if flips == 0 { 1.0 } else { -1.0 }));
+        Self { args, places, states, source, target, signs }
+    }
+
     #[inline(always)]
     fn entries(&self, vector: usize) -> &[Complex<T>] {
         let MatrixProduct { vectors, entries, stride, .. } = self.args;
@@ -181,21 +193,19 @@ impl<T: Wide> Product<'_, T> {
     /// The conjugate of a matrix times a vector is the conjugate of the matrix times the vector's conjugate.
     #[inline(always)]
     fn read(&self, index: usize) -> Complex<T> {
-        let value = self.states[index ^ self.args.vectors.source as usize].get();
-        if self.args.conjugates == 0 { value } else { value.conj() }
+        let Complex { re, im } = self.states[index ^ self.source].get();
+        Complex { re, im: im * self.signs[0] }
     }
 
     #[inline(always)]
-    fn write(&self, index: usize, value: Complex<T>) {
-        let Vectors { source, target, .. } = self.args.vectors;
-        let value = if self.args.conjugates == 0 { value } else { value.conj() };
-        let value = if self.args.negates == 0 { value } else { -value };
-        self.states[index ^ target as usize].update(|old| if source == target { value } else { old + value });
+    fn write(&self, index: usize, Complex { re, im }: Complex<T>) {
+        let value = Complex { re: re * self.signs[1], im: im * (self.signs[0] * self.signs[1]) };
+        self.states[index ^ self.target].update(|old| if self.source == self.target { value } else { old + value });
     }
 
     /// Each lane takes another vector, and all take the same matrix.
     #[inline(always)]
-    fn of_square<S: Simd>(&self, simd: S, own: Range<usize>) {
+    fn of_square<S: Simd>(self, simd: S, own: Range<usize>) {
         let (offsets, lanes) = (&self.places.of_values.lowest, Lanes::<T, S>::LEN);
         let group = if self.args.stride == 0 { lanes } else { lanes.min(1 << self.args.vectors.vector_bits) };
         let mut scratch = vec![Stored::<T, S>::zeroed(); 2 * offsets.len()];
@@ -203,7 +213,7 @@ impl<T: Wide> Product<'_, T> {
         for first in own.clone().step_by(group) {
             let starts = &mut starts[..group.min(own.end - first)];
             starts.iter_mut().zip(first..).for_each(|(start, vector)| *start = self.places.start(vector));
-            for (value, offset) in values.iter_mut().zip(offsets) {
+            for (value, &offset) in values.iter_mut().zip(offsets) {
                 let (re, im) = cast_slice_mut::<_, T>(value).split_at_mut(lanes);
                 for ((re, im), start) in re.iter_mut().zip(im).zip(&*starts) {
                     Complex { re: *re, im: *im } = self.read(start ^ offset);
@@ -211,7 +221,7 @@ impl<T: Wide> Product<'_, T> {
             }
             sums.fill(Zeroable::zeroed());
             add_product::<T, S>(simd, (self.entries(first), self.args.transposes != 0), values, sums);
-            for (sum, offset) in sums.iter().zip(offsets) {
+            for (sum, &offset) in sums.iter().zip(offsets) {
                 let (re, im) = cast_slice::<_, T>(sum).split_at(lanes);
                 for ((&re, &im), start) in re.iter().zip(im).zip(&*starts) {
                     self.write(start ^ offset, Complex { re, im });
