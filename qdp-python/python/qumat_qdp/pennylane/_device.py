@@ -58,8 +58,8 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
     __module__ = "qumat_qdp.pennylane"
     # The decorators would otherwise add to `default.qubit`'s list.
     _applied_modifiers: ClassVar[list[Any]] = []
-    # The first has `default.mixed`'s name. A pickle may have neither.
-    readout_err: float | None = None
+    # A pickle may have neither.
+    _readout_prob: float | None = None
     _trajectories: int | None = None
 
     def __init__(
@@ -85,7 +85,7 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
         if readout_prob is not None:
             if not isinstance(readout_prob, numbers.Real) or not 0 <= float(readout_prob) <= 1:
                 raise InvalidInputError(f"readout_prob must be a number from 0 to 1, got {readout_prob!r}")
-            self.readout_err = float(readout_prob)
+            self._readout_prob = float(readout_prob)
         if trajectories is not None:
             self._trajectories = whole_number("trajectories", trajectories, 1, 2**32 - 1)
         super().__init__(wires=wires, shots=shots, seed=_checked_seed(seed))
@@ -96,6 +96,11 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
     def name(self) -> str:
         """The name that `qml.device` takes."""
         return "qdp"
+
+    @property
+    def readout_err(self) -> float | None:
+        """`readout_prob`, under the name that `default.mixed` keeps it by."""
+        return self._readout_prob
 
     @functools.cached_property
     def _engine(self) -> QdpEngine:

@@ -23,7 +23,6 @@ from qumat_qdp._gram.structure import (
     MOST_FLOAT32_FACTORS,
     Structure,
     as_real,
-    in_groups,
     kernel_qubits_and_method,
     structure_of,
 )
@@ -205,7 +204,9 @@ class _Plan:
                 rows = after_check(rows, _ops.run(rows.detach(), None, False, 1, reader, readout, "float32", True))
                 # Only a factor can make a finite value's angle overflow.
                 check = "alpha" in spec
-            rows, qubits = in_groups(rows, _GROUP_QUBITS).flatten(0, 1), _GROUP_QUBITS
+            # `in_groups` would look torch up in `sys.modules`, which changes while torch.compile reads it.
+            rows = torch.nn.functional.pad(rows, (0, -rows.shape[1] % _GROUP_QUBITS))
+            rows, qubits = rows.reshape(-1, _GROUP_QUBITS), _GROUP_QUBITS
         elif structure.pads:
             rows = rows.to(torch.complex128 if rows.is_complex() or structure.pad.imag else torch.float64)
             pad = rows.new_full((count, 1), structure.pad if rows.is_complex() else structure.pad.real)
