@@ -9,6 +9,10 @@ from qumat_qdp._errors import InvalidInputError
 
 _PRECISION_ALIASES = {"f32": "float32", "float": "float32", "f64": "float64", "double": "float64"}
 
+# The core's limits.
+MAX_QUBITS = 30
+_MOST_DRAWS = 2**32 - 1
+
 
 def whole_number(name: str, value: Any, least: int, most: int = sys.maxsize) -> int:
     """Return `value` as an int, or refuse it by the argument's `name`."""
@@ -33,7 +37,12 @@ def valid_text(name: str, value: str) -> str:
 
 def qubit_count(value: Any) -> int:
     """Return `value` as a number of qubits, or refuse it."""
-    return whole_number("num_qubits", value, 1, 30)
+    return whole_number("num_qubits", value, 1, MAX_QUBITS)
+
+
+def draw_count(name: str, value: Any) -> int:
+    """Return `value` as a number of shots or trajectories, or refuse it."""
+    return whole_number(name, value, 1, _MOST_DRAWS)
 
 
 def chosen_seed(value: Any) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from qumat_qdp._arguments import MAX_QUBITS
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec
@@ -21,7 +22,7 @@ from qumat_qdp._tangents import NUMPY, Arrays, along
 _PIECE_VALUES = 1 << 23
 # Several rows share a piece only up to this, on the host, where small arrays stay in the cache.
 _CACHED_VALUES = 1 << 18
-_MOST_QUBITS = 29
+_MOST_QUBITS = MAX_QUBITS - 1
 
 # Takes a spec, its number of qubits, rows and weights, and gives the states, without a check.
 Run = Callable[[str, int, Any, Any], Any]

@@ -10,7 +10,7 @@ import qiskit
 from qiskit import circuit as kinds
 from qiskit.circuit import library
 
-from qumat_qdp._arguments import qubit_count
+from qumat_qdp._arguments import MAX_QUBITS, qubit_count
 from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS, Builder, Gate
 from qumat_qdp._circuits.expressions import Angle, symbols
 from qumat_qdp._circuits.gates import GateMethods
@@ -41,7 +41,6 @@ _NAMES = {kind: name for kind, name in _STANDARD.items() if hasattr(GateMethods,
     library.MCXGate: "mcx",
     library.MCPhaseGate: "mcp",
 }
-MAX_QUBITS = 30
 _STATES = library.Initialize, library.StatePreparation
 # Aer runs these and the standard gates whole, so the errors of their definitions' gates do not apply.
 _WHOLE = (*_STATES, library.UnitaryGate, library.PauliGate, library.DiagonalGate, library.UCGate)

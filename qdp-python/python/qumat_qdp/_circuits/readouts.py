@@ -5,7 +5,7 @@ import functools
 import json
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from qumat_qdp._arguments import whole_number
+from qumat_qdp._arguments import draw_count
 from qumat_qdp._circuits.builder import Builder, builder_of, listed, qubit_number, run_while_tracing
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.observables import for_the_core, observables_of, qubit_of_bit
@@ -17,8 +17,7 @@ if TYPE_CHECKING:
 
 _Array = TypeVar("_Array", bound=Any)
 
-# The core's limits.
-MOST_DRAWS = 2**32 - 1
+# The core's limit.
 MAX_MATRIX_QUBITS = 15
 
 
@@ -27,7 +26,7 @@ def expectation_spec(
 ) -> str:
     """Return the read-out of expectation values, which are exact unless there are `shots` or `trajectories`."""
     key = _key_of(circuit)
-    spec = _expectation_spec(key, observables, None if shots is None else _count("shots", shots))
+    spec = _expectation_spec(key, observables, None if shots is None else draw_count("shots", shots))
     return _by_trajectories(key, spec, trajectories)
 
 
@@ -39,7 +38,7 @@ def probabilities_spec(
     With `shots`, it is the share of them that gave each outcome.
     """
     key = _key_of(circuit)
-    kind, shots = ("probabilities", None) if shots is None else ("frequencies", _count("shots", shots))
+    kind, shots = ("probabilities", None) if shots is None else ("frequencies", draw_count("shots", shots))
     return _by_trajectories(key, _outcomes_spec(key, kind, qubits, shots), trajectories)
 
 
@@ -52,7 +51,7 @@ def outcome_qubits(circuit: Circuit, qubits: Any) -> tuple[int | str, ...]:
 def samples_spec(circuit: Circuit, shots: int, qubits: Any = None, trajectories: int | None = None) -> str:
     """Return the read-out of `shots` outcomes of `qubits`, or of the circuit's default ones."""
     key = _key_of(circuit)
-    return _by_trajectories(key, _outcomes_spec(key, "samples", qubits, _count("shots", shots)), trajectories)
+    return _by_trajectories(key, _outcomes_spec(key, "samples", qubits, draw_count("shots", shots)), trajectories)
 
 
 def density_spec(circuit: Circuit, qubits: Any = None, trajectories: int | None = None) -> str:
@@ -92,12 +91,8 @@ def parse_readout(spec: str) -> "_native.Readout | None":
     return _native.Readout(spec) if spec else None
 
 
-def _count(name: str, value: Any) -> int:
-    return whole_number(name, value, 1, MOST_DRAWS)
-
-
 def _by_trajectories(key: str, spec: str, count: Any) -> str:
-    return spec if count is None else _trajectories_spec(key, spec, _count("trajectories", count))
+    return spec if count is None else _trajectories_spec(key, spec, draw_count("trajectories", count))
 
 
 @run_while_tracing

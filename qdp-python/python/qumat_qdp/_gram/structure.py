@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from qumat_qdp._arguments import whole_number
+from qumat_qdp._arguments import MAX_QUBITS, whole_number
 from qumat_qdp._arrays.tensors import is_torch_tensor
 from qumat_qdp._circuits.builder import run_while_tracing
 from qumat_qdp._circuits.readouts import MAX_MATRIX_QUBITS, whole_density_spec
@@ -17,7 +17,7 @@ from qumat_qdp._errors import InvalidInputError, Message, Option
 if TYPE_CHECKING:
     from qumat_qdp import _native
 
-MOST_STATE_QUBITS = 30
+MOST_STATE_QUBITS = MAX_QUBITS
 MOST_PRODUCT_QUBITS = 1 << 16
 # Each qubit's rounding error adds to a product's, so a product of more is worked out in float64.
 MOST_FLOAT32_FACTORS = 64

@@ -13,7 +13,7 @@ from pennylane.devices import DefaultQubit, Device, ExecutionConfig
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.math import Interface
 
-from qumat_qdp._arguments import backend_name, precision_name, whole_number
+from qumat_qdp._arguments import backend_name, draw_count, precision_name, whole_number
 from qumat_qdp._circuits.pennylane_noise import adds_noise, in_mixed_gates, untransformed
 from qumat_qdp._circuits.pennylane_tracing import unrecorded
 from qumat_qdp._engine import QdpEngine
@@ -87,7 +87,7 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
                 raise InvalidInputError(f"readout_prob must be a number from 0 to 1, got {readout_prob!r}")
             self._readout_prob = float(readout_prob)
         if trajectories is not None:
-            self._trajectories = whole_number("trajectories", trajectories, 1, 2**32 - 1)
+            self._trajectories = draw_count("trajectories", trajectories)
         super().__init__(wires=wires, shots=shots, seed=_checked_seed(seed))
         if self._backend == "cuda":
             self._engine  # noqa: B018  A missing GPU is refused at once.

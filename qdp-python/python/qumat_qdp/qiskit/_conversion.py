@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from qiskit import QiskitError
 from qiskit.quantum_info import SparseObservable, SparsePauliOp
 
-from qumat_qdp._arguments import precision_name
+from qumat_qdp._arguments import MAX_QUBITS, precision_name
 from qumat_qdp._circuits import from_qiskit
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.from_qiskit import Purpose
@@ -85,7 +85,7 @@ class _Request:
 
 def purpose_of(qc: Any, observables: Iterable[Iterable[str]] | None) -> Purpose:
     """Return the purpose of a circuit that is read out by observables with these labels, or else by its clbits."""
-    if observables is None or qc.num_qubits <= from_qiskit.MAX_QUBITS:
+    if observables is None or qc.num_qubits <= MAX_QUBITS:
         return Purpose(observables is None, may_widen=True)
     labels = {label for observable in observables for label in observable}
     observed = frozenset(qubit for label in labels for qubit, letter in enumerate(label[::-1]) if letter != "I")

@@ -15,8 +15,8 @@ from qiskit.primitives.containers import ObservablesArray
 from qiskit.quantum_info import SparseObservable, SparsePauliOp
 from qiskit_machine_learning import gradients, neural_networks
 
+from qumat_qdp._arguments import MAX_QUBITS
 from qumat_qdp._arrays.sizes import check_room
-from qumat_qdp._circuits.from_qiskit import MAX_QUBITS
 from qumat_qdp._circuits.qiskit_control_flow import detached
 from qumat_qdp._circuits.readouts import probabilities_spec
 from qumat_qdp._errors import InvalidInputError

@@ -6,7 +6,7 @@ import types
 from collections.abc import Mapping
 from typing import Any, Self
 
-from qumat_qdp._arguments import one_of, whole_number
+from qumat_qdp._arguments import draw_count, one_of
 from qumat_qdp._circuits.qiskit_noise import Noise, noise_of
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import Versioned
@@ -34,7 +34,7 @@ class Primitive(Versioned):
         self, noise: Any, trajectories: int | None, options: Mapping[str, Any] | None, backend: str, dtype: str
     ) -> None:
         self._noise, self._is_for_aer = noise, noise is not None or options is not None
-        self._trajectories = None if trajectories is None else whole_number("trajectories", trajectories, 1, 2**32 - 1)
+        self._trajectories = None if trajectories is None else draw_count("trajectories", trajectories)
         if not isinstance(options, Mapping | None):
             raise InvalidInputError(f"options must be a dict, as for Aer's primitives, got {options!r}")
         for name, value in (options or {}).items():

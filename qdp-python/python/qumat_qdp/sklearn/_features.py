@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from qumat_qdp._arguments import chosen_seed, whole_number
+from qumat_qdp._arguments import chosen_seed, draw_count
 from qumat_qdp._arrays.results import new_result
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.observables import as_words
-from qumat_qdp._circuits.readouts import MOST_DRAWS, expectation_spec
+from qumat_qdp._circuits.readouts import expectation_spec
 from qumat_qdp._encodings import EncodingMethod, native_encoding
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
@@ -84,7 +84,7 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
                 raise InvalidInputError(f"past {MOST_STATE_QUBITS} qubits only the default observables can be measured")
             expectation_spec(self._circuit(num_qubits), self.observables)
         if self.trajectories is not None:
-            whole_number("trajectories", self.trajectories, 1, MOST_DRAWS)
+            draw_count("trajectories", self.trajectories)
         chosen_seed(self.seed)
         self.num_qubits_ = num_qubits
         return self
