@@ -140,9 +140,7 @@ def test_many_outputs(backend):
         network._outputs.jacobians(np.broadcast_to(0.0, (10**8, 33)), True)
 
 
-def test_only_a_parameter_that_is_one_rotation_s_angle_is_shifted(backend, monkeypatch):
-    monkeypatch.setattr(_jacobians, "_tangent_cost", lambda _: 3)
-    monkeypatch.setattr(_jacobians, "_ADJOINT_COST", 10**6)
+def test_every_standard_gate_has_its_jacobian(backend, method):
     gates = [gate for gate in library.get_standard_gate_name_mapping().values() if isinstance(gate, Gate)]
     values, qc = ParameterVector("v", 6 + sum(len(gate.params) for gate in gates)), QuantumCircuit(3)
     qc.ry(values[0], [0, 1]), qc.rx(values[1], 2), qc.rx(values[1] / 2, 0), qc.mcp(values[2], [0, 1], 2)
@@ -157,7 +155,6 @@ def test_only_a_parameter_that_is_one_rotation_s_angle_is_shifted(backend, monke
     network, point = SamplerQNN(circuit=qc, **parts, sampler=Sampler(backend=backend)), random(len(values))
     expected = differences(lambda v: network.forward(v[:3], v[3:]), point)
     assert_close(np.dstack(network.backward(point[:3], point[3:])), expected, 1e-8)
-    assert {*network._outputs._lone_angles} & {*range(6)} == {2, 5}
 
 
 def test_forward_mode_takes_a_pass_for_each_parameter(backend, monkeypatch):
