@@ -14,6 +14,9 @@ from qumat_qdp._circuits.gates import GateMethods
 from qumat_qdp._circuits.observables import parse_word
 from qumat_qdp._errors import InvalidInputError
 
+# A circuit's numbers are finite, and nothing decays within this lifetime either.
+_ENDLESS = 1e300
+
 
 class ChannelMethods(GateMethods):
     """Operations that are not unitary. A rate is a number or an expression, like an angle."""
@@ -36,9 +39,7 @@ class ChannelMethods(GateMethods):
 
     def relax(self, t1: Angle, t2: Angle, time: Angle, qubit: int, excited: Angle = 0) -> Self:
         """Relax for `time`, toward the state that is 1 with probability `excited`. `t2` is up to 2 `t1`."""
-        # A circuit's numbers are finite, and nothing decays within this lifetime either.
-        t1, t2 = (1e300 if isinstance(lifetime, float) and lifetime == np.inf else lifetime for lifetime in (t1, t2))
-        return self._add("relax", (t1, t2, time, excited), qubit)
+        return self._add_made("relax", lambda: relax_gate(t1, t2, time, qubit, excited))
 
     def kraus(self, matrices: Iterable[ArrayLike], qubits: Iterable[int]) -> Self:
         """Apply the channel of constant Kraus matrices to up to 3 qubits. The first is their indices' lowest bit."""
@@ -75,6 +76,12 @@ def _pauli_error(probabilities: Mapping[str, Angle], num_qubits: int) -> Gate:
     qubits = tuple(sorted({qubit for word in words for qubit in word}))
     letters = "".join(word.get(qubit, "I") for word in words for qubit in qubits)
     return Gate("pauli_error", tuple(probabilities.values()), qubits, word=letters)
+
+
+def relax_gate(t1: Angle, t2: Angle, time: Angle, qubit: int, excited: Angle) -> Gate:
+    """Return the gate of `ChannelMethods.relax`, whose lifetimes may be infinite."""
+    t1, t2 = (_ENDLESS if isinstance(lifetime, float) and lifetime == np.inf else lifetime for lifetime in (t1, t2))
+    return Gate("relax", (t1, t2, time, excited), (qubit,))
 
 
 def kraus_gate(matrices: Iterable[ArrayLike], qubits: list[int]) -> Gate:

@@ -12,6 +12,7 @@ import qiskit
 from qiskit.utils import apply_prefix
 
 from qumat_qdp._circuits.builder import Gate
+from qumat_qdp._circuits.channels import relax_gate
 from qumat_qdp._circuits.expressions import Angle
 from qumat_qdp._circuits.qiskit_channels import error_gates, misreading, placed
 from qumat_qdp._errors import InvalidInputError
@@ -31,8 +32,7 @@ class _Relaxation(NamedTuple):
     def gates(self, time: Angle, qubit: int, unit: float = 1.0) -> list[Gate]:
         if math.isinf(self.t1) and math.isinf(self.t2):
             return []
-        # A time that no circuit reaches stands for infinity.
-        return [Gate("relax", (min(self.t1, 1e100) / unit, self.t2 / unit, time, self.excited), (qubit,))]
+        return [relax_gate(self.t1 / unit, self.t2 / unit, time, qubit, self.excited)]
 
     def process_fidelity(self, time: float) -> float:
         return (1 + 2 * math.exp(-time / self.t2) + math.exp(-time / self.t1)) / 4
