@@ -1,6 +1,7 @@
 """The work of `qdp expect`."""
 
 import contextlib
+import dataclasses
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -9,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qumat_qdp._arguments import chosen_seed
-from qumat_qdp._circuits.builder import Builder
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec
 from qumat_qdp._cli.jobs import circuit_without_inputs, left_out, open_input, progress, streaming, summary
@@ -56,14 +56,14 @@ def expect_file(
         source, rows, width, skipped = None, 1, 0, list[str]()
         qubits = circuit_without_inputs(qubits, method, options).num_qubits
     else:
-        source, (rows, width), qubits, skipped = open_input(path, qubits, _for_reading(method), options)
+        source, (rows, width), qubits, skipped = open_input(path, qubits, method, options)
     circuit = noise.added_to(method if isinstance(method, Circuit) else Circuit(qubits, start=method))
     names = [" ".join(text.split()) for text in sums or ()] or [f"Z{qubit}" for qubit in range(qubits)]
     readout = expectation_spec(circuit, [parse_observable(name) for name in names], shots, trajectories)
     dtype = np.dtype(engine.precision)
     # No states are held, but counting a little of them keeps a batch short enough for the bar to move.
     row_bytes = max(dtype.itemsize * len(names), 1 << qubits >> 6)
-    settings = streaming(engine, qubits, _for_reading(method), source, (rows, width), row_bytes)
+    settings = dataclasses.replace(streaming(engine, qubits, method, source, (rows, width), row_bytes), rows_only=True)
 
     with replacing(output) as draft, draft.open("wb") as file, naming(path or "the circuit"):
         if suffix == ".npy":
@@ -82,15 +82,6 @@ def expect_file(
     )
     drawn = counts and f", from {counts} with seed {seed}"
     return f"{held}, on {engine.backend}{drawn}{left_out(skipped)}"
-
-
-def _for_reading(method: EncodingMethod) -> EncodingMethod:
-    """Return what takes the same rows. The loader plans a state vector, which a mixed state lacks."""
-    if not isinstance(method, Circuit) or method._builder.core.first_channel() is None:
-        return method
-    empty = Builder(method.num_qubits, method._builder.order, method.start)
-    empty.extend([], method._builder.num_features)
-    return Circuit._holding(empty)
 
 
 def _one_empty_row() -> Generator[Any, None, None]:
