@@ -267,9 +267,25 @@ def test_federated_google_credentials_are_refused_by_name(upload, server, monkey
 
 def test_responses_that_are_always_cut_short_raise(upload, server, monkeypatch):
     monkeypatch.setenv("QDP_RETRY_SECONDS", "1")
-    server.fault = lambda length: "cut" if length > 1000 else None
+    # The client asks again for the rest. Once past the header every response is cut, so the last byte never comes.
+    server.fault = lambda _: "cut" if max(server.sent) > 1000 else None
     with pytest.raises(QdpError, match=r"a\.npy"):
         read(upload("a.npy"))
+
+
+def test_a_cut_response_is_resumed_where_it_ended(upload, server):
+    server.fault = lambda length: "cut" if length > X.nbytes // 8 else None
+    assert_array_equal(read(upload("a.npy")).features, X)
+    assert server.sent[-4:] == [X.nbytes >> halvings for halvings in range(4)]
+
+
+def test_a_cut_response_is_not_resumed_from_another_version(upload, server):
+    url = upload("a.npy")
+    server.fault = lambda length: (
+        upload("a.npy", lambda path: np.save(path, X + 1)) and "cut" if length > 1000 else None
+    )
+    with pytest.raises(QdpError, match="precondition"):
+        read(url)
 
 
 def test_an_object_that_is_replaced_midway_raises(upload, server):
