@@ -10,16 +10,16 @@ from qumat_qdp._circuits.values import weight_blocks
 SHAPES = {"b": (2,), "a": ()}
 
 
-def test_words_become_masks():
+def test_words_become_letters_on_ascending_qubits():
     assert Circuit(30)._observable_terms(
         ["Z0", "X1 Y4", "I", " Y29 I3 ", {"X0 Z1": 2, "Z1X0": -0.5, "I": 1 + 0j}, {}]
     ) == (
-        ((1, 0, 1),),
-        ((1, 0b10010, 0b10000),),
-        ((1, 0, 0),),
-        ((1, 2**29, 2**29),),
-        ((1.5, 1, 2), (1, 0, 0)),
-        ((0, 0, 0),),
+        ((1, "Z", (0,)),),
+        ((1, "XY", (1, 4)),),
+        ((1, "", ()),),
+        ((1, "Y", (29,)),),
+        ((1.5, "XZ", (0, 1)), (1, "", ())),
+        ((0, "", ()),),
     )
 
 
@@ -30,7 +30,7 @@ def test_the_default_is_z_on_each_qubit():
 
 def test_identities_and_repeated_terms_add_up():
     circuit, terms = Circuit(2).ry(0.6, 0).x(1), {"Z1": 0.5, "Z0": 2, "I": 1.5, "Z0 I1": -0.25, "I0": 0.25}
-    assert circuit._observable_terms([terms]) == (((0.5, 0, 2), (1.75, 0, 1), (1.75, 0, 0)),)
+    assert circuit._observable_terms([terms]) == (((0.5, "Z", (1,)), (1.75, "Z", (0,)), (1.75, "", ())),)
     assert oracle.expectation(circuit, None, [terms]) == pytest.approx(2.694337, abs=1e-6)
 
 

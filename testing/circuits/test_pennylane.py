@@ -335,6 +335,14 @@ def test_a_stored_import_and_formulas_that_share_nodes_open_whole():
     assert (circuit, sums) == stored_sample()
 
 
+def test_the_observables_of_version_2_open_as_words(engine):
+    """It was imported from RY(inputs[0], 0), CNOT([0, 1]) and RX(0.4, 2)."""
+    circuit = pickle.loads((Path(__file__).parents[1] / "data" / "circuit-imported-v2.pickle").read_bytes())
+    assert circuit.observables == [{"X0 X1": 0.5, "Y2": -1, "I": 2}, {"Z1 Y2": 1}]
+    expected = [0.5 * np.sin(0.3) + np.sin(0.4) + 2, -np.cos(0.3) * np.sin(0.4)]
+    np.testing.assert_allclose(engine.expectation([[0.3]], circuit), [expected], atol=1e-6)
+
+
 @pytest.mark.parametrize("name", ["default.qubit", "default.mixed", "lightning.qubit", "qdp"])
 def test_a_device_that_changes_the_circuit_is_refused(name):
     def function(inputs):

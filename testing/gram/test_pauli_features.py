@@ -100,7 +100,7 @@ def test_columns_in_another_order_are_refused():
         (PauliFeatures("basis"), X[:, :1], "need num_qubits"),
         (PauliFeatures("angle", scale=[1, 2]), X, "scale has 2 values, but a row has 4"),
         (PauliFeatures("angle", observables=["Z4"]), X, "qubit"),
-        (PauliFeatures("angle", observables=["Z4"]), np.ones((2, 40)), "only the default observables"),
+        (PauliFeatures("angle", observables=["Z40"]), np.ones((2, 40)), "from 0 to 39"),
         (PauliFeatures(Circuit(4, start="angle").rx(weights(1)[0], 0)), X, r"circuit\.bind"),
     ],
 )

@@ -9,8 +9,9 @@ from qumat_qdp._errors import InvalidInputError
 
 _PRECISION_ALIASES = {"f32": "float32", "float": "float32", "f64": "float64", "double": "float64"}
 
-# The core's limits.
+# The core's limits. The first is for a state, or for a part of a circuit that is simulated as one.
 MAX_QUBITS = 30
+MAX_CIRCUIT_QUBITS = 1 << 16
 _MOST_DRAWS = 2**32 - 1
 
 
@@ -36,8 +37,13 @@ def valid_text(name: str, value: str) -> str:
 
 
 def qubit_count(value: Any) -> int:
-    """Return `value` as a number of qubits, or refuse it."""
+    """Return `value` as a state's number of qubits, or refuse it."""
     return whole_number("num_qubits", value, 1, MAX_QUBITS)
+
+
+def circuit_qubit_count(value: Any) -> int:
+    """Return `value` as a circuit's number of qubits, or refuse it."""
+    return whole_number("num_qubits", value, 1, MAX_CIRCUIT_QUBITS)
 
 
 def draw_count(name: str, value: Any) -> int:

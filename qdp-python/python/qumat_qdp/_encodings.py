@@ -4,7 +4,7 @@ import functools
 import weakref
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from qumat_qdp._arguments import qubit_count
+from qumat_qdp._arguments import MAX_QUBITS, circuit_qubit_count, qubit_count
 from qumat_qdp._errors import InvalidInputError, Message, Option
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ EncodingMethod: TypeAlias = str | FeatureMap | CircuitBase
 
 def qubits_and_method(num_qubits: Any, encoding_method: EncodingMethod) -> tuple[int, EncodingMethod]:
     """Return a call's `num_qubits` and `encoding_method`. A circuit needs no number, and may stand in its place."""
-    if type(num_qubits) is int and 1 <= num_qubits <= 30 and not isinstance(encoding_method, CircuitBase):
+    if type(num_qubits) is int and 1 <= num_qubits <= MAX_QUBITS and not isinstance(encoding_method, CircuitBase):
         return num_qubits, encoding_method
     if isinstance(num_qubits, CircuitBase):
         if not isinstance(encoding_method, str) or encoding_method != "amplitude":
@@ -49,13 +49,26 @@ def qubits_and_method(num_qubits: Any, encoding_method: EncodingMethod) -> tuple
         return num_qubits.num_qubits, num_qubits
     if not isinstance(encoding_method, CircuitBase):
         if num_qubits is None:
-            raise InvalidInputError("num_qubits must be an integer from 1 to 30, got None: only a circuit needs none")
+            raise InvalidInputError(
+                f"num_qubits must be an integer from 1 to {MAX_QUBITS}, got None: only a circuit needs none"
+            )
         return qubit_count(num_qubits), encoding_method
-    if num_qubits is not None and qubit_count(num_qubits) != encoding_method.num_qubits:
+    if num_qubits is not None and circuit_qubit_count(num_qubits) != encoding_method.num_qubits:
         raise InvalidInputError(
             Message(Option("num_qubits"), f" is {num_qubits}, but the circuit has {encoding_method.num_qubits} qubits")
         )
     return encoding_method.num_qubits, encoding_method
+
+
+def state_qubits_and_method(num_qubits: Any, encoding_method: EncodingMethod) -> tuple[int, EncodingMethod]:
+    """As `qubits_and_method`, for a call that gives states."""
+    num_qubits, encoding_method = qubits_and_method(num_qubits, encoding_method)
+    if num_qubits > MAX_QUBITS:
+        raise InvalidInputError(
+            f"a state has at most {MAX_QUBITS} qubits, and the circuit has {num_qubits}: ask for expectation values, "
+            "or for the probabilities, samples or density matrices of some qubits"
+        )
+    return num_qubits, encoding_method
 
 
 def spec_of(encoding_method: EncodingMethod) -> str:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar, overload
 import numpy as np
 
 from qumat_qdp import _fisher, _native
-from qumat_qdp._arguments import backend_name, chosen_seed, precision_name, whole_number
+from qumat_qdp._arguments import MAX_QUBITS, backend_name, chosen_seed, precision_name, whole_number
 from qumat_qdp._arrays.exchange import borrow, borrow_out, to_rows
 from qumat_qdp._arrays.results import new_result
 from qumat_qdp._arrays.sequences import check_flattened_width
@@ -26,16 +26,18 @@ from qumat_qdp._arrays.tensors import is_torch_tensor, readable
 from qumat_qdp._circuits.axes import Axes, check_weight_axes, kept_axes, weight_axes
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import (
+    WORD_BITS,
     as_matrices,
     density_spec,
     expectation_spec,
     is_drawn,
+    outcome_qubits,
     parse_readout,
     probabilities_spec,
     samples_spec,
 )
 from qumat_qdp._circuits.values import constant_blocks, joined
-from qumat_qdp._encodings import EncodingMethod, native_encoding, parse_spec, qubits_and_method
+from qumat_qdp._encodings import EncodingMethod, native_encoding, parse_spec, state_qubits_and_method
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError, QdpError
 from qumat_qdp._files.sources import ArrayRows, in_memory, native_rows, open_rows
 from qumat_qdp._native import QuantumTensor
@@ -160,7 +162,7 @@ class QdpEngine:
         Returns:
             States with the shape (rows, 2**num_qubits): `out` if it was given, else a `QuantumTensor`.
         """
-        num_qubits, encoding_method = qubits_and_method(num_qubits, encoding_method)
+        num_qubits, encoding_method = state_qubits_and_method(num_qubits, encoding_method)
         handle = self._stream_handle(stream)
         call = self._prepare("encode", data, num_qubits, encoding_method, "", weights, handle, read_options)
         if out is None:
@@ -189,8 +191,9 @@ class QdpEngine:
                 the circuit, the result keeps the axes before it.
             circuit: The circuit. For an encoding alone, use `Circuit(num_qubits, start=encoding)`.
             observables: A list. Each is a Pauli word such as "X0 Z3", a dict of words and real coefficients, a Qiskit
-                `Pauli` or `SparsePauliOp`, or a Hermitian PennyLane operator. The default is `circuit.observables`,
-                else Z on each qubit. In a word, "M0" is measured bit 0: 1 for the outcome 0, and -1 for 1.
+                `Pauli`, `SparsePauliOp` or `SparseObservable`, or a Hermitian PennyLane operator. The default is
+                `circuit.observables`, else Z on each qubit. In a word, "M0" is measured bit 0: 1 for the outcome 0, and
+                -1 for 1.
             shots: The number of draws that each word is estimated from. None gives exact values.
             trajectories: The number of random pure states that a circuit's channels are estimated from. None simulates
                 them exactly. It changes nothing for a circuit without channels.
@@ -238,11 +241,15 @@ class QdpEngine:
         seed: int | None = None,
         **read_options: Any,
     ) -> Any:
-        """Return outcomes of measuring `qubits`, as int64 with the shape (rows, shots).
+        """Return outcomes of measuring up to 63 `qubits`, as int64 with the shape (rows, shots).
 
         Outcomes are numbered as in `probabilities`. The other arguments, and the kind of array, are as for
         `expectation`. A bad row always raises.
         """
+        if len(qubits := outcome_qubits(circuit, qubits)) > WORD_BITS:
+            raise InvalidInputError(
+                f"a sample is of at most {WORD_BITS} qubits, got {len(qubits)}: list fewer in qubits"
+            )
         spec = samples_spec(circuit, shots, qubits, trajectories)
         return self._read_out("sample", data, circuit, spec, weights, seed, True, read_options)
 
@@ -313,12 +320,13 @@ class QdpEngine:
             rows: The number of rows that the memory is given for.
         """
         # An imported function that returns other things has no default observables.
-        has_none = observables is None and isinstance(circuit, Circuit) and circuit._builder.dropped
-        readout = (
-            probabilities_spec(circuit, range(circuit.num_qubits))
-            if has_none
-            else expectation_spec(circuit, observables)
-        )
+        if observables is None and isinstance(circuit, Circuit) and (dropped := circuit._builder.dropped):
+            measured = {qubit for _, qubits in dropped for qubit in qubits or () if qubit < circuit.num_qubits}
+            qubits = sorted(measured) or range(circuit.num_qubits)
+            is_few = len(qubits) <= MAX_QUBITS
+            readout = probabilities_spec(circuit, qubits) if is_few else samples_spec(circuit, 1, qubits)
+        else:
+            readout = expectation_spec(circuit, observables)
         executable = self._compile(native_encoding(circuit), circuit.num_qubits, circuit._builder.row_width, readout)
         return executable.explain(whole_number("rows", rows, 1))
 
@@ -474,6 +482,6 @@ def estimate_memory(
 
     `batch_size` is always needed. `num_qubits` may be left out for a circuit.
     """
-    num_qubits, encoding_method = qubits_and_method(num_qubits, encoding_method)
+    num_qubits, encoding_method = state_qubits_and_method(num_qubits, encoding_method)
     batch_size, precision = whole_number("batch_size", batch_size, 1), precision_name(precision)
     return _native.estimate_memory(native_encoding(encoding_method), num_qubits, batch_size, precision)

@@ -111,7 +111,8 @@ def checking_spec(circuit: Circuit) -> str:
         raise InvalidInputError("the Fisher matrix is over a circuit's weights, and this circuit has none")
     if circuit.num_qubits > _MOST_QUBITS:
         raise InvalidInputError(
-            f"the Fisher matrix takes one more qubit, so a circuit may have {_MOST_QUBITS}, got {circuit.num_qubits}"
+            f"the Fisher matrix takes one more qubit, so a circuit may have {_MOST_QUBITS}, got {circuit.num_qubits}: "
+            "differentiate its expectation values or the probabilities of some qubits instead"
         )
     return spec
 

@@ -37,7 +37,7 @@ def run(
     first_row: int = 0,
 ) -> NDArray[Any]:
     """Return what is read out of each row's state. A bad row raises. A read-out numbers them from `first_row`."""
-    executable, checks = _executable(engine, rows, circuit, readout, weights), not isinstance(circuit, Derived)
+    executable, checks = executable_for(engine, rows, circuit, readout, weights), not isinstance(circuit, Derived)
     if not readout:
         return executable.encode(rows, weights, engine._stream_handle(), checks).to_numpy()
     dtype, count = executable.output_layout()
@@ -62,7 +62,7 @@ def pull_back(
     grad = np.ascontiguousarray(grad, complex_ if is_complex(readout) else real)
     grad_rows = np.zeros(rows.shape, complex_ if np.iscomplexobj(rows) else real)
     grad_weights = None if weights is None else np.zeros(weights.shape, real)
-    executable = _executable(engine, rows, circuit, readout, weights)
+    executable = executable_for(engine, rows, circuit, readout, weights)
     executable.backward(rows, weights, grad, grad_rows, grad_weights, engine._stream_handle(), None, seed, first_row)
     return grad_rows, grad_weights
 
@@ -104,8 +104,9 @@ def _spec_of(circuit: Circuit | Derived) -> str:
     return circuit.spec if isinstance(circuit, Derived) else circuit._spec
 
 
-def _executable(
+def executable_for(
     engine: QdpEngine, rows: NDArray[Any], circuit: Circuit | Derived, readout: str, weights: NDArray[Any] | None
 ) -> _native.Executable:
+    """Return what runs arrays of these shapes, or refuse the circuit."""
     by_row = weights is not None and weights.ndim == 2
     return engine._compile(parse_spec(_spec_of(circuit)), circuit.num_qubits, rows.shape[1], readout, by_row)

@@ -13,7 +13,7 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from qumat_qdp._arguments import flag, whole_number
+from qumat_qdp._arguments import MAX_CIRCUIT_QUBITS, flag, whole_number
 from qumat_qdp._encodings import FeatureMap
 from qumat_qdp._errors import InvalidInputError, Message, Option
 
@@ -208,8 +208,8 @@ def _pairs(name: str, value: Any, alternative: str) -> tuple[tuple[int, int], ..
         raise InvalidInputError(f"{name} must be {alternative}, or a list of pairs like [(0, 1)], got {value!r}")
     if len(pairs) > _MOST_PAIRS:
         raise InvalidInputError(f"{name} has more than {_MOST_PAIRS} pairs: a pair may be listed at most 255 times")
-    qubit = f"a qubit in {name}"
-    pairs = [(whole_number(qubit, j, 0, 29), whole_number(qubit, k, 0, 29)) for j, k in pairs]
+    qubit, last = f"a qubit in {name}", MAX_CIRCUIT_QUBITS - 1
+    pairs = [(whole_number(qubit, j, 0, last), whole_number(qubit, k, 0, last)) for j, k in pairs]
     for j, k in pairs:
         if j == k:
             raise InvalidInputError(f"the pair ({j}, {k}) in {name} must name two different qubits")

@@ -1,5 +1,6 @@
 """Adds gates to the core's circuit, which holds and checks them."""
 
+import collections
 import copy
 import itertools
 import weakref
@@ -26,9 +27,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Each control's qubit, or each condition's measured bit, and the value that it must have.
 Controls: TypeAlias = tuple[tuple[int, bool], ...]
-# A sum of Pauli words, each as its coefficient and the masks of its qubits with X or Y, and with Z or Y.
+# A sum of Pauli words, each as its coefficient, its letters other than I, and their qubits, which ascend.
 # Measured bit k is a Z on qubit num_qubits + k.
-Observable: TypeAlias = tuple[tuple[float, int, int], ...]
+Observable: TypeAlias = tuple[tuple[float, str, tuple[int, ...]], ...]
 # A measurement that is no expectation value: its text, and the qubits whose outcomes it gives. They are None if it
 # gives no outcomes, and empty if those are in another basis.
 Dropped: TypeAlias = tuple[str, tuple[int, ...] | None]
@@ -70,9 +71,10 @@ class Builder:
         from qumat_qdp import _native
 
         encoding = None if start is None else native_encoding(start)
-        self.start, self._start_width = start, 0 if encoding is None else encoding.full_width(self.num_qubits)
+        core = _native.Circuit(self.num_qubits, self.order == "big", encoding)
+        self.start, self._start_width = start, 0 if encoding is None else core.encoding().full_width(self.num_qubits)
         self.takes_column = encoding is not None and encoding.takes_column
-        self._hold(_native.Circuit(self.num_qubits, self.order == "big", encoding))
+        self._hold(core)
 
     def holding(self, core: "_native.Circuit") -> "Builder":
         """Return a builder that is like this one, but for its core's circuit."""
@@ -194,7 +196,7 @@ def distinct_qubits(values: Iterable[Any], num_qubits: int) -> tuple[int, ...]:
     """Return the values as ints, or refuse one that is no qubit or that comes twice."""
     qubits = tuple([qubit_number(value, num_qubits) for value in values])
     if len(set(qubits)) < len(qubits):
-        raise InvalidInputError(f"qubit {max(qubits, key=qubits.count)} is used twice")
+        raise InvalidInputError(f"qubit {collections.Counter(qubits).most_common(1)[0][0]} is used twice")
     return qubits
 
 

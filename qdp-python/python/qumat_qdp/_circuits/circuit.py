@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import ArrayLike
 
 from qumat_qdp import feature_maps
-from qumat_qdp._arguments import flag, one_of, qubit_count, whole_number
+from qumat_qdp._arguments import circuit_qubit_count, flag, one_of, whole_number
 from qumat_qdp._circuits.builder import (
     MAX_GATES,
     Builder,
@@ -20,7 +20,7 @@ from qumat_qdp._circuits.builder import (
 from qumat_qdp._circuits.channels import ChannelMethods
 from qumat_qdp._circuits.constants import refuse_if_traced
 from qumat_qdp._circuits.expressions import Angle, rebuilt
-from qumat_qdp._circuits.observables import as_words, observables_of
+from qumat_qdp._circuits.observables import as_words, from_masks, observables_of
 from qumat_qdp._circuits.values import weight_blocks
 from qumat_qdp._encodings import CircuitBase, EncodingMethod, spec_of
 from qumat_qdp._errors import InvalidInputError
@@ -43,14 +43,14 @@ class Circuit(ChannelMethods, CircuitBase):
     """One circuit for many rows of data, whose angles are numbers or expressions in `features` and `weights`.
 
     Args:
-        num_qubits: From 1 to 30.
+        num_qubits: From 1 to 65,536. Past 30 there are read-outs, but no states.
         start: The encoding or feature map whose state for the row comes before the gates. None is |0…0>.
         order: "little" makes qubit k bit k of an amplitude's index, as in Qiskit. "big" makes qubit 0 the highest bit,
             as in PennyLane. The default is that of `start`, else "little".
     """
 
     def __init__(self, num_qubits: int, *, start: EncodingMethod | None = None, order: str | None = None) -> None:
-        num_qubits = qubit_count(num_qubits)
+        num_qubits = circuit_qubit_count(num_qubits)
         order = None if order is None else one_of("order", order, "little", "big")
         if isinstance(start, Circuit):
             if (num_qubits, order or start.order) != (start.num_qubits, start.order):
@@ -297,6 +297,8 @@ class Circuit(ChannelMethods, CircuitBase):
         check_version(state["version"])
         builder = Builder(state["num_qubits"], state["order"], state["start"])
         builder.observables, builder.wires = state["observables"], state["wires"]
+        if builder.observables and state["version"] < 3:
+            builder.observables = tuple(map(from_masks, state["observables"]))
         builder.dropped = state.get("dropped", ())
         angles = rebuilt(state["nodes"])
         gates = (Gate(name, tuple(angles[node] for node in nodes), *rest) for name, nodes, *rest in state["gates"])

@@ -9,7 +9,7 @@ import autoray
 import numpy as np
 import pennylane as qml
 
-from qumat_qdp._arguments import flag, qubit_count, whole_number
+from qumat_qdp._arguments import MAX_QUBITS, circuit_qubit_count, flag, whole_number
 from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS, Builder, Dropped, Gate, prepare_gate, unitary_gate
 from qumat_qdp._circuits.channels import kraus_gate
 from qumat_qdp._circuits.constants import as_constant, refuse_if_traced
@@ -172,7 +172,7 @@ def _shape(shape: Any) -> tuple[int, ...]:
 
 
 def _labels(wires: Any) -> tuple[Hashable, ...]:
-    labels = tuple(wires) if np.iterable(wires) else tuple(range(qubit_count(wires)))
+    labels = tuple(wires) if np.iterable(wires) else tuple(range(circuit_qubit_count(wires)))
     try:
         return tuple(qml.wires.Wires(labels))
     except qml.exceptions.WireError as error:
@@ -217,7 +217,7 @@ class Reader:
         self.bits = Bits()
 
     def builder(self, steps: Iterable[Part], weight_shapes: dict[str, tuple[int, ...]]) -> Builder:
-        builder = Builder(qubit_count(len(self._places)), "big")
+        builder = Builder(circuit_qubit_count(len(self._places)), "big")
         builder.wires = tuple(self._places)
         return fill(builder, steps, self.parts_of, len(self._row), weight_shapes)
 
@@ -348,7 +348,7 @@ class Reader:
         if len(values) > size or (len(values) < size and pad is None):
             raise InvalidInputError(f"it takes {size} values, or fewer with pad_with, but got {len(values)}")
         padding = [complex(pad)] * (size - len(values)) if pad else []
-        if may_start and isinstance(op, qml.StatePrep) and self._is_the_row(values):
+        if may_start and n <= MAX_QUBITS and isinstance(op, qml.StatePrep) and self._is_the_row(values):
             if len(qubits) == n:
                 return [Start(AmplitudeEmbedding(pad, op.hyperparameters["normalize"]), range(n), qubits)]
             if not padding:
@@ -358,8 +358,12 @@ class Reader:
         return [prepare_gate(values, reversed(qubits))]
 
 
-def _commute(rotations: Iterable[Gate]) -> bool:
+def _commute(rotations: Sequence[Gate]) -> bool:
     """Return whether Pauli rotations all commute. They do if a basis of their words does, which has few."""
+    factors = {factor for gate in rotations for factor in zip(gate.qubits, gate.word, strict=True)}
+    if len(factors) == len(dict(factors)):
+        # Each qubit has one letter throughout.
+        return True
     basis: list[tuple[int, int]] = []
     for gate in rotations:
         letters = list(zip(gate.qubits, gate.word, strict=True))

@@ -10,7 +10,7 @@ import qiskit
 from qiskit import circuit as kinds
 from qiskit.circuit import library
 
-from qumat_qdp._arguments import MAX_QUBITS, qubit_count
+from qumat_qdp._arguments import MAX_CIRCUIT_QUBITS, MAX_QUBITS, circuit_qubit_count
 from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS, Builder, Gate
 from qumat_qdp._circuits.expressions import Angle, symbols
 from qumat_qdp._circuits.gates import GateMethods
@@ -20,7 +20,6 @@ from qumat_qdp._circuits.qiskit_channels import channel_gates, kraus_matrices
 from qumat_qdp._circuits.qiskit_classical import Table
 from qumat_qdp._circuits.qiskit_control_flow import CONTROL_FLOW, Context, ControlFlow
 from qumat_qdp._circuits.qiskit_measurements import Source, measured
-from qumat_qdp._circuits.qiskit_narrowing import narrowed
 from qumat_qdp._circuits.qiskit_noise import AerError, Flips, Noise, independent_flips
 from qumat_qdp._circuits.synthesis import (
     evolution_gates,
@@ -49,26 +48,18 @@ _NOT_FOR_NOISE = library.PauliEvolutionGate, library.HamiltonianGate, library.Pe
 
 
 class Reading(NamedTuple):
-    """An imported circuit, what each clbit holds in the end, and the source of each bit of those tables.
-
-    `qubits` has the number in Qiskit's circuit of each of the builder's. That of a spare one is past the last.
-    """
+    """An imported circuit, what each clbit holds in the end, and the source of each bit of those tables."""
 
     builder: Builder
     clbits: tuple[Table, ...]
     sources: tuple[Source, ...]
-    qubits: tuple[int, ...]
 
 
 class Purpose(NamedTuple):
-    """Whether nothing but clbits will be read out, and whether a spare qubit may follow the circuit's own.
-
-    If it is known that no qubits but the `observed` are read beside the clbits, a circuit that is too wide is narrowed.
-    """
+    """Whether nothing but clbits will be read out, and whether a spare qubit may follow the circuit's own."""
 
     only_clbits: bool = False
     may_widen: bool = False
-    observed: frozenset[int] | None = None
 
 
 def read(
@@ -77,12 +68,11 @@ def read(
     """Import a circuit as `Circuit.from_qiskit` does."""
     if not isinstance(qc, qiskit.QuantumCircuit):
         raise InvalidInputError(f"from_qiskit takes a QuantumCircuit, got {type(qc).__name__}")
-    if not _is_narrowed(qc, purpose):
-        qubit_count(qc.num_qubits)
+    circuit_qubit_count(qc.num_qubits)
     row, block = _split(qc, _parameters("features", features), _parameters("weights", weights))
-    flat, clbits, sources, qubits = _Reader(qc, row, block, noise, purpose).read()
-    builder = flat.put_into(Builder(len(qubits), "little"), len(row), {"weights": (len(block),)} if block else {})
-    return Reading(builder, clbits, sources, qubits)
+    flat, clbits, sources = _Reader(qc, row, block, noise, purpose).read()
+    builder = Builder(qc.num_qubits + (qc.num_qubits in flat.touched), "little")
+    return Reading(flat.put_into(builder, len(row), {"weights": (len(block),)} if block else {}), clbits, sources)
 
 
 def outline(qc: Any, features: Sequence[Any], noise: Noise | None, purpose: Purpose) -> tuple[Hashable, ...] | None:
@@ -91,14 +81,10 @@ def outline(qc: Any, features: Sequence[Any], noise: Noise | None, purpose: Purp
     Qiskit's own `==` would not do: it rounds angles and matrices, and compares no matrix of a user's own gate.
     """
     try:
-        flat, clbits, sources, qubits = _Outliner(qc, list(features), [], noise, purpose).read()
+        flat, clbits, sources = _Outliner(qc, list(features), [], noise, purpose).read()
     except InvalidInputError:
         return None
-    return qc.num_qubits, qubits, flat.start, sources, tuple([table.key() for table in clbits]), *flat.gates
-
-
-def _is_narrowed(qc: Any, purpose: Purpose) -> bool:
-    return qc.num_qubits > MAX_QUBITS and (purpose.only_clbits or purpose.observed is not None)
+    return qc.num_qubits, flat.start, sources, tuple([table.key() for table in clbits]), *flat.gates
 
 
 def _parameters(name: str, given: Any) -> list[Any] | None:
@@ -129,7 +115,7 @@ def _split(qc: Any, features: list[Any] | None, weights: list[Any] | None) -> tu
 class _Reader:
     def __init__(self, qc: Any, features: list[Any], weights: list[Any], noise: Noise | None, purpose: Purpose) -> None:
         self._qc, self._features, self._weights, self._noise = qc, features, weights, noise or Noise()
-        spare = qc.num_qubits if purpose.may_widen and qc.num_qubits != MAX_QUBITS else None
+        spare = qc.num_qubits if purpose.may_widen and qc.num_qubits not in (MAX_QUBITS, MAX_CIRCUIT_QUBITS) else None
         self._flat, self._flow, self._purpose = Flattened(), ControlFlow(qc.num_clbits, spare), purpose
         # For each prepared state, the place of its gate if that could be the start.
         self._prepared_at: list[int | None] = []
@@ -138,24 +124,15 @@ class _Reader:
             None, tuple(range(qc.num_qubits)), context=Context(tuple(range(qc.num_clbits)), {}, not noise)
         )
 
-    def read(self) -> tuple[Flattened, tuple[Table, ...], tuple[Source, ...], tuple[int, ...]]:
+    def read(self) -> tuple[Flattened, tuple[Table, ...], tuple[Source, ...]]:
         flat, width = self._flat, self._qc.num_qubits
         if width > (self._noise.num_qubits or width):
             raise InvalidInputError(f"the circuit has {width} qubits, and the backend {self._noise.num_qubits}")
         flat.add(self._flow.contents(self._qc, self._whole), self._parts_of)
-        if not (is_narrowed := _is_narrowed(self._qc, self._purpose)):
+        if width <= MAX_QUBITS:
             self._start_from_the_row()
         flat.gates, sources = measured(flat.gates, width, self._noise, self._misread, self._purpose.only_clbits)
-        qubits = tuple(range(width + (width in flat.touched)))
-        if is_narrowed:
-            final = [source for source in sources if isinstance(source, int)]
-            flat.gates, qubits = narrowed(flat.gates, [*final, *(self._purpose.observed or ())])
-            if len(qubits) > MAX_QUBITS:
-                raise InvalidInputError(
-                    f"the circuit entangles, measures or observes {len(qubits)} qubits, and QDP takes {MAX_QUBITS}"
-                )
-            sources = tuple([qubits.index(source) if isinstance(source, int) else source for source in sources])
-        return flat, self._flow.memory.clbits(), sources, qubits
+        return flat, self._flow.memory.clbits(), sources
 
     def _start_from_the_row(self) -> None:
         """Make a start of the only prepared state, if its amplitudes are the whole row. A start takes complex rows."""

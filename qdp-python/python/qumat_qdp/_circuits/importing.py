@@ -118,10 +118,13 @@ def qubits_of(gate: Gate) -> tuple[int, ...]:
 def swaps(sources: Iterable[int], targets: Iterable[int]) -> list[Gate]:
     """Return gates that move the content of each source qubit to its target."""
     gates, places = [], list(sources)
+    positions = {place: position for position, place in enumerate(places)}
     for position, target in enumerate(targets):
         if (place := places[position]) != target:
             gates.append(Gate("swap", (), (place, target)))
-            places = [place if other == target else other for other in places]
+            del positions[place]
+            if (other := positions.pop(target, None)) is not None:
+                places[other], positions[place] = place, other
     return gates
 
 

@@ -7,7 +7,7 @@ import numbers
 import operator
 import re
 import sys
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ from qumat_qdp._errors import InvalidInputError
 _MAX_MATRIX_WIRES = 8
 # By a qubit's bit in the X mask, plus twice its bit in the Z mask.
 _LETTERS = "IXZY"
-_MASK_BITS = 32
+# A term with n projectors is a sum of 2**n Pauli words.
+_MAX_PROJECTORS = 16
 _SCALE_THE_RESULTS = "detach it, or read out each word and scale the results"
 
 
@@ -33,7 +34,7 @@ def observables_of(builder: Builder, observables: Any) -> tuple[Observable, ...]
             f"the imported function returns {builder.dropped[0][0]}, which is no expectation value: give observables, "
             "read out probabilities or states, or use qumat_qdp.pennylane.TorchLayer"
         )
-    return builder.observables or tuple(((1.0, 0, 1 << qubit),) for qubit in range(builder.num_qubits))
+    return builder.observables or tuple(((1.0, "Z", (qubit,)),) for qubit in range(builder.num_qubits))
 
 
 def parse_observables(
@@ -42,10 +43,10 @@ def parse_observables(
     """Return each observable's terms. `wires` are the qubits' labels in PennyLane's operators, if not their numbers."""
     if not isinstance(observables, list | tuple) or not observables:
         raise InvalidInputError(f"observables must be a list of at least one, such as ['Z0'], got {observables!r}")
-    parsed = []
+    parsed, places = [], functools.cache(lambda: {wire: k for k, wire in enumerate(wires or range(num_qubits))})
     for position, observable in enumerate(observables):
         try:
-            parsed.append(_summed(_terms(observable, num_qubits, wires or range(num_qubits), num_bits), num_qubits))
+            parsed.append(_summed(_terms(observable, num_qubits, places, num_bits), num_qubits))
         except InvalidInputError as error:
             raise InvalidInputError(f"observable {position}: {error}") from None
     return tuple(parsed)
@@ -88,83 +89,89 @@ def qubit_of_bit(label: str, num_qubits: int, num_bits: int | None) -> int:
 
 def as_words(observable: Observable, num_qubits: int = sys.maxsize) -> dict[str, float]:
     """Return an observable as a dict of words and coefficients. Past `num_qubits` come the measured bits."""
-    return {_word(_letters(x, z), num_qubits): coefficient for coefficient, x, z in observable}
+    return {_word(word, qubits, num_qubits): coefficient for coefficient, word, qubits in observable}
 
 
-def for_the_core(observable: Observable) -> list[tuple[Any, ...]]:
-    """Return terms as a read-out's text has them. A word that is too wide for its masks is written in letters."""
-
-    def in_letters(coefficient: float, letters: dict[int, str]) -> tuple[float, str, list[int]]:
-        return coefficient, "".join(letters.values()), list(letters)
-
-    return [in_letters(c, _letters(x, z)) if (x | z) >> _MASK_BITS else (c, x, z) for c, x, z in observable]
+def from_masks(terms: Iterable[tuple[float, int, int]]) -> Observable:
+    """Return an observable of a pickle of version 2, whose words are masks of the X and Y, and of the Z and Y."""
+    words = ((coefficient, _letters(x, z)) for coefficient, x, z in terms)
+    return tuple((coefficient, "".join(letters.values()), tuple(letters)) for coefficient, letters in words)
 
 
 def _letters(x: int, z: int) -> dict[int, str]:
     return {k: _LETTERS[(x >> k & 1) + 2 * (z >> k & 1)] for k in range((x | z).bit_length()) if (x | z) >> k & 1}
 
 
-def _word(letters: Mapping[int, str], num_qubits: int) -> str:
-    factors = (f"{letter}{k}" if k < num_qubits else f"M{k - num_qubits}" for k, letter in letters.items())
+def _word(word: str, qubits: Iterable[int], num_qubits: int) -> str:
+    letters = zip(qubits, word, strict=True)
+    factors = (f"{letter}{k}" if k < num_qubits else f"M{k - num_qubits}" for k, letter in letters)
     return " ".join(factors) or "I"
 
 
 def _terms(
-    observable: Any, num_qubits: int, wires: Sequence[Hashable], num_bits: int
+    observable: Any, num_qubits: int, places: Callable[[], Mapping[Hashable, int]], num_bits: int
 ) -> Iterator[tuple[Any, Mapping[int, str]]]:
-    """Yield each term's coefficient and its letters by qubit."""
+    """Yield each term's coefficient and its letters by qubit. `places` gives the qubit of each wire."""
     # An object of either library can only exist once that is imported.
     qiskit, pennylane = sys.modules.get("qiskit.quantum_info"), sys.modules.get("pennylane")
     if isinstance(observable, str):
         yield 1.0, parse_word(observable, num_qubits, num_bits)
     elif isinstance(observable, Mapping):
         yield from ((coefficient, parse_word(word, num_qubits, num_bits)) for word, coefficient in observable.items())
-    elif qiskit and isinstance(observable, qiskit.Pauli | qiskit.SparsePauliOp):
+    elif qiskit and isinstance(observable, qiskit.Pauli | qiskit.SparsePauliOp | qiskit.SparseObservable):
         if observable.num_qubits != num_qubits:
             raise InvalidInputError(f"it is {observable.num_qubits} qubits wide, but the circuit has {num_qubits}")
-        terms = (qiskit.SparsePauliOp(observable) if isinstance(observable, qiskit.Pauli) else observable).to_list()
-        for label, coefficient in terms:
+        for word, qubits, coefficient in _sparse_list(observable, qiskit):
             is_bound = not getattr(coefficient, "parameters", True)
-            yield coefficient.numeric() if is_bound else coefficient, dict(enumerate(reversed(label)))
+            yield coefficient.numeric() if is_bound else coefficient, dict(zip(qubits, word, strict=True))
     elif pennylane and isinstance(observable, pennylane.operation.Operator):
-        if strangers := [wire for wire in observable.wires if wire not in wires]:
-            raise InvalidInputError(f"wire {strangers[0]!r} is not one of the circuit's, {list(wires)}")
+        if strangers := [wire for wire in observable.wires if wire not in places()]:
+            raise InvalidInputError(f"wire {strangers[0]!r} is not one of the circuit's, {[*places()]}")
         refuse_if_traced(observable.data, _SCALE_THE_RESULTS)
-        yield from _sentence_terms(pauli_sentence(observable, pennylane), wires)
+        for word, coefficient in pauli_sentence(observable, pennylane).items():
+            yield coefficient, {places()[wire]: letter for wire, letter in word.items()}
     else:
         raise InvalidInputError(
-            "it must be a Pauli word such as 'X0 Z3', a dict of words and coefficients, a Qiskit Pauli or "
-            f"SparsePauliOp, or a PennyLane operator, got {observable!r}"
+            "it must be a Pauli word such as 'X0 Z3', a dict of words and coefficients, a Qiskit Pauli, "
+            f"SparsePauliOp or SparseObservable, or a PennyLane operator, got {observable!r}"
         )
 
 
-def _sentence_terms(sentence: Any, wires: Sequence[Hashable]) -> Iterator[tuple[Any, Mapping[int, str]]]:
-    qubits = {wire: qubit for qubit, wire in enumerate(wires)}
-    for word, coefficient in sentence.items():
-        yield coefficient, {qubits[wire]: letter for wire, letter in word.items()}
+def _sparse_list(observable: Any, qiskit: Any) -> Any:
+    """Return the letters, the qubits and the coefficient of each Pauli word in one of Qiskit's observables."""
+    if not isinstance(observable, qiskit.SparseObservable):
+        return (
+            qiskit.SparsePauliOp(observable) if isinstance(observable, qiskit.Pauli) else observable
+        ).to_sparse_list()
+    terms = observable.to_sparse_list()
+    most = max((len(word) - sum(map(word.count, "XYZ")) for word, _, _ in terms), default=0)
+    if most > _MAX_PROJECTORS:
+        raise InvalidInputError(
+            f"a term has more than {_MAX_PROJECTORS} projectors: read out samples, as a Sampler does"
+        )
+    return observable.as_paulis().to_sparse_list() if most else terms
 
 
-def sentence_words(sentence: Any, wires: Sequence[Hashable]) -> dict[str, float]:
-    """Return a PennyLane `PauliSentence` on some of `wires` as a dict of words and coefficients."""
-    return as_words(_summed(_sentence_terms(sentence, wires), len(wires)))
+def sentence_words(sentence: Any) -> dict[str, float]:
+    """Return a PennyLane `PauliSentence`, whose wires are qubits, as a dict of words and coefficients."""
+    return as_words(_summed(((coefficient, word) for word, coefficient in sentence.items()), sys.maxsize))
 
 
 def _summed(terms: Iterable[tuple[Any, Mapping[int, str]]], num_qubits: int) -> Observable:
-    sums: dict[tuple[int, int], complex] = collections.defaultdict(complex)
+    sums: dict[tuple[str, tuple[int, ...]], complex] = collections.defaultdict(complex)
     for coefficient, letters in terms:
-        x = sum(1 << qubit for qubit, letter in letters.items() if letter in "XY")
-        z = sum(1 << qubit for qubit, letter in letters.items() if letter in "ZY")
-        sums[x, z] += _number(coefficient)
+        qubits = tuple(sorted(letters))
+        sums["".join([letters[qubit] for qubit in qubits]), qubits] += _number(coefficient)
     # Products of operators leave imaginary parts of the size of their rounding.
     rounding = 1e-12 * max(map(abs, sums.values()), default=0)
-    for masks, total in sums.items():
+    for word, total in sums.items():
         if not cmath.isfinite(total):
-            raise InvalidInputError(f"the coefficient of {_word(_letters(*masks), num_qubits)} is not finite")
+            raise InvalidInputError(f"the coefficient of {_word(*word, num_qubits)} is not finite")
         if abs(total.imag) > rounding:
             raise InvalidInputError(
-                f"it is not Hermitian: {_word(_letters(*masks), num_qubits)} has the complex coefficient {total}"
+                f"it is not Hermitian: {_word(*word, num_qubits)} has the complex coefficient {total}"
             )
-    return tuple((total.real, x, z) for (x, z), total in sums.items()) or ((0.0, 0, 0),)
+    return tuple((total.real, *word) for word, total in sums.items()) or ((0.0, "", ()),)
 
 
 def _number(coefficient: Any) -> complex:

@@ -5,10 +5,13 @@ import functools
 import json
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from qumat_qdp._arguments import draw_count
+import numpy as np
+from numpy.typing import NDArray
+
+from qumat_qdp._arguments import MAX_QUBITS, draw_count
 from qumat_qdp._circuits.builder import Builder, builder_of, listed, qubit_number, run_while_tracing
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.observables import for_the_core, observables_of, qubit_of_bit
+from qumat_qdp._circuits.observables import observables_of, qubit_of_bit
 from qumat_qdp._encodings import FeatureMap
 from qumat_qdp._errors import InvalidInputError
 
@@ -19,6 +22,8 @@ _Array = TypeVar("_Array", bound=Any)
 
 # The core's limit.
 MAX_MATRIX_QUBITS = 15
+# How many bits of an outcome the core puts into one integer.
+WORD_BITS = 63
 
 
 def expectation_spec(
@@ -49,9 +54,20 @@ def outcome_qubits(circuit: Circuit, qubits: Any) -> tuple[int | str, ...]:
 
 
 def samples_spec(circuit: Circuit, shots: int, qubits: Any = None, trajectories: int | None = None) -> str:
-    """Return the read-out of `shots` outcomes of `qubits`, or of the circuit's default ones."""
+    """Return the read-out of `shots` outcomes of `qubits`, or of the circuit's default ones.
+
+    An outcome takes an integer for each `WORD_BITS` of its bits, the lowest first.
+    """
     key = _key_of(circuit)
     return _by_trajectories(key, _outcomes_spec(key, "samples", qubits, draw_count("shots", shots)), trajectories)
+
+
+def outcome_bits(samples: NDArray[np.int64], count: int) -> NDArray[np.uint8]:
+    """Return the result of a `samples_spec` of `count` qubits with the shape (rows, shots, count), lowest bit first."""
+    words = -(-count // WORD_BITS)
+    shape = len(samples), samples.shape[1] // words
+    octets = np.ascontiguousarray(samples, "<i8").view(np.uint8).reshape(*shape, words, 8)
+    return np.unpackbits(octets, -1, WORD_BITS, "little").reshape(*shape, words * WORD_BITS)[..., :count]
 
 
 def density_spec(circuit: Circuit, qubits: Any = None, trajectories: int | None = None) -> str:
@@ -139,13 +155,17 @@ def _cached_expectation(key: str, frozen: tuple[Any, ...] | None, shots: int | N
 
 
 def _expectation_json(key: str, observables: Any, shots: int | None) -> str:
-    sums = list(map(for_the_core, observables_of(builder_of(key), observables)))
-    return json.dumps({"expectation": {"observables": sums, "shots": shots}})
+    return json.dumps({"expectation": {"observables": observables_of(builder_of(key), observables), "shots": shots}})
 
 
 @run_while_tracing
 def _outcomes_spec(key: str, kind: str, qubits: Any, shots: int | None) -> str:
-    return _outcomes_json(kind, _outcome_qubits(builder_of(key), qubits), shots)
+    chosen = _outcome_qubits(builder_of(key), qubits)
+    if len(chosen) > MAX_QUBITS and kind != "samples":
+        raise InvalidInputError(
+            f"probabilities are of at most {MAX_QUBITS} qubits, got {len(chosen)}: list fewer, or ask for samples"
+        )
+    return _outcomes_json(kind, chosen, shots)
 
 
 @run_while_tracing

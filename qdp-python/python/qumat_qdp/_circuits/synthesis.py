@@ -56,14 +56,15 @@ def pauli_evolution_gates(
 
 def _commuting_groups(z: NDArray[np.bool_], x: NDArray[np.bool_]) -> list[list[int]]:
     """Return the smallest groups of words such that each word commutes with those of all other groups."""
-    zs, xs = (bits @ (1 << np.arange(bits.shape[1], dtype=np.uint32)) for bits in (z, x))
-    groups, is_free = [], np.ones(len(zs), bool)
-    for first in range(len(zs)):
+    # A line for each qubit's Z bits, and then one for each qubit's X bits.
+    lines, crossed = np.ascontiguousarray(np.hstack([z, x]).T), np.hstack([x, z])
+    groups, is_free = [], np.ones(len(z), bool)
+    for first in range(len(z)):
         if is_free[first]:
             groups.append(group := [first])
             is_free[first] = False
             for word in group:
-                (joined,) = (is_free & np.bitwise_count(zs & xs[word] ^ xs & zs[word]) & 1).nonzero()
+                (joined,) = (is_free & np.logical_xor.reduce(lines[crossed[word]])).nonzero()
                 is_free[joined] = False
                 group += joined.tolist()
     return groups

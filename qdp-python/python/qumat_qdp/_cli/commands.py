@@ -14,6 +14,7 @@ from qumat_qdp._cli.options import (
     NoiseOptions,
     Qubits,
     Seed,
+    StartQubits,
     StatedQubits,
     parse_scale,
     parse_size,
@@ -102,7 +103,7 @@ def expect(
         int | None, typer.Option(min=1, help="Estimate a noisy circuit from this many runs.", show_default="exact")
     ] = None,
     seed: Seed = None,
-    qubits: Qubits = None,
+    qubits: StartQubits = None,
     encoding: EncodingOptions,
     noise: NoiseOptions,
     file: FileOptions,

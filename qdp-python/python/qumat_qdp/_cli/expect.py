@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qumat_qdp._arguments import chosen_seed
+from qumat_qdp._arguments import MAX_QUBITS, chosen_seed
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import expectation_spec
 from qumat_qdp._cli.jobs import circuit_without_inputs, left_out, open_input, progress, streaming, summary
@@ -23,6 +23,8 @@ from qumat_qdp._loader import native
 
 # The fewest significant digits that tell all values of a type apart.
 _DIGITS = {"float32": 9, "float64": 17}
+# The work of a wider circuit than any state is guessed to be that of a state of this many qubits.
+_CONE_QUBITS = 20
 
 
 class Draws(NamedTuple):
@@ -56,13 +58,13 @@ def expect_file(
         source, rows, width, skipped = None, 1, 0, list[str]()
         qubits = circuit_without_inputs(qubits, method, options).num_qubits
     else:
-        source, (rows, width), qubits, skipped = open_input(path, qubits, method, options)
+        source, (rows, width), qubits, skipped = open_input(path, qubits, method, options, as_start=True)
     circuit = noise.added_to(method if isinstance(method, Circuit) else Circuit(qubits, start=method))
     names = [" ".join(text.split()) for text in sums or ()] or [f"Z{qubit}" for qubit in range(qubits)]
     readout = expectation_spec(circuit, [parse_observable(name) for name in names], shots, trajectories)
     dtype = np.dtype(engine.precision)
     # No states are held, but counting a little of them keeps a batch short enough for the bar to move.
-    row_bytes = max(dtype.itemsize * len(names), 1 << qubits >> 6)
+    row_bytes = max(dtype.itemsize * len(names), 1 << (qubits if qubits <= MAX_QUBITS else _CONE_QUBITS) >> 6)
     settings = dataclasses.replace(streaming(engine, qubits, method, source, (rows, width), row_bytes), rows_only=True)
 
     with replacing(output) as draft, draft.open("wb") as file, naming(path or "the circuit"):

@@ -18,10 +18,12 @@ def explained(
     device: DeviceOptions,
 ) -> str:
     """Say how a circuit will run, and with `forms` how it was compiled."""
-    if qubits is None and not isinstance(method, Circuit):
+    if isinstance(method, Circuit):
+        qubits, circuit = qubits_and_method(qubits, method)[0], noise.added_to(method)
+    elif qubits is None:
         raise InvalidInputError("give a --circuit, or an --encoding and its --qubits")
-    qubits, method = qubits_and_method(qubits, method)
-    circuit = noise.added_to(method if isinstance(method, Circuit) else Circuit(qubits, start=method))
+    else:
+        circuit = noise.added_to(Circuit(qubits, start=method))
     engine = QdpEngine(0, device.precision, device.backend)
     observables = [parse_observable(" ".join(text.split())) for text in sums] if sums else None
     text = engine.explain(circuit, observables, rows=rows)

@@ -5,10 +5,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from qumat_qdp._arguments import MAX_QUBITS
 from qumat_qdp._errors import InvalidInputError, Message
 from qumat_qdp._native import Encoding
-
-_MOST = 30
 
 
 def takes_indices(encoding: Encoding, width: int) -> bool:
@@ -18,7 +17,7 @@ def takes_indices(encoding: Encoding, width: int) -> bool:
 
 def for_indices(encoding: Encoding, indices: NDArray[Any]) -> int:
     """Return the qubits that the largest index needs."""
-    encoding.check_rows(indices, _MOST, 0)
+    encoding.check_rows(indices, MAX_QUBITS, 0)
     return max(1, int(indices.max()).bit_length())
 
 
@@ -32,7 +31,7 @@ def for_width(encoding: Encoding, width: int) -> int:
             return encoding.full_width(qubits) >= width
         return False
 
-    nearest = next(filter(is_enough, range(1, _MOST)), _MOST)
+    nearest = next(filter(is_enough, range(1, MAX_QUBITS)), MAX_QUBITS)
     try:
         encoding.check_width(nearest, width)
     except InvalidInputError as error:

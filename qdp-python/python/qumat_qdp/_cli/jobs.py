@@ -12,10 +12,11 @@ from tqdm import tqdm
 
 from qumat_qdp import _native
 from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._circuits.starts import check_start_width, fewest_start_qubits
 from qumat_qdp._cli import fewest_qubits
 from qumat_qdp._cli.options import DeviceOptions, FileOptions
 from qumat_qdp._cli.plot import check_can_draw, draw
-from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method
+from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method, state_qubits_and_method
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InputName, InvalidInputError, Message, naming
 from qumat_qdp._files.output import check_npy_path, replacing, start_npy
@@ -25,7 +26,6 @@ from qumat_qdp._files.table import ReadOptions
 from qumat_qdp._gram import gram
 from qumat_qdp._gram.columns import column_names, refuse_unlike_columns
 from qumat_qdp._gram.ranks import Ranks
-from qumat_qdp._gram.structure import qubits_past_states
 from qumat_qdp._loader import native
 from qumat_qdp._loader.settings import Settings
 
@@ -43,6 +43,8 @@ def encode_file(
 ) -> str:
     """Stream a file's states into `output`, and say what it holds."""
     check_npy_path(output, [path])
+    if isinstance(method, Circuit):
+        state_qubits_and_method(qubits, method)
     engine = QdpEngine(0, device.precision, device.backend)
     dtype = np.result_type(engine.precision, np.complex64)
     if path is None:
@@ -77,9 +79,12 @@ def circuit_without_inputs(qubits: int | None, method: EncodingMethod, options: 
 
 
 def open_input(
-    path: str, qubits: int | None, method: EncodingMethod, options: dict[str, Any]
+    path: str, qubits: int | None, method: EncodingMethod, options: dict[str, Any], as_start: bool = False
 ) -> tuple[Rows, tuple[int, int], int, list[str]]:
-    """Return a file's rows, their number and width, a number of qubits that suits it, and the skipped columns."""
+    """Return a file's rows, their number and width, a number of qubits that suits it, and the skipped columns.
+
+    An encoding may have more qubits `as_start` of a circuit.
+    """
     encoding, qubits = native_encoding(method), _given_qubits(qubits, method)
     _native.silence_panics()
     file = open_file(path, ReadOptions(**options))
@@ -89,8 +94,8 @@ def open_input(
         if qubits is None and fewest_qubits.takes_indices(encoding, width):
             source = in_memory(source, path)
             qubits = fewest_qubits.for_indices(encoding, source.features[:])
-        qubits = qubits or fewest_qubits.for_width(encoding, width)
-        encoding.check_width(qubits, width)
+        qubits = qubits or (as_start and fewest_start_qubits(method, width)) or fewest_qubits.for_width(encoding, width)
+        check_start_width(method, qubits, width)
     return source, (rows, width), qubits, getattr(file, "skipped", [])
 
 
@@ -153,7 +158,7 @@ def gram_files(
             if qubits is None and fewest_qubits.takes_indices(encoding, width):
                 needs.append(fewest_qubits.for_indices(encoding, side if scale == [1] else side * np.float64(scale[0])))
             else:
-                needs.append(qubits or qubits_past_states(encoding, width) or fewest_qubits.for_width(encoding, width))
+                needs.append(qubits or fewest_start_qubits(method, width) or fewest_qubits.for_width(encoding, width))
     qubits = max(needs)
 
     with _joining_ranks() as ranks, contextlib.ExitStack() as publishing:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from qumat_qdp import feature_maps
+from qumat_qdp._arguments import MAX_CIRCUIT_QUBITS, MAX_QUBITS
 from qumat_qdp._encodings import EncodingMethod, native_encoding
 from qumat_qdp._errors import InvalidInputError
 
@@ -181,14 +182,23 @@ def parse_observable(text: str) -> dict[str, float]:
 
 
 Qubits = Annotated[
-    int | None, _encoding("Qubits in a state.", "--qubits", "-q", min=1, max=30, show_default="the fewest that fit")
+    int | None,
+    _encoding("Qubits in a state.", "--qubits", "-q", min=1, max=MAX_QUBITS, show_default="the fewest that fit"),
 ]
-StatedQubits = Annotated[int | None, _encoding("Qubits of an encoding's state.", "--qubits", "-q", min=1, max=30)]
+StartQubits = Annotated[
+    int | None,
+    _encoding(
+        "Qubits of an encoding.", "--qubits", "-q", min=1, max=MAX_CIRCUIT_QUBITS, show_default="the fewest that fit"
+    ),
+]
+StatedQubits = Annotated[
+    int | None, _encoding("Qubits of an encoding.", "--qubits", "-q", min=1, max=MAX_CIRCUIT_QUBITS)
+]
 Seed = Annotated[int | None, typer.Option(min=0, help="Decides the draws.", show_default="a fresh one")]
 KernelQubits = Annotated[
     int | None,
     _encoding(
-        "Qubits in a state. A product encoding may have more than 30.",
+        "Qubits of an encoding. One that is shallow may have more than 30.",
         "--qubits",
         "-q",
         min=1,

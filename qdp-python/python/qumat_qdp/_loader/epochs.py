@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from qumat_qdp._arguments import whole_number
-from qumat_qdp._encodings import CircuitBase, qubits_and_method
+from qumat_qdp._encodings import CircuitBase, qubits_and_method, state_qubits_and_method
 from qumat_qdp._errors import InvalidInputError, QdpError
 from qumat_qdp._files.sources import ArrayRows, FileRows, Rows
 from qumat_qdp._loader.numbering import Numbering, is_sharded, needs_set_epoch
@@ -120,7 +120,8 @@ class Epochs(Versioned):
         return source.rows(self._settings.null_handling, read) if isinstance(source, FileRows) else source
 
     def _start(self, settings: Settings) -> Generator[Any]:
-        _, method = qubits_and_method(settings.num_qubits, settings.encoding_method)
+        checked = qubits_and_method if settings.rows_only else state_qubits_and_method
+        _, method = checked(settings.num_qubits, settings.encoding_method)
         if isinstance(method, CircuitBase) and method.weight_shapes and not settings.rows_only:
             raise InvalidInputError(f"the weights {list(method.weight_shapes)} need values: use circuit.bind(values)")
         if (failure := native_failure()) is not None:

@@ -20,7 +20,7 @@ from qumat_qdp._circuits.axes import Axes, check_weight_axes, kept_axes, side_by
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import as_matrices, density_spec, expectation_spec, is_drawn, probabilities_spec
 from qumat_qdp._circuits.values import is_by_name, weight_blocks
-from qumat_qdp._encodings import EncodingMethod, discrete_name, parse_spec, qubits_and_method, spec_of
+from qumat_qdp._encodings import EncodingMethod, discrete_name, parse_spec, spec_of, state_qubits_and_method
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._fisher import checking_spec
 from qumat_qdp.jax._calls import run
@@ -59,7 +59,7 @@ def encode(
     Returns:
         States with the shape (rows, 2**num_qubits).
     """
-    num_qubits, method = qubits_and_method(num_qubits, encoding_method)
+    num_qubits, method = state_qubits_and_method(num_qubits, encoding_method)
     return _run(x, num_qubits, method, "", weights, precision, check)
 
 

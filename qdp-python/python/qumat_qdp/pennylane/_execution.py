@@ -13,6 +13,7 @@ from pennylane.devices import DefaultQubit, preprocess
 from pennylane.math import Interface
 from pennylane.measurements import CountsMP, ExpectationMP, ProbabilityMP, SampleMP, StateMP, VarianceMP
 
+from qumat_qdp._arguments import MAX_QUBITS
 from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS
 from qumat_qdp._circuits.constants import is_traced
 from qumat_qdp._circuits.from_pennylane import default_wires, with_readout_errors
@@ -33,7 +34,7 @@ _BY_ROW = (CountsMP, ExpectationMP, ProbabilityMP, SampleMP, StateMP, VarianceMP
 _MOST_VALUES = 1 << 21
 # After a start, or several measurements, the core postselects a density matrix. On more wires than this, that is slow.
 MOST_POSTSELECTED_WIRES = 5
-_SMALL_STATE_BITS, _MOST_STATE_BITS = 22, 30
+_SMALL_STATE_BITS = 22
 
 
 class _Job(NamedTuple):
@@ -124,6 +125,8 @@ class Execution:
         discards = tape.shots and self._postselect_mode != "fill-shots"
         operations = Operations(ops, postselection or (Postselection.CALLER if discards else Postselection.CORE))
         labels = wires_to_simulate(tape, operations.wires, wires)
+        if len(labels) + len(operations.spares) > MAX_QUBITS:
+            operations.start_with_a_gate()
         if tape.shots:
             library: Library = Jax(device._precision) if in_jax else Host(device._engine)
         else:
@@ -164,11 +167,13 @@ class Execution:
         else:
             is_mixed = operations.is_mixed or misreads is not None
             reader = Measurements(tape.measurements, labels, operations.bits, is_mixed, bool(misreads))
-        if not operations.has_noise and not misreads and _needs_a_vector(jobs[0], reader):
+        has_vector = len(labels) <= MAX_QUBITS
+        if has_vector and not operations.has_noise and not misreads and _needs_a_vector(jobs[0], reader):
             return [(self._on_default_qubit if tape.shots else self._deferred)(job) for job in jobs]
-        if operations.matrices and operations.is_mixed:
+        if operations.matrices and (operations.is_mixed or not has_vector):
+            where = "beside noise or a readout error and a measurement" if has_vector else f"past {MAX_QUBITS} wires"
             raise InvalidInputError(
-                "beside noise or a readout error and a measurement, each matrix must be unitary and on at most "
+                f"{where}, each matrix must be unitary and on at most "
                 f"{MAX_UNITARY_QUBITS} wires, and the one on the wires {list(operations.matrices[0].wires)} is not"
             )
         if isinstance(reader, Sampler):
@@ -255,7 +260,7 @@ def _needs_a_vector(job: _Job, reader: Sampler | Measurements) -> bool:
     if StateMP in map(type, tape.measurements):
         # Projectors alone leave a state vector.
         return not operations.bits.numbers
-    if operations.matrices or is_wide or (isinstance(reader, Sampler) and reader.is_too_long):
+    if operations.matrices or is_wide:
         return True
     postselects = bool(operations.postselected) and operations.postselection is Postselection.CORE
     # `default.qubit` draws for one row at a time.
@@ -276,7 +281,7 @@ def _has_few_shots(job: _Job) -> bool:
     more = len(labels) if operations.has_noise else min(len(labels), operations.bits.count)
     if not more or len(labels) + more <= _SMALL_STATE_BITS or (library.draws and library.draws.trajectories):
         return False
-    return bool(len(labels) + more > _MOST_STATE_BITS or tape.shots.total_shots < 2**more)
+    return bool(len(labels) + more > MAX_QUBITS or tape.shots.total_shots < 2**more)
 
 
 def _has_shadows(tape: Any) -> bool:
@@ -317,8 +322,14 @@ def _values_of(job: _Job) -> int:
     parameters: int = sum(math.prod(value.shape[1:]) for value in batched) + sum(map(np.size, numbers))
     keeps_draws = any(type(item) in (CountsMP, SampleMP) for item in tape.measurements)
     shots: int = tape.shots.total_shots or 0
-    draws: int = shots * len(labels) if keeps_draws else shots * tape.shots.has_partitioned_shots
-    amplitudes = 1 << len(labels) * (1 + operations.is_mixed)
+    has_vector = len(labels) <= MAX_QUBITS
+    draws: int = shots * len(labels) if keeps_draws or not has_vector else shots * tape.shots.has_partitioned_shots
+    if has_vector:
+        amplitudes = 1 << len(labels) * (1 + operations.is_mixed)
+    else:
+        of_words = (item.obs is not None and item.obs.pauli_rep is not None for item in tape.measurements)
+        sizes = (4 ** min(len(item.wires), MAX_QUBITS) for item in tape.measurements)
+        amplitudes = sum(1 if is_sum or tape.shots else size for is_sum, size in zip(of_words, sizes, strict=True))
     return (operations.batch_size() or 1) * (parameters + amplitudes + draws)
 
 

@@ -10,10 +10,11 @@ import pennylane as qml
 from autograd.extend import Box, defjvp, defvjp, primitive
 from autograd.tracer import getval
 
+from qumat_qdp import _host_calls
 from qumat_qdp._arrays.tensors import is_torch_tensor
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.constants import is_traced
-from qumat_qdp._circuits.readouts import density_spec, expectation_spec, probabilities_spec, samples_spec
+from qumat_qdp._circuits.readouts import density_spec, expectation_spec, outcome_bits, probabilities_spec, samples_spec
 from qumat_qdp._circuits.torch_calls import values_of
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
@@ -28,7 +29,7 @@ _SPECS: dict[str, Callable[..., str]] = {
 
 
 class Readout(NamedTuple):
-    """One of the engine's methods, and what it takes after the circuit."""
+    """One of the engine's methods, and what it takes after the circuit. "bits" is `sample` with each bit apart."""
 
     function: str
     arguments: tuple[Any, ...] = ()
@@ -130,9 +131,15 @@ class Library:
 def _spec(circuit: Circuit, readout: Readout, options: dict[str, Any]) -> str:
     if readout is STATES:
         return ""
-    if readout.function == "sample":
+    if readout.function in ("sample", "bits"):
         return samples_spec(circuit, qubits=readout.arguments[0], **options)
     return _SPECS[readout.function](circuit, *readout.arguments, **options)
+
+
+def _as_bits(samples: Any, readout: Readout) -> Any:
+    """Return each row's bits, shot by shot. The first qubit is an outcome's highest bit."""
+    count = len(readout.arguments[0])
+    return outcome_bits(samples, count)[..., ::-1].reshape(len(samples), (readout.shots or 0) * count)
 
 
 class Host(Library):
@@ -151,7 +158,8 @@ class Host(Library):
             raise InvalidInputError("an angle must be a real number, got a complex one")
         options = self._options(readout)
         seed = options.pop("seed", 0)
-        return run_on_host(self._engine, rows, circuit, _spec(circuit, readout, options), weights, seed)
+        result = run_on_host(self._engine, rows, circuit, _spec(circuit, readout, options), weights, seed)
+        return _as_bits(result, readout) if readout.function == "bits" else result
 
     def marked(self, result: Any) -> Any:
         return result if self.requires_grad is None else _as_tensor(result, self.requires_grad)
@@ -258,6 +266,8 @@ class Jax(_WithFunctions):
         return self.xp.asarray(value)
 
     def run(self, circuit: Circuit, readout: Readout, rows: Any, weights: Any) -> Any:
+        if readout.function == "bits":
+            return self._bits(circuit, readout, rows, weights)
         if readout.function != "sample":
             return super().run(circuit, readout, rows, weights)
         from jax import random, vmap
@@ -268,6 +278,27 @@ class Jax(_WithFunctions):
         outcomes = self.xp.arange(shares.shape[1])
         samples: Any = vmap(lambda counts: self.xp.repeat(outcomes, counts, total_repeat_length=shots))
         return random.permutation(seed, samples(self.xp.round(shares * shots).astype(int)), 1, independent=True)
+
+    def _bits(self, circuit: Circuit, readout: Readout, rows: Any, weights: Any) -> Any:
+        """Outcomes that are too many to count come from an engine, by a callback."""
+        import jax
+
+        options = self._options(readout)
+        key, backend = options.pop("seed"), "cpu" if jax.default_backend() == "cpu" else "auto"
+        engine, spec = QdpEngine(precision=self.precision, backend=backend), _spec(circuit, readout, options)
+        # A refusal from within a callback could not be caught.
+        _host_calls.executable_for(engine, rows, circuit, spec, weights)
+
+        def draw(rows: Any, weights: Any, halves: Any) -> Any:
+            weights, seed = (
+                None if weights is None else np.asarray(weights),
+                int.from_bytes(np.asarray(halves).tobytes()),
+            )
+            return _as_bits(_host_calls.run(engine, np.asarray(rows), circuit, spec, weights, seed), readout)
+
+        result = jax.ShapeDtypeStruct((len(rows), options["shots"] * len(readout.arguments[0])), np.uint8)
+        halves = jax.random.bits(key, (2,), np.uint32)
+        return jax.pure_callback(draw, result, rows, weights, halves, vmap_method="sequential")
 
     def tally(self, indices: Any, weights: Any, length: int) -> Any:
         return self.xp.bincount(indices, weights, length=length)

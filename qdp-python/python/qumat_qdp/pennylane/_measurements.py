@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,10 +21,12 @@ from pennylane.measurements import (
     VnEntropyMP,
 )
 
+from qumat_qdp._arguments import MAX_QUBITS
+from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS
 from qumat_qdp._circuits.constants import is_traced
 from qumat_qdp._circuits.observables import sentence_words
 from qumat_qdp._circuits.pennylane_channels import Bits
-from qumat_qdp._circuits.readouts import as_matrices
+from qumat_qdp._circuits.readouts import MAX_MATRIX_QUBITS, as_matrices
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.pennylane._libraries import HOST_VALUES, STATES, Library, Readout, Run, on_host
 from qumat_qdp.pennylane._plans import Labels
@@ -71,7 +73,7 @@ class Measurements:
         measurements: PennyLane's.
         labels: The wires, in the order of the circuit's qubits.
         bits: The circuit's mid-circuit measurements.
-        is_mixed: Whether there is no state vector to read.
+        is_mixed: Whether there is no state vector to read. Nor is there one past the limit on a state's qubits.
         misreads: Whether there is a readout error, which only the core's words and probabilities have.
     """
 
@@ -79,7 +81,8 @@ class Measurements:
         self, measurements: Sequence[Any], labels: Labels, bits: Bits, is_mixed: bool = False, misreads: bool = False
     ) -> None:
         self._labels, self._places = labels, {label: qubit for qubit, label in enumerate(labels)}
-        self._bits, self._is_mixed, self._misreads = bits, is_mixed, misreads
+        self._is_wide = len(labels) > MAX_QUBITS
+        self._bits, self._is_mixed, self._misreads = bits, is_mixed or self._is_wide, misreads
         self._observables: list[str | dict[str, float]] = []
         self.words = Readout("expectation", (self._observables,))
         # Whether the columns of `words` are the results.
@@ -124,22 +127,31 @@ class Measurements:
     def _matrix_reader(self, item: Any) -> _Reader:
         kind = type(item)
         wires = (item.wires if kind in (*_OF_A_MATRIX, StateMP) else None) or self._labels
-        qubits = tuple(self._places[wire] for wire in wires)
+        qubits = self._matrix_qubits(wires)
         if kind in (DensityMatrixMP, StateMP):
             return lambda call: call.matrices(qubits)
         self.widest = max(self.widest, 0 if kind in _OF_A_MATRIX else len(wires))
         item = item.map_wires({wire: place for place, wire in enumerate(wires)})
         return lambda call: item.process_density_matrix(call.matrices(qubits), qml.wires.Wires(range(len(wires))))
 
+    def _matrix_qubits(self, wires: Any) -> tuple[int, ...]:
+        if self._is_wide and len(wires) > MAX_MATRIX_QUBITS:
+            raise InvalidInputError(
+                f"it needs the state of {len(wires)} wires. A circuit of more than {MAX_QUBITS} gives Pauli words, "
+                f"samples, the probabilities of {MAX_QUBITS} wires, and the density matrix of {MAX_MATRIX_QUBITS}"
+            )
+        return tuple(self._places[wire] for wire in wires)
+
     def _moment_reader(self, observable: Any, is_variance: bool) -> _Reader:
         sentence = observable.pauli_rep if is_constant(observable) else None
         # A sum's square is not misread as its own words would be.
-        most_words = 1 if self._misreads else _MOST_WORDS_TO_SQUARE
+        has_no_other_way = self._is_wide and len(observable.wires) > MAX_UNITARY_QUBITS
+        most_words = 1 if self._misreads else math.inf if has_no_other_way else _MOST_WORDS_TO_SQUARE
         if sentence is not None and (not is_variance or len(sentence) <= most_words):
-            return self._words_reader(*(words_of(sentence, self._labels, k > 0) for k in range(1 + is_variance)))
+            return self._words_reader(*(words_of(sentence, self._places, k > 0) for k in range(1 + is_variance)))
         self.are_words = False
         if not is_variance and (terms := _scaled_sentences(observable)):
-            readers = [(factors, self._words_reader(words_of(sentence, self._labels))) for factors, sentence in terms]
+            readers = [(factors, self._words_reader(words_of(sentence, self._places))) for factors, sentence in terms]
             return lambda call: qml.math.real(
                 sum(math.prod(map(call.library.array, factors)) * read(call) for factors, read in readers)
             )
@@ -166,7 +178,7 @@ class Measurements:
                     "with diagonalizing gates"
                 )
             return self._spectrum_reader(ExpectationMP(observable), is_variance)
-        qubits = tuple(self._places[wire] for wire in observable.wires)
+        qubits = self._matrix_qubits(observable.wires)
         self.widest = max(self.widest, len(qubits))
         observable = observable.map_wires({wire: place for place, wire in enumerate(observable.wires)})
         return lambda call: _moment_of_matrices(observable, call.matrices(qubits), call.library, is_variance)
@@ -189,9 +201,20 @@ class Measurements:
         return read
 
     def _probabilities(self, item: Any) -> Readout:
+        qubits = outcome_qubits(item, self._places, self._bits)
+        refuse_long_outcomes(qubits)
         basis = tuple(item.diagonalizing_gates())
         self.changes_basis = self.changes_basis or bool(basis)
-        return Readout("probabilities", (outcome_qubits(item, self._places, self._bits),), basis=basis)
+        return Readout("probabilities", (qubits,), basis=basis)
+
+
+def refuse_long_outcomes(qubits: Sequence[Any]) -> None:
+    """Refuse a measurement that needs a number for each outcome of too many qubits."""
+    if len(qubits) > MAX_QUBITS:
+        raise InvalidInputError(
+            f"it lists every outcome of {len(qubits)} wires, and the limit is {MAX_QUBITS}: measure fewer wires or "
+            "Pauli words, or use qml.sample or qml.counts"
+        )
 
 
 def outcome_qubits(item: Any, places: dict[Any, int], bits: Bits) -> list[int | str]:
@@ -205,15 +228,17 @@ def outcome_qubits(item: Any, places: dict[Any, int], bits: Bits) -> list[int | 
     return [f"M{bit}" for value in values for bit in bits.of(value)]
 
 
-def words_of(sentence: Any, labels: Labels, squared: bool = False) -> str | dict[str, float]:
-    """Return a `PauliSentence`, or its square, as an observable of the circuit on the wires `labels`."""
-    terms = tuple([(word, complex(factor)) for word, factor in sentence.items()])
-    return (_short_words if len(terms) <= 4 else _long_words)(terms, labels, squared)
+def words_of(sentence: Any, places: Mapping[Hashable, int], squared: bool = False) -> str | dict[str, float]:
+    """Return a `PauliSentence`, or its square, as an observable of a circuit that has each wire's qubit at `places`."""
+    terms = tuple([((*word.values(),), (*map(places.get, word),), complex(k)) for word, k in sentence.items()])
+    return (_short_words if len(terms) <= 4 else _long_words)(terms, squared)
 
 
-def _words(terms: tuple[tuple[Any, complex], ...], labels: Labels, squared: bool) -> str | dict[str, float]:
-    sentence = qml.pauli.PauliSentence(terms)
-    words = sentence_words(sentence @ sentence if squared else sentence, labels)
+def _words(terms: tuple[tuple[Any, ...], ...], squared: bool) -> str | dict[str, float]:
+    sentence = qml.pauli.PauliSentence(
+        {qml.pauli.PauliWord(dict(zip(qubits, letters, strict=True))): factor for letters, qubits, factor in terms}
+    )
+    words = sentence_words(sentence @ sentence if squared else sentence)
     # Each call looks its observables up, which is quicker for a bare word.
     return next(iter(words)) if list(words.values()) == [1] else words
 

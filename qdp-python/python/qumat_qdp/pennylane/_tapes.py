@@ -307,16 +307,21 @@ class Operations:
         for pair in () if is_new else zip(targets, labels, strict=True):
             self._add(qml.SWAP(pair), scope)
 
+    def start_with_a_gate(self) -> None:
+        """Make the first gate of the start, if there is one. The core's start touches every qubit."""
+        if self.start is None:
+            return
+        runs, self.gates = self.gates, [Gates()]
+        self._keep_dense("prepare", self.start, self.start_wires, PLAIN)
+        (first,), later, self.gates = self.gates, runs[0], [*self.gates, *runs[1:]]
+        first.entries += later.entries
+        first.constants += later.constants
+        for group, more in zip(first.values, later.values, strict=True):
+            group += more
+        self.start, self.start_wires = None, ()
+
     def _prepare(self, amplitudes: Any, labels: Labels, scope: Scope) -> None:
-        if self.start is not None:
-            # The core's start touches every qubit, so it becomes the first gate.
-            later, self.gates[0] = self.gates[0], Gates()
-            self._keep_dense("prepare", self.start, self.start_wires, PLAIN)
-            self.gates[0].entries += later.entries
-            self.gates[0].constants += later.constants
-            for group, more in zip(self.gates[0].values, later.values, strict=True):
-                group += more
-            self.start, self.start_wires = None, ()
+        self.start_with_a_gate()
         self._keep_dense("prepare", amplitudes, labels, scope)
 
     def _new_spares(self, count: int) -> list[Spare]:

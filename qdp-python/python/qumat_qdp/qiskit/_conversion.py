@@ -3,16 +3,15 @@
 import contextlib
 import dataclasses
 import functools
-import operator
 from collections.abc import Hashable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from qiskit import QiskitError
-from qiskit.quantum_info import SparseObservable, SparsePauliOp
+from qiskit.quantum_info import SparseObservable
 
-from qumat_qdp._arguments import MAX_QUBITS, precision_name
+from qumat_qdp._arguments import precision_name
 from qumat_qdp._circuits import from_qiskit
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.from_qiskit import Purpose
@@ -26,12 +25,11 @@ from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.qiskit._batches import run_sets
 from qumat_qdp.qiskit._flat import flat, unbound
 
-# An observable's labels and coefficients, as an `ObservablesArray` gives them.
-Terms: TypeAlias = tuple[tuple[str, float], ...]
+# The letters, the qubits and the coefficient of each term of a `SparseObservable`.
+Terms: TypeAlias = tuple[tuple[str, tuple[int, ...], complex], ...]
 
-# A term with n projectors is a sum of 2**n Pauli words.
-_MAX_PROJECTORS = 16
-_STATES = Purpose(may_widen=True)
+# What a circuit is read out by.
+BY_QUBITS, BY_CLBITS = Purpose(may_widen=True), Purpose(only_clbits=True, may_widen=True)
 
 
 def open_engine(backend: str, dtype: str) -> QdpEngine:
@@ -47,7 +45,6 @@ class Converted:
     parameters: tuple[Any, ...]
     clbits: tuple[Table, ...]
     sources: tuple[Source, ...]
-    qubits: tuple[int, ...]
 
     def run(self, engine: QdpEngine, readout: str, sets: NDArray[Any], first: int = 0, seed: int = 0) -> NDArray[Any]:
         """As `run_sets`."""
@@ -83,17 +80,13 @@ class _Request:
     unbinds: bool = False
 
 
-def purpose_of(qc: Any, observables: Iterable[Iterable[str]] | None) -> Purpose:
-    """Return the purpose of a circuit that is read out by observables with these labels, or else by its clbits."""
-    if observables is None or qc.num_qubits <= MAX_QUBITS:
-        return Purpose(observables is None, may_widen=True)
-    labels = {label for observable in observables for label in observable}
-    observed = frozenset(qubit for label in labels for qubit, letter in enumerate(label[::-1]) if letter != "I")
-    return Purpose(may_widen=True, observed=observed)
+def purpose_of(qc: Any, observables: None) -> Purpose:
+    """Return the purpose of a circuit that is read out by its clbits."""
+    return BY_CLBITS
 
 
 def converted(
-    qc: Any, weights: Iterable[Any] = (), noise: Noise | None = None, purpose: Purpose = _STATES
+    qc: Any, weights: Iterable[Any] = (), noise: Noise | None = None, purpose: Purpose = BY_QUBITS
 ) -> Converted:
     """Return a circuit as it is now, whose other parameters are features. Equal ones share the result and its plans."""
     taken = dict.fromkeys(weights)
@@ -121,15 +114,15 @@ def _served(request: _Request) -> Converted:
             # It may have been refused for its parameters alone.
             with contextlib.suppress(QiskitError, ArithmeticError, TypeError, ValueError):
                 some = _bound(request, np.linspace(0.3, 0.6, len(parameters)))
-                return BoundEachTime(some.circuit, parameters, some.clbits, some.sources, some.qubits, request)
+                return BoundEachTime(some.circuit, parameters, some.clbits, some.sources, request)
         raise
 
 
 def _convert(request: _Request) -> Converted:
     qc = unbound(request.qc) if request.unbinds else request.qc
     features, weights = tuple(qc.parameters) if request.unbinds else request.features, request.weights
-    builder, clbits, sources, qubits = from_qiskit.read(qc, features, weights, request.noise, request.purpose)
-    return Converted(Circuit._holding(builder), (*features, *weights), clbits, sources, qubits)
+    builder, clbits, sources = from_qiskit.read(qc, features, weights, request.noise, request.purpose)
+    return Converted(Circuit._holding(builder), (*features, *weights), clbits, sources)
 
 
 _recent_short, _recent_long = (functools.lru_cache(count)(_convert) for count in (64, 2))
@@ -143,24 +136,23 @@ def _bound(request: _Request, values: NDArray[Any]) -> Converted:
     return _convert(dataclasses.replace(request, features=(), weights=(), qc=qc))
 
 
+def terms_of(observable: Any) -> Terms:
+    """Return a `SparseObservable` as a value that can be hashed."""
+    return tuple([(word, tuple(qubits), coefficient) for word, qubits, coefficient in observable.to_sparse_list()])
+
+
 def observables_spec(model: Converted, observables: Iterable[Terms], trajectories: int | None) -> str:
     """Return the read-out of these observables' values."""
     if trajectories is None:
-        return _exact_spec(model.qubits, tuple(observables))
-    sums = [_pauli_sum(model.qubits, terms) for terms in observables]
-    return expectation_spec(model.circuit, sums, None, trajectories)
+        return _exact_spec(model.circuit.num_qubits, tuple(observables))
+    return _spec_for(model.circuit, observables, trajectories)
 
 
 @functools.lru_cache(16)
-def _exact_spec(qubits: tuple[int, ...], observables: tuple[Terms, ...]) -> str:
-    return expectation_spec(Circuit(len(qubits)), [_pauli_sum(qubits, terms) for terms in observables])
+def _exact_spec(num_qubits: int, observables: tuple[Terms, ...]) -> str:
+    return _spec_for(Circuit(num_qubits), observables, None)
 
 
-def _pauli_sum(qubits: tuple[int, ...], terms: Terms) -> Any:
-    for label, _ in terms:
-        if sum(letter not in "IXYZ" for letter in label) > _MAX_PROJECTORS:
-            raise InvalidInputError(f"the term {label} has more than {_MAX_PROJECTORS} projectors: use a Sampler")
-    # The further letter is for a spare qubit.
-    letters = operator.itemgetter(*(-1 - qubit for qubit in reversed(qubits)))
-    own = [("".join(letters("I" + label)), coefficient) for label, coefficient in terms]
-    return SparsePauliOp.from_sparse_observable(SparseObservable.from_list(own))
+def _spec_for(circuit: Circuit, observables: Iterable[Terms], trajectories: int | None) -> str:
+    sums = [SparseObservable.from_sparse_list(list(terms), circuit.num_qubits) for terms in observables]
+    return expectation_spec(circuit, sums, None, trajectories)

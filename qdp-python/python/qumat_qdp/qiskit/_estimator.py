@@ -12,7 +12,7 @@ from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.qiskit._batches import next_seed
-from qumat_qdp.qiskit._conversion import Converted, Terms, observables_spec
+from qumat_qdp.qiskit._conversion import BY_QUBITS, Converted, Terms, observables_spec, terms_of
 from qumat_qdp.qiskit._primitive import Primitive
 from qumat_qdp.qiskit._pubs import Batch, finished_job
 
@@ -24,7 +24,7 @@ class Estimator(Primitive, StatevectorEstimator):  # type: ignore[misc]
         default_precision: The standard deviation of the normal noise that is added to the exact values.
         seed: An integer, from which the draws of each `run` start afresh, or a NumPy `Generator`.
         noise: An Aer `NoiseModel`, or a backend or `Target` with its calibration. Its readout errors count too.
-        trajectories: The number of runs that a noisy value is estimated from, for up to 30 qubits. None is exact.
+        trajectories: The number of runs that a noisy value is estimated from. None is exact.
         options: Those of Aer's `EstimatorV2`.
         backend: "cuda", "cpu", or "auto" for CUDA where a GPU works.
         dtype: The precision of the simulation, "float64" or "float32".
@@ -60,7 +60,7 @@ class Estimator(Primitive, StatevectorEstimator):  # type: ignore[misc]
         precision = self.default_precision if precision is None else precision
         coerced, (noise, seed) = [EstimatorPub.coerce(pub, precision) for pub in pubs], self._noise_and_seed()
         results_of = functools.partial(self._results_of, np.random.default_rng(seed))
-        return finished_job(coerced, results_of, noise)
+        return finished_job(coerced, results_of, noise, BY_QUBITS)
 
     def _results_of(self, generator: np.random.Generator, batch: Batch) -> list[Any]:
         is_drawn = bool(self.trajectories and batch.conversion.circuit._builder.core.first_channel())
@@ -76,7 +76,7 @@ class Estimator(Primitive, StatevectorEstimator):  # type: ignore[misc]
                 sets.append(values)
                 count += len(values)
             rows = np.arange(first, first + len(values)).reshape(pub.parameter_values.shape)
-            own = [columns.setdefault(tuple(terms.items()), len(columns)) for terms in np.asarray(pub.observables).flat]
+            own = [columns.setdefault(terms, len(columns)) for terms in _observables_of(pub)]
             pairs.append(
                 np.reshape(np.broadcast_arrays(rows, np.array(own, int).reshape(pub.observables.shape)), (2, -1))
             )
@@ -119,12 +119,13 @@ class Estimator(Primitive, StatevectorEstimator):  # type: ignore[misc]
         stds = np.full_like(values, pub.precision if self._is_for_aer else 0)
         if is_drawn:
             # No trajectory's value is farther from the constant term than the sum of the other coefficients.
-            reach = [
-                sum(abs(c) for label, c in terms.items() if label.strip("I"))
-                for terms in np.asarray(pub.observables).flat
-            ]
+            reach = [sum(abs(c) for word, _, c in terms if word) for terms in _observables_of(pub)]
             stds[...] = np.hypot(
                 pub.precision, np.reshape(reach, pub.observables.shape) / np.sqrt(self.trajectories or 1)
             )
         data = DataBin(evs=values, stds=stds, shape=pub.shape)
         return PubResult(data, metadata={"target_precision": pub.precision, "circuit_metadata": pub.circuit.metadata})
+
+
+def _observables_of(pub: Any) -> Iterable[Terms]:
+    return map(terms_of, pub.observables.sparse_observables_array().flat)

@@ -1,12 +1,13 @@
 """The neural networks of qiskit-machine-learning."""
 
 import abc
+import collections
 import contextlib
 import functools
 import math
 import numbers
 import pickle
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,13 @@ from qiskit_machine_learning import gradients, neural_networks
 
 from qumat_qdp._arguments import MAX_QUBITS
 from qumat_qdp._arrays.sizes import check_room
+from qumat_qdp._circuits.from_qiskit import Purpose
 from qumat_qdp._circuits.qiskit_control_flow import detached
 from qumat_qdp._circuits.readouts import probabilities_spec
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import Versioned
 from qumat_qdp.qiskit._batches import next_seed
-from qumat_qdp.qiskit._conversion import Converted, converted, observables_spec, purpose_of
+from qumat_qdp.qiskit._conversion import BY_CLBITS, BY_QUBITS, Converted, converted, observables_spec, terms_of
 from qumat_qdp.qiskit._estimator import Estimator
 from qumat_qdp.qiskit._jacobians import Outputs
 from qumat_qdp.qiskit._outcomes import Outcomes, registers_of
@@ -64,8 +66,8 @@ class _Network(Versioned, neural_networks.NeuralNetwork):
             self._seen = now
         return settings
 
-    def _converted(self, qc: Any, observables: Iterable[Iterable[str]] | None) -> Converted:
-        return converted(qc, qc.parameters[self.num_inputs :], self._seen[0], purpose_of(qc, observables))
+    def _converted(self, purpose: Purpose) -> Converted:
+        return converted(self._circuit, self._circuit.parameters[self.num_inputs :], self._seen[0], purpose)
 
     def _runs_own_gradient(self, settings: Settings) -> bool:
         """Return whether QDP computes the gradient, rather than Qiskit. One that neither can is refused."""
@@ -90,8 +92,8 @@ class _Network(Versioned, neural_networks.NeuralNetwork):
             )
         return np.hstack([rows, np.broadcast_to(weights, (len(rows), len(weights)))])
 
-    def _all_placed(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        if (lost := values[:, -1] > self._outputs.rounding).any():
+    def _all_placed(self, values: NDArray[np.float64], rounding: float) -> NDArray[np.float64]:
+        if (lost := values[:, -1] > rounding).any():
             row = lost.argmax()
             raise InvalidInputError(
                 f"row {row}: outcomes with a probability of {values[row, -1]:.3g} have no place in the output_shape "
@@ -109,7 +111,7 @@ class _Network(Versioned, neural_networks.NeuralNetwork):
 
     def _forward(self, input_data: NDArray[Any] | None, weights: NDArray[Any] | None) -> Any:
         values = self._estimates(self._sets(input_data, weights), self._follow_changes())
-        return self._shaped(np.ascontiguousarray(self._all_placed(values)))
+        return self._shaped(np.ascontiguousarray(self._all_placed(values, self._outputs.rounding)))
 
     def _backward(self, input_data: NDArray[Any] | None, weights: NDArray[Any] | None) -> tuple[Any, Any]:
         sets, with_inputs = self._sets(input_data, weights), bool(self.input_gradients and self.num_inputs)
@@ -118,7 +120,7 @@ class _Network(Versioned, neural_networks.NeuralNetwork):
         settings = self._follow_changes()
         seed = next_seed(np.random.default_rng(settings.seed)) if settings.trajectories else 0
         # A backward pass checks no values.
-        self._all_placed(self._outputs.values(sets, seed))
+        self._all_placed(self._outputs.values(sets, seed), self._outputs.rounding)
         if not self._runs_own_gradient(settings):
             return super()._backward(input_data, weights)  # type: ignore[safe-super]
         jacobians = self._outputs.jacobians(sets, with_inputs, seed)
@@ -194,14 +196,14 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):
 
     @functools.cached_property
     def _outputs(self) -> Outputs:  # type: ignore[override]
-        observables = [tuple(ObservablesArray(observable)[()].items()) for observable in self.observables]
-        for place, terms in enumerate(observables):
-            if (width := len(terms[0][0])) != self._circuit.num_qubits:
+        observables = [*map(ObservablesArray.coerce_observable, self.observables)]
+        for place, observable in enumerate(observables):
+            if (width := observable.num_qubits) != self._circuit.num_qubits:
                 raise InvalidInputError(
                     f"observable {place} is {width} qubits wide, and the circuit {self._circuit.num_qubits}"
                 )
-        model, size = self._converted(self._circuit, map(dict, observables)), len(observables)
-        readout = observables_spec(model, observables, self._seen[1])
+        model, size = self._converted(BY_QUBITS), len(observables)
+        readout = observables_spec(model, map(terms_of, observables), self._seen[1])
         return Outputs(engine_of(self.estimator), model, readout, np.arange(size), size)
 
 
@@ -212,6 +214,7 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
         sampler: QDP's `Sampler`, which sets the backend and the dtype, Aer's, or one of Qiskit's state-vector ones.
             The network has its noise. With shots, probabilities are estimates, and the gradient is their mean's.
             Aer's and `StatevectorSampler` always have shots, and QDP's only if it was given `default_shots`.
+            More than 30 measurements need shots, and Qiskit then runs the gradient.
         sparse: Whether the results are `sparse.COO` arrays, which are made from dense ones.
         interpret: It is called once for each outcome, and its answers are kept until `set_interpret`. It may raise
             `LookupError` or `ValueError`, or give an index outside `output_shape`, only for outcomes that do not occur.
@@ -250,8 +253,10 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
         )
         self._default_gradient = self.gradient if gradient is None else None
         settings = self._follow_changes()
-        self._outcomes  # noqa: B018 (refuses a bad circuit now)
-        self._runs_own_gradient(settings)
+        if not self._has_too_many_outcomes:
+            self._runs_own_gradient(settings)
+        elif not settings.shots:
+            self._outcomes.count()
 
     def _settings(self, of_gradient: bool = False) -> Settings:
         return of_sampler(getattr(self.gradient, "_sampler", self.sampler) if of_gradient else self.sampler)
@@ -263,14 +268,39 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
         readout = probabilities_spec(circuit, sources, settings.shots, settings.trajectories)
         return self._outputs.values(sets, next_seed(np.random.default_rng(settings.seed)), readout)
 
+    @property
+    def _has_too_many_outcomes(self) -> bool:
+        """Whether the outcomes cannot be listed, so that only those that are drawn are interpreted."""
+        return len(self._outcomes.sources) > MAX_QUBITS
+
+    def _forward(self, input_data: NDArray[Any] | None, weights: NDArray[Any] | None) -> Any:
+        settings = self._follow_changes()
+        if not (settings.shots and self._has_too_many_outcomes):
+            return super()._forward(input_data, weights)
+        sets, outcomes, size = self._sets(input_data, weights), self._outcomes, math.prod(self.output_shape)
+        check_room(len(sets) * size * 8)
+        values, seed = np.zeros((len(sets), size + 1)), next_seed(np.random.default_rng(settings.seed))
+        for span, drawn in outcomes.drawn(engine_of(self.sampler), sets, seed, settings.shots, settings.trajectories):
+            for row, shots in enumerate(outcomes.packed(self._clbits, drawn), span.start):
+                counts = collections.Counter(int.from_bytes(shot.tobytes()) for shot in shots)
+                np.add.at(values[row], self._cells([*counts]), [*counts.values()])
+        return self._shaped(self._all_placed(values, 0) / settings.shots)
+
+    def _backward(self, input_data: NDArray[Any] | None, weights: NDArray[Any] | None) -> Any:
+        settings = self._follow_changes()
+        if settings.shots and self._has_too_many_outcomes and not self._runs_own_gradient(settings):
+            return neural_networks.SamplerQNN._backward(self, input_data, weights)
+        return super()._backward(input_data, weights)
+
     def _runs_own_gradient(self, settings: Settings) -> bool:
-        if super()._runs_own_gradient(settings):
+        if not self._has_too_many_outcomes and super()._runs_own_gradient(settings):
             return True
         registers = registers_of(self._circuit)
         if registers.get("meas", registers.get("c")) != self._clbits:
+            remedy = "measure into one of those" if self._has_too_many_outcomes else "leave the gradient out"
             raise InvalidInputError(
                 f"{type(self.gradient).__name__} reads only the register meas or c, whose bits are not this network's "
-                "outcomes: leave the gradient out"
+                f"outcomes: {remedy}"
             )
         return False
 
@@ -288,11 +318,7 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
 
     @functools.cached_property
     def _conversion(self) -> Converted:
-        qc = self._circuit
-        if _ends_by_measuring_a_wide_machine(qc):
-            qc, last = qc.copy(), qc.data[-qc.num_qubits :]
-            qc.data = [*qc.data[: -qc.num_qubits], *(last[qubit] for qubit in qc.layout.final_index_layout())]
-        return self._converted(qc, None)
+        return self._converted(BY_CLBITS)
 
     @functools.cached_property
     def _clbits(self) -> tuple[int, ...]:
@@ -303,7 +329,7 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
         if not any(sources):
             raise InvalidInputError("the circuit has classical bits, but measures no qubit into a register")
         # Measurements that were added after transpiling read the hardware's qubits.
-        if _ends_by_measuring_a_wide_machine(qc) or (qc.layout and sources == [[k] for k in range(qc.num_qubits)]):
+        if qc.layout and sources == [[k] for k in range(qc.num_qubits)]:
             return tuple([clbits[qubit] for qubit in qc.layout.final_index_layout()])
         return clbits
 
@@ -314,29 +340,26 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):
     @functools.cached_property
     def _outputs(self) -> Outputs:  # type: ignore[override]
         model, size = self._conversion, math.prod(self.output_shape)
+        outcomes = self._outcomes.numbers(self._clbits)
         readout = probabilities_spec(model.circuit, self._outcomes.sources, None, self._seen[1])
         check_room(size * 8)
-        outcomes = self._outcomes.numbers(self._clbits)
-        interpret: Any = self.interpret
-        if interpret is int and len(self.output_shape) == 1:
+        if self.interpret is int and len(self.output_shape) == 1:
             cells = np.minimum(outcomes, size).astype(np.intp)
         else:
-            cells, places = np.full(len(outcomes), size), np.arange(size).reshape(self.output_shape)
-            for position, outcome in enumerate(outcomes.tolist()):
-                # As in Qiskit, an outcome that never occurs needs no index.
-                with contextlib.suppress(LookupError, ValueError):
-                    index: Any = interpret(outcome)
-                    cells[position] = places[int(index) if isinstance(index, numbers.Integral) else tuple(index)]
+            cells = self._cells(outcomes.tolist())
         return Outputs(engine_of(self.sampler), model, readout, cells, size)
 
-
-def _ends_by_measuring_a_wide_machine(qc: Any) -> bool:
-    """Whether `measure_all` followed transpiling, and would keep the machine's idle qubits from being left out."""
-    register = next((register for register in qc.cregs if register.name == "meas"), ())
-    if not qc.layout or len(register) != qc.num_qubits or qc.num_qubits <= MAX_QUBITS:
-        return False
-    last = [(item.name, *item.qubits, *item.clbits) for item in qc.data[-qc.num_qubits :]]
-    return last == [("measure", *pair) for pair in zip(qc.qubits, register, strict=True)]
+    def _cells(self, outcomes: list[int]) -> NDArray[np.intp]:
+        """Return the output that each outcome adds to, or the number of outputs for none."""
+        interpret: Any = self.interpret
+        size = math.prod(self.output_shape)
+        cells, places = np.full(len(outcomes), size), np.arange(size).reshape(self.output_shape)
+        for position, outcome in enumerate(outcomes):
+            # As in Qiskit, an outcome that never occurs needs no index.
+            with contextlib.suppress(LookupError, ValueError):
+                index: Any = interpret(outcome)
+                cells[position] = places[int(index) if isinstance(index, numbers.Integral) else tuple(index)]
+        return cells
 
 
 def _content_of(observable: Any) -> object:

@@ -1,13 +1,18 @@
 """A circuit's clbits, from the outcomes of one read-out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from qumat_qdp._arguments import MAX_QUBITS
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._circuits.qiskit_measurements import Source
+from qumat_qdp._circuits.readouts import outcome_bits, samples_spec
+from qumat_qdp._engine import QdpEngine
+from qumat_qdp._errors import InvalidInputError
+from qumat_qdp.qiskit._batches import spans
 from qumat_qdp.qiskit._conversion import Converted
 
 
@@ -24,26 +29,49 @@ class Outcomes:
         needed = {model.sources[bit] for clbit in clbits for bit in model.clbits[clbit].bits}
         self.model = model
         self.sources: list[Source] = sorted(needed, key=lambda one: (isinstance(one, str), str(one).zfill(9))) or [0]
+        self._places = {source: place for place, source in enumerate(self.sources)}
 
-    def _bit(self, clbit: int, outcomes: NDArray[np.int64]) -> NDArray[np.uint8]:
+    def count(self) -> int:
+        """Return the number of outcomes, or refuse more than can each have a probability."""
+        if len(self.sources) > MAX_QUBITS:
+            raise InvalidInputError(
+                f"an exact distribution is of at most {MAX_QUBITS} measurements, got {len(self.sources)}: "
+                "measure fewer qubits, or give the sampler shots"
+            )
+        return 1 << len(self.sources)
+
+    def drawn(
+        self, engine: QdpEngine, sets: NDArray[Any], seed: int, shots: int, trajectories: int | None
+    ) -> Iterator[tuple[slice, NDArray[np.int64]]]:
+        """Yield the places of some sets at a time, and their samples."""
+        readout = samples_spec(self.model.circuit, shots, self.sources, trajectories)
+        for span in spans(len(sets), shots * (1 + len(self.sources) // 8)):
+            yield span, self.model.run(engine, readout, sets[span], span.start, seed)
+
+    def _bit(self, clbit: int, bit_at: Callable[[int], NDArray[Any]]) -> Any:
         table = self.model.clbits[clbit]
-        index = tuple(outcomes >> self.sources.index(self.model.sources[bit]) & 1 for bit in table.bits)
-        return np.broadcast_to(table.values.astype(np.uint8)[index], outcomes.shape)
+        index = tuple(bit_at(self._places[self.model.sources[bit]]) for bit in table.bits)
+        return table.values.astype(np.uint8)[index]
 
     def numbers(self, register: Sequence[int]) -> NDArray[Any]:
         """Return a register's value for each outcome."""
-        check_room(32 << len(self.sources))
-        outcomes, kind = np.arange(1 << len(self.sources)), np.int64 if len(register) < 64 else object
+        check_room(32 * self.count())
+        outcomes, kind = np.arange(self.count()), np.int64 if len(register) < 64 else object
         numbers = np.zeros(len(outcomes), kind)
         for position, clbit in enumerate(register):
-            numbers |= self._bit(clbit, outcomes).astype(kind) << position
+            numbers |= np.asarray(self._bit(clbit, lambda place: outcomes >> place & 1), kind) << position
         return numbers
 
-    def packed(self, register: Sequence[int], outcomes: NDArray[np.int64]) -> NDArray[np.uint8]:
-        """Return a register's bytes for these outcomes, as a `BitArray` holds them."""
-        if outcomes.size > 2 << len(self.sources):
-            return self.packed(register, np.arange(1 << len(self.sources))).take(outcomes, 0)
-        packed = np.zeros((*outcomes.shape, -(-len(register) // 8)), np.uint8)
-        for position, clbit in enumerate(register):
-            packed[..., -1 - position // 8] |= self._bit(clbit, outcomes) << position % 8
-        return packed
+    def packed(self, register: Sequence[int], samples: NDArray[np.int64]) -> NDArray[np.uint8]:
+        """Return a register's bytes for each set's samples, as a `BitArray` holds them."""
+        if samples.size > 2 << len(self.sources):
+            return self.packed(register, np.arange(self.count())[None])[0].take(samples, 0)
+        bits = outcome_bits(samples, len(self.sources))
+        # Most clbits hold one measurement as it came, and are all copied at once.
+        tables = [self.model.clbits[clbit] for clbit in register]
+        places = [self._places[self.model.sources[table.bits[0]]] if table.bits else 0 for table in tables]
+        held = bits.take(places, -1)
+        for position, table in enumerate(tables):
+            if table.values.tolist() != [False, True]:
+                held[..., position] = self._bit(register[position], lambda place: bits[..., place])
+        return np.packbits(held, -1, "little")[..., ::-1]

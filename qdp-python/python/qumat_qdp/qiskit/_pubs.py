@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from qiskit.primitives import PrimitiveJob, PrimitiveResult
-from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
+from qumat_qdp._circuits.from_qiskit import Purpose
 from qumat_qdp._circuits.qiskit_noise import Noise
 from qumat_qdp._errors import InvalidInputError, naming
-from qumat_qdp.qiskit._conversion import Converted, converted_pub, purpose_of
+from qumat_qdp.qiskit._conversion import Converted, converted_pub
 
 
 class Batch(NamedTuple):
@@ -34,23 +34,18 @@ def finished_job(
     pubs: Sequence[Any],
     results_of: Callable[[Batch], list[Any]],
     noise: Noise | None,
+    purpose: Purpose,
     also_equal: Callable[[Any], Hashable] | None = None,
 ) -> Any:
     """Run the pubs now, so that no later change to a circuit reaches them.
 
     The circuits of a batch share a conversion, and what `also_equal` gives for them.
     """
-    observables: dict[int, list[Any]] = {}
-    for pub in pubs:
-        if isinstance(pub, EstimatorPub):
-            observables.setdefault(id(pub.circuit), []).append(pub.observables)
     keys: dict[int, tuple[Converted, Hashable]] = {}
     places: dict[tuple[Converted, Hashable], list[int]] = {}
     angles: dict[int, list[float]] = {}
     for place, pub in enumerate(pubs):
         if id(pub.circuit) not in keys:
-            arrays = observables.get(id(pub.circuit))
-            purpose = purpose_of(pub.circuit, arrays and (terms for own in arrays for terms in np.asarray(own).flat))
             with naming(f"pub {place}"):
                 conversion, angles[id(pub.circuit)] = converted_pub(pub.circuit, noise, purpose)
             keys[id(pub.circuit)] = conversion, also_equal and also_equal(pub.circuit)

@@ -12,9 +12,10 @@ from qiskit.primitives.containers.sampler_pub import SamplerPub
 
 from qumat_qdp._arguments import whole_number
 from qumat_qdp._arrays.sizes import check_room
-from qumat_qdp._circuits.readouts import probabilities_spec, samples_spec
+from qumat_qdp._circuits.readouts import probabilities_spec
 from qumat_qdp.qiskit._batches import next_seed, spans
 from qumat_qdp.qiskit._bit_arrays import ExactBits, ExactResult, QuickBitArray
+from qumat_qdp.qiskit._conversion import BY_CLBITS
 from qumat_qdp.qiskit._outcomes import Outcomes, registers_of
 from qumat_qdp.qiskit._primitive import Primitive
 from qumat_qdp.qiskit._pubs import Batch, finished_job
@@ -35,7 +36,7 @@ class Sampler(Primitive, StatevectorSampler):  # type: ignore[misc]
             QDP's `SamplerQNN` and `QuantumKernel` are exact unless it is given.
         seed: An integer, from which the draws of each `run` start afresh, or a NumPy `Generator`.
         noise: An Aer `NoiseModel`, or a backend or `Target` with its calibration.
-        trajectories: The number of noisy runs that the outcomes come from, for up to 30 qubits.
+        trajectories: The number of noisy runs that the outcomes come from.
         options: Those of Aer's `SamplerV2`.
         backend: "cuda", "cpu", or "auto" for CUDA where a GPU works.
         dtype: The precision of the simulation, "float64" or "float32".
@@ -70,7 +71,7 @@ class Sampler(Primitive, StatevectorSampler):  # type: ignore[misc]
             warnings.warn("a circuit has no classical register, so its result is empty: measure it", stacklevel=2)
         noise, seed = self._noise_and_seed()
         results_of = functools.partial(self._results_of, np.random.default_rng(seed))
-        return finished_job(coerced, results_of, noise, lambda qc: tuple(registers_of(qc).items()))
+        return finished_job(coerced, results_of, noise, BY_CLBITS, lambda qc: tuple(registers_of(qc).items()))
 
     def _results_of(self, generator: np.random.Generator, batch: Batch) -> list[Any]:
         registers = registers_of(batch.pubs[0].circuit)
@@ -105,7 +106,7 @@ class Sampler(Primitive, StatevectorSampler):  # type: ignore[misc]
         return [results[place] for place in range(len(results))]
 
     def _probabilities(self, outcomes: Outcomes, sets: NDArray[Any], seed: int) -> NDArray[np.float64]:
-        model, count = outcomes.model, 2 ** len(outcomes.sources)
+        model, count = outcomes.model, outcomes.count()
         readout = probabilities_spec(model.circuit, outcomes.sources, None, self.trajectories)
         check_room((len(sets) + 2) * count * 9)
         table = np.empty((len(sets), count))
@@ -119,12 +120,10 @@ class Sampler(Primitive, StatevectorSampler):  # type: ignore[misc]
     def _shots(
         self, outcomes: Outcomes, sets: NDArray[Any], seed: int, shots: int, registers: dict[str, tuple[int, ...]]
     ) -> dict[str, NDArray[np.uint8]]:
-        model, widths = outcomes.model, {name: -(-len(register) // 8) for name, register in registers.items()}
-        check_room(shots * (24 + len(sets) * sum(widths.values())))
-        readout = samples_spec(model.circuit, shots, outcomes.sources, self.trajectories)
+        widths = {name: -(-len(register) // 8) for name, register in registers.items()}
+        check_room(shots * (24 + 3 * len(outcomes.sources) + len(sets) * sum(widths.values())))
         packed = {name: np.empty((len(sets), shots, width), np.uint8) for name, width in widths.items()}
-        for span in spans(len(sets), shots):
-            drawn = model.run(self._engine, readout, sets[span], span.start, seed)
+        for span, drawn in outcomes.drawn(self._engine, sets, seed, shots, self.trajectories):
             for name, register in registers.items():
                 packed[name][span] = outcomes.packed(register, drawn)
         return packed

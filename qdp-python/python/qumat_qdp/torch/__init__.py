@@ -27,7 +27,7 @@ from qumat_qdp._circuits.readouts import (
     probabilities_spec,
 )
 from qumat_qdp._circuits.values import weight_blocks
-from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method, spec_of
+from qumat_qdp._encodings import EncodingMethod, native_encoding, spec_of, state_qubits_and_method
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._fisher import checking_spec
 from qumat_qdp._pickles import FORMAT_VERSION, check_version
@@ -83,7 +83,7 @@ def encode(
     Returns:
         States with the shape (rows, 2**num_qubits).
     """
-    num_qubits, method = qubits_and_method(num_qubits, encoding_method)
+    num_qubits, method = state_qubits_and_method(num_qubits, encoding_method)
     if isinstance(method, Circuit):
         return _run_circuit(x, _facts_of(method), "", weights, precision, check)
     spec = spec_of(method)
@@ -219,7 +219,7 @@ class StateEncoder(torch.nn.Module):
         check: bool = True,
     ) -> None:
         super().__init__()
-        self.num_qubits, encoding_method = qubits_and_method(num_qubits, encoding_method)
+        self.num_qubits, encoding_method = state_qubits_and_method(num_qubits, encoding_method)
         if isinstance(encoding_method, Circuit):
             if encoding_method.weight_shapes:
                 raise InvalidInputError("a StateEncoder has no weights: bind the circuit's, or use a QuantumLayer")

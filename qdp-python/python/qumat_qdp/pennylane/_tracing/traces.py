@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import pennylane as qml
 import torch
 
+from qumat_qdp._arguments import MAX_QUBITS
 from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.from_pennylane import Preparation, Reader, weight_arguments
@@ -162,7 +163,7 @@ def _traced(qnode: Any, argument: str, shapes: dict[str, Any], rows: Rows, guard
     measurements = Measurements(tape.measurements, labels, bits, is_mixed, bool(misreads))
     if measurements.changes_basis or measurements.widest > MAX_UNITARY_QUBITS:
         raise Untraceable("a measurement that is not of this circuit's read-outs")
-    if reader.postselects and not reader.has_noise and len(labels) > MOST_POSTSELECTED_WIRES:
+    if reader.postselects and not reader.has_noise and MOST_POSTSELECTED_WIRES < len(labels) <= MAX_QUBITS:
         raise Untraceable("postselection that is quicker on a state vector")
     if is_mixed and qml.measurements.StateMP in map(type, tape.measurements):
         raise Untraceable("a state that may be a vector or a matrix")
