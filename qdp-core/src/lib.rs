@@ -44,7 +44,7 @@ pub use {
 /// Users' own circuits, and what is read out of them.
 pub mod circuit {
     pub use crate::compiler::ir::{
-        Angle, Block, Checkpoint, Circuit, Derivative, Function, Gate, Observable, Readout, Value,
+        Angle, Block, Checkpoint, Circuit, Derivative, Function, Gate, MAX_CIRCUIT_QUBITS, Observable, Readout, Value,
     };
     #[doc(hidden)]
     pub use crate::compiler::ir::{check_unitary, formula, gate_table};

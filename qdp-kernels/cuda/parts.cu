@@ -1,6 +1,7 @@
 // The kernels that join a program to its parts, by the names that qdp-core/src/cuda looks them up with.
 #include "circuit/random.cuh"
 #include "heads.cuh"
+#include "joints.cuh"
 #include "kernel.cuh"
 
 // No read-out of the row itself draws with this counter.
@@ -29,7 +30,7 @@ INLINE void gather(const WithFeeds<Gather>& all) {
   const Gather& args = all.args;
   const u64 copy = thread_number() / args.width, row = copy / args.copies;
   if (row >= args.draws.count) return;
-  const double value = fed(args, all.feeds[args.first_feed + (thread_number() - copy * args.width)], row, copy);
+  const double value = fed(args, all.tables.feeds[args.first_feed + (thread_number() - copy * args.width)], row, copy);
   if (args.inputs) static_cast<double*>(args.inputs)[thread_number()] = value * head_of(args.heads, row, 0);
   else if (!isfinite(value)) refuse_row(args.heads, all.status, row);
 }
@@ -39,7 +40,7 @@ INLINE void gather_backward(const WithFeeds<Gather>& all) {
   const Gather& args = all.args;
   const u64 row = thread_number() / args.width, column = thread_number() - row * args.width;
   if (row >= args.draws.count) return;
-  const Feed& feed = all.feeds[args.first_feed + column];
+  const Feed& feed = all.tables.feeds[args.first_feed + column];
   const auto gradient = [&](u64 copy) {
     return read_either(args.inputs, copy * args.width + column, args.parts_are_single);
   };
@@ -142,3 +143,7 @@ KERNEL(parts_reseed, WithFeeds<Reseed>, 256, 1, reseed)
 KERNEL(parts_mean, WithFeeds<Mean>, 256, 1, mean)
 KERNEL(parts_mean_backward, WithFeeds<Mean>, 256, 1, mean_backward)
 KERNEL(parts_deal, WithFeeds<Deal>, 256, 1, deal)
+KERNEL(parts_multiply, WithFeeds<Multiply>, 256, 1, multiply)
+KERNEL(parts_kronecker, WithFeeds<Kronecker>, 256, 1, kronecker)
+KERNEL(parts_kronecker_backward, WithFeeds<Kronecker>, 256, 1, kronecker_backward)
+KERNEL(parts_interleave, WithFeeds<Interleave>, 256, 1, interleave)

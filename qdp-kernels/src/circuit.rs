@@ -50,6 +50,7 @@ pub enum NodeKind {
     Sqrt,
     Abs,
     Sign,
+    Floor,
     Add,
     Sub,
     Mul,

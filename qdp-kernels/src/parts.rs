@@ -136,9 +136,120 @@ pub struct Deal {
     pub misread: u32,
 }
 
-/// cbindgen:field-names=[feeds, status, args]
+/// The arrays in which light cones' results are multiplied together.
+#[repr(u32)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, NoUninit)]
+pub enum SpotArray {
+    /// No array, but the number 1.
+    One,
+    /// The cones' results and their products, and then the gradient by those.
+    Results,
+    Gradients,
+    /// The read-out or, backward, the gradient by it.
+    Outputs,
+}
+
+/// Where each row has a real number. An array is made of blocks, each of which is `[row][item]`.
 #[repr(C)]
-pub struct WithFeeds<Args>(pub ConstPtr<Feed>, pub Status, pub Args);
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, NoUninit)]
+pub struct Spot {
+    pub array: SpotArray,
+    /// Where its block begins, in words of 8 bytes for each row that there is room for.
+    pub start: u32,
+    pub stride: u32,
+    pub item: u32,
+}
+
+#[repr(C)]
+#[derive(Debug, Clone, Copy, NoUninit)]
+pub struct ProductTerm {
+    pub coefficient: f32,
+    pub left: Spot,
+    pub right: Spot,
+}
+
+#[repr(C)]
+#[derive(Debug, Clone, Copy, NoUninit)]
+pub struct SumOfProducts {
+    pub target: Spot,
+    pub terms: [u32; 2],
+}
+
+/// Works out some sums of products, which are NaN for a bad row.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Multiply {
+    pub count: u64,
+    pub heads: RowHeads,
+    /// For each [`SpotArray`].
+    pub arrays: [Ptr<c_void>; 4],
+    /// The rows for which a block has room.
+    pub capacity: u64,
+    /// It stands for the stride of any spot among the outputs.
+    pub output_stride: u32,
+    pub first_sum: u32,
+    pub num_sums: u32,
+}
+
+/// Multiplies each entry of one array by each of another, into an array whose index has the bits of both. Backward, it
+/// takes the gradient by that product to the first factor, whose place it takes. A bad row gets NaN.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Kronecker {
+    pub count: u64,
+    pub heads: RowHeads,
+    /// The two factors and the product. The second may be 0, with a stride of 0, and then stands for 1.
+    pub arrays: [Ptr<c_void>; 3],
+    /// The real numbers from row to row in each.
+    pub strides: [u32; 3],
+    /// The bits of the product's index that each factor has.
+    pub masks: [u32; 2],
+    pub is_complex: u32,
+    pub adds: u32,
+}
+
+/// The bits of a sample that one `i64` holds.
+pub const OUTCOME_WORD_BITS: usize = 63;
+
+/// Moves each bit of some cones' samples, `[row][cone][shot]`, to its place in the outcomes, `[row][shot][word]`.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Interleave {
+    pub count: u64,
+    pub shots: u64,
+    pub samples: ConstPtr<i64>,
+    pub outcomes: Ptr<i64>,
+    pub num_words: u32,
+    pub num_cones: u32,
+    pub num_bits: u32,
+    /// Among the places, which are `[cone][bit]`. If it is 0, the outcomes are cleared first.
+    pub first_place: u32,
+}
+
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct JointTables {
+    pub feeds: ConstPtr<Feed>,
+    pub sums: ConstPtr<SumOfProducts>,
+    pub terms: ConstPtr<ProductTerm>,
+    pub places: ConstPtr<u32>,
+}
+
+/// cbindgen:field-names=[tables, status, args]
+#[repr(C)]
+pub struct WithFeeds<Args>(pub JointTables, pub Status, pub Args);
 
 /// cbindgen:ignore
-pub const STRUCTS: &[Layout] = layouts![Feed, Gather, Reseed, Mean, Deal, WithFeeds<Gather>];
+pub const STRUCTS: &[Layout] = layouts![
+    Feed,
+    Gather,
+    Reseed,
+    Mean,
+    Deal,
+    ProductTerm,
+    SumOfProducts,
+    Multiply,
+    Kronecker,
+    Interleave,
+    WithFeeds<Gather>
+];

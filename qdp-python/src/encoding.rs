@@ -155,7 +155,9 @@ impl Encoding {
 
     /// How many values there are for each row, on any device.
     fn output_width(&self, num_qubits: usize, width: usize, readout: Option<&Readout>) -> Result<usize> {
-        Ok(self.plan(&Request::new(num_qubits, width, readout, false))?.output_layout(Precision::Float32).1)
+        let plan = self.plan(&Request::new(num_qubits, width, readout, false))?;
+        plan.check_states()?;
+        Ok(plan.output_layout(Precision::Float32).1)
     }
 
     /// The name of the basis encoding that alone reads the rows, if one does.

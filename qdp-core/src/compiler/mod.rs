@@ -1,6 +1,6 @@
 //! The compiler, which turns a circuit and its read-out into a [`Program`]: tables that both backends read.
 //!
-//! [`compile`] lists its passes. Each is a file in `passes`, and gives a [`Form`] that is verified and can be printed.
+//! [`compile_state`] lists the passes for a pure state. Each is a file in `passes`, and gives a [`Form`] that is verified and can be printed.
 
 pub mod ir;
 mod mixed;
@@ -8,29 +8,51 @@ mod parts;
 mod passes;
 mod program;
 mod span;
+mod wide;
 
 use std::borrow::Cow;
 
 pub use self::ir::{Encoding, Entanglement, Inputs, Plan, Rotation, Structure};
 use self::mixed::Route;
-use self::parts::{cones, postselection, trajectories};
+use self::parts::{postselection, trajectories};
 pub(crate) use self::passes::Observer;
 use self::passes::{
     Passes, decompose, differentiate, emit, expand, fuse, group, lay_out, map_addresses, schedule, words,
 };
 pub(crate) use self::program::{
-    Direction, Kernel, Level, MatrixKernel, MixedKernel, MixedTables, PartsKernel, Program, ReadoutKernel, Run, Tables,
-    Target, plane_of,
+    Cones, Direction, Kernel, Level, MatrixKernel, MixedKernel, MixedTables, PartsKernel, Program, ReadoutKernel, Run,
+    Tables, Target, plane_of,
 };
 pub(crate) use self::span::{combine, is_odd};
 use crate::base::error::{Result, invalid};
 
+/// What runs a plan.
+pub(crate) struct Programs {
+    pub for_many: Program,
+    /// One that is quicker for up to so many rows, if there is one.
+    pub for_few: Option<(usize, Program)>,
+}
+
+impl From<Program> for Programs {
+    fn from(for_many: Program) -> Self {
+        Self { for_many, for_few: None }
+    }
+}
+
 /// Compiles a plan that has a circuit.
-pub(crate) fn compile(plan: &Plan, target: Target, observer: Observer) -> Result<Program> {
+pub(crate) fn compile(plan: &Plan, target: Target, observer: Observer) -> Result<Programs> {
+    plan.check_states()?;
+    match plan.makes_states() {
+        true => compile_state(plan, target, &mut Passes(observer)).map(Programs::from),
+        false => wide::compile(plan, circuit_of(plan)?, target, &mut Passes(observer)),
+    }
+}
+
+/// Compiles a plan for one state of all its qubits.
+fn compile_state(plan: &Plan, target: Target, passes: &mut Passes) -> Result<Program> {
     let circuit = circuit_of(plan)?;
-    let mut passes = Passes(observer);
     if circuit.first_channel().is_some() {
-        return compile_channels(&plan.with_start_as_gates()?, target, &mut passes);
+        return compile_channels(&plan.with_start_as_gates()?, target, passes);
     }
     let mut ops = passes.made("expand", expand::run(circuit)?)?;
     let (mut tape, mut num_inputs) = (Cow::Borrowed(&circuit.tape), [circuit.num_features, circuit.num_weights()]);
@@ -54,11 +76,10 @@ fn compile_channels(plan: &Plan, target: Target, passes: &mut Passes) -> Result<
     let route = plan
         .trajectories
         .map_or_else(|| mixed::compile(plan, circuit, target, passes), |count| Ok(Route::Trajectories(count)))?;
-    let of_part = &mut |plan: &Plan, target| compile(plan, target, passes.0);
+    let of_part = &mut |plan: &Plan, target| compile_state(plan, target, passes);
     match route {
         Route::Pure(plan) => of_part(&plan, target),
         Route::Postselected(plan, flag) => postselection::compile(&plan, circuit_of(&plan)?, flag, target, of_part),
-        Route::Cones(groups) => cones::compile(plan, circuit, groups, target, of_part),
         Route::Trajectories(count) => trajectories::compile(plan, circuit, count, target, of_part),
         Route::Mixed(program) => Ok(*program),
     }

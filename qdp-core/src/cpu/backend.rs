@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use num_complex::{Complex, Complex64};
 
-use super::circuit::{CircuitOnCpu, TILE_BITS};
+use super::circuit::{CircuitOnCpu, LAUNCH_COST, TILE_BITS};
 use super::simd::{Real, narrow};
 use super::workers::Workers;
 use crate::array::{EncodeOptions, Gradient, HostBuffer, Output, Place, Rows, Stream, empty_host_cache};
@@ -44,6 +44,7 @@ impl Backend for Cpu {
             double_tile_bits: TILE_BITS,
             partial_bits: TILE_BITS,
             is_part: false,
+            launch_cost: LAUNCH_COST,
             mixed_tile_bytes: precision.real_dtype().size() << TILE_BITS,
         }
     }

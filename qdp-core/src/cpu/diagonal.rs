@@ -57,11 +57,11 @@ impl<'a> Diagonal<'a> {
             let (a, b) = (plan.qubit_of_bit(j), plan.qubit_of_bit(k));
             Term { qubits: (j, k), bits: (a.min(b), a.max(b)), count }
         };
-        let pairs = all_pairs(plan.num_qubits).enumerate().map(|(index, pair)| match phases {
-            Phases::Listed => term(pair, 1),
-            Phases::Parities(parities) => term(pair, parities.counts[index]),
-        });
-        let terms = (0..plan.num_qubits).map(|k| term((k, k), 1)).chain(pairs.filter(|term| term.count > 0)).collect();
+        let mut terms: Vec<_> = (0..plan.num_qubits).map(|k| term((k, k), 1)).collect();
+        match phases {
+            Phases::Listed => terms.extend(all_pairs(plan.num_qubits).map(|pair| term(pair, 1))),
+            Phases::Parities(parities) => terms.extend(parities.pairs.iter().map(|&(pair, count)| term(pair, count))),
+        }
         Self { phases, terms, num_qubits: plan.num_qubits }
     }
 

@@ -13,7 +13,7 @@ use super::kernels::{Function, Grid};
 use super::matrices::Matrices;
 use super::memory::DeviceBuffer;
 use super::mixed::{self, MixedOnGpu};
-use super::parts::Joints;
+use super::parts::{self, Joints};
 use super::queue::{Queue, put};
 use super::readouts::Readouts;
 use crate::array::Stream;
@@ -23,6 +23,7 @@ use crate::base::error::Result;
 use crate::compiler::{Direction, Kernel, Program, Run, Tables, Target};
 
 const THREADS: usize = 256;
+const LAUNCH_COST: f64 = 4e7;
 /// Each warp leaves a partial sum.
 const PARTIAL_BITS: usize = WINDOW_BITS + WARP_BITS;
 /// Blocks of short rows are kept small, so that a small batch still reaches many multiprocessors.
@@ -44,6 +45,7 @@ pub(super) fn target(gpu: &Gpu, precision: Precision) -> Target {
         double_tile_bits: tile_bits(Precision::Float64),
         partial_bits: PARTIAL_BITS,
         is_part: false,
+        launch_cost: LAUNCH_COST,
         mixed_tile_bytes: mixed::tile_bytes(gpu),
     }
 }
@@ -97,7 +99,7 @@ impl CircuitOnGpu {
             let tables = &program.tables;
             (
                 lay_out(tables, start, bytes),
-                put(bytes, start, &tables.feeds),
+                parts::lay_out(tables, start, bytes),
                 tables.mixed.as_ref().map(|it| (it.precision, mixed::lay_out(it, start, bytes))),
             )
         };
@@ -170,7 +172,7 @@ impl CircuitOnGpu {
             Kernel::Parts(kernel, first_row) => self.joints.launch(kernel, status(first_row), stream),
             Kernel::OfPart { index, first_row, copies, kernel } => self.parts[index].launch(
                 *kernel,
-                &|_| args::Status { copies: copies as u64, ..status(first_row) },
+                &|_| args::Status { copies: copies as u64, ..first_row.map(status).unwrap_or_default() },
                 stream,
             ),
             Kernel::Sum(args) => Job::sum(&self.gpu.kernels, target.precision, args, stream),

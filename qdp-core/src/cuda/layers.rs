@@ -8,7 +8,7 @@ use super::passes::Step::{self, Diagonal, Transform};
 use super::passes::{has_gap, plan_passes};
 use crate::base::dtype::Precision;
 use crate::base::error::Result;
-use crate::starts::{Layers, Phases};
+use crate::starts::{Layers, Phases, pair_index};
 
 /// Beyond this, the error of the hardware's sines would add up past the promised accuracy.
 const MOST_REPEATS_FOR_FAST_SINES: usize = 3;
@@ -189,7 +189,9 @@ impl Job<'_> {
         if let Phases::Parities(parities) = &layers.phases {
             (args.scale, args.shift, args.parities, args.centred) =
                 (parities.scale, parities.shift, 1, parities.centred.into());
-            args.counts[..parities.counts.len()].copy_from_slice(&parities.counts);
+            for &((j, k), count) in &parities.pairs {
+                args.counts[pair_index(self.plan.num_qubits, j, k)] = count;
+            }
         }
         args
     }

@@ -7,7 +7,7 @@ use super::job::{Backward, Job};
 use super::memory::DeviceBuffer;
 use super::status::Status;
 use super::{Gpu, upload};
-use crate::array::{EncodeOptions, Gradient, Output, Place, Rows, Stream};
+use crate::array::{EncodeOptions, Gradient, MAX_QUBITS, Output, Place, Rows, Stream};
 use crate::backend::{Loaded, Staged};
 use crate::base::dtype::Precision;
 use crate::base::error::{MahoutError, Result, invalid};
@@ -57,7 +57,7 @@ impl Loaded for OnGpu {
             |number: usize| status.as_ref().map(|status| status.argument(number - rows.first_row)).unwrap_or_default();
         let feed = |launch: &dyn Fn(&Rows, u64) -> Result<()>| {
             let launch = |chunk: &Rows| launch(chunk, output.row_address(chunk.first_row - rows.first_row));
-            let state_bytes = rows.len().saturating_mul(precision.amplitude_bytes() << plan.num_qubits);
+            let state_bytes = rows.len().saturating_mul(precision.amplitude_bytes() << plan.num_qubits.min(MAX_QUBITS));
             if !on_host {
                 launch(rows)
             } else if small

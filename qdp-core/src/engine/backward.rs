@@ -37,7 +37,7 @@ impl Executable {
     /// the work has run.
     #[doc(hidden)]
     pub unsafe fn backward(&self, inputs: &Inputs, gradient: &Gradient, stream: Stream) -> Result<()> {
-        if self.program.is_none() && !self.plan.start.has_gradient() {
+        if self.plan.circuit.is_none() && !self.plan.start.has_gradient() {
             return Err(invalid!("{} takes discrete values, so it has no gradient", self.plan.name));
         }
         self.check_inputs(inputs)?;
@@ -56,7 +56,7 @@ impl Executable {
             if let Some(memory) = &memory {
                 gradient.workspace = Some(Rows::from_raw(memory.as_ptr(), place, DType::UInt8, &[1, needed], None)?);
             }
-            self.loaded.backward(inputs, &gradient, stream)
+            self.way_for(inputs.rows.len()).loaded.backward(inputs, &gradient, stream)
         }
     }
 

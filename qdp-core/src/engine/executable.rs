@@ -21,17 +21,32 @@ pub struct Executable {
     pub(crate) plan: Plan,
     pub(crate) device: Device,
     pub(crate) precision: Precision,
+    for_many: Way,
+    /// One that is quicker for up to so many rows.
+    for_few: Option<(usize, Way)>,
+}
+
+pub(super) struct Way {
     /// An encoding alone has none, as one kernel of its family does all the work.
-    pub(super) program: Option<Arc<Program>>,
-    pub(super) loaded: Box<dyn Loaded>,
+    pub program: Option<Arc<Program>>,
+    pub loaded: Box<dyn Loaded>,
 }
 
 impl Executable {
     pub(super) fn new(plan: &Plan, device: Device, precision: Precision, observer: Observer) -> Result<Self> {
+        let way = |program: Option<Program>| {
+            let program = program.map(Arc::new);
+            device.0.load(plan, precision, program.clone()).map(|loaded| Way { program, loaded })
+        };
         let compile = || compiler::compile(plan, device.0.target(precision), observer);
-        let program = plan.circuit.is_some().then(compile).transpose()?.map(Arc::new);
-        let loaded = device.0.load(plan, precision, program.clone())?;
-        Ok(Self { plan: plan.clone(), device, precision, program, loaded })
+        let (for_many, for_few) =
+            plan.circuit.is_some().then(compile).transpose()?.map(|it| (it.for_many, it.for_few)).unzip();
+        let for_few = for_few.flatten().map(|(rows, program)| way(Some(program)).map(|way| (rows, way))).transpose()?;
+        Ok(Self { plan: plan.clone(), device, precision, for_many: way(for_many)?, for_few })
+    }
+
+    pub(super) fn way_for(&self, num_rows: usize) -> &Way {
+        self.for_few.as_ref().filter(|(most, _)| num_rows <= *most).map_or(&self.for_many, |(_, way)| way)
     }
 
     /// What it computes.
@@ -79,7 +94,11 @@ impl Executable {
     #[doc(hidden)]
     pub fn workspace_bytes(&self, num_rows: usize, backward: bool) -> Result<usize> {
         let direction = if backward { Direction::Backward } else { Direction::Forward };
-        if self.device.place() == Place::Host { Ok(0) } else { self.loaded.workspace_bytes(num_rows, direction) }
+        if self.device.place() == Place::Host {
+            Ok(0)
+        } else {
+            self.way_for(num_rows).loaded.workspace_bytes(num_rows, direction)
+        }
     }
 
     /// Runs the rows of `dtype` that are packed at the start of `staged`, one for each row of the output.
@@ -112,7 +131,8 @@ impl Executable {
         let is_copied = self.plan.has_weights_by_row && inputs.weights.place() != self.device.place();
         let copy = is_copied.then(|| self.device.copy_of(&inputs.weights)).transpose()?;
         let moved = copy.as_ref().map(|copy| inputs.clone().with_weights(copy.rows()));
-        profile::range("encode", || self.loaded.forward(moved.as_ref().unwrap_or(inputs), staged, output, options))
+        let loaded = &self.way_for(inputs.rows.len()).loaded;
+        profile::range("encode", || loaded.forward(moved.as_ref().unwrap_or(inputs), staged, output, options))
     }
 
     /// Runs on the device a piece at a time, and downloads each into the host's `output`.

@@ -1,5 +1,7 @@
 //! Says in a few lines how an executable will run.
 
+use std::collections::BTreeMap;
+
 use super::executable::Executable;
 use crate::array::Place;
 use crate::base::dtype::Precision;
@@ -10,7 +12,9 @@ use crate::compiler::{Direction, Plan, Program};
 impl Executable {
     /// Says how a call on so many rows will run: its qubits, the method, the passes over memory and the memory needed.
     pub fn explain(&self, num_rows: usize) -> Result<String> {
-        Ok([self.qubits(), self.method()?, self.passes(), self.memory(num_rows)?].join("\n"))
+        let program = self.way_for(num_rows).program.as_deref();
+        let lines = [self.qubits(), self.method(program)?].into_iter().chain(program.and_then(sizes_of_cones));
+        Ok(lines.chain([passes(program), self.memory(num_rows)?]).collect::<Vec<_>>().join("\n"))
     }
 
     fn qubits(&self) -> String {
@@ -28,17 +32,28 @@ impl Executable {
         )
     }
 
-    fn method(&self) -> Result<String> {
+    fn method(&self, program: Option<&Program>) -> Result<String> {
         let place = self.device.place();
         let device = if place == Place::Host { "the CPU".into() } else { format!("{place} ({})", self.device.name()?) };
-        let Some(program) = &self.program else {
-            return Ok(format!("Method: {}, on {device}", state_vector(&self.plan, self.precision)));
+        let method = match program {
+            Some(program) => self.method_of(program),
+            None => self.state_vector(&self.plan, self.precision),
         };
+        Ok(format!("Method: {method}, on {device}"))
+    }
+
+    fn method_of(&self, program: &Program) -> String {
         let with_gates: Vec<_> = program.parts().filter(|part| passes_of(part) > 0).collect();
-        let largest = with_gates
-            .iter()
-            .max_by_key(|part| part.tables.mixed.as_ref().map_or(part.plan.num_qubits, |it| it.address_bits));
-        let method = match (program.tables.parts.as_ref().map_or(1, |parts| parts.copies), largest) {
+        let size = |part: &Program| part.tables.mixed.as_ref().map_or(part.plan.num_qubits, |it| it.address_bits);
+        let largest = with_gates.iter().max_by_key(|part| size(part)).map(|part| &***part);
+        if let Some(cones) = &program.tables.cones {
+            let Some(largest) = largest else { return "no state, since no gate is left to run".into() };
+            let count = counted(cones.shapes.iter().map(|shape| shape.count).sum(), ["light cone", "light cones"]);
+            let multiplied = if cones.multiplies || cones.places.len() > 1 { " as independent parts" } else { "" };
+            let shapes = counted(cones.shapes.len(), ["shape", "shapes"]);
+            return format!("{count} of {shapes}{multiplied}, of which the largest is {}", self.method_of(largest));
+        }
+        match (program.tables.parts.as_ref().map_or(1, |parts| parts.copies), largest) {
             (copies @ 2.., Some(part)) => {
                 format!(
                     "{} trajectories for each row, of {}",
@@ -47,41 +62,40 @@ impl Executable {
                 )
             }
             (_, Some(part)) if with_gates.len() > 1 => {
-                format!("{} parts, of which the largest is {}", with_commas(with_gates.len()), state_of(part))
+                format!("{} parts, of which the largest is {}", with_commas(with_gates.len()), self.state_of(part))
             }
-            (_, part) => state_of(part.copied().unwrap_or(program)),
-        };
-        Ok(format!("Method: {method}, on {device}"))
+            (_, part) => self.state_of(part.unwrap_or(program)),
+        }
     }
 
-    fn passes(&self) -> String {
-        let Some(program) = &self.program else {
-            return "Passes over memory: those of the encoding's own kernels".into();
+    fn state_of(&self, program: &Program) -> String {
+        let Some(mixed) = &program.tables.mixed else {
+            return self.state_vector(&program.plan, program.target.precision);
         };
-        if let Some(parts) = &program.tables.parts {
-            let each = if parts.copies > 1 { "for each trajectory" } else { "in all the parts" };
-            return format!(
-                "Passes over memory: {} {each}",
-                with_commas(program.parts().map(|part| passes_of(part)).sum())
-            );
+        let (qubits, values) = (counted(mixed.qubits.len(), ["qubit", "qubits"]), with_commas(1 << mixed.address_bits));
+        format!(
+            "the mixed state of {qubits} for each row, {values} Pauli values in {}",
+            mixed.precision.real_dtype().name()
+        )
+    }
+
+    fn state_vector(&self, plan: &Plan, precision: Precision) -> String {
+        let amplitudes = amplitudes(plan, precision);
+        match own_qubits(plan) {
+            count if count < own_qubits(&self.plan) => {
+                format!("the state vector of {} for each row, {amplitudes}", counted(count, ["qubit", "qubits"]))
+            }
+            _ => format!("the whole state vector of each row, {amplitudes}"),
         }
-        let (tables, start) = (&program.tables, if program.has_start() { " after the start's own" } else { "" });
-        let (is_tiled, tile_bits, values) = match &tables.mixed {
-            Some(mixed) => (mixed.is_tiled(), mixed.tile_bits, "values"),
-            None => (program.is_tiled(), tables.tile_bits, "amplitudes"),
-        };
-        let tiles = match is_tiled {
-            true => format!("in tiles of {} {values}", with_commas(1 << tile_bits)),
-            false if passes_of(program) > 1 => "and a whole state fits in one tile".into(),
-            false => "since a whole state fits in one tile".into(),
-        };
-        format!("Passes over memory: {}{start}, {tiles}", with_commas(passes_of(program)))
     }
 
     fn memory(&self, num_rows: usize) -> Result<String> {
         let (dtype, width) = self.output_layout();
         let [forward, backward] = [Direction::Forward, Direction::Backward].map(|direction| {
-            self.loaded.workspace_bytes(num_rows, direction).map(|bytes| in_binary_units(bytes as f64))
+            self.way_for(num_rows)
+                .loaded
+                .workspace_bytes(num_rows, direction)
+                .map(|bytes| in_binary_units(bytes as f64))
         });
         Ok(format!(
             "Memory for {}: {} for the results, and {} to work in, or {} for gradients",
@@ -93,22 +107,49 @@ impl Executable {
     }
 }
 
+fn own_qubits(plan: &Plan) -> usize {
+    plan.num_qubits - plan.tangents.len()
+}
+
+fn sizes_of_cones(program: &Program) -> Option<String> {
+    let mut counts = BTreeMap::new();
+    for shape in &program.tables.cones.as_ref()?.shapes {
+        *counts.entry(own_qubits(&shape.program.plan)).or_default() += shape.count;
+    }
+    let sizes = counts
+        .iter()
+        .rev()
+        .map(|(&size, &count)| format!("{} of {}", with_commas(count), counted(size, ["qubit", "qubits"])));
+    (!counts.is_empty()).then(|| format!("Cones: {}", sizes.collect::<Vec<_>>().join(", ")))
+}
+
+fn passes(program: Option<&Program>) -> String {
+    let Some(program) = program else {
+        return "Passes over memory: those of the encoding's own kernels".into();
+    };
+    let (tables, count) = (&program.tables, with_commas(passes_of(program)));
+    match (&tables.parts, &tables.cones) {
+        (Some(parts), _) if parts.copies > 1 => return format!("Passes over memory: {count} for each trajectory"),
+        (Some(_), _) => return format!("Passes over memory: {count} in all the parts"),
+        (_, Some(_)) => return format!("Passes over memory: {count} in all the shapes"),
+        _ => {}
+    }
+    let (is_tiled, tile_bits, values) = match &tables.mixed {
+        Some(mixed) => (mixed.is_tiled(), mixed.tile_bits, "values"),
+        None => (program.is_tiled(), tables.tile_bits, "amplitudes"),
+    };
+    let tiles = match is_tiled {
+        true => format!("in tiles of {} {values}", with_commas(1 << tile_bits)),
+        false if passes_of(program) > 1 => "and a whole state fits in one tile".into(),
+        false => "since a whole state fits in one tile".into(),
+    };
+    format!("Passes over memory: {count}{}, {tiles}", if program.has_start() { " after the start's own" } else { "" })
+}
+
+/// With those of its parts.
 fn passes_of(program: &Program) -> usize {
-    let tables = &program.tables;
-    tables.mixed.as_ref().map_or(tables.passes.len() + tables.steps.len(), |mixed| mixed.steps.len())
-}
-
-fn state_of(program: &Program) -> String {
-    let Some(mixed) = &program.tables.mixed else { return state_vector(&program.plan, program.target.precision) };
-    let (qubits, values) = (counted(mixed.qubits.len(), ["qubit", "qubits"]), with_commas(1 << mixed.address_bits));
-    format!(
-        "the mixed state of {qubits} for each row, {values} Pauli values in {}",
-        mixed.precision.real_dtype().name()
-    )
-}
-
-fn state_vector(plan: &Plan, precision: Precision) -> String {
-    format!("the whole state vector of each row, {}", amplitudes(plan, precision))
+    let (tables, of_parts) = (&program.tables, program.parts().map(|part| passes_of(part)).sum::<usize>());
+    of_parts + tables.mixed.as_ref().map_or(tables.passes.len() + tables.steps.len(), |mixed| mixed.steps.len())
 }
 
 fn amplitudes(plan: &Plan, precision: Precision) -> String {

@@ -119,7 +119,9 @@ pub fn estimate_memory(
     batch_size: usize,
     precision: Precision,
 ) -> Result<usize> {
-    let row_bytes = encoding.full_width(num_qubits)? * precision.real_dtype().size();
+    let width = encoding.full_width(num_qubits)?;
+    encoding.plan(num_qubits, width)?.check_states()?;
+    let row_bytes = width * precision.real_dtype().size();
     let states = state_bytes(batch_size, num_qubits, precision)?;
     batch_size.checked_mul(row_bytes).and_then(|rows| rows.checked_add(states)).ok_or_else(|| {
         MahoutError::MemoryAllocation(format!("{batch_size} rows need more bytes than any memory has free"))

@@ -8,6 +8,9 @@ use num_complex::Complex64;
 /// How far from 1 a norm may be where a unit vector is required. This is PennyLane's tolerance.
 pub(crate) const UNIT_NORM_TOLERANCE: f64 = 1e-5 + 1e-10;
 
+/// A basis index is read as a float64, which holds every integer of this many bits.
+pub(crate) const MOST_INDEX_BITS: usize = f64::MANTISSA_DIGITS as usize;
+
 /// The state that a plan begins with. Each encoding belongs to one of the three families here.
 #[derive(Debug, Clone)]
 pub(crate) enum Start {
@@ -85,8 +88,8 @@ pub(crate) struct Parities {
     pub scale: f64,
     pub shift: f64,
     pub centred: bool,
-    /// How often each pair of qubits is entangled, by [`pair_index`].
-    pub counts: Vec<u8>,
+    /// Each pair `j < k` of qubits that is entangled, in order, and how often it is.
+    pub pairs: Vec<((usize, usize), u8)>,
 }
 
 /// The position of qubits `j < k` in the order (0,1), (0,2), ..., (n-2,n-1).

@@ -17,6 +17,7 @@ __device__ __noinline__ double function_value(NodeKind kind, double a, double b)
     case NodeKind::Sqrt: return sqrt(a);
     case NodeKind::Abs: return fabs(a);
     case NodeKind::Sign: return a > 0 ? 1 : a < 0 ? -1 : a;
+    case NodeKind::Floor: return floor(a);
     case NodeKind::Add: return a + b;
     case NodeKind::Sub: return a - b;
     case NodeKind::Mul: return a * b;
@@ -45,6 +46,7 @@ INLINE double2 function_derivatives(NodeKind kind, double a, double b, double va
     case NodeKind::Sqrt: return {0.5 / value, 0};
     case NodeKind::Abs: return {function_value(NodeKind::Sign, a, 0), 0};
     case NodeKind::Sign:
+    case NodeKind::Floor:
     case NodeKind::Largest: return {0, 0};
     case NodeKind::Add: return {1, 1};
     case NodeKind::Sub: return {1, -1};

@@ -9,9 +9,9 @@ use super::values::Angle;
 use crate::array::{Place, Rows};
 use crate::base::error::{MahoutError, Result, invalid, option};
 use crate::base::interrupt;
-use crate::starts::{Dense, Parities, Phases, Product, Start, UNIT_NORM_TOLERANCE, all_pairs};
+use crate::starts::{Dense, MOST_INDEX_BITS, Parities, Phases, Product, Start, UNIT_NORM_TOLERANCE};
 
-/// Real numbers read at a time; a row of any family but the dense one fits whole.
+/// Real numbers read at a time.
 const BLOCK: usize = 512;
 const BLOCKS_PER_POLL: usize = 256;
 
@@ -71,8 +71,10 @@ impl Plan {
             match &self.start {
                 Start::Zero => Ok(()),
                 Start::Dense(dense) => self.check_dense(dense, rows, row, &mut block),
-                Start::Product(product) => self.check_product(product, read_finite(rows, row, 0, &mut block)?, number),
-                Start::Layers(layers) => check_phases(&layers.phases, read_finite(rows, row, 0, &mut block)?, number),
+                Start::Product(product) => read_first(rows, row, self.width, &mut block, &mut features)
+                    .and_then(|()| self.check_product(product, &features, number)),
+                Start::Layers(layers) => read_first(rows, row, self.width, &mut block, &mut features)
+                    .and_then(|()| check_phases(&layers.phases, &features, number)),
             }?;
             let Some(circuit) = &self.circuit else { continue };
             if row == 0 || self.has_weights_by_row {
@@ -86,10 +88,7 @@ impl Plan {
                     ));
                 }
             }
-            features.clear();
-            for column in (0..circuit.num_features).step_by(BLOCK) {
-                features.extend(read_finite(rows, row, column, &mut block)?);
-            }
+            read_first(rows, row, circuit.num_features, &mut block, &mut features)?;
             interrupt::check()?;
             circuit.tape.evaluate(&features, &own_weights, &mut values);
             check_angles(circuit, &values, number)?;
@@ -144,7 +143,7 @@ impl Plan {
     }
 
     fn check_product(&self, product: &Product, values: &[f64], number: usize) -> Result<()> {
-        let size = (1u64 << self.num_qubits) as f64;
+        let size = (1u64 << self.num_qubits.min(MOST_INDEX_BITS)) as f64;
         for (column, &value) in values.iter().enumerate() {
             let rule = match product {
                 Product::Rotations(gate) if !(gate.scale * value).is_finite() => OVERFLOW.into(),
@@ -193,11 +192,18 @@ fn check_phases(phases: &Phases, values: &[f64], number: usize) -> Result<()> {
     let Phases::Parities(parities) = phases else { return Ok(()) };
     let Parities { scale, shift, .. } = *parities;
     let single = values.iter().position(|value| !(scale * value).is_finite());
-    let paired = all_pairs(values.len())
-        .zip(&parities.counts)
-        .find(|&((j, k), &count)| count > 0 && !(scale * ((values[j] - shift) * (values[k] - shift))).is_finite())
-        .map(|((j, k), _)| if values[j].abs() >= values[k].abs() { j } else { k });
+    let paired = (parities.pairs.iter())
+        .find(|&&((j, k), _)| !(scale * ((values[j] - shift) * (values[k] - shift))).is_finite())
+        .map(|&((j, k), _)| if values[j].abs() >= values[k].abs() { j } else { k });
     single.or(paired).map_or(Ok(()), |column| Err(bad_value(number, column, values[column], OVERFLOW)))
+}
+
+/// Reads at least so many of a row's first values.
+fn read_first(rows: &Rows, row: usize, count: usize, block: &mut [f64; BLOCK], values: &mut Vec<f64>) -> Result<()> {
+    values.clear();
+    (0..count)
+        .step_by(BLOCK)
+        .try_for_each(|column| read_finite(rows, row, column, block).map(|read| values.extend(read)))
 }
 
 /// Reads as much of a row, from `first_column` on, as fits the block, or refuses a value that is not finite.

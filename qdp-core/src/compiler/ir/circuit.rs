@@ -7,10 +7,11 @@ use super::gates::Gate;
 use super::inputs::{Block, MOST_INPUTS};
 use super::values::{Angle, Function, Value};
 use super::{Circuit, Encoding};
-use crate::array::check_num_qubits;
 use crate::base::error::{MahoutError, Result, invalid};
 use crate::base::numbers::with_commas;
 
+/// The most qubits that a circuit may have. No state holds them all: see [`MAX_QUBITS`](crate::MAX_QUBITS).
+pub const MAX_CIRCUIT_QUBITS: usize = 1 << 16;
 pub(super) const MOST_GATES: usize = 1_000_000;
 const MOST_VALUES: usize = 1_000_000;
 
@@ -28,7 +29,9 @@ impl Circuit {
     /// A circuit without gates, for rows of `num_features` values, with one flat block of weights named "weights".
     /// Either number may be 0. It starts from |0...0>, and qubit k is bit k of an amplitude's index.
     pub fn new(num_qubits: usize, num_features: usize, num_weights: usize) -> Result<Self> {
-        check_num_qubits(num_qubits)?;
+        if !(1..=MAX_CIRCUIT_QUBITS).contains(&num_qubits) {
+            return Err(invalid!("num_qubits must be from 1 to {MAX_CIRCUIT_QUBITS}, got {num_qubits}"));
+        }
         let (blocks, tape, gates) = Default::default();
         let mut circuit =
             Self { num_qubits, big_endian: false, start: None, num_features: 0, num_bits: 0, blocks, tape, gates };
@@ -47,8 +50,8 @@ impl Circuit {
         if let Some(index) = self.gates.iter().position(Gate::is_preparation) {
             return Err(invalid!("gate {index}, prepare: it needs untouched qubits, so the circuit can have no start"));
         }
-        let width = if self.num_features > 0 { self.num_features } else { start.full_width(self.num_qubits)? };
-        start.plan(self.num_qubits, width)?;
+        let width = if self.num_features > 0 { self.num_features } else { start.width_as_start(self.num_qubits)? };
+        start.plan_as_start(self.num_qubits, width)?;
         Ok(Self { start: Some(start), ..self })
     }
 
@@ -64,7 +67,7 @@ impl Circuit {
             0 if count > MOST_INPUTS => {
                 return Err(invalid!("a row has at most {} features", with_commas(MOST_INPUTS)));
             }
-            0 => self.start.iter().try_for_each(|start| start.plan(self.num_qubits, count).map(drop))?,
+            0 => self.start.iter().try_for_each(|start| start.plan_as_start(self.num_qubits, count).map(drop))?,
             known => {
                 return Err(invalid!(
                     "a row has one width, so features({known}) and features({count}) cannot be mixed"

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::values::Value;
 use super::{Circuit, Encoding, text};
 use crate::array::MAX_QUBITS;
-use crate::base::error::{Result, invalid};
+use crate::base::error::{MahoutError, Result, invalid};
 use crate::starts::Start;
 
 /// Which inputs move, in one order of a derivative.
@@ -69,11 +69,11 @@ impl Encoding {
     /// ```
     pub fn derivative(&self, num_qubits: usize, width: usize, of_rows: bool, of_weights: bool) -> Result<Self> {
         let plan = self.plan(num_qubits, width)?;
-        if num_qubits == MAX_QUBITS {
-            let (order, own) = (plan.tangents.len() + 1, num_qubits - plan.tangents.len());
-            return Err(invalid!(
-                "each order of a derivative takes one more qubit, and {own} + {order} is past the limit of {MAX_QUBITS}"
-            ));
+        // A circuit's read-out may need as few as one of its qubits, unless it starts from amplitudes.
+        let (order, own) = (plan.tangents.len() + 1, num_qubits - plan.tangents.len());
+        let needed = if plan.circuit.is_none() || matches!(plan.start, Start::Dense(_)) { own } else { 1 };
+        if needed + order > MAX_QUBITS {
+            return Err(too_many_orders(needed, order));
         }
         let mut circuit = match &plan.circuit {
             Some(circuit) => Circuit::clone(circuit),
@@ -113,6 +113,12 @@ impl Encoding {
     }
 }
 
+pub(crate) fn too_many_orders(num_qubits: usize, order: usize) -> MahoutError {
+    invalid!(
+        "each order of a derivative takes one more qubit, and {num_qubits} + {order} is past the limit of {MAX_QUBITS}"
+    )
+}
+
 impl Circuit {
     fn with_features_as_weights(self) -> Result<Self> {
         let first = self.num_weights();
@@ -142,7 +148,8 @@ mod tests {
     #[test]
     fn an_order_past_the_qubits_is_refused() {
         let first = Encoding::Angle.derivative(29, 29, true, false).unwrap();
-        let refusal = first.derivative(30, 58, true, false).unwrap_err().to_string();
+        let second = first.derivative(30, 58, true, false).unwrap().plan(31, 116).unwrap();
+        let refusal = second.check_states().unwrap_err().to_string();
         assert!(refusal.contains("29 + 2 is past the limit of 30"), "{refusal}");
     }
 }

@@ -7,10 +7,12 @@ use num_complex::Complex64;
 use serde::{Deserialize, Serialize};
 
 use super::Encoding;
+use super::circuit::MOST_GATES;
 use super::plan::Plan;
 use crate::array::{MAX_QUBITS, check_num_qubits};
 use crate::base::error::{MahoutError, Result, invalid, option};
-use crate::starts::{Dense, Layers, Matrix, Parities, Phases, Product, ProductGate, Start, all_pairs, pair_index};
+use crate::base::numbers::with_commas;
+use crate::starts::{Dense, Layers, Matrix, Parities, Phases, Product, ProductGate, Start, all_pairs};
 
 /// The most repetitions that a feature map may have.
 const MAX_REPEATS: usize = 1000;
@@ -84,13 +86,23 @@ impl Encoding {
         }
     }
 
+    /// An encoding alone makes states, whereas a circuit may be wider than any state.
+    fn check_qubits(&self, n: usize) -> Result<()> {
+        if matches!(self, Self::Circuit(_) | Self::Derivative(_)) { Ok(()) } else { check_num_qubits(n) }
+    }
+
     /// The table. It gives the accepted widths, whether the qubit order is big-endian, and the start.
     fn lower(&self, n: usize) -> Result<(Widths, bool, Start)> {
         use Widths::{BitsOrIndex, Exactly, UpTo};
         const LITTLE: bool = false;
         const BIG: bool = true;
-        check_num_qubits(n)?;
         Ok(match self {
+            Self::Amplitude | Self::AmplitudeEmbedding { .. } | Self::RawFeatureVector if n > MAX_QUBITS => {
+                return Err(invalid!(
+                    "{} is a whole state, which has at most {MAX_QUBITS} qubits, got {n}: use prepare on some of them",
+                    self.name()
+                ));
+            }
             Self::Amplitude => (UpTo(1 << n), LITTLE, dense(ZERO, false)?),
             Self::Angle => (Exactly(n), LITTLE, rotations(rotation(Rotation::Y), 1.0, 1)?),
             Self::Basis => (Exactly(1), LITTLE, Start::Product(Product::Index)),
@@ -105,7 +117,7 @@ impl Encoding {
             Self::AmplitudeEmbedding { pad_with: None, normalize } => (Exactly(1 << n), BIG, dense(ZERO, !normalize)?),
             Self::BasisEmbedding => (BitsOrIndex, BIG, Start::Product(Product::Bits)),
             Self::IQPEmbedding { n_repeats, pattern } => {
-                let phases = Parities { scale: 1.0, shift: 0.0, centred: true, counts: pattern.counts(n)? };
+                let phases = Parities { scale: 1.0, shift: 0.0, centred: true, pairs: pattern.pairs(n)? };
                 (Exactly(n), BIG, layers(phases, *n_repeats)?)
             }
             Self::ZFeatureMap { reps, alpha } => (Exactly(n), LITTLE, rotations(PHASE_AFTER_HADAMARD, *alpha, *reps)?),
@@ -113,7 +125,7 @@ impl Encoding {
                 return Err(invalid!("ZZFeatureMap needs at least 2 qubits: use ZFeatureMap for one"));
             }
             Self::ZZFeatureMap { reps, entanglement, alpha } => {
-                let phases = Parities { scale: *alpha, shift: PI, centred: false, counts: entanglement.counts(n)? };
+                let phases = Parities { scale: *alpha, shift: PI, centred: false, pairs: entanglement.pairs(n)? };
                 (Exactly(n), LITTLE, layers(phases, *reps)?)
             }
             Self::RawFeatureVector => (Exactly(1 << n), LITTLE, dense(ZERO, false)?),
@@ -124,10 +136,10 @@ impl Encoding {
             Self::Circuit(circuit) => match (&circuit.start, circuit.num_features) {
                 (None, width) => (Exactly(width), circuit.big_endian, Start::Zero),
                 (Some(start), 0) => start.lower(n).map(|(widths, _, start)| (widths, circuit.big_endian, start))?,
-                (Some(start), width) => (Exactly(width), circuit.big_endian, start.plan(n, width)?.start),
+                (Some(start), width) => (Exactly(width), circuit.big_endian, start.plan_as_start(n, width)?.start),
             },
             Self::Derivative(derivative) => {
-                let start = if derivative.circuit.start.is_some() { dense(ZERO, false)? } else { Start::Zero };
+                let start = if derivative.circuit.start.is_some() { Self::Amplitude.lower(n)?.2 } else { Start::Zero };
                 (Exactly(derivative.width(n)?), derivative.circuit.big_endian, start)
             }
         })
@@ -135,6 +147,11 @@ impl Encoding {
 
     /// Lowers this encoding for rows of `width` values, or says why they do not fit `num_qubits`.
     pub fn plan(&self, num_qubits: usize, width: usize) -> Result<Plan> {
+        self.check_qubits(num_qubits).and_then(|()| self.plan_as_start(num_qubits, width))
+    }
+
+    /// The same on as many qubits as a circuit has.
+    pub(super) fn plan_as_start(&self, num_qubits: usize, width: usize) -> Result<Plan> {
         let (widths, big_endian, mut start) = self.lower(num_qubits)?;
         if !widths.accepts(num_qubits, width) {
             return Err(self.width_error(&widths, &start, num_qubits, width));
@@ -182,6 +199,10 @@ impl Encoding {
 
     /// The widest row that `num_qubits` take.
     pub fn full_width(&self, num_qubits: usize) -> Result<usize> {
+        self.check_qubits(num_qubits).and_then(|()| self.width_as_start(num_qubits))
+    }
+
+    pub(super) fn width_as_start(&self, num_qubits: usize) -> Result<usize> {
         Ok(match self.lower(num_qubits)?.0 {
             Widths::Exactly(width) | Widths::UpTo(width) => width,
             Widths::BitsOrIndex => num_qubits,
@@ -190,7 +211,9 @@ impl Encoding {
 
     /// The fewest qubits that take rows of `width` values. An index may need more than this.
     pub fn fewest_qubits(&self, width: usize) -> Option<usize> {
-        (1..=MAX_QUBITS).find(|&n| self.lower(n).is_ok_and(|(widths, ..)| widths.accepts(n, width)))
+        let candidates =
+            if let Self::Circuit(circuit) = self { circuit.num_qubits..=circuit.num_qubits } else { 1..=MAX_QUBITS };
+        candidates.into_iter().find(|&n| self.lower(n).is_ok_and(|(widths, ..)| widths.accepts(n, width)))
     }
 
     fn width_error(&self, widths: &Widths, start: &Start, num_qubits: usize, width: usize) -> MahoutError {
@@ -241,24 +264,32 @@ impl Widths {
 }
 
 impl Entanglement {
-    fn counts(&self, n: usize) -> Result<Vec<u8>> {
+    fn pairs(&self, n: usize) -> Result<Vec<((usize, usize), u8)>> {
         let neighbours = (1..n).map(|k| (k - 1, k));
-        let pairs: Vec<_> = match self {
-            Self::Full => return Ok(vec![1; all_pairs(n).count()]),
+        let mut pairs: Vec<_> = match self {
+            Self::Full if n * (n - 1) / 2 > MOST_GATES => {
+                return Err(invalid!(
+                    "every pair of {n} qubits needs a gate, and a circuit holds at most {}: entangle fewer pairs",
+                    with_commas(MOST_GATES)
+                ));
+            }
+            Self::Full => all_pairs(n).collect(),
             Self::Linear => neighbours.collect(),
             Self::Circular => neighbours.chain((n > 2).then_some((n - 1, 0))).collect(),
             Self::Pairs(pairs) => pairs.clone(),
         };
-        let mut counts = vec![0u8; all_pairs(n).count()];
-        for (j, k) in pairs {
-            if j == k || j.max(k) >= n {
+        for (j, k) in &mut pairs {
+            if j == k || usize::max(*j, *k) >= n {
                 return Err(invalid!("the pair ({j}, {k}) must name two different qubits from 0 to {}", n - 1));
             }
-            let count = &mut counts[pair_index(n, j.min(k), j.max(k))];
-            *count =
-                count.checked_add(1).ok_or_else(|| invalid!("the pair ({j}, {k}) is listed more than 255 times"))?;
+            (*j, *k) = (usize::min(*j, *k), usize::max(*j, *k));
         }
-        Ok(counts)
+        pairs.sort_unstable();
+        let counted = |same: &[(usize, usize)]| {
+            let too_often = |_| invalid!("the pair {:?} is listed more than 255 times", same[0]);
+            Ok((same[0], u8::try_from(same.len()).map_err(too_often)?))
+        };
+        pairs.chunk_by(|a, b| a == b).map(counted).collect()
     }
 }
 

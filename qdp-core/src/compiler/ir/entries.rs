@@ -39,14 +39,14 @@ impl Gate {
     }
 
     /// How many real numbers the angles stand for.
-    pub(super) fn num_numbers(&self) -> usize {
+    pub(crate) fn num_numbers(&self) -> usize {
         match self.shape[..] {
             [] => self.angles.len(),
             _ => self.shape.iter().fold(1, |count, &len| len.saturating_mul(count)),
         }
     }
 
-    pub(super) fn is_run(&self) -> bool {
+    pub(crate) fn is_run(&self) -> bool {
         self.angles.len() < self.num_numbers()
     }
 

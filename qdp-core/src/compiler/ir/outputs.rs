@@ -1,5 +1,6 @@
 //! What a caller reads out of a circuit's states.
 
+use qdp_kernels::parts::OUTCOME_WORD_BITS;
 use qdp_kernels::readout::MAX_MATRIX_QUBITS;
 use serde::Deserialize;
 
@@ -13,7 +14,7 @@ const MOST_TERMS: usize = 1 << 24;
 const MOST_DRAWS: usize = u32::MAX as usize;
 
 /// A letter of a Pauli word.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Pauli {
     X,
     Y,
@@ -27,8 +28,10 @@ pub struct Observable {
     pub(crate) terms: Vec<Term>,
 }
 
-/// A coefficient, with the letter of each qubit on which its word is not the identity.
-pub(crate) type Term = (f64, Box<[(u32, Pauli)]>);
+/// The letter of each qubit on which a word is not the identity.
+pub(crate) type Word = Box<[(u32, Pauli)]>;
+/// A word with its coefficient.
+pub(crate) type Term = (f64, Word);
 
 impl Observable {
     /// Adds a term, whose word has an X, Y or Z for each of the qubits. The empty word is the identity.
@@ -94,7 +97,7 @@ pub enum Readout {
     Probabilities { qubits: Vec<usize> },
     /// The share of so many draws that gave each outcome.
     Frequencies { qubits: Vec<usize>, shots: usize },
-    /// An `i64` outcome for each shot.
+    /// An `i64` outcome for each shot. A longer outcome than 63 bits takes one `i64` for every 63, the lowest first.
     Samples { qubits: Vec<usize>, shots: usize },
     /// The complex density matrix of these qubits, line by line. Lines and columns are numbered as outcomes are.
     DensityMatrix { qubits: Vec<usize> },
@@ -118,7 +121,9 @@ impl Readout {
                 count if is_matrix && count > MAX_MATRIX_QUBITS => {
                     Err(invalid!("a density matrix is of at most {MAX_MATRIX_QUBITS}, got {count}"))
                 }
-                count if count > MAX_QUBITS => Err(invalid!("an outcome has at most {MAX_QUBITS} bits, got {count}")),
+                count if count > MAX_QUBITS && !matches!(self, Self::Samples { .. }) => {
+                    Err(invalid!("probabilities are of outcomes of at most {MAX_QUBITS} bits, got {count}"))
+                }
                 _ => check_qubits(qubits.iter().copied(), num_qubits + if is_matrix { 0 } else { num_bits }),
             };
             checked.map_err(|fault| invalid!("the qubits to read out: {fault}"))?;
@@ -140,14 +145,14 @@ impl Readout {
     /// The type of the values, and how many there are for each row.
     pub(crate) fn layout(&self, num_qubits: usize, precision: Precision) -> (DType, usize) {
         match self {
-            Self::States => (precision.complex_dtype(), 1 << num_qubits),
+            Self::States => (precision.complex_dtype(), 2usize.saturating_pow(num_qubits as u32)),
             Self::Expectation { observables, .. } => (precision.real_dtype(), observables.len()),
             Self::Probabilities { qubits } | Self::Frequencies { qubits, .. } => {
                 (precision.real_dtype(), 1 << qubits.len())
             }
             Self::DensityMatrix { qubits } => (precision.complex_dtype(), 1 << (2 * qubits.len())),
             Self::Trajectories { readout, .. } => readout.layout(num_qubits, precision),
-            Self::Samples { shots, .. } => (DType::Int64, *shots),
+            Self::Samples { qubits, shots } => (DType::Int64, shots * qubits.len().div_ceil(OUTCOME_WORD_BITS)),
         }
     }
 

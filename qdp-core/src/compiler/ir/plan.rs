@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use num_complex::Complex64;
 
+use super::derivative::too_many_orders;
 use super::inputs::Inputs;
 use super::outputs::Readout;
 use super::{Circuit, Tangent};
-use crate::array::Rows;
+use crate::array::{MAX_QUBITS, Rows};
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::{Result, invalid};
+use crate::base::numbers::with_commas;
 use crate::starts::{Layers, Phases, Product, Start};
 
 /// What to make of rows of one width. [`Encoding::plan`](super::Encoding::plan) gives one, and
@@ -93,6 +95,19 @@ impl Plan {
         Self { has_weights_by_row: self.num_weights() > 0, ..self }
     }
 
+    /// Refuses to make states that have too many qubits. A read-out may need no more than a few of them at once.
+    pub fn check_states(&self) -> Result<()> {
+        match (self.num_qubits - self.tangents.len(), self.tangents.len()) {
+            _ if !self.makes_states() || self.num_qubits <= MAX_QUBITS => Ok(()),
+            (own @ ..=MAX_QUBITS, order) => Err(too_many_orders(own, order)),
+            (own, _) => Err(invalid!(
+                "a state has at most {MAX_QUBITS} qubits, and the circuit has {}: ask for expectation values, samples, \
+                 or the probabilities or density matrices of a few qubits",
+                with_commas(own)
+            )),
+        }
+    }
+
     /// The type of what is made of each row, and how many values that is.
     pub fn output_layout(&self, precision: Precision) -> (DType, usize) {
         self.readout.layout(self.num_qubits, precision)
@@ -106,9 +121,7 @@ impl Plan {
             Start::Dense(dense) => Structure::Dense { pad: dense.pad },
             Start::Product(Product::Bits | Product::Index) => Structure::Basis,
             Start::Product(Product::Rotations(_)) => Structure::Product,
-            Start::Layers(Layers { phases: Phases::Parities(parities), .. })
-                if parities.counts.iter().all(|&count| count == 0) =>
-            {
+            Start::Layers(Layers { phases: Phases::Parities(parities), .. }) if parities.pairs.is_empty() => {
                 Structure::Product
             }
             Start::Zero | Start::Layers(_) => Structure::Entangled,
@@ -122,10 +135,9 @@ impl Plan {
         Self { num_qubits, start, circuit: Some(circuit.into()), readout, tangents: self.tangents.clone(), ..*self }
     }
 
-    /// The same from |0...0>, if gates can make its start and check its rows.
+    /// The same from |0...0>, if gates can make its start.
     pub(crate) fn with_start_as_gates(&self) -> Result<Self> {
-        let (Some(circuit), Start::Product(Product::Rotations(_)) | Start::Layers(_)) = (&self.circuit, &self.start)
-        else {
+        let (Some(circuit), Start::Product(_) | Start::Layers(_)) = (&self.circuit, &self.start) else {
             return Ok(self.clone());
         };
         Ok(self
@@ -151,6 +163,15 @@ impl Plan {
     #[inline]
     pub(crate) fn qubit_of_bit(&self, bit: usize) -> usize {
         if self.big_endian { self.num_qubits - 1 - bit } else { bit }
+    }
+
+    /// The qubit or the measured bit that each bit of an outcome is, from the lowest.
+    pub(crate) fn outcome_order(&self) -> Vec<usize> {
+        let mut named = self.readout.qubits().unwrap_or_default().to_vec();
+        if self.big_endian {
+            named.reverse();
+        }
+        named
     }
 
     /// The weights that go with some of a call's rows.

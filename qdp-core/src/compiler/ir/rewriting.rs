@@ -104,9 +104,10 @@ impl Circuit {
         Ok(noisy)
     }
 
-    /// The same start and inputs with other gates, which are not checked and measure nothing.
+    /// The same start and inputs with other gates, which are not checked.
     pub(crate) fn with_gates(&self, num_qubits: usize, tape: Tape, gates: Vec<Gate>) -> Self {
-        Self { num_qubits, blocks: self.blocks.clone(), tape, gates, ..self.without_gates_or_weights() }
+        let num_bits = gates.iter().filter(|gate| gate.is_measurement()).count();
+        Self { num_qubits, num_bits, blocks: self.blocks.clone(), tape, gates, ..self.without_gates_or_weights() }
     }
 
     fn refuse_a_start(&self, action: &str) -> Result<()> {

@@ -1,14 +1,15 @@
 //! The starts as gates, so that passes can see into them. A start from amplitudes has no such form.
 
-use std::f64::consts::{FRAC_PI_2, PI};
+use std::f64::consts::PI;
 
 use super::values::{Angle, Function};
 use super::{Circuit, Encoding, Gate, Rotation};
 use crate::base::error::Result;
-use crate::starts::{Layers, Phases, Product, Start, all_pairs};
+use crate::starts::{Layers, MOST_INDEX_BITS, Phases, Product, Start, all_pairs};
 
 impl Circuit {
-    /// The same circuit from |0...0>. `lowered` is its start for rows of `width` values. Its gates check no row.
+    /// The same circuit from |0...0>. `lowered` is its start for rows of `width` values. A row that the
+    /// start would refuse gives a gate an angle that is not finite.
     pub(super) fn with_start_as_gates(mut self, lowered: &Start, width: usize) -> Result<Self> {
         let Some(start) = self.start.take() else { return Ok(self) };
         let later = std::mem::take(&mut self.gates);
@@ -45,8 +46,7 @@ impl Circuit {
                 (&["h", "p"], self.with_number(Function::Mul, value, alpha)?, reps)
             }
             Encoding::BasisEmbedding => {
-                // A sign has no derivative, and nor has a bit.
-                let bit = self.apply(Function::Sign, &[value])?;
+                let bit = self.as_integer(value, 1)?;
                 (&["ry"], self.with_number(Function::Mul, bit, PI)?, 1)
             }
             _ => unreachable!("{} is no product of rotations or bits", start.name()),
@@ -55,15 +55,30 @@ impl Circuit {
         names.try_for_each(|&name| self.add_gate(name, &[angle][..usize::from(name != "h")], &[qubit]))
     }
 
-    /// Bit k of an index is 1 where the sine of π (index + 1/2) / 2^k is negative.
+    /// The value if it is an integer of so many bits, and otherwise NaN. It has no derivative.
+    fn as_integer(&mut self, value: Angle, bits: usize) -> Result<Angle> {
+        let whole = self.apply(Function::Floor, &[value])?;
+        let (fraction, excess) = (self.apply(Function::Sub, &[value, whole])?, self.shifted(whole, bits)?);
+        let fault =
+            self.apply(Function::Abs, &[excess]).and_then(|size| self.apply(Function::Add, &[size, fraction]))?;
+        let root = self.apply(Function::Neg, &[fault]).and_then(|negated| self.apply(Function::Sqrt, &[negated]))?;
+        self.apply(Function::Add, &[whole, root]).and_then(|sum| self.apply(Function::Floor, &[sum]))
+    }
+
+    fn shifted(&mut self, integer: Angle, bits: usize) -> Result<Angle> {
+        let quotient = self.with_number(Function::Div, integer, (1u64 << bits) as f64)?;
+        self.apply(Function::Floor, &[quotient])
+    }
+
     fn add_index(&mut self, index: Angle) -> Result<()> {
-        let middle = self.with_number(Function::Add, index, 0.5)?;
-        (0..self.num_qubits).try_for_each(|qubit| {
-            let turned = self.with_number(Function::Mul, middle, PI / f64::from(1 << self.bit_of(qubit)))?;
-            let sign = self.apply(Function::Sin, &[turned]).and_then(|sine| self.apply(Function::Sign, &[sine]))?;
-            let less_one = self.with_number(Function::Sub, sign, 1.0)?;
-            let angle = self.with_number(Function::Mul, less_one, -FRAC_PI_2)?;
-            self.add_gate("ry", &[angle], &[qubit])
+        let bits = self.num_qubits.min(MOST_INDEX_BITS);
+        let index = self.as_integer(index, bits)?;
+        (0..bits).try_for_each(|bit| {
+            let (own, higher) = (self.shifted(index, bit)?, self.shifted(index, bit + 1)?);
+            let twice = self.with_number(Function::Mul, higher, 2.0)?;
+            let angle =
+                self.apply(Function::Sub, &[own, twice]).and_then(|it| self.with_number(Function::Mul, it, PI))?;
+            self.add_gate("ry", &[angle], &[self.bit_of(bit)])
         })
     }
 
@@ -73,6 +88,7 @@ impl Circuit {
         let mut layer: Vec<_> = hadamards().collect();
         match &layers.phases {
             Phases::Listed => {
+                self.check_room_for(x.len())?;
                 layer.extend((0..n).map(|qubit| Gate::new("p", &[x[qubit]], &[qubit])));
                 layer.extend(all_pairs(n).zip(&x[n..]).map(|((j, k), &angle)| Gate::new("cp", &[angle], &[j, k])));
             }
@@ -82,7 +98,7 @@ impl Circuit {
                     layer.push(Gate::new(name, &[self.with_number(Function::Mul, value, parities.scale)?], &[qubit]));
                     shifted.push(self.with_number(Function::Sub, value, parities.shift)?);
                 }
-                for ((j, k), &count) in all_pairs(n).zip(&parities.counts).filter(|pair| *pair.1 > 0) {
+                for &((j, k), count) in &parities.pairs {
                     let product = self.apply(Function::Mul, &[shifted[j], shifted[k]])?;
                     let phase = Gate::new(name, &[self.with_number(Function::Mul, product, parities.scale)?], &[k]);
                     let cnot = Gate::new("cx", &[], &[j, k]);

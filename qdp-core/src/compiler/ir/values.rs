@@ -49,6 +49,9 @@ pub enum Function {
     Sqrt,
     Abs,
     Sign,
+    /// Only a start from a basis index has this one.
+    #[doc(hidden)]
+    Floor,
     Add,
     Sub,
     Mul,
@@ -99,6 +102,7 @@ impl Function {
             Sqrt => NodeKind::Sqrt,
             Abs => NodeKind::Abs,
             Sign => NodeKind::Sign,
+            Floor => NodeKind::Floor,
             Add => NodeKind::Add,
             Sub => NodeKind::Sub,
             Mul => NodeKind::Mul,

@@ -10,7 +10,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::compiler::ir::{Channel, Circuit, Function, Gate, Readout, Value};
+use crate::compiler::ir::{Channel, Circuit, Gate, Readout};
 use crate::compiler::passes::formulas::Formulas;
 use crate::compiler::passes::prune::{Cone, named_by};
 
@@ -76,12 +76,8 @@ pub(super) fn run(circuit: &Circuit, cone: &Cone, readout: &Readout) -> (Circuit
             Some(flip.qubits[0])
         }
     };
-    // A phase by sign(v - v) does nothing and has no gradient, but a row is bad where v is not finite.
     let mut formulas = Formulas(circuit.tape.clone());
-    for check in formulas.checks(circuit).into_iter().filter(|_| cone.gates.len() < circuit.gates.len()) {
-        let zero = formulas.0.add(Value::Binary(Function::Sub, check, check));
-        gates.push(Gate::new("global_phase", &[formulas.0.add(Value::Unary(Function::Sign, zero))], &[]));
-    }
+    gates.extend(formulas.checking_gate(circuit, &gates));
     (circuit.with_gates(count.max(1), formulas.0, gates), readout, flag)
 }
 

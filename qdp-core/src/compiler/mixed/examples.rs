@@ -5,7 +5,7 @@ use crate::base::dtype::Precision;
 use crate::compiler::ir::{Encoding, Observable, Readout};
 use crate::compiler::passes::examples::parsed;
 use crate::compiler::passes::prune;
-use crate::compiler::{MixedTables, Target, compile};
+use crate::compiler::{MixedTables, Target, compile_state};
 
 fn each_z(num_qubits: usize) -> Readout {
     let observables =
@@ -36,7 +36,8 @@ pub fn emitted(num_qubits: usize, gates: &str) -> MixedTables {
         double_tile_bits: 12,
         partial_bits: 12,
         is_part: false,
+        launch_cost: 0.0,
         mixed_tile_bytes: 4 << 12,
     };
-    compile(&plan, target, &mut |_, _| ()).unwrap().tables.mixed.unwrap()
+    compile_state(&plan, target, &mut crate::compiler::passes::Passes(&mut |_, _| ())).unwrap().tables.mixed.unwrap()
 }

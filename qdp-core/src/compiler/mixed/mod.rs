@@ -26,7 +26,7 @@ use crate::base::dtype::Precision;
 use crate::base::error::{MahoutError, Result, invalid, option};
 use crate::base::interrupt;
 
-const MOST_QUBITS: usize = MAX_QUBITS / 2;
+pub(super) const MOST_QUBITS: usize = MAX_QUBITS / 2;
 /// A state of more than one tile has tiles of this many bits.
 const TILE_BITS: usize = 12;
 

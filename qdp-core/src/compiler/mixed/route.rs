@@ -6,7 +6,6 @@ use qdp_kernels::args::MAX_QUBITS;
 
 use super::{MOST_QUBITS, defer};
 use crate::compiler::ir::{Channel, Circuit, Gate, Plan, Readout};
-use crate::compiler::parts::cones::{self, Group};
 use crate::compiler::passes::Passes;
 use crate::compiler::passes::prune::Cone;
 use crate::compiler::program::{Program, Target};
@@ -22,8 +21,6 @@ pub(in crate::compiler) enum Route {
     Pure(Plan),
     /// As the runs of such a plan in which this qubit ends as 0.
     Postselected(Plan, usize),
-    /// In a light cone for each group of its words.
-    Cones(Vec<Group>),
     /// As so many trajectories.
     Trajectories(usize),
     Mixed(Box<Program>),
@@ -65,7 +62,6 @@ pub(super) fn cheaper(
         Readout::Samples { shots, .. } if !circuit.postselects() => {
             (of_one + shots.ilog2() as usize <= cost).then_some(Route::Trajectories(shots))
         }
-        Readout::Expectation { .. } => cones::cheaper_than(cost, circuit, readout).map(Route::Cones),
         _ => None,
     }
 }

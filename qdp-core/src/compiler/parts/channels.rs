@@ -56,7 +56,7 @@ impl Unravelling<'_> {
             _ => unreachable!("{} has not been checked", gate.name),
         }
         if num_segments == 1 && self.segments.len() > 1 {
-            self.first_probed = Some(format!("gate {index}, {},", gate.name));
+            self.first_probed = Some(format!("gate {}, {},", gate.origin.unwrap_or(index), gate.name));
         }
     }
 

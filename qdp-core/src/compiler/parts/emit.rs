@@ -1,25 +1,18 @@
 //! Compiles each segment of a trajectory as a part, and writes the tables that feed the parts.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
-use qdp_kernels::circuit::NONE;
-use qdp_kernels::mixed::Source;
-use qdp_kernels::parts::{Feed, FeedKind};
+use qdp_kernels::parts::FeedKind;
 
-use super::ends::{End, Word};
+use super::ends::End;
+use super::feeding::{Feeding, OF_WEIGHTS, plan_of_part, subsets, tables_of};
 use super::unravel::{Input, Segment};
 use crate::base::error::Result;
-use crate::compiler::ir::{Angle, Circuit, Encoding, Gate, Observable, Plan, Readout, Tangent, Tape, Value};
+use crate::compiler::ir::{Angle, Circuit, Encoding, Gate, Plan, Readout, Tape, Value, Word};
 use crate::compiler::passes::changes::Changes;
-use crate::compiler::passes::emit::combinations;
 use crate::compiler::passes::formulas::{Formulas, Number};
-use crate::compiler::passes::group;
-use crate::compiler::passes::levels::Levels;
 use crate::compiler::program::{Part, Parts, Program, Tables, Target};
-
-/// A part has no features, and all that moves is among its weights.
-const OF_WEIGHTS: Tangent = Tangent { of_rows: false, of_weights: true };
 
 pub(in crate::compiler) type Compile<'a> = &'a mut dyn FnMut(&Plan, Target) -> Result<Program>;
 
@@ -81,22 +74,13 @@ impl Trajectory {
     }
 }
 
-/// A feed, with the value that it reads and whether it takes the derivative by that.
-type Pending = (FeedKind, [usize; 3], Option<(Angle, bool)>);
-
 pub(super) struct Emitting<'a> {
-    plan: &'a Plan,
+    pub feeding: Feeding<'a>,
     pub circuit: &'a Circuit,
     /// That of the parts.
     target: Target,
     num_wires: usize,
-    outer: Formulas,
-    /// The numbers of features and of weights, with their directions.
-    num_inputs: [usize; 2],
-    /// How the values change along each tangent.
-    pub changes: Vec<Changes>,
     pub parts: Parts,
-    feeds: Vec<Pending>,
 }
 
 impl<'a> Emitting<'a> {
@@ -106,82 +90,45 @@ impl<'a> Emitting<'a> {
         circuit: &'a Circuit,
         target: Target,
         num_wires: usize,
-        mut outer: Formulas,
+        outer: Formulas,
         checks: BTreeSet<Angle>,
         parts: Parts,
     ) -> Result<Self> {
-        let (mut changes, mut num_inputs) = (Vec::new(), [circuit.num_features, circuit.num_weights()]);
-        for &tangent in &plan.tangents {
-            changes.push(Changes::new(&mut outer.0, std::iter::empty(), 0, num_inputs, tangent)?);
-            num_inputs = tangent.doubled(num_inputs);
-        }
-        let feeds: Vec<_> = checks.into_iter().map(|check| (FeedKind::Value, [0; 3], Some((check, false)))).collect();
-        let parts = Parts { checks: 0..feeds.len() as u32, ..parts };
-        Ok(Self {
-            plan,
-            circuit,
-            target: Target { is_part: true, ..target },
-            num_wires,
-            outer,
-            num_inputs,
-            changes,
-            parts,
-            feeds,
-        })
+        let feeding = Feeding::new(plan, circuit, outer, checks)?;
+        let parts = Parts { checks: feeding.checks.clone(), ..parts };
+        Ok(Self { feeding, circuit, target: Target { is_part: true, ..target }, num_wires, parts })
     }
 
     /// `words` are those that the terms' outputs are the values of.
     pub fn finish(self, words: &[Word], target: Target) -> Result<Program> {
-        // Key 0 is the identity's, which is always 1. It has no derivative.
-        let word_keys: Vec<_> =
-            words.iter().zip(1..).map(|(word, key)| if word.is_empty() { 0 } else { key }).collect();
-        let (plan, keys) = (self.plan, words.iter().zip(&word_keys).collect::<BTreeMap<_, _>>());
-        let with_keys = |sum: &Observable| {
-            let terms = sum.terms.iter().filter(|term| plan.tangents.is_empty() || !term.1.is_empty());
-            terms.map(|term| (term.0, *keys[&term.1])).collect()
-        };
-        let combinations =
-            combinations(&plan.readout.observables().iter().map(with_keys).collect::<Vec<_>>(), &word_keys);
-        let tables = tables_of(&self.outer.0, &self.feeds, self.num_inputs, plan.has_weights_by_row, word_keys.len())?;
-        Ok(Program::new(plan, target, Tables { word_keys, combinations, parts: Some(self.parts), ..tables }))
-    }
-
-    /// A value's derivative along a set of the tangents.
-    pub fn derivative(&self, value: Angle, set: usize) -> Option<Angle> {
-        self.changes
-            .iter()
-            .enumerate()
-            .filter(|(tangent, _)| set >> tangent & 1 == 1)
-            .try_fold(value, |value, (_, changes)| changes.of(value))
+        let plan = self.feeding.plan;
+        Ok(Program::new(plan, target, Tables { parts: Some(self.parts), ..self.feeding.into_tables(words)? }))
     }
 
     /// Feeds a part the inputs, and then their derivatives along each subset of a set of tangents. `probes` has the
     /// index of the first segment's part, or of the first divisor's.
     fn add_feeds(&mut self, inputs: &[Input], set: usize, probes: usize) -> Range<u32> {
-        let (first, zero) = (self.feeds.len() as u32, self.outer.on_tape(Number::Known(0.0)));
-        let subsets = (0..=set).filter(|subset| subset & !set == 0).enumerate();
-        for ((rank, subset), &input) in subsets.flat_map(|subset| inputs.iter().map(move |input| (subset, input))) {
-            let reading = |value: Option<Angle>, moves| (FeedKind::Value, [0; 3], Some((value.unwrap_or(zero), moves)));
-            self.feeds.push(match input {
-                Input::Value(value) => reading(self.derivative(value, subset), true),
-                Input::Divisor => (FeedKind::Found, [self.parts.all[probes + rank].found, 0, 1], None),
-                _ if subset != 0 => reading(None, false),
-                Input::Detached(value) => reading(Some(value), false),
-                Input::Uniform(draw) => (FeedKind::Uniform, [draw as usize, 0, 0], None),
-                Input::NonzeroBit { draw, size, bit } => (FeedKind::NonzeroBit, [draw as usize, bit, size], None),
-                Input::IsBackward => (FeedKind::IsBackward, [0; 3], None),
+        let (first, feeding) = (self.feeding.len(), &mut self.feeding);
+        for ((rank, subset), &input) in
+            subsets(set).enumerate().flat_map(|subset| inputs.iter().map(move |input| (subset, input)))
+        {
+            match input {
+                Input::Value(value) => feeding.add_value(feeding.derivative(value, subset), true),
+                Input::Divisor => feeding.add(FeedKind::Found, [self.parts.all[probes + rank].found, 0, 1]),
+                _ if subset != 0 => feeding.add_value(None, false),
+                Input::Detached(value) => feeding.add_value(Some(value), false),
+                Input::Uniform(draw) => feeding.add(FeedKind::Uniform, [draw as usize, 0, 0]),
+                Input::NonzeroBit { draw, size, bit } => feeding.add(FeedKind::NonzeroBit, [draw as usize, bit, size]),
+                Input::IsBackward => feeding.add(FeedKind::IsBackward, [0; 3]),
                 Input::Found { segment, item } => {
                     let Part { program, found, .. } = &self.parts.all[probes + segment];
                     let size = 2 * program.plan.output_layout(self.target.precision).1;
-                    (
-                        if program.plan.readout.is_complex() { FeedKind::Found } else { FeedKind::OutcomeBit },
-                        [*found, item, size],
-                        None,
-                    )
+                    let kind = if program.plan.readout.is_complex() { FeedKind::Found } else { FeedKind::OutcomeBit };
+                    feeding.add(kind, [*found, item, size]);
                 }
-            });
+            }
         }
-        first..self.feeds.len() as u32
+        first..feeding.len()
     }
 
     /// The plan of a circuit whose weights are each copy's inputs. Its start is the circuit's own if it has that one.
@@ -194,13 +141,8 @@ impl<'a> Emitting<'a> {
         set: usize,
     ) -> Result<Plan> {
         let mut circuit = Circuit::new(self.num_wires, 0, num_inputs)?.with_gates(self.num_wires, tape, gates);
-        circuit.num_bits = circuit.gates.iter().filter(|gate| gate.is_measurement()).count();
         (circuit.big_endian, circuit.start) = (self.circuit.big_endian, start);
-        let mut plan = self.plan.with_circuit(circuit, Readout::States);
-        (plan.tangents, plan.trajectories) = (vec![OF_WEIGHTS; set.count_ones() as usize], None);
-        (plan.num_qubits, plan.has_weights_by_row) = (self.num_wires + plan.tangents.len(), num_inputs > 0);
-        plan.width = if matches!(plan.start, crate::starts::Start::Zero) { 0 } else { plan.width };
-        Ok(plan)
+        Ok(plan_of_part(self.feeding.plan, circuit, set))
     }
 
     /// Adds a part for each segment, as its derivative along a set of the tangents.
@@ -221,7 +163,7 @@ impl<'a> Emitting<'a> {
                 program: compile(&plan, self.target)?.into(),
                 found,
             };
-            found += if index + 1 < trajectory.segments.len() { part.result_bytes().div_ceil(8) } else { 0 };
+            found += if index + 1 < trajectory.segments.len() { part.program.result_bytes().div_ceil(8) } else { 0 };
             self.parts.all.push(part);
         }
         self.parts.found_words = self.parts.found_words.max(found);
@@ -249,18 +191,4 @@ impl<'a> Emitting<'a> {
         self.parts.all.push(Part { program, feeds, found: 0 });
         Ok(Some(self.parts.all.len() - 1))
     }
-}
-
-/// The tables of a program that only works out values, with entries for the gradients by so many words.
-fn tables_of(tape: &Tape, feeds: &[Pending], num_inputs: [usize; 2], by_row: bool, num_words: usize) -> Result<Tables> {
-    let values = || feeds.iter().filter_map(|feed| feed.2);
-    let groups = group::of_needed(tape, values().map(|value| value.0), std::iter::empty(), by_row);
-    let (mut levels, mut tables) = (Levels::new(num_inputs, &groups, num_words)?, Tables::default());
-    values().for_each(|(value, moves)| levels.add_source(value, moves.then_some(value)));
-    let mut sources = levels.finish(&mut tables).into_iter();
-    let feed = |&(kind, numbers, value): &Pending| {
-        let ([index, item, size], source) = (numbers.map(|number| number as u32), value.and_then(|_| sources.next()));
-        Feed { kind, index, item, size, source: source.unwrap_or(Source { slot: NONE, derivative: NONE }) }
-    };
-    Ok(Tables { feeds: feeds.iter().map(feed).collect(), ..tables })
 }

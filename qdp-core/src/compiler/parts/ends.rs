@@ -3,10 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::unravel::Unravelling;
-use crate::compiler::ir::{Gate, Observable, Pauli, Readout};
+use crate::compiler::ir::{Gate, Observable, Pauli, Readout, Word};
 use crate::compiler::passes::formulas::Number::{self, Known};
-
-pub(super) type Word = Box<[(u32, Pauli)]>;
 
 pub(super) struct End {
     pub readout: Readout,
@@ -15,7 +13,7 @@ pub(super) struct End {
     pub factors: Vec<Number>,
 }
 
-pub(super) fn words_of(readout: &Readout) -> BTreeSet<&Word> {
+pub(in crate::compiler) fn words_of(readout: &Readout) -> BTreeSet<&Word> {
     readout.observables().iter().flat_map(|sum| &sum.terms).map(|term| &term.1).collect()
 }
 

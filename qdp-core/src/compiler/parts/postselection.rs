@@ -6,10 +6,11 @@
 use std::collections::BTreeSet;
 
 use super::emit::{Compile, Emitting, Trajectory};
-use super::ends::{self, End, Word};
+use super::ends::{self, End};
+use super::feeding::subsets;
 use super::unravel::{Input, Unravelling};
 use crate::base::error::Result;
-use crate::compiler::ir::{Circuit, Function, LEAST_PROBABILITY, Observable, Pauli, Plan, Readout};
+use crate::compiler::ir::{Circuit, Function, LEAST_PROBABILITY, Observable, Pauli, Plan, Readout, Word};
 use crate::compiler::passes::formulas::Formulas;
 use crate::compiler::program::{Parts, Program, Target, Term};
 
@@ -60,7 +61,7 @@ pub(in crate::compiler) fn compile(
     for set in (0..=all).filter(|_| width > 0) {
         let first = emitting.parts.all.len();
         std::mem::swap(&mut dividend.segments[0].1, &mut probability);
-        for (found, subset) in (0..=set).filter(|subset| subset & !set == 0).enumerate() {
+        for (found, subset) in subsets(set).enumerate() {
             emitting.add_segments(&dividend, subset, compile)?;
             emitting.parts.all[first + found].found = found;
         }

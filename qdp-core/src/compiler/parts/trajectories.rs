@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::emit::{Compile, Emitting, Trajectory};
-use super::ends::{self, End, Word};
+use super::ends::{self, End};
+use super::feeding::subsets;
 use super::unravel::{Input, Unravelling};
 use crate::base::error::{Result, invalid};
 use crate::base::interrupt;
-use crate::compiler::ir::{Channel, Circuit, Gate, Plan, Readout};
+use crate::compiler::ir::{Channel, Circuit, Gate, Plan, Readout, Word};
 use crate::compiler::passes::formulas::{Formulas, Number};
 use crate::compiler::passes::prune::{self, Cone};
 use crate::compiler::program::{Parts, Program, Target, Term};
@@ -21,7 +22,8 @@ pub(in crate::compiler) fn compile(
     compile: Compile,
 ) -> Result<Program> {
     let (readout, cone) = (&*plan.readout, prune::run(circuit, &plan.readout));
-    if let Some((index, ..)) = cone.gates.iter().find(|kept| kept.1.postselect.is_some()) {
+    if let Some(&(index, gate, _)) = cone.gates.iter().find(|kept| kept.1.postselect.is_some()) {
+        let index = gate.origin.unwrap_or(index);
         return Err(invalid!(
             "gate {index}, measure: trajectories cannot postselect, since a ratio of estimates is biased"
         ));
@@ -93,21 +95,23 @@ fn unravel<'a>(plan: &Plan, cone: &Cone, mut own: Unravelling<'a>) -> Result<Unr
 
 /// By the product rule, a derivative has a term for each set of the tangents along which the factors move.
 fn add_terms(emitting: &mut Emitting, trajectory: &Trajectory, width: usize, compile: Compile) -> Result<()> {
-    let (all, first) =
-        ((1usize << emitting.changes.len()) - 1, emitting.parts.terms.last().map_or(0, |term| term.outputs.end));
+    let (all, first) = (
+        (1usize << emitting.feeding.plan.tangents.len()) - 1,
+        emitting.parts.terms.last().map_or(0, |term| term.outputs.end),
+    );
     let inputs = trajectory.extracted(trajectory.factors.clone().iter_mut()).1;
     let moves = |tangent: &usize| {
-        inputs
-            .iter()
-            .any(|input| matches!(*input, Input::Value(value) if emitting.derivative(value, 1 << tangent).is_some()))
+        inputs.iter().any(
+            |input| matches!(*input, Input::Value(value) if emitting.feeding.derivative(value, 1 << tangent).is_some()),
+        )
     };
-    let moving: usize = (0..emitting.changes.len()).filter(moves).map(|tangent| 1 << tangent).sum();
+    let moving: usize = (0..emitting.feeding.plan.tangents.len()).filter(moves).map(|tangent| 1 << tangent).sum();
     if moving != 0 && emitting.circuit.start.is_some() {
         return Err(invalid!(
             "after a start from amplitudes, trajectories have no forward mode by a rate: use prepare instead"
         ));
     }
-    for set in (0..=moving).filter(|set| set & !moving == 0) {
+    for set in subsets(moving) {
         let parts = emitting.add_segments(trajectory, all ^ set, compile)?;
         let factors = emitting.add_factors(trajectory, set, parts.start)?;
         emitting.parts.terms.push(Term {

@@ -34,7 +34,7 @@ impl Chain<'_> {
     }
 
     /// Joins values in pairs, which keeps the layers of nodes few.
-    fn joined(&mut self, function: Function, values: &[Angle]) -> Angle {
+    pub fn joined(&mut self, function: Function, values: &[Angle]) -> Angle {
         if let [only] = *values {
             return only;
         }
@@ -79,7 +79,7 @@ impl Chain<'_> {
     fn by_first(&mut self, function: Function, value: Angle, [a, b]: [Angle; 2], da: Angle) -> Option<Angle> {
         let (joins, other) = match function {
             Add | Sub => return Some(da),
-            Sign | Largest => return None,
+            Sign | Floor | Largest => return None,
             Neg => return Some(self.unary(Neg, da)),
             Sin => (Mul, self.unary(Cos, a)),
             Cos => (Mul, self.unary(Sin, a)),

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
+use super::chain::Chain;
 use crate::base::numbers::significant;
 use crate::compiler::ir::{Angle, Circuit, Function, Gate, Tape, Value};
 
@@ -66,16 +67,29 @@ impl Formulas {
     /// Values that are finite unless the row is bad. All the gates' angles count, whether or not they can reach a
     /// read-out. A rate is in range if the square roots of its bounds are finite.
     pub fn checks(&mut self, circuit: &Circuit) -> BTreeSet<Angle> {
-        let is_worked_out = |angle: &&Angle| circuit.values()[angle.index()].applied().is_some();
-        let mut checks: BTreeSet<_> = circuit
-            .gates
+        self.checks_of(&circuit.gates)
+    }
+
+    /// A gate that does nothing and has no gradient, but makes a row bad if the circuit's gates do and the `kept` ones
+    /// may not. Its angle is the sign of a sum of v - v.
+    pub fn checking_gate(&mut self, circuit: &Circuit, kept: &[Gate]) -> Option<Gate> {
+        let others = &self.checks(circuit) - &self.checks_of(kept);
+        let zeros: Vec<_> =
+            others.into_iter().map(|check| self.0.add(Value::Binary(Function::Sub, check, check))).collect();
+        let sum = (!zeros.is_empty()).then(|| Chain(&mut self.0).joined(Function::Add, &zeros))?;
+        Some(Gate::new("global_phase", &[self.0.add(Value::Unary(Function::Sign, sum))], &[]))
+    }
+
+    fn checks_of(&mut self, gates: &[Gate]) -> BTreeSet<Angle> {
+        let is_worked_out = |angle: &&Angle| self.0.values()[angle.index()].applied().is_some();
+        let mut checks: BTreeSet<_> = gates
             .iter()
             .filter(|gate| gate.shape.is_empty())
             .flat_map(|gate| &gate.angles)
             .filter(is_worked_out)
             .copied()
             .collect();
-        for bound in circuit.gates.iter().flat_map(Gate::bounds) {
+        for bound in gates.iter().flat_map(Gate::bounds) {
             let terms: Vec<_> = bound.terms.iter().map(|&(factor, rate)| (factor, self.number(rate))).collect();
             let room = self.sum(bound.offset, &terms).value();
             checks.extend(room.map(|room| self.0.add(Value::Unary(Function::Sqrt, room))));

@@ -1,5 +1,6 @@
 //! What the compiler makes: tables for the kernels, and the steps that run those on either backend.
 
+mod cones;
 mod matrices;
 mod mixed_steps;
 mod mixed_tables;
@@ -16,6 +17,7 @@ use qdp_kernels::args::SumPartials;
 use qdp_kernels::circuit::{CircuitPass, Coefficients, Export};
 use qdp_kernels::readout::Marginal;
 
+pub(crate) use self::cones::{Cones, ConesOfShape, Joint};
 use self::matrices::MatrixBuffers;
 pub(crate) use self::matrices::{Matrices, Matrix, MatrixKernel, MatrixStep};
 use self::mixed_steps::MixedBuffers;
@@ -46,8 +48,10 @@ pub(crate) struct Target {
     pub partial_bits: usize,
     /// A mixed state of up to this size is one tile.
     pub mixed_tile_bytes: usize,
-    /// A part can have no parts of its own.
+    /// A trajectory's or a postselection's part can have no parts of its own.
     pub is_part: bool,
+    /// The launches of one more program take as long as a gate on this many amplitudes.
+    pub launch_cost: f64,
 }
 
 impl Target {
@@ -77,10 +81,11 @@ pub(crate) enum Kernel<'a> {
     Mixed(Direction, MixedKernel<'a>, usize),
     /// With the number of its first row.
     Parts(PartsKernel, usize),
-    /// A kernel of a part, whose rows are so many copies of each row from the one with this number on.
+    /// A kernel of a part, whose rows are so many copies of each row from the one with this number on. Without a
+    /// number, it reports no bad row.
     OfPart {
         index: usize,
-        first_row: usize,
+        first_row: Option<usize>,
         copies: usize,
         kernel: Box<Kernel<'a>>,
     },
@@ -158,7 +163,14 @@ impl Program {
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &Arc<Program>> {
-        self.tables.parts.iter().flat_map(|parts| &parts.all).map(|part| &part.program)
+        let of_cones = self.tables.cones.iter().flat_map(|cones| &cones.shapes).map(|shape| &shape.program);
+        self.tables.parts.iter().flat_map(|parts| &parts.all).map(|part| &part.program).chain(of_cones)
+    }
+
+    /// The bytes of one row's read-out.
+    pub fn result_bytes(&self) -> usize {
+        let (dtype, width) = self.plan.output_layout(self.target.precision);
+        dtype.size() * width
     }
 
     /// That of its parts, or else its own.
@@ -168,7 +180,9 @@ impl Program {
 
     /// Whether a kernel that comes after the start may find a bad row.
     fn checks_to_the_end(&self) -> bool {
-        self.tables.parts.is_some() || self.tables.mixed.as_ref().is_some_and(|mixed| mixed.normalizes())
+        self.tables.parts.is_some()
+            || self.tables.cones.as_ref().is_some_and(|cones| !cones.faults.is_empty())
+            || self.tables.mixed.as_ref().is_some_and(|mixed| mixed.normalizes())
     }
 
     /// Whether a state is more than one tile.

@@ -1,5 +1,5 @@
 //! A program whose read-out is made of other programs', its *parts*: their mean over random *copies* of each row,
-//! their ratio, or each one's words side by side.
+//! or their ratio.
 //!
 //! The program itself only works out the circuit's values. Those and each copy's draws are a part's weights.
 
@@ -70,14 +70,6 @@ pub(super) struct PartBuffers {
     pub of_factors_work: u64,
 }
 
-impl Part {
-    /// The bytes of one copy's read-out.
-    pub fn result_bytes(&self) -> usize {
-        let (dtype, width) = self.program.plan.output_layout(self.program.target.precision);
-        dtype.size() * width
-    }
-}
-
 impl Parts {
     pub(super) fn is_of_factors(&self, part: usize) -> bool {
         let tables = &self.all[part].program.tables;
@@ -94,8 +86,10 @@ impl Parts {
 
     /// The bytes of each copy's weights and results: those of any part with gates, and those of any factors.
     fn bytes(&self) -> [[usize; 2]; 2] {
-        let of_results =
-            [self.most(false, Part::result_bytes), self.most(true, |part| 8 * part.program.tables.feeds.len())];
+        let of_results = [
+            self.most(false, |part| part.program.result_bytes()),
+            self.most(true, |part| 8 * part.program.tables.feeds.len()),
+        ];
         [[false, true].map(|factors| self.most(factors, |part| 8 * part.feeds.len())), of_results]
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use qdp_kernels::mixed::RowHeads;
-use qdp_kernels::parts::{Copies, Deal, Gather, Mean, Reseed};
+use qdp_kernels::parts::{Copies, Deal, Gather, Interleave, Kronecker, Mean, Multiply, Reseed};
 
 use super::parts::{PartBuffers, Parts, Term};
 use super::{Buffers, Chunk, Direction, Kernel, Launch, Run};
@@ -18,6 +18,9 @@ pub(crate) enum PartsKernel {
     Reseed(Reseed),
     Mean(Direction, Mean),
     Deal(Deal),
+    Multiply(Multiply),
+    Kronecker(Direction, Kronecker),
+    Interleave(Interleave),
 }
 
 /// A chunk whose program has parts.
@@ -38,7 +41,7 @@ impl Chunk<'_> {
         Some(Whole { chunk: self, parts: self.run.program.tables.parts.as_ref()?, buffers: &self.buffers.parts })
     }
 
-    fn launch_joint(&self, kernel: PartsKernel) -> Result<()> {
+    pub(super) fn launch_joint(&self, kernel: PartsKernel) -> Result<()> {
         (self.launch)(Kernel::Parts(kernel, self.inputs.rows.first_row))
     }
 
@@ -47,7 +50,13 @@ impl Chunk<'_> {
     }
 
     /// Gathers these feeds for some copies of each row or, backward, takes the gradient by them.
-    fn gather(&self, direction: Direction, feeds: Range<u32>, copies: &Range<usize>, inputs: u64) -> Result<()> {
+    pub(super) fn gather(
+        &self,
+        direction: Direction,
+        feeds: Range<u32>,
+        copies: &Range<usize>,
+        inputs: u64,
+    ) -> Result<()> {
         let (Buffers { values, uses, exports, parts, .. }, tables) = (self.buffers, &self.run.program.tables);
         let gather = Gather {
             draws: self.inputs.draws(copies.start),
@@ -70,6 +79,16 @@ impl Chunk<'_> {
             parts_are_single: self.parts_are_single(),
         };
         if feeds.is_empty() { Ok(()) } else { self.launch_joint(PartsKernel::Gather(direction, gather)) }
+    }
+
+    /// A view of an array of the workspace.
+    pub(super) fn rows_at(&self, address: u64, dtype: DType, shape: [usize; 2]) -> Result<Rows<'static>> {
+        if shape[1] == 0 {
+            return Ok(Rows::without_values(shape[0]));
+        }
+        // SAFETY: the workspace holds such an array there, and outlasts the run. Only the kernels that the view is given
+        // to use it, on the device where it lies.
+        unsafe { Rows::from_raw(address as *const u8, self.run.program.target.place, dtype, &shape, None) }
     }
 
     /// The feeds of a part that gives factors.
@@ -162,22 +181,9 @@ impl Batch<'_> {
         self.whole.chunk.inputs.rows.len() * self.copies.len()
     }
 
-    /// A view of an array of the workspace, with a row for each copy.
+    /// It has a row for each copy.
     fn rows_at(&self, address: u64, dtype: DType, width: usize) -> Result<Rows<'static>> {
-        if width == 0 {
-            return Ok(Rows::without_values(self.len()));
-        }
-        // SAFETY: the workspace holds such an array there, and outlasts the run. Only the kernels that the view is given
-        // to read it, on the device where it lies.
-        unsafe {
-            Rows::from_raw(
-                address as *const u8,
-                self.whole.chunk.run.program.target.place,
-                dtype,
-                &[self.len(), width],
-                None,
-            )
-        }
+        self.whole.chunk.rows_at(address, dtype, [self.len(), width])
     }
 
     /// Calls `work` with a part's chunk, once its values and its start are made. That is from `states`, if there are
@@ -208,8 +214,9 @@ impl Batch<'_> {
             chunk.launch_joint(PartsKernel::Reseed(reseed))?;
             inputs = inputs.with_row_seeds(&self.rows_at(buffers.seeds, DType::Int64, 2)?)?;
         }
-        let launch: Launch =
-            &|kernel| (chunk.launch)(Kernel::OfPart { index, first_row, copies, kernel: kernel.into() });
+        let launch: Launch = &|kernel| {
+            (chunk.launch)(Kernel::OfPart { index, first_row: Some(first_row), copies, kernel: kernel.into() })
+        };
         let run = &chunk.run.of_part(part);
         let own = Chunk { run, launch, buffers: &run.lay_out(workspace, buffers.capacity), inputs, is_first: true };
         own.prepare()?;
@@ -226,7 +233,7 @@ impl Batch<'_> {
             results: buffers.results[0],
             factors: if num_factors > 0 { buffers.results[1] } else { 0 },
             copies: self.copies.len() as u32,
-            num_results: (last.result_bytes() / last.program.real_bytes()) as u32,
+            num_results: (last.program.result_bytes() / last.program.real_bytes()) as u32,
             num_factors: num_factors as u32,
             factor_step: matches!(*chunk.run.program.plan.readout, Readout::Expectation { .. }).into(),
             bits: parts.bits,

@@ -4,7 +4,7 @@ use qdp_kernels::args::SumPartials;
 use qdp_kernels::readout::{Combine, Estimate, Marginal, PartialTrace, Sample, TREE_BITS, TREE_LEVELS};
 
 use super::parts_steps::Whole;
-use super::{Chunk, Direction, Kernel, Program, Run};
+use super::{Chunk, Direction, Kernel, Program, Run, Tables};
 use crate::base::error::{Result, invalid};
 use crate::compiler::ir::{Plan, Readout};
 
@@ -34,11 +34,7 @@ pub(super) struct ReadoutBuffers {
 /// For each bit of an outcome, from the lowest, the bit of an amplitude's index that it is.
 fn kept_bits(plan: &Plan) -> Option<Vec<usize>> {
     let circuit = plan.circuit.as_ref()?;
-    let mut kept: Vec<_> = plan.readout.qubits()?.iter().map(|&qubit| circuit.bit_of(qubit)).collect();
-    if plan.big_endian {
-        kept.reverse();
-    }
-    Some(kept)
+    plan.readout.qubits().map(|_| plan.outcome_order().into_iter().map(|qubit| circuit.bit_of(qubit)).collect())
 }
 
 /// The arguments for the probabilities of the qubits that a plan reads out, if it reads any.
@@ -102,7 +98,10 @@ impl Run<'_> {
         let (readout, real, mut buffers) =
             (&*self.program.plan.readout, self.program.real_bytes(), ReadoutBuffers::default());
         let (Some(qubits), Direction::Forward) = (readout.qubits(), self.direction) else { return buffers };
-        if self.program.tables.parts.as_ref().is_some_and(|parts| parts.deals) {
+        let Tables { parts, cones, .. } = &self.program.tables;
+        if parts.as_ref().is_some_and(|parts| parts.deals)
+            || (cones.is_some() && matches!(readout, Readout::Samples { .. }))
+        {
             return buffers;
         }
         let is_pure = !self.program.tables.passes.is_empty();
@@ -141,9 +140,10 @@ impl Chunk<'_> {
             }
             Readout::Probabilities { .. } => self.write_probabilities(output),
             Readout::Frequencies { qubits, shots } => self.draw(ReadoutKernel::Frequencies, qubits, *shots, output),
-            Readout::Samples { qubits, shots } => match self.with_parts().filter(Whole::deals) {
-                Some(whole) => whole.write_samples(*shots, output),
-                None => self.draw(ReadoutKernel::Sample, qubits, *shots, output),
+            Readout::Samples { qubits, shots } => match (self.with_parts().filter(Whole::deals), self.with_cones()) {
+                (Some(whole), _) => whole.write_samples(*shots, output),
+                (_, Some(cones)) => cones.write(output),
+                _ => self.draw(ReadoutKernel::Sample, qubits, *shots, output),
             },
             Readout::DensityMatrix { .. } => self.write_density_matrix(output),
             Readout::Trajectories { .. } => unreachable!("a plan holds the read-out within"),
@@ -157,7 +157,7 @@ impl Chunk<'_> {
             Readout::States => Ok(of_output),
             Readout::Expectation { observables, .. } => self.words_backward(observables.len(), of_output).map(|()| 0),
             Readout::Samples { .. } => Err(invalid!("samples have no gradient")),
-            _ if self.with_parts().is_some() => Ok(of_output),
+            _ if self.with_parts().is_some() || self.with_cones().is_some() => Ok(of_output),
             Readout::Probabilities { .. } | Readout::Frequencies { .. } => self.probabilities_backward(of_output),
             Readout::DensityMatrix { .. } => self.density_matrix_backward(of_output),
             Readout::Trajectories { .. } => unreachable!("a plan holds the read-out within"),
@@ -195,12 +195,18 @@ impl Chunk<'_> {
 
 /// Where those come from, and their gradients go.
 impl Chunk<'_> {
+    fn write_from_parts(&self, target: u64) -> Option<Result<()>> {
+        self.with_parts()
+            .map(|whole| whole.write_means(target))
+            .or_else(|| self.with_cones().map(|cones| cones.write(target)))
+    }
+
     fn write_words(&self) -> Result<()> {
         if let Some(mixed) = self.mixed() {
             return mixed.write_words(self.buffers.sums);
         }
-        if let Some(whole) = self.with_parts() {
-            return whole.write_means(self.buffers.sums);
+        if let Some(written) = self.write_from_parts(self.buffers.sums) {
+            return written;
         }
         self.run_passes(self.run.program.tables.passes.len(), self.buffers.states, false)
     }
@@ -226,8 +232,8 @@ impl Chunk<'_> {
         if let Some(mixed) = self.mixed() {
             return mixed.write_packed(target);
         }
-        if let Some(whole) = self.with_parts() {
-            return whole.write_means(target);
+        if let Some(written) = self.write_from_parts(target) {
+            return written;
         }
         self.run_passes(self.run.program.tables.passes.len(), self.buffers.states, true)?;
         let partial_bits = self.run.program.marginal_partial_bits();
@@ -251,8 +257,8 @@ impl Chunk<'_> {
         if let Some(mixed) = self.mixed() {
             return mixed.write_packed(target);
         }
-        if let Some(whole) = self.with_parts() {
-            return whole.write_means(target);
+        if let Some(written) = self.write_from_parts(target) {
+            return written;
         }
         self.run_passes(self.run.program.tables.passes.len(), self.buffers.states, true)?;
         let partials = self.buffers.readout.partials;

@@ -92,6 +92,9 @@ impl Chunk<'_> {
         if let Some(whole) = self.with_parts() {
             return whole.check();
         }
+        if let Some(cones) = self.with_cones() {
+            return cones.check();
+        }
         if self.run.program.has_start() {
             (self.launch)(Kernel::Start(rows, self.buffers.start))?;
         }
@@ -215,6 +218,10 @@ impl Chunk<'_> {
         if let Some(whole) = self.with_parts() {
             let has_written = whole.backward(self.read_out_backward(of_output)?, of_rows)?;
             return self.values_backward(has_written, of_rows, of_weights);
+        }
+        if let Some(cones) = self.with_cones() {
+            cones.backward(self.read_out_backward(of_output)?)?;
+            return self.values_backward(false, of_rows, of_weights);
         }
         let adjoints = match self.mixed() {
             Some(mixed) => mixed.backward(self.read_out_backward(of_output)?),

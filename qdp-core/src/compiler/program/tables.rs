@@ -8,9 +8,9 @@ use qdp_kernels::circuit::{Factor, FactorKind, Fused, NONE, Node, Parity, Stage,
 use qdp_kernels::matrix::{EntrySlot, EntrySource, Vectors};
 use qdp_kernels::parts::Feed;
 
-use super::Parts;
 use super::matrices::{Matrices, Matrix, MatrixStep};
 use super::mixed_tables::MixedTables;
+use super::{Cones, Parts};
 use crate::base::numbers::counted;
 use crate::compiler::ir::{Form, Listed, require};
 
@@ -27,8 +27,9 @@ pub(crate) struct Tables {
     pub export_targets: Vec<u32>,
     /// If the state is mixed, these stand in the place of the passes and their stages.
     pub mixed: Option<MixedTables>,
-    /// So do these, if other programs hold the states.
+    /// So does either of these, if other programs hold the states.
     pub parts: Option<Parts>,
+    pub cones: Option<Cones>,
     pub feeds: Vec<Feed>,
     /// A pure state has at least one.
     pub passes: Vec<MemoryPass>,

@@ -5,6 +5,8 @@ use crate::compiler::ir::Readout;
 
 /// What the rows of a chunk may take, unless one alone takes more.
 const CHUNK_BYTES: usize = 64 << 20;
+/// The same for the values and results of light cones, whose states have a workspace of their own.
+const CONES_BYTES: usize = 32 << 20;
 const LEAST_BACKWARD_BYTES: usize = 32 << 20;
 /// A thread's rows of a chunk stay in its second-level cache if they take no more than this.
 const THREAD_BYTES: usize = 1 << 20;
@@ -18,9 +20,12 @@ impl Run<'_> {
         let rows = self.chunk_rows(num_rows);
         let goes_back = self.direction == Direction::Backward && self.program.plan.start.has_gradient();
         let of_start = |rows| if goes_back { of_start(rows) } else { 0 };
-        let beyond = match &self.program.tables.parts {
-            Some(parts) => self.bytes_of_parts(parts, num_rows, of_start),
-            None => of_start(rows).max(of_start((num_rows % rows).max(1))),
+        let beyond = match (&self.program.tables.parts, &self.program.tables.cones) {
+            (Some(parts), _) => self.bytes_of_parts(parts, num_rows, of_start),
+            (_, Some(cones)) => {
+                return self.lay_out(0, rows).end as usize + self.bytes_of_cones(cones, rows) + ALIGNMENT;
+            }
+            _ => of_start(rows).max(of_start((num_rows % rows).max(1))),
         };
         let is_padded = self.direction == Direction::Backward && self.threads.is_none();
         let least = if is_padded { self.budget(num_rows) } else { 0 };
@@ -32,6 +37,9 @@ impl Run<'_> {
     /// gradient, within bounds. A deeper circuit takes fewer rows at a time in it, and a shallow one leaves some unused.
     fn budget(&self, num_rows: usize) -> usize {
         let Program { plan, target, tables, .. } = self.program;
+        if tables.cones.is_some() {
+            return CONES_BYTES;
+        }
         let of_pure = || target.precision.amplitude_bytes() << plan.num_qubits;
         let both = num_rows
             .saturating_mul(2 * tables.mixed.as_ref().map_or_else(of_pure, |it| it.real_bytes() << it.address_bits));
@@ -66,8 +74,7 @@ impl Run<'_> {
             end += if is_needed { bytes.next_multiple_of(ALIGNMENT) as u64 } else { 0 };
             start
         };
-        let (backward, states_bytes) =
-            (self.direction == Direction::Backward, (2 * real * rows) << self.program.plan.num_qubits);
+        let backward = self.direction == Direction::Backward;
         let (has_passes, mut buffers) = (tables.passes.len() > 1, Buffers::default());
         for (index, (level, (rows, entry_bytes))) in tables.levels.iter().zip([(1, 8), (rows, real)]).enumerate() {
             buffers.values[index] = take(true, rows * level.nodes.len() * size_of::<f64>());
@@ -82,6 +89,11 @@ impl Run<'_> {
             buffers.parts = self.lay_out_parts(parts, rows, &mut take);
             return Buffers { end, ..buffers };
         }
+        if let Some(cones) = &tables.cones {
+            buffers.parts = self.lay_out_cones(cones, rows, &mut take);
+            return Buffers { end, ..buffers };
+        }
+        let states_bytes = (2 * real * rows) << self.program.plan.num_qubits;
         buffers.start = take(self.program.has_start(), states_bytes);
         if let Some(mixed) = &tables.mixed {
             buffers.mixed = self.lay_out_mixed(mixed, rows, &mut take);

@@ -7,6 +7,7 @@ mod fused;
 mod gates;
 mod group;
 mod heads;
+mod joints;
 mod lanes;
 mod mixed;
 mod ops;
@@ -40,6 +41,7 @@ use crate::compiler::{Direction, Inputs, Kernel, MatrixKernel, Program, Run};
 
 /// A tile for each lane of a vector fits the second-level cache. Each tile leaves one partial sum.
 pub(super) const TILE_BITS: usize = 12;
+pub(super) const LAUNCH_COST: f64 = 1e5;
 
 pub(super) struct CircuitOnCpu {
     program: Arc<Program>,
@@ -101,9 +103,14 @@ impl CircuitOnCpu {
             return usize::MAX;
         }
         let [shared, own] = tables.levels.each_ref().map(coefficients::row_cost);
-        let of_passes = match &tables.mixed {
-            Some(tables) => mixed::row_cost(tables, direction),
-            None => {
+        let of_passes = match (&tables.cones, &tables.mixed) {
+            (Some(cones), _) => {
+                let of_shapes =
+                    self.parts.iter().zip(&cones.shapes).map(|(own, shape)| own.cost(direction, shape.count));
+                of_shapes.fold(plan.output_layout(Precision::Float32).1, usize::saturating_add).min(usize::MAX / 2)
+            }
+            (_, Some(tables)) => mixed::row_cost(tables, direction),
+            _ => {
                 let of_sums = tables.parities.len() << (tables.position_bits - WINDOW_BITS);
                 (pass::amplitude_cost(tables.ops.len(), direction) << tables.position_bits) + of_sums
             }
@@ -159,10 +166,11 @@ impl CircuitOnCpu {
                     return Ok(mixed::launch(tables, direction, &kernel)?.map(|row| first_row + row));
                 }
                 Kernel::Parts(kernel, first_row) => {
-                    return Ok(parts::launch(tables, &kernel)?.map(|row| first_row + row));
+                    return Ok(parts::launch::<T>(tables, &kernel)?.map(|row| first_row + row));
                 }
                 Kernel::OfPart { index, first_row, copies, kernel } => {
-                    return Ok(self.parts[index].launch(*kernel)?.map(|copy| first_row + copy / copies));
+                    let bad_copy = self.parts[index].launch(*kernel)?;
+                    return Ok(first_row.zip(bad_copy).map(|(first_row, copy)| first_row + copy / copies));
                 }
                 Kernel::Sum(args) => readout::sum::<T>(&args),
                 Kernel::Export(args) => coefficients::export(tables, &args),

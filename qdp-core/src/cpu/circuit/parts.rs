@@ -8,6 +8,8 @@ use qdp_kernels::readout::Draws;
 
 use super::addresses::row_at;
 use super::heads::{Either, Sources};
+use super::joints;
+use super::lanes::Wide;
 use super::readout::key_of_row;
 use super::tasks::for_each;
 use crate::base::error::Result;
@@ -18,7 +20,8 @@ use crate::compiler::{Direction, PartsKernel, Tables};
 const OUTPUT_RUN: usize = 1024;
 
 /// Gives the index of the first bad row that the kernel met.
-pub(super) unsafe fn launch(tables: &Tables, kernel: &PartsKernel) -> Result<Option<usize>> {
+pub(super) unsafe fn launch<T: Wide>(tables: &Tables, kernel: &PartsKernel) -> Result<Option<usize>> {
+    let cones = || tables.cones.as_ref().expect("only cones have such kernels");
     // SAFETY: the caller's promise is passed on. Each copy has its own seed.
     unsafe {
         match kernel {
@@ -32,6 +35,9 @@ pub(super) unsafe fn launch(tables: &Tables, kernel: &PartsKernel) -> Result<Opt
             PartsKernel::Mean(Direction::Forward, args) => mean(args),
             PartsKernel::Mean(Direction::Backward, args) => mean_backward(args),
             PartsKernel::Deal(args) => deal(args),
+            PartsKernel::Multiply(args) => joints::multiply::<T>(cones(), args),
+            PartsKernel::Kronecker(direction, args) => joints::kronecker::<T>(*direction, args),
+            PartsKernel::Interleave(args) => joints::interleave(cones(), args),
         }
     }
     .map(|()| None)

@@ -159,6 +159,9 @@ pub struct Gate {
     /// them.
     #[serde(skip)]
     pub(crate) is_linear: bool,
+    /// Its index among the user's gates, once the compiler has moved it.
+    #[serde(skip)]
+    pub(crate) origin: Option<usize>,
     /// Measured bits, each with the value that it must have.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub when: Vec<(usize, bool)>,
@@ -215,6 +218,15 @@ impl Gate {
     /// Its own qubits, and then those of its further controls.
     pub(crate) fn all_qubits(&self) -> impl Iterator<Item = usize> + Clone {
         self.qubits.iter().copied().chain(self.controls.iter().map(|control| control.0))
+    }
+
+    /// The same gate on qubits and measured bits that have other numbers.
+    pub(crate) fn renumbered(&self, qubit: impl Fn(usize) -> usize, bit: impl Fn(usize) -> usize) -> Self {
+        let mut moved = self.clone();
+        let controls = moved.controls.iter_mut().map(|control| &mut control.0);
+        moved.qubits.iter_mut().chain(controls).for_each(|own| *own = qubit(*own));
+        moved.when.iter_mut().for_each(|condition| condition.0 = bit(condition.0));
+        moved
     }
 
     /// All of a checked gate's controls, its own first, and its targets.

@@ -84,7 +84,7 @@ pub(super) fn run(circuit: &Circuit, cone: &Cone, readout: &Readout, starts_as_m
         interrupt::check()?;
         lowering.add_gate(circuit, index, gate, bit);
         if lowering.form.num_bits > MAX_QUBITS {
-            let (qubits, bits) = (qubits.len(), lowering.bits.len());
+            let (index, qubits, bits) = (gate.origin.unwrap_or(index), qubits.len(), lowering.bits.len());
             return Err(too_large(format!(
                 "at gate {index} there are {qubits} qubits and {bits} measured bits that are still needed, and twice \
                  the first plus the second must be at most {MAX_QUBITS}"
