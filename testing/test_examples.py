@@ -108,6 +108,12 @@ def test_noisy_classifier(load, backend, capsys):
     assert matplotlib.image.imread("noisy_classifier.png").std() > 0.05
 
 
+def test_kicked_ising(load, backend, capsys):
+    assert load(f"kicked_ising.py --backend {backend} --points 1")["main"]() == 0
+    assert figures("QDP", capsys.readouterr().out.replace(",", "")) == pytest.approx([0.9048, 0.4528, 0.0373], abs=1e-4)
+    assert matplotlib.image.imread("kicked_ising.png").std() > 0.05
+
+
 def test_published_table(load, backend, capsys):
     assert load(f"published_table.py --backend {backend} --features 2 4 6")["main"]() == 0
     rows = re.findall(r"^ +(\d+) +\d+  ([\d ]{14})  \2  same$", capsys.readouterr().out, re.MULTILINE)
