@@ -11,10 +11,13 @@ from noise import support
 from noise.generate import random_inputs
 from noise.oracle import bits_in
 from qumat_qdp import Circuit, features, weights
+from qumat_qdp._encodings import native_encoding
 from wide import oracle
 from wide.generate import NOISY, UNITARY, Lines, random_read_outs
 
 WIDTH = 1000
+# Enough for light cones to repay their launches, where one state would serve too.
+MANY_ROWS = {"cpu": 67, "cuda": 26_801}
 
 
 class Case(support.Case):
@@ -94,13 +97,19 @@ FAMILIES = {
 }
 
 
-def bricks(n, layers):
+def bricks(n, layers, width=3):
     """Layers on a line's even and odd bonds in turn. No gate can be passed, so each widens a cone by two qubits."""
-    x, w, circuit = features(3), weights(3), Circuit(n)
+    x, w, circuit = features(width), weights(3), Circuit(n)
     for layer in range(layers):
         for k in range(layer % 2, n - 1, 2):
-            circuit.ry(x[k % 3], k).ry(x[layer % 3], k + 1).rzx(w[k % 3], k, k + 1).ryy(0.3 + k % 7, k, k + 1)
+            circuit.ry(x[k % width], k).ry(x[layer % 3], k + 1).rzx(w[k % 3], k, k + 1).ryy(0.3 + k % 7, k, k + 1)
     return circuit
+
+
+def explained(engine, circuit, spec, rows=None):
+    """What `engine.explain` would say of any read-out, without its first line. By default the rows are many."""
+    executable = engine._compile(native_encoding(circuit), circuit.num_qubits, circuit._builder.row_width, spec)
+    return executable.explain(rows or MANY_ROWS[engine.backend]).partition("\n")[2]
 
 
 @functools.cache

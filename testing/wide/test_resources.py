@@ -1,5 +1,7 @@
 """A wide circuit gives the same bits on every run and in any chunk, and its memory does not grow with the rows."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -10,13 +12,14 @@ from noise.support import gradients, real
 from oracle import to_numpy
 from qumat_qdp import Circuit, features, weights
 from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec, samples_spec
-from qumat_qdp._encodings import native_encoding
-from wide.support import FAMILIES, bricks
+from wide.support import FAMILIES, bricks, explained
 
 
 @pytest.mark.parametrize("name", ["small-parts", "beside-noisy", "line-pure"])
-def test_a_row_s_bits_depend_on_neither_its_chunk_nor_the_run(backend, precision, name):
-    case, rows = FAMILIES[name](), 20_001 if backend == "cuda" else 601
+def test_a_row_s_bits_depend_on_neither_its_chunk_nor_the_run(engine, backend, precision, name):
+    case, rows = FAMILIES[name](), 300_001 if backend == "cuda" else 5001
+    words = expectation_spec(case.circuit, case.read_outs["expectation"])
+    assert (workspace(engine, case.circuit, words, rows) == workspace(engine, case.circuit, words, 2 * rows)).all()
     for read_out in case.read_outs:
 
         def run(read_out=read_out):
@@ -41,20 +44,27 @@ def test_a_row_s_draws_do_not_depend_on_the_batch(engine, name):
     assert (many[:1] == few).all()
 
 
-@pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
 @pytest.mark.parametrize("noise", [0, 0.01])
-def test_memory_grows_with_neither_the_rows_nor_more_than_the_width(engine, noise, backward):
-    def workspace(n, rows, spec=expectation_spec):
-        circuit = bricks(n, 3).with_noise(noise, noise) if noise else bricks(n, 3)
-        return engine._compile(native_encoding(circuit), n, 3, spec(circuit)).workspace_bytes(rows, backward)
+def test_memory_grows_with_neither_the_rows_nor_more_than_the_width(engine, noise):
+    narrow, wide = (bricks(n, 3, width=n) for n in (100, 1000))
+    narrow, wide = (circuit.with_noise(noise, noise) if noise else circuit for circuit in (narrow, wide))
+    for circuit, spec in (
+        (narrow, expectation_spec(narrow)),
+        (narrow, probabilities_spec(narrow, [0, 20, 99])),
+        (narrow, samples_spec(narrow, 100, [0, 20])),
+        (wide, expectation_spec(wide)),
+    ):
+        many, more = (workspace(engine, circuit, spec, rows) for rows in (10**6, 10**7))
+        assert (many == more).all()
+        assert 0 < many.min() <= many.max() <= 128 * 2**20
+    one_row = [workspace(engine, circuit, expectation_spec(circuit), 1) for circuit in (narrow, wide)]
+    assert (one_row[1] <= 12 * one_row[0]).all()
 
-    for spec in expectation_spec, lambda circuit: probabilities_spec(circuit, [0, 20, 39]):
-        assert workspace(40, 10**7, spec) == workspace(40, 10**6, spec) <= 256 * 2**20
-    assert workspace(400, 10**6) <= 256 * 2**20
-    assert workspace(400, 1) <= 12 * workspace(40, 1)
-    if not backward:
-        draws = [workspace(40, rows, lambda circuit: samples_spec(circuit, 100, [0, 20])) for rows in (10**6, 10**7)]
-        assert draws[0] == draws[1]
+
+def workspace(engine, circuit, spec, rows):
+    """The bytes that a call works in, forward and with gradients."""
+    sizes = re.findall(r"([\d.]+) (\w+) (?:to work in|for gradients)", explained(engine, circuit, spec, rows))
+    return np.array([float(size) * 1024 ** ["bytes", "KiB", "MiB", "GiB"].index(unit) for size, unit in sizes])
 
 
 def test_65536_qubits(backend):

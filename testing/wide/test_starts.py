@@ -12,7 +12,7 @@ from noise.generate import _is_discrete, random_inputs
 from oracle import GRADIENT_TOLERANCE, name_of, to_numpy
 from qumat_qdp import Circuit, InvalidInputError
 from qumat_qdp import feature_maps as maps
-from wide.support import Case, random_case
+from wide.support import MANY_ROWS, Case, random_case
 
 CLOSE = {"float32": 1e-5, "float64": 1e-11}
 # Each of these takes a value for each qubit, and a qubit depends on no others further than two places away.
@@ -36,7 +36,7 @@ STARTS |= {name_of(start): start for start in ("basis", "iqp", "amplitude", maps
 @pytest.mark.parametrize("name", STARTS)
 def test_against_the_whole_state(engine, backend, precision, name, order):
     case = random_case(len(name), (11,), ("generic",), words=4, start=STARTS[name], order=order)
-    case.check_gradients(backend, precision, ["expectation"], rows=5)
+    case.check_gradients(backend, precision, ["expectation"], rows=5 if name == "amplitude" else MANY_ROWS[backend])
     case.check_values(engine)
 
 

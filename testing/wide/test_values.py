@@ -8,7 +8,7 @@ from circuits.models import assert_close
 from noise.generate import CHANNELS
 from oracle import to_numpy
 from wide.generate import UNITARY
-from wide.support import FAMILIES, WIDTH, Scattered, random_case
+from wide.support import FAMILIES, MANY_ROWS, WIDTH, Scattered, random_case
 
 NARROW = [name for name in FAMILIES if not name.startswith(("beside", "line"))]
 
@@ -18,7 +18,7 @@ def test_values_and_gradients(engine, backend, precision, name):
     """Few rows and many may take different ways."""
     case = FAMILIES[name]()
     case.check_gradients(backend, precision, by_row=True)
-    case.check_gradients(backend, precision, ["expectation"], rows=67)
+    case.check_gradients(backend, precision, ["expectation"], rows=MANY_ROWS[backend])
     case.check_values(engine)
 
 
