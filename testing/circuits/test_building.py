@@ -188,7 +188,7 @@ def test_a_circuit_is_a_start_too():
         (lambda c: Circuit(2, start="angel"), "unknown encoding"),
         (lambda c: Circuit(1, start=maps.ZZFeatureMap()), "at least 2 qubits"),
         (lambda c: Circuit(2, start=c), "must be the same"),
-        (lambda c: Circuit(31), "num_qubits"),
+        (lambda c: Circuit(2**16 + 1), "num_qubits"),
         (lambda c: Circuit(2, order="middle"), "order"),
     ],
 )

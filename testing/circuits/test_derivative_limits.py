@@ -106,14 +106,16 @@ def test_an_order_past_the_qubits_is_refused_before_any_work():
     jax = pytest.importorskip("jax")
     from qumat_qdp.jax import expectation
 
-    circuit = Circuit(28).ry(weights(), 0)
+    circuit = Circuit(28).ry(weights(), 27)
+    for k in range(27)[::-1]:
+        circuit.cry(0.4, k + 1, k)
 
     def function(w):
         return expectation(None, circuit, ["Z0"], weights=w)[0, 0]
 
     second = jax.jacfwd(jax.jacfwd(function))
     jax.jit(second).lower(0.3)
-    with pytest.raises(InvalidInputError, match=r"each order .* takes one more qubit, and 28 \+ 3 is past"):
+    with pytest.raises(InvalidInputError, match=r"depends on 28 qubits.*order"):
         jax.jit(jax.jacfwd(second)).lower(0.3)
 
 

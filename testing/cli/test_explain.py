@@ -20,7 +20,7 @@ def test_it_lists_each_form(qdp):
         'OPENQASM 3; include "stdgates.inc"; input float a; qubit[2] q; ry(a) q[0]; cx q[0], q[1];'
     )
     status, out, _ = qdp("explain --circuit c.qasm --forms --backend cpu")
-    passes = ["expand", "group", "words", "decompose", "fuse", "map_addresses", "schedule", "lay_out", "emit"]
+    passes = ["reach", "expand", "group", "words", "decompose", "fuse", "map_addresses", "schedule", "lay_out", "emit"]
     assert (status, re.findall(r"After (\w+):", out)) == (0, passes)
     assert "After map_addresses:\nY(0.5*v0) along 0b11 by mask 0b1\n" in out
 

@@ -164,7 +164,7 @@ DOUBLING = "gate g0 q { x q; }" + "".join(f"gate g{k + 1} q {{ g{k} q; g{k} q; }
         (THREE + "input float a; qubit q; if (a > 1) x q;", "bits take only comparisons and logic"),
         (TWO + "opaque g q; qreg q[1]; g q[0];", "neither a definition"),
         (TWO + 'include "c.qasm";', "cannot read it as OpenQASM 2"),
-        (TWO + "qreg q[31];", "from 1 to 30"),
+        (TWO + "qreg q[65537];", "from 1 to 65536"),
         (TWO + "qreg q[99999999999999999999999];", "cannot read it as OpenQASM 2"),
     ],
     ids=lambda text: text[-30:],

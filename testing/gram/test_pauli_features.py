@@ -11,6 +11,7 @@ from sklearn.svm import SVC
 from sklearn.utils import estimator_checks
 
 import oracle
+from circuits.cluster import cluster, cluster_z, point
 from qumat_qdp import Circuit, InvalidInputError, features, weights
 from qumat_qdp import feature_maps as maps
 from qumat_qdp.sklearn import PauliFeatures, _features
@@ -75,6 +76,23 @@ def test_a_product_encoding_takes_the_digits_whole_and_in_blocks(backend, monkey
         np.testing.assert_allclose(model.transform(form), wanted, atol=1e-12)
     with pytest.raises(InvalidInputError, match="row 23, column 41 is 3: bits must be 0 or 1"):
         PauliFeatures(maps.BasisEmbedding()).fit_transform(3 * (np.arange(30 * 63).reshape(30, 63) == 23 * 63 + 41))
+
+
+def test_a_linear_map_on_100_qubits_equals_each_qubit_s_neighbourhood(backend):
+    x, method = np.random.default_rng(0).uniform(0, 3, (5, 100)), maps.ZZFeatureMap(entanglement="linear")
+    values = PauliFeatures(method, backend=backend).fit_transform(x).reshape(5, 100, 3)
+    for qubit in 0, 1, 2, 31, 64, 98, 99:
+        first = min(max(0, qubit - 2), 95)
+        wanted = bloch_vectors(x[:, first : first + 5], 5, method).reshape(5, 5, 3)[:, qubit - first]
+        np.testing.assert_allclose(values[:, qubit], wanted, atol=1e-11)
+
+
+def test_a_wide_circuit_with_observables(backend):
+    x, w = point(70)
+    model = PauliFeatures(cluster(70).bind(w), observables=["Z69", "Z40"], backend=backend)
+    np.testing.assert_allclose(model.fit_transform(x), cluster_z(x, w)[:, [69, 40]], atol=1e-12)
+    with pytest.raises(InvalidInputError, match="depends on 70 qubits"):
+        PauliFeatures(maps.ZZFeatureMap(), backend=backend).fit_transform(x)
 
 
 def test_a_search_tunes_the_projected_kernel():

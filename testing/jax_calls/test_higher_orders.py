@@ -225,8 +225,12 @@ def test_a_bad_row_raises_or_is_nan(transform):
 
 
 def test_only_derivatives_past_the_gradient_need_another_qubit():
+    circuit = Circuit(30).ry(A * B, 29)
+    for k in range(29)[::-1]:
+        circuit.cry(0.4, k + 1, k)
+
     def loss(w):
-        return qdp.expectation(None, Circuit(30).ry(A * B, 0), ["Z0"], weights=w).sum()
+        return qdp.expectation(None, circuit, ["Z0"], weights=w).sum()
 
     assert jax.jit(jax.grad(loss)).lower(WEIGHTS).out_info.shape == (2,)
     with pytest.raises(InvalidInputError, match="30"):

@@ -110,8 +110,6 @@ def test_the_idle_qubits_of_a_backend_that_is_too_wide_are_left_out(backend):
         return np.hstack([*(result.data.evs for result in results), [shares[key] for key in sorted(shares)], *slopes])
 
     assert_close(placed(127, [126, 40, 7, 99]), placed(4, [0, 1, 2, 3]))
-    with pytest.raises(InvalidInputError, match="entangles, measures or observes 40 qubits"):
-        Estimator().run([(QuantumCircuit(40), "Z" * 40)])
 
 
 def test_a_network_that_was_transpiled_for_too_many_qubits_has_its_own_outcomes(backend):
