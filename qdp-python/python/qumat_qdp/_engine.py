@@ -246,7 +246,8 @@ class QdpEngine:
         Outcomes are numbered as in `probabilities`. The other arguments, and the kind of array, are as for
         `expectation`. A bad row always raises.
         """
-        if len(qubits := outcome_qubits(circuit, qubits)) > WORD_BITS:
+        is_wide = isinstance(circuit, Circuit) and circuit.num_qubits + circuit.num_bits > WORD_BITS
+        if is_wide and len(qubits := outcome_qubits(circuit, qubits)) > WORD_BITS:
             raise InvalidInputError(
                 f"a sample is of at most {WORD_BITS} qubits, got {len(qubits)}: list fewer in qubits"
             )

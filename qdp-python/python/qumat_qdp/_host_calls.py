@@ -35,13 +35,17 @@ def run(
     weights: NDArray[Any] | None,
     seed: int = 0,
     first_row: int = 0,
+    out: NDArray[Any] | None = None,
 ) -> NDArray[Any]:
-    """Return what is read out of each row's state. A bad row raises. A read-out numbers them from `first_row`."""
+    """Return what is read out of each row's state. A bad row raises.
+
+    A read-out numbers the rows from `first_row`, and fills `out` if that is given.
+    """
     executable, checks = executable_for(engine, rows, circuit, readout, weights), not isinstance(circuit, Derived)
     if not readout:
         return executable.encode(rows, weights, engine._stream_handle(), checks).to_numpy()
     dtype, count = executable.output_layout()
-    result: NDArray[Any] = new_result(None, (len(rows), count), dtype)[0]
+    result: NDArray[Any] = new_result(None, (len(rows), count), dtype)[0] if out is None else out
     executable.run(rows, weights, result, engine._stream_handle(), checks, seed, None, first_row)
     return result
 

@@ -28,8 +28,8 @@ __all__ = [
 ]
 
 _ENTANGLEMENTS = ("full", "linear", "reverse_linear", "circular", "pairwise", "sca")
-# The core takes each pair of 30 qubits up to 255 times.
-_MOST_PAIRS = 255 * math.comb(30, 2)
+# A circuit holds no more gates than this.
+_MOST_PAIRS = 1_000_000
 _Map = TypeVar("_Map", bound=type)
 
 
@@ -207,7 +207,7 @@ def _pairs(name: str, value: Any, alternative: str) -> tuple[tuple[int, int], ..
     if pairs is None:
         raise InvalidInputError(f"{name} must be {alternative}, or a list of pairs like [(0, 1)], got {value!r}")
     if len(pairs) > _MOST_PAIRS:
-        raise InvalidInputError(f"{name} has more than {_MOST_PAIRS} pairs: a pair may be listed at most 255 times")
+        raise InvalidInputError(f"{name} has more than {_MOST_PAIRS:,} pairs: a pair may be listed at most 255 times")
     qubit, last = f"a qubit in {name}", MAX_CIRCUIT_QUBITS - 1
     pairs = [(whole_number(qubit, j, 0, last), whole_number(qubit, k, 0, last)) for j, k in pairs]
     for j, k in pairs:

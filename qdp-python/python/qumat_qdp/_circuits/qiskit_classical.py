@@ -94,6 +94,8 @@ class Memory:
         self._made_where: list[dict[int, bool]] = []
         # By a clbit's place, or by variable.
         self._held: dict[Any, Table] = dict.fromkeys(range(num_clbits), constant(False))
+        # The places that have ever depended on many bits.
+        self._once_tangled: dict[Any, None] = {}
 
     def clbits(self) -> tuple[Table, ...]:
         """Return what each clbit holds."""
@@ -113,7 +115,7 @@ class Memory:
 
     def tangled(self, when: Controls) -> list[Any]:
         """Return the places that hold one bit which depends on many."""
-        places = (place for place in self._held if isinstance(place, int) or place.type.kind is types.Bool)
+        places = (place for place in self._once_tangled if isinstance(place, int) or place.type.kind is types.Bool)
         return [place for place in places if len(self.get(place, when).bits) > _FEW_BITS]
 
     def get(self, place: Any, when: Controls) -> Table:
@@ -126,7 +128,12 @@ class Memory:
         if when:
             self.put(clbit, constant(False), when)
             new = combined(operator.or_, new, self._held[clbit])
-        self._held[clbit] = new
+        self._hold(clbit, new)
+
+    def _hold(self, place: Any, table: Table) -> None:
+        self._held[place] = table
+        if len(table.bits) > _FEW_BITS:
+            self._once_tangled[place] = None
 
     def _implied(self, when: Controls) -> dict[int, bool]:
         known = dict(when)
@@ -175,7 +182,7 @@ class Memory:
             old = _with_known(old, {bit: False for bit in old.bits if set(when) <= self._made_where[bit].items()})
             holds = [combined(operator.eq, outcome(bit), constant(wanted)) for bit, wanted in when]
             value = combined(lambda new, old, *each: new if all(each) else old, value, old, *holds)
-        self._held[place] = value
+        self._hold(place, value)
 
     def value(self, node: Any, scope: Scope, when: Controls) -> Table:
         """Return the value of an expression, a clbit, a register, or a pair of one of those two and a number."""

@@ -3,13 +3,14 @@
 import collections
 import functools
 import json
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qumat_qdp._arguments import MAX_QUBITS, draw_count
-from qumat_qdp._circuits.builder import Builder, builder_of, listed, qubit_number, run_while_tracing
+from qumat_qdp._circuits.builder import Builder, Observable, builder_of, listed, qubit_number, run_while_tracing
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.observables import observables_of, qubit_of_bit
 from qumat_qdp._encodings import FeatureMap
@@ -33,6 +34,11 @@ def expectation_spec(
     key = _key_of(circuit)
     spec = _expectation_spec(key, observables, None if shots is None else draw_count("shots", shots))
     return _by_trajectories(key, spec, trajectories)
+
+
+def bloch_spec(circuit: Circuit, trajectories: int | None = None) -> str:
+    """Return the read-out of X, Y and Z of qubit 0, then of qubit 1, and so on."""
+    return _by_trajectories(_key_of(circuit), _bloch_json(circuit.num_qubits), trajectories)
 
 
 def probabilities_spec(
@@ -64,10 +70,10 @@ def samples_spec(circuit: Circuit, shots: int, qubits: Any = None, trajectories:
 
 def outcome_bits(samples: NDArray[np.int64], count: int) -> NDArray[np.uint8]:
     """Return the result of a `samples_spec` of `count` qubits with the shape (rows, shots, count), lowest bit first."""
-    words = -(-count // WORD_BITS)
+    words, each = -(-count // WORD_BITS), min(count, WORD_BITS)
     shape = len(samples), samples.shape[1] // words
     octets = np.ascontiguousarray(samples, "<i8").view(np.uint8).reshape(*shape, words, 8)
-    return np.unpackbits(octets, -1, WORD_BITS, "little").reshape(*shape, words * WORD_BITS)[..., :count]
+    return np.unpackbits(octets, -1, each, "little").reshape(*shape, words * each)[..., :count]
 
 
 def density_spec(circuit: Circuit, qubits: Any = None, trajectories: int | None = None) -> str:
@@ -155,7 +161,16 @@ def _cached_expectation(key: str, frozen: tuple[Any, ...] | None, shots: int | N
 
 
 def _expectation_json(key: str, observables: Any, shots: int | None) -> str:
-    return json.dumps({"expectation": {"observables": observables_of(builder_of(key), observables), "shots": shots}})
+    return _sums_json(observables_of(builder_of(key), observables), shots)
+
+
+@functools.lru_cache(maxsize=8)
+def _bloch_json(num_qubits: int) -> str:
+    return _sums_json([((1.0, axis, (qubit,)),) for qubit in range(num_qubits) for axis in "XYZ"], None)
+
+
+def _sums_json(observables: Sequence[Observable], shots: int | None) -> str:
+    return json.dumps({"expectation": {"observables": observables, "shots": shots}})
 
 
 @run_while_tracing

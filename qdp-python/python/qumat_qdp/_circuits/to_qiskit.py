@@ -175,14 +175,14 @@ def _plain(gate: Gate) -> Any:
 def _add_start(qc: Any, builder: Builder, x: Sequence[Any]) -> None:
     """Add the gates that the start stands for."""
     n, start = builder.num_qubits, builder.start
-    qubits, all_pairs = range(n), list(itertools.combinations(range(n), 2))
+    qubits = range(n)
     match start:
         case "angle":
             for k in qubits:
                 qc.ry(2 * x[k], k)
         case "phase" | "iqp-z" | "iqp":
             qc.compose(library.z_feature_map(n, reps=1, alpha=1.0).assign_parameters(x[:n]), inplace=True)
-            for angle, pair in zip(x[n:], all_pairs, strict=False):
+            for angle, pair in zip(x[n:], itertools.combinations(qubits, 2), strict=False):
                 qc.cp(angle, *pair)
             if start != "phase":
                 qc.h(qubits)
@@ -197,7 +197,7 @@ def _add_start(qc: Any, builder: Builder, x: Sequence[Any]) -> None:
                 qc.h(qubits)
                 for k in qubits:
                     qc.rz(x[k], k)
-                for j, k in all_pairs if pattern is None else pattern:
+                for j, k in itertools.combinations(qubits, 2) if pattern is None else pattern:
                     qc.rzz(x[j] * x[k], j, k)
         case feature_maps.ZFeatureMap(reps, alpha) | feature_maps.ZZFeatureMap(reps, (), alpha):
             qc.compose(library.z_feature_map(n, reps=reps, alpha=alpha).assign_parameters(x), inplace=True)

@@ -16,7 +16,8 @@ import numpy as np
 from jax import Array
 
 from qumat_qdp import _native
-from qumat_qdp._circuits.readouts import is_complex, parse_readout
+from qumat_qdp._arguments import MAX_QUBITS
+from qumat_qdp._circuits.readouts import MAX_MATRIX_QUBITS, is_complex, parse_readout
 from qumat_qdp._encodings import discrete_name, parse_spec
 
 _TARGET = "qumat_qdp_run"
@@ -40,7 +41,11 @@ class Call(NamedTuple):
         return np.result_type(self.precision, np.complex64 if is_complex else np.float32)
 
     def result(self, x: Any) -> jax.ShapeDtypeStruct:
-        count = parse_spec(self.encoding).output_width(self.num_qubits, x.shape[1], parse_readout(self.readout))
+        encoding, readout = parse_spec(self.encoding), parse_readout(self.readout)
+        count = encoding.output_width(self.num_qubits, x.shape[1], readout)
+        if encoding.is_mixed or self.num_qubits > (MAX_MATRIX_QUBITS if self.is_derivative else MAX_QUBITS):
+            # Only compiling tells what is too wide, and a refusal from within XLA would not be QDP's own error.
+            encoding.compile(_native.Engine(None, self.precision), self.num_qubits, x.shape[1], readout)
         return jax.ShapeDtypeStruct((x.shape[0], count), self.dtype(is_complex(self.readout)))
 
 

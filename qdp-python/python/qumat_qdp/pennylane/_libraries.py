@@ -296,7 +296,7 @@ class Jax(_WithFunctions):
             )
             return _as_bits(_host_calls.run(engine, np.asarray(rows), circuit, spec, weights, seed), readout)
 
-        result = jax.ShapeDtypeStruct((len(rows), options["shots"] * len(readout.arguments[0])), np.uint8)
+        result = jax.ShapeDtypeStruct((len(rows), options["shots"] * len(readout.arguments[0])), np.uint8)  # type: ignore[no-untyped-call]
         halves = jax.random.bits(key, (2,), np.uint32)
         return jax.pure_callback(draw, result, rows, weights, halves, vmap_method="sequential")
 

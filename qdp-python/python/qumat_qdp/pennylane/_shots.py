@@ -17,6 +17,7 @@ import pennylane as qml
 from pennylane.measurements import CountsMP, ExpectationMP, ProbabilityMP, SampleMP, VarianceMP
 from pennylane.transforms.dynamic_one_shot import fill_in_value
 
+from qumat_qdp._arguments import MAX_QUBITS
 from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS
 from qumat_qdp._circuits.pennylane_channels import Bits
 from qumat_qdp._circuits.readouts import MAX_MATRIX_QUBITS
@@ -91,8 +92,10 @@ class Sampler:
                 raise InvalidInputError(f"measurement {position}: {error}") from None
         # Whether some row had all its draws discarded.
         self.ran_dry = False
-        # The most wires of a matrix that changes the basis.
+        # The most wires of a matrix that changes the basis, and whether an outcome may have more bits that depend on
+        # each other than the core draws.
         self.widest = max((len(op.wires) for group in self._groups for op in group.basis), default=0)
+        self.is_too_long = any(len(group.turns) > MAX_QUBITS for group in self._groups)
 
     def results(self, library: Library, run: Run, shots: Any) -> list[list[Any]]:
         """Return each measurement's results by row, for each entry of the shot vector. `run` gives a batch."""
@@ -228,6 +231,9 @@ class Sampler:
             if is_kept is None:
                 return samples
             return library.xp.where(is_kept.reshape(is_kept.shape + (1,) * (samples.ndim - 2)), samples, fill_in_value)
+        if type(member.item) is CountsMP and (known := values_if_known(draws)) is not None:
+            # PennyLane goes through the bits one by one, which is slow in JAX.
+            draws = known
         rows = draws if is_kept is None else [row[kept] for row, kept in zip(draws, is_kept, strict=True)]
         return [*map(process, rows)]
 

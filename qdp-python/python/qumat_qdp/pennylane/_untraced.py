@@ -7,9 +7,12 @@ from typing import Any
 import pennylane as qml
 import torch
 
+from qumat_qdp._arguments import MAX_QUBITS
 from qumat_qdp._circuits.pennylane_noise import untransformed
+from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.pennylane._device import QdpDevice
 from qumat_qdp.pennylane._simulators import measures_alike
+from qumat_qdp.pennylane._tapes import wires_to_simulate
 
 
 class NoBroadcastError(Exception):
@@ -64,9 +67,10 @@ def call_on_qdp(qnode: Any, precision: str, arguments: dict[str, Any]) -> Any:
             return _on_qdp(qnode, replay, precision)()
         except (MemoryError, torch.OutOfMemoryError):
             raise
-        except Exception:
+        except Exception as error:
             # The QNode's own device runs what QDP refuses, or raises the error that its user expects.
-            pass
+            if isinstance(error, InvalidInputError) and _has_no_state(qnode.device, tape):
+                raise
     own = qnode.__copy__()
     own.func = replay
     return own()
@@ -91,6 +95,11 @@ def _on_qdp(qnode: Any, function: Callable[[], Any], precision: str) -> Any:
     for transform in qnode.compile_pipeline:
         own = transform(own)
     return own
+
+
+def _has_no_state(device: Any, tape: Any) -> bool:
+    """Return whether a simulator would need a state of more wires than QDP's may have."""
+    return len(wires_to_simulate(tape, tape.op_wires, device.wires)) > MAX_QUBITS
 
 
 def _suits_qdp(device: Any, tape: Any) -> bool:

@@ -65,7 +65,7 @@ class Outcomes:
     def packed(self, register: Sequence[int], samples: NDArray[np.int64]) -> NDArray[np.uint8]:
         """Return a register's bytes for each set's samples, as a `BitArray` holds them."""
         if samples.size > 2 << len(self.sources):
-            return self.packed(register, np.arange(self.count())[None])[0].take(samples, 0)
+            return self.packed(register, np.arange(self.count())[:, None])[:, 0].take(samples, 0)
         bits = outcome_bits(samples, len(self.sources))
         # Most clbits hold one measurement as it came, and are all copied at once.
         tables = [self.model.clbits[clbit] for clbit in register]

@@ -13,7 +13,7 @@ from qumat_qdp._arguments import chosen_seed, circuit_qubit_count, draw_count
 from qumat_qdp._arrays.results import new_result
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.observables import as_words
-from qumat_qdp._circuits.readouts import expectation_spec
+from qumat_qdp._circuits.readouts import bloch_spec, expectation_spec
 from qumat_qdp._circuits.starts import check_start_width, fewest_start_qubits
 from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method
 from qumat_qdp._engine import QdpEngine
@@ -83,12 +83,14 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
         """Return the expectation values, with the shape (rows, observables)."""
         check_is_fitted(self)
         rows, engine = self._rows(X, reset=False), QdpEngine(0, self.precision, self.backend)
-        circuit = self._circuit(self.num_qubits_)
-        observables = _each_axis(circuit.num_qubits) if self.observables is None else self.observables
-        readout, seed = expectation_spec(circuit, observables, None, self.trajectories), chosen_seed(self.seed)
-        result: NDArray[np.floating] = new_result(None, (len(rows), len(observables)), engine.precision)[0]
+        circuit, seed = self._circuit(self.num_qubits_), chosen_seed(self.seed)
+        if self.observables is None:
+            readout, count = bloch_spec(circuit, self.trajectories), 3 * circuit.num_qubits
+        else:
+            readout, count = expectation_spec(circuit, self.observables, None, self.trajectories), len(self.observables)
+        result: NDArray[np.floating] = new_result(None, (len(rows), count), engine.precision)[0]
         for span in rows.spans(max(1, _BLOCK_VALUES // max(rows.width, circuit.num_qubits))):
-            result[span] = run(engine, rows.on_host(span), circuit, readout, None, seed, span.start)
+            run(engine, rows.on_host(span), circuit, readout, None, seed, span.start, result[span])
         return result
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
@@ -97,7 +99,7 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
         OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         check_is_fitted(self, "num_qubits_")
         if self.observables is None:
-            return np.array(_each_axis(self.num_qubits_), object)
+            return np.array([f"{axis}{qubit}" for qubit in range(self.num_qubits_) for axis in "XYZ"], object)
         terms = self._circuit(self.num_qubits_)._observable_terms(self.observables)
         sums = [as_words(one, self.num_qubits_) for one in terms]
         names = [" + ".join(word if size == 1 else f"{size:g} {word}" for word, size in one.items()) for one in sums]
@@ -123,12 +125,7 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
         return tags
 
 
-# A read-out is parsed once for each circuit.
+# A circuit keeps its executables and its read-outs.
 @functools.lru_cache(8)
 def _started(num_qubits: int, method: EncodingMethod) -> Circuit:
     return Circuit(num_qubits, start=method)
-
-
-@functools.lru_cache(8)
-def _each_axis(num_qubits: int) -> tuple[str, ...]:
-    return tuple([f"{axis}{qubit}" for qubit in range(num_qubits) for axis in "XYZ"])
