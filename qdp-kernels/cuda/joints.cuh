@@ -84,6 +84,8 @@ INLINE void kronecker_backward(const WithFeeds<Kronecker>& all) {
   if (row < args.count && lane == 0) put_entry(args, 0, row, own, sum);
 }
 
+INLINE u32 words_for(u32 num_bits) { return (num_bits + OUTCOME_WORD_BITS - 1) / OUTCOME_WORD_BITS; }
+
 // A thread for each shot of each row.
 INLINE void interleave(const WithFeeds<Interleave>& all) {
   const Interleave& args = all.args;
@@ -93,10 +95,12 @@ INLINE void interleave(const WithFeeds<Interleave>& all) {
   for (u32 word = 0; args.first_place == 0 && word < args.num_words; word++) outcome[word] = 0;
   for (u32 cone = 0; cone < args.num_cones; cone++) {
     const u32* places = all.tables.places + args.first_place + cone * args.num_bits;
-    u32 sample = u32(args.samples[(row * args.num_cones + cone) * args.shots + shot]) & low_mask(args.num_bits);
-    for (; sample; sample &= sample - 1) {
-      const u32 place = places[__ffs(sample) - 1];
-      outcome[place / OUTCOME_WORD_BITS] |= 1ll << place % OUTCOME_WORD_BITS;
+    const i64* sample = args.samples + ((row * args.num_cones + cone) * args.shots + shot) * words_for(args.num_bits);
+    for (u32 first = 0; first < args.num_bits; first += OUTCOME_WORD_BITS) {
+      for (u64 bits = *sample++; bits; bits &= bits - 1) {
+        const u32 place = places[first + __ffsll(bits) - 1];
+        outcome[place / OUTCOME_WORD_BITS] |= 1ll << place % OUTCOME_WORD_BITS;
+      }
     }
   }
 }

@@ -123,18 +123,22 @@ INLINE void deal(const WithFeeds<Deal>& all) {
   const u64 copy = thread_number() / of.num_results, row = copy / of.copies;
   const u64 shot = (thread_number() - copy * of.num_results) * args.all_copies + args.first_copy + (copy - row * of.copies);
   if (row >= of.count || shot >= args.shots) return;
-  u32 outcome = args.has_outcomes ? u32(static_cast<const i64*>(of.results)[thread_number()]) : 0;
-  for (u32 bits = of.bits; bits; bits &= bits - 1) {
-    const u32 lower = low_mask(__ffs(bits) - 1);
-    outcome = (outcome & ~lower) << 1 | (outcome & lower);
-  }
+  u32 drawn = args.has_outcomes ? u32(static_cast<const i64*>(of.results)[thread_number()]) : 0;
   const u64 key = hash(hash(key_of_row(args.draws, row), ~2ull), shot);
-  const double* rates = of.factors + copy * of.num_factors + 1;
-  for (u32 bits = args.misread; bits; bits &= bits - 1, rates += 2) {
-    const u32 place = __ffs(bits) - 1;
-    outcome ^= u32(uniform(key, place) < rates[outcome >> place & 1]) << place;
+  const double* factors = of.factors + copy * of.num_factors + 1;
+  i64* words = args.outcomes + (row * args.shots + shot) * words_for(args.num_bits);
+  for (u32 first = 0; first < args.num_bits; first += OUTCOME_WORD_BITS) {
+    i64 word = 0;
+    for (u32 place = first; place < min(args.num_bits, first + OUTCOME_WORD_BITS); place++) {
+      const u32 source = all.tables.places[place];
+      u32 bit = drawn & 1;
+      if (source == MEASURED_BIT) bit = *factors++ > 0.5;
+      else drawn >>= 1;
+      if (source == MISREAD_BIT) bit ^= uniform(key, place) < factors[bit], factors += 2;
+      word |= i64(bit) << (place - first);
+    }
+    *words++ = word;
   }
-  args.outcomes[row * args.shots + shot] = outcome | bits_of(of, copy);
 }
 
 KERNEL(parts_gather, WithFeeds<Gather>, 256, 1, gather)

@@ -50,7 +50,6 @@ pub enum NodeKind {
     Sqrt,
     Abs,
     Sign,
-    Floor,
     Add,
     Sub,
     Mul,
@@ -61,6 +60,10 @@ pub enum NodeKind {
     AlongOver,
     /// The greater magnitude, as a constant.
     Largest,
+    /// The first operand if it is an integer from 0 to below the second, and otherwise NaN. It is a constant too.
+    Index,
+    /// The bit of an integer whose place value is the second operand, as a constant.
+    Bit,
 }
 
 /// One step of working out angles, in float64.

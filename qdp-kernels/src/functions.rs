@@ -22,7 +22,6 @@ impl NodeKind {
             Abs => a.abs(),
             Sign if a == 0.0 => 0.0,
             Sign => a.signum(),
-            Floor => a.floor(),
             Add => a + b,
             Sub => a - b,
             Along | AlongOver if a == 0.0 => 0.0,
@@ -30,6 +29,9 @@ impl NodeKind {
             Div | AlongOver => a / b,
             Pow => a.powf(b),
             Largest => a.abs().max(b.abs()),
+            Index if a < b && a as u64 as f64 == a => a,
+            Index => f64::NAN,
+            Bit => (a / b).floor() % 2.0,
         }
     }
 
@@ -58,7 +60,7 @@ impl NodeKind {
             Log => 1.0 / a,
             Sqrt => 0.5 / value,
             Abs => Sign.value(a, 0.0),
-            Sign | Floor | Largest => 0.0,
+            Sign | Largest | Index | Bit => 0.0,
             Add => return [1.0, 1.0],
             Sub => return [1.0, -1.0],
             Mul | Along => return [b, a],

@@ -131,10 +131,16 @@ pub struct Deal {
     pub first_copy: u64,
     pub all_copies: u64,
     pub has_outcomes: u32,
-    /// The bits of an outcome that each shot may misread. After the first factor, each has two: the probabilities of
-    /// misreading a 0 and a 1.
-    pub misread: u32,
+    pub num_bits: u32,
 }
+
+/// Where a bit of a dealt outcome comes from. Each bit has one of these as its place, and takes the copy's next factors
+/// after the first.
+pub const DRAWN_BIT: u32 = 0;
+/// Its two factors are the probabilities of misreading a 0 and a 1.
+pub const MISREAD_BIT: u32 = 1;
+/// Its factor is its value.
+pub const MEASURED_BIT: u32 = 2;
 
 /// The arrays in which light cones' results are multiplied together.
 #[repr(u32)]
@@ -211,7 +217,7 @@ pub struct Kronecker {
 /// The bits of a sample that one `i64` holds.
 pub const OUTCOME_WORD_BITS: usize = 63;
 
-/// Moves each bit of some cones' samples, `[row][cone][shot]`, to its place in the outcomes, `[row][shot][word]`.
+/// Moves each bit of some cones' samples, `[row][cone][shot][word]`, to its place in the outcomes, `[row][shot][word]`.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Interleave {

@@ -110,7 +110,7 @@ CASES |= {f"pairs-{order}": functools.cache(functools.partial(Pairs, order)) for
 def test_values_and_gradients(engine, backend, precision, name):
     case = CASES[name]()
     method = engine.explain(case.circuit, case.read_outs["expectation"]).splitlines()[1]
-    assert "state vector" in method if name in PURE else "parts" in method
+    assert "state vector" in method if name in PURE else "light cones" in method
     case.check_values(engine)
     case.check_gradients(backend, precision, rows=37)
     case.check_gradients(backend, precision, ["expectation"], rows=3, by_row=True)

@@ -26,10 +26,10 @@ pub(super) struct Joints {
 
 /// Appends the tables to `bytes`, and gives their addresses if those lie at `start`.
 pub(super) fn lay_out(tables: &Tables, start: u64, bytes: &mut Vec<u8>) -> JointTables {
-    let feeds = put(bytes, start, &tables.feeds);
-    let Some(cones) = &tables.cones else { return JointTables { feeds, ..JointTables::default() } };
-    let (sums, terms) = (put(bytes, start, &cones.sums), put(bytes, start, &cones.terms));
-    JointTables { feeds, sums, terms, places: put(bytes, start, &cones.places) }
+    let (feeds, places) = (put(bytes, start, &tables.feeds), put(bytes, start, &tables.places));
+    let (sums, terms) =
+        tables.cones.as_ref().map_or((0, 0), |it| (put(bytes, start, &it.sums), put(bytes, start, &it.terms)));
+    JointTables { feeds, sums, terms, places }
 }
 
 impl Joints {

@@ -49,7 +49,7 @@ impl Executable {
         if let Some(cones) = &program.tables.cones {
             let Some(largest) = largest else { return "no state, since no gate is left to run".into() };
             let count = counted(cones.shapes.iter().map(|shape| shape.count).sum(), ["light cone", "light cones"]);
-            let multiplied = if cones.multiplies || cones.places.len() > 1 { " as independent parts" } else { "" };
+            let multiplied = if cones.multiplies { " as independent parts" } else { "" };
             let shapes = counted(cones.shapes.len(), ["shape", "shapes"]);
             return format!("{count} of {shapes}{multiplied}, of which the largest is {}", self.method_of(largest));
         }

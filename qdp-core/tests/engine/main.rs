@@ -21,6 +21,7 @@ macro_rules! on_each_device {
 
 mod channels;
 mod circuits;
+mod cones;
 mod dlpack;
 mod entries;
 mod fidelities;

@@ -125,6 +125,8 @@ pub struct Model {
     pub rows: Vec<f64>,
     pub weights: Vec<f64>,
     pub wires: [usize; 2],
+    /// What runs in its place, if anything does. It has the same results.
+    pub wider: Option<Circuit>,
 }
 
 /// How the rows and the weights move, and what each row then gives one step back, in place and one step on.
@@ -139,7 +141,11 @@ impl Model {
         let n = circuit.num_qubits();
         let width = if circuit.start().is_some() { 1 << n } else { circuit.num_features() };
         let rows = sample(&Encoding::Angle, n, ROWS * width, DType::Float64).iter().map(|value| value.re).collect();
-        Self { circuit, rows, weights: weights.into(), wires: [n - 1, 0] }
+        Self { circuit, rows, weights: weights.into(), wires: [n - 1, 0], wider: None }
+    }
+
+    fn running(&self) -> &Circuit {
+        self.wider.as_ref().unwrap_or(&self.circuit)
     }
 
     fn width(&self) -> usize {
@@ -239,8 +245,8 @@ impl Model {
     }
 
     fn assert_orders(&self, device: Device, highest: usize, trajectories: Option<usize>) {
-        let (n, width) = (self.circuit.num_qubits(), self.width());
-        let (mut encoding, mut line) = (Encoding::from(self.circuit.clone()), self.line(true));
+        let (n, width) = (self.running().num_qubits(), self.width());
+        let (mut encoding, mut line) = (Encoding::from(self.running().clone()), self.line(true));
         for order in 0..=highest {
             // A derivative takes a start's amplitudes as they are, so only its weights move.
             if order == 1 && self.circuit.start().is_some() {
@@ -289,7 +295,7 @@ impl Model {
             (self.expectation(Some(SHOTS)), 5.0),
         ];
         for (readout, deviations) in &readouts[..self.exact_readouts().len().max(2)] {
-            let plan = Encoding::from(self.circuit.clone()).plan(self.circuit.num_qubits(), self.width()).unwrap();
+            let plan = Encoding::from(self.running().clone()).plan(self.running().num_qubits(), self.width()).unwrap();
             let plan = plan.with_readout(by_trajectories(readout, trajectories)).unwrap();
             let expected: Vec<_> = reduced.iter().flat_map(|reduced| read(readout, reduced)).collect();
             for precision in PRECISIONS {

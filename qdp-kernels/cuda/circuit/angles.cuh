@@ -17,7 +17,6 @@ __device__ __noinline__ double function_value(NodeKind kind, double a, double b)
     case NodeKind::Sqrt: return sqrt(a);
     case NodeKind::Abs: return fabs(a);
     case NodeKind::Sign: return a > 0 ? 1 : a < 0 ? -1 : a;
-    case NodeKind::Floor: return floor(a);
     case NodeKind::Add: return a + b;
     case NodeKind::Sub: return a - b;
     case NodeKind::Mul: return a * b;
@@ -25,6 +24,8 @@ __device__ __noinline__ double function_value(NodeKind kind, double a, double b)
     case NodeKind::Along: return a == 0 ? 0 : a * b;
     case NodeKind::AlongOver: return a == 0 ? 0 : a / b;
     case NodeKind::Largest: return fmax(fabs(a), fabs(b));
+    case NodeKind::Index: return a >= 0 && a < b && floor(a) == a ? a : nan("");
+    case NodeKind::Bit: return floor(a / b) - 2 * floor(a / b * 0.5);
     // pow may be two units off in its last place, which a large angle would magnify.
     default: return b == 2 ? a * a : b == 1 ? a : pow(a, b);
   }
@@ -46,7 +47,8 @@ INLINE double2 function_derivatives(NodeKind kind, double a, double b, double va
     case NodeKind::Sqrt: return {0.5 / value, 0};
     case NodeKind::Abs: return {function_value(NodeKind::Sign, a, 0), 0};
     case NodeKind::Sign:
-    case NodeKind::Floor:
+    case NodeKind::Index:
+    case NodeKind::Bit:
     case NodeKind::Largest: return {0, 0};
     case NodeKind::Add: return {1, 1};
     case NodeKind::Sub: return {1, -1};

@@ -32,9 +32,18 @@ impl Circuit {
         if !(1..=MAX_CIRCUIT_QUBITS).contains(&num_qubits) {
             return Err(invalid!("num_qubits must be from 1 to {MAX_CIRCUIT_QUBITS}, got {num_qubits}"));
         }
-        let (blocks, tape, gates) = Default::default();
-        let mut circuit =
-            Self { num_qubits, big_endian: false, start: None, num_features: 0, num_bits: 0, blocks, tape, gates };
+        let (blocks, tape, gates, first_uses) = Default::default();
+        let mut circuit = Self {
+            num_qubits,
+            big_endian: false,
+            start: None,
+            num_features: 0,
+            num_bits: 0,
+            blocks,
+            tape,
+            gates,
+            first_uses,
+        };
         circuit.declare_features(num_features)?;
         if num_weights > 0 {
             circuit.declare_weights("weights", &[num_weights])?;
@@ -109,6 +118,7 @@ impl Circuit {
         let checked = checked.and_then(|()| gate.check_rates_and_bits(self.values(), self.num_bits));
         checked.and_then(|()| self.check_place_of(&gate)).map_err(|fault| self.refusal(&gate.name, fault))?;
         self.num_bits += usize::from(gate.is_measurement());
+        self.first_uses.add(self.gates.len(), &gate);
         self.gates.push(gate);
         Ok(self)
     }
@@ -125,6 +135,7 @@ impl Circuit {
         self.blocks.truncate(checkpoint.num_blocks);
         self.tape.truncate(checkpoint.num_values);
         self.gates.truncate(checkpoint.num_gates);
+        self.first_uses.forget_from(checkpoint.num_gates);
     }
 
     /// The number of qubits.

@@ -145,17 +145,40 @@ impl Circuit {
         if let Some(start) = &self.start {
             return Err(invalid!("it needs untouched qubits, but the start {} has set them all", start.name()));
         }
-        let earlier = self.gates.iter().enumerate().filter(|(_, other)| other.channel() != Some(Channel::ReadoutError));
-        for (index, other) in earlier {
-            let mut touched = other.qubits.iter().chain(other.controls.iter().map(|control| &control.0));
-            if let Some(qubit) = touched.find(|qubit| gate.qubits.contains(qubit)) {
-                return Err(invalid!(
-                    "it needs untouched qubits, but gate {index}, {}, uses qubit {qubit}",
-                    other.name
-                ));
-            }
+        let Some((index, qubit)) =
+            gate.qubits.iter().filter_map(|&qubit| Some((self.first_uses.of(qubit)?, qubit))).min()
+        else {
+            return Ok(());
+        };
+        Err(invalid!("it needs untouched qubits, but gate {index}, {}, uses qubit {qubit}", self.gates[index].name))
+    }
+}
+
+/// The index of the first gate that was pushed on each qubit. It follows from the gates, so it makes no two circuits
+/// differ.
+#[derive(Debug, Clone, Default)]
+pub(super) struct FirstUses(Vec<Option<usize>>);
+
+impl FirstUses {
+    fn of(&self, qubit: usize) -> Option<usize> {
+        *self.0.get(qubit)?
+    }
+
+    pub fn add(&mut self, index: usize, gate: &Gate) {
+        for qubit in gate.all_qubits().filter(|_| gate.channel() != Some(Channel::ReadoutError)) {
+            self.0.resize(self.0.len().max(qubit + 1), None);
+            self.0[qubit].get_or_insert(index);
         }
-        Ok(())
+    }
+
+    pub fn forget_from(&mut self, first: usize) {
+        self.0.iter_mut().for_each(|index| _ = index.take_if(|index| *index >= first));
+    }
+}
+
+impl PartialEq for FirstUses {
+    fn eq(&self, _: &Self) -> bool {
+        true
     }
 }
 

@@ -81,6 +81,7 @@ pub struct Circuit {
     blocks: inputs::Blocks,
     pub(crate) tape: Tape,
     pub(crate) gates: Vec<Gate>,
+    first_uses: entries::FirstUses,
 }
 
 /// A way to turn a row into a state. `docs/encodings.md` gives each formula.

@@ -118,8 +118,8 @@ impl Circuit {
     }
 
     fn without_gates_or_weights(&self) -> Self {
-        let (blocks, tape, gates) = Default::default();
-        Self { start: self.start.clone(), num_bits: 0, blocks, tape, gates, ..*self }
+        let (blocks, tape, gates, first_uses) = Default::default();
+        Self { start: self.start.clone(), num_bits: 0, blocks, tape, gates, first_uses, ..*self }
     }
 
     /// Returns the number that each of the other circuit's weights has here.

@@ -46,7 +46,7 @@ impl Circuit {
                 (&["h", "p"], self.with_number(Function::Mul, value, alpha)?, reps)
             }
             Encoding::BasisEmbedding => {
-                let bit = self.as_integer(value, 1)?;
+                let bit = self.with_number(Function::Index, value, 2.0)?;
                 (&["ry"], self.with_number(Function::Mul, bit, PI)?, 1)
             }
             _ => unreachable!("{} is no product of rotations or bits", start.name()),
@@ -55,29 +55,12 @@ impl Circuit {
         names.try_for_each(|&name| self.add_gate(name, &[angle][..usize::from(name != "h")], &[qubit]))
     }
 
-    /// The value if it is an integer of so many bits, and otherwise NaN. It has no derivative.
-    fn as_integer(&mut self, value: Angle, bits: usize) -> Result<Angle> {
-        let whole = self.apply(Function::Floor, &[value])?;
-        let (fraction, excess) = (self.apply(Function::Sub, &[value, whole])?, self.shifted(whole, bits)?);
-        let fault =
-            self.apply(Function::Abs, &[excess]).and_then(|size| self.apply(Function::Add, &[size, fraction]))?;
-        let root = self.apply(Function::Neg, &[fault]).and_then(|negated| self.apply(Function::Sqrt, &[negated]))?;
-        self.apply(Function::Add, &[whole, root]).and_then(|sum| self.apply(Function::Floor, &[sum]))
-    }
-
-    fn shifted(&mut self, integer: Angle, bits: usize) -> Result<Angle> {
-        let quotient = self.with_number(Function::Div, integer, (1u64 << bits) as f64)?;
-        self.apply(Function::Floor, &[quotient])
-    }
-
-    fn add_index(&mut self, index: Angle) -> Result<()> {
+    fn add_index(&mut self, value: Angle) -> Result<()> {
         let bits = self.num_qubits.min(MOST_INDEX_BITS);
-        let index = self.as_integer(index, bits)?;
+        let index = self.with_number(Function::Index, value, (1u64 << bits) as f64)?;
         (0..bits).try_for_each(|bit| {
-            let (own, higher) = (self.shifted(index, bit)?, self.shifted(index, bit + 1)?);
-            let twice = self.with_number(Function::Mul, higher, 2.0)?;
-            let angle =
-                self.apply(Function::Sub, &[own, twice]).and_then(|it| self.with_number(Function::Mul, it, PI))?;
+            let own = self.with_number(Function::Bit, index, (1u64 << bit) as f64)?;
+            let angle = self.with_number(Function::Mul, own, PI)?;
             self.add_gate("ry", &[angle], &[self.bit_of(bit)])
         })
     }

@@ -49,9 +49,6 @@ pub enum Function {
     Sqrt,
     Abs,
     Sign,
-    /// Only a start from a basis index has this one.
-    #[doc(hidden)]
-    Floor,
     Add,
     Sub,
     Mul,
@@ -67,6 +64,11 @@ pub enum Function {
     #[doc(hidden)]
     #[serde(skip_deserializing)]
     Largest,
+    /// A basis start has these two, once it is written as gates.
+    #[doc(hidden)]
+    Index,
+    #[doc(hidden)]
+    Bit,
 }
 
 use Function::*;
@@ -102,7 +104,6 @@ impl Function {
             Sqrt => NodeKind::Sqrt,
             Abs => NodeKind::Abs,
             Sign => NodeKind::Sign,
-            Floor => NodeKind::Floor,
             Add => NodeKind::Add,
             Sub => NodeKind::Sub,
             Mul => NodeKind::Mul,
@@ -111,6 +112,8 @@ impl Function {
             Along => NodeKind::Along,
             AlongOver => NodeKind::AlongOver,
             Largest => NodeKind::Largest,
+            Index => NodeKind::Index,
+            Bit => NodeKind::Bit,
         }
     }
 }

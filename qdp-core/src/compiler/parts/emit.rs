@@ -100,9 +100,9 @@ impl<'a> Emitting<'a> {
     }
 
     /// `words` are those that the terms' outputs are the values of.
-    pub fn finish(self, words: &[Word], target: Target) -> Result<Program> {
+    pub fn finish(self, words: &[Word], places: Vec<u32>, target: Target) -> Result<Program> {
         let plan = self.feeding.plan;
-        Ok(Program::new(plan, target, Tables { parts: Some(self.parts), ..self.feeding.into_tables(words)? }))
+        Ok(Program::new(plan, target, Tables { parts: Some(self.parts), places, ..self.feeding.into_tables(words)? }))
     }
 
     /// Feeds a part the inputs, and then their derivatives along each subset of a set of tangents. `probes` has the

@@ -8,8 +8,8 @@ use crate::compiler::passes::formulas::Number::{self, Known};
 
 pub(super) struct End {
     pub readout: Readout,
-    /// One for each word, or else one for all, the rates of any bits that are misread as samples are dealt, and the
-    /// values of any measured bits.
+    /// One for each word, or else one for all. Samples then have what each of their bits is dealt from, and
+    /// probabilities the values of any measured bits, as one number.
     pub factors: Vec<Number>,
 }
 
@@ -71,13 +71,14 @@ impl Unravelling<'_> {
     /// `named` has the qubit or the measured bit of each bit of an outcome, from the lowest. `shots` are those of one
     /// trajectory, if it is to give samples.
     pub(super) fn end_with_outcomes(&mut self, named: &[usize], shots: Option<usize>) -> End {
-        let (mut qubits, mut bits, mut rates) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut qubits, mut bits, mut of_places) = (Vec::new(), Vec::new(), Vec::new());
         for (place, &one) in named.iter().enumerate() {
             match one.checked_sub(self.circuit.num_qubits) {
+                Some(bit) if shots.is_some() => of_places.push(self.bits[&bit]),
                 Some(bit) => bits.push((f64::from(1 << place), self.bits[&bit])),
                 None => {
                     match shots {
-                        Some(_) => rates.extend(self.rates_of_misreading(one).into_iter().flatten()),
+                        Some(_) => of_places.extend(self.rates_of_misreading(one).into_iter().flatten()),
                         None => self.misread(one),
                     }
                     qubits.push(self.wires[&one]);
@@ -93,7 +94,7 @@ impl Unravelling<'_> {
             (qubits, None) => Readout::Probabilities { qubits },
         };
         let bits = (!bits.is_empty()).then(|| self.math.sum(0.0, &bits));
-        End { readout, factors: [self.weight].into_iter().chain(rates).chain(bits).collect() }
+        End { readout, factors: [self.weight].into_iter().chain(of_places).chain(bits).collect() }
     }
 
     pub(super) fn end_with_matrix(&mut self, qubits: &[usize]) -> End {

@@ -71,5 +71,5 @@ pub(in crate::compiler) fn compile(
         emitting.parts.found_words = emitting.parts.found_words.max(divisors.len());
         emitting.parts.terms.push(Term { divisors, parts, factors, outputs: 0..width, adds: set > 0 });
     }
-    emitting.finish(&words, target)
+    emitting.finish(&words, Vec::new(), target)
 }

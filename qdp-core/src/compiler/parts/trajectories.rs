@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use qdp_kernels::parts::{DRAWN_BIT, MEASURED_BIT, MISREAD_BIT};
+
 use super::emit::{Compile, Emitting, Trajectory};
 use super::ends::{self, End};
 use super::feeding::subsets;
@@ -34,13 +36,19 @@ pub(in crate::compiler) fn compile(
     let (checks, groups) = (outer.checks(circuit), groups_of_words(circuit, readout));
 
     let (mut trajectories, mut parts) = (Vec::new(), Parts { copies: 1, deals: shots.is_some(), ..Parts::default() });
+    let mut places = Vec::new();
     for words in groups.iter().map(Some).chain(readout.qubits().map(|_| None)) {
         let mut own = unravel(plan, &cone, Unravelling::new(circuit, &mut outer, &wires))?;
         let named = own.in_order(readout.qubits().unwrap_or_default().into());
-        let mask =
-            |has: &dyn Fn(usize) -> bool| (0..).zip(&named).map(|(place, &one)| u32::from(has(one)) << place).sum();
-        (parts.bits, parts.misread) =
-            (mask(&|one| one >= circuit.num_qubits), mask(&|one| own.misreadings.contains_key(&one)));
+        let source = |one: &usize| match one {
+            _ if *one >= circuit.num_qubits => MEASURED_BIT,
+            _ if own.misreadings.contains_key(one) => MISREAD_BIT,
+            _ => DRAWN_BIT,
+        };
+        places = named.iter().map(source).collect();
+        if shots.is_none() {
+            parts.bits = places.iter().enumerate().map(|(place, &own)| u32::from(own == MEASURED_BIT) << place).sum();
+        }
         let each = shots.map(|shots| if own.is_random() { shots.div_ceil(copies) } else { shots });
         let (end, width): (End, _) = match words {
             Some(words) => (own.end_with_words(words), words.len()),
@@ -64,7 +72,7 @@ pub(in crate::compiler) fn compile(
 
     let mut emitting = Emitting::new(plan, circuit, target, wires.len().max(1), outer, checks, parts)?;
     trajectories.iter().try_for_each(|(trajectory, width)| add_terms(&mut emitting, trajectory, *width, compile))?;
-    emitting.finish(&groups.concat(), target)
+    emitting.finish(&groups.concat(), places, target)
 }
 
 fn groups_of_words(circuit: &Circuit, readout: &Readout) -> Vec<Vec<Word>> {

@@ -71,7 +71,7 @@ impl Chain<'_> {
     ) -> Option<Angle> {
         let by_a = of[0].and_then(|da| self.by_first(function, value, [a, b], da));
         let by_b = of[1]
-            .filter(|_| function.is_binary() && function != Largest)
+            .filter(|_| function.is_binary() && !matches!(function, Largest | Index | Bit))
             .map(|db| self.by_second(function, value, [a, b], db));
         by_a.zip(by_b).map(|(by_a, by_b)| self.binary(Add, by_a, by_b)).or(by_a).or(by_b)
     }
@@ -79,7 +79,7 @@ impl Chain<'_> {
     fn by_first(&mut self, function: Function, value: Angle, [a, b]: [Angle; 2], da: Angle) -> Option<Angle> {
         let (joins, other) = match function {
             Add | Sub => return Some(da),
-            Sign | Floor | Largest => return None,
+            Sign | Largest | Index | Bit => return None,
             Neg => return Some(self.unary(Neg, da)),
             Sin => (Mul, self.unary(Cos, a)),
             Cos => (Mul, self.unary(Sin, a)),

@@ -196,7 +196,7 @@ impl Levels {
         let slots = [operands[0], operands[operands.len() - 1]].map(|operand| self.slot_in(home, operand));
         let draft = &mut self.levels[home];
         let [a, b] = slots.map(|slot| slot as usize);
-        let is_flat = matches!(kind, NodeKind::Largest | NodeKind::Sign | NodeKind::Floor);
+        let is_flat = matches!(kind, NodeKind::Largest | NodeKind::Sign | NodeKind::Index | NodeKind::Bit);
         let has_derivative = !is_flat && (draft.has_derivative[a] || draft.has_derivative[b]);
         let slot = draft.add_node(kind, slots, 1 + draft.depths[a].max(draft.depths[b]), has_derivative);
         draft.functions.push((slot, operands.len()));

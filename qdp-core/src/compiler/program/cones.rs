@@ -25,11 +25,10 @@ pub(crate) struct Cones {
     pub faults: Range<u32>,
     /// For each direction.
     pub joints: [Vec<Joint>; 2],
-    /// Whether the gradient by one result depends on another.
+    /// Whether any output is made of the results of several cones.
     pub multiplies: bool,
     pub sums: Vec<SumOfProducts>,
     pub terms: Vec<ProductTerm>,
-    pub places: Vec<u32>,
     /// The words of 8 bytes that a row's results and their products take.
     pub num_words: usize,
 }

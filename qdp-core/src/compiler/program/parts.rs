@@ -20,14 +20,12 @@ pub(crate) struct Parts {
     pub checks: Range<u32>,
     /// The words of 8 bytes that the parts which others follow read out for each copy.
     pub found_words: usize,
-    /// The bits of an outcome that are measured bits.
+    /// For probabilities, the bits of an outcome that are measured bits.
     pub bits: u32,
     /// If the parts read out a flag too, the bit of a result's index that it is.
     pub gap: Option<usize>,
     /// Whether the samples are those that the copies drew.
     pub deals: bool,
-    /// The bits of an outcome that are misread as it is dealt.
-    pub misread: u32,
     /// Why there is no gradient, if there is none.
     pub refusal: Option<String>,
 }

@@ -147,7 +147,7 @@ impl Whole<'_> {
                 all_copies,
                 has_outcomes,
                 draws: self.chunk.inputs.draws(0),
-                misread: self.parts.misread,
+                num_bits: self.chunk.run.program.tables.places.len() as u32,
             }))
         })
     }

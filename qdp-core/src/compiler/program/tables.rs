@@ -31,6 +31,8 @@ pub(crate) struct Tables {
     pub parts: Option<Parts>,
     pub cones: Option<Cones>,
     pub feeds: Vec<Feed>,
+    /// For samples that are dealt, where each bit comes from. For those of cones, where each bit goes.
+    pub places: Vec<u32>,
     /// A pure state has at least one.
     pub passes: Vec<MemoryPass>,
     pub matrices: Matrices,

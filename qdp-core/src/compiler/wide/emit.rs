@@ -72,16 +72,18 @@ pub(super) fn run(
         let [start, stride, item] = [start, count * width, cone * width + word].map(|number| number as u32);
         Some(Spot { array: SpotArray::Results, start, stride, item })
     };
-    let mut joining = Joining::new(&mut cones, all, target.precision);
+    let (mut joining, mut places) = (Joining::new(&mut cones, all, target.precision), Vec::new());
     match &*plan.readout {
         Readout::Expectation { .. } => {
             joining.add_words(&factors.products, |factor, set| spot(shapes.found[factor], set))
         }
-        Readout::Samples { .. } => joining.add_samples(&plan.outcome_order(), shapes, |shape| indices[&(shape, 0)]),
+        Readout::Samples { .. } => {
+            places = joining.add_samples(&plan.outcome_order(), shapes, |shape| indices[&(shape, 0)])
+        }
         readout => joining.add_outcomes(&plan.outcome_order(), shapes, readout.is_complex(), spot),
     }
     joining.finish(!matches!(*plan.readout, Readout::Samples { .. }))?;
-    Ok(Program::new(plan, target, Tables { cones: Some(cones), ..feeding.into_tables(words)? }))
+    Ok(Program::new(plan, target, Tables { cones: Some(cones), places, ..feeding.into_tables(words)? }))
 }
 
 /// A shape's circuit, and for each of its weights the value that this has in each cone.

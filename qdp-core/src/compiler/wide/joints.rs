@@ -130,18 +130,20 @@ impl<'a> Joining<'a> {
         self.cones.multiplies = shapes.outcomes.len() > 1;
     }
 
-    /// `index_of` gives a shape's place among those that run.
-    pub fn add_samples(&mut self, named: &[usize], shapes: &Shapes, index_of: impl Fn(usize) -> usize) {
+    /// `index_of` gives a shape's place among those that run. Returns the place of each of the cones' bits.
+    pub fn add_samples(&mut self, named: &[usize], shapes: &Shapes, index_of: impl Fn(usize) -> usize) -> Vec<u32> {
         let (places, mut by_shape) =
             (named.iter().zip(0u32..).collect::<HashMap<_, _>>(), BTreeMap::<_, Vec<_>>::new());
         for (found, own) in &shapes.outcomes {
             by_shape.entry(index_of(found.shape)).or_default().extend(own.iter().map(|one| places[one]));
         }
+        let mut all = Vec::new();
         for (shape, own) in by_shape {
-            let first = self.cones.places.len();
-            self.cones.places.extend(own);
-            self.cones.joints[0].push(Joint::Interleave { shape, places: first..self.cones.places.len() });
+            self.cones.joints[0].push(Joint::Interleave { shape, places: all.len()..all.len() + own.len() });
+            all.extend(own);
         }
+        self.cones.multiplies = shapes.outcomes.len() > 1;
+        all
     }
 
     pub fn finish(mut self, has_gradient: bool) -> Result<()> {

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
+use qdp_kernels::circuit::WINDOW_BITS;
+
 use super::cost::Costs;
 use super::factors::{Factor, Owner};
 
@@ -42,6 +44,7 @@ pub(super) fn of_words(costs: Costs, factors: &[Factor], most_qubits: usize) -> 
     let mut order: Vec<_> = factors.iter().enumerate().filter(|it| !matches!(it.1.owner, Owner::Outcome)).collect();
     order.sort_by_key(|(_, factor)| (Reverse(factor.reach.qubits.len()), factor.reach.qubits[0]));
     let (mut groups, mut by_qubit) = (Vec::<Group>::new(), HashMap::<usize, Vec<usize>>::new());
+    let mut latest = None;
     for (index, factor) in order {
         let own = Group::of(costs, index, factor);
         // The mean of a product of estimates is right only if they are independent.
@@ -51,7 +54,10 @@ pub(super) fn of_words(costs: Costs, factors: &[Factor], most_qubits: usize) -> 
         }
         let near =
             |(place, qubit): (usize, _)| by_qubit.get(qubit).into_iter().flatten().rev().take(TRIED[place.min(1)]);
-        let tried: BTreeSet<usize> = own.qubits.iter().enumerate().flat_map(near).copied().collect();
+        // A state is padded to a window, so small cones may as well share one. Postselections would grow less likely.
+        let has_room = |&number: &usize| groups[number].qubits.len() + own.qubits.len() <= WINDOW_BITS;
+        let beside = latest.filter(has_room).filter(|_| factor.forced.is_empty());
+        let tried: BTreeSet<usize> = own.qubits.iter().enumerate().flat_map(near).copied().chain(beside).collect();
         let merged = tried.into_iter().filter_map(|number| {
             let (group, qubits) = (&groups[number], union(&groups[number].qubits, &own.qubits));
             let most = most_qubits.min(SMALL_QUBITS.max(group.qubits.len() + 1)).max(group.qubits.len());
@@ -61,6 +67,7 @@ pub(super) fn of_words(costs: Costs, factors: &[Factor], most_qubits: usize) -> 
         });
         let Some((_, number, qubits, gates, cost)) = merged.min_by(|a, b| a.0.total_cmp(&b.0)) else {
             own.qubits.iter().for_each(|&qubit| by_qubit.entry(qubit).or_default().push(groups.len()));
+            latest = Some(groups.len());
             groups.push(own);
             continue;
         };

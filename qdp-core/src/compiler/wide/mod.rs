@@ -62,7 +62,7 @@ impl Whole {
         let num_qubits = if circuit.start.is_some() { circuit.num_qubits } else { reach.qubits.len() };
         // The mixed state traces out what a start has beyond the cone.
         let needed = if matches!(plan.start, Start::Dense(_)) { reach.qubits.len() } else { num_qubits };
-        if refusals::limit(plan, costs, needed, reach, readout.qubits().map_or(0, <[_]>::len)).is_some() {
+        if refusals::limit(plan, costs, needed, reach).is_some() {
             return None;
         }
         // To check the angles of the gates that are left out costs about as much as one gate.
@@ -196,8 +196,8 @@ impl<'a> Planner<'a> {
             let (costs, Some(factor)) = (Costs { wiring: &walker.wiring, by_trajectories }, factor) else {
                 return Ok(walker.num_steps > last_step);
             };
-            let (reach, bits) = (&factor.reach, if let Owner::Outcome = factor.owner { factor.word.len() } else { 0 });
-            match (refusals::limit(plan, costs, reach.qubits.len(), reach, bits), cost_of_whole) {
+            let reach = &factor.reach;
+            match (refusals::limit(plan, costs, reach.qubits.len(), reach), cost_of_whole) {
                 (Some(cause), None) => Err(refusals::of_factor(plan, words, &walker.wiring, factor, cause)),
                 (cause, Some(whole)) => {
                     Ok(cause.is_some() || MARGIN * costs.of_cone(reach.qubits.len(), &reach.gates, 1) > whole)

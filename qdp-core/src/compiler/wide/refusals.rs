@@ -9,20 +9,14 @@ use super::shapes::layers_after;
 use super::wiring::Wiring;
 use crate::array::MAX_QUBITS;
 use crate::base::error::{MahoutError, invalid, option};
-use crate::base::numbers::{counted, with_commas};
-use crate::compiler::ir::{Listed, Plan, Readout, Word, too_many_orders};
+use crate::base::numbers::counted;
+use crate::compiler::ir::{Listed, Observable, Plan, Readout, Word, too_many_orders};
 use crate::compiler::mixed::MOST_QUBITS;
 
 const MOST_SHOWN_LETTERS: usize = 10;
 
-/// Why no state can have a cone's qubits and give an outcome of so many bits, if none can.
-pub(super) fn limit(
-    plan: &Plan,
-    costs: Costs,
-    num_qubits: usize,
-    reach: &Reach,
-    outcome_bits: usize,
-) -> Option<String> {
+/// Why no state can have a cone's qubits, if none can.
+pub(super) fn limit(plan: &Plan, costs: Costs, num_qubits: usize, reach: &Reach) -> Option<String> {
     // Samples are drawn from trajectories where they must be.
     let is_exact = plan.trajectories.is_none() && !matches!(*plan.readout, Readout::Samples { .. });
     Some(match num_qubits {
@@ -33,9 +27,6 @@ pub(super) fn limit(
         _ if num_qubits > MAX_QUBITS => format!("the limit is {MAX_QUBITS}"),
         _ if num_qubits + plan.tangents.len() > MAX_QUBITS => {
             too_many_orders(num_qubits, plan.tangents.len()).to_string()
-        }
-        _ if outcome_bits > MAX_QUBITS => {
-            format!("an outcome has at most {MAX_QUBITS} bits that depend on each other, got {outcome_bits}")
         }
         _ => return None,
     })
@@ -52,7 +43,7 @@ pub(super) fn of_factor(
     let circuit = wiring.circuit;
     let subject = match factor.owner {
         Owner::Word(index) => {
-            let has_it = |sum: &&crate::compiler::ir::Observable| sum.terms.iter().any(|term| term.1 == words[index]);
+            let has_it = |sum: &&Observable| sum.terms.iter().any(|term| term.1 == words[index]);
             let observable = plan.readout.observables().iter().take_while(|sum| !has_it(sum)).count();
             let letters = words[index].iter().take(MOST_SHOWN_LETTERS).map(|&(named, letter)| {
                 (named as usize)
@@ -62,13 +53,16 @@ pub(super) fn of_factor(
             let rest = if words[index].len() > MOST_SHOWN_LETTERS { " ..." } else { "" };
             format!("observable {observable}, {}{rest},", Listed(letters, " "))
         }
-        Owner::Outcome => format!("the read-out of qubit {}", wiring.qubit_of(factor.word[0].0 as usize)),
+        Owner::Outcome => match (factor.word[0].0 as usize).checked_sub(circuit.num_qubits) {
+            Some(bit) => format!("the measured bit M{bit}"),
+            None => format!("the read-out of qubit {}", factor.word[0].0),
+        },
         Owner::Check => {
             let (index, gate) = (factor.forced[0], &circuit.gates[factor.forced[0]]);
             format!("gate {}, {},", gate.origin.unwrap_or(index), gate.name)
         }
     };
     let layers = layers_after(wiring, &factor.reach).into_iter().max().map_or(0, |most| most + 1);
-    let qubits = with_commas(factor.reach.qubits.len());
-    invalid!("{subject} depends on {qubits} qubits after {}; {cause}", counted(layers, ["layer", "layers"]))
+    let qubits = counted(factor.reach.qubits.len(), ["qubit", "qubits"]);
+    invalid!("{subject} depends on {qubits} after {}; {cause}", counted(layers, ["layer", "layers"]))
 }

@@ -78,23 +78,28 @@ pub(super) unsafe fn kronecker<T: Wide>(direction: Direction, args: &Kronecker) 
     })
 }
 
-pub(super) unsafe fn interleave(cones: &Cones, args: &Interleave) -> Result<()> {
+pub(super) unsafe fn interleave(places: &[u32], args: &Interleave) -> Result<()> {
     let [shots, num_words, num_cones, num_bits] =
         [args.shots as usize, args.num_words as usize, args.num_cones as usize, args.num_bits as usize];
-    let (places, runs) = (&cones.places[args.first_place as usize..][..num_cones * num_bits], shots.div_ceil(RUN));
+    let (places, runs) = (&places[args.first_place as usize..][..num_cones * num_bits], shots.div_ceil(RUN));
+    let own_words = num_bits.div_ceil(OUTCOME_WORD_BITS);
     for_each(args.count as usize * runs, places.len() * shots.min(RUN), |_, run| {
         let (row, first) = (run / runs, run % runs * RUN);
         // SAFETY: each run writes its own shots, and the samples are only read.
         let (samples, outcomes) = unsafe {
-            (row_at::<i64>(args.samples, row, num_cones * shots), row_at::<i64>(args.outcomes, row, shots * num_words))
+            (
+                row_at::<i64>(args.samples, row, num_cones * shots * own_words),
+                row_at::<i64>(args.outcomes, row, shots * num_words),
+            )
         };
         let outcomes = &outcomes[first * num_words..shots.min(first + RUN) * num_words];
         outcomes.iter().filter(|_| args.first_place == 0).for_each(|word| word.set(0));
-        for (samples, places) in samples.chunks(shots).zip(places.chunks(num_bits)) {
+        for (samples, places) in samples.chunks(shots * own_words).zip(places.chunks(num_bits)) {
             for (bit, &place) in places.iter().enumerate() {
                 let (word, shift) = (place as usize / OUTCOME_WORD_BITS, place as usize % OUTCOME_WORD_BITS);
-                for (outcome, sample) in outcomes[word..].iter().step_by(num_words).zip(&samples[first..]) {
-                    outcome.set(outcome.get() | (sample.get() >> bit & 1) << shift);
+                let own = samples[first * own_words + bit / OUTCOME_WORD_BITS..].iter().step_by(own_words);
+                for (outcome, sample) in outcomes[word..].iter().step_by(num_words).zip(own) {
+                    outcome.set(outcome.get() | (sample.get() >> (bit % OUTCOME_WORD_BITS) & 1) << shift);
                 }
             }
         }

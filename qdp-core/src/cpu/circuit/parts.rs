@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use qdp_kernels::parts::{Copies, Deal, Feed, FeedKind, Gather, Mean};
+use qdp_kernels::parts::{Copies, Deal, Feed, FeedKind, Gather, MEASURED_BIT, MISREAD_BIT, Mean, OUTCOME_WORD_BITS};
 use qdp_kernels::readout::Draws;
 
 use super::addresses::row_at;
@@ -21,7 +21,6 @@ const OUTPUT_RUN: usize = 1024;
 
 /// Gives the index of the first bad row that the kernel met.
 pub(super) unsafe fn launch<T: Wide>(tables: &Tables, kernel: &PartsKernel) -> Result<Option<usize>> {
-    let cones = || tables.cones.as_ref().expect("only cones have such kernels");
     // SAFETY: the caller's promise is passed on. Each copy has its own seed.
     unsafe {
         match kernel {
@@ -34,10 +33,12 @@ pub(super) unsafe fn launch<T: Wide>(tables: &Tables, kernel: &PartsKernel) -> R
             }),
             PartsKernel::Mean(Direction::Forward, args) => mean(args),
             PartsKernel::Mean(Direction::Backward, args) => mean_backward(args),
-            PartsKernel::Deal(args) => deal(args),
-            PartsKernel::Multiply(args) => joints::multiply::<T>(cones(), args),
+            PartsKernel::Deal(args) => deal(&tables.places, args),
+            PartsKernel::Multiply(args) => {
+                joints::multiply::<T>(tables.cones.as_ref().expect("only cones multiply"), args)
+            }
             PartsKernel::Kronecker(direction, args) => joints::kronecker::<T>(*direction, args),
-            PartsKernel::Interleave(args) => joints::interleave(cones(), args),
+            PartsKernel::Interleave(args) => joints::interleave(&tables.places, args),
         }
     }
     .map(|()| None)
@@ -208,29 +209,40 @@ unsafe fn mean_backward(args: &Mean) -> Result<()> {
     })
 }
 
-unsafe fn deal(args: &Deal) -> Result<()> {
-    let (of, width) = (&args.copies, args.copies.num_results as usize);
-    for_each(of.count as usize * of.copies as usize, 4 * width, |_, copy| {
+unsafe fn deal(sources: &[u32], args: &Deal) -> Result<()> {
+    let (of, width, num_words) =
+        (&args.copies, args.copies.num_results as usize, sources.len().div_ceil(OUTCOME_WORD_BITS));
+    for_each(of.count as usize * of.copies as usize, 2 * width * sources.len(), |_, copy| {
         let (row, first) = (copy / of.copies as usize, args.first_copy as usize + copy % of.copies as usize);
         // SAFETY: each copy writes its own shots, and the rest is only read.
-        let (bits, drawn, factors, key, outcomes) = unsafe {
+        let (drawn, factors, key, outcomes) = unsafe {
             (
-                copy_of(&Copies { results: 0, ..*of }, copy).2,
                 row_at::<i64>(if args.has_outcomes != 0 { of.results } else { 0 }, copy, width),
                 row_at::<f64>(of.factors, copy, of.num_factors as usize),
                 hash(key_of_row(&args.draws, row), !2),
-                row_at::<i64>(args.outcomes, row, args.shots as usize),
+                row_at::<i64>(args.outcomes, row, args.shots as usize * num_words),
             )
         };
-        for (index, shot) in (first..outcomes.len()).step_by(args.all_copies as usize).enumerate() {
-            let (drawn, key) = (drawn.get(index).map_or(0, |drawn| drawn.get()), hash(key, shot as u64));
-            let mut outcome =
-                places(of.bits).fold(drawn, |rest, place| (rest >> place << place << 1) | (rest % (1 << place)));
-            for (place, rates) in places(args.misread).zip((1..).step_by(2)) {
-                let rate = factors[rates + (outcome >> place & 1) as usize].get();
-                outcome ^= i64::from(uniform(key, place.into()) < rate) << place;
+        for (index, shot) in (first..args.shots as usize).step_by(args.all_copies as usize).enumerate() {
+            let (mut drawn, key, mut next) =
+                (drawn.get(index).map_or(0, |drawn| drawn.get()), hash(key, shot as u64), 1);
+            let mut bit_of = |(place, &source): (u64, &u32)| {
+                if source == MEASURED_BIT {
+                    next += 1;
+                    return i64::from(factors[next - 1].get() > 0.5);
+                }
+                let mut bit = drawn & 1;
+                drawn >>= 1;
+                if source == MISREAD_BIT {
+                    bit ^= i64::from(uniform(key, place) < factors[next + bit as usize].get());
+                    next += 2;
+                }
+                bit
+            };
+            let mut bits = (0..).zip(sources).map(&mut bit_of);
+            for word in &outcomes[shot * num_words..][..num_words] {
+                word.set((0..OUTCOME_WORD_BITS).zip(&mut bits).map(|(shift, bit)| bit << shift).sum());
             }
-            outcomes[shot].set(outcome | i64::from(bits));
         }
     })
 }
