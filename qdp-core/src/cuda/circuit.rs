@@ -23,7 +23,7 @@ use crate::base::error::Result;
 use crate::compiler::{Direction, Kernel, Program, Run, Tables, Target};
 
 const THREADS: usize = 256;
-const LAUNCH_COST: f64 = 4e7;
+const LAUNCH_COST: f64 = 1e8;
 /// Each warp leaves a partial sum.
 const PARTIAL_BITS: usize = WINDOW_BITS + WARP_BITS;
 /// Blocks of short rows are kept small, so that a small batch still reaches many multiprocessors.

@@ -82,7 +82,7 @@ impl Executable {
     fn state_vector(&self, plan: &Plan, precision: Precision) -> String {
         let amplitudes = amplitudes(plan, precision);
         match own_qubits(plan) {
-            count if count < own_qubits(&self.plan) => {
+            count if count != own_qubits(&self.plan) => {
                 format!("the state vector of {} for each row, {amplitudes}", counted(count, ["qubit", "qubits"]))
             }
             _ => format!("the whole state vector of each row, {amplitudes}"),

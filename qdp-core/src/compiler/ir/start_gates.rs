@@ -4,7 +4,8 @@ use std::f64::consts::PI;
 
 use super::values::{Angle, Function};
 use super::{Circuit, Encoding, Gate, Rotation};
-use crate::base::error::Result;
+use crate::base::error::{Result, invalid};
+use crate::base::numbers::with_commas;
 use crate::starts::{Layers, MOST_INDEX_BITS, Phases, Product, Start, all_pairs};
 
 impl Circuit {
@@ -89,7 +90,10 @@ impl Circuit {
                 }
             }
         }
-        self.check_room_for(layers.repeats * layer.len() + n)?;
+        let count = layers.repeats * layer.len() + n;
+        let too_many =
+            |limit| invalid!("the start takes {} gates, and {limit}: entangle fewer pairs", with_commas(count));
+        self.check_room_for(count).map_err(too_many)?;
         (0..layers.repeats).for_each(|_| self.gates.extend_from_slice(&layer));
         self.gates.extend(hadamards().filter(|_| layers.closing_hadamard));
         Ok(())

@@ -125,6 +125,7 @@ impl Leaves {
         let add = |(start, end)| {
             let first = drafts[level].level.nodes.len() as u32;
             (start..end).for_each(|column| _ = drafts[level].add_node(kind, [column as u32, 0], 0, true));
+            drafts[level].level.leaves.extend((start < end).then_some((kind, start..end)));
             (start..end, first)
         };
         Ok(Self { level, parts: starts.zip(ends).map(add).collect() })

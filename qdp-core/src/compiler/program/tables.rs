@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
 
 use qdp_kernels::args::MAX_QUBITS;
-use qdp_kernels::circuit::{Factor, FactorKind, Fused, NONE, Node, Parity, Stage, Weighted, WindowOp};
+use qdp_kernels::circuit::{Factor, FactorKind, Fused, NONE, Node, NodeKind, Parity, Stage, Weighted, WindowOp};
 use qdp_kernels::matrix::{EntrySlot, EntrySource, Vectors};
 use qdp_kernels::parts::Feed;
 
@@ -54,6 +54,8 @@ pub(crate) struct Tables {
 #[derive(Debug, Default)]
 pub(crate) struct Level {
     pub nodes: Vec<Node>,
+    /// The first nodes, which are also the first slots, as runs of the columns of features or of weights.
+    pub leaves: Vec<(NodeKind, Range<usize>)>,
     pub layers: Vec<u32>,
     pub fused: Vec<Fused>,
     pub factors: Vec<Factor>,

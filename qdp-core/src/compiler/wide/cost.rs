@@ -8,8 +8,8 @@ const LEAST_BITS: usize = qdp_kernels::circuit::WINDOW_BITS;
 /// Making a state and storing its results take about as long as this many gates.
 const ENDS: f64 = 4.0;
 /// A cone's angles are fed to it, and its sines worked out, for each row.
-const FED_NUMBER: f64 = 128.0;
-const FED_ROW: f64 = 256.0;
+const FED_NUMBER: f64 = 384.0;
+const FED_ROW: f64 = 1024.0;
 /// No state has more bits than this, so a greater cost need only compare as greater.
 const MOST_BITS: usize = 256;
 

@@ -41,7 +41,7 @@ use crate::compiler::{Direction, Inputs, Kernel, MatrixKernel, Program, Run};
 
 /// A tile for each lane of a vector fits the second-level cache. Each tile leaves one partial sum.
 pub(super) const TILE_BITS: usize = 12;
-pub(super) const LAUNCH_COST: f64 = 1e5;
+pub(super) const LAUNCH_COST: f64 = 3e5;
 
 pub(super) struct CircuitOnCpu {
     program: Arc<Program>,

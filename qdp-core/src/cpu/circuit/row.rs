@@ -63,18 +63,19 @@ impl<'a, T: Wide> Row<'a, T> {
     /// Works out the nodes' values, and returns whether the row is good.
     #[inline]
     pub fn evaluate(&self, imports: &[Cell<f64>]) -> bool {
-        let mut is_good = true;
-        for &Node { kind, slot, operands: [a, b], .. } in &self.level.nodes {
+        let mut first = 0;
+        for (kind, columns) in &self.level.leaves {
+            let own = &self.values[first..][..columns.len()];
+            // SAFETY: cells are laid out as their values, and nothing else uses these while the slice lives.
+            let own = unsafe { std::slice::from_raw_parts_mut(own.as_ptr().cast::<f64>().cast_mut(), own.len()) };
+            if *kind == NodeKind::Feature { self.rows } else { self.weights }.read(self.index, columns.start, own);
+            first += columns.len();
+        }
+        let is_good = self.values[..first].iter().fold(true, |is_good, value| is_good & value.get().is_finite());
+        for &Node { kind, slot, operands: [a, b], .. } in &self.level.nodes[first..] {
             self.values[slot as usize].set(match kind {
                 NodeKind::Constant => f64::from_bits(u64::from(b) << 32 | u64::from(a)),
                 NodeKind::Import => imports[a as usize].get(),
-                NodeKind::Feature | NodeKind::Weight => {
-                    let mut value = [0.0];
-                    if kind == NodeKind::Feature { self.rows } else { self.weights }
-                        .read(self.index, a as usize, &mut value);
-                    is_good &= value[0].is_finite();
-                    value[0]
-                }
                 _ => kind.value(self.value(a), self.value(b)),
             });
         }
