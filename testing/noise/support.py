@@ -1,6 +1,7 @@
 """A circuit with its inputs and the oracle's results, and the bounds that QDP's are held to."""
 
 import functools
+import re
 
 import numpy as np
 import torch
@@ -183,3 +184,9 @@ def assert_drawn_from(outcomes, probabilities):
     assert counts.shape == expected.shape
     assert not counts[probabilities < 1e-14].any()
     assert (abs(counts - expected) <= 6.5 * np.sqrt(expected * (1 - probabilities)) + 14).all()
+
+
+def workspace_in(explanation):
+    """The bytes that a call works in, forward and with gradients, as `engine.explain` gives them."""
+    sizes = re.findall(r"([\d.]+) (\w+) (?:to work in|for gradients)", explanation)
+    return np.array([float(size) * 1024 ** ["bytes", "KiB", "MiB", "GiB"].index(unit) for size, unit in sizes])

@@ -3,11 +3,9 @@
 import pytest
 import torch
 
-from noise.support import gradients, random_case, real
+from noise.support import gradients, random_case, real, workspace_in
 from oracle import to_numpy
 from qumat_qdp import Circuit, features, weights
-from qumat_qdp._circuits.readouts import expectation_spec
-from qumat_qdp._encodings import native_encoding
 
 
 @pytest.mark.parametrize(("n", "rows"), [(2, 1001), (5, 67), (8, 3)])
@@ -56,7 +54,7 @@ def workspace(engine, noise, n, depth, rows, backward):
     for layer in weights(depth, n):
         for qubit in range(n):
             NOISES[noise](circuit.ry(x[qubit] + layer[qubit], qubit).cx(qubit, (qubit + 1) % n), qubit)
-    return engine._compile(native_encoding(circuit), n, n, expectation_spec(circuit)).workspace_bytes(rows, backward)
+    return workspace_in(engine.explain(circuit, rows=rows))[int(backward)]
 
 
 @pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])

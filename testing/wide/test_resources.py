@@ -1,14 +1,12 @@
 """A wide circuit gives the same bits on every run and in any chunk, and its memory does not grow with the rows."""
 
-import re
-
 import numpy as np
 import pytest
 import torch
 
 import qumat_qdp.torch as qt
 from circuits.models import assert_close
-from noise.support import gradients, real
+from noise.support import gradients, real, workspace_in
 from oracle import to_numpy
 from qumat_qdp import Circuit, features, weights
 from qumat_qdp._circuits.readouts import expectation_spec, probabilities_spec, samples_spec
@@ -63,8 +61,7 @@ def test_memory_grows_with_neither_the_rows_nor_more_than_the_width(engine, nois
 
 def workspace(engine, circuit, spec, rows):
     """The bytes that a call works in, forward and with gradients."""
-    sizes = re.findall(r"([\d.]+) (\w+) (?:to work in|for gradients)", explained(engine, circuit, spec, rows))
-    return np.array([float(size) * 1024 ** ["bytes", "KiB", "MiB", "GiB"].index(unit) for size, unit in sizes])
+    return workspace_in(explained(engine, circuit, spec, rows))
 
 
 def test_65536_qubits(backend):
