@@ -350,6 +350,23 @@ def test_bad_values_are_named_by_pub_and_row():
         Sampler().run([(measured(QC), random(9), 10**13)])
 
 
+def test_a_bad_pub_has_qiskit_s_error():
+    x = random(9)
+    for pub in (QC, "ZZ", x), (QC, "ZZZ", x, -0.1), (QC, "ZZZ", x, "0"), ("QC", "ZZZ"), (QC, "ZZZ", {"a": 1}):
+        with pytest.raises((TypeError, ValueError)) as theirs:
+            StatevectorEstimator().run([pub])
+        with pytest.raises(theirs.type) as ours:
+            Estimator().run([pub])
+        assert str(ours.value) == str(theirs.value)
+
+
+def test_values_by_name_may_come_in_any_order():
+    x, parameters = random(2, 9), tuple(QC.parameters)
+    named = {parameters: x}, {parameters[::-1]: x}, {parameters[4:]: x[:, :5], parameters[:4]: x[:, 5:]}
+    pubs = [(QC, "XYZ", values) for values in named]
+    assert_close(*([pub.data.evs for pub in one().run(pubs).result()] for one in (Estimator, StatevectorEstimator)))
+
+
 def test_the_primitives_need_only_qiskit():
     program = """
 import sys

@@ -22,7 +22,7 @@ def spans(count: int, values_each: int) -> Iterator[slice]:
 
 def rows_and_weights(circuit: Circuit, sets: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any] | None]:
     """Return the sets' features, and their weights if the circuit has any."""
-    rows, weights = map(np.ascontiguousarray, np.hsplit(sets, [circuit.num_features]))
+    rows, weights = map(np.ascontiguousarray, (sets[:, : circuit.num_features], sets[:, circuit.num_features :]))
     return rows, weights if circuit.weight_shapes else None
 
 

@@ -46,6 +46,11 @@ class Converted:
     clbits: tuple[Table, ...]
     sources: tuple[Source, ...]
 
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        """The parameters' names, by which a pub holds their values."""
+        return tuple([parameter.name for parameter in self.parameters])
+
     def run(self, engine: QdpEngine, readout: str, sets: NDArray[Any], first: int = 0, seed: int = 0) -> NDArray[Any]:
         """As `run_sets`."""
         return run_sets(engine, self.circuit, readout, sets, first, seed)

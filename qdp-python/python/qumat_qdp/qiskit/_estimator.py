@@ -1,11 +1,13 @@
 """The Estimator primitive."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from qiskit import QuantumCircuit
 from qiskit.primitives import DataBin, PubResult, StatevectorEstimator
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
@@ -15,6 +17,21 @@ from qumat_qdp.qiskit._batches import next_seed
 from qumat_qdp.qiskit._conversion import BY_QUBITS, Converted, Terms, observables_spec, terms_of
 from qumat_qdp.qiskit._primitive import Primitive
 from qumat_qdp.qiskit._pubs import Batch, finished_job
+
+
+class _Pub(EstimatorPub):  # type: ignore[misc]
+    """Leaves only a doubtful pub to Qiskit's check, which spells out every term to learn an observable's width."""
+
+    def validate(self) -> None:
+        qc, observables = self.circuit, self.observables.sparse_observables_array()
+        if not (
+            isinstance(qc, QuantumCircuit)
+            and {one.num_qubits for one in observables.flat} == {qc.num_qubits}
+            and self.parameter_values.num_parameters == qc.num_parameters
+            and isinstance(self.precision, float)
+            and self.precision >= 0
+        ):
+            super().validate()
 
 
 class Estimator(Primitive, StatevectorEstimator):  # type: ignore[misc]
@@ -58,7 +75,7 @@ class Estimator(Primitive, StatevectorEstimator):  # type: ignore[misc]
     def run(self, pubs: Iterable[Any], *, precision: float | None = None) -> Any:
         """Return a finished job with each pub's expectation values. `precision` is for pubs that have none."""
         precision = self.default_precision if precision is None else precision
-        coerced, (noise, seed) = [EstimatorPub.coerce(pub, precision) for pub in pubs], self._noise_and_seed()
+        coerced, (noise, seed) = [_Pub.coerce(pub, precision) for pub in pubs], self._noise_and_seed()
         results_of = functools.partial(self._results_of, np.random.default_rng(seed))
         return finished_job(coerced, results_of, noise, BY_QUBITS)
 
@@ -75,17 +92,17 @@ class Estimator(Primitive, StatevectorEstimator):  # type: ignore[misc]
             if first == count:
                 sets.append(values)
                 count += len(values)
-            rows = np.arange(first, first + len(values)).reshape(pub.parameter_values.shape)
+            pair = np.empty((2, *pub.shape), int)
+            pair[0] = np.arange(first, first + len(values)).reshape(pub.parameter_values.shape)
             own = [columns.setdefault(terms, len(columns)) for terms in _observables_of(pub)]
-            pairs.append(
-                np.reshape(np.broadcast_arrays(rows, np.array(own, int).reshape(pub.observables.shape)), (2, -1))
-            )
+            pair[1] = np.array(own, int).reshape(pub.observables.shape)
+            pairs.append(pair.reshape(2, -1))
         seed = next_seed(generator) if is_drawn else 0
         values = self._values(batch.conversion, np.concatenate(sets), list(columns), np.hstack(pairs), seed)
-        parts = np.split(values, np.cumsum([pub.size for pub in batch.pubs[:-1]], dtype=int))
+        ends = itertools.accumulate(pair.shape[1] for pair in pairs)
         return [
-            self._result(pub, part.reshape(pub.shape), generator, is_drawn)
-            for pub, part in zip(batch.pubs, parts, strict=True)
+            self._result(pub, values[end - pair.shape[1] : end].reshape(pub.shape), generator, is_drawn)
+            for pub, pair, end in zip(batch.pubs, pairs, ends, strict=True)
         ]
 
     def _values(

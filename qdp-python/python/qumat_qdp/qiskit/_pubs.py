@@ -23,11 +23,12 @@ class Batch(NamedTuple):
 
     def sets_of(self, pub: Any) -> NDArray[Any]:
         """Return a pub's parameter values, with a row for each set."""
-        bindings, parameters = pub.parameter_values, self.conversion.parameters
+        bindings, names = pub.parameter_values, self.conversion.names
         if angles := self.angles[id(pub.circuit)]:
             return np.tile(np.array(angles, float), (bindings.size, 1))
-        values: NDArray[Any] = bindings.as_array(parameters).reshape(bindings.size, len(parameters))
-        return values
+        # `as_array` looks up each name, even where they are all in order.
+        values: NDArray[Any] = bindings.data[names] if [*bindings.data] == [names] else bindings.as_array(names)
+        return values.reshape(bindings.size, len(names))
 
 
 def finished_job(
