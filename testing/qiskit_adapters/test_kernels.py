@@ -147,6 +147,17 @@ def test_qiskit_s_sampled_kernel_on_the_sampler(backend):
         assert_close(kernel.evaluate(NEW, X[:2]), exact, atol)
 
 
+def test_the_arguments_of_qiskit_s_sampled_kernel_are_taken(backend):
+    options = {
+        "feature_map": zz_feature_map(3),
+        "fidelity": ComputeUncompute(Sampler(None, backend=backend)),
+        "enforce_psd": False,
+        "evaluate_duplicates": "ALL",
+        "max_circuits_per_job": 4,
+    }
+    assert_close(QuantumKernel(**options).evaluate(NEW), FidelityQuantumKernel(**options).evaluate(NEW), 1e-10)
+
+
 def test_bad_input_is_refused():
     qc = zz_feature_map(3)
     with pytest.raises(ValueError, match="3"):

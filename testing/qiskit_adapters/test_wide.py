@@ -106,6 +106,25 @@ def test_the_sampler_measures_any_number_of_bits_into_its_registers(backend):
         Sampler(None, backend=backend).run([qc])
 
 
+@pytest.mark.parametrize("count", [31, 63, 64, 130])
+def test_the_sampler_measures_a_long_chain_of_bits_that_depend_on_each_other(backend, count):
+    """Each bit is drawn with a chance that the one before sets."""
+    qc, chances = QuantumCircuit(1, count), np.array([0.2, 0.9])
+    rare, common = 2 * np.arcsin(chances**0.5)
+    for k in range(count):
+        qc.reset(0), qc.ry(rare, 0)
+        if k:
+            with qc.if_test((k - 1, 1)):
+                qc.ry(common - rare, 0)
+        qc.measure(0, k)
+    bits = Sampler(4000, 1, backend=backend).run([qc]).result()[0].data.c.to_bool_array("little")
+    assert bits.shape == (4000, count)
+    assert_close(bits[:, 0].mean(), chances[0], 0.04)
+    for before, chance in enumerate(chances):
+        follows = bits[:, :-1] == before
+        assert_close((bits[:, 1:] & follows).sum(0) / follows.sum(0), np.full(count - 1, chance), 0.06)
+
+
 def test_a_network_interprets_the_shots_of_many_bits(backend):
     w = ParameterVector("w", 2)
     parts = {"circuit": pairs([w[0], *[1.0] * 61, w[1]]), "weight_params": w, "output_shape": 2}
