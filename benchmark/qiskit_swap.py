@@ -3,6 +3,7 @@
 The first is a training step in `TorchConnector`, with Qiskit's `EstimatorQNN` and with QDP's. Qiskit simulates each row
 and each observable apart, so a few of each are timed and the time is scaled. The others are a `run` of Aer's
 `EstimatorV2` and `SamplerV2` and of QDP's primitives, without noise, with a model and with a backend's calibration.
+Last come small programs: `VQC` and `VQR` on iris, a kernel matrix, and one energy.
 Exits with 1 if a value is wrong. A missed target is reported, and does not change the exit status.
 """
 
@@ -17,10 +18,15 @@ import numpy as np
 import torch
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import ParameterVector
+from qiskit.circuit.library import efficient_su2, real_amplitudes, zz_feature_map
+from qiskit.primitives import StatevectorEstimator
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import SparsePauliOp
-from qiskit_machine_learning import neural_networks
+from qiskit_machine_learning import algorithms, neural_networks
 from qiskit_machine_learning.connectors import TorchConnector
+from qiskit_machine_learning.kernels import FidelityQuantumKernel
+from qiskit_machine_learning.optimizers import COBYLA
+from sklearn.datasets import load_iris
 from torch import Tensor
 
 import measure
@@ -28,7 +34,7 @@ import reference
 from circuit_contenders import LAYERS, Inputs
 from circuits import keep_to_two_cores, random_inputs, size
 from contenders import Call, engine
-from qumat_qdp.qiskit import Estimator, EstimatorQNN, Sampler
+from qumat_qdp.qiskit import VQC, VQR, Estimator, EstimatorQNN, QuantumKernel, Sampler, SamplerQNN
 
 TARGET = 500
 SHOTS = 1024
@@ -164,6 +170,60 @@ def print_primitives(qubits: int, rows: int, backend: str, peer_rows: int) -> bo
     return is_right
 
 
+def small_programs(rows: int, backend: str) -> Iterator[tuple[str, Call, dict[str, Call]]]:
+    """Yield each program's name, its call with QDP's class, and its calls with others. A fit makes its model too."""
+    x, y = (array[np.linspace(0, 149, rows, dtype=int)] for array in load_iris(return_X_y=True))
+    x, feature_map, ansatz = x / 8, zz_feature_map(4), real_amplitudes(4)
+    parts = {"feature_map": feature_map, "ansatz": ansatz}
+    inner = {"input_params": feature_map.parameters, "weight_params": ansatz.parameters}
+    inner["circuit"] = feature_map.compose(ansatz)
+    sampler, estimator = Sampler(backend=backend), Estimator(backend=backend)
+
+    def fit(kind: Any, targets: Any, **arguments: Any) -> Call:
+        start = np.linspace(0, 1, ansatz.num_parameters)
+        return lambda: kind(**arguments, optimizer=COBYLA(20), initial_point=start).fit(x, targets).fit_result.fun
+
+    def classifier(**training: Any) -> Any:
+        network = SamplerQNN(**inner, sampler=sampler, interpret=lambda outcome: outcome % 3, output_shape=3)
+        return algorithms.NeuralNetworkClassifier(network, "cross_entropy", one_hot=True, **training)
+
+    def regressor(**training: Any) -> Any:
+        return algorithms.NeuralNetworkRegressor(EstimatorQNN(**inner, estimator=estimator), **training)
+
+    others = {"Qiskit": fit(algorithms.VQC, y, **parts, output_shape=3), "QDP network": fit(classifier, y)}
+    yield "VQC.fit", fit(VQC, y, **parts, output_shape=3, sampler=sampler), others
+    others = {"Qiskit": fit(algorithms.VQR, y - 1, **parts), "QDP network": fit(regressor, y - 1)}
+    yield "VQR.fit", fit(VQR, y - 1, **parts, estimator=estimator), others
+
+    kernels = QuantumKernel(feature_map=feature_map, backend=backend), FidelityQuantumKernel(feature_map=feature_map)
+    ours, theirs = (functools.partial(kernel.evaluate, x[:40]) for kernel in kernels)
+    yield "kernel", ours, {"Qiskit": theirs}
+
+    terms = [("ZZ", [k, k + 1], 1.0) for k in range(7)] + [("X", [k], 0.5) for k in range(8)]
+    pub = efficient_su2(8), SparsePauliOp.from_sparse_list(terms, 8), np.linspace(0, 1, 64)
+
+    def energy(primitive: Any) -> Call:
+        return lambda: primitive.run([pub]).result()[0].data.evs
+
+    yield "one energy", energy(estimator), {"Qiskit": energy(StatevectorEstimator())}
+
+
+def print_program(name: str, ours: Call, others: dict[str, Call], backend: str) -> bool:
+    """Print a line for each other way to run a program, and return whether QDP's values were the same."""
+    found, our_ms = np.asarray(ours()), measure.wall_us(ours, backend, 0.3) / 1e3
+    for other, call in others.items():
+        start = time.perf_counter()
+        error = np.abs(found - np.asarray(call())).max()
+        their_ms = (time.perf_counter() - start) * 1e3
+        if not error < 1e-6:
+            print(f"{name}: wrong values, {error:.1e} from those of {other}")
+            return False
+        if their_ms < 500:
+            their_ms = measure.wall_us(call, backend, 0.3) / 1e3
+        print_line(name, other, f"{their_ms:,.1f}", f"{our_ms:,.2f}", f"{their_ms / our_ms:,.1f}", f"{error:.0e}")
+    return True
+
+
 def print_line(*cells: object) -> None:
     """Print the cells in columns."""
     print(*(f"{cell:>12}" for cell in cells), flush=True)
@@ -179,7 +239,10 @@ def main() -> int:
     add("--peer-outputs", type=int, default=1, help="the observables that Qiskit is timed on")
     add("--aer-sizes", nargs="*", type=size, metavar="QUBITSxROWS", default=[(4, 1), (4, 256), (8, 1), (8, 256)])
     add("--aer-rows", type=int, default=32, help="the most rows that Aer is timed on")
+    add("--iris-rows", type=int, default=150, help="the rows of the small programs, or 0 to leave those out")
     options = parser.parse_args()
+    if options.iris_rows and not 3 <= options.iris_rows <= 150:
+        parser.error("--iris-rows must be 0, or from 3 to 150")
     if min(options.peer_rows, options.aer_rows, options.peer_outputs) < 1:
         parser.error("Qiskit must be timed on at least one row and one observable")
 
@@ -198,6 +261,11 @@ def main() -> int:
         print(f"and is extrapolated from at most {options.aer_rows} rows. QDP's first run compiles the circuit.")
         print_line("qubits", "rows", "noise", "primitive", "Aer ms", "QDP ms", "ratio", "first ms", "difference")
     right += [print_primitives(qubits, rows, backend, options.aer_rows) for qubits, rows in options.aer_sizes]
+    if options.iris_rows:
+        print(f"Small programs: 20 steps of COBYLA on {options.iris_rows} rows of iris, the kernel of up to 40 rows,")
+        print("and 15 terms on efficient_su2(8).")
+        print_line("program", "beside", "its ms", "QDP ms", "ratio", "difference")
+        right += [print_program(*program, backend) for program in small_programs(options.iris_rows, backend)]
     return int(not all(right))
 
 
