@@ -222,11 +222,17 @@ def test_parameter_shift_through_a_condition():
     assert_same(value_and_gradients("torch", ours, [0.8]), value_and_slopes(theirs, np.array([0.8])), 1e-7)
 
 
-def test_more_measured_values_than_an_outcome_has_bits():
-    def function():
-        return qml.sample([qml.X(0) and qml.measure(0) for _ in range(40)])
+@pytest.mark.parametrize("count", [40, 70])
+def test_many_measured_values_that_depend_on_each_other(count, backend, monkeypatch):
+    def function(t):
+        values = [qml.RY(t, 0) and qml.measure(0) for _ in range(count)]
+        return qml.sample(values), qml.sample(wires=0), qml.expval(values[1])
 
-    assert_same(qnodes(function, shots=2)[0](), np.tile([1, 0], (2, 20)))
+    monkeypatch.setattr("qumat_qdp.pennylane._execution.DefaultQubit", None)
+    bits, last, mean = qnodes(function, backend=backend, shots=400)[0](np.array([np.pi, 1.0]))
+    assert_same(bits[0], np.tile([1, 0], (400, count // 2)))
+    assert_same((last, mean), (bits[..., -1:], bits[..., 1].mean(1)))
+    assert np.abs(np.diff(bits[1])).mean() == pytest.approx(np.sin(0.5) ** 2, abs=0.02)
 
 
 def test_an_allocated_wire_may_be_reset():

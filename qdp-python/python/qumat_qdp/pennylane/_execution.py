@@ -260,7 +260,7 @@ def _needs_a_vector(job: _Job, reader: Sampler | Measurements) -> bool:
     if StateMP in map(type, tape.measurements):
         # Projectors alone leave a state vector.
         return not operations.bits.numbers
-    if operations.matrices or is_wide or (isinstance(reader, Sampler) and reader.is_too_long):
+    if operations.matrices or is_wide:
         return True
     postselects = bool(operations.postselected) and operations.postselection is Postselection.CORE
     # `default.qubit` draws for one row at a time.

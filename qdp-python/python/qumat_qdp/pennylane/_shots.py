@@ -17,7 +17,6 @@ import pennylane as qml
 from pennylane.measurements import CountsMP, ExpectationMP, ProbabilityMP, SampleMP, VarianceMP
 from pennylane.transforms.dynamic_one_shot import fill_in_value
 
-from qumat_qdp._arguments import MAX_QUBITS
 from qumat_qdp._circuits.builder import MAX_UNITARY_QUBITS
 from qumat_qdp._circuits.pennylane_channels import Bits
 from qumat_qdp._circuits.readouts import MAX_MATRIX_QUBITS
@@ -92,10 +91,8 @@ class Sampler:
                 raise InvalidInputError(f"measurement {position}: {error}") from None
         # Whether some row had all its draws discarded.
         self.ran_dry = False
-        # The most wires of a matrix that changes the basis, and whether an outcome may have more bits that depend on
-        # each other than the core draws.
+        # The most wires of a matrix that changes the basis.
         self.widest = max((len(op.wires) for group in self._groups for op in group.basis), default=0)
-        self.is_too_long = any(len(group.turns) > MAX_QUBITS for group in self._groups)
 
     def results(self, library: Library, run: Run, shots: Any) -> list[list[Any]]:
         """Return each measurement's results by row, for each entry of the shot vector. `run` gives a batch."""
