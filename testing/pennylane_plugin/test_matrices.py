@@ -10,6 +10,7 @@ from qumat_qdp import InvalidInputError
 
 qml = pytest.importorskip("pennylane")
 
+from circuits.generate import random_unitary  # noqa: E402
 from pennylane_plugin.support import (  # noqa: E402
     HERMITIAN,
     U2,
@@ -153,6 +154,28 @@ def test_small_matrices_that_stay_the_same_are_constants(interface, backend, mon
         constant.clear()
         assert_gradients_agree(interface, function, 0.4, wires=5, backend=backend)
         assert constant[0] == expected
+
+
+@pytest.mark.parametrize(("wires", "rows", "is_large"), [(6, 2, False), (11, 128, True), (18, 1, True), (40, 1, False)])
+def test_small_matrices_that_change_are_constants_on_large_cpu_states(wires, rows, is_large, backend, monkeypatch):
+    def function(x, matrices, wires):
+        for wire in range(wires):
+            qml.RY(x, wire)
+        for matrix, own in zip(matrices, ([1], [2, 1], [0, 2, 1]), strict=True):
+            qml.QubitUnitary(matrix, own)
+        return qml.probs([0, 1, 2])
+
+    def recorded(*key):
+        constant[:] = [bool(gate[6]) for gate in circuit_of(*key)._builder.core.gates() if gate[0] == "unitary"]
+        return circuit_of(*key)
+
+    (ours, theirs), rng, constant = qnodes(function, backend=backend), np.random.default_rng(0), []
+    monkeypatch.setattr("qumat_qdp.pennylane._runs.circuit_of", recorded)
+    _history_of.cache_clear()
+    for _ in range(2):
+        x, matrices = rng.normal(size=rows), [random_unitary(rng, count) for count in (1, 2, 3)]
+        assert_same(ours(x, matrices, wires), theirs(x, matrices, 3))
+    assert constant == [is_large and backend == "cpu"] * 2 + [False]
 
 
 def test_tapes_that_share_a_call_keep_their_own_matrices(backend):

@@ -68,6 +68,12 @@ class Library:
     xp: Any
     precision: str
     draws: Draws | None = None
+    # What the library itself takes to compile a call of a circuit that is new.
+    new_circuit_ns = 0
+
+    def is_on_cpu(self) -> bool:
+        """Return whether the circuit runs on the CPU."""
+        raise NotImplementedError
 
     def array(self, value: Any) -> Any:
         """Return a value as one of the library's arrays, in the place where the circuit runs."""
@@ -150,6 +156,9 @@ class Host(Library):
     def __init__(self, engine: QdpEngine, requires_grad: bool | None = None) -> None:
         self._engine, self.requires_grad, self.precision = engine, requires_grad, engine.precision
 
+    def is_on_cpu(self) -> bool:
+        return self._engine.backend == "cpu"
+
     def array(self, value: Any) -> Any:
         return value if isinstance(value, Box) else np.asarray(value)
 
@@ -220,13 +229,16 @@ class Torch(_WithFunctions):
         self._home = next(gpus, torch.device("cpu"))
         self._place = self._home if backend in ("auto", self._home.type) else torch.device(backend)
 
+    def is_on_cpu(self) -> bool:
+        return self._place.type == "cpu"
+
     def array(self, value: Any) -> Any:
         if isinstance(value, self.xp.Tensor):
             return value.to(self._place)
         return self.xp.from_numpy(np.array(value)).to(self._place)
 
     def joined(self, values: Sequence[Any], rows: tuple[int, ...]) -> Any:
-        if len({value.device for value in values}) > 1:
+        if self._home.type != "cpu" and len({value.device for value in values}) > 1:
             values = [self.array(value) for value in values]
         return self.array(super().joined(values, rows))
 
@@ -254,6 +266,8 @@ class Torch(_WithFunctions):
 class Jax(_WithFunctions):
     """JAX's arrays and tracers. The circuit runs where JAX puts the computation."""
 
+    new_circuit_ns = 15_000_000
+
     def __init__(self, precision: str) -> None:
         import jax
 
@@ -261,6 +275,11 @@ class Jax(_WithFunctions):
 
         self.xp, self._functions = jax.numpy, functions
         self.precision = jax.dtypes.canonicalize_dtype(precision).name
+
+    def is_on_cpu(self) -> bool:
+        import jax
+
+        return jax.default_backend() == "cpu"
 
     def array(self, value: Any) -> Any:
         return self.xp.asarray(value)
@@ -284,7 +303,7 @@ class Jax(_WithFunctions):
         import jax
 
         options = self._options(readout)
-        key, backend = options.pop("seed"), "cpu" if jax.default_backend() == "cpu" else "auto"
+        key, backend = options.pop("seed"), "cpu" if self.is_on_cpu() else "auto"
         engine, spec = QdpEngine(precision=self.precision, backend=backend), _spec(circuit, readout, options)
         # A refusal from within a callback could not be caught.
         _host_calls.executable_for(engine, rows, circuit, spec, weights)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from qumat_qdp._arguments import MAX_QUBITS
 from qumat_qdp._circuits.constants import is_traced
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.pennylane._constants import constants_of
@@ -93,7 +94,9 @@ def _in_the_core(
     alike: list[Gates], arrays: _Arrays, start_wires: Labels, unnormalised: Any, labels: Labels, library: Library
 ) -> Run:
     (rows, weights), xp, entries = arrays, library.xp, alike[0].entries
-    constants = constants_of(entries, [tuple(gates.constants) for gates in alike])
+    # A wider circuit runs as light cones, whose sizes only the core knows.
+    amplitudes = rows.shape[0] * 2 ** len(labels) if len(labels) <= MAX_QUBITS else 0
+    constants = constants_of(entries, [tuple(gates.constants) for gates in alike], amplitudes, library)
     # The core normalises and `default.qubit` does not, which shows in the gradient even where the norm is 1.
     squared_norms = None if unnormalised is None else _squared_norms(library.array(unnormalised), xp)
 
