@@ -275,6 +275,24 @@ def test_no_plan_is_stale(name):
         assert_same(ours(k), theirs(k), 1e-13)
 
 
+def test_a_new_circuit_of_known_operations_decomposes_none(backend, monkeypatch):
+    def function(x, wires):
+        a, b, c, d, e = wires
+        scramble([2, "a", 0, 1, "b"])
+        qml.DoubleExcitation(x[0], [a, b, c, d]), qml.adjoint(qml.CRot(*x[1:], [e, a])), qml.SISWAP([d, b])
+        qml.ctrl(qml.adjoint(qml.OrbitalRotation(x[2], [d, e, a, b])), c, control_values=0), qml.U2(x[3], x[0], c)
+        qml.PauliRot(x[1], "XIYZX", wires), qml.PauliRot(x[2], "YZ", [c, a]), qml.PauliRot(x[3], "ZY", [c, e])
+        qml.ctrl(qml.PauliRot(x[0], "II", [a, b]), e), qml.MultiRZ(x[3], [e, b, c]), qml.CPhaseShift01(x[1], [b, a])
+        return qml.state()
+
+    orders = [[0, 1, 2, "a", "b"], ["b", 2, "a", 1, 0], [1, "a", "b", 0, 2]]
+    ours, theirs = qnodes(function, orders[0], backend)
+    expected = [value_and_gradients("torch", lambda x, wires=wires: theirs(x, wires), X) for wires in orders]
+    for wires, exact in zip(orders, expected, strict=True):
+        assert_same(value_and_gradients("torch", lambda x, wires=wires: ours(x, wires), X, device=backend), exact)
+        monkeypatch.setattr("qumat_qdp._circuits.from_pennylane.Reader.parts_of", None)
+
+
 def test_random_layers_without_a_seed_differ_at_each_call():
     ours, _ = qnodes(state_after(lambda: qml.RandomLayers(np.ones((3, 8)), range(5), seed=None)), 5)
     assert not np.allclose(ours(), ours())

@@ -6,7 +6,7 @@ A circuit is built from the structure alone, never from a tape, so a cached one 
 import enum
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,6 +20,7 @@ from qumat_qdp._circuits.from_pennylane import GATE_NAMES, Reader, start_on
 from qumat_qdp._circuits.importing import Part, Step
 from qumat_qdp._circuits.pennylane_channels import CHANNELS, channel_gate
 from qumat_qdp._circuits.tape import Symbol
+from qumat_qdp.pennylane._pieces import Piece, piece_of
 
 Labels: TypeAlias = tuple[Hashable, ...]
 # An operation without its values: its kind, a `Leaf` or a recipe for each parameter or operand, and all the rest.
@@ -59,6 +60,9 @@ class Leaf(NamedTuple):
     shape: tuple[int, ...] = ()
 
 
+_ANGLES = (*map(Leaf, Group),)
+
+
 @functools.lru_cache(maxsize=128)
 def circuit_of(entries: tuple[Entry, ...], labels: Labels, start_wires: Labels, constants: Constants = ()) -> Circuit:
     """Return the circuit whose row holds the batched parameters, and whose flat weights hold the others.
@@ -78,27 +82,51 @@ def circuit_of(entries: tuple[Entry, ...], labels: Labels, start_wires: Labels, 
         places[leaf.group] += math.prod(leaf.shape)
         return Symbol(None, (width,), place) if place < width else Symbol("weights", (count,), place - width)
 
-    reader = Reader(labels, np.broadcast_to(0, width))
+    reader = _Reader(labels, np.broadcast_to(0, width))
     steps: list[Part] = [start_on(reader.qubits(start_wires), len(labels))] if start_wires else []
     matrices = iter(constants)
     for recipe, (controls, inverted, when) in entries:
         part = _part(recipe, reader, first_of)
         if recipe[0] == "unitary" and (matrix := next(matrices, None)):
             part = unitary_gate(np.frombuffer(matrix, np.complex128).reshape(2 ** len(part.qubits), -1), part.qubits)
-        added = tuple((reader.qubits([wire])[0], value) for wire, value in controls)
-        steps.append(part._replace(controls=added, inverted=inverted, when=when))
+        if controls or inverted or when:
+            added = tuple((reader.qubits([wire])[0], value) for wire, value in controls)
+            part = part._replace(controls=added, inverted=inverted, when=when)
+        steps.append(part)
     return Circuit._holding(reader.builder(steps, {"weights": (count,)} if count else {}))
 
 
-@functools.lru_cache(maxsize=4096)
 def takes_symbols(recipe: Recipe, labels: Labels) -> bool:
     """Return whether an operation on these wires becomes gates without its parameters' values."""
+    return _piece(recipe) is not None or _builds(recipe, labels)
+
+
+@functools.lru_cache(maxsize=4096)
+def _builds(recipe: Recipe, labels: Labels) -> bool:
     try:
         circuit_of.__wrapped__(((recipe, PLAIN),), labels or (0,), ())
     except Exception:
         # PennyLane's code fails on symbols in many ways. A real fault comes again when it is given the values.
         return False
     return True
+
+
+class _Placed(NamedTuple):
+    """A piece and its angles, as an operation."""
+
+    name: str
+    piece: Piece
+    angles: list[Any]
+
+
+class _Reader(Reader):
+    def parts_of(self, op: Any, qubits: tuple[int, ...]) -> Sequence[Part]:
+        return op.piece.on(qubits, op.angles) if type(op) is _Placed else super().parts_of(op, qubits)
+
+
+def _piece(recipe: Recipe) -> Piece | None:
+    kind, children, rest = recipe
+    return piece_of(kind, len(children), rest) if all(child in _ANGLES for child in children) else None
 
 
 def _leaves(recipe: Recipe) -> Iterator[Leaf]:
@@ -108,7 +136,13 @@ def _leaves(recipe: Recipe) -> Iterator[Leaf]:
 
 def _part(recipe: Recipe, reader: Reader, first_of: Callable[[Leaf], Symbol]) -> Gate | Step:
     kind, leaves, rest = recipe
+    if name := GATE_NAMES.get(kind):
+        # PennyLane takes longer to make an operation than the core to compile it.
+        return Gate(name, tuple([symbol(first_of(leaf)) for leaf in leaves]), reader.qubits(rest))
     if kind not in CHANNELS and not isinstance(kind, str):
+        if piece := _piece(recipe):
+            angles = [symbol(first_of(leaf)) for leaf in leaves]
+            return Step(_Placed(kind.__name__, piece, angles), reader.qubits(rest[0]))
         op = _built(recipe, first_of)
         return Step(op, reader.qubits(op.wires))
     qubits, settings = reader.qubits(rest[0]), rest[1:]
