@@ -35,6 +35,7 @@ from qumat_qdp.pennylane._plans import Labels
 _MOST_WORDS_TO_SQUARE = 64
 # These are functions of the density matrix of their wires.
 _OF_A_MATRIX = (DensityMatrixMP, MutualInfoMP, PurityMP, VnEntropyMP)
+_LETTERS = {qml.PauliX: "X", qml.PauliY: "Y", qml.PauliZ: "Z"}
 
 
 class _Call:
@@ -143,6 +144,9 @@ class Measurements:
         return tuple(self._places[wire] for wire in wires)
 
     def _moment_reader(self, observable: Any, is_variance: bool) -> _Reader:
+        if not is_variance and (letter := _LETTERS.get(type(observable))):
+            # PennyLane takes longer to make its Pauli sentence than a small circuit takes to run.
+            return self._words_reader(f"{letter}{self._places[observable.wires[0]]}")
         sentence = observable.pauli_rep if is_constant(observable) else None
         # A sum's square is not misread as its own words would be.
         has_no_other_way = self._is_wide and len(observable.wires) > MAX_UNITARY_QUBITS

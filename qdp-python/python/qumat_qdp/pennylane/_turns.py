@@ -18,16 +18,13 @@ from qumat_qdp._errors import QdpError
 _LONGEST_RECORDING_SECONDS = 10.0
 
 
-@contextlib.contextmanager
-def turn(config: Any) -> Iterator[None]:
+def turn(config: Any) -> contextlib.AbstractContextManager[None]:
     """As `unrecorded`, for an execution with this configuration."""
-    with contextlib.ExitStack() as stack:
-        if config.interface is Interface.JAX_JIT and config.convert_to_numpy:
-            stack.enter_context(_lock_for_a_callback())
-        elif config.interface in (Interface.JAX, Interface.JAX_JIT):
-            _wait_for_callbacks()
-        stack.enter_context(unrecorded())
-        yield
+    if config.interface is Interface.JAX_JIT and config.convert_to_numpy:
+        return _turn_of_a_callback()
+    if config.interface in (Interface.JAX, Interface.JAX_JIT):
+        _wait_for_callbacks()
+    return unrecorded()
 
 
 def _wait_for_callbacks() -> None:
@@ -37,7 +34,7 @@ def _wait_for_callbacks() -> None:
 
 
 @contextlib.contextmanager
-def _lock_for_a_callback() -> Iterator[None]:
+def _turn_of_a_callback() -> Iterator[None]:
     """A quantum function that waits for this callback never frees the lock. PennyLane has by then added this tape's
     gates to that function's, so to go on without the lock would give it a wrong result.
     """
@@ -49,6 +46,7 @@ def _lock_for_a_callback() -> Iterator[None]:
                 "jax.block_until_ready on the jitted result first"
             )
     try:
-        yield
+        with unrecorded():
+            yield
     finally:
         lock.release()

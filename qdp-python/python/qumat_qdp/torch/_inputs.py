@@ -39,8 +39,8 @@ def operands(
     kept: Axes = ()
     if reads_out and x is not None and x.ndim > 2 and (kept := kept_axes(x.shape, row_width)):
         x = x.flatten(0, -2)
-    if precision is None and x is not None and _is_ready(weights, shapes, x):
-        return x, weights, False, _precision_of(x, weights), kept
+    if x is not None and _is_ready(weights, shapes, x):
+        return x, weights, False, _precision_of(x, weights) if precision is None else precision_name(precision), kept
     is_named = is_by_name(weights)
     tensors = [block for block in (weights.values() if is_named else [weights]) if isinstance(block, Tensor)]
     if weights is not None and torch.compiler.is_compiling():

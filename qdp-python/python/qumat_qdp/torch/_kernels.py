@@ -43,9 +43,8 @@ def run(
     call = _call_for(x, weights, by_row, num_qubits, spec, readout, precision)
     out = call.new(x, call.shape, call.dtype)
     if call.rows:
-        workspace = None if x.is_cpu else call.workspace(x, False)
         inputs = _capsule(x), _weights(weights, by_row)
-        call.executable.run(*inputs, to_dlpack(out), call.stream(), check, _seeds(seeds), workspace)
+        call.executable.run(*inputs, to_dlpack(out), call.stream(), check, _seeds(seeds), call.workspace(x, False))
     return out
 
 
@@ -122,13 +121,14 @@ class _Call:
         return 0 if self._device_id is None else torch_stream(self._device_id) or 0
 
     def workspace(self, x: Tensor, backward: bool) -> object | None:
-        size = self.executable.workspace_bytes(self.rows, backward)
+        size = 0 if self._device_id is None else self.executable.workspace_bytes(self.rows, backward)
         return to_dlpack(self.new(x, (size,), torch.uint8)) if size else None
 
     def new(self, x: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         if self._device_id is None:
             check_room(math.prod(shape) * dtype.itemsize)
-        return x.new_empty(shape, dtype=dtype)
+        # torch takes three times as long with its own `Size`.
+        return x.new_empty((*shape,), dtype=dtype)
 
 
 def _call_for(
