@@ -5,6 +5,9 @@
 #[path = "src/args.rs"]
 mod args;
 #[allow(dead_code)]
+#[path = "src/chains.rs"]
+mod chains;
+#[allow(dead_code)]
 #[path = "src/circuit.rs"]
 mod circuit;
 #[path = "src/fields.rs"]
@@ -32,7 +35,7 @@ use std::process::Command;
 /// Machine code also runs on later cards of the same major version, so these cover sm_70 to sm_121.
 const ALL_ARCHITECTURES: [u32; 6] = [70, 75, 80, 90, 100, 120];
 
-const SOURCES: [&str; 6] = ["encodings", "circuits", "mixed", "parts", "readouts", "fidelities"];
+const SOURCES: [&str; 7] = ["encodings", "circuits", "mixed", "parts", "readouts", "fidelities", "chains"];
 
 /// With `_GNU_SOURCE`, glibc 2.42 declares `rsqrt` differently from nvcc's headers.
 const FLAGS: [&str; 6] =

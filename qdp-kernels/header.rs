@@ -5,10 +5,11 @@ use std::path::Path;
 use cbindgen::{Builder, Config, Language};
 
 use crate::fields::Layout;
-use crate::{Result, args, circuit, matrix, mixed, parts, readout};
+use crate::{Result, args, chains, circuit, matrix, mixed, parts, readout};
 
 const FILES: &[(&str, &[Layout])] = &[
     ("src/args.rs", args::STRUCTS),
+    ("src/chains.rs", chains::STRUCTS),
     ("src/circuit.rs", circuit::STRUCTS),
     ("src/matrix.rs", matrix::STRUCTS),
     ("src/mixed.rs", mixed::STRUCTS),

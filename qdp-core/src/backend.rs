@@ -8,9 +8,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use qdp_kernels::chains::ChainOverlaps;
+
 use crate::array::{EncodeOptions, FidelityTile, Gradient, HostBuffer, Output, Place, Rows, Stream};
 use crate::base::dtype::Precision;
 use crate::base::error::{Result, invalid};
+use crate::compiler::chains::Chain;
 use crate::compiler::{Direction, Inputs, Plan, Program, Target};
 
 pub(crate) trait Backend: Sync {
@@ -45,6 +48,9 @@ pub(crate) trait Backend: Sync {
         Err(invalid!("only a GPU multiplies blocks of states"))
     }
 
+    /// Makes a chain's table ready for this device's kernels.
+    fn load_chain(&'static self, chain: &Chain) -> Result<Box<dyn LoadedChain>>;
+
     /// Copies one packed row of amplitudes into as many of either precision.
     fn convert(&self, source: &Rows, target: Output, stream: Stream) -> Result<()>;
 
@@ -71,6 +77,25 @@ pub(crate) trait Loaded: Send + Sync {
     /// Those by the rows and the weights, and the workspace, must be writable, and not otherwise in use until the work
     /// has run.
     unsafe fn backward(&self, inputs: &Inputs, gradient: &Gradient, stream: Stream) -> Result<()>;
+}
+
+/// A chain of tensors whose overlaps its backend is ready to find.
+pub(crate) trait LoadedChain: Send + Sync {
+    /// The memory that a call on so many rows must be given. It is within `budget`, unless no call can do with so little.
+    fn workspace_bytes(&self, counts: [usize; 2], precision: Precision, direction: Direction, budget: usize) -> usize;
+
+    /// Does what `args` describes, in which the backend fills in all that concerns its own tables and threads.
+    ///
+    /// # Safety
+    /// The arrays must have the sizes that `args` gives them. Those that are written, and the workspace, must not be
+    /// otherwise in use until the work has run.
+    unsafe fn run(
+        &self,
+        args: ChainOverlaps,
+        kind: (Precision, Direction),
+        workspace: Range<u64>,
+        stream: Stream,
+    ) -> Result<()>;
 }
 
 /// Memory on a backend's device. Any thread may drop it, even while queued work still reads it.

@@ -38,7 +38,7 @@ pub use pipeline::{Batch, PipelineConfig, PipelineIterator, Source, compute_opti
 #[doc(hidden)]
 pub use {
     array::FidelityTile, array::Gradient, array::Output, array::check_room, backend::Completion,
-    base::interrupt::run_while, compiler::Structure,
+    base::interrupt::run_while, compiler::chains, engine::Contraction,
 };
 
 /// Users' own circuits, and what is read out of them.

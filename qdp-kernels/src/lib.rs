@@ -4,6 +4,7 @@
 //! since everything here changes with the kernels.
 
 pub mod args;
+pub mod chains;
 pub mod circuit;
 pub mod fields;
 mod functions;

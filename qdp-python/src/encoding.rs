@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use qdp_core::{Inputs, Place, Plan, Precision, QdpEngine, Structure, circuit};
+use qdp_core::{Inputs, Place, Plan, Precision, QdpEngine, chains, circuit};
 
 use crate::array::Array;
 use crate::engine::Engine;
@@ -223,18 +223,8 @@ impl Encoding {
     /// Refuses the first bad row of a host array, counting its rows from `first_row`.
     fn check_rows(&self, py: Python<'_>, data: Array, num_qubits: usize, first_row: usize) -> Result<()> {
         let rows = data.rows(self.source.takes_column())?.numbered_from(first_row);
-        let plan = self.source.plan(num_qubits, rows.width())?;
+        let plan = chains::plan_of(&self.source, num_qubits, rows.width())?;
         detached(py, || plan.check(&Inputs::new(rows)))
-    }
-
-    /// The kind of the states, and the real and imaginary parts of what pads a dense one.
-    fn structure(&self, num_qubits: usize, width: usize) -> Result<(&'static str, f64, f64)> {
-        Ok(match self.source.plan(num_qubits, width)?.structure() {
-            Structure::Dense { pad } => ("dense", pad.re, pad.im),
-            Structure::Basis => ("basis", 0.0, 0.0),
-            Structure::Product => ("product", 0.0, 0.0),
-            Structure::Entangled => ("entangled", 0.0, 0.0),
-        })
     }
 }
 

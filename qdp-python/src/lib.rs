@@ -1,6 +1,7 @@
 //! The native module under `qumat_qdp`. The Python package adapts arguments; this passes them on.
 
 mod array;
+mod chains;
 mod circuit;
 mod encoding;
 mod engine;
@@ -19,6 +20,7 @@ use pyo3::prelude::*;
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     qdp_core::mark_messages();
+    chains::register(module)?;
     circuit::register(module)?;
     encoding::register(module)?;
     engine::register(module)?;

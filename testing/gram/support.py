@@ -1,5 +1,7 @@
 """What the tests of kernel matrices share."""
 
+import tracemalloc
+
 import numpy as np
 import torch
 
@@ -41,3 +43,14 @@ def peak_gpu_bytes(work):
     before = torch.cuda.memory_allocated()
     work()
     return torch.cuda.max_memory_allocated() - before
+
+
+def peak_bytes(backend, work):
+    if backend == "cuda":
+        return peak_gpu_bytes(work)
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -35,7 +35,7 @@ def test_the_matrix_is_the_product_of_those_of_smaller_circuits(gram, precision,
         assert_matrix(gram(rows, x[:4], max_memory=80_000, **options), wanted[:, :4], precision)
 
 
-@pytest.mark.parametrize("n", [64, 784, 65_536])
+@pytest.mark.parametrize("n", [64, 784, 4096, 65_536])
 def test_rounding_does_not_add_up_over_equal_qubits(gram, precision, n):
     x = np.repeat(np.linspace(0.3, 0.3 + n**-0.5, 5)[:, None], n, axis=1)
     wanted = np.exp(n * np.log1p(-(np.sin(x[:, :1] - x[:, 0]) ** 2)))
@@ -63,10 +63,8 @@ def test_a_bad_value_is_named_by_its_column(gram):
         ("angle", 30, 64, "angle expects 30 values per row, got 64: use num_qubits=64"),
         ("angle", 64, 8, "angle expects 64 values per row, got 8: use num_qubits=8"),
         (maps.AngleEmbedding(), 40, 64, "expects at most 40 values per row, got 64: use num_qubits=64"),
-        (maps.BasisEmbedding(), 40, 1, "expects 40 values per row"),
-        (maps.ZZFeatureMap(), 64, 64, "from 1 to 30 for ZZFeatureMap.*only a product encoding"),
-        ("basis", 40, 1, "from 1 to 30 for 'basis'"),
-        (Circuit(3, start="angle"), 64, 64, "from 1 to 30, got 64"),
+        (maps.BasisEmbedding(), 40, 2, "expects 40 bits or one index per row"),
+        (Circuit(3, start="angle"), 64, 64, "num_qubits is 64, but the circuit has 3 qubits"),
         ("angle", 2**16 + 1, 2, "from 1 to 65536"),
     ],
     ids=str,

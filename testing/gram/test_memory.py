@@ -2,28 +2,16 @@
 
 import errno
 import os
-import tracemalloc
 
 import numpy as np
 import pytest
 
 import oracle
 import qumat_qdp
-from gram.support import assert_exactly_symmetric, assert_matrix, expected, near_rows, peak_gpu_bytes
+from gram.support import assert_exactly_symmetric, assert_matrix, expected, near_rows, peak_bytes
 from qumat_qdp import InvalidInputError, OutOfMemoryError
 from qumat_qdp import feature_maps as maps
 from qumat_qdp._gram import forms
-
-
-def peak_bytes(backend, work):
-    if backend == "cuda":
-        return peak_gpu_bytes(work)
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(

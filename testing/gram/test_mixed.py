@@ -18,7 +18,9 @@ X_, W_ = features(3), weights(2)
 
 def noisy(n=3, **start):
     circuit = Circuit(n, **start).ry(X_[0] * W_[0], 0).rx(X_[1], 1).cx(0, 1).amplitude_damp(X_[2], 0)
-    bit = circuit.depolarize(W_[1], [0, 1]).ry(X_[2], 2).cx(2, n - 1 if n > 3 else 0).measure(2)
+    for qubit in range(3, n):
+        circuit.crx(X_[0], qubit - 2, qubit)
+    bit = circuit.depolarize(W_[1], [0, 1]).ry(X_[2], 2).cx(2, 0).measure(2)
     return circuit.append(Circuit(n).rx(X_[0], 1), when={bit: 1})
 
 
@@ -127,5 +129,7 @@ def test_what_is_refused(backend):
             gram(X, bad, encoding_method=circuit, backend=backend, max_memory=4000)
         with pytest.raises(InvalidInputError, match=f"y: {cause}"):
             qumat_qdp.torch.gram(*(torch.tensor(rows, device=backend) for rows in (X, bad)), encoding_method=circuit)
-    with pytest.raises(InvalidInputError, match="density matrices, so it may have 15 qubits, got 16"):
+    with pytest.raises(
+        InvalidInputError, match="density matrices, so each independent part may have 15 qubits, got 16"
+    ):
         gram(X, encoding_method=noisy(16), weights=W, backend=backend)

@@ -2,6 +2,7 @@
 //!
 //! [`compile_state`] lists the passes for a pure state. Each is a file in `passes`, and gives a [`Form`] that is verified and can be printed.
 
+pub mod chains;
 pub mod ir;
 mod mixed;
 mod parts;
@@ -12,7 +13,7 @@ mod wide;
 
 use std::borrow::Cow;
 
-pub use self::ir::{Encoding, Entanglement, Inputs, Plan, Rotation, Structure};
+pub use self::ir::{Encoding, Entanglement, Inputs, Plan, Rotation};
 use self::mixed::Route;
 use self::parts::{postselection, trajectories};
 pub(crate) use self::passes::Observer;

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use num_complex::{Complex, Complex64};
 
+use super::circuit::chains::ChainOnCpu;
 use super::circuit::{CircuitOnCpu, LAUNCH_COST, TILE_BITS};
 use super::simd::{Real, narrow};
 use super::workers::Workers;
 use crate::array::{EncodeOptions, Gradient, HostBuffer, Output, Place, Rows, Stream, empty_host_cache};
-use crate::backend::{Backend, Completion, Loaded, Memory, Staged, Staging};
+use crate::backend::{Backend, Completion, Loaded, LoadedChain, Memory, Staged, Staging};
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::{Result, invalid};
+use crate::compiler::chains::Chain;
 use crate::compiler::{Direction, Inputs, Plan, Program, Target};
 
 pub(crate) struct Cpu;
@@ -51,6 +53,10 @@ impl Backend for Cpu {
 
     fn load(&self, plan: &Plan, precision: Precision, program: Option<Arc<Program>>) -> Result<Box<dyn Loaded>> {
         Ok(Box::new(OnCpu { plan: plan.clone(), precision, circuit: program.map(CircuitOnCpu::new) }))
+    }
+
+    fn load_chain(&self, chain: &Chain) -> Result<Box<dyn LoadedChain>> {
+        Ok(Box::new(ChainOnCpu::new(chain)))
     }
 
     fn convert(&self, source: &Rows, mut target: Output, _: Stream) -> Result<()> {

@@ -6,6 +6,7 @@ use cudarc::driver::{result, sys};
 use qdp_kernels::args;
 
 use super::Gpu;
+use super::chains::ChainOnGpu;
 use super::circuit::CircuitOnGpu;
 use super::driver::Event;
 use super::kernels::Grid;
@@ -13,9 +14,10 @@ use super::loaded::OnGpu;
 use super::memory::DeviceBuffer;
 use super::pinned::PinnedBuffer;
 use crate::array::{FidelityTile, Output, Place, Rows, Stream, empty_host_cache};
-use crate::backend::{Backend, Completion, Loaded, Memory, Staged, StreamPoint};
+use crate::backend::{Backend, Completion, Loaded, LoadedChain, Memory, Staged, StreamPoint};
 use crate::base::dtype::Precision;
 use crate::base::error::{Result, invalid};
+use crate::compiler::chains::Chain;
 use crate::compiler::{Plan, Program, Target};
 
 impl Backend for Gpu {
@@ -64,6 +66,10 @@ impl Backend for Gpu {
 
     fn fidelities(&self, tile: &FidelityTile, stream: Stream) -> Result<()> {
         self.launch_fidelities(tile, stream)
+    }
+
+    fn load_chain(&'static self, chain: &Chain) -> Result<Box<dyn LoadedChain>> {
+        Ok(Box::new(ChainOnGpu::new(self, chain)?))
     }
 
     fn convert(&self, source: &Rows, target: Output, stream: Stream) -> Result<()> {

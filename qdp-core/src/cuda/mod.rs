@@ -1,6 +1,7 @@
 //! The CUDA backend.
 
 mod backend;
+mod chains;
 mod circuit;
 mod dense;
 mod driver;

@@ -1,6 +1,7 @@
 //! Devices, and the executables and states that live on them.
 
 mod backward;
+mod contraction;
 mod copies;
 mod device;
 mod executable;
@@ -10,6 +11,7 @@ mod state_vector;
 
 use std::fmt::Write;
 
+pub use contraction::Contraction;
 pub use device::Device;
 pub use executable::Executable;
 pub use state_vector::StateVector;

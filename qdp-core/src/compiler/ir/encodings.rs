@@ -151,7 +151,7 @@ impl Encoding {
     }
 
     /// The same on as many qubits as a circuit has.
-    pub(super) fn plan_as_start(&self, num_qubits: usize, width: usize) -> Result<Plan> {
+    pub(crate) fn plan_as_start(&self, num_qubits: usize, width: usize) -> Result<Plan> {
         let (widths, big_endian, mut start) = self.lower(num_qubits)?;
         if !widths.accepts(num_qubits, width) {
             return Err(self.width_error(&widths, &start, num_qubits, width));

@@ -40,7 +40,7 @@ pub(crate) use self::matrices::{MOST_SMALL_QUBITS, NOT, describe};
 pub(crate) use self::ops::{Action, Control, Op, Ops, ScaledAngle, WithControls};
 pub use self::outputs::{Observable, Readout};
 pub(crate) use self::outputs::{Pauli, Term, Word};
-pub use self::plan::{Plan, Structure};
+pub use self::plan::Plan;
 pub(crate) use self::values::Tape;
 pub use self::values::{Angle, Function, Value};
 

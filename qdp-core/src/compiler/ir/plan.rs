@@ -3,8 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use num_complex::Complex64;
-
 use super::derivative::too_many_orders;
 use super::inputs::Inputs;
 use super::outputs::Readout;
@@ -13,7 +11,7 @@ use crate::array::{MAX_QUBITS, Rows};
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::{Result, invalid};
 use crate::base::numbers::with_commas;
-use crate::starts::{Layers, Phases, Product, Start};
+use crate::starts::Start;
 
 /// What to make of rows of one width. [`Encoding::plan`](super::Encoding::plan) gives one, and
 /// [`QdpEngine::compile`](crate::engine::QdpEngine::compile) makes it ready to run.
@@ -34,20 +32,6 @@ pub struct Plan {
     pub(crate) trajectories: Option<usize>,
     pub(crate) has_weights_by_row: bool,
     pub(super) takes_column: bool,
-}
-
-/// As much of a plan as a Gram matrix needs, to make no more of the states than it must.
-#[doc(hidden)]
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Structure {
-    /// The row itself, then `pad` up to the state's size, over the norm.
-    Dense { pad: Complex64 },
-    /// A basis state, which differs for rows that differ.
-    Basis,
-    /// Qubit k depends on column k alone, and every qubit in the same way.
-    Product,
-    /// Nothing short of the whole state will do.
-    Entangled,
 }
 
 impl Plan {
@@ -111,21 +95,6 @@ impl Plan {
     /// The type of what is made of each row, and how many values that is.
     pub fn output_layout(&self, precision: Precision) -> (DType, usize) {
         self.readout.layout(self.num_qubits, precision)
-    }
-
-    /// What the overlap of two of its states depends on.
-    #[doc(hidden)]
-    pub fn structure(&self) -> Structure {
-        match &self.start {
-            _ if self.circuit.is_some() => Structure::Entangled,
-            Start::Dense(dense) => Structure::Dense { pad: dense.pad },
-            Start::Product(Product::Bits | Product::Index) => Structure::Basis,
-            Start::Product(Product::Rotations(_)) => Structure::Product,
-            Start::Layers(Layers { phases: Phases::Parities(parities), .. }) if parities.pairs.is_empty() => {
-                Structure::Product
-            }
-            Start::Zero | Start::Layers(_) => Structure::Entangled,
-        }
     }
 
     /// The same inputs and derivatives for another circuit, which has the same start or none.

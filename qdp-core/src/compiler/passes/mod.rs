@@ -19,7 +19,7 @@ pub(super) mod matrices;
 pub(super) mod prune;
 pub(super) mod schedule;
 #[cfg(test)]
-mod simulate;
+pub(super) mod simulate;
 mod two_level;
 pub(super) mod words;
 

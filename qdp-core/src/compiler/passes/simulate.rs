@@ -10,7 +10,7 @@ use crate::compiler::ir::{Action, Circuit, Control, NOT, Ops, ScaledAngle};
 use crate::compiler::span::{combine, is_odd};
 
 #[derive(Clone)]
-pub struct State(Vec<Complex64>);
+pub struct State(pub Vec<Complex64>);
 
 /// Two features and two weights, each followed by their direction.
 const INPUTS: [[f64; 4]; 2] = [[0.7, -1.9, 0.5, -0.8], [2.3, 0.4, -0.6, 0.3]];

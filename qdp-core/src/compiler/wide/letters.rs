@@ -9,7 +9,7 @@ use crate::compiler::ir::{Action, Op, Pauli, ScaledAngle};
 
 /// The letters, other than I, that one qubit has in an operator's Pauli words.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Letters(u8);
+pub(crate) struct Letters(u8);
 
 impl Letters {
     pub const NONE: Self = Self(0);

@@ -7,13 +7,13 @@ mod emit;
 mod factors;
 pub(super) mod gadgets;
 mod joints;
-mod letters;
+pub(super) mod letters;
 mod merge;
 mod narrow;
 pub(super) mod reach;
 mod refusals;
-mod shapes;
-mod wiring;
+pub(super) mod shapes;
+pub(super) mod wiring;
 
 use std::collections::BTreeMap;
 

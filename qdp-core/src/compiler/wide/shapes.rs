@@ -201,6 +201,10 @@ fn is_symmetric(gate: &Gate) -> bool {
 
 /// All that a program depends on, but for the angles.
 fn key_of(num_qubits: usize, gates: &[Gate], readout: &Readout) -> (Vec<u64>, String) {
+    (key_of_gates(num_qubits, gates), format!("{readout:?}"))
+}
+
+pub(crate) fn key_of_gates(num_qubits: usize, gates: &[Gate]) -> Vec<u64> {
     let mut key = vec![num_qubits as u64];
     let mut add = |numbers: &mut dyn Iterator<Item = u64>| key.extend(numbers.chain([u64::MAX]));
     for Gate { name, angles, qubits, word, matrix, controls, inverted, when, postselect, shape, .. } in gates {
@@ -210,7 +214,7 @@ fn key_of(num_qubits: usize, gates: &[Gate], readout: &Readout) -> (Vec<u64>, St
         add(&mut bytemuck::cast_slice::<_, u64>(matrix).iter().copied());
         add(&mut [angles.len() as u64, u64::from(*inverted)].into_iter().chain(postselect.map(u64::from)));
     }
-    (key, format!("{readout:?}"))
+    key
 }
 
 impl Form for Shapes {

@@ -8,14 +8,14 @@ use crate::compiler::passes::expand;
 
 /// Where a gate meets a qubit.
 #[derive(Clone, Copy)]
-pub(super) struct Pin {
+pub(crate) struct Pin {
     pub qubit: usize,
     pub letters: Letters,
     /// The gate before it on that qubit.
     pub earlier: Option<u32>,
 }
 
-pub(super) struct Wiring<'a> {
+pub(crate) struct Wiring<'a> {
     pub circuit: &'a Circuit,
     pins: Vec<Pin>,
     /// Where each gate's pins start.

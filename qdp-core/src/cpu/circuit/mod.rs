@@ -1,6 +1,7 @@
 //! The kernels that run a circuit's program. Each does what its namesake in qdp-kernels/cuda/circuit does.
 
 mod addresses;
+pub(super) mod chains;
 mod coefficients;
 mod entries;
 mod fused;

@@ -12,7 +12,7 @@ from qumat_qdp._native import Encoding
 
 def takes_indices(encoding: Encoding, width: int) -> bool:
     """Return whether each row is the index of a basis state, so that its value decides, not its width."""
-    return width == 1 and encoding.fewest_qubits(1) == 1 and encoding.structure(1, 1)[0] == "basis"
+    return width == 1 and encoding.discrete_name == encoding.name
 
 
 def for_indices(encoding: Encoding, indices: NDArray[Any]) -> int:

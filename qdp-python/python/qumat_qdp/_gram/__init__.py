@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qumat_qdp import _native
-from qumat_qdp._arguments import backend_name, chosen_seed, precision_name, whole_number
+from qumat_qdp._arguments import MAX_QUBITS, backend_name, chosen_seed, precision_name, whole_number
 from qumat_qdp._arrays.sequences import check_flattened_width
 from qumat_qdp._arrays.tensors import import_torch
 from qumat_qdp._circuits.axes import check_weight_axes, weight_axes
@@ -23,11 +22,12 @@ from qumat_qdp._errors import InvalidInputError, Message, Option, QdpError, nami
 from qumat_qdp._files.output import check_npy_path
 from qumat_qdp._gram import forms, libraries, results
 from qumat_qdp._gram.columns import column_names, refuse_unlike_columns
+from qumat_qdp._gram.factors import Factored
 from qumat_qdp._gram.host import Host, shared_engine
 from qumat_qdp._gram.ranks import Ranks
 from qumat_qdp._gram.rows import Rows, scale_factors
 from qumat_qdp._gram.shots import draw_shots
-from qumat_qdp._gram.structure import MOST_FLOAT32_FACTORS, MOST_STATE_QUBITS, kernel_qubits_and_method, structure_of
+from qumat_qdp._gram.structure import Job, kernel_qubits_and_method, structure_of
 from qumat_qdp._gram.tiles import Put, Tiles, fitting_tiles, only_tile
 from qumat_qdp._pickles import public
 
@@ -54,8 +54,9 @@ def gram(
 ) -> Any:
     """Return K[i, j] = |<ψ(x_i)|ψ(y_j)>|², within 5e-5 in float32 and 1e-10 in float64.
 
-    For a circuit with channels, on up to 15 qubits, it is Tr(rho sigma), and the diagonal holds the states' purities.
+    For a circuit with channels it is Tr(rho sigma), and the diagonal holds the states' purities.
     For `IQPEmbedding` and `ZZFeatureMap` with r > 100 repetitions, the bound in float32 is 5e-5 * r / 100.
+    Past 4,000 qubits with entanglement, both bounds grow with the square root of the qubits.
     Each gate of a circuit adds 2e-7 in float32, and 4e-15 in float64.
 
     Args:
@@ -64,7 +65,8 @@ def gram(
         y: Rows of the same width. Without them `x` is compared with itself in half the time, and the matrix is
             exactly symmetric, with a unit diagonal for pure states. Where both have named columns, the names and their
             order must be the same.
-        num_qubits: From 1 to 30, or to 65,536 for a product encoding. A circuit needs none.
+        num_qubits: From 1 to 65,536. A circuit needs none. Each independent part must have at most 30 qubits, or 15
+            with channels, or else be a chain whose bonds are at most 64.
         encoding_method: An encoding's name, a feature map or a circuit.
         weights: The values of a circuit's weights, as `QdpEngine.encode` takes them. Weights for each row of `x`
             cannot go with `y`.
@@ -113,7 +115,7 @@ def gram(
         if factors is not None and len(factors) > 1:
             refuse_unlike_columns(left.columns or right.columns, column_names(scale), "scale")
         home = _common_device(left, right)
-        form = _choose_form(left, right, num_qubits, encoding, values, engine)
+        form = _choose_form(left, right, num_qubits, method, values, engine)
         block_rows, kept_blocks = fitting_tiles(form, shape, max_memory)
     is_one_tile = block_rows >= max(shape) and ranks.size == 1 and out is None and not progress
     if is_one_tile and form.device.writes_tiles and home == form.device.place:
@@ -215,28 +217,33 @@ def _choose_form(
     x: Rows,
     y: Rows,
     num_qubits: int,
-    encoding: _native.Encoding,
+    method: EncodingMethod,
     weights: NDArray[np.float64] | None,
     engine: QdpEngine,
 ) -> forms.Form:
+    def open_device(precision: str, amplitudes: int, parts: int) -> Host:
+        return _open_device(shared_engine(engine.device_id, precision, engine.backend), amplitudes, parts)
+
     refuse_unlike_columns(x.columns, y.columns)
+    encoding, by_row = native_encoding(method), weights is not None and len(weights) > 1
+    job = Job((len(x), 0 if y is x else len(y)), engine.backend == "cuda", engine.precision, by_row)
     with naming("x"):
-        if num_qubits <= MOST_STATE_QUBITS:
+        if num_qubits <= MAX_QUBITS or isinstance(method, Circuit):
             check_flattened_width(x.shape, encoding, num_qubits)
-        structure = structure_of(encoding, num_qubits, x.width)
+        structure = structure_of(spec_of(method), num_qubits, x.width, job)
     if y.width != x.width:
         raise InvalidInputError(f"x has {x.width} values per row but y has {y.width}: they must match")
-    kind = structure.kind
-    parts = 1 if kind == "dense" and not (structure.pad.imag or x.is_complex or y.is_complex) else 2
-    if kind == "product" and x.width > MOST_FLOAT32_FACTORS:
-        engine = shared_engine(engine.device_id, "float64", engine.backend)
+    kind, common = structure.kind, (encoding, num_qubits, x.width)
+    # Only the devices for whole states square the products.
+    if kind == "factors":
+        return Factored(open_device("float64", 0, 1), *common, structure, weights, engine.precision, open_device)
     if kind == "mixed":
-        # The devices that multiply whole states also square the products.
-        return forms.Mixed(_open_device(engine, 0, 1), encoding, num_qubits, x.width, structure, 1, weights)
-    common = _open_device(engine, structure.amplitudes, parts), encoding, num_qubits, x.width
-    if structure.amplitudes:
-        return (forms.Dense if kind == "dense" else forms.States)(*common, structure, parts, weights)
-    return forms.Basis(*common) if kind == "basis" else forms.Product(*common)
+        return forms.Mixed(_open_device(engine, 0, 1), *common, structure, 1, weights)
+    if kind == "basis":
+        return forms.Basis(_open_device(engine, 0, 1), *common)
+    parts = 1 if kind == "dense" and not (structure.pad.imag or x.is_complex or y.is_complex) else 2
+    device = _open_device(engine, structure.amplitudes, parts)
+    return (forms.Dense if kind == "dense" else forms.States)(device, *common, structure, parts, weights)
 
 
 def _checksum(rows: Rows, block_rows: int) -> int:

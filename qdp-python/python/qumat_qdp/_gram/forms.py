@@ -3,8 +3,7 @@
 import abc
 import dataclasses
 import math
-import re
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +13,8 @@ from qumat_qdp._encodings import native_encoding
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram.host import Host
 from qumat_qdp._gram.rows import Rows
-from qumat_qdp._gram.structure import MOST_STATE_QUBITS, Structure, as_real, in_groups
+from qumat_qdp._gram.structure import Structure, as_real
 
-_GROUP_QUBITS = 2
-_GROUP_SIZE = 4**_GROUP_QUBITS
 _WORD_BITS = 64
 
 
@@ -40,11 +37,15 @@ class Form(abc.ABC):
     encoding: _native.Encoding
     num_qubits: int
     width: int
-    has_unit_diagonal: ClassVar[bool] = True
+
+    @property
+    def has_unit_diagonal(self) -> bool:
+        """Whether the states are pure."""
+        return not self.encoding.is_mixed
 
     def check(self, rows: Rows, span: slice) -> None:
         """Refuse the first bad row of a block, by its number among all the rows."""
-        check_rows(self.encoding, self.num_qubits, rows.on_host(span), span.start)
+        self.encoding.check_rows(rows.on_host(span), self.num_qubits, span.start)
 
     @abc.abstractmethod
     def cost(self) -> Cost:
@@ -58,30 +59,10 @@ class Form(abc.ABC):
     def fidelities(self, a: Any, b: Any) -> Any:
         """Return a new tile for two prepared blocks."""
 
-    def _rearranged_states(self, rows: Rows, span: slice, *call: Any) -> Any:
-        """Return `device.states(*call)` for values that were taken from a block, and name a bad one by its place."""
-        try:
-            return self.device.states(*call)
-        except InvalidInputError:
-            check_rows(self.encoding, self.num_qubits, rows.on_host(span), span.start)
-            raise
 
-
-def check_rows(encoding: _native.Encoding, num_qubits: int, block: NDArray[Any], first: int) -> None:
-    """Refuse the first bad row of a block on the host, which is numbered from `first`."""
-    if num_qubits <= MOST_STATE_QUBITS:
-        return encoding.check_rows(block, num_qubits, first)
-    # The core takes no row so wide, so it gets each group of qubits as a row.
-    groups = in_groups(block, _GROUP_QUBITS)
-
-    def place(match: re.Match[str]) -> str:
-        row, group = divmod(int(match[1]), groups.shape[1])
-        return f"row {first + row}, column {group * _GROUP_QUBITS + int(match[2])}"
-
-    try:
-        encoding.check_rows(groups.reshape(-1, _GROUP_QUBITS), _GROUP_QUBITS, 0)
-    except InvalidInputError as error:
-        raise InvalidInputError(re.sub(r"^row (\d+), column (\d+)", place, str(error))) from None
+def weights_of(weights: NDArray[np.float64] | None, span: slice) -> NDArray[np.float64] | None:
+    """Return the weights of a block, from one row that all share or one for each."""
+    return weights if weights is None or len(weights) == 1 else weights[span]
 
 
 class Basis(Form):
@@ -98,7 +79,8 @@ class Basis(Form):
         if self.width == 1:
             keys = block.astype(np.int64)
         else:
-            keys = np.ascontiguousarray(np.packbits(in_groups(block != 0, _WORD_BITS), 2)).view(np.int64)[..., 0]
+            keys = np.zeros((len(block), math.ceil(self.width / _WORD_BITS)), np.int64)
+            keys.view(np.uint8)[:, : math.ceil(self.width / 8)] = np.packbits(block != 0, 1)
         return self.device.xp.asarray(np.ascontiguousarray(keys.T), device=self.device.place)
 
     def fidelities(self, a: Any, b: Any) -> Any:
@@ -107,43 +89,6 @@ class Basis(Form):
             same &= a[word][:, None] == b[word]
         tile = self.device.empty(same.shape, self.device.precision)
         tile[...] = same
-        return tile
-
-
-class Product(Form):
-    """The fidelity of product states is the product of the fidelities of any groups of their qubits.
-
-    That of a group is the dot product of two density matrices, so a tile takes one real matrix product a group. With
-    more qubits a group those would take longer, and with fewer there would be more results to multiply.
-    """
-
-    @property
-    def _groups(self) -> int:
-        return math.ceil(self.width / _GROUP_QUBITS)
-
-    def cost(self) -> Cost:
-        kept = self._groups * _GROUP_SIZE * self.device.itemsize
-        return Cost(kept, 4 * kept, 32 + self._groups * self.device.itemsize)
-
-    def _states(self, rows: Rows, span: slice, check: bool) -> Any:
-        groups = in_groups(rows.near(self.device.place, span), _GROUP_QUBITS).swapaxes(0, 1).reshape(-1, _GROUP_QUBITS)
-        return self._rearranged_states(rows, span, groups, _GROUP_QUBITS, self.encoding, check)
-
-    def check(self, rows: Rows, span: slice) -> None:
-        self._states(rows, span, True)
-
-    def prepare(self, rows: Rows, span: slice, check: bool) -> Any:
-        states = self._states(rows, span, check)
-        # The real part is symmetric and the imaginary part antisymmetric, so their sum, made here, loses nothing.
-        real, imag = states.real, states.imag
-        density = real[:, :, None] * (real - imag)[:, None]
-        density += imag[:, :, None] * (real + imag)[:, None]
-        return density.reshape(self._groups, -1, _GROUP_SIZE)
-
-    def fidelities(self, a: Any, b: Any) -> Any:
-        tile, step = self.device.empty((a.shape[1], b.shape[1]), self.device.precision), self.device.strip_rows
-        for start in range(0, len(tile), step):
-            tile[start : start + step] = (a[:, start : start + step] @ b.mT).prod(0)
         return tile
 
 
@@ -163,10 +108,8 @@ class States(Form):
 
     def _states(self, rows: Rows, span: slice, check: bool) -> Any:
         block, check = rows.near(self.device.place, span), check or self.weights is not None
-        weights = self.weights if self.weights is None or len(self.weights) == 1 else self.weights[span]
-        return self.device.states(
-            block, self._qubits, self.encoding, check, weights, span.start, self.structure.readout
-        )
+        call = self._qubits, self.encoding, check, weights_of(self.weights, span), span.start, self.structure.readout
+        return self.device.states(block, *call)
 
     def check(self, rows: Rows, span: slice) -> None:
         # Only running a circuit checks its angles with their weights, so such rows are checked whenever it runs.
@@ -179,7 +122,11 @@ class States(Form):
         return Cost(kept, states + 32 * self.width, entry)
 
     def prepare(self, rows: Rows, span: slice, check: bool) -> Any:
-        return self.device.factor(self._states(rows, span, check), self.parts, self._columns)
+        return self.factor(self._states(rows, span, check))
+
+    def factor(self, states: Any) -> Any:
+        """Return what stands for a block of states."""
+        return self.device.factor(states, self.parts, self._columns)
 
     def fidelities(self, a: Any, b: Any) -> Any:
         return self.device.fidelities(a, b, self.parts, self._columns)
@@ -188,8 +135,6 @@ class States(Form):
 class Mixed(States):
     """Tr(rho sigma) is the dot product of two density matrices. On the diagonal it is a state's purity."""
 
-    has_unit_diagonal = False
-
     def cost(self) -> Cost:
         # The core works in about as much as the complex matrices take.
         kept = self.device.itemsize * self.structure.amplitudes
@@ -197,7 +142,10 @@ class Mixed(States):
 
     def prepare(self, rows: Rows, span: slice, check: bool) -> Any:
         # Only running the circuit finds a postselection that cannot succeed.
-        return as_real(self._states(rows, span, True))[None]
+        return super().prepare(rows, span, True)
+
+    def factor(self, states: Any) -> Any:
+        return as_real(states)[None]
 
     def fidelities(self, a: Any, b: Any) -> Any:
         return self.device.long_overlaps(a, b, 1, self.structure.amplitudes)[0]
@@ -216,7 +164,12 @@ class Dense(States):
         parts = merged.view(np.float64)
         np.ldexp(parts, -np.frexp(np.abs(parts).max(1, keepdims=True))[1], out=parts)
         parts[:, : -self.parts] /= math.sqrt(pads)
-        return self._rearranged_states(rows, span, merged, self._qubits, native_encoding("amplitude"), check)
+        try:
+            return self.device.states(merged, self._qubits, native_encoding("amplitude"), check)
+        except InvalidInputError:
+            # This names a bad value by its place.
+            Form.check(self, rows, span)
+            raise
 
     def check(self, rows: Rows, span: slice) -> None:
         # Rows may be wide, and the engine reads them faster than the host's check does.

@@ -53,7 +53,7 @@ class Gpu(Host):
     """Multiplies in float64, as a float32 product may be rounded to TF32."""
 
     xp = torch
-    tile_rows = strip_rows = 1024
+    tile_rows = 1024
     slab_columns = 1 << 16
 
     def __init__(self, engine: QdpEngine, card: Card, is_short: bool = False) -> None:

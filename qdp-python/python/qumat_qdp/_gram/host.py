@@ -22,9 +22,6 @@ class Host:
 
     xp: Any = np
     tile_rows = 384
-    # BLAS leaves a thin product of so few rows to one thread. Its threads gain nothing there, and on a busy machine
-    # thousands of waits for them take ten times as long as the work.
-    strip_rows = 32
     # A longer float32 sum of equal terms drifts past the error bound, so longer rows are summed slab by slab.
     slab_columns = 2048
     writes_tiles = False
@@ -48,6 +45,11 @@ class Host:
         """Return a new array."""
         return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.place)
 
+    def lent(self, array: Any) -> object:
+        """Return one of this device's arrays as the core takes it."""
+        # Tensors are used on torch's current stream, so nothing has to be held until the work has run.
+        return array if self.xp is np else self.xp.to_dlpack(array)
+
     def states(
         self,
         rows: Any,
@@ -58,16 +60,15 @@ class Host:
         first: int = 0,
         readout: str = "",
     ) -> Any:
-        """Return the states of `rows`, which errors number from `first`, or with a `readout` their density matrices.
+        """Return the states of `rows`, which errors number from `first`, or what is read out of them.
 
         `weights` are on the host: one row that all share, or one for each.
         """
         engine, by_row = self.engine, weights is not None and len(weights) > 1
         executable = engine._compile(encoding, num_qubits, math.prod(rows.shape[1:]), readout, by_row)
-        out = self.empty((rows.shape[0], (4 if readout else 2) ** num_qubits), COMPLEX[self.precision])
-        # Tensors are used on torch's current stream, so nothing has to be held until the work has run.
-        stream = engine._stream_handle()
-        source, target = borrow(rows, stream)[0], out if self.xp is np else self.xp.to_dlpack(out)
+        dtype, width = executable.output_layout()
+        out, stream = self.empty((rows.shape[0], width), dtype), engine._stream_handle()
+        source, target = borrow(rows, stream)[0], self.lent(out)
         engine._making_room(executable.run, source, weights, target, stream, check, 0, None, first)
         return out
 

@@ -1,40 +1,82 @@
-"""The least of an encoding's states that fidelities depend on. Product states need none, so they may pass 30 qubits."""
+"""The least of an encoding's states that fidelities depend on, as the core's compiler chooses it."""
 
-import contextlib
 import numbers
-import sys
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
+from qumat_qdp import _native
+from qumat_qdp._arguments import MAX_QUBITS, circuit_qubit_count
+from qumat_qdp._circuits.readouts import whole_density_spec
+from qumat_qdp._encodings import CircuitBase, EncodingMethod, held_spec, qubits_and_method, shared_spec
 
-from qumat_qdp._arguments import MAX_QUBITS, whole_number
-from qumat_qdp._arrays.tensors import is_torch_tensor
-from qumat_qdp._circuits.builder import run_while_tracing
-from qumat_qdp._circuits.readouts import MAX_MATRIX_QUBITS, whole_density_spec
-from qumat_qdp._encodings import CircuitBase, EncodingMethod, parse_spec, qubits_and_method, spec_of
-from qumat_qdp._errors import InvalidInputError, Message, Option
+CHECK = '{"expectation": {"observables": [[[1.0, 0, 0]]], "shots": null}}'
+"""The read-out of the identity, which is 1 for a good row and needs no state."""
 
-if TYPE_CHECKING:
-    from qumat_qdp import _native
+# Each part's rounding error adds to a product's, so more are multiplied in float64.
+_MOST_FLOAT32_PARTS = 16
+_MOST_FLOAT32_SITES = 2048
+_MOST_KEPT = 32
 
-MOST_STATE_QUBITS = MAX_QUBITS
-MOST_PRODUCT_QUBITS = 1 << 16
-# Each qubit's rounding error adds to a product's, so a product of more is worked out in float64.
-MOST_FLOAT32_FACTORS = 64
+
+class Job(NamedTuple):
+    """A matrix that is to be made, as far as that decides what is quickest."""
+
+    lengths: tuple[int, int]
+    """The rows of each side. The second is 0 if the first is compared with itself."""
+    is_on_gpu: bool
+    precision: str
+    has_weights_by_row: bool = False
+    calls: float = 1.0
+    """How many times as long as `gram` the caller takes over each call, beside its products of states."""
+    passes: float = 1.0
+    """The same for its passes over the entries."""
+    chains: float = 1.0
+    """The same for chains."""
+
+
+class Shape(NamedTuple):
+    """A small circuit, whose states or density matrices are those of some parts, or of some sites of a chain."""
+
+    spec: str
+    num_qubits: int
+    members: int
+    columns: tuple[int, ...]
+    """For each member in turn, the inputs that are its features. They are a row, the weights, and the constants."""
+    first_column: int | None
+    """That of the columns, if they follow each other."""
+    scales: tuple[float, ...]
+    """In a chain, the factor that makes each member's state its tensor."""
+
+
+class Factor(NamedTuple):
+    """Some independent parts of a circuit, whose fidelities are multiplied."""
+
+    kind: str
+    """One of "states", "densities" and "chain". Only a chain has several shapes."""
+    shapes: tuple[Shape, ...]
+    chain: str = ""
+    """Where the sites lie in a row, which holds each shape's members in turn."""
+    is_long: bool = False
+    """Whether float32 would miss the error bound."""
 
 
 class Structure(NamedTuple):
     """What the rows of one width become."""
 
     kind: str
-    """One of "basis", "product", "dense", "entangled" and "mixed"."""
+    """One of "basis", "dense", "entangled", "mixed" and "factors"."""
     amplitudes: int = 0
-    """For the last three kinds, how many amplitudes, or entries of a density matrix, stand for a state."""
+    """For the middle three kinds, how many amplitudes, or entries of a density matrix, stand for a state."""
     pad: complex = 0
     pads: int = 0
     """How many amplitudes of a dense state are a `pad` other than 0. A single one stands for them all."""
     readout: str = ""
     """What gives the density matrix of a mixed state."""
+    constants: tuple[float, ...] = ()
+    circuit: str = ""
+    """With factors, the encoding as a circuit. Reading out `CHECK` names what is wrong with a bad row."""
+    checks_rows: bool = True
+    """Whether the factors refuse all the rows that it does."""
+    factors: tuple[Factor, ...] = ()
 
     @property
     def qubits(self) -> int:
@@ -43,55 +85,67 @@ class Structure(NamedTuple):
 
 
 def kernel_qubits_and_method(num_qubits: Any, method: EncodingMethod) -> tuple[int, EncodingMethod]:
-    """As `qubits_and_method`, with more qubits for the product encodings."""
-    is_many = isinstance(num_qubits, (int, numbers.Integral)) and int(num_qubits) > MOST_STATE_QUBITS
-    if not is_many or isinstance(method, CircuitBase):
-        return qubits_and_method(num_qubits, method)
-    if not _takes_many_qubits(spec_of(method)):
-        cause = f" must be an integer from 1 to {MOST_STATE_QUBITS} for {method!r}, got {num_qubits}: "
-        remedy = "only a product encoding, such as 'angle', takes more"
-        raise InvalidInputError(Message(Option("num_qubits"), cause, remedy))
-    return whole_number("num_qubits", num_qubits, 1, MOST_PRODUCT_QUBITS), method
+    """As `qubits_and_method`, where an encoding may have as many qubits as a circuit."""
+    is_many = isinstance(num_qubits, (int, numbers.Integral)) and int(num_qubits) > MAX_QUBITS
+    if is_many and not isinstance(method, CircuitBase):
+        return circuit_qubit_count(num_qubits), method
+    return qubits_and_method(num_qubits, method)
 
 
-@run_while_tracing
-def _takes_many_qubits(spec: str) -> bool:
-    return qubits_past_states(parse_spec(spec), MOST_PRODUCT_QUBITS) is not None
+def structure_of(spec: str, num_qubits: int, width: int, job: Job) -> Structure:
+    """Return the quickest structure of an encoding's states, or say why rows of this width have none."""
+    # Matrices of about the same size share one.
+    sizes = job.lengths[0].bit_length(), job.lengths[1].bit_length()
+    held, key = held_spec(spec), (num_qubits, width, sizes, job[1:])
+    if (kept := held.calls.get(key)) is None:
+        x, y = (0.75 * 2**bits if bits else 0 for bits in sizes)
+        structure = _chosen(spec, num_qubits, width, (x + y, x * (y or x / 2), *job[1:]))
+        # Each keeps its executables for as long as it is held.
+        specs = [shared_spec(shape.spec) for factor in structure.factors for shape in factor.shapes]
+        if len(held.calls) >= _MOST_KEPT:
+            held.calls.clear()
+        kept = held.calls[key] = structure, specs
+    found: Structure = kept[0]
+    return found
 
 
-def qubits_past_states(encoding: "_native.Encoding", width: int) -> int | None:
-    """Return the qubits that rows of this width need, if no state has so many but each depends on one value alone."""
-    if MOST_STATE_QUBITS < width <= MOST_PRODUCT_QUBITS:
-        with contextlib.suppress(InvalidInputError):
-            kind = encoding.structure(MOST_STATE_QUBITS, MOST_STATE_QUBITS)[0]
-            return width if kind in ("product", "basis") else None
-    return None
-
-
-def structure_of(encoding: "_native.Encoding", num_qubits: int, width: int) -> Structure:
-    """Return the structure of an encoding's states, or say why rows of this width do not fit it."""
-    if num_qubits > MOST_STATE_QUBITS or qubits_past_states(encoding, width):
-        takes_fewer = encoding.name == "AngleEmbedding"
-        if not (1 <= width <= num_qubits if takes_fewer else width == num_qubits):
-            cause = f"{encoding.name} expects {'at most ' * takes_fewer}{num_qubits} values per row, got {width}"
-            fewest = qubits_past_states(encoding, width) or encoding.fewest_qubits(width)
-            raise InvalidInputError(Message(cause, ": use ", Option("num_qubits", str(fewest))) if fewest else cause)
-        return Structure(encoding.structure(2, 2)[0])
-    kind, real, imag = encoding.structure(num_qubits, width)
-    if encoding.is_mixed:
-        if num_qubits > MAX_MATRIX_QUBITS:
-            raise InvalidInputError(
-                f"a circuit with channels is compared by its density matrices, so it may have {MAX_MATRIX_QUBITS} "
-                f"qubits, got {num_qubits}"
-            )
+def whole_structure(num_qubits: int, is_mixed: bool) -> Structure:
+    """Return the structure of whole states, or of whole density matrices."""
+    if is_mixed:
         return Structure("mixed", 4**num_qubits, readout=whole_density_spec(num_qubits))
+    return Structure("entangled", 1 << num_qubits)
+
+
+def _chosen(spec: str, num_qubits: int, width: int, job: tuple[Any, ...]) -> Structure:
+    encoding = held_spec(spec).encoding
+    kind, (real, imag), fields = _native.structure_of(encoding, num_qubits, width, job)
     if kind == "dense":
         pads = (1 << num_qubits) - width if real or imag else 0
         return Structure(kind, width + bool(pads), complex(real, imag), pads)
-    # A map that has no pairs only because it has one qubit would gain some in a group.
-    if kind == "entangled" or (kind == "product" and num_qubits == 1):
-        return Structure("entangled", 1 << num_qubits)
-    return Structure(kind)
+    if fields is None:
+        return Structure(kind) if kind == "basis" else whole_structure(num_qubits, encoding.is_mixed)
+    given, constants, circuit, checks_rows = fields
+    parts, factors = sum(shapes[0][2] for _, chain, _, shapes in given if not chain), []
+    for own_kind, chain, bond, own_shapes in given:
+        shapes = tuple(_shape(*shape) for shape in own_shapes)
+        # Only the encodings without entanglement keep one bound at any width.
+        sites = sum(shape.members for shape in shapes) if bond == 1 else 0
+        is_long = sites > _MOST_FLOAT32_SITES if chain else parts > _MOST_FLOAT32_PARTS
+        factors.append(Factor(own_kind, shapes, chain, is_long))
+    return Structure(kind, 0, 0, 0, "", tuple(constants), circuit or spec, checks_rows, tuple(factors))
+
+
+def _shape(spec: str, num_qubits: int, members: int, columns: list[int], scales: list[float]) -> Shape:
+    first = columns[0] if columns else 0
+    is_run = columns == list(range(first, first + len(columns)))
+    return Shape(spec, num_qubits, members, tuple(columns), first if is_run else None, tuple(scales))
+
+
+def rows_of(shape: Shape, inputs: Any, take: Any) -> Any:
+    """Return a row for each member of each row, from an array or a tensor. `take` gives the columns that it is told."""
+    count, first = len(shape.columns), shape.first_column
+    own = take(inputs, shape.columns) if first is None else inputs[:, first : first + count]
+    return own.reshape(inputs.shape[0] * shape.members, count // shape.members)
 
 
 def as_real(densities: Any) -> Any:
@@ -100,16 +154,3 @@ def as_real(densities: Any) -> Any:
     The real part is symmetric and the imaginary part antisymmetric, so their sum loses nothing.
     """
     return densities.real + densities.imag
-
-
-def in_groups(rows: Any, size: int) -> Any:
-    """Return an array or tensor of rows with the shape (rows, groups, size).
-
-    Zeros fill the last group. Their qubits are the same in every row, so they have no effect on a fidelity.
-    """
-    if missing := -rows.shape[1] % size:
-        if is_torch_tensor(rows):
-            rows = sys.modules["torch"].nn.functional.pad(rows, (0, missing))
-        else:
-            rows = np.pad(rows, ((0, 0), (0, missing)))
-    return rows.reshape(rows.shape[0], rows.shape[1] // size, size)

@@ -85,11 +85,6 @@ class _Request:
     unbinds: bool = False
 
 
-def purpose_of(qc: Any, observables: None) -> Purpose:
-    """Return the purpose of a circuit that is read out by its clbits."""
-    return BY_CLBITS
-
-
 def converted(
     qc: Any, weights: Iterable[Any] = (), noise: Noise | None = None, purpose: Purpose = BY_QUBITS
 ) -> Converted:

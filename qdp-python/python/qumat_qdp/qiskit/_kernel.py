@@ -15,15 +15,18 @@ from qiskit_machine_learning.utils import algorithm_globals
 from qumat_qdp._arguments import backend_name, one_of, precision_name, whole_number
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._circuits.qiskit_control_flow import assigned
-from qumat_qdp._circuits.readouts import probabilities_spec
+from qumat_qdp._circuits.readouts import probabilities_spec, samples_spec
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError, naming
 from qumat_qdp._gram import gram
 from qumat_qdp._pickles import Versioned
 from qumat_qdp.qiskit._batches import next_seed, spans
-from qumat_qdp.qiskit._conversion import BoundEachTime, converted, purpose_of
+from qumat_qdp.qiskit._conversion import BY_CLBITS, BoundEachTime, converted
 from qumat_qdp.qiskit._outcomes import Outcomes, registers_of
 from qumat_qdp.qiskit._settings import Settings, engine_of, of_sampler
+
+# Past so many measurements, shots are drawn one by one and not counted for every outcome.
+_MOST_COUNTED_BITS = 20
 
 
 class QuantumKernel(Versioned, TrainableKernel):
@@ -145,9 +148,9 @@ class QuantumKernel(Versioned, TrainableKernel):
 
     def _by_pairs(self, x: NDArray[Any], y: NDArray[Any] | None, settings: Settings, seed: int) -> NDArray[np.float64]:
         """Run one row's circuit and then the inverse of another's, as hardware does. Their noise makes no overlap."""
-        outcomes, values = self._pair_outcomes(settings)
+        outcomes, clbits = self._pair_outcomes(settings)
         model, engine, other = outcomes.model, self._engine(), x if y is None else y
-        readout = probabilities_spec(model.circuit, outcomes.sources, settings.shots, settings.trajectories)
+        readout, size, fidelities_of = self._pair_readout(outcomes, clbits, settings)
         check_room(len(x) * len(other) * 26)
         is_run = np.ones((len(x), len(other)), bool)
         if y is None:
@@ -158,25 +161,39 @@ class QuantumKernel(Versioned, TrainableKernel):
             if not (is_finite := np.isfinite(rows).all(1)).all():
                 raise InvalidInputError(f"{name}: row {is_finite.argmin()}: its values must be finite")
         matrix, (lefts, rights) = np.ones(is_run.shape), is_run.nonzero()
-        for span in spans(len(lefts), len(values) + len(model.parameters)):
+        for span in spans(len(lefts), size + len(model.parameters)):
             left, right = lefts[span], rights[span]
             sets = np.hstack([x[left], other[right], np.tile(self.parameter_values, (len(left), 1))], dtype=float)
-            matrix[left, right] = (model.run(engine, readout, sets, span.start, seed) @ values).clip(0, 1)
+            matrix[left, right] = fidelities_of(model.run(engine, readout, sets, span.start, seed)).clip(0, 1)
             if y is None:
                 matrix[right, left] = matrix[left, right]
         return matrix
 
-    def _pair_outcomes(self, settings: Settings) -> tuple[Outcomes, NDArray[np.float64]]:
-        """Return the outcomes of the circuit of a pair of rows, and what each adds to the fidelity."""
+    def _pair_outcomes(self, settings: Settings) -> tuple[Outcomes, Sequence[int]]:
+        """Return the outcomes of the circuit of a pair of rows, and the clbits that it measures."""
         trained, qc = self.training_parameters, self.feature_map
         features = [parameter for parameter in qc.parameters if parameter not in set(trained)]
         sides, weights = _pair_parameters(len(features), len(trained))
         halves = [assigned(qc, dict(zip([*features, *trained], [*side, *weights], strict=True))) for side in sides]
         pair = self._fidelity.create_fidelity_circuit(*halves)
         clbits = registers_of(pair)["meas"]
-        outcomes = Outcomes(converted(pair, weights, settings.noise, purpose_of(pair, None)), clbits)
-        numbers = outcomes.numbers(clbits)
-        return outcomes, 1 - np.bitwise_count(numbers) / len(clbits) if self._fidelity._local else 1.0 * (numbers == 0)
+        return Outcomes(converted(pair, weights, settings.noise, BY_CLBITS), clbits), clbits
+
+    def _pair_readout(self, outcomes: Outcomes, clbits: Sequence[int], settings: Settings) -> tuple[str, int, Any]:
+        """Return what is read out of a pair's circuit, about how many values that takes, and what gives fidelities."""
+        circuit, sources, shots = outcomes.model.circuit, outcomes.sources, settings.shots
+
+        def shares(ones: NDArray[Any]) -> Any:
+            """Return what an outcome with so many ones adds to the fidelity."""
+            return 1 - ones / len(clbits) if self._fidelity._local else 1.0 * (ones == 0)
+
+        def of_samples(samples: NDArray[Any]) -> Any:
+            return shares(np.bitwise_count(outcomes.packed(clbits, samples)).sum(-1)).mean(-1)
+
+        if shots and len(sources) > _MOST_COUNTED_BITS:
+            return samples_spec(circuit, shots, sources, settings.trajectories), shots * len(sources), of_samples
+        values = shares(np.bitwise_count(outcomes.numbers(clbits)))
+        return probabilities_spec(circuit, sources, shots, settings.trajectories), len(values), values.__rmatmul__
 
     def _states(self, model: BoundEachTime, name: str, rows: Any) -> NDArray[Any]:
         check_room(len(rows) * 32 << model.circuit.num_qubits)

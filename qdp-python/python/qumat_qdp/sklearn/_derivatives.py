@@ -13,15 +13,16 @@ from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram.host import Host
 from qumat_qdp._gram.rows import Rows
-from qumat_qdp._gram.structure import Structure, as_real, structure_of
+from qumat_qdp._gram.structure import Job, Structure, as_real, structure_of
 from qumat_qdp._gram.tiles import refuse_low_limit
 from qumat_qdp._host_calls import run
 from qumat_qdp.feature_maps import AmplitudeEmbedding
-from qumat_qdp.sklearn._tangents import Tangents, Values, bloch_vectors, of_amplitudes, of_circuit, of_densities
+from qumat_qdp.sklearn._factors import fill_for_factors
+from qumat_qdp.sklearn._tangents import Tangents, Values, of_amplitudes, of_circuit, of_densities
 
 _CANNOT_FIT = "the scale cannot be fitted, so use scale_bounds='fixed': "
-# A strip of so many entries stays in the processor's cache.
-_STRIP_ENTRIES = 1 << 14
+# Each scale has a product of its own, beside which passes over the entries are nothing. A chain needs its gradient.
+_RELATIVE_COSTS = 1.0, 0.0, 10.0
 # The most arrays of a block's states that making a tangent holds at once.
 _COPIES = 12
 
@@ -35,13 +36,14 @@ def fill_derivatives(
         # Gates that are the same for every row change no fidelity, though channels do.
         method = method.start
     _refuse_fixed_rows(method.start if isinstance(method, Circuit) else method)
-    structure = structure_of(native_encoding(method), num_qubits, rows.width)
+    job = Job((len(rows) * len(out), len(rows)), False, "float64", False, *_RELATIVE_COSTS)
+    structure = structure_of(spec_of(method), num_qubits, rows.width, job)
+    budget = Host(engine).default_memory() if max_memory is None else max_memory
     with np.errstate(all="ignore"):
-        if structure.kind == "product":
-            _fill_for_product(out, *bloch_vectors(engine, method, _widened(rows, slice(0, len(rows)))))
+        if structure.kind == "factors":
+            fill_for_factors(out, structure, rows.width, engine, budget, functools.partial(_widened, rows))
         else:
             circuit = method if isinstance(method, Circuit) else Circuit(num_qubits, start=method)
-            budget = Host(engine).default_memory() if max_memory is None else max_memory
             size = structure.amplitudes if is_mixed else 1 << structure.qubits
             row_bytes = 16 * _COPIES * size + 48 * len(rows) + 32 * len(circuit._builder.nodes())
             refuse_low_limit(budget, 0 if max_memory is None else row_bytes)
@@ -66,28 +68,6 @@ def _refuse_fixed_rows(start: EncodingMethod | None) -> None:
 
 def _widened(rows: Rows, span: slice) -> Values:
     return np.asarray(rows.on_host(span), complex if rows.is_complex else float)
-
-
-def _fill_for_product(out: Values, vectors: Values, tangents: Values) -> None:
-    """Apply the product rule to the qubits' fidelities, which are (1 + r·s) / 2 for the Bloch vectors r and s."""
-    count = out.shape[1]
-    points = np.pad(vectors, ((0, 0), (0, 0), (0, 1)), constant_values=1) * math.sqrt(0.5)
-    left, right = np.dstack([tangents, vectors]) / 2, np.dstack([vectors, tangents])
-    step = max(8, _STRIP_ENTRIES // count)
-    for top in range(0, count, step):
-        strip, rest = slice(top, top + step), slice(top, None)
-        tiles = np.zeros_like(out[:, strip, rest])
-        before, after = np.ones_like(tiles[0]), np.ones_like(tiles[0])
-        for qubit, own in enumerate(points):
-            fidelities = own[strip] @ own[rest].T
-            if len(out) == 1:
-                tiles *= fidelities
-            tiles[qubit % len(out)] += before * (left[qubit, strip] @ right[qubit, rest].T)
-            before *= fidelities
-        for qubit in range(len(out) - 1, 0, -1):
-            after *= points[qubit, strip] @ points[qubit, rest].T
-            tiles[qubit - 1] *= after
-        out[:, strip, rest], out[:, rest, strip] = tiles, tiles.mT
 
 
 def _block(

@@ -9,15 +9,17 @@ from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 from qumat_qdp._arrays.exchange import to_numpy
 from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._circuits.circuit import Circuit
+from qumat_qdp._circuits.readouts import whole_density_spec
 from qumat_qdp._encodings import EncodingMethod, native_encoding
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram import gram
 from qumat_qdp._gram.kernel import Tunable
 from qumat_qdp._gram.rows import Rows, scale_factors
-from qumat_qdp._gram.structure import kernel_qubits_and_method, structure_of
+from qumat_qdp._gram.structure import CHECK, Job, kernel_qubits_and_method, structure_of
 from qumat_qdp._host_calls import run
 from qumat_qdp.sklearn._derivatives import fill_derivatives
+from qumat_qdp.sklearn._factors import shape_values, with_constants
 
 _DIAGONAL_BYTES = 64 << 20
 
@@ -66,11 +68,20 @@ class FidelityGPKernel(Tunable, Kernel):  # type: ignore[misc]
             Rows("x", X, encoding.takes_column, scale_factors(self.scale)),
             QdpEngine(0, "float64", self.backend),
         )
-        structure, purities = structure_of(encoding, num_qubits, rows.width), np.empty(len(rows))
+        job = Job((len(rows), 1), engine.backend == "cuda", "float64")
+        structure, purities = structure_of(method._spec, num_qubits, rows.width, job), np.ones(len(rows))
+        mixed = [factor.shapes[0] for factor in structure.factors if factor.kind == "densities"]
+        size = structure.amplitudes + sum(shape.members * 4**shape.num_qubits + len(shape.columns) for shape in mixed)
         budget = _DIAGONAL_BYTES if self.max_memory is None else min(self.max_memory, _DIAGONAL_BYTES)
-        for span in rows.spans(max(1, budget // (32 * structure.amplitudes))):
-            matrices = run(engine, rows.on_host(span), method, structure.readout, None, 0, span.start)
+        for span in rows.spans(max(1, budget // (32 * (size + rows.width)))):
+            block = rows.on_host(span)
+            matrices = run(engine, block, method, structure.readout or CHECK, None, 0, span.start)
             purities[span] = np.vecdot(matrices, matrices).real
+            for shape in mixed:
+                parts = shape_values(
+                    engine, shape, whole_density_spec(shape.num_qubits), with_constants(structure, block)
+                )
+                purities[span] *= np.vecdot(parts, parts).prod(0)
         return purities
 
     def __call__(self, X: Any, Y: Any = None, eval_gradient: bool = False) -> Any:

@@ -14,11 +14,10 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.readouts import density_spec, expectation_spec
-from qumat_qdp._encodings import EncodingMethod
+from qumat_qdp._circuits.readouts import density_spec
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._gram.structure import as_real
-from qumat_qdp._host_calls import pull_back, push_forward, run
+from qumat_qdp._host_calls import push_forward, run
 from qumat_qdp.feature_maps import IQPEmbedding, ZZFeatureMap
 
 Values: TypeAlias = NDArray[Any]
@@ -26,16 +25,6 @@ Tangents: TypeAlias = Callable[[slice], Values]
 """Takes the columns that grow."""
 
 _HADAMARD_QUBITS = 4
-
-
-def bloch_vectors(engine: QdpEngine, method: EncodingMethod, rows: Values) -> tuple[Values, Values]:
-    """Return each qubit's Bloch vector in a product encoding, and its tangent, with the shape (columns, rows, 3)."""
-    # `ZZFeatureMap` takes no fewer qubits, even without pairs.
-    circuit, values = Circuit(2, start=method), np.pad(rows.T.reshape(-1, 1), ((0, 0), (0, 1)))
-    readout, shape = expectation_spec(circuit, ["X0", "Y0", "Z0"]), (*rows.T.shape, 3)
-    axes = (np.broadcast_to(axis, (len(values), 3)) for axis in np.eye(3))
-    slopes = np.stack([pull_back(engine, values, circuit, readout, None, axis)[0][:, 0] for axis in axes], 1)
-    return run(engine, values, circuit, readout, None).reshape(shape), (slopes * values[:, :1]).reshape(shape)
 
 
 def of_amplitudes(states: Values, width: int) -> Tangents:

@@ -9,8 +9,6 @@ import torch
 from torch import Tensor
 
 from qumat_qdp._circuits.builder import run_while_tracing
-from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.readouts import expectation_spec
 
 
 def after_check(values: Tensor, checked: Tensor) -> Tensor:
@@ -24,14 +22,6 @@ def graph_takes_gradients() -> bool:
     transforms = torch._C._functorch.get_interpreter_stack() or []
     is_in_grad = any(one.key() == torch._C._functorch.TransformType.Grad for one in transforms)
     return is_in_grad or getattr(torch._dynamo.config, "trace_autograd_ops", False)
-
-
-@run_while_tracing
-def reader_of_rows(width: int) -> tuple[str, str]:
-    """Return a circuit and a read-out that do nothing but refuse a row of this width that is not finite."""
-    circuit = Circuit(1)
-    circuit._builder.extend([], width)
-    return circuit._spec, expectation_spec(circuit)
 
 
 class WithPlainTensors(torch.autograd.Function):

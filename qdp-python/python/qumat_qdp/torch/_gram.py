@@ -16,25 +16,31 @@ from qumat_qdp._arguments import whole_number
 from qumat_qdp._arrays.sizes import check_room, rows_shape
 from qumat_qdp._circuits.builder import run_while_tracing
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._encodings import EncodingMethod, discrete_name, parse_spec, refuse_discrete_rows, spec_of
+from qumat_qdp._encodings import EncodingMethod, parse_spec, refuse_discrete_rows, spec_of
 from qumat_qdp._errors import InvalidInputError, naming
 from qumat_qdp._gram.host import Host
 from qumat_qdp._gram.structure import (
-    MOST_FLOAT32_FACTORS,
+    CHECK,
+    Factor,
+    Job,
+    Shape,
     Structure,
     as_real,
     kernel_qubits_and_method,
     structure_of,
 )
 from qumat_qdp._gram.tiles import refuse_low_limit
-from qumat_qdp.torch import _ops
-from qumat_qdp.torch._bad_rows import WithPlainTensors, after_check, reader_of_rows
+from qumat_qdp.torch import _factors, _ops
+from qumat_qdp.torch._bad_rows import WithPlainTensors
 from qumat_qdp.torch._inputs import constant, operands
 
 _DEFAULT_MEMORY = 1 << 30
 _SHARE_FOR_STATES = 0.75
 _TILE_ROWS = {"cpu": 512, "cuda": 2048}
-_GROUP_QUBITS = 4
+# A graph serves batches of any size, so its matrices are planned for this one.
+_ROWS_IN_A_GRAPH = 256
+# The last fields of a `Job`, as measured for a training step on the CPU and on a GPU.
+_RELATIVE_COSTS = (5.0, 0.5, 0.6), (1.2, 0.5, 1.0)
 
 
 def gram(
@@ -50,14 +56,14 @@ def gram(
 ) -> Tensor:
     """Return K[i, j] = |<ψ(x_i)|ψ(y_j)>|² on the device of `x`, and carry gradients back to `x`, `y` and `weights`.
 
-    For a circuit with channels, on up to 15 qubits, it is Tr(rho sigma).
+    For a circuit with channels it is Tr(rho sigma).
 
     Args:
         x: Rows, as for `encode`, and so are `encoding_method`, `weights` and `check`. Weights for each row of `x`
             cannot go with `y`.
         y: Rows of the same width on the same device. Without them `x` is compared with itself, and the matrix is
             exactly symmetric, with a unit diagonal for pure states.
-        num_qubits: From 1 to 30, or to 65,536 for a product encoding. A circuit needs none.
+        num_qubits: As for `qumat_qdp.gram`. A circuit needs none.
         precision: The matrix's dtype. None is "float64" if any of the tensors is of double precision, else "float32".
         max_memory: The bytes to work in, beyond the input, the matrix, their gradients and the workspace of a circuit's
             backward pass. The default is 1 GiB. A matrix that does not fit, or that has over 1,024² entries on the CPU
@@ -80,7 +86,10 @@ def gram(
     if right is not None and right.device != left.device:
         raise InvalidInputError(f"x is on {left.device} but y is on {right.device}: move one to the other")
     width = constant(left.shape[1])
-    structure = Structure(*_structure(spec, constant(num_qubits), width))
+    is_compiling = torch.compiler.is_compiling()
+    lengths = (_ROWS_IN_A_GRAPH, 0) if is_compiling else (len(left), 0 if right is None else len(right))
+    call = spec, constant(num_qubits), width, lengths, left.is_cuda, by_row
+    structure = _rebuilt(*_plain_structure(bool(check), *call)) if is_compiling else _structure(*call)
     if right is not None and right.shape[1] != width:
         raise InvalidInputError(f"x has {width} values per row but y has {right.shape[1]}: they must match")
 
@@ -90,8 +99,7 @@ def gram(
             refuse_discrete_rows(spec)
         matrix: Tensor = _gram.gram(left, right, backend=left.device.type, max_memory=max_memory, **options)
         return matrix
-    is_long = structure.kind == "product" and width > MOST_FLOAT32_FACTORS
-    plan = _Plan(spec, structure, width, "float64" if is_long else precision, precision, bool(check), left.is_cuda)
+    plan = _Plan(spec, structure, num_qubits, width, precision, bool(check), left.is_cuda)
     if by_row and right is not None:
         raise InvalidInputError(_gram.WEIGHTS_BY_ROW_WITH_Y)
     try:
@@ -106,7 +114,7 @@ def gram(
 
 def _with_own_weights(plan: "_Plan", rows: Tensor, weights: Tensor) -> tuple["_Plan", Tensor]:
     """Return rows that end in their weights, so that each tile takes its own, and the plan that parts them again."""
-    is_discrete = _is_discrete(plan.spec)
+    is_discrete = _ops.is_discrete(plan.spec)
     if is_discrete and torch.is_grad_enabled() and rows.requires_grad:
         refuse_discrete_rows(plan.spec)
     dtype = torch.complex128 if rows.is_complex() else torch.float64
@@ -139,15 +147,25 @@ def _takes_column(spec: str) -> bool:
     return parse_spec(spec).takes_column
 
 
-@run_while_tracing
-def _is_discrete(spec: str) -> bool:
-    return discrete_name(spec) is not None
-
-
-@run_while_tracing
-def _structure(spec: str, num_qubits: int, width: int) -> tuple[Any, ...]:
+def _structure(spec: str, num_qubits: int, width: int, lengths: Any, on_gpu: bool, by_row: bool) -> Structure:
+    # No products here use the tensor cores, as in float64.
     with naming("x"):
-        return tuple(structure_of(parse_spec(spec), num_qubits, width))
+        return structure_of(spec, num_qubits, width, Job(lengths, on_gpu, "float64", by_row, *_RELATIVE_COSTS[on_gpu]))
+
+
+@run_while_tracing
+def _plain_structure(check: bool, *call: Any) -> tuple[Any, ...]:
+    """Return a graph's structure as plain tuples, which alone the compiler takes for constants."""
+    structure = _structure(*call)
+    factors = tuple((factor.kind, tuple(map(tuple, factor.shapes)), *factor[2:]) for factor in structure.factors)
+    # Nothing catches a graph's error to name the row, so it checks whole rows first.
+    return factors, tuple(structure._replace(checks_rows=structure.checks_rows and not check)[:-1])
+
+
+def _rebuilt(factors: tuple[Any, ...], fields: Any) -> Structure:
+    own = [Factor(kind, tuple([Shape(*shape) for shape in shapes]), *rest) for kind, shapes, *rest in factors]
+    fields = (*fields, tuple(own))
+    return Structure(*fields)
 
 
 @run_while_tracing
@@ -161,67 +179,89 @@ class _Plan:
 
     spec: str
     structure: Structure
+    num_qubits: int
     width: int
-    state_precision: str
     precision: str
     check: bool
     on_gpu: bool
     rows_are_states: bool = False
     ends_in_weights: bool = False
     is_discrete: bool = False
+    workspace: int = 0
+    """The bytes that a GPU's kernels for chains may work in."""
 
     @property
     def is_mixed(self) -> bool:
-        """Whether a row stands for a density matrix, as real values."""
-        return self.structure.kind == "mixed"
+        """Whether any part of a row stands for a density matrix, as real values."""
+        return self.structure.kind == "mixed" or "densities" in [factor.kind for factor in self.structure.factors]
 
     @property
-    def state_shape(self) -> tuple[int, int]:
-        """The groups of qubits in a row, and the amplitudes in a group."""
-        if self.structure.kind == "product":
-            return math.ceil(self.width / _GROUP_QUBITS), 1 << _GROUP_QUBITS
-        return 1, self.structure.amplitudes if self.is_mixed else 1 << self.structure.qubits
+    def sizes(self) -> list[int]:
+        """The numbers that each factor has for a row. A last one may be the check of the row, which is 1 or NaN."""
+        structure = self.structure
+        if structure.kind != "factors":
+            return [structure.amplitudes if self.is_mixed else 1 << structure.qubits]
+        is_checked = not (structure.checks_rows and structure.factors)
+        return [_factors.size_of(factor) for factor in structure.factors] + [1] * is_checked
 
     @property
     def in_float64(self) -> bool:
         """Whether products in float32 would miss the error bound. Autocast would narrow those of real values."""
-        is_long = self.is_mixed or self.structure.amplitudes > Host.slab_columns
-        return self.state_precision == "float64" or is_long or (self.on_gpu and _may_round_to_tf32())
+        factors = self.structure.factors
+        lengths = [1 << factor.shapes[0].num_qubits for factor in factors if not factor.chain]
+        longest = max([self.structure.amplitudes, *lengths])
+        is_long = self.is_mixed or longest > Host.slab_columns or True in [factor.is_long for factor in factors]
+        return self.precision == "float64" or is_long or (self.on_gpu and longest > 0 and _may_round_to_tf32())
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of the products."""
+        if self.structure.kind == "mixed":
+            return torch.float64
+        return torch.complex128 if self.in_float64 else torch.complex64
 
     def states(self, rows: Tensor, weights: Tensor | None) -> Tensor:
-        """Return the states of the groups of each row's qubits, with the shape (rows, groups, amplitudes)."""
+        """Return what stands for each row's state."""
         if self.rows_are_states:
             return rows
-        structure, count = self.structure, rows.shape[0]
-        qubits, spec, check = structure.qubits, self.spec, self.check
+        structure, spec, joined = self.structure, self.spec, rows
         if self.ends_in_weights:
             rows, weights = rows[:, : self.width], rows[:, self.width :].real
             rows = rows.detach() if self.is_discrete else rows
-        elif structure.kind == "product":
-            if check and self.width > _GROUP_QUBITS and torch.compiler.is_compiling():
-                # Nothing catches a compiled graph's error to name the row, so whole rows are checked first.
-                reader, readout = reader_of_rows(self.width)
-                rows = after_check(rows, _ops.run(rows.detach(), None, False, 1, reader, readout, "float32", True))
-                # Only a factor can make a finite value's angle overflow.
-                check = "alpha" in spec
-            # `in_groups` would look torch up in `sys.modules`, which changes while torch.compile reads it.
-            rows = torch.nn.functional.pad(rows, (0, -rows.shape[1] % _GROUP_QUBITS))
-            rows, qubits = rows.reshape(-1, _GROUP_QUBITS), _GROUP_QUBITS
-        elif structure.pads:
+        if structure.kind == "factors":
+            return self._factor_states(rows, weights, joined)
+        if structure.pads:
             rows = rows.to(torch.complex128 if rows.is_complex() or structure.pad.imag else torch.float64)
-            pad = rows.new_full((count, 1), structure.pad if rows.is_complex() else structure.pad.real)
+            pad = rows.new_full((rows.shape[0], 1), structure.pad if rows.is_complex() else structure.pad.real)
             rows, spec = torch.cat((rows / math.sqrt(structure.pads), pad), 1), "amplitude"
-        states = _ops.run(
-            rows, weights, self.ends_in_weights, qubits, spec, structure.readout, self.state_precision, check
-        )
-        return (as_real(states) if self.is_mixed else states).view(count, *self.state_shape)
+        call = structure.qubits, spec, structure.readout, self.precision, self.check
+        states = _ops.run(rows, weights, self.ends_in_weights, *call)
+        return as_real(states) if self.is_mixed else states
+
+    def _factor_states(self, rows: Tensor, weights: Tensor | None, joined: Tensor) -> Tensor:
+        structure, checked = self.structure, []
+        if len(self.sizes) > len(structure.factors):
+            call = self.num_qubits, structure.circuit, CHECK, "float64", self.check
+            checked = [_ops.run(rows, weights, self.ends_in_weights, *call)]
+        inputs = _factors.inputs_of(joined, None if self.ends_in_weights else weights, structure.constants)
+        states = [
+            _factors.states_of(
+                factor, shape, inputs, "float64" if factor.is_long else self.precision, self.check and not checked
+            )
+            for factor in structure.factors
+            for shape in factor.shapes
+        ]
+        states = [one.to(self.dtype) for one in states + checked]
+        return torch.cat(states, 1) if len(states) > 1 else states[0]
 
     def tile(self, x: Tensor, y: Tensor | None, weights: Tensor | None) -> Tensor:
         """Return the fidelities of two blocks of rows, or of one with itself."""
-        dtype = torch.float64 if self.is_mixed else torch.complex128 if self.in_float64 else torch.complex64
-        a = self.states(x, weights).to(dtype).transpose(0, 1)
-        b = a if y is None else self.states(y, weights).to(dtype).transpose(0, 1)
-        tile = a[0] @ b[0].T if self.is_mixed else _product_of_squares(a @ b.mH)
+        a = self.states(x, weights).to(self.dtype)
+        b = a if y is None else self.states(y, weights).to(self.dtype)
+        if self.structure.kind == "factors":
+            tile = self._product(a, b, y is None)
+        else:
+            tile = a @ b.T if self.is_mixed else _factors.squares(a @ b.mH)
         if y is None:
             tile = 0.5 * (tile + tile.T)
         if y is None and not self.is_mixed:
@@ -231,19 +271,27 @@ class _Plan:
         # Clamping would also take the curvature from two equal rows.
         return (tile - (tile.detach() - 1).relu()).to(getattr(torch, self.precision))
 
-
-def _product_of_squares(overlaps: Tensor) -> Tensor:
-    real, imag = torch.view_as_real(overlaps).unbind(3)
-    # The derivative of `prod` would divide by the factors, and wait for the GPU to look for zeros.
-    tile, *others = torch.addcmul(real * real, imag, imag).unbind()
-    for other in others:
-        tile = tile * other
-    return tile
+    def _product(self, a: Tensor, b: Tensor, is_symmetric: bool) -> Tensor:
+        sizes, tiles = self.sizes, []
+        lefts, rights = (side.split(sizes, 1) if len(sizes) > 1 else (side,) for side in (a, b))
+        for index, factor in enumerate(self.structure.factors):
+            tiles += _factors.fidelities(factor, lefts[index], None if is_symmetric else rights[index], self.workspace)
+        if len(sizes) > len(self.structure.factors):
+            tiles.append(lefts[-1].real * rights[-1].real.T)
+        # The derivative of `prod` would divide by the factors, and wait for the GPU to look for zeros.
+        tile, *others = tiles
+        for other in others:
+            tile = tile * other
+        return tile
 
 
 def _matrix(plan: _Plan, x: Tensor, y: Tensor | None, weights: Tensor | None, max_memory: int | None) -> Tensor:
-    (groups, amplitudes), real_bytes = plan.state_shape, 8 if plan.in_float64 else 4
-    state_bytes, lengths = 2 * real_bytes * groups * amplitudes, (x.shape[0], (x if y is None else y).shape[0])
+    factors, real_bytes = plan.structure.factors, 8 if plan.in_float64 else 4
+    groups = max(1, sum([1 if factor.chain else factor.shapes[0].members for factor in factors]))
+    # Shapes are run in float64, on rows of their own.
+    inputs = sum([len(shape.columns) for factor in factors for shape in factor.shapes])
+    state_bytes = 2 * (8 if factors else real_bytes) * sum(plan.sizes) + 8 * inputs
+    lengths = x.shape[0], (x if y is None else y).shape[0]
 
     def needed(rows: int, columns: int) -> int:
         # A state has a gradient, and torch copies each to conjugate or widen it. An entry has such terms too.
@@ -251,6 +299,9 @@ def _matrix(plan: _Plan, x: Tensor, y: Tensor | None, weights: Tensor | None, ma
 
     budget = max(_DEFAULT_MEMORY, needed(1, 1)) if max_memory is None else max_memory
     refuse_low_limit(budget, needed(1, 1))
+    if plan.on_gpu and "chain" in [factor.kind for factor in factors]:
+        plan = dataclasses.replace(plan, workspace=(budget - needed(1, 1)) // 2)
+        budget -= plan.workspace
     rows = _TILE_ROWS["cuda" if plan.on_gpu else "cpu"]
     if lengths[0] * lengths[1] <= 4 * rows * rows and (needed(*lengths) <= budget or not lengths[0] * lengths[1]):
         return plan.tile(x, y, weights)

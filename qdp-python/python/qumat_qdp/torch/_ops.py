@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from qumat_qdp._encodings import refuse_discrete_rows
+from qumat_qdp._circuits.builder import run_while_tracing
+from qumat_qdp._encodings import discrete_name, refuse_discrete_rows
 from qumat_qdp.torch import _kernels
 from qumat_qdp.torch._bad_rows import after_check, graph_takes_gradients
 from qumat_qdp.torch._batching import backward_batched, run_batched
@@ -83,6 +84,12 @@ def _backward(*inputs: Any) -> Any:
     return (_backward_op if _needs_dispatcher(*inputs[:3], inputs[-1]) else _backward_directly)(*inputs)
 
 
+@run_while_tracing
+def is_discrete(spec: str) -> bool:
+    """Return whether the rows only choose a basis state, in a way that the compiler need not trace."""
+    return discrete_name(spec) is not None
+
+
 def _needs_dispatcher(*tensors: Tensor | None) -> bool:
     """Return whether a tracer, a mode or a special kind of tensor must see the operator.
 
@@ -115,7 +122,7 @@ class _CompiledRun(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
-        if ctx.needs_input_grad[0]:
+        if ctx.needs_input_grad[0] and is_discrete(inputs[4]):
             refuse_discrete_rows(inputs[4])
         # The backward kernels work from the rows, so the result may be freed or changed in place.
         _save(ctx, (*inputs[:2], inputs[-1]), inputs[2:7])

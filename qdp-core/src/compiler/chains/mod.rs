@@ -1,0 +1,270 @@
+//! Plans a matrix of fidelities. A fidelity is the product of those of a circuit's independent parts, and each part is
+//! held as a state, a density matrix or a chain of tensors.
+//!
+//! The tensor of a chain's site is the state of a small circuit, which has a qubit for each bit of its two bonds. So
+//! ordinary programs make all that stands for a row, with its derivatives, and only the overlaps need kernels of their own.
+
+mod chain;
+mod costs;
+mod cuts;
+mod links;
+mod shapes;
+mod split;
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+use num_complex::Complex64;
+use qdp_kernels::readout::MAX_MATRIX_QUBITS;
+
+pub use self::chain::{Chain, Site};
+pub use self::costs::Job;
+use self::cuts::{Cuts, Held};
+pub use self::shapes::Shape;
+use self::shapes::{Inputs, Shapes};
+use super::ir::{Circuit, Encoding, Form, Gate, MAX_CIRCUIT_QUBITS, Plan, Value, require};
+use super::passes::Passes;
+use super::wide::gadgets;
+use super::wide::wiring::Wiring;
+use crate::array::MAX_QUBITS;
+use crate::base::error::{Result, invalid, option};
+use crate::base::interrupt;
+use crate::base::numbers::{counted, with_commas};
+use crate::starts::{Product, Start};
+
+/// The least that the fidelities of an encoding's rows depend on.
+#[derive(Debug)]
+pub enum Structure {
+    /// The row itself and then this, up to the state's size, over the norm.
+    Dense(Complex64),
+    /// A basis state, which differs for rows that differ.
+    Basis,
+    /// The whole state or, with channels, the whole density matrix.
+    Whole,
+    /// Less than that.
+    Factors(Factors),
+}
+
+/// Fidelities that are multiplied. Their circuits read *inputs*: a row's values, then the weights, then the constants.
+#[derive(Debug)]
+pub struct Factors {
+    /// With none, every fidelity is 1.
+    pub all: Vec<Factor>,
+    /// The numbers in which the members of a shape differ.
+    pub constants: Vec<f64>,
+    /// The encoding as a circuit. Running it names what is wrong with a bad row.
+    pub circuit: Encoding,
+    /// Whether the factors' own circuits refuse every row that it refuses.
+    pub checks_rows: bool,
+    num_inputs: usize,
+}
+
+/// Some of a circuit's parts.
+#[derive(Debug)]
+pub enum Factor {
+    /// Pure parts of one shape.
+    States(Shape),
+    /// Parts of one shape that have channels.
+    Densities(Shape),
+    /// Parts that have the same widest bond, end to end. A row holds the scaled states of each shape's members in turn.
+    Chain(Chain, Vec<Shape>),
+}
+
+impl Structure {
+    /// Chooses the quickest way to the fidelities of rows of `width` values. `observer` is shown each pass's form.
+    pub fn of(
+        encoding: &Encoding,
+        num_qubits: usize,
+        width: usize,
+        job: &Job,
+        observer: &mut dyn FnMut(&str, &dyn Display),
+    ) -> Result<Self> {
+        let plan = plan_of(encoding, num_qubits, width)?;
+        let is_mixed = plan.circuit.as_ref().is_some_and(|circuit| circuit.first_channel().is_some());
+        let whole = (num_qubits <= if is_mixed { MAX_MATRIX_QUBITS } else { MAX_QUBITS })
+            .then(|| job.of_whole(&plan, is_mixed));
+        let circuit = match (&plan.start, &plan.circuit) {
+            (Start::Dense(dense), None) => return Ok(Self::Dense(dense.pad)),
+            (Start::Product(Product::Bits | Product::Index), None) => return Ok(Self::Basis),
+            (Start::Dense(_), _) => return whole.map(|_| Self::Whole).ok_or_else(|| cuts::too_mixed(num_qubits)),
+            _ if whole.is_some_and(|time| time <= job.of_calls(2)) => return Ok(Self::Whole),
+            (_, Some(_)) => encoding.clone(),
+            (_, None) => Circuit::new(num_qubits, 0, 0)?.with_start(encoding.clone())?.into(),
+        };
+        let as_gates = match circuit.plan(num_qubits, width)?.with_start_as_gates() {
+            // A start may have more gates than a circuit holds.
+            Err(_) if whole.is_some() => return Ok(Self::Whole),
+            other => other?,
+        };
+        let (mut factors, time) = factors_of(super::circuit_of(&as_gates)?, circuit, job, &mut Passes(observer))?;
+        if let (Start::Product(_), None, [Factor::Chain(_, shapes)]) =
+            (&plan.start, &plan.circuit, &mut factors.all[..])
+        {
+            // Each site is the same encoding on fewer qubits, whose own kernel is quicker than its gates.
+            shapes.iter_mut().for_each(|shape| shape.encoding = encoding.clone());
+        }
+        // Only the whole circuit refuses a derivative by a basis state.
+        factors.checks_rows &= encoding.discrete_part().is_none();
+        let time = time + job.of_calls(usize::from(!factors.checks_rows));
+        Ok(if whole.is_some_and(|whole| whole <= time) { Self::Whole } else { Self::Factors(factors) })
+    }
+}
+
+/// As [`Encoding::plan`], on as many qubits as a circuit may have.
+pub fn plan_of(encoding: &Encoding, num_qubits: usize, width: usize) -> Result<Plan> {
+    if !(1..=MAX_CIRCUIT_QUBITS).contains(&num_qubits) || matches!(encoding, Encoding::Derivative(_)) {
+        return Err(invalid!("fidelities are those of an encoding on 1 to {MAX_CIRCUIT_QUBITS} qubits"));
+    }
+    let takes_its_width = || {
+        let is_wide = (MAX_QUBITS + 1..=MAX_CIRCUIT_QUBITS).contains(&width) && encoding.fewest_qubits(width).is_none();
+        is_wide && encoding.plan_as_start(width, width).is_ok()
+    };
+    encoding.plan_as_start(num_qubits, width).map_err(|error| match takes_its_width() {
+        true => invalid!("{error}: use {}", option(format!("num_qubits={width}"))),
+        false => error,
+    })
+}
+
+/// Also gives their time. `written` is `circuit` from |0...0>.
+fn factors_of(written: &Circuit, circuit: Encoding, job: &Job, passes: &mut Passes) -> Result<(Factors, f64)> {
+    let gates = gadgets::run(written).into_iter().map(links::with_listed_controls).collect();
+    let rewritten = written.with_gates(written.num_qubits, written.tape.clone(), gates);
+    let wiring = &Wiring::new(&rewritten)?;
+    let parts = passes.made("split", split::run(wiring, job.has_weights_by_row))?;
+    let Cuts { parts: held, time } = passes.made("cut", cuts::run(wiring, &parts, job)?)?;
+
+    let mut inputs = Inputs::new(written);
+    let (mut uncut, mut chains) = (<[Shapes; 2]>::default(), BTreeMap::<u8, (Shapes, Vec<_>)>::new());
+    for (part, held) in parts.all.iter().zip(held) {
+        interrupt::check()?;
+        let Held::Chain(sites) = held else {
+            uncut[usize::from(part.is_mixed)].add(&mut inputs, part.qubits.len(), parts.gates_of(part, wiring))?;
+            continue;
+        };
+        let (shapes, placed) = chains.entry(sites.bond_bits()).or_default();
+        for (bits, gates) in sites.circuits(wiring, &parts, part) {
+            placed.push((shapes.add(&mut inputs, bits.iter().sum::<u8>().into(), gates)?, bits));
+        }
+    }
+    let [pure, mixed] = uncut;
+    let mut all: Vec<_> = pure.finish(&mut inputs)?.into_iter().map(Factor::States).collect();
+    all.extend(mixed.finish(&mut inputs)?.into_iter().map(Factor::Densities));
+    for (shapes, placed) in chains.into_values() {
+        let mut shapes = shapes.finish(&mut inputs)?;
+        all.push(Factor::Chain(Chain::of_shapes(&mut shapes, &placed)?, shapes));
+    }
+
+    let is_worked_out =
+        |gate: &&Gate| gate.angles.iter().any(|angle| !matches!(written.values()[angle.index()], Value::Constant(_)));
+    let kept = parts.all.iter().flat_map(|part| &part.gates).map(|&index| &rewritten.gates[index]);
+    let checks_rows = inputs.are_all_read()
+        && kept.filter(is_worked_out).count() == written.gates.iter().filter(is_worked_out).count();
+    let (num_inputs, constants) = (written.num_features + written.num_weights(), inputs.constants);
+    let factors = passes.made("factor", Factors { all, constants, circuit, checks_rows, num_inputs })?;
+    let calls =
+        factors.all.iter().map(|factor| factor.shapes().len() + usize::from(matches!(factor, Factor::Chain(..))));
+    let columns = factors.all.iter().flat_map(Factor::shapes).map(|shape| shape.columns.len());
+    let time = time + job.of_calls(calls.sum()) + job.of_inputs(columns.sum());
+    Ok((factors, time))
+}
+
+impl Factor {
+    fn shapes(&self) -> &[Shape] {
+        match self {
+            Self::States(shape) | Self::Densities(shape) => std::slice::from_ref(shape),
+            Self::Chain(_, shapes) => shapes,
+        }
+    }
+}
+
+impl Form for Factors {
+    fn verify(&self) -> std::result::Result<(), &'static str> {
+        let is_filled = |factor: &Factor| match factor {
+            Factor::Chain(chain, shapes) => {
+                chain.length() == shapes.iter().map(|shape| shape.count << shape.num_qubits).sum::<usize>()
+            }
+            _ => true,
+        };
+        require(self.all.iter().all(is_filled), "a chain's tensors do not fill its row")?;
+        let mut columns = self.all.iter().flat_map(Factor::shapes).flat_map(|shape| &shape.columns);
+        require(columns.all(|&column| column < self.num_inputs + self.constants.len()), "a shape reads no input")
+    }
+}
+
+impl Display for Factors {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.all.iter().try_for_each(|factor| {
+            writeln!(f, "{factor}")?;
+            factor.shapes().iter().try_for_each(|shape| writeln!(f, "  {shape}"))
+        })
+    }
+}
+
+impl Display for Factor {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (shape, names) = match self {
+            Self::States(shape) => (shape, ["state", "states"]),
+            Self::Densities(shape) => (shape, ["density matrix", "density matrices"]),
+            Self::Chain(chain, _) => {
+                let sites = counted(chain.sites.len(), ["tensor", "tensors"]);
+                return write!(f, "a chain of {sites} with bonds of at most {}", 1 << chain.bond_bits());
+            }
+        };
+        write!(f, "{} of {}", counted(shape.count, names), counted(shape.num_qubits, ["qubit", "qubits"]))
+    }
+}
+
+/// What is kept of each row, in a line.
+impl Display for Structure {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        const MOST_SHOWN: usize = 3;
+        let Self::Factors(Factors { all, .. }) = self else {
+            return f.write_str(match self {
+                Self::Dense(_) => "its normalised values",
+                Self::Basis => "its basis state",
+                _ => "its whole state",
+            });
+        };
+        let more = (all.len() > MOST_SHOWN).then(|| format!("{} more", with_commas(all.len() - MOST_SHOWN)));
+        let shown: Vec<_> = all.iter().take(MOST_SHOWN).map(Factor::to_string).chain(more).collect();
+        f.write_str(&if all.is_empty() { "nothing, as every fidelity is 1".into() } else { shown.join(", and ") })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::compiler::ir::Entanglement;
+    use crate::compiler::passes::examples::parsed;
+
+    fn listing(encoding: &Encoding, num_qubits: usize, width: usize, rows: f64) -> (String, String) {
+        let (job, mut forms) = (Job { rows, pairs: rows * rows / 2.0, ..Job::default() }, String::new());
+        let structure = Structure::of(encoding, num_qubits, width, &job, &mut |_, form| forms += &form.to_string());
+        (structure.map_or_else(|error| error.to_string(), |structure| structure.to_string()), forms)
+    }
+
+    #[test]
+    fn each_pass_has_a_form() {
+        let gates = "h 0; h 2; rzz x0 0 2; h 4; rzz x1 2 4; ry x0 7; cx 7 9; ry x1 30; reset 30";
+        let (line, forms) = listing(&parsed(40, gates).into(), 40, 2, 1e4);
+        assert!(line.starts_with("1 density matrix of 1 qubit, and a chain of 2 tensors"), "{line}");
+        assert!(forms.starts_with("part on the qubits 0 2 4: 5 gates\npart on the qubits 7: 1 gate\n"), "{forms}");
+    }
+
+    #[test]
+    fn the_way_follows_the_cost() {
+        let map = |reps, entanglement| Encoding::ZZFeatureMap { reps, entanglement, alpha: 2.0 };
+        for (encoding, n, rows, words) in [
+            (map(2, Entanglement::Linear), 6, 1e3, "its whole state"),
+            (map(2, Entanglement::Linear), 20, 1e3, "bonds of at most 4"),
+            (map(3, Entanglement::Circular), 100, 1e3, "bonds of at most 64"),
+            (map(1, Entanglement::Full), 13, 1e3, "its whole state"),
+            (map(1, Entanglement::Full), 64, 1e3, "between the qubits 31 and 32 need a bond of 2^32"),
+            (Encoding::Angle, 4, 2.0, "its whole state"),
+            (Encoding::Angle, 4, 1e3, "bonds of at most 1"),
+        ] {
+            let line = listing(&encoding, n, n, rows).0;
+            assert!(line.contains(words), "{encoding:?} on {n}: {line}");
+        }
+    }
+}
