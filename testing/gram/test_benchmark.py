@@ -1,4 +1,4 @@
-"""The benchmark of kernel matrices, on a few rows."""
+"""The benchmarks of kernel matrices, on a few rows."""
 
 import re
 import subprocess
@@ -13,3 +13,12 @@ def test_each_contender_is_checked_and_timed(backend):
     assert len(errors) == {"cpu": 4, "cuda": 7}[backend]
     assert max(map(float, errors)) <= 5e-5
     assert re.search(r"x the speed of .*: (met|MISSED)", printed)
+
+
+def test_chains_are_checked_and_timed(backend):
+    program = Path(__file__).parents[2] / "benchmark" / "chains.py"
+    printed = subprocess.check_output([sys.executable, program, "--backend", backend, "--rows", "12"], text=True)
+    errors = re.findall(r" ms +error (\S+)", printed)
+    assert len(errors) == 4
+    assert max(map(float, errors)) <= 5e-5
+    assert re.search(r"400 qubits .* MiB .*: (met|MISSED)", printed)
