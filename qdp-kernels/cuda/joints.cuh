@@ -10,6 +10,10 @@ INLINE u64 index_of(const Multiply& args, const Spot& spot, u64 row) {
   return row * (spot.array == SpotArray::Outputs ? args.output_stride : spot.stride) + spot.item;
 }
 
+INLINE bool is_single(const Multiply& args, const Spot& spot) {
+  return spot.array == SpotArray::Outputs ? args.heads.is_single : args.cones_are_single;
+}
+
 // A thread for each sum of each row.
 INLINE void multiply(const WithFeeds<Multiply>& all) {
   const Multiply& args = all.args;
@@ -18,7 +22,7 @@ INLINE void multiply(const WithFeeds<Multiply>& all) {
   const SumOfProducts sum = all.tables.sums[args.first_sum + (thread_number() - row * args.num_sums)];
   const auto read = [&](const Spot& spot) {
     if (spot.array == SpotArray::One) return 1.0;
-    return read_either(block_of(args, spot), index_of(args, spot, row), args.heads.is_single);
+    return read_either(block_of(args, spot), index_of(args, spot, row), is_single(args, spot));
   };
   double total = 0;
   for (u32 index = sum.terms[0]; index < sum.terms[1]; index++) {
@@ -26,7 +30,7 @@ INLINE void multiply(const WithFeeds<Multiply>& all) {
     total += term.coefficient * read(term.left) * read(term.right);
   }
   total *= head_of(args.heads, row, 0);
-  write_either(block_of(args, sum.target), index_of(args, sum.target, row), args.heads.is_single, total);
+  write_either(block_of(args, sum.target), index_of(args, sum.target, row), is_single(args, sum.target), total);
 }
 
 // The bits of an index that a mask has, side by side.
@@ -68,20 +72,27 @@ INLINE void kronecker(const WithFeeds<Kronecker>& all) {
   put_entry(args, 2, row, index, {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x});
 }
 
-// Up to a warp for each entry of each row's first factor.
+// Up to a block for each entry of each row's first factor.
 INLINE void kronecker_backward(const WithFeeds<Kronecker>& all) {
   const Kronecker& args = all.args;
-  const u32 own_bits = __popc(args.masks[0]), other_bits = __popc(args.masks[1]), lane_bits = min(other_bits, WARP_BITS);
-  const u32 lane = threadIdx.x & low_mask(lane_bits), own = u32(thread_number() >> lane_bits) & low_mask(own_bits);
+  const u32 mask = args.masks[1], own_bits = __popc(args.masks[0]), other_bits = __popc(mask);
+  const u32 lane_bits = min(other_bits, JOINT_BLOCK_BITS), lane = threadIdx.x & low_mask(lane_bits);
+  const u32 own = u32(thread_number() >> lane_bits) & low_mask(own_bits);
   const u64 row = thread_number() >> lane_bits >> own_bits;
-  const u32 first = spread(own, args.masks[0]);
+  const u32 first = spread(own, args.masks[0]), step = spread(1 << lane_bits, mask);
+  const u32 end = row < args.count ? 1u << other_bits : 0;
   double2 sum = {0, 0};
-  for (u32 other = lane; row < args.count && other >> other_bits == 0; other += 1 << lane_bits) {
-    const double2 g = entry_of(args, 2, row, first | spread(other, args.masks[1])), b = entry_of(args, 1, row, other);
+#pragma unroll 4
+  for (u32 other = lane, offset = spread(lane, mask); other < end; other += 1 << lane_bits) {
+    const double2 g = entry_of(args, 2, row, first | offset), b = entry_of(args, 1, row, other);
     sum.x += g.x * b.x + g.y * b.y, sum.y += g.y * b.x - g.x * b.y;
+    // The ones outside the mask carry the sum past their places.
+    offset = ((offset | ~mask) + step) & mask;
   }
-  sum = {lane_sum(sum.x, lane_bits), lane_sum(sum.y, lane_bits)};
-  if (row < args.count && lane == 0) put_entry(args, 0, row, own, sum);
+  sum.x = group_sum(sum.x, lane_bits);
+  __syncthreads();
+  sum.y = group_sum(sum.y, lane_bits);
+  if (end && lane == 0) put_entry(args, 0, row, own, sum);
 }
 
 INLINE u32 words_for(u32 num_bits) { return (num_bits + OUTCOME_WORD_BITS - 1) / OUTCOME_WORD_BITS; }

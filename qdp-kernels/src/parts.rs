@@ -11,6 +11,9 @@ use crate::fields::{ConstPtr, Layout, Ptr, layouts};
 use crate::mixed::{RowHeads, Source};
 use crate::readout::Draws;
 
+/// A block of these kernels has 2^this threads.
+pub const JOINT_BLOCK_BITS: u32 = 8;
+
 /// What a column of a part's inputs holds.
 #[repr(u32)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, NoUninit)]
@@ -195,6 +198,8 @@ pub struct Multiply {
     pub output_stride: u32,
     pub first_sum: u32,
     pub num_sums: u32,
+    /// The precision of all but the outputs, which have that of the heads.
+    pub cones_are_single: u32,
 }
 
 /// Multiplies each entry of one array by each of another, into an array whose index has the bits of both. Backward, it

@@ -66,7 +66,8 @@ def test_the_arguments_and_attributes_are_qiskit_s(kind):
     assert arguments(kind) == arguments(qiskit_s(kind))
     feature_map = zz_feature_map(3)
     ours, theirs = (one(None, feature_map) for one in (kind, qiskit_s(kind)))
-    assert (ours.feature_map is feature_map, ours.num_qubits, vars(ours).keys()) == (True, 3, vars(theirs).keys())
+    assert (ours.feature_map is feature_map, ours.num_qubits) == (True, 3)
+    assert vars(ours).keys() - {"_counts_classes"} == vars(theirs).keys()
     assert (type(ours.optimizer), type(ours.loss)) == (type(theirs.optimizer), type(theirs.loss))
     assert_close(*(one.neural_network.forward(random(2, 3), random(12)) for one in (ours, theirs)), 1e-10)
     with pytest.raises(QiskitMachineLearningError, match="not been fitted"):
@@ -124,13 +125,12 @@ def test_amplitudes_as_the_feature_map():
     assert_same_fit(*(made(kind, **options).fit(x, TWO) for kind in (VQC, algorithms.VQC)), x)
 
 
-def test_what_qiskit_silently_leaves_out_has_its_result_and_a_warning():
-    with pytest.warns(UserWarning, match="3 classes.*output_shape=3") as caught:
-        ours = made(VQC).fit(X, THREE)
-    assert caught[0].filename == __file__
-    assert_same_fit(ours, made(algorithms.VQC).fit(X, THREE))
-    with pytest.warns(UserWarning, match="ignores interpret"):
-        assert made(VQC, interpret=lambda _: 0).interpret(3) == 1
+@pytest.mark.parametrize("options", [{}, {"interpret": lambda outcome: min(outcome, 2)}], ids=["default", "interpret"])
+def test_the_labels_give_the_number_of_classes(options):
+    assert_same_fit(made(VQC, **options).fit(X, THREE), made(algorithms.VQC, **options, output_shape=3).fit(X, THREE))
+
+
+def test_too_few_classes_for_the_outputs_are_refused():
     with pytest.raises(InvalidInputError, match="no place in the output_shape"):
         made(VQC, output_shape=3).fit(X, TWO)
 

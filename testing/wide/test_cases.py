@@ -173,3 +173,46 @@ def test_qaoa_at_fixed_angles_has_the_published_cut_at_any_size(engine, n):
             circuit.rx(2 * beta, k)
     cut = {"I": 0.5} | {f"Z{j} Z{k}": -0.5 / len(edges) for j, k in edges}
     assert_close(to_numpy(engine.expectation(None, circuit, [cut])), np.array([[0.755906]]), 2e-6)
+
+
+@pytest.mark.parametrize("n", [1000, 20_000])
+def test_a_long_product_keeps_its_digits(engine, n):
+    """Equal factors round alike, so their errors add up."""
+    x = torch.full((1, n), 0.001, dtype=getattr(torch, engine.precision), device=engine.backend, requires_grad=True)
+    angle = 2 * x[0, 0].item()
+    value = qt.expectation(x, Circuit(n, start="angle"), [" ".join(f"Z{k}" for k in range(n))])
+    assert_close(value, [[cos(angle) ** n]], 1e-7 if engine.precision == "float32" else n * 1e-15)
+    slope = -2 * sin(angle) * cos(angle) ** (n - 1)
+    assert_close(torch.autograd.grad(value.sum(), x)[0], np.full((1, n), slope), 1e-9)
+
+
+@pytest.mark.parametrize("order", ["little", "big"])
+def test_noisy_words_after_amplitudes_have_cones_of_their_own(backend, precision, order):
+    """The mixed state of all 16 qubits would be past the limit."""
+    n, dtype = 16, getattr(torch, precision)
+    circuit = Circuit(n, start="amplitude", order=order)
+    for k in range(n):
+        circuit.ry(weights(), k).depolarize(0.01 * k, [k])
+    circuit.x(0).measure(0)
+    x = torch.tensor(np.random.default_rng(0).random((2, 2**n)), dtype=dtype, device=backend, requires_grad=True)
+    w = torch.tensor(0.3, dtype=dtype, device=backend, requires_grad=True)
+    found = qt.expectation(x, circuit, ["M0", *(f"Z{k}" for k in range(1, n))], weights=w)
+
+    state, wanted = x.double() / x.double().norm(dim=1, keepdim=True), []
+    for k in range(n):
+        zero, one = state.reshape(2, -1, 2, 2 ** (k if order == "little" else n - 1 - k)).unbind(2)
+        z, across = (zero**2 - one**2).sum((1, 2)), 2 * (zero * one).sum((1, 2))
+        wanted.append((1 - 0.01 * k) * (z * w.double().cos() - across * w.double().sin()) * (1 if k else -1))
+    wanted = torch.stack(wanted, 1)
+    assert_close(found, wanted, CLOSE[precision])
+    for ours, theirs in zip(*(torch.autograd.grad(it.mean(), (x, w)) for it in (found, wanted)), strict=True):
+        assert_close(ours, theirs, 2 * CLOSE[precision])
+
+
+def test_noise_joins_a_cone_to_a_postselection(engine):
+    """Qubit 1 reads 1 only after the error, which flips qubit 0 too."""
+    circuit = Circuit(WIDTH).pauli_error({"X0 X1": 0.25})
+    circuit.measure(1, postselect=1)
+    for k in range(2, 60):
+        circuit.ry(0.9, k)
+    assert_close(engine.expectation(None, circuit), [[-1, -1, *[cos(0.9)] * 58, *[1] * (WIDTH - 60)]], 2e-6)

@@ -115,3 +115,39 @@ def test_a_product_of_identical_parts_is_unbiased_with_few_trajectories(backend,
     options = {"weights": 0.3, "trajectories": count, "seed": 2}
     pair = qt.probabilities(x.detach(), circuit, [0, 2], **options)
     assert_mean(pair, np.kron([1 + z, 1 - z], [1 + z, 1 - z]) / 4)
+
+
+def noisy_turns(n, step=0.0):
+    circuit = Circuit(n)
+    for k in range(n):
+        circuit.ry(0.3 * features(1)[0], k)
+        for _ in range(10):
+            circuit.depolarize(0.01 + step * k, [k]).rz(0.1, k).rx(0.01, k)
+    return circuit
+
+
+def test_a_product_s_derivatives_follow_the_same_trajectories(backend):
+    circuit, word = noisy_turns(40), " ".join(f"Z{k}" for k in range(40))
+    x = torch.tensor([[0.4]], dtype=torch.float64, device=backend, requires_grad=True)
+
+    def value(x):
+        return qt.expectation(x, circuit, [word], trajectories=20, seed=3)
+
+    assert torch.autograd.gradcheck(value, x, check_forward_ad=True)
+
+
+def test_constant_rates_that_differ_leave_the_gradient_of_trajectories_as_steady(backend):
+    def spread(step):
+        x = torch.ones((16, 1), dtype=torch.float64, device=backend, requires_grad=True)
+        value = qt.expectation(x, noisy_turns(32, step), trajectories=50, seed=0)
+        return torch.autograd.grad(value.sum(), x)[0].std()
+
+    assert spread(1e-9) < 2 * spread(0.0)
+
+
+def test_more_shots_begin_with_the_same_samples(engine):
+    circuit = Circuit(40)
+    for k in range(0, 40, 2):
+        circuit.h(k).cry(0.1 * k, k, k + 1)
+    few, many = (to_numpy(engine.sample(None, circuit, shots, seed=1)) for shots in (50, 5000))
+    assert (few == many[:, :50]).all()

@@ -21,31 +21,18 @@ use self::passes::{
     Passes, decompose, differentiate, emit, expand, fuse, group, lay_out, map_addresses, schedule, words,
 };
 pub(crate) use self::program::{
-    Cones, Direction, Kernel, Level, MatrixKernel, MixedKernel, MixedTables, PartsKernel, Program, ReadoutKernel, Run,
-    Tables, Target, plane_of,
+    Cones, Direction, Kernel, Level, MatrixKernel, MixedKernel, MixedTables, PartsKernel, Program, Programs,
+    ReadoutKernel, Run, Tables, Target, plane_of,
 };
 pub(crate) use self::span::{combine, is_odd};
 use crate::base::error::{Result, invalid};
-
-/// What runs a plan.
-pub(crate) struct Programs {
-    pub for_many: Program,
-    /// One that is quicker for up to so many rows, if there is one.
-    pub for_few: Option<(usize, Program)>,
-}
-
-impl From<Program> for Programs {
-    fn from(for_many: Program) -> Self {
-        Self { for_many, for_few: None }
-    }
-}
 
 /// Compiles a plan that has a circuit.
 pub(crate) fn compile(plan: &Plan, target: Target, observer: Observer) -> Result<Programs> {
     plan.check_states()?;
     match plan.makes_states() {
         true => compile_state(plan, target, &mut Passes(observer)).map(Programs::from),
-        false => wide::compile(plan, circuit_of(plan)?, target, &mut Passes(observer)),
+        false => wide::compile(plan, circuit_of(plan)?, target, &mut Passes(observer), compile_state),
     }
 }
 

@@ -1,8 +1,7 @@
 //! Launches the kernels that join a program to its parts.
 
 use qdp_kernels::args::Status;
-use qdp_kernels::circuit::WARP_BITS;
-use qdp_kernels::parts::{JointTables, WithFeeds};
+use qdp_kernels::parts::{JOINT_BLOCK_BITS, JointTables, WithFeeds};
 
 use super::Gpu;
 use super::kernels::{Function, Grid};
@@ -74,7 +73,7 @@ impl Joints {
             }
             PartsKernel::Kronecker(direction, args) => {
                 let [own, other] = args.masks.map(u32::count_ones);
-                let other = if direction == Direction::Forward { other } else { other.min(WARP_BITS as u32) };
+                let other = if direction == Direction::Forward { other } else { other.min(JOINT_BLOCK_BITS) };
                 self.queue(
                     self.kronecker[direction as usize],
                     (args.count, [1 << own, 1 << other]),
@@ -105,7 +104,7 @@ impl Joints {
         args: Args,
         stream: Stream,
     ) -> Result<()> {
-        let grid = Grid::covering(rows as usize * a as usize * b as usize, 256);
+        let grid = Grid::covering(rows as usize * a as usize * b as usize, 1 << JOINT_BLOCK_BITS);
         // SAFETY: `launch` gives each kernel its struct and its grid. `Run` gives it buffers of the right sizes, and
         // neither those nor the tables are reused before queued work has run.
         unsafe { self.gpu.kernels.launch(function, grid, &WithFeeds(self.tables, status, args), stream) }

@@ -7,7 +7,7 @@ use qdp_core::{Device, EncodeOptions, Encoding, Inputs, Precision, QdpEngine, Ro
 use crate::circuits::{layer, turn};
 use crate::reference::Model;
 
-on_each_device!(products, noisy_products, long_outcomes);
+on_each_device!(products, noisy_products, trajectories, long_outcomes);
 
 const WIDTH: usize = 100;
 
@@ -48,6 +48,14 @@ fn noisy_products(device: Device) {
         vec![Gate::new("depolarize", &[rate], &[0, 1]), Gate::measure(2, Some(true))]
     });
     model.assert_exact(device, 0);
+}
+
+fn trajectories(device: Device) {
+    let model = halves(2, |circuit| {
+        let rate = circuit.constant(0.1).unwrap();
+        [0, 3].map(|qubit| Gate::new("depolarize", &[rate], &[qubit])).into()
+    });
+    model.assert_estimated(device, 200);
 }
 
 /// Every third qubit is flipped, and the first is flipped and measured again and again.

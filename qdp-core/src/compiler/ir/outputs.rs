@@ -106,6 +106,12 @@ pub enum Readout {
 }
 
 impl Readout {
+    /// The exact value of each word.
+    pub(crate) fn of_words(words: &[Word]) -> Self {
+        let observables = words.iter().map(|word| Observable { terms: vec![(1.0, word.clone())] }).collect();
+        Self::Expectation { observables, shots: None }
+    }
+
     pub(crate) fn check(&self, num_qubits: usize, num_bits: usize) -> Result<()> {
         if let Self::Trajectories { count, readout } = self {
             if matches!(**readout, Self::States | Self::Trajectories { .. }) {

@@ -36,6 +36,8 @@ pub(crate) struct Cones {
 #[derive(Debug)]
 pub(crate) struct ConesOfShape {
     pub program: Arc<Program>,
+    /// It seeds the cones' draws, which are then the same for each of their derivatives.
+    pub number: u32,
     pub count: usize,
     /// Those of each cone in turn.
     pub feeds: Range<u32>,
@@ -111,7 +113,7 @@ impl<'a> Run<'a> {
         PartBuffers {
             capacity: rows,
             weights: [take(true, 8 * num_feeds), 0],
-            of_weights: take(backward, self.program.real_bytes() * num_feeds),
+            of_weights: take(backward, self.program.inner_precision().real_dtype().size() * num_feeds),
             found: take(true, 8 * rows * cones.num_words),
             of_results: [take(backward, 8 * rows * cones.num_words), 0],
             seeds: take(true, 16 * most(|shape| if shape.draws() { shape.count } else { 0 })),
@@ -198,7 +200,7 @@ impl WithCones<'_> {
                 draws,
                 seeds,
                 copies: copies as u32,
-                number: index as u32,
+                number: shape.number,
             }))?;
             inputs = inputs.with_row_seeds(&chunk.rows_at(seeds, DType::Int64, [len, 2])?)?;
         }
@@ -234,6 +236,7 @@ impl WithCones<'_> {
                         output_stride,
                         first_sum,
                         num_sums,
+                        cones_are_single: chunk.parts_are_single(),
                     })
                 }
                 Joint::Kronecker { direction, spots, masks, is_complex, adds } => {

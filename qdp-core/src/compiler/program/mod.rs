@@ -55,7 +55,7 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub(super) fn in_double(self) -> Self {
+    pub fn in_double(self) -> Self {
         Self { precision: Precision::Float64, tile_bits: self.double_tile_bits, ..self }
     }
 }
@@ -109,6 +109,19 @@ pub(crate) struct Program {
     marginal: Marginal,
     /// The workspace that each row takes, in each direction.
     row_bytes: [usize; 2],
+}
+
+/// What runs a plan.
+pub(crate) struct Programs {
+    pub for_many: Program,
+    /// One that is quicker for up to so many rows, if there is one.
+    pub for_few: Option<(usize, Program)>,
+}
+
+impl From<Program> for Programs {
+    fn from(for_many: Program) -> Self {
+        Self { for_many, for_few: None }
+    }
 }
 
 /// A program that goes one way.

@@ -1,5 +1,5 @@
 //! A program whose read-out is made of other programs', its *parts*: their mean over random *copies* of each row,
-//! or their ratio.
+//! their ratio, or each one's words side by side.
 //!
 //! The program itself only works out the circuit's values. Those and each copy's draws are a part's weights.
 

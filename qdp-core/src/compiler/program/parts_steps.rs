@@ -45,7 +45,7 @@ impl Chunk<'_> {
         (self.launch)(Kernel::Parts(kernel, self.inputs.rows.first_row))
     }
 
-    fn parts_are_single(&self) -> u32 {
+    pub(super) fn parts_are_single(&self) -> u32 {
         (self.run.program.inner_precision() == Precision::Float32).into()
     }
 

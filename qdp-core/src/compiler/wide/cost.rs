@@ -1,8 +1,10 @@
 //! How long a state takes, roughly. The unit is one gate on one amplitude.
 
 use super::wiring::Wiring;
-use crate::compiler::ir::Channel;
+use crate::compiler::ir::{Channel, Plan};
 
+/// Cones must seem this much quicker than one state, since costs are rough.
+pub(super) const MARGIN: f64 = 1.5;
 /// A state is padded to a window.
 const LEAST_BITS: usize = qdp_kernels::circuit::WINDOW_BITS;
 /// Making a state and storing its results take about as long as this many gates.
@@ -19,7 +21,11 @@ pub(super) struct Costs<'a> {
     pub by_trajectories: bool,
 }
 
-impl Costs<'_> {
+impl<'a> Costs<'a> {
+    pub fn of(plan: &Plan, wiring: &'a Wiring<'a>) -> Self {
+        Self { wiring, by_trajectories: plan.trajectories.is_some() }
+    }
+
     /// Whether only a mixed state can follow these gates exactly.
     pub fn has_noise(&self, gates: &[usize]) -> bool {
         let mut channels = gates.iter().filter_map(|&index| self.wiring.channels[index]);

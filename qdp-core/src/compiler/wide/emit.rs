@@ -14,7 +14,10 @@ use crate::compiler::parts::{Feeding, plan_of_part, subsets};
 use crate::compiler::passes::formulas::Formulas;
 use crate::compiler::program::{Cones, ConesOfShape, Program, Tables, Target};
 
-/// `written` has the gates whose values must be finite. `compile` takes a shape's index and its plan.
+/// The factors' rounding errors add up, so those of a longer product are worked out in float64.
+const MOST_SINGLE_FACTORS: usize = 8;
+
+/// `written` has the gates whose values must be finite. `compile` takes a shape's index, its plan and its target.
 pub(super) fn run(
     plan: &Plan,
     written: &Circuit,
@@ -22,8 +25,10 @@ pub(super) fn run(
     factors: &Factors,
     shapes: &Shapes,
     target: Target,
-    compile: &mut dyn FnMut(usize, &Plan) -> Result<Program>,
+    compile: &mut dyn FnMut(usize, &Plan, Target) -> Result<Program>,
 ) -> Result<Program> {
+    let is_long = factors.products.iter().any(|product| product.1.len() > MOST_SINGLE_FACTORS);
+    let inner = if is_long { target.in_double() } else { target };
     let mut outer = Formulas(written.tape.clone());
     let circuits = shapes.all.iter().map(|shape| circuit_of(shape, &mut outer.0)).collect::<Result<Vec<_>>>()?;
     let checks = outer.checks(written);
@@ -48,8 +53,8 @@ pub(super) fn run(
         for (cone, subset) in (0..shape.cones.len()).flat_map(|cone| subsets(set).map(move |subset| (cone, subset))) {
             inputs.iter().for_each(|input| feeding.add_value(feeding.derivative(input[cone], subset), true));
         }
-        let (program, feeds, start) = (compile(index, &own)?.into(), first..feeding.len(), cones.num_words);
-        let own = ConesOfShape { program, count: shape.cones.len(), feeds, start };
+        let (program, feeds, start) = (compile(index, &own, inner)?.into(), first..feeding.len(), cones.num_words);
+        let own = ConesOfShape { program, number: index as u32, count: shape.cones.len(), feeds, start };
         cones.take(own.count * own.program.result_bytes());
         indices.insert((index, set), cones.shapes.len());
         cones.shapes.push(own);
@@ -72,7 +77,7 @@ pub(super) fn run(
         let [start, stride, item] = [start, count * width, cone * width + word].map(|number| number as u32);
         Some(Spot { array: SpotArray::Results, start, stride, item })
     };
-    let (mut joining, mut places) = (Joining::new(&mut cones, all, target.precision), Vec::new());
+    let (mut joining, mut places) = (Joining::new(&mut cones, all, inner.precision), Vec::new());
     match &*plan.readout {
         Readout::Expectation { .. } => {
             joining.add_words(&factors.products, |factor, set| spot(shapes.found[factor], set))

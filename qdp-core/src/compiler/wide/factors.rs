@@ -5,9 +5,9 @@
 //! read out Z0 Z1, and Z1 Z3      Z1 Z3 is that second factor alone, since no gate touches qubit 3
 //! ```
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
-use super::reach::{self, Reach, Walker, Wanted};
+use super::reach::{Reach, Walker, Wanted};
 use crate::base::error::Result;
 use crate::base::interrupt;
 use crate::compiler::ir::{Pauli, Readout, Term, Word};
@@ -49,8 +49,8 @@ pub(super) fn of_words(
     let (mut factors, mut known, postselections) = (Factors::default(), HashMap::new(), Postselections::new(walker));
     for (index, (sign, word)) in words.iter().enumerate() {
         interrupt::check()?;
-        let forced = postselections.near(word.iter().map(|letter| walker.wiring.qubit_of(letter.0 as usize)));
-        let mut own = split(walker, &Wanted::of_words([word], forced), word, Owner::Word(index));
+        let wanted = postselections.added_to(Wanted::of_words([word], Vec::new()), walker);
+        let mut own = split(walker, &wanted, word, Owner::Word(index));
         // A qubit that no gate touches is 0.
         let is_idle = |factor: &Factor| factor.reach.gates.is_empty();
         let is_zero = own.iter().any(|factor| is_idle(factor) && factor.word[0].1 != Pauli::Z);
@@ -79,10 +79,9 @@ pub(super) fn of_words(
 
 /// `named` has the read-out's qubits and measured bits, from an outcome's lowest bit.
 pub(super) fn of_outcomes(walker: &mut Walker, readout: &Readout, named: &[usize]) -> Factors {
-    let forced = Postselections::new(walker).near(named.iter().map(|&one| walker.wiring.qubit_of(one)));
+    let wanted = Postselections::new(walker).added_to(Wanted::of(readout, Vec::new()), walker);
     let word: Word = named.iter().map(|&one| (one as u32, Pauli::Z)).collect();
-    let mut factors =
-        Factors { all: split(walker, &Wanted::of(readout, forced), &word, Owner::Outcome), products: Vec::new() };
+    let mut factors = Factors { all: split(walker, &wanted, &word, Owner::Outcome), products: Vec::new() };
     // A sample cannot be NaN, so it does not show a bad row.
     factors.add_checks(walker, !matches!(readout, Readout::Samples { .. }));
     factors
@@ -110,25 +109,35 @@ impl Factors {
     }
 }
 
-/// A postselection may be seen anywhere in its own independent part of the circuit.
+/// A postselection is seen wherever a cone meets its own.
 struct Postselections {
-    parts: Vec<usize>,
-    by_part: BTreeMap<usize, Vec<usize>>,
+    /// The postselections of each independent part of all their cones, and the part that each qubit is in, if any.
+    by_part: Vec<Vec<usize>>,
+    parts: HashMap<usize, usize>,
 }
 
 impl Postselections {
-    fn new(walker: &Walker) -> Self {
-        let (circuit, mut by_part) = (walker.wiring.circuit, BTreeMap::<_, Vec<_>>::new());
-        let parts = if circuit.postselects() { reach::components(circuit) } else { Vec::new() };
-        for &index in walker.wiring.fallible.iter().filter(|&&index| circuit.gates[index].postselect.is_some()) {
-            by_part.entry(parts[circuit.gates[index].qubits[0]]).or_default().push(index);
-        }
-        Self { parts, by_part }
+    fn new(walker: &mut Walker) -> Self {
+        let gates = &walker.wiring.circuit.gates;
+        let among =
+            |indices: &[usize]| indices.iter().copied().filter(|&index| gates[index].postselect.is_some()).collect();
+        let forced = among(&walker.wiring.fallible);
+        let all = walker.walk(&Wanted { forced, ..Wanted::default() }).into_parts(&walker.wiring).0;
+        let parts =
+            all.iter().enumerate().flat_map(|(part, reach)| reach.qubits.iter().map(move |&qubit| (qubit, part)));
+        Self { by_part: all.iter().map(|reach| among(&reach.gates)).collect(), parts: parts.collect() }
     }
 
-    fn near(&self, qubits: impl Iterator<Item = usize>) -> Vec<usize> {
-        let parts: BTreeSet<_> = qubits.filter_map(|qubit| self.parts.get(qubit)).collect();
-        parts.into_iter().filter_map(|part| self.by_part.get(part)).flatten().copied().collect()
+    /// Adds those that a read-out sees.
+    fn added_to(&self, mut wanted: Wanted, walker: &mut Walker) -> Wanted {
+        if !self.parts.is_empty() {
+            // Noise that is cut down to the cone's qubits may still join them to others.
+            let Reach { qubits, gates, .. } = walker.walk(&wanted);
+            let touched = gates.iter().flat_map(|&gate| walker.wiring.pins(gate)).map(|pin| pin.qubit).chain(qubits);
+            let met: BTreeSet<_> = touched.filter_map(|qubit| self.parts.get(&qubit)).collect();
+            wanted.forced.extend(met.into_iter().flat_map(|&part| &self.by_part[part]));
+        }
+        wanted
     }
 }
 

@@ -146,8 +146,8 @@ impl<'a> Joining<'a> {
         all
     }
 
-    pub fn finish(mut self, has_gradient: bool) -> Result<()> {
-        if u32::try_from(self.cones.num_words).is_err() && has_gradient {
+    pub fn finish(mut self, has_spots: bool) -> Result<()> {
+        if u32::try_from(self.cones.num_words).is_err() && has_spots {
             return Err(MahoutError::MemoryAllocation("the parts of one row's read-out need more than 32 GiB".into()));
         }
         let (layers, mut uses) = (std::mem::take(&mut self.layers), HashMap::<Spot, Vec<ProductTerm>>::new());

@@ -42,7 +42,7 @@ fn union(a: &[usize], b: &[usize]) -> Vec<usize> {
 /// within it, and so the cones of a regular circuit stay alike.
 pub(super) fn of_words(costs: Costs, factors: &[Factor], most_qubits: usize) -> Vec<Vec<usize>> {
     let mut order: Vec<_> = factors.iter().enumerate().filter(|it| !matches!(it.1.owner, Owner::Outcome)).collect();
-    order.sort_by_key(|(_, factor)| (Reverse(factor.reach.qubits.len()), factor.reach.qubits[0]));
+    order.sort_by_key(|(_, factor)| (Reverse(factor.reach.qubits.len()), factor.reach.qubits.first()));
     let (mut groups, mut by_qubit) = (Vec::<Group>::new(), HashMap::<usize, Vec<usize>>::new());
     let mut latest = None;
     for (index, factor) in order {

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::fmt::{self, Display, Formatter};
 
 use super::letters::Letters;
-use super::wiring::Wiring;
+use super::wiring::{Pin, Wiring};
 use crate::compiler::ir::{Channel, Circuit, Form, Gate, Listed, Readout, Word, require};
 
 /// What a walk starts from.
@@ -104,8 +104,11 @@ impl<'a> Walker<'a> {
                 reach.gates.push(index);
                 reach.altered.extend(altered.map(|altered| (index, altered)));
             }
+            let next = |pin: &Pin| {
+                if pin.letters.commutes_with(qubits[pin.qubit].seen) { pin.before_run } else { pin.earlier }
+            };
             let inside = pins.iter().filter(|pin| qubits[pin.qubit].is_inside);
-            pending.extend(inside.filter_map(|pin| pin.earlier).map(|gate| gate as usize));
+            pending.extend(inside.filter_map(next).map(|gate| gate as usize));
             self.num_steps += pins.len();
         }
         reach.qubits.iter().for_each(|&qubit| qubits[qubit] = Qubit::default());

@@ -22,7 +22,10 @@ pub(super) fn limit(plan: &Plan, costs: Costs, num_qubits: usize, reach: &Reach)
     Some(match num_qubits {
         _ if is_exact && num_qubits > MOST_QUBITS && costs.has_noise(&reach.gates) => {
             let remedy = format!(". Use {} for an estimate", option("trajectories=N"));
-            format!("the limit is {MOST_QUBITS} with noise{}", if num_qubits > MAX_QUBITS { "" } else { &remedy })
+            format!(
+                "the limit is {MOST_QUBITS} with noise{}",
+                if num_qubits > MAX_QUBITS || costs.wiring.circuit.postselects() { "" } else { &remedy }
+            )
         }
         _ if num_qubits > MAX_QUBITS => format!("the limit is {MAX_QUBITS}"),
         _ if num_qubits + plan.tangents.len() > MAX_QUBITS => {

@@ -14,7 +14,7 @@ use super::wiring::Wiring;
 use crate::base::error::Result;
 use crate::base::interrupt;
 use crate::base::numbers::counted;
-use crate::compiler::ir::{Angle, Channel, Form, Gate, Listed, Observable, Pauli, Plan, Readout, Word, require};
+use crate::compiler::ir::{Angle, Channel, Form, Gate, Listed, Pauli, Plan, Readout, Value, Word, require};
 
 /// The order of these gates' qubits makes no difference.
 const SYMMETRIC: [&str; 7] = ["rxx", "ryy", "rzz", "cz", "cp", "swap", "depolarize"];
@@ -90,10 +90,16 @@ pub(super) fn run(plan: &Plan, walker: &mut Walker, factors: &[Factor], groups: 
         let mut words: Vec<_> = own().filter(|factor| !is_outcome && !factor.word.is_empty()).map(moved).collect();
         words.sort_unstable();
         let own_readout = of_outcome.map_or_else(|| expectation_of(&words), |readout| readout.with_qubits(&number_of));
-        let shape = *known_shapes.entry(key_of(reach.qubits.len(), &gates, &own_readout)).or_insert(shapes.all.len());
+        // A rate that is fed counts as trained, which makes the gradient of trajectories noisier.
+        let rates =
+            gates.iter().filter(|gate| by_trajectories && gate.channel().is_some()).flat_map(|gate| &gate.angles);
+        let is_constant = |rate: &Angle| matches!(wiring.circuit.values()[rate.index()], Value::Constant(_));
+        let rates: Vec<_> = rates.map(|rate| is_constant(rate).then_some(*rate)).collect();
+        let shape =
+            *known_shapes.entry((key_of(reach.qubits.len(), &gates, &own_readout), rates)).or_insert(shapes.all.len());
         let angles: Vec<_> = gates.iter().flat_map(|gate| &gate.angles).copied().collect();
         if shape == shapes.all.len() {
-            let cost = Costs { wiring, by_trajectories }.of_cone(reach.qubits.len(), &reach.gates, words.len());
+            let cost = Costs::of(plan, wiring).of_cone(reach.qubits.len(), &reach.gates, words.len());
             let (num_qubits, cones, factor) = (reach.qubits.len(), Vec::new(), group[0]);
             shapes.all.push(Shape { num_qubits, gates, readout: own_readout, cones, factor, has_fallible_gate, cost });
         }
@@ -121,9 +127,7 @@ fn outcome_of(readout: &Readout, qubits: Vec<usize>) -> Readout {
 
 /// A cone that is only checked needs some result to be NaN.
 fn expectation_of(words: &[Word]) -> Readout {
-    let any = words.is_empty().then(|| [(0, Pauli::Z)].into());
-    let observables = words.iter().cloned().chain(any).map(|word| Observable { terms: vec![(1.0, word)] }).collect();
-    Readout::Expectation { observables, shots: None }
+    if words.is_empty() { Readout::of_words(&[[(0, Pauli::Z)].into()]) } else { Readout::of_words(words) }
 }
 
 /// For each of a cone's gates, how many layers come after it. Gates that commute may share a layer.

@@ -13,6 +13,8 @@ pub(crate) struct Pin {
     pub letters: Letters,
     /// The gate before it on that qubit.
     pub earlier: Option<u32>,
+    /// The same, past the unitary gates that have the same letters there.
+    pub before_run: Option<u32>,
 }
 
 pub(crate) struct Wiring<'a> {
@@ -36,7 +38,8 @@ impl<'a> Wiring<'a> {
         let (pins, channels, is_left_out, measurements, fallible) = Default::default();
         let (starts, last) = (vec![0], vec![None; circuit.num_qubits]);
         let mut wiring = Self { circuit, pins, starts, channels, is_left_out, last, measurements, fallible };
-        let mut by_qubit = vec![Letters::NONE; circuit.num_qubits];
+        let (mut by_qubit, mut runs) =
+            (vec![Letters::NONE; circuit.num_qubits], vec![None::<(Letters, _)>; circuit.num_qubits]);
         for (index, gate) in circuit.gates.iter().enumerate() {
             if index.is_multiple_of(4096) {
                 interrupt::check()?;
@@ -50,7 +53,9 @@ impl<'a> Wiring<'a> {
             for qubit in gate.all_qubits() {
                 let (letters, earlier) =
                     (std::mem::take(&mut by_qubit[qubit]), wiring.last[qubit].replace(index as u32));
-                wiring.pins.push(Pin { qubit, letters, earlier });
+                let run = runs[qubit].filter(|run| channel.is_none() && run.0 == letters).unwrap_or((letters, earlier));
+                runs[qubit] = channel.is_none().then_some(run);
+                wiring.pins.push(Pin { qubit, letters, earlier, before_run: run.1 });
             }
             wiring.starts.push(wiring.pins.len());
             wiring.channels.push(channel);

@@ -34,9 +34,7 @@ pub(super) unsafe fn launch<T: Wide>(tables: &Tables, kernel: &PartsKernel) -> R
             PartsKernel::Mean(Direction::Forward, args) => mean(args),
             PartsKernel::Mean(Direction::Backward, args) => mean_backward(args),
             PartsKernel::Deal(args) => deal(&tables.places, args),
-            PartsKernel::Multiply(args) => {
-                joints::multiply::<T>(tables.cones.as_ref().expect("only cones multiply"), args)
-            }
+            PartsKernel::Multiply(args) => joints::multiply(tables.cones.as_ref().expect("only cones multiply"), args),
             PartsKernel::Kronecker(direction, args) => joints::kronecker::<T>(*direction, args),
             PartsKernel::Interleave(args) => joints::interleave(&tables.places, args),
         }

@@ -68,23 +68,25 @@ unsafe fn combine<T: Wide>(tables: &Tables, args: &Combine) -> Result<()> {
     })
 }
 
-/// Calls `visit(row, index, target)` for each choice of the bits that are not `skipped`, with the xor of their steps.
-fn for_each_target(args: &Marginal, skipped: u32, visit: impl Fn(usize, usize, usize) + Sync) -> Result<()> {
+/// An amplitude's index, and the xor of its bits' steps.
+type Step = (usize, usize);
+
+/// Calls `visit(row, first, others)` for runs that cover each choice of the bits that are not `skipped`. A run has the
+/// sum of `first` with each of the `others`.
+fn for_each_run(args: &Marginal, skipped: u32, visit: impl Fn(usize, Step, &[Step]) + Sync) -> Result<()> {
     let bits = (0..args.num_qubits as usize).filter(|bit| skipped >> bit & 1 == 0);
     let (units, steps): (Vec<u32>, Vec<u32>) = bits.map(|bit| (1 << bit, args.steps[bit])).unzip();
     let low_bits = TABLE_BITS.min(units.len() as u32);
-    let (high_bits, pair) =
-        (units.len() as u32 - low_bits, |choice| (combine_bits(&units, choice), combine_bits(&steps, choice)));
-    let table: Vec<_> = (0..1 << low_bits).map(pair).collect();
-    for_each((args.count as usize) << high_bits, 4 << (low_bits + skipped.count_ones()), |_, run| {
-        let (index, target) = pair((run as u32 & ((1 << high_bits) - 1)) << low_bits);
-        table.iter().for_each(|low| visit(run >> high_bits, (index | low.0) as usize, (target | low.1) as usize));
+    let pair = |choice| (combine_bits(&units, choice) as usize, combine_bits(&steps, choice) as usize);
+    let (high_bits, table) = (units.len() as u32 - low_bits, (0..1 << low_bits).map(pair).collect::<Vec<_>>());
+    for_each((args.count as usize) << high_bits, 2 << (low_bits + skipped.count_ones()), |_, run| {
+        visit(run >> high_bits, pair((run as u32 & ((1 << high_bits) - 1)) << low_bits), &table)
     })
 }
 
 unsafe fn marginal<T: Wide>(args: &Marginal) -> Result<()> {
-    let (summed, size) = (args.summed as usize, 1 << args.num_qubits);
-    for_each_target(args, args.summed, |row, index, target| {
+    let (summed, flips, size) = (args.summed as usize, args.flips as usize, 1 << args.num_qubits);
+    for_each_run(args, args.summed, |row, (index, target), others| {
         // SAFETY: each index has its own target.
         let (state, sums) = unsafe {
             (
@@ -92,15 +94,20 @@ unsafe fn marginal<T: Wide>(args: &Marginal) -> Result<()> {
                 row_at::<T>(args.probabilities, row, size >> summed.count_ones()),
             )
         };
-        let square = |at: usize| (state[at].get() * state[at ^ args.flips as usize].get().conj()).re.into();
-        let squares = subsets(summed).map(|offset| square(index | offset));
-        sums[target].set(T::of(squares.sum::<f64>()));
+        let square = |at: usize| (state[at].get() * state[at ^ flips].get().conj()).re;
+        if summed == 0 {
+            return others.iter().for_each(|low| sums[target | low.1].set(square(index | low.0)));
+        }
+        for low in others {
+            let squares = subsets(summed).map(|offset| square(index | low.0 | offset).into());
+            sums[target | low.1].set(T::of(squares.sum::<f64>()));
+        }
     })
 }
 
 unsafe fn marginal_backward<T: Wide>(args: &Marginal) -> Result<()> {
-    let (size, outcomes) = (1 << args.num_qubits, 1 << args.outcome_bits);
-    for_each_target(args, 0, |row, index, target| {
+    let (flips, size, outcomes) = (args.flips as usize, 1 << args.num_qubits, 1 << args.outcome_bits);
+    for_each_run(args, 0, |row, (index, target), others| {
         // SAFETY: each index writes its own amplitude.
         let ([state, adjoint], gradient) = unsafe {
             (
@@ -108,6 +115,8 @@ unsafe fn marginal_backward<T: Wide>(args: &Marginal) -> Result<()> {
                 row_at::<T>(args.probabilities, row, outcomes),
             )
         };
-        adjoint[index].set(state[index ^ args.flips as usize].get() * (gradient[target % outcomes].get() * T::of(2.0)));
+        for (index, target) in others.iter().map(|low| (index | low.0, target | low.1)) {
+            adjoint[index].set(state[index ^ flips].get() * (gradient[target & (outcomes - 1)].get() * T::of(2.0)));
+        }
     })
 }

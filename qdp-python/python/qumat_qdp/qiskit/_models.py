@@ -1,7 +1,6 @@
 """The variational models of qiskit-machine-learning. Qiskit builds each, and then QDP's network replaces its own."""
 
 import dataclasses
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -16,11 +15,12 @@ class VQC(Versioned, algorithms.VQC):
 
     Args:
         sampler: As for `SamplerQNN`. It sets the noise, the shots, the backend and the dtype. None is exact.
-        output_shape: The number of classes. As in Qiskit, without it the outcomes go to two classes by their lowest
-            bit, whatever the labels and `interpret` are.
+        output_shape: The number of classes. None takes it from the labels, and `interpret` still counts. Qiskit's `VQC`
+            then ignores `interpret`, and can predict only two classes.
     """
 
     __module__ = "qumat_qdp.qiskit"
+    _counts_classes = False
 
     @dataclasses.dataclass(frozen=True)
     class _Remainder:
@@ -49,11 +49,11 @@ class VQC(Versioned, algorithms.VQC):
         output_shape: int | None = None,
         pass_manager: Any = None,
     ) -> None:
-        if interpret is not None and output_shape is None:
-            warnings.warn("VQC ignores interpret without output_shape: give the number of classes", stacklevel=2)
         training = loss, optimizer, warm_start, initial_point, callback
         outputs: dict[str, Any] = {"interpret": interpret, "output_shape": output_shape}
         super().__init__(num_qubits, feature_map, ansatz, *training, **outputs, pass_manager=pass_manager)
+        self._counts_classes = output_shape is None
+        self.interpret: Callable[[int], int | tuple[int, ...]] = interpret or self.interpret
         self._neural_network = SamplerQNN(
             circuit=self.circuit,
             sampler=sampler,
@@ -68,12 +68,11 @@ class VQC(Versioned, algorithms.VQC):
         return self._Remainder(num_classes)
 
     def _create_objective(self, x: Any, y: Any) -> Any:
-        if isinstance(self.interpret, self._Remainder) and self.interpret.num_classes < (count := y.shape[1]):
-            warnings.warn(
-                f"the labels have {count} classes, of which VQC can predict only the first "
-                f"{self.interpret.num_classes}: give output_shape={count}",
-                stacklevel=4,
-            )
+        if self._counts_classes:
+            self.output_shape = y.shape[1]
+            if isinstance(self.interpret, self._Remainder):
+                self.interpret = self._Remainder(self.output_shape)
+            self._neural_network.set_interpret(self.interpret, self.output_shape)
         return super()._create_objective(x, y)
 
     @classmethod
