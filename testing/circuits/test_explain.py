@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from qumat_qdp import Circuit, InvalidInputError, QdpEngine, features, weights
+from qumat_qdp import feature_maps as maps
 from qumat_qdp._circuits.readouts import expectation_spec, parse_readout
 from qumat_qdp._encodings import native_encoding
 
@@ -27,13 +28,19 @@ def sizes(text):
 
 
 def test_a_small_circuit(engine):
-    qubits, method, passes, memory = engine.explain(layers(4, "angle"), ["Z0", "X1"], rows=1024).splitlines()
+    qubits, method, passes, memory, kept = engine.explain(layers(4, "angle"), ["Z0", "X1"], rows=1024).splitlines()
     assert qubits == "Qubits: 4, with 14 gates after the start angle, 4 values in a row and 8 weights"
     dtype, place = {"float32": "complex64", "float64": "complex128"}[engine.precision], engine.backend
     assert method.startswith(f"Method: the whole state vector of each row, 16 amplitudes in {dtype}, on ")
+    assert kept == "Kept of each row for a kernel matrix: its whole state"
     assert place in method.lower()
     assert passes == "Passes over memory: 1 after the start's own, since a whole state fits in one tile"
     assert memory.startswith(f"Memory for 1,024 rows: {8 if engine.precision == 'float32' else 16} KiB for the results")
+
+
+def test_a_wide_circuit_s_kernel_matrix(engine):
+    assert "a chain of" in engine.explain(layers(100), ["I"], rows=1000).splitlines()[-1]
+    assert "bond" in engine.explain(Circuit(100, start=maps.IQPEmbedding()), ["I"]).partition("it is refused")[2]
 
 
 def test_a_large_circuit_takes_several_passes_and_its_states_but_is_not_run(engine):

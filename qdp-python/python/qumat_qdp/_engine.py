@@ -313,12 +313,14 @@ class QdpEngine:
         return result.reshape(*call[3], *result.shape[1:])
 
     def explain(self, circuit: Circuit, observables: Any = None, *, rows: int = 1) -> str:
-        """Say how a circuit will run: its qubits, the method, the passes over memory and the memory needed.
+        """Say how a circuit will run: its qubits, the method, any light cones, the passes over memory and the memory.
+
+        A last line says what `gram` would keep of each row.
 
         Args:
             circuit: The circuit, which is compiled as it would be for `expectation`, but not run.
             observables: As for `expectation`.
-            rows: The number of rows that the memory is given for.
+            rows: The number of rows, on which the method and the memory may depend.
         """
         # An imported function that returns other things has no default observables.
         if observables is None and isinstance(circuit, Circuit) and (dropped := circuit._builder.dropped):
@@ -329,7 +331,19 @@ class QdpEngine:
         else:
             readout = expectation_spec(circuit, observables)
         executable = self._compile(native_encoding(circuit), circuit.num_qubits, circuit._builder.row_width, readout)
-        return executable.explain(whole_number("rows", rows, 1))
+        text = executable.explain(rows := whole_number("rows", rows, 1))
+        kept = self._kernel_listing(circuit, rows)[0]
+        return f"{text}\nKept of each row for a kernel matrix: {kept}" if kept else text
+
+    def _kernel_listing(self, circuit: Circuit, rows: int) -> tuple[str, str]:
+        """Return what `gram` would keep of each row, and the forms that chose it."""
+        from qumat_qdp import _native
+
+        sizes = circuit.num_qubits, circuit._builder.row_width, rows
+        try:
+            return _native.structure_listing(native_encoding(circuit), self._native, *sizes) if sizes[1] else ("", "")
+        except InvalidInputError as error:
+            return f"nothing, as it is refused ({error})", ""
 
     def _read_out(
         self, name: str, data: Any, circuit: Circuit, spec: str, weights: Any, seed: Any, check: bool, options: Any

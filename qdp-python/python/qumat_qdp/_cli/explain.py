@@ -30,4 +30,5 @@ def explained(
     if not forms:
         return text
     readout = parse_readout(expectation_spec(circuit, observables))
-    return f"{text}\n\n{native_encoding(circuit).listing(engine._native, qubits, circuit._builder.row_width, readout)}"
+    listing = native_encoding(circuit).listing(engine._native, qubits, circuit._builder.row_width, readout)
+    return "\n\n".join(filter(None, [text, listing, engine._kernel_listing(circuit, rows)[1]]))
