@@ -16,11 +16,14 @@ from pennylane_plugin.support import (  # noqa: E402
     U5,
     assert_agree,
     assert_same,
+    mixed_qnodes,
     qnodes,
     scramble,
     value_and_gradients,
     value_and_slopes,
 )
+from qumat_qdp._circuits.from_pennylane import Reader  # noqa: E402
+from qumat_qdp.pennylane import TorchLayer  # noqa: E402
 from qumat_qdp.pennylane._plans import circuit_of  # noqa: E402
 
 X = np.array([0.3, 0.8, -1.1, 0.45])
@@ -291,6 +294,31 @@ def test_a_new_circuit_of_known_operations_decomposes_none(backend, monkeypatch)
     for wires, exact in zip(orders, expected, strict=True):
         assert_same(value_and_gradients("torch", lambda x, wires=wires: ours(x, wires), X, device=backend), exact)
         monkeypatch.setattr("qumat_qdp._circuits.from_pennylane.Reader.parts_of", None)
+
+
+@pytest.mark.parametrize("gate", [qml.SingleExcitation, qml.DoubleExcitation, qml.IsingXY])
+@pytest.mark.parametrize("is_noisy", [False, True])
+def test_an_exchange_is_one_rotation_on_a_state_vector(gate, is_noisy, backend, monkeypatch):
+    def function(inputs):
+        scramble(), gate(inputs[..., 0], [3, 0, 4, 1][: gate.num_wires])
+        if is_noisy:
+            qml.BitFlip(0.0, 0)
+        return [qml.expval(qml.X(3) @ qml.Y(0)), qml.expval(qml.Z(0) + qml.X(1) @ qml.Y(4))]
+
+    def counted(*arguments):
+        counts.append(len((builder := build(*arguments)).core))
+        return builder
+
+    build, counts = Reader.builder, []
+    monkeypatch.setattr(Reader, "builder", counted)
+    circuit_of.cache_clear()
+    (ours, _), (_, theirs) = qnodes(function, 5, backend), mixed_qnodes(function, 5)
+    expected = value_and_gradients("torch", lambda x: torch.stack(theirs(x), 1), BATCH)
+    count = len(gate(0.1, range(gate.num_wires)).decomposition()) + 1 if is_noisy else 2 * gate.num_wires - 1
+    for call in lambda x: torch.stack(ours(x), 1), TorchLayer(ours, {}):
+        counts.clear()
+        assert_same(value_and_gradients("torch", call, BATCH, device=backend), expected)
+        assert counts[-1] == 10 + count
 
 
 def test_random_layers_without_a_seed_differ_at_each_call():

@@ -71,6 +71,8 @@ GATE_NAMES = {
 MATRICES = (qml.QubitUnitary, qml.DiagonalQubitUnitary, qml.SpecialUnitary, qml.BlockEncode)
 # Any other constant operation is its matrix on up to this many wires, and otherwise its decomposition.
 FEW_WIRES = 4
+# These rotate between two basis states, 01 and 10 or 0011 and 1100, as this gate does by this multiple of their angle.
+_EXCHANGES = {qml.SingleExcitation: ("ry", 1), qml.DoubleExcitation: ("ry", 1), qml.IsingXY: ("rx", -1)}
 # These do nothing to a wire.
 IDLE = (qml.Identity, qml.Barrier, qml.Snapshot, qml.WireCut)
 
@@ -209,11 +211,14 @@ class Preparation(NamedTuple):
 
 
 class Reader:
-    """Converts operations on the wires `labels`, whose parameters are constants or symbols, into gates."""
+    """Converts operations on the wires `labels`, whose parameters are constants or symbols, into gates.
 
-    def __init__(self, labels: Sequence[Hashable], row: Any) -> None:
+    If the circuit `stays_pure`, some take a form that is quicker on a state vector and slower on a mixed state.
+    """
+
+    def __init__(self, labels: Sequence[Hashable], row: Any, stays_pure: bool = False) -> None:
         self._places = {label: qubit for qubit, label in enumerate(labels)}
-        self._row = row
+        self._row, self.stays_pure = row, stays_pure
         self.bits = Bits()
 
     def builder(self, steps: Iterable[Part], weight_shapes: dict[str, tuple[int, ...]]) -> Builder:
@@ -255,6 +260,9 @@ class Reader:
         refuse_if_traced(parameters_of(op))
         if (parts := self._mixing_parts(op, qubits)) is not None:
             return parts
+        if self.stays_pure and type(op) in _EXCHANGES:
+            name, sign = _EXCHANGES[type(op)]
+            return _exchange(name, as_angle(op.data[0]) if sign > 0 else -as_angle(op.data[0]), qubits)
         if isinstance(op, qml.GlobalPhase):
             return [Gate("global_phase", (-as_angle(op.data[0]),), ())]
         if isinstance(op, qml.PauliRot | qml.MultiRZ):
@@ -356,6 +364,15 @@ class Reader:
         if is_symbolic(values):
             values = np.array([*([value, 0.0] for value in values), *([z.real, z.imag] for z in padding)], object)
         return [prepare_gate(values, reversed(qubits))]
+
+
+def _exchange(name: str, angle: Angle, qubits: tuple[int, ...]) -> list[Gate]:
+    """Return a rotation from the state whose later half of `qubits` is 1 to its complement."""
+    first, *others = qubits
+    # After these the two states differ only in the first qubit.
+    flips = [Gate("cx", (), (first, qubit)) for qubit in others]
+    controls = tuple((qubit, place >= len(qubits) // 2) for place, qubit in enumerate(others, 1))
+    return [*flips, Gate(name, (angle,), (first,), controls), *flips]
 
 
 def _commute(rotations: Sequence[Gate]) -> bool:

@@ -30,29 +30,31 @@ class Piece(NamedTuple):
         values = rebuilt(self.nodes, lambda which: angles[which.offset])
         return [
             Gate(
-                name,
-                tuple([values[position] for position in positions]),
-                tuple([qubits[place] for place in places]),
-                tuple([(qubits[place], value) for place, value in controls]) if controls else (),
-                *rest,
+                gate.name,
+                tuple([values[position] for position in gate.angles]),
+                tuple([qubits[place] for place in gate.qubits]),
+                tuple([(qubits[place], value) for place, value in gate.controls]) if gate.controls else (),
+                *gate[4:],
             )
-            for name, positions, places, controls, *rest in self.gates
+            for gate in self.gates
         ]
 
 
-def piece_of(kind: Any, num_angles: int, metadata: Any) -> Piece | None:
+def piece_of(kind: Any, num_angles: int, metadata: Any, stays_pure: bool) -> Piece | None:
     """Return the piece of an operation, given its pytree metadata, or None if it is large or may depend on labels."""
     if type(metadata) is not tuple or not metadata or type(metadata[0]) is not qml.wires.Wires:
         return None
     num_wires, settings = len(metadata[0]), metadata[1:]
     is_small = kind in _ROTATIONS or (num_wires <= FEW_WIRES and settings in ((), ((),)))
-    return _decomposed(kind, num_angles, num_wires, settings) if is_small and num_wires else None
+    return _decomposed(kind, num_angles, num_wires, settings, stays_pure) if is_small and num_wires else None
 
 
 @functools.lru_cache(maxsize=4096)
-def _decomposed(kind: Any, num_angles: int, num_wires: int, settings: tuple[Any, ...]) -> Piece | None:
+def _decomposed(
+    kind: Any, num_angles: int, num_wires: int, settings: tuple[Any, ...], stays_pure: bool
+) -> Piece | None:
     wires = qml.wires.Wires(range(num_wires))
-    reader = Reader(wires, np.empty(0))
+    reader = Reader(wires, np.empty(0), stays_pure)
     try:
         op = kind._unflatten([*symbols("weights", (num_angles,))], (wires, *settings))
         builder = reader.builder(reader.steps([op]), {})

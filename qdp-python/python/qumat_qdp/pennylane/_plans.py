@@ -61,6 +61,7 @@ class Leaf(NamedTuple):
 
 
 _ANGLES = (*map(Leaf, Group),)
+_MIXING = frozenset({*CHANNELS, "kraus", "measure"})
 
 
 @functools.lru_cache(maxsize=128)
@@ -82,7 +83,7 @@ def circuit_of(entries: tuple[Entry, ...], labels: Labels, start_wires: Labels, 
         places[leaf.group] += math.prod(leaf.shape)
         return Symbol(None, (width,), place) if place < width else Symbol("weights", (count,), place - width)
 
-    reader = _Reader(labels, np.broadcast_to(0, width))
+    reader = _Reader(labels, np.broadcast_to(0, width), _MIXING.isdisjoint([recipe[0] for recipe, _ in entries]))
     steps: list[Part] = [start_on(reader.qubits(start_wires), len(labels))] if start_wires else []
     matrices = iter(constants)
     for recipe, (controls, inverted, when) in entries:
@@ -98,7 +99,7 @@ def circuit_of(entries: tuple[Entry, ...], labels: Labels, start_wires: Labels, 
 
 def takes_symbols(recipe: Recipe, labels: Labels) -> bool:
     """Return whether an operation on these wires becomes gates without its parameters' values."""
-    return _piece(recipe) is not None or _builds(recipe, labels)
+    return _piece(recipe, True) is not None or _builds(recipe, labels)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -124,9 +125,9 @@ class _Reader(Reader):
         return op.piece.on(qubits, op.angles) if type(op) is _Placed else super().parts_of(op, qubits)
 
 
-def _piece(recipe: Recipe) -> Piece | None:
+def _piece(recipe: Recipe, stays_pure: bool) -> Piece | None:
     kind, children, rest = recipe
-    return piece_of(kind, len(children), rest) if all(child in _ANGLES for child in children) else None
+    return piece_of(kind, len(children), rest, stays_pure) if all(child in _ANGLES for child in children) else None
 
 
 def _leaves(recipe: Recipe) -> Iterator[Leaf]:
@@ -140,7 +141,7 @@ def _part(recipe: Recipe, reader: Reader, first_of: Callable[[Leaf], Symbol]) ->
         # PennyLane takes longer to make an operation than the core to compile it.
         return Gate(name, tuple([symbol(first_of(leaf)) for leaf in leaves]), reader.qubits(rest))
     if kind not in CHANNELS and not isinstance(kind, str):
-        if piece := _piece(recipe):
+        if piece := _piece(recipe, reader.stays_pure):
             angles = [symbol(first_of(leaf)) for leaf in leaves]
             return Step(_Placed(kind.__name__, piece, angles), reader.qubits(rest[0]))
         op = _built(recipe, first_of)

@@ -151,7 +151,8 @@ def _traced(qnode: Any, argument: str, shapes: dict[str, Any], rows: Rows, guard
     if not measures_alike(qnode.device, tape) or not all(map(_is_constant, tape.measurements)):
         raise Untraceable("a measurement")
     labels = wires_to_simulate(tape, [wire for op in tape.operations for wire in op.wires], qnode.device.wires)
-    reader = _Reader(labels, rows.row)
+    may_mix = any(is_noise(op) or isinstance(op, qml.ops.MidMeasure | qml.Projector) for op in tape.operations)
+    reader = _Reader(labels, rows.row, not may_mix)
     builder = reader.builder(reader.tape_steps(tape.operations, qnode), {})
     if builder.weight_shapes.keys() - shapes.keys():
         raise Untraceable("gates that depend on other rows")
