@@ -127,8 +127,7 @@ class _Call:
     def new(self, x: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         if self._device_id is None:
             check_room(math.prod(shape) * dtype.itemsize)
-        # torch takes three times as long with its own `Size`.
-        return x.new_empty((*shape,), dtype=dtype)
+        return x.new_empty(shape, dtype=dtype)
 
 
 def _call_for(
