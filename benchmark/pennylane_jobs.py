@@ -1,10 +1,12 @@
 """Times other work in PennyLane programs on the CPU, on PennyLane's device and with one line swapped for QDP's.
 
+Two jobs are torch's instead: `vmap` over sets of weights, and samples.
 Exits with 1 if a value is wrong. A missed target is reported, and does not change the exit status.
 """
 
 import argparse
 import functools
+import itertools
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,24 +17,33 @@ import scipy.stats
 import torch
 
 import measure
-from circuit_contenders import pennylane_model
+import reference
+from cases import REFERENCE, Case
+from circuit_contenders import pennylane_model, qdp_circuit
 from circuits import keep_to_two_cores, random_inputs
 from contenders import Call
 from noise_contenders import noisy_pennylane_model
 from pennylane_swap import print_row
+from qumat_qdp import QdpEngine
 from qumat_qdp.pennylane import TorchLayer, metric_tensor
+from qumat_qdp.torch import expectation, probabilities
 
 SECONDS = 0.5
 SHOTS = 1000
 
 
 class Job(NamedTuple):
-    """`make` takes a device's name. Its call gives an array, which may differ from the peer's by `tolerance`."""
+    """`make` takes "qdp" or a peer's name, and its call gives an array.
+
+    The `summary` of QDP's first may differ by `tolerance` from that of the `judge`, which by default is the peer.
+    """
 
     make: Callable[[str], Call]
     peer: str
     target: float | None
     tolerance: float = 1e-9
+    judge: str | None = None
+    summary: Callable[[Any], Any] = np.asarray
 
 
 def device(name: str, wires: int | None) -> Any:
@@ -65,6 +76,68 @@ def matrices(name: str, wires: int, rows: int = 1) -> Call:
         return qml.expval(qml.Z(0))
 
     return qnode
+
+
+def new_matrices(name: str, wires: int = 18, count: int = 12) -> Call:
+    """Matrices on two wires that differ at each call, in a circuit that entangles all the wires."""
+    draw = functools.partial(scipy.stats.unitary_group.rvs, 4, count, np.random.default_rng(0))
+    matrices = itertools.cycle([draw() for _ in range(200)])
+
+    @qml.qnode(device(name, wires))
+    def qnode() -> Any:
+        qml.BasicEntanglerLayers(np.ones((1, wires)), range(wires))
+        for k, matrix in enumerate(next(matrices)):
+            qml.QubitUnitary(matrix, [2 * k % wires, (2 * k + 1) % wires])
+        qml.BasicEntanglerLayers(np.ones((1, wires)), range(wires))
+        return qml.probs(range(wires - 2, wires))
+
+    return qnode
+
+
+def new_circuit(name: str, kinds: tuple[str, ...], count: int, with_gradient: bool = False, wires: int = 6) -> Call:
+    """Gates of some kinds that are drawn anew at each call, with their wires and angles."""
+    rng, gates = np.random.default_rng(0), [getattr(qml, kind) for kind in kinds]
+
+    @qml.qnode(device(name, wires))
+    def qnode(angles: Any) -> Any:
+        orders = np.argsort(rng.random((count, wires))).tolist()
+        for kind, angle, order in zip(rng.integers(len(gates), size=count).tolist(), angles, orders, strict=True):
+            gates[kind](*[angle] * gates[kind].num_params, wires=order[: gates[kind].num_wires])
+        return [qml.expval(qml.Z(wire)) for wire in range(wires)]
+
+    def gradient() -> Any:
+        angles = torch.tensor(rng.uniform(0, 6, count), requires_grad=True)
+        return torch.autograd.grad(sum(qnode(angles)), angles)[0]
+
+    return gradient if with_gradient else lambda: qnode(rng.uniform(0, 6, count).tolist())
+
+
+def sets_of_weights(name: str, qubits: int = 8, rows: int = 32, sets: int = 64) -> Call:
+    """The reference model under `torch.vmap` over its weights. The peer has as many rows, all with one set."""
+    x, w, _ = (array.double() for array in random_inputs(qubits, rows, "cpu"))
+    circuit, stack = qdp_circuit(Case(REFERENCE, qubits, rows, "cpu")), torch.stack([w + k for k in range(sets)])
+    if name == "reference":
+        return lambda: torch.stack([reference.circuit_expectations(x, own) for own in stack])
+    if name == "qdp":
+        return functools.partial(torch.vmap(lambda own: expectation(x, circuit, weights=own)), stack)
+    return functools.partial(expectation, x.repeat(sets, 1), circuit, weights=w)
+
+
+def samples(name: str, qubits: int = 8, rows: int = 64) -> Call:
+    """Outcomes of the reference model. The peer draws them from QDP's probabilities."""
+    x, w, _ = (array.double() for array in random_inputs(qubits, rows, "cpu"))
+    circuit = qdp_circuit(Case(REFERENCE, qubits, rows, "cpu"))
+    if name == "qdp":
+        return functools.partial(
+            QdpEngine(precision="float64", backend="cpu").sample, x, circuit, SHOTS, weights=w, seed=0
+        )
+    generator = torch.Generator().manual_seed(0)
+    return lambda: torch.multinomial(probabilities(x, circuit, weights=w), SHOTS, True, generator=generator)
+
+
+def shares_of_ones(outcomes: Any) -> Any:
+    """Return how often each of 8 bits is 1 in each row."""
+    return (np.asarray(outcomes)[..., None] >> np.arange(8) & 1).mean(1)
 
 
 def metric(name: str, qubits: int = 8, layers: int = 4) -> Call:
@@ -125,10 +198,20 @@ def noisy_layer(name: str, qubits: int, rows: int = 256) -> Call:
     return lambda: torch.autograd.grad(layer(x).square().mean(), [*layer.parameters()])[0]
 
 
+SIMPLE = ("RX", "RY", "RZ", "CNOT", "Hadamard")
+COMPOSITE = ("IsingXY", "CRot", "SingleExcitation", "DoubleExcitation")
 JOBS = {
     "penalty": Job(penalty, "default.qubit", 2),
     "matrix-8": Job(functools.partial(matrices, wires=8), "default.qubit", 1),
     "matrices-200": Job(functools.partial(matrices, wires=2, rows=200), "default.qubit", 1),
+    "new-matrices": Job(new_matrices, "default.qubit", 1),
+    "new-circuit": Job(functools.partial(new_circuit, kinds=SIMPLE, count=100), "lightning.qubit", 2),
+    "new-gradient": Job(
+        functools.partial(new_circuit, kinds=SIMPLE, count=100, with_gradient=True), "lightning.qubit", 2
+    ),
+    "new-composite": Job(functools.partial(new_circuit, kinds=COMPOSITE, count=40), "lightning.qubit", 2),
+    "vmap-64": Job(sets_of_weights, "one set", 0.77, judge="reference"),
+    "samples": Job(samples, "multinomial", 3, 0.12, summary=shares_of_ones),
     "metric": Job(metric, "default.qubit", 500),
     "shifts": Job(shifted, "default.qubit", 10, 1e-3),
     "terms-600": Job(terms, "default.qubit", 10, 0.2),
@@ -150,7 +233,7 @@ def main() -> int:
     for name in options.jobs:
         job = JOBS[name]
         calls = job.make(job.peer), job.make("qdp")
-        expected, result = (np.asarray(call()) for call in calls)
+        expected, result = (job.summary(call()) for call in (job.make(job.judge) if job.judge else calls[0], calls[1]))
         error = np.abs(result - expected).max() if result.shape == expected.shape else np.inf
         if not error <= job.tolerance:
             print(f"{name} gave wrong values, by {error:.1e}")

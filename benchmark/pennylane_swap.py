@@ -23,7 +23,7 @@ from qumat_qdp.pennylane import TorchLayer
 DEVICE_SPEEDUP = 4
 LAYER_SPEEDUP = {"cpu": 20, "cuda": 200}
 # The device's time over that of one that does nothing, by the number of qubits.
-OVER_NOTHING = {8: 1.5}
+OVER_NOTHING = {4: 1.3, 8: 1.5}
 # The quick programs are timed in turns, so that a change in the machine's load falls on all of them.
 TURNS = 3
 SECONDS = {"cuda": 0.1, "cpu": 0.5}
@@ -165,7 +165,7 @@ def main() -> int:
     """Run the command and return its exit status."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", choices=("auto", "cuda", "cpu"), default="auto")
-    parser.add_argument("--sizes", nargs="+", type=size, default=[(8, 256), (12, 256)], metavar="QUBITSxROWS")
+    parser.add_argument("--sizes", nargs="+", type=size, default=[(4, 1), (8, 256), (12, 256)], metavar="QUBITSxROWS")
     options = parser.parse_args()
 
     backend = engine(options.backend).backend

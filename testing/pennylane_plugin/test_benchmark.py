@@ -50,7 +50,7 @@ print("status", jobs.main())
 jobs.JOBS["matrices-200"] = jobs.JOBS["matrices-200"]._replace(make=lambda name: lambda: len(name))
 print("status", jobs.main())
 """
-    command = [sys.executable, "-c", program, "--jobs", "noisy-4", "matrices-200"]
+    command = [sys.executable, "-c", program, "--jobs", "noisy-4", "vmap-64", "samples", "matrices-200"]
     printed = subprocess.check_output(command, cwd=Path(__file__).parents[2] / "benchmark", text=True)
     assert re.search(r"matrices-200 +default.qubit( +[\d.]+){2} +[\d.]+x +>= 1 (yes|NO!)\nstatus 0", printed)
     assert printed.endswith("matrices-200 gave wrong values, by 1.0e+01\nstatus 1\n")
