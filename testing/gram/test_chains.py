@@ -16,6 +16,7 @@ from gram.support import assert_exactly_symmetric, assert_matrix, expected, near
 from noise import oracle as noise_oracle
 from qumat_qdp import Circuit, FidelityKernel, InvalidInputError, _native, features, weights
 from qumat_qdp import feature_maps as maps
+from qumat_qdp._cli import main
 from qumat_qdp._encodings import Spec, native_encoding, parse_spec, spec_of
 from qumat_qdp._gram.structure import Job, structure_of
 from qumat_qdp.sklearn import FidelityGPKernel
@@ -524,3 +525,12 @@ def test_qiskit_s_kernel_misreads_each_of_many_qubits(backend, is_local):
     kernel = QuantumKernel(feature_map=wide, fidelity=fidelities.ComputeUncompute(sampler, local=is_local))
     wanted = (1 - rate) * (n - 1 + np.cos(1) ** 2) / n if is_local else (1 - rate) ** n * np.cos(1) ** 2
     assert kernel.evaluate([[0.0]], [[2.0]]).item() == pytest.approx(wanted, abs=0.001 if is_local else 0.025)
+
+
+def test_the_command(backend, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", x := near_rows(5, 64, 0.03))
+    line = f"gram x.npy -o k.npy -e ZZFeatureMap --reps 1 --entanglement linear --backend {backend}"
+    assert main(line.split()) == 0
+    assert "on 64 qubits" in capsys.readouterr().out
+    assert_matrix(np.load("k.npy"), one_zz_layer(x))

@@ -148,8 +148,8 @@ impl Task<'_> {
     ) {
         let Self { args, chain, .. } = self;
         let zeros = |len| vec![Stored::<T, S>::zeroed(); if down.is_empty() { 0 } else { len }];
-        // SAFETY: the caller vouches for each array that this is given.
         let rows_at = |address, range: Range<usize>| {
+            // SAFETY: the caller vouches for each array that this is given.
             range.map(|row| unsafe { row_at(address, row, args.length as usize) }).collect::<Vec<Row<T>>>()
         };
         let (tensor, product) = (zeros(chain.largest), zeros(chain.largest));

@@ -21,6 +21,8 @@ OpenDevice = Callable[[str, int, int], Host]
 
 # Over fewer, a GPU may take less time than the launches do.
 _CHAIN_TILE_ROWS = 4096
+# The CPU makes so much of a chain at a time in float64, since fresh memory takes longer to touch than to fill.
+_HOST_STATE_BYTES = 8 << 20
 
 
 @functools.lru_cache(64)
@@ -52,12 +54,12 @@ class _Parts:
         kept, new, entry = self.form.cost()
         return Cost(kept * self.shape.members, new * (1 if self.shape.members == 1 else 2 * self.shape.members), entry)
 
-    def prepare(self, rows_for: Callable[[Shape], Any], check: bool) -> Any:
+    def prepare(self, count: int, rows_for: Callable[[Shape], Any], check: bool) -> Any:
         form, members = self.form, self.shape.members
         call = form.num_qubits, form.encoding, check, None, 0, form.structure.readout
         states = form.device.states(rows_for(self.shape), *call)
-        by_member = states.reshape(-1, members, states.shape[1]).swapaxes(0, 1).flatten() if members > 1 else states
-        return [form.factor(own) for own in by_member.reshape(members, -1, states.shape[1])]
+        by_member = states.reshape(count, members, -1).swapaxes(0, 1).flatten() if members > 1 else states
+        return [form.factor(own) for own in by_member.reshape(members, count, -1)]
 
     def tiles(self, a: Any, b: Any) -> Iterator[Any]:
         return map(self.form.fidelities, a, b)
@@ -79,18 +81,20 @@ class _Chain:
         # The scales take as much as a row in float64.
         return Cost(2 * itemsize * sum(self.sizes), new + workspace + 16 * sum(self.sizes), itemsize)
 
-    def prepare(self, rows_for: Callable[[Shape], Any], check: bool) -> Any:
-        tensors, start = None, 0
+    def prepare(self, count: int, rows_for: Callable[[Shape], Any], check: bool) -> Any:
+        device, start = self.device, 0
+        tensors = device.empty((count, sum(self.sizes)), COMPLEX[self.precision])
         for shape, size in zip(self.shapes, self.sizes, strict=True):
-            states = self.device.states(rows_for(shape), shape.num_qubits, parse_spec(shape.spec), check)
-            states = states.reshape(-1, size)
-            if tensors is None:
-                tensors = self.device.empty((len(states), sum(self.sizes)), COMPLEX[self.precision])
-            parts = states.view(self.device.xp.float64)
-            parts *= self.scales[2 * start : 2 * (start + size)]
-            tensors[:, start : start + size] = states
+            rows, encoding = rows_for(shape), parse_spec(shape.spec)
+            step = max(1, _HOST_STATE_BYTES // (16 * size)) if device.xp is np else count
+            for top in range(0, count, step):
+                some = rows[top * shape.members : (top + step) * shape.members]
+                states = device.states(some, shape.num_qubits, encoding, check).reshape(-1, size)
+                parts = states.view(device.xp.float64)
+                parts *= self.scales[2 * start : 2 * (start + size)]
+                tensors[top : top + step, start : start + size] = states
+                del states, parts
             start += size
-            del states, parts
         return tensors
 
     def _workspace_bytes(self, *counts: int) -> int:
@@ -151,7 +155,8 @@ class Factored(Form):
         inputs = inputs_of(xp, self._beside(block) if isinstance(block, np.ndarray) else block.double(), others)
         try:
             blocks = [
-                factor.prepare(lambda shape: rows_of(shape, inputs, self._take), check) for factor in self._factors
+                factor.prepare(len(inputs), lambda shape: rows_of(shape, inputs, self._take), check)
+                for factor in self._factors
             ]
         except InvalidInputError:
             # A shape has its own numbers for rows, columns and gates.

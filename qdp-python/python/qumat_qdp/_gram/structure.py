@@ -94,11 +94,9 @@ def kernel_qubits_and_method(num_qubits: Any, method: EncodingMethod) -> tuple[i
 
 def structure_of(spec: str, num_qubits: int, width: int, job: Job) -> Structure:
     """Return the quickest structure of an encoding's states, or say why rows of this width have none."""
-    # Matrices of about the same size share one.
-    sizes = job.lengths[0].bit_length(), job.lengths[1].bit_length()
-    held, key = held_spec(spec), (num_qubits, width, sizes, job[1:])
+    x, y = map(_rounded_down, job.lengths)
+    held, key = held_spec(spec), (num_qubits, width, x, y, job[1:])
     if (kept := held.calls.get(key)) is None:
-        x, y = (0.75 * 2**bits if bits else 0 for bits in sizes)
         structure = _chosen(spec, num_qubits, width, (x + y, x * (y or x / 2), *job[1:]))
         # Each keeps its executables for as long as it is held.
         specs = [shared_spec(shape.spec) for factor in structure.factors for shape in factor.shapes]
@@ -114,6 +112,12 @@ def whole_structure(num_qubits: int, is_mixed: bool) -> Structure:
     if is_mixed:
         return Structure("mixed", 4**num_qubits, readout=whole_density_spec(num_qubits))
     return Structure("entangled", 1 << num_qubits)
+
+
+def _rounded_down(length: int) -> int:
+    """Keep two bits, so that matrices of about the same size share a structure. A smaller one favours whole states."""
+    dropped = max(0, length.bit_length() - 2)
+    return length >> dropped << dropped
 
 
 def _chosen(spec: str, num_qubits: int, width: int, job: tuple[Any, ...]) -> Structure:
