@@ -95,11 +95,13 @@ def published_size(rows: int, backend: str) -> None:
 
 
 def first_call(rows: int, qubits: int, backend: str) -> tuple[float, int]:
-    """Return the seconds of a new circuit's first call, planning included, and the bytes of its arrays."""
-    host, circuit = random_rows(rows, qubits), circuit_of(qubits)
-    start = time.perf_counter()
-    matrix = gram(host, encoding_method=circuit, backend=backend)
-    seconds = time.perf_counter() - start
+    """Return the least seconds of three new circuits' first calls, planning included, and the bytes of their arrays."""
+    host, seconds = random_rows(rows, qubits), math.inf
+    for number in range(3):
+        # Equal circuits would share their plan.
+        circuit, start = circuit_of(qubits).global_phase(number), time.perf_counter()
+        matrix = gram(host, encoding_method=circuit, backend=backend)
+        seconds = min(seconds, time.perf_counter() - start)
     if not (error := np.abs(matrix[:8, :8] - exact(host[:8])).max()) <= 5e-5:
         raise SystemExit(f"gram is wrong by {error:.1e} on {qubits} qubits")
     if backend == "cuda":

@@ -48,6 +48,12 @@ def test_quantum_kernel_svm(load, backend, capsys):
     assert matplotlib.image.imread("kernel.png").std() > 0.1
 
 
+def test_wide_kernel_svm(load, backend, capsys):
+    load(f"wide_kernel_svm.py --backend {backend} --rows 400")["main"]()
+    quantum, classical = figures("accuracy", capsys.readouterr().out)
+    assert min(quantum, classical) > 0.95
+
+
 def test_kernel_alignment(load, backend, capsys):
     load(f"kernel_alignment.py --backend {backend} --steps 50 --batch-size 100")["main"]()
     printed = capsys.readouterr().out
