@@ -4,6 +4,7 @@ Exits with 1 if a value is wrong. A missed target is reported, and does not chan
 """
 
 import functools
+import gc
 import itertools
 import sys
 import time
@@ -44,11 +45,16 @@ Makers = dict[str, Callable[[Case], Trial | Result]]
 
 def first_us(call: Call, backend: str) -> tuple[Any, float]:
     """Return the result and the time of one call."""
-    start = time.perf_counter()
-    result = call()
-    if backend == "cuda":
-        torch.cuda.synchronize()
-    return result, (time.perf_counter() - start) * 1e6
+    # As in timeit: a collection would take as long as the libraries' own objects make it.
+    gc.disable()
+    try:
+        start = time.perf_counter()
+        result = call()
+        if backend == "cuda":
+            torch.cuda.synchronize()
+        return result, (time.perf_counter() - start) * 1e6
+    finally:
+        gc.enable()
 
 
 def timed(name: str, case: Case, trial: Trial | Result, share: float = 1) -> Result:

@@ -39,7 +39,7 @@ def test_a_small_circuit(engine):
 
 
 def test_a_wide_circuit_s_kernel_matrix(engine):
-    assert "a chain of" in engine.explain(layers(100), ["I"], rows=1000).splitlines()[-1]
+    assert "a chain of" in engine.explain(layers(100), rows=1000).splitlines()[-1]
     assert "bond" in engine.explain(Circuit(100, start=maps.IQPEmbedding()), ["I"]).partition("it is refused")[2]
 
 

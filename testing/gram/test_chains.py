@@ -534,3 +534,55 @@ def test_the_command(backend, tmp_path, monkeypatch, capsys):
     assert main(line.split()) == 0
     assert "on 64 qubits" in capsys.readouterr().out
     assert_matrix(np.load("k.npy"), one_zz_layer(x))
+
+
+@pytest.mark.parametrize(
+    ("method", "alone"),
+    [
+        (maps.ZFeatureMap(reps=600), maps.ZFeatureMap(reps=600)),
+        (maps.IQPEmbedding(n_repeats=600, pattern=[]), maps.IQPEmbedding(n_repeats=600)),
+        (maps.ZZFeatureMap(reps=600, entanglement=[]), maps.ZFeatureMap(reps=600)),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("lengths", [(1, 3), (3, 3)])
+def test_a_product_encoding_may_stand_for_more_gates_than_a_circuit_holds(backend, method, alone, lengths):
+    rows = near_rows(3, 5, 2e-4)
+    wanted = np.prod([expected(rows[:, k : k + 1], None, 1, alone) for k in range(5)], 0) ** 201
+    wide, options = np.tile(rows, 201), {"precision": "float64", "backend": backend}
+    found = qumat_qdp.gram(wide[: lengths[0]], wide.copy(), num_qubits=1005, encoding_method=method, **options)
+    np.testing.assert_allclose(found, wanted[: lengths[0]], atol=1e-9)
+    assert wanted.min() > 1e-3
+
+
+def ladders(n):
+    circuit, x = Circuit(n, start="angle"), features(n)
+    [circuit.cx(k, k + 1) for k in range(n - 1)], [circuit.rz(x[k], k) for k in range(n)]
+    [circuit.cx(k, k + 1) for k in reversed(range(n - 1))]
+    return circuit
+
+
+def words_on_two_hubs(n):
+    circuit, x = Circuit(n, start="angle"), features(n)
+    [circuit.pauli_rotation(x[k], f"Z0 Y1 X{k}") for k in range(2, n)]
+    return circuit
+
+
+def two_controls_of_all(n):
+    circuit, x = Circuit(n, start="angle"), features(n)
+    [circuit.append(Circuit(1).rx(x[k], 0), [k], controls=[0, 1]) for k in range(2, n)]
+    return circuit
+
+
+@pytest.mark.parametrize("make", [ladders, words_on_two_hubs, two_controls_of_all])
+def test_many_gates_share_the_links_across_a_cut(gram, precision, way, make):
+    assert widest_bond(make(40)) <= 4
+    x = near_rows(5, 10)
+    assert_matrix(gram(x, encoding_method=make(10), precision=precision), fidelities(make(10), x), precision)
+
+
+def test_vmap_over_no_batches(backend):
+    def matrix(rows):
+        return qumat_qdp.torch.gram(rows, num_qubits=64, encoding_method="angle")
+
+    assert torch.func.vmap(matrix)(torch.zeros(0, 32, 64, dtype=torch.float64, device=backend)).shape == (0, 32, 32)

@@ -22,6 +22,15 @@ pub(crate) enum Start {
 }
 
 impl Start {
+    /// Whether no two qubits are entangled in any row's state.
+    pub fn is_product(&self) -> bool {
+        match self {
+            Self::Zero | Self::Product(_) => true,
+            Self::Layers(Layers { phases: Phases::Parities(parities), .. }) => parities.pairs.is_empty(),
+            Self::Dense(_) | Self::Layers(_) => false,
+        }
+    }
+
     /// Whether the state changes smoothly with the row.
     pub fn has_gradient(&self) -> bool {
         match self {

@@ -330,8 +330,14 @@ class QdpEngine:
             readout = probabilities_spec(circuit, qubits) if is_few else samples_spec(circuit, 1, qubits)
         else:
             readout = expectation_spec(circuit, observables)
-        executable = self._compile(native_encoding(circuit), circuit.num_qubits, circuit._builder.row_width, readout)
-        text = executable.explain(rows := whole_number("rows", rows, 1))
+        rows, width = whole_number("rows", rows, 1), circuit._builder.row_width
+        try:
+            text = self._compile(native_encoding(circuit), circuit.num_qubits, width, readout).explain(rows)
+        except InvalidInputError as error:
+            # A circuit may be meant for a kernel matrix alone.
+            if observables is not None or not width:
+                raise
+            text = f"The default read-out is refused: {error}"
         kept = self._kernel_listing(circuit, rows)[0]
         return f"{text}\nKept of each row for a kernel matrix: {kept}" if kept else text
 

@@ -74,9 +74,8 @@ fn as_chain(wiring: &Wiring, parts: &Parts, part: &Part, job: &Job) -> Result<(f
     let moves = Moves::new(wiring, parts, part);
     let needed = |bonds: &[usize], cut: usize| bonds[cut].min(cut).min(n - cut);
     let work = |bonds: &[usize]| (0..n).map(|cut| 8f64.powi(needed(bonds, cut).min(100) as i32)).sum::<f64>();
-    let all =
-        [Lending::Rightward, Lending::Leftward, Lending::FromHubs].map(|lending| (moves.bond_bits(lending), lending));
-    let (bonds, lending) = all.into_iter().min_by(|a, b| work(&a.0).total_cmp(&work(&b.0))).expect("there are three");
+    let all = Lending::ALL.map(|lending| (moves.bond_bits(lending), lending));
+    let (bonds, lending) = all.into_iter().min_by(|a, b| work(&a.0).total_cmp(&work(&b.0))).expect("there are four");
     let is_allowed = |cut: usize| bonds[cut] <= needed(&bonds, cut).min(MOST_BOND_BITS);
     let widest = (0..n).filter(|&cut| is_allowed(cut)).map(|cut| bonds[cut]).max().unwrap_or(0) as u8;
 

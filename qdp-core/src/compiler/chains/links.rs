@@ -22,12 +22,18 @@ use crate::compiler::wide::letters::Letters;
 use crate::compiler::wide::wiring::Wiring;
 
 /// Which of two qubits lends, if either can.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Lending {
     Rightward,
     Leftward,
     /// The one whose run has more gates.
     FromHubs,
+    /// The same among any number of qubits, of which none are gathered. So gates share a link for each hub.
+    FromEachHub,
+}
+
+impl Lending {
+    pub const ALL: [Self; 4] = [Self::Rightward, Self::Leftward, Self::FromHubs, Self::FromEachHub];
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -164,12 +170,20 @@ impl<'a> Moves<'a> {
     fn route(&self, lending: Lending, sites: Vec<usize>, gates: Vec<Vec<Gate>>) -> Routing {
         let (wires, is_touched) = (vec![None; self.num_qubits], vec![false; self.num_qubits]);
         let mut routing = Routing { sites, gates, links: Vec::new(), loans: HashMap::new(), wires, is_touched };
-        self.all.iter().for_each(|one| routing.add_move(one, self.home(&one.pins, lending), self.places));
+        self.all.iter().for_each(|one| {
+            routing.add_move(one, self.home(&one.pins, lending), self.places, lending != Lending::FromEachHub)
+        });
         routing
     }
 
     /// It does not depend on the sites, so nor do the links across a cut.
     fn home(&self, pins: &[Pin], lending: Lending) -> usize {
+        if lending == Lending::FromEachHub {
+            return pins
+                .iter()
+                .min_by_key(|pin| (pin.letter.is_some(), self.degrees[pin.run]))
+                .map_or(0, |pin| pin.place);
+        }
         if let [left @ Pin { letter: Some(_), .. }, right @ Pin { letter: Some(_), .. }] = *pins {
             return match lending {
                 Lending::FromHubs if self.degrees[right.run] > self.degrees[left.run] => left.place,
@@ -266,10 +280,11 @@ impl Routing {
         self.turn(site, qubit(place), letter, false);
     }
 
-    fn add_move(&mut self, one: &Move, home: usize, places: &[usize]) {
+    fn add_move(&mut self, one: &Move, home: usize, places: &[usize], gathers: bool) {
         let site = self.sites[home];
         one.pins.iter().for_each(|pin| self.wires[pin.place] = Some(qubit(pin.place)));
-        let gathered = if one.pins.len() > 2 { self.gather_all(&one.pins, home) } else { Default::default() };
+        let gathered =
+            if gathers && one.pins.len() > 2 { self.gather_all(&one.pins, home) } else { Default::default() };
         let mut turned = Vec::new();
         for pin in &one.pins {
             if self.sites[pin.place] != site && self.wires[pin.place].is_some() {
@@ -409,7 +424,7 @@ mod tests {
                 let (wiring, parts) =
                     (Wiring::new(&circuit).unwrap(), Parts { all: Vec::new(), places: (0..n).collect() });
                 let (moves, size) = (Moves::new(&wiring, &parts, &part), 1 + number % 3 / 2);
-                let lending = [Lending::Rightward, Lending::Leftward, Lending::FromHubs][seed % 3];
+                let lending = Lending::ALL[seed % 4];
                 let bonds = moves.bond_bits(lending);
                 if bonds.iter().any(|&bits| bits > 5) {
                     continue;

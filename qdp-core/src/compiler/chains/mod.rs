@@ -27,7 +27,7 @@ use super::passes::Passes;
 use super::wide::gadgets;
 use super::wide::wiring::Wiring;
 use crate::array::MAX_QUBITS;
-use crate::base::error::{Result, invalid, option};
+use crate::base::error::{MahoutError, Result, invalid, option};
 use crate::base::interrupt;
 use crate::base::numbers::{counted, with_commas};
 use crate::starts::{Product, Start};
@@ -89,25 +89,59 @@ impl Structure {
             (Start::Dense(_), _) => return whole.map(|_| Self::Whole).ok_or_else(|| cuts::too_mixed(num_qubits)),
             _ if whole.is_some_and(|time| time <= job.of_calls(2)) => return Ok(Self::Whole),
             (_, Some(_)) => encoding.clone(),
-            (_, None) => Circuit::new(num_qubits, 0, 0)?.with_start(encoding.clone())?.into(),
+            (_, None) => Circuit::new(num_qubits, 0, 0)?.with_start(stand_in(encoding, &plan))?.into(),
         };
         let as_gates = match circuit.plan(num_qubits, width)?.with_start_as_gates() {
             // A start may have more gates than a circuit holds.
             Err(_) if whole.is_some() => return Ok(Self::Whole),
             other => other?,
         };
-        let (mut factors, time) = factors_of(super::circuit_of(&as_gates)?, circuit, job, &mut Passes(observer))?;
-        if let (Start::Product(_), None, [Factor::Chain(_, shapes)]) =
-            (&plan.start, &plan.circuit, &mut factors.all[..])
-        {
-            // Each site is the same encoding on fewer qubits, whose own kernel is quicker than its gates.
-            shapes.iter_mut().for_each(|shape| shape.encoding = encoding.clone());
+        let (written, passes) = (super::circuit_of(&as_gates)?, &mut Passes(observer));
+        let gates = gadgets::run(written, usize::MAX);
+        // Each long word has a link of its own, whereas the ladders of CNOTs that it stands for may share theirs.
+        let short = gates.iter().any(|gate| gate.word.len() > 2).then(|| gadgets::run(written, 2));
+        let ways = short.filter(|short| *short != gates).into_iter().chain([gates]);
+        let ways = ways.map(|gates| factors_of(written, gates, circuit.clone(), job, passes));
+        let time_of = |way: &Result<(Factors, f64)>| match way {
+            Err(MahoutError::InvalidInput(_)) => f64::INFINITY,
+            // An interruption ends the search.
+            other => other.as_ref().map_or(0.0, |way| way.1),
+        };
+        let (mut factors, time) = ways.min_by(|a, b| time_of(a).total_cmp(&time_of(b))).expect("there is a way")?;
+        if plan.circuit.is_none() && plan.start.is_product() {
+            // Each part is the same encoding on fewer qubits, whose own kernel is quicker than its gates.
+            let own = match *encoding {
+                Encoding::ZZFeatureMap { reps, alpha, .. } => Encoding::ZFeatureMap { reps, alpha },
+                _ => encoding.clone(),
+            };
+            for factor in &mut factors.all {
+                match factor {
+                    Factor::Chain(_, shapes) => shapes.iter_mut().for_each(|shape| shape.encoding = own.clone()),
+                    // Only a circuit has read-outs, which a part's caller may want.
+                    Factor::States(shape) | Factor::Densities(shape) => {
+                        shape.encoding = Circuit::new(shape.num_qubits, 0, 0)?.with_start(own.clone())?.into();
+                    }
+                }
+            }
         }
         // Only the whole circuit refuses a derivative by a basis state.
         factors.checks_rows &= encoding.discrete_part().is_none();
         let time = time + job.of_calls(usize::from(!factors.checks_rows));
         Ok(if whole.is_some_and(|whole| whole <= time) { Self::Whole } else { Self::Factors(factors) })
     }
+}
+
+/// An encoding that has the same parts and refuses the same rows, with fewer gates if it is a product.
+fn stand_in(encoding: &Encoding, plan: &Plan) -> Encoding {
+    let mut own = encoding.clone();
+    if let Encoding::ZFeatureMap { reps, .. }
+    | Encoding::ZZFeatureMap { reps, .. }
+    | Encoding::IQPEmbedding { n_repeats: reps, .. } = &mut own
+        && plan.start.is_product()
+    {
+        *reps = 1;
+    }
+    own
 }
 
 /// As [`Encoding::plan`], on as many qubits as a circuit may have.
@@ -125,9 +159,15 @@ pub fn plan_of(encoding: &Encoding, num_qubits: usize, width: usize) -> Result<P
     })
 }
 
-/// Also gives their time. `written` is `circuit` from |0...0>.
-fn factors_of(written: &Circuit, circuit: Encoding, job: &Job, passes: &mut Passes) -> Result<(Factors, f64)> {
-    let gates = gadgets::run(written).into_iter().map(links::with_listed_controls).collect();
+/// Also gives their time. `written` is `circuit` from |0...0>, and `gates` do what its own do.
+fn factors_of(
+    written: &Circuit,
+    gates: Vec<Gate>,
+    circuit: Encoding,
+    job: &Job,
+    passes: &mut Passes,
+) -> Result<(Factors, f64)> {
+    let gates = gates.into_iter().map(links::with_listed_controls).collect();
     let rewritten = written.with_gates(written.num_qubits, written.tape.clone(), gates);
     let wiring = &Wiring::new(&rewritten)?;
     let parts = passes.made("split", split::run(wiring, job.has_weights_by_row))?;

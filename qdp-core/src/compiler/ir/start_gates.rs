@@ -16,11 +16,15 @@ impl Circuit {
         let later = std::mem::take(&mut self.gates);
         self.declare_features(width)?;
         let x = (0..width).map(|column| self.feature(column)).collect::<Result<Vec<_>>>()?;
-        match lowered {
-            Start::Layers(layers) => self.add_layers(layers, &x)?,
-            Start::Product(Product::Index) => self.add_index(x[0])?,
-            _ => x.iter().enumerate().try_for_each(|(qubit, &value)| self.add_product(&start, qubit, value))?,
-        }
+        let added = match lowered {
+            Start::Layers(layers) => self.add_layers(layers, &x),
+            Start::Product(Product::Index) => self.add_index(x[0]),
+            _ => x.iter().enumerate().try_for_each(|(qubit, &value)| self.add_product(&start, qubit, value)),
+        };
+        let (name, n) = (start.name(), with_commas(self.num_qubits));
+        added.map_err(|limit| {
+            invalid!("{name} on {n} qubits needs fewer pairs or repetitions to run as gates: {limit}")
+        })?;
         self.check_room_for(later.len())?;
         self.gates.extend(later);
         Ok(self)
@@ -90,10 +94,7 @@ impl Circuit {
                 }
             }
         }
-        let count = layers.repeats * layer.len() + n;
-        let too_many =
-            |limit| invalid!("the start takes {} gates, and {limit}: entangle fewer pairs", with_commas(count));
-        self.check_room_for(count).map_err(too_many)?;
+        self.check_room_for(layers.repeats * layer.len() + n)?;
         (0..layers.repeats).for_each(|_| self.gates.extend_from_slice(&layer));
         self.gates.extend(hadamards().filter(|_| layers.closing_hadamard));
         Ok(())

@@ -19,10 +19,11 @@ struct Rewriting<'a> {
     by_qubit: Vec<Vec<usize>>,
 }
 
-pub(crate) fn run(circuit: &Circuit) -> Vec<Gate> {
+/// No word grows past `most_letters`.
+pub(crate) fn run(circuit: &Circuit, most_letters: usize) -> Vec<Gate> {
     let mut all = Rewriting { circuit, gates: Vec::new(), by_qubit: vec![Vec::new(); circuit.num_qubits] };
     for gate in &circuit.gates {
-        if !(is_plain(gate) && (all.cancels(gate) || all.closes_gadget(gate))) {
+        if !(is_plain(gate) && (all.cancels(gate) || all.closes_gadget(gate, most_letters))) {
             gate.all_qubits().for_each(|qubit| all.by_qubit[qubit].push(all.gates.len()));
             all.gates.push(Some(gate.clone()));
         }
@@ -67,7 +68,7 @@ impl Rewriting<'_> {
         (0..own.len()).rev().take(MOST_BETWEEN).find(|&place| !is_about_z(self.gate(own[place])))
     }
 
-    fn closes_gadget(&mut self, gate: &Gate) -> bool {
+    fn closes_gadget(&mut self, gate: &Gate, most_letters: usize) -> bool {
         let ("cx", &[control, target]) = (&*gate.name, &gate.qubits[..]) else { return false };
         let Some((on_target, on_control)) = self.last_other(target).zip(self.last_other(control)) else { return false };
         let (opening, first) = (self.by_qubit[target][on_target], self.gate(self.by_qubit[control][on_control]));
@@ -76,6 +77,10 @@ impl Rewriting<'_> {
             || first.qubits != gate.qubits
             || !is_plain(first)
         {
+            return false;
+        }
+        let mut between = self.by_qubit[target][on_target + 1..].iter().map(|&index| &self.gate(index).qubits);
+        if between.any(|qubits| qubits.len() >= most_letters && !qubits.contains(&control)) {
             return false;
         }
         self.gates[opening] = None;
@@ -108,13 +113,13 @@ mod tests {
 
     #[test]
     fn the_example() {
-        let gates = run(&parsed(3, "cx 0 1; p x0 1; h 2; h 2; cx 0 1"));
+        let gates = run(&parsed(3, "cx 0 1; p x0 1; h 2; h 2; cx 0 1"), usize::MAX);
         assert_eq!(gates, [Gate::pauli_rotation(Angle::at(0), "ZZ", &[1, 0])]);
     }
 
     #[test]
     fn a_ladder_becomes_one_word() {
-        let gates = run(&parsed(3, "cx 0 1; cx 1 2; rz x0 2; cx 1 2; cx 0 1"));
+        let gates = run(&parsed(3, "cx 0 1; cx 1 2; rz x0 2; cx 1 2; cx 0 1"), usize::MAX);
         assert_eq!(gates, [Gate::pauli_rotation(Angle::at(0), "ZZZ", &[2, 1, 0])]);
     }
 
@@ -122,7 +127,7 @@ mod tests {
     fn other_gates_between_stay() {
         for gates in ["cx 0 1; rz x0 1; h 0; cx 0 1", "cx 0 1; rz x0 1; cx 1 0", "s 0; s 0", "h 0; reset 0; h 0"] {
             let circuit = parsed(2, gates);
-            assert_eq!(run(&circuit), circuit.gates);
+            assert_eq!(run(&circuit, usize::MAX), circuit.gates);
         }
     }
 }

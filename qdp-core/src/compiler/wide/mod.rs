@@ -63,7 +63,7 @@ pub(super) fn compile(
         _ => return of_state(whole.as_ref().map_or(plan, |whole| &whole.plan), target, passes).map(Programs::from),
     };
     let written = opened.circuit.as_deref().unwrap_or(circuit);
-    let plain = written.with_gates(written.num_qubits, written.tape.clone(), gadgets::run(written));
+    let plain = written.with_gates(written.num_qubits, written.tape.clone(), gadgets::run(written, usize::MAX));
     let mut planner = Planner::new(&opened, &plain, target, cost)?;
     let narrower = planner.whole(written).filter(|own| whole.as_ref().is_none_or(|it| own.num_qubits < it.num_qubits));
     let (mut cones, mut for_few) = (None, None);

@@ -85,6 +85,10 @@ def _one_by_one(call: Callable[..., Tensor], info: Any, axes: Any, *inputs: Any)
     def part(batch: int) -> list[Any]:
         return [one if axis is None else one.select(axis, batch) for one, axis in zip(inputs, axes, strict=True)]
 
+    if not info.batch_size:
+        # One batch of zeros gives the shape.
+        zeros = [one if axis is None else one.sum(axis) for one, axis in zip(inputs, axes, strict=True)]
+        return call(*zeros)[None][:0], 0
     return torch.stack([call(*part(batch)) for batch in range(info.batch_size)]), 0
 
 
