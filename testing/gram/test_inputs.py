@@ -103,7 +103,7 @@ def test_the_first_bad_row_is_named_with_its_side(gram, method, column, value, m
         ([[1, 4]], {"encoding_method": "basis"}, "x: row 1, column 0 is 4: the basis index is out of range"),
         ([X], {"encoding_method": maps.AmplitudeEmbedding()}, "x: row 0 has norm"),
         ([X], {"encoding_method": "zz"}, "unknown encoding"),
-        ([X], {"num_qubits": 31}, "a whole state, which has at most 30 qubits"),
+        ([X], {"num_qubits": 31}, "num_qubits must be from 1 to 30"),
         ([X], {"precision": "half"}, "precision"),
         ([X], {"backend": "tpu"}, "backend must be"),
         ([X], {"max_memory": "1GB"}, "max_memory, in bytes, must be an integer"),

@@ -81,7 +81,7 @@ def test_arguments_become_plain_values(given, plain):
         (AmplitudeEmbedding, "normalize", ["False", None, 2], "True or False"),
         (IQPEmbedding, "n_repeats", [0, -1, 1001, 1.5, "2", True], "from 1 to 1000"),
         (IQPEmbedding, "pattern", ["full", "", 3, [0, 1], [[0]], [[0, 1, 2]]], "list of pairs"),
-        (IQPEmbedding, "pattern", [[[0, -1]], [[0, 30]], [[0.5, 1]], [["a", "b"]]], "from 0 to 29"),
+        (IQPEmbedding, "pattern", [[[0, -1]], [[0, 65536]], [[0.5, 1]], [["a", "b"]]], "from 0 to 65535"),
         (IQPEmbedding, "pattern", [[[0, 1], [1, 1]]], "two different qubits"),
         (ZFeatureMap, "reps", [0, 2.0, None], "from 1 to 1000"),
         (ZFeatureMap, "alpha", [np.nan, np.float32("inf"), 1j, "2", None], "finite real number"),

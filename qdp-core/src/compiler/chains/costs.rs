@@ -76,6 +76,8 @@ const GPU: Rates = Rates {
 };
 /// Making and storing a state takes as long as this many gates, and so does a layer of a start.
 const GATES_IN_A_PASS: f64 = 12.0;
+/// Laying out each row's state to be multiplied takes as long as this many.
+const GATES_IN_A_COPY: f64 = 4.0;
 /// Ending a site takes as long as this many products for each entry of its environment.
 const PRODUCTS_IN_AN_END: usize = 3;
 
@@ -102,7 +104,7 @@ impl Job {
         // A density matrix is held as real numbers.
         let size = if is_mixed { 4f64.powi(num_qubits as i32) / 2.0 } else { 2f64.powi(num_qubits as i32) };
         self.of_calls(1)
-            + self.of_rows(size, gates)
+            + self.of_rows(size, gates + GATES_IN_A_COPY)
             + self.pairs * (self.passes * entry[precision] + size * amplitude[precision])
     }
 

@@ -99,8 +99,9 @@ impl Encoding {
         Ok(match self {
             Self::Amplitude | Self::AmplitudeEmbedding { .. } | Self::RawFeatureVector if n > MAX_QUBITS => {
                 return Err(invalid!(
-                    "{} is a whole state, which has at most {MAX_QUBITS} qubits, got {n}: use prepare on some of them",
-                    self.name()
+                    "{} is a whole state, so {} must be from 1 to {MAX_QUBITS}, got {n}. On a wider circuit, use prepare",
+                    self.name(),
+                    option("num_qubits")
                 ));
             }
             Self::Amplitude => (UpTo(1 << n), LITTLE, dense(ZERO, false)?),
