@@ -102,7 +102,7 @@ STATE = "a state has at most 30 qubits, and the circuit has 100: ask for expecta
     ("call", "message"),
     [
         (lambda engine: Circuit(2**16 + 1), "from 1 to 65536"),
-        (lambda engine: Circuit(31, start="amplitude"), "at most 30 qubits"),
+        (lambda engine: Circuit(31, start="amplitude"), "num_qubits must be from 1 to 30"),
         (lambda engine: engine.encode(X, BOUND), STATE),
         (lambda engine: estimate_memory(BOUND, batch_size=1), STATE),
         (lambda engine: qdp.encode(torch.tensor(X), BOUND), STATE),

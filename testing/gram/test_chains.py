@@ -488,7 +488,7 @@ def test_a_wide_start_from_a_basis_state(backend):
             Circuit(50, start=maps.ZZFeatureMap(1, "linear")).depolarize(0.1, 0),
             "each independent part may have 15 qubits, got 50",
         ),
-        ("amplitude", "at most 30 qubits, got 50"),
+        ("amplitude", "num_qubits must be from 1 to 30, got 50"),
     ],
     ids=range(5),
 )
