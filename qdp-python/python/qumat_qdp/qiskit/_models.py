@@ -21,6 +21,7 @@ class VQC(Versioned, algorithms.VQC):
 
     __module__ = "qumat_qdp.qiskit"
     _counts_classes = False
+    _neural_network: SamplerQNN
 
     @dataclasses.dataclass(frozen=True)
     class _Remainder:
