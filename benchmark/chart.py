@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from cases import Case
+from program_report import TARGET, speed_up
 from report import ratio
 
 # Colours that stay apart for colour-blind readers, each with a marker of its own.
@@ -37,20 +38,34 @@ def draw(run: dict[str, Any], path: Path) -> None:
         figure.savefig(path.with_name(f"{path.stem}-{table['name']}.png"), dpi=130)
 
 
-def times_by_name(panels: dict[str, dict[str, float]], title: str) -> Figure:
-    """Return a panel for each table of milliseconds, with a line for each name. QDP's own are in its colour."""
-    figure = Figure((9, 3.2), layout="constrained")
-    every_axes = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
-    for axes, (heading, times) in zip(every_axes, panels.items(), strict=True):
-        colours = [_STYLES["QDP"][0] if name.startswith("QDP") else "0.5" for name in times]
-        axes.scatter(times.values(), times.keys(), 60, color=colours, zorder=2)
-        for name, ms in times.items():
-            text = f"{ms:,.0f}" if ms >= 10 else f"{ms:.2g}"
-            axes.annotate(text, (ms, name), (8, 0), textcoords="offset points", va="center")
-        axes.set(title=heading, xscale="log", xlabel="ms (less is better)", ylim=(len(times) - 0.5, -0.5), xmargin=0.2)
-        axes.xaxis.set(major_formatter="{x:,.9g}", minor_formatter=NullFormatter())
-        axes.grid(color="0.9")
-    figure.suptitle(title)
+def speed_ups(runs: list[dict[str, Any]]) -> Figure:
+    """Return a line for each whole program, with its speed-ups in each run."""
+    entries = {name: entry for run in runs for name, entry in run["programs"].items()}
+    names, figure = list(entries), Figure((9, 1.6 + 0.22 * len(entries)), layout="constrained")
+    axes = figure.subplots()
+    for run in runs:
+        gpu = run["machine"]["gpu"]
+        (colour, marker), place = (
+            _STYLES["QDP" if gpu else "torch"],
+            " ".join(gpu.split()[:2]) if gpu else "Two CPU cores",
+        )
+        for is_plain, over, face in (None, "the best peer", colour), (False, "its own library's best", "none"):
+            found = {names.index(name): speed_up(entry, is_plain) for name, entry in run["programs"].items()}
+            points = np.array([(ratio, line) for line, ratio in found.items() if ratio]).reshape(-1, 2)
+            axes.scatter(*points.T, 36, face, marker, edgecolors=colour, zorder=3, label=f"{place}, over {over}")
+    for line in range(1, len(names)):
+        if entries[names[line]]["interface"] != entries[names[line - 1]]["interface"]:
+            axes.axhline(line - 0.5, color="0.6", linewidth=0.6)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.axvline(TARGET, color="black", linewidth=1, linestyle=":")
+    axes.set(xscale="log", xlabel=f"QDP's speed-up (more is better; the dotted line is {TARGET}x)")
+    labels = [f"{entry['interface']}: {entry['title'].replace('`', '')}" for entry in entries.values()]
+    axes.set(yticks=range(len(names)), yticklabels=labels, ylim=(len(names) - 0.5, -0.5))
+    axes.xaxis.set(major_formatter="{x:,.9g}x", minor_formatter=NullFormatter())
+    axes.tick_params(axis="y", labelsize=9, length=0)
+    axes.grid(color="0.92")
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    figure.suptitle("Whole programs beside their own library, and simulators in plain torch and JAX")
     return figure
 
 

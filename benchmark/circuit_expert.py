@@ -70,7 +70,7 @@ class Simulator:
             return self.read_out(self.zz_states(x))
         if self.shape == SU2:
             return self.read_out(self._efficient_su2(x, w))
-        return self.read_out(self._chain(x, w) if self.shape in BONDS else self._reference_model(x, w))
+        return self.read_out(self._chain(x, w) if self.shape in BONDS else self.reference_states(x, w))
 
     def read_out(self, state: Array) -> Array:
         """Return the expectation values of the circuit's observables."""
@@ -113,12 +113,20 @@ class Simulator:
     def _z(self, state: Array) -> Array:
         return (state.real**2 + state.imag**2) @ self.signs
 
-    def _reference_model(self, x: Array, w: Array) -> Array:
+    def _rot_column(self, w: Array) -> tuple[Array, Array]:
+        """Return the two entries of Rot(w)|0>."""
         xp = self.xp
         a = xp.exp(-0.5j * (w[..., 0] + w[..., 2])) * xp.cos(w[..., 1] / 2)
-        b = xp.exp(-0.5j * (w[..., 0] - w[..., 2])) * xp.sin(w[..., 1] / 2)
-        a, b, cos, sin = a[:, None], b[:, None], xp.cos(x / 2), xp.sin(x / 2)
-        blocks = self.merged(self._su2(a * cos - b.conj() * sin, b * cos + a.conj() * sin))
+        return a, xp.exp(-0.5j * (w[..., 0] - w[..., 2])) * xp.sin(w[..., 1] / 2)
+
+    def _reference_gates(self, x: Array, w: Array) -> Array:
+        """Return Rot(w) RY(x) for each layer, row and qubit."""
+        (a, b), cos, sin = self._rot_column(w[:, None]), self.xp.cos(x / 2), self.xp.sin(x / 2)
+        return self._su2(a * cos - b.conj() * sin, b * cos + a.conj() * sin)
+
+    def reference_states(self, x: Array, w: Array) -> Array:
+        """Return the reference model's states. Where only Z is read, they lack the last ring of CNOTs."""
+        blocks = self.merged(self._reference_gates(x, w))
         state = self._product([u[0, ..., 0] for u in blocks])
         state = self.repeat(self._cnots_then, state, [u[1:] for u in blocks])
         return state if self.shape in _RING_THEN_Z else self.gather(state)

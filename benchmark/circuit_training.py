@@ -1,4 +1,4 @@
-"""Times a training step of the reference model in a CUDA graph, and follows the memory of a long run of steps.
+"""Times a training step of the reference model in a CUDA graph, and follows the memory of many noisy steps.
 
 Exits with 1 if a value is wrong. A missed target is reported, and does not change the exit status.
 """
@@ -12,17 +12,17 @@ import torch
 from torch import Tensor
 
 import measure
-import reference
+import noise_contenders
 import targets
 from cases import MIB, REFERENCE, Case
 from circuit_contenders import Model, qdp_model
 from circuit_expert import InTorch
-from circuits import SECONDS, attempt, exact, fault_of, inputs_of, judged, parser_of, set_up, size, worst_error
+from circuits import SECONDS, attempt, exact_step, fault_of, inputs_of, judged, parser_of, set_up, size, worst_error
 from contenders import Call
 from measure import Result
 from report import print_table
 
-TABLES = ("graph", "soak")
+SIZES = {"graph": (8, 256), "soak": (4, 256)}
 RATE = 1.0
 REPORTS = 10
 
@@ -47,10 +47,9 @@ class Training:
         self.w.detach().copy_(self.inputs.w)
         return tuple(tensor.detach().clone() for tensor in (*step(), self.w))
 
-    def error(self, results: tuple[Tensor, ...]) -> float:
+    def error(self, results: tuple[Tensor, ...], is_noisy: bool = False) -> float:
         """Return how far a first step is from the reference's."""
-        values = reference.circuit_expectations(self.inputs.x.double(), self.inputs.w.double())
-        wanted = exact(self.case, self.inputs._replace(incoming=2 * (values - self.labels) / values.numel()))
+        wanted = exact_step(self.inputs.x, self.inputs.w, self.labels, is_noisy)
         return worst_error(results, (*wanted, self.inputs.w - RATE * wanted[2]))
 
 
@@ -99,11 +98,11 @@ def memory(backend: str) -> dict[str, int]:
 
 
 def print_soak(case: Case, steps: int) -> bool:
-    """Print the memory along a run of checked steps. Return whether the first was right, and the same after them."""
-    print(f"\nsoak: {steps:,} training steps on {case.rows} rows of {case.qubits} qubits; MiB in use")
-    training = Training(case, qdp_model(case))
+    """Print the memory along checked noisy steps. Return whether the first was right, and the same after them."""
+    print(f"\nsoak: {steps:,} noisy training steps on {case.rows} rows of {case.qubits} qubits; MiB in use")
+    training = Training(case, noise_contenders.qdp_model(case))
     first = training.first_step(training.step)
-    if fault := fault_of("QDP", training.error(first)):
+    if fault := fault_of("QDP", training.error(first, is_noisy=True)):
         print(f"QDP failed ({fault['failed']})")
         return False
     print(*(f"{word:>9}" for word in ("steps", "µs a step", "loss", *memory(case.backend))))
@@ -130,17 +129,20 @@ def main() -> int:
     """Run the command and return its exit status."""
     parser = parser_of(__doc__)
     add = parser.add_argument
-    add("table", nargs="?", choices=TABLES, help="by default both")
-    add("--sizes", nargs="+", type=size, default=[(8, 256)], metavar="QUBITSxROWS", help="instead of 8x256")
+    add("table", nargs="?", choices=SIZES, help="by default both")
+    add("--sizes", nargs="+", type=size, metavar="QUBITSxROWS", help="instead of 8x256, and 4x256 for the soak")
     add("--steps", type=int, default=100_000, help="of the soak (default: %(default)s)")
     options = parser.parse_args()
     if options.steps < REPORTS:
         parser.error(f"--steps must be at least {REPORTS}")
 
     backend = set_up(options)
-    cases = [Case(REFERENCE, *each, backend, backward=True) for each in options.sizes]
-    verdicts = [] if options.table == "soak" else [print_graph(cases)]
-    verdicts += [] if options.table == "graph" else [print_soak(case, options.steps) for case in cases]
+    graph, soak = (
+        [Case(REFERENCE, *each, backend, backward=True) for each in options.sizes or [usual]]
+        for usual in SIZES.values()
+    )
+    verdicts = [] if options.table == "soak" else [print_graph(graph)]
+    verdicts += [] if options.table == "graph" else [print_soak(case, options.steps) for case in soak]
     return int(not all(verdicts))
 
 

@@ -20,6 +20,7 @@ import torch
 from torch import Tensor
 
 import measure
+import noise_reference
 import reference
 import targets
 from cases import IN_JAX, MIB, REFERENCE, SHAPES, Case
@@ -70,6 +71,19 @@ def exact(case: Case, inputs: Inputs) -> tuple[Tensor, ...]:
     return torch.cat(parts)[each], *gradients
 
 
+def exact_step(x: Tensor, w: Tensor, target: Tensor, is_noisy: bool = False) -> tuple[Tensor, ...]:
+    """Return the reference model's values, and the gradients of their mean squared error, in float64."""
+    model = noise_reference.expectations if is_noisy else reference.circuit_expectations
+    rows = max(1, REFERENCE_AMPLITUDES[x.device.type] >> x.shape[1] * (2 if is_noisy else 1))
+    x, w = x.double().requires_grad_(), w.double().requires_grad_()
+    values = torch.empty_like(x)
+    for some in torch.arange(len(x), device=x.device).split(rows):
+        part = model(x[some], w)
+        ((part - target[some]).square().sum() / target.numel()).backward()
+        values[some] = part.detach()
+    return values, x.grad, w.grad
+
+
 @functools.lru_cache(maxsize=2)
 def _wanted(case: Case) -> tuple[Tensor, ...]:
     return exact(case, inputs_of(case))
@@ -97,11 +111,16 @@ def attempt(name: str, action: Callable[[], Any]) -> Any:
     except Exception as error:
         if name.startswith("QDP"):
             raise
-        if isinstance(error, NotRun):
-            return {"not_run": str(error)}
-        if isinstance(error, ModuleNotFoundError):
-            return {"not_run": f"{error.name} is not installed"}
-        return {"failed": " ".join(f"{type(error).__name__}: {error}".split())[:300]}
+        return why_not(error)
+
+
+def why_not(error: Exception) -> Result:
+    """Return an error as a contender's result."""
+    if isinstance(error, NotRun):
+        return {"not_run": str(error)}
+    if isinstance(error, ModuleNotFoundError):
+        return {"not_run": f"{error.name} is not installed"}
+    return {"failed": " ".join(f"{type(error).__name__}: {error}".split())[:300]}
 
 
 def timed_part(name: str, case: Case) -> Case:

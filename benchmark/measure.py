@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import importlib.metadata
 import math
 import os
@@ -151,6 +152,20 @@ def _error(result: Any, case: Case, x: torch.Tensor, incoming: torch.Tensor | No
 
 def _norms(rows: torch.Tensor) -> torch.Tensor:
     return torch.linalg.vector_norm(rows.contiguous().view(torch.float64), dim=1)
+
+
+def first_us(call: Call, backend: str) -> tuple[Any, float]:
+    """Return the result and the time of one call."""
+    # As in timeit: a collection would take as long as the libraries' own objects make it.
+    gc.disable()
+    try:
+        start = time.perf_counter()
+        result = call()
+        if backend == "cuda":
+            torch.cuda.synchronize()
+        return result, (time.perf_counter() - start) * 1e6
+    finally:
+        gc.enable()
 
 
 def wall_us(call: Call, backend: str, seconds: float) -> float:

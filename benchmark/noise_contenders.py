@@ -9,7 +9,7 @@ import torch
 
 import qumat_qdp
 from cases import Case
-from circuit_contenders import Inputs, _jax_compiler, on_the_rows_device, torch_call
+from circuit_contenders import Inputs, Model, _jax_compiler, on_the_rows_device, torch_call
 from contenders import Call, NotRun
 from noise_reference import AFTER_ROT, DAMPING, NOISY_CNOT, ONE_QUBIT, TWO_QUBITS, depolarizing, words
 
@@ -31,10 +31,15 @@ def qdp_circuit(case: Case) -> qumat_qdp.Circuit:
     return circuit
 
 
-def qdp(case: Case, inputs: Inputs) -> Call:
-    """QDP through torch, with its check of the rows."""
+def qdp_model(case: Case) -> Model:
+    """Return QDP's function of x and w in torch, with its check of the rows."""
     circuit = qdp_circuit(case)
-    return torch_call(lambda x, w: qumat_qdp.torch.expectation(x, circuit, weights=w), case, inputs)
+    return lambda x, w: qumat_qdp.torch.expectation(x, circuit, weights=w)
+
+
+def qdp(case: Case, inputs: Inputs) -> Call:
+    """QDP through torch."""
+    return torch_call(qdp_model(case), case, inputs)
 
 
 def qdp_in_jax(case: Case, inputs: Inputs) -> Callable[[], Call]:

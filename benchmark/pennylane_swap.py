@@ -14,9 +14,8 @@ import torch
 from torch import Tensor
 
 import measure
-import reference
 from circuit_contenders import on_the_rows_device, pennylane_model
-from circuits import REFERENCE_AMPLITUDES, keep_to_two_cores, random_inputs, size
+from circuits import exact_step, keep_to_two_cores, random_inputs, size
 from contenders import Call, engine
 from qumat_qdp.pennylane import TorchLayer
 
@@ -94,17 +93,6 @@ def training_step(model: torch.nn.Module, x: Tensor, target: Tensor) -> Call:
     return step
 
 
-def first_step(x: Tensor, w: Tensor, target: Tensor) -> tuple[Tensor, ...]:
-    """Return the values and the gradients of the first step, in float64."""
-    x, w = x.double().requires_grad_(), w.double().requires_grad_()
-    values = torch.empty_like(x)
-    for some in torch.arange(len(x), device=x.device).split(max(1, REFERENCE_AMPLITUDES[x.device.type] >> x.shape[1])):
-        part = reference.circuit_expectations(x[some], w)
-        ((part - target[some]).square().sum() / target.numel()).backward()
-        values[some] = part.detach()
-    return values, x.grad, w.grad
-
-
 def milliseconds(qubits: int, rows: int, backend: str) -> dict[str, float] | str:
     """Return the time of each program's step, or which one gave wrong values."""
     x, w, target = random_inputs(qubits, rows, backend)
@@ -117,7 +105,7 @@ def milliseconds(qubits: int, rows: int, backend: str) -> dict[str, float] | str
     }
     steps, expected = (
         {name: training_step(make(), x, target) for name, make in models.items()},
-        first_step(x, w, target),
+        exact_step(x, w, target),
     )
     steps |= {name: on_the_rows_device(steps[name], x) for name in ("default.qubit", "qml.qnn")}
     for name, step in steps.items():

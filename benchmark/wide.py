@@ -4,16 +4,12 @@ Exits with 1 if a value is wrong. A missed target is reported, and does not chan
 """
 
 import functools
-import gc
 import itertools
 import sys
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
-
-import torch
 
 import measure
 import qumat_qdp.torch
@@ -24,7 +20,7 @@ from cases import MIB, REFERENCE, Case
 from circuit_contenders import COMPILED, ONLY_ON, torch_call
 from circuits import SECONDS, attempt, fault_of, inputs_of, judged, parser_of, peak_resident_bytes, set_up, worst_error
 from contenders import Call
-from measure import Result
+from measure import Result, first_us
 from report import print_table
 from wide_contenders import Trial
 
@@ -41,20 +37,6 @@ ON_A_GPU = ["width", "ising", "brickwork", "narrow"]
 
 Limits = Callable[[Case, targets.Times], list[float]]
 Makers = dict[str, Callable[[Case], Trial | Result]]
-
-
-def first_us(call: Call, backend: str) -> tuple[Any, float]:
-    """Return the result and the time of one call."""
-    # As in timeit: a collection would take as long as the libraries' own objects make it.
-    gc.disable()
-    try:
-        start = time.perf_counter()
-        result = call()
-        if backend == "cuda":
-            torch.cuda.synchronize()
-        return result, (time.perf_counter() - start) * 1e6
-    finally:
-        gc.enable()
 
 
 def timed(name: str, case: Case, trial: Trial | Result, share: float = 1) -> Result:

@@ -122,18 +122,14 @@ class Cones(Simulator):
         return words, list(map(sorted, active))
 
     def __call__(self, x: Array, w: Array) -> Array:
-        xp = self.xp
-        a = (xp.exp(-0.5j * (w[..., 0] + w[..., 2])) * xp.cos(w[..., 1] / 2))[:, None]
-        b = (xp.exp(-0.5j * (w[..., 0] - w[..., 2])) * xp.sin(w[..., 1] / 2))[:, None]
-        cos, sin = xp.cos(x / 2), xp.sin(x / 2)
-        first, *later = self._su2(a * cos - b.conj() * sin, b * cos + a.conj() * sin)
+        first, *later = self._reference_gates(x, w)
         columns = first[..., :1][:, self.places[0]].reshape(-1, self.places[0].shape[1], 2, 1)
         state = self._product([column[..., 0] for column in self.merged(columns)])
         for gather, u, places in zip(self.gathers, later, self.places[1:], strict=True):
             gates = self.unstacked(u[:, places].reshape(len(state), -1, 2, 2))
             groups = (gates[k : k + self.block_qubits] for k in range(0, len(gates), self.block_qubits))
             state = self.apply(gather(state), [functools.reduce(_kron, group[::-1]) for group in groups])
-        return xp.roll(self._z(state).reshape(len(x), -1), self.first, 1)
+        return self.xp.roll(self._z(state).reshape(len(x), -1), self.first, 1)
 
     def permutation(self, source: Array, inverse: Array) -> Callable[[Array], Array]:
         """Return a gather whose gradient is a gather too, where the library's own would be a scatter."""

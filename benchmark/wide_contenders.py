@@ -49,9 +49,14 @@ def ising_in_qdp(case: Case) -> Trial:
 
 
 def ising_in_torch(case: Case) -> Trial:
+    """On the CPU, one angle is timed."""
+    return _ising_trial(ising_cones(case.backend), case, 1 if case.backend == "cpu" else None)
+
+
+def ising_cones(backend: str) -> Callable[[Tensor], Tensor]:
     """An expert's cones: each shape once, with only the gates that matter, and RX on four qubits at a time."""
     shapes = collections.Counter(map(_ising_cone, range(ISING["QUBITS"])))
-    with torch.device(case.backend):
+    with torch.device(backend):
         phases = {shape: [_ising_phases(*layer) for layer in shape] for shape in shapes}
 
     def mean(angles: Tensor) -> Tensor:
@@ -73,7 +78,7 @@ def ising_in_torch(case: Case) -> Trial:
             total = total + count * (halves[:, 0] - halves[:, 1])
         return total / ISING["QUBITS"]
 
-    return _ising_trial(mean, case, 1 if case.backend == "cpu" else None)
+    return mean
 
 
 def _ising_cone(qubit: int) -> tuple[tuple[int, tuple[tuple[int, int], ...]], ...]:

@@ -1,0 +1,1 @@
+"""The whole programs that `programs.py` times, in a module for each interface."""
