@@ -12,6 +12,9 @@ mod chains;
 mod circuit;
 #[path = "src/fields.rs"]
 mod fields;
+#[allow(dead_code)]
+#[path = "src/gemm.rs"]
+mod gemm;
 mod header;
 #[allow(dead_code)]
 #[path = "src/matrix.rs"]
@@ -32,10 +35,11 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Machine code also runs on later cards of the same major version, so these cover sm_70 to sm_121.
-const ALL_ARCHITECTURES: [u32; 6] = [70, 75, 80, 90, 100, 120];
+/// Machine code also runs on later cards of the same major version, so these cover sm_70 to sm_121. That for sm_80
+/// would issue float32 instructions at half the rate that sm_86 and sm_89 have.
+const ALL_ARCHITECTURES: [u32; 7] = [70, 75, 80, 86, 90, 100, 120];
 
-const SOURCES: [&str; 7] = ["encodings", "circuits", "mixed", "parts", "readouts", "fidelities", "chains"];
+const SOURCES: [&str; 8] = ["encodings", "circuits", "mixed", "parts", "readouts", "fidelities", "gemm", "chains"];
 
 /// With `_GNU_SOURCE`, glibc 2.42 declares `rsqrt` differently from nvcc's headers.
 const FLAGS: [&str; 6] =

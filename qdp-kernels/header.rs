@@ -5,12 +5,13 @@ use std::path::Path;
 use cbindgen::{Builder, Config, Language};
 
 use crate::fields::Layout;
-use crate::{Result, args, chains, circuit, matrix, mixed, parts, readout};
+use crate::{Result, args, chains, circuit, gemm, matrix, mixed, parts, readout};
 
 const FILES: &[(&str, &[Layout])] = &[
     ("src/args.rs", args::STRUCTS),
     ("src/chains.rs", chains::STRUCTS),
     ("src/circuit.rs", circuit::STRUCTS),
+    ("src/gemm.rs", gemm::STRUCTS),
     ("src/matrix.rs", matrix::STRUCTS),
     ("src/mixed.rs", mixed::STRUCTS),
     ("src/parts.rs", parts::STRUCTS),

@@ -27,7 +27,7 @@ sanitizer() {
         for tool in memcheck racecheck initcheck; do
             QDP_PORTABLE_KERNELS=$portable compute-sanitizer --tool $tool --error-exitcode 1 \
                 dist/test-engine --quiet --include-ignored --test-threads 1 --skip ::cpu \
-                kernels:: circuits:: channels:: cones:: chains:: fidelities:: > "$site/$tool-portable-$portable.log" 2>&1 &
+                kernels:: blocks:: circuits:: channels:: cones:: chains:: fidelities:: > "$site/$tool-portable-$portable.log" 2>&1 &
             runs+=($!)
         done
     done

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use qdp_kernels::chains::ChainOverlaps;
 
-use crate::array::{EncodeOptions, FidelityTile, Gradient, HostBuffer, Output, Place, Rows, Stream};
+use crate::array::{EncodeOptions, FidelityTile, Gradient, HostBuffer, MatrixProduct, Output, Place, Rows, Stream};
 use crate::base::dtype::Precision;
 use crate::base::error::{Result, invalid};
 use crate::compiler::chains::Chain;
@@ -38,13 +38,17 @@ pub(crate) trait Backend: Sync {
     fn load(&'static self, plan: &Plan, precision: Precision, program: Option<Arc<Program>>)
     -> Result<Box<dyn Loaded>>;
 
-    /// Writes complex64 states in the form that [`Self::fidelities`] takes. Only a GPU has these two, as the CPU's
+    /// Writes complex64 states in the form that [`Self::fidelities`] takes. Only a GPU has these three, as the CPU's
     /// products are left to the caller's BLAS. They check their own arrays.
     fn split_states(&self, _: &Rows, _is_real: bool, _: &Output, _: Stream) -> Result<()> {
         Err(invalid!("only a GPU splits states"))
     }
 
     fn fidelities(&self, _: &FidelityTile, _: Stream) -> Result<()> {
+        Err(invalid!("only a GPU multiplies blocks of states"))
+    }
+
+    fn multiply(&self, _: &MatrixProduct, _: Stream) -> Result<()> {
         Err(invalid!("only a GPU multiplies blocks of states"))
     }
 

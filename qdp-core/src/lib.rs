@@ -37,7 +37,7 @@ pub use engine::{Device, Executable, QdpEngine, StateVector, estimate_memory, me
 pub use pipeline::{Batch, PipelineConfig, PipelineIterator, Source, compute_optimal_prefetch_depth};
 #[doc(hidden)]
 pub use {
-    array::FidelityTile, array::Gradient, array::Output, array::check_room, backend::Completion,
+    array::FidelityTile, array::Gradient, array::MatrixProduct, array::Output, array::check_room, backend::Completion,
     base::interrupt::run_while, compiler::chains, engine::Contraction,
 };
 

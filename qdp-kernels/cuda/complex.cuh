@@ -90,6 +90,23 @@ INLINE bool is_aligned(const void* address, u32 bytes) { return reinterpret_cast
 
 INLINE u32 low_mask(u32 bits) { return (1u << bits) - 1; }
 
+// The xor of the steps that the bits of `choice` name.
+INLINE u32 combined(const u32* steps, u32 choice) {
+  u32 sum = 0;
+#pragma unroll 1
+  for (; choice; choice &= choice - 1) sum ^= steps[__ffs(choice) - 1];
+  return sum;
+}
+
+// The same for a choice among the lowest few, which may differ from thread to thread at no cost.
+template <u32 BITS>
+INLINE u32 combined_of_low(const u32* steps, u32 choice) {
+  u32 sum = 0;
+#pragma unroll
+  for (u32 bit = 0; bit < BITS; bit++) sum ^= choice >> bit & 1 ? steps[bit] : 0;
+  return sum;
+}
+
 INLINE double not_a_number() { return __longlong_as_double(0x7ff8000000000000); }
 
 // The block's dynamic shared memory.

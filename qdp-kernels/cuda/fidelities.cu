@@ -1,20 +1,31 @@
 // Fidelities between two blocks of complex64 states, on tensor cores.
-//
-// Tensor cores truncate as they add. So they sum only the terms of one step, and ordinary float32 additions keep the
-// totals.
 #include <cuda_pipeline.h>
 
-#include "fidelities/warps.cuh"
 #include "kernel.cuh"
+#include "overlaps/overlaps.cuh"
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#include "fidelities/warpgroups.cuh"
-template <u32 SIDE, u32 PARTS>
-using Overlaps = std::conditional_t<SIDE == ByWarpgroups<PARTS>::SIDE, ByWarpgroups<PARTS>, ByWarps<SIDE, PARTS>>;
-#else
-template <u32 SIDE, u32 PARTS>
-using Overlaps = ByWarps<SIDE, PARTS>;
-#endif
+// A thread writes two places of a step. Real states put two amplitudes in each place, as if they were the parts of a
+// complex one: the real part of an overlap is then the sum that is wanted.
+INLINE void split_states(const Split& args) {
+  const u64 thread = u64(blockIdx.x) * blockDim.x + threadIdx.x, step = thread / (STEP / 2), row = step / args.steps;
+  if (row >= args.count) return;
+  const u32 first = 2 * u32(thread - row * args.steps * (STEP / 2)) << args.is_real;
+  const auto pair_at = [&](u32 column) {
+    return column < args.amplitudes ? *reinterpret_cast<const float4*>(args.states + row * args.amplitudes + column)
+                                    : float4{};
+  };
+  float4 pair = pair_at(first);
+  if (args.is_real) {
+    const float4 next = pair_at(first + 2);
+    pair.y = next.x, pair.w = next.z;
+  }
+#pragma unroll
+  for (u32 part = 0; part < 2; part++) {
+    const Halves halves(SCALE * (part ? pair.y : pair.x), SCALE * (part ? pair.w : pair.z));
+    u32* planes = args.factor + (step * PLANES + part * IMAGINARY) * (STEP / 2) + thread % (STEP / 2);
+    planes[ROUNDED * STEP / 2] = halves.rounded, planes[CORRECTION * STEP / 2] = halves.correction;
+  }
+}
 
 // Caps a fidelity at 1. It does not use `min`, which would turn a NaN into 1.
 INLINE float fidelity(float re, float im) {
@@ -22,8 +33,7 @@ INLINE float fidelity(float re, float im) {
   return value > 1 ? 1 : value;
 }
 
-// A block works out the overlaps of SIDE rows with SIDE others, over one slab of steps. PARTS is 2, or 1 for real
-// states, whose overlaps have no imaginary part.
+// A block works out the overlaps of SIDE rows with SIDE others, over one slab of steps.
 template <u32 SIDE, u32 PARTS>
 struct Square {
   static constexpr u32 THREADS = 2 * SIDE, BUFFERS = 3, COPIES = 8, RESULT_PITCH = SIDE + 4;
@@ -100,7 +110,7 @@ struct Square {
     for (u32 major = threadIdx.x / SIDE; major < majors; major += THREADS / SIDE) {
       const bool swaps = TRANSPOSED || (is_diagonal && major > minor);
       const float value = shared_memory<float>()[swaps ? minor * RESULT_PITCH + major : major * RESULT_PITCH + minor];
-      target[major * stride] = is_diagonal && major == minor ? 1 : value;
+      target[major * stride] = is_diagonal && major == minor && !isnan(value) ? 1 : value;
     }
   }
 };
@@ -144,7 +154,8 @@ INLINE void fidelities_of_slabs(const Fidelities& args) {
 #pragma unroll
     for (u32 part = 0; part < PARTS; part++) sums[part] += args.partials[(slab * PARTS + part) * entries + entry];
   }
-  const float value = is_symmetric && row == column ? 1 : fidelity(float(sums[0]), float(sums[1]));
+  float value = fidelity(float(sums[0]), float(sums[1]));
+  if (is_symmetric && row == column && !isnan(value)) value = 1;
   args.tile[row * args.matrix_stride + column] = value;
   if (args.mirror) args.mirror[column * args.matrix_stride + row] = value;
 }

@@ -251,6 +251,7 @@ pub struct LevelTables {
     pub num_layers: u32,
     pub num_fused: u32,
     pub num_uses: u32,
+    pub num_entries: u32,
 }
 
 /// A sparse matrix, row by row.
@@ -294,6 +295,7 @@ pub struct Coefficients {
     pub values: Ptr<f64>,
     pub table: Ptr<c_void>,
     /// The shared level's values, and its table of matrices. If `matrices` is 0, [`TableAddresses::constants`] is used.
+    /// On a GPU, a copy of that table in float32 follows it.
     pub imports: ConstPtr<f64>,
     pub matrices: ConstPtr<f64>,
     /// `[row][partial][sensitivity]`
@@ -309,6 +311,8 @@ pub struct Coefficients {
     pub num_exports: u32,
     /// Whether to add to `of_rows`, which then already holds the gradient that came through the starting state.
     pub adds_to_rows: u32,
+    /// The same for `of_weights`, in a block's program.
+    pub adds_to_weights: u32,
     /// Whether `of_weights` is float32, though the shared level works in float64.
     pub single_weights: u32,
 }
@@ -348,6 +352,10 @@ pub struct CircuitPass {
     pub stages: [u32; 2],
     /// Whether a backward pass is given the states from before its stages, and so runs them first.
     pub runs_forward: u32,
+    /// Whether the state is real before and after each op. There are then no shears, the gates' matrices are real, and
+    /// each run of terms adds up to 0 or half a turn and has no sensitivities. Going back, the imaginary part of the
+    /// gradient by the state may be left as any finite number, and only a gate's last sensitivity is other than 0.
+    pub is_real: u32,
     /// The step in an amplitude's index for each bit of its position. `read_basis` is for reading the states,
     /// `adjoint_basis` for writing their gradient, and `basis` for writing the states and reading their gradient.
     pub read_basis: [u32; MAX_QUBITS],

@@ -8,6 +8,7 @@ pub mod chains;
 pub mod circuit;
 pub mod fields;
 mod functions;
+pub mod gemm;
 pub mod matrix;
 pub mod mixed;
 pub mod parts;

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 use qdp_core::metrics::{Metric, row_wise};
-use qdp_core::{Device, FidelityTile, NoGpu, QdpEngine};
+use qdp_core::{Device, FidelityTile, MatrixProduct, NoGpu, QdpEngine};
 
 use crate::array::{Array, stream_from};
 use crate::errors::Result;
@@ -62,6 +62,22 @@ impl Engine {
         let (factors, stream) = ([factors.0.rows(false)?, factors.1.rows(false)?], stream_from(stream)?);
         let tile = FidelityTile { factors, is_real, matrix, corner: corner.into(), is_symmetric, partials };
         detached(py, || self.0.write_fidelities(tile, stream))
+    }
+
+    #[allow(clippy::too_many_arguments)]
+    fn multiply(
+        &self,
+        py: Python<'_>,
+        factors: (Array, Array),
+        conjugates_left: bool,
+        scale: f64,
+        result: Array,
+        partials: Array,
+        stream: usize,
+    ) -> Result<()> {
+        let (result, partials) = (result.output()?, partials.output()?);
+        let (factors, stream) = ([factors.0.rows(false)?, factors.1.rows(false)?], stream_from(stream)?);
+        detached(py, || self.0.multiply(MatrixProduct { factors, conjugates_left, scale, result, partials }, stream))
     }
 
     fn completion(&self, stream: usize) -> Result<Option<Completion>> {

@@ -148,7 +148,7 @@ impl Executable {
 
     /// Fills the gradients by the rows and, if there is an array for it, by the weights. Trajectories need the `seed`
     /// and the `first_row` that `run` had.
-    #[pyo3(signature = (data, weights, of_output, of_rows, of_weights, stream, workspace=None, seed=Seed::Shared(0), first_row=0))]
+    #[pyo3(signature = (data, weights, of_output, of_rows, of_weights, stream, workspace=None, seed=Seed::Shared(0), first_row=0, needs_rows=true))]
     #[allow(clippy::too_many_arguments)]
     fn backward(
         &self,
@@ -162,11 +162,13 @@ impl Executable {
         workspace: Option<Array>,
         seed: Seed,
         first_row: usize,
+        needs_rows: bool,
     ) -> Result<()> {
         let (inputs, stream) = (seed.given_to(self.inputs(&data, &weights, first_row)?)?, stream_from(stream)?);
         let gradient = Gradient {
             of_output: of_output.rows(false)?,
             of_rows: of_rows.writable_rows()?,
+            needs_rows,
             of_weights: of_weights.as_ref().map(Array::writable_rows).transpose()?,
             workspace: workspace.as_ref().map(Array::writable_rows).transpose()?,
         };

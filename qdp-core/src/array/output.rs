@@ -98,3 +98,18 @@ pub struct FidelityTile<'a> {
     /// To sum the states in slabs: a row of float32 for each, with room for each part of each overlap.
     pub partials: Option<Output<'a>>,
 }
+
+/// `result[i][j] = scale Σ left[i][k] right[j][k]`, in complex64.
+#[derive(Debug)]
+pub struct MatrixProduct<'a> {
+    /// The left factor and the right one, whose strides are powers of two. No entry of the right one is above 1.
+    pub factors: [Rows<'a>; 2],
+    /// Whether the left factor is conjugated.
+    pub conjugates_left: bool,
+    /// What the sums are multiplied by.
+    pub scale: f64,
+    /// Its rows are padded to a power of two.
+    pub result: Output<'a>,
+    /// Room for 2²¹ numbers.
+    pub partials: Output<'a>,
+}

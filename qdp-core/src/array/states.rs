@@ -70,7 +70,9 @@ pub struct Gradient<'a> {
     pub of_output: Rows<'a>,
     /// Is given `Re Σ conj(G_i) ∂ψ_i/∂x` for each value x. It is complex where the rows are.
     pub of_rows: Rows<'a>,
-    /// The same for the weights, in their shape, if it is wanted.
+    /// If nobody will read `of_rows`, a circuit may leave anything there.
+    pub needs_rows: bool,
+    /// As `of_rows`, for the weights, in their shape, if it is wanted.
     pub of_weights: Option<Rows<'a>>,
     /// Is overwritten. If it holds fewer bytes than the engine asks for, the engine allocates its own.
     pub workspace: Option<Rows<'a>>,

@@ -12,13 +12,16 @@ mod span;
 mod wide;
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 pub use self::ir::{Encoding, Entanglement, Inputs, Plan, Rotation};
+use self::ir::{Ops, Tape};
 use self::mixed::Route;
 use self::parts::{postselection, trajectories};
 pub(crate) use self::passes::Observer;
 use self::passes::{
-    Passes, decompose, differentiate, emit, expand, fuse, group, lay_out, map_addresses, schedule, words,
+    Passes, blocks, decompose, differentiate, emit, expand, feature_maps, fuse, group, lay_out, map_addresses,
+    schedule, words,
 };
 pub(crate) use self::program::{
     Cones, Direction, Kernel, Level, MatrixKernel, MixedKernel, MixedTables, PartsKernel, Program, Programs,
@@ -26,6 +29,7 @@ pub(crate) use self::program::{
 };
 pub(crate) use self::span::{combine, is_odd};
 use crate::base::error::{Result, invalid};
+use crate::starts::Start;
 
 /// Compiles a plan that has a circuit.
 pub(crate) fn compile(plan: &Plan, target: Target, observer: Observer) -> Result<Programs> {
@@ -42,21 +46,66 @@ fn compile_state(plan: &Plan, target: Target, passes: &mut Passes) -> Result<Pro
     if circuit.first_channel().is_some() {
         return compile_channels(&plan.with_start_as_gates()?, target, passes);
     }
+    let may_start = matches!(plan.start, Start::Zero) && plan.tangents.is_empty();
+    if let Some(form) = may_start.then(|| feature_maps::run(plan, circuit)).flatten() {
+        return compile_state(&passes.made("feature_maps", form)?.0, target, passes);
+    }
     let mut ops = passes.made("expand", expand::run(circuit)?)?;
     let (mut tape, mut num_inputs) = (Cow::Borrowed(&circuit.tape), [circuit.num_features, circuit.num_weights()]);
     for &tangent in &plan.tangents {
         let form = passes.made("differentiate", differentiate::run(ops, tape.into_owned(), num_inputs, tangent)?)?;
         (ops, tape, num_inputs) = (form.ops, Cow::Owned(form.tape), form.num_inputs);
     }
-    let groups = passes.made("group", group::run(&tape, &ops, plan.has_weights_by_row))?;
+    compile_ops(plan, target, ops, (&tape, num_inputs), Tables::default(), passes)
+}
+
+/// `given` has the tables' blocks. `num_inputs` is the numbers of features and of weights.
+fn compile_ops(
+    plan: &Plan,
+    target: Target,
+    ops: Ops,
+    (tape, num_inputs): (&Tape, [usize; 2]),
+    given: Tables,
+    passes: &mut Passes,
+) -> Result<Program> {
+    let circuit = circuit_of(plan)?;
+    let groups = passes.made("group", group::run(tape, &ops, plan.has_weights_by_row))?;
     let words = passes.made("words", words::run(circuit, plan.readout.observables(), plan.tangent_bits()))?;
     let elementary = passes.made("decompose", decompose::run(ops)?)?;
     let fused = passes.made("fuse", fuse::run(elementary)?)?;
     let addressed = passes.made("map_addresses", map_addresses::run(fused))?;
     let schedule = passes.made("schedule", schedule::run(addressed, &words, target.tile_bits)?)?;
-    let layout = passes.made("lay_out", lay_out::run(schedule, circuit.start.is_some())?)?;
-    let tables = passes.made("emit", emit::run(num_inputs, &groups, &words, layout)?)?;
+    let layout = passes.made("lay_out", lay_out::run(schedule, !matches!(plan.start, Start::Zero))?)?;
+    let Tables { blocks, is_block, .. } = given;
+    let tables = passes.made("emit", Tables { blocks, is_block, ..emit::run(num_inputs, &groups, &words, layout)? })?;
     Ok(Program::new(plan, target, tables))
+}
+
+/// Compiles a program of one pure state again, with its [`blocks`] as matrices. If that saves time, gives the new
+/// program and the fewest rows for which it does. What is drawn must not depend on the batch, even in its last bits.
+pub(crate) fn compile_with_blocks(program: &Program, observer: Observer) -> Result<Option<(usize, Program)>> {
+    let (&Program { ref plan, target, .. }, passes) = (program, &mut Passes(observer));
+    if program.tables.passes.is_empty()
+        || !plan.tangents.is_empty()
+        || plan.has_weights_by_row
+        || plan.readout.is_drawn()
+    {
+        return Ok(None);
+    }
+    let circuit = circuit_of(plan)?;
+    let costs = blocks::BlockCosts { term: target.term_cost, memory: target.memory_cost, launches: target.launch_cost };
+    let Some(form) = blocks::run(expand::run(circuit)?, &circuit.tape, costs)? else { return Ok(None) };
+    let blocks::WithBlocks { ops, blocks, fewest_rows } = passes.made("blocks", form)?;
+    let (tape, num_weights) = (&circuit.tape, circuit.num_weights());
+    let of_block = |ops: Ops| {
+        let own = ir::Circuit::new(ops.num_qubits, 0, num_weights)?;
+        let (target, given) = (target.for_one_row(ops.num_qubits), Tables { is_block: true, ..Tables::default() });
+        let plan = Encoding::from(own).plan(ops.num_qubits, 0)?;
+        compile_ops(&plan, target, ops, (tape, [0, num_weights]), given, passes).map(Arc::new)
+    };
+    let given = Tables { blocks: blocks.into_iter().map(of_block).collect::<Result<_>>()?, ..Tables::default() };
+    let program = compile_ops(plan, target, ops, (tape, [circuit.num_features, num_weights]), given, passes)?;
+    Ok(Some((fewest_rows, program)))
 }
 
 fn compile_channels(plan: &Plan, target: Target, passes: &mut Passes) -> Result<Program> {

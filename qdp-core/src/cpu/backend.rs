@@ -5,7 +5,7 @@ use std::sync::Arc;
 use num_complex::{Complex, Complex64};
 
 use super::circuit::chains::ChainOnCpu;
-use super::circuit::{CircuitOnCpu, LAUNCH_COST, TILE_BITS};
+use super::circuit::{CircuitOnCpu, LAUNCH_COST, MEMORY_COST, TERM_COST, TILE_BITS};
 use super::simd::{Real, narrow};
 use super::workers::Workers;
 use crate::array::{EncodeOptions, Gradient, HostBuffer, Output, Place, Rows, Stream, empty_host_cache};
@@ -47,6 +47,8 @@ impl Backend for Cpu {
             partial_bits: TILE_BITS,
             is_part: false,
             launch_cost: LAUNCH_COST,
+            term_cost: TERM_COST,
+            memory_cost: MEMORY_COST,
             mixed_tile_bytes: precision.real_dtype().size() << TILE_BITS,
         }
     }

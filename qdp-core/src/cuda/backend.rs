@@ -13,7 +13,7 @@ use super::kernels::Grid;
 use super::loaded::OnGpu;
 use super::memory::DeviceBuffer;
 use super::pinned::PinnedBuffer;
-use crate::array::{FidelityTile, Output, Place, Rows, Stream, empty_host_cache};
+use crate::array::{FidelityTile, MatrixProduct, Output, Place, Rows, Stream, empty_host_cache};
 use crate::backend::{Backend, Completion, Loaded, LoadedChain, Memory, Staged, StreamPoint};
 use crate::base::dtype::Precision;
 use crate::base::error::{Result, invalid};
@@ -66,6 +66,10 @@ impl Backend for Gpu {
 
     fn fidelities(&self, tile: &FidelityTile, stream: Stream) -> Result<()> {
         self.launch_fidelities(tile, stream)
+    }
+
+    fn multiply(&self, product: &MatrixProduct, stream: Stream) -> Result<()> {
+        self.launch_product(product, stream)
     }
 
     fn load_chain(&'static self, chain: &Chain) -> Result<Box<dyn LoadedChain>> {

@@ -7,7 +7,6 @@ use qdp_kernels::circuit::{
     CoefficientsOnGpu, Combination, Export, LevelTables, TableAddresses, WARP_BITS, WINDOW_BITS,
 };
 
-use super::Gpu;
 use super::job::{Backward, Job, rows_argument};
 use super::kernels::{Function, Grid};
 use super::matrices::Matrices;
@@ -16,6 +15,7 @@ use super::mixed::{self, MixedOnGpu};
 use super::parts::{self, Joints};
 use super::queue::{Queue, put};
 use super::readouts::Readouts;
+use super::{Gpu, gemm};
 use crate::array::Stream;
 use crate::backend::Backend;
 use crate::base::dtype::Precision;
@@ -24,6 +24,9 @@ use crate::compiler::{Direction, Kernel, Program, Run, Tables, Target};
 
 const THREADS: usize = 256;
 const LAUNCH_COST: f64 = 1e8;
+/// On Hopper's tensor cores, on any others, and in float64.
+const TERM_COSTS: [f64; 3] = [0.1, 0.3, 0.5];
+const MEMORY_COST: f64 = 24.0;
 /// Each warp leaves a partial sum.
 const PARTIAL_BITS: usize = WINDOW_BITS + WARP_BITS;
 /// Blocks of short rows are kept small, so that a small batch still reaches many multiprocessors.
@@ -46,6 +49,12 @@ pub(super) fn target(gpu: &Gpu, precision: Precision) -> Target {
         partial_bits: PARTIAL_BITS,
         is_part: false,
         launch_cost: LAUNCH_COST,
+        term_cost: match precision {
+            Precision::Float32 if gpu.kernels.is_for_hopper => TERM_COSTS[0],
+            Precision::Float32 => TERM_COSTS[1],
+            Precision::Float64 => TERM_COSTS[2],
+        },
+        memory_cost: MEMORY_COST,
         mixed_tile_bytes: mixed::tile_bytes(gpu),
     }
 }
@@ -66,9 +75,11 @@ pub(super) struct CircuitOnGpu {
 struct Functions {
     /// For each level. The shared one works in float64, whatever the states' precision.
     coefficients: [[Function; 2]; 2],
-    /// Without shears, and with them.
-    pass: [[Function; 2]; 2],
-    uncontrolled_pass: [[Function; 2]; 2],
+    /// The row level's forward kernel that works in float64, whatever the states' precision.
+    precise_coefficients: Function,
+    /// For any pass, for one with shears, and for a real one.
+    pass: [[Function; 2]; 3],
+    uncontrolled_pass: [[Function; 2]; 3],
     export: Function,
     matrices: Matrices,
     readouts: Readouts,
@@ -78,13 +89,19 @@ impl Functions {
     fn find(gpu: &Gpu, precision: Precision) -> Result<Self> {
         let one = |family: &str, precision| gpu.kernels.find(family, Some(precision), "");
         let both = |family: &str, precision| gpu.kernels.find_both(family, precision);
+        let passes = |stem: &str| -> Result<_> {
+            let [any, with_shears, real] =
+                ["", "_shear", "_real"].map(|it| both(&format!("{stem}{it}_pass"), precision));
+            Ok([any?, with_shears?, real?])
+        };
         Ok(Self {
             coefficients: [both("circuit_coefficients", Precision::Float64)?, both("circuit_coefficients", precision)?],
-            pass: [both("circuit_pass", precision)?, both("circuit_shear_pass", precision)?],
-            uncontrolled_pass: [
-                both("circuit_uncontrolled_pass", precision)?,
-                both("circuit_uncontrolled_shear_pass", precision)?,
-            ],
+            precise_coefficients: match precision {
+                Precision::Float32 => gpu.kernels.find("circuit_coefficients", Some(precision), "_precise")?,
+                Precision::Float64 => one("circuit_coefficients", precision)?,
+            },
+            pass: passes("circuit")?,
+            uncontrolled_pass: passes("circuit_uncontrolled")?,
             export: one("circuit_export", Precision::Float64)?,
             matrices: Matrices::find(gpu, precision)?,
             readouts: Readouts::find(gpu, precision)?,
@@ -151,7 +168,10 @@ impl CircuitOnGpu {
                     ..Grid::default()
                 };
                 let (status, [rows, weights]) = (status(rows.first_row), [rows, weights].map(rows_argument));
-                let function = functions.coefficients[args.level as usize][direction as usize];
+                let function = match (args.level, direction) {
+                    (1, Direction::Forward) if !self.program.may_round_factors() => functions.precise_coefficients,
+                    (level, _) => functions.coefficients[level as usize][direction as usize],
+                };
                 let args = CoefficientsOnGpu { args, rows, weights, status, rows_per_block: rows_per_block as u32 };
                 self.queue(function, grid, args, stream)
             }
@@ -161,10 +181,12 @@ impl CircuitOnGpu {
                 let shared_bytes = (tiles * threads * target.precision.amplitude_bytes()) << WINDOW_BITS;
                 let grid = Grid::covering((args.count as usize) << (tables.position_bits - WINDOW_BITS), threads);
                 let variants = if pass.is_uncontrolled { functions.uncontrolled_pass } else { functions.pass };
-                let both = variants[usize::from(!plan.tangents.is_empty())];
+                let both = variants[if args.is_real != 0 { 2 } else { usize::from(!plan.tangents.is_empty()) }];
                 self.queue(both[direction as usize], Grid { shared_bytes, ..grid }, args, stream)
             }
             Kernel::Matrix(kernel) => functions.matrices.launch(self.queue_on(stream), kernel, status),
+            // SAFETY: `Run` gives buffers of the right sizes, which are not reused before queued work has run.
+            Kernel::Gemm(args) => unsafe { gemm::launch(&self.gpu.kernels, target.precision, args, stream) },
             Kernel::Mixed(direction, kernel, first_row) => {
                 let mixed = self.mixed.as_ref().expect("only a mixed state has such kernels");
                 mixed.launch(direction, kernel, status(first_row), stream)
@@ -216,6 +238,7 @@ fn lay_out(tables: &Tables, start: u64, bytes: &mut Vec<u8>) -> TableAddresses {
             num_layers: level.layers.len() as u32,
             num_fused: level.fused.len() as u32,
             num_uses: level.num_uses,
+            num_entries: level.num_entries,
         }),
         constants: put(bytes, start, &tables.constants),
         export_targets: put(bytes, start, &tables.export_targets),

@@ -1,10 +1,11 @@
 //! Launches the kernels that multiply two blocks of states, after checking their arrays.
 
 use qdp_kernels::args::{self, FACTOR_STEP};
+use qdp_kernels::gemm::{GEMM_PARTIAL_ENTRIES, Gemm, GemmAxis, GemmMatrix};
 
-use super::Gpu;
 use super::kernels::Grid;
-use crate::array::{FidelityTile, Output, Place, Rows, Stream};
+use super::{Gpu, gemm};
+use crate::array::{Axis, FidelityTile, MatrixProduct, Output, Place, Rows, Stream};
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::{Result, invalid};
 
@@ -55,6 +56,54 @@ impl Gpu {
         unsafe {
             self.kernels.launch(self.kernels.find("split_states", Some(Precision::Float32), "")?, grid, &args, stream)
         }
+    }
+
+    /// Gives nothing unless it is complex64 on this GPU, with strides that are powers of two and keep its axes apart.
+    fn matrix_of(&self, array: &Rows) -> Option<GemmMatrix> {
+        let (&[columns], size) = (&array.columns[..], DType::Complex64.size()) else { return None };
+        let axis = |own: Axis| {
+            let stride =
+                if own.len == 1 { 1 } else { usize::try_from(own.stride).ok().filter(|it| it % size == 0)? / size };
+            let span = own.len.checked_next_power_of_two()?.checked_mul(stride).filter(|&span| span <= 1 << 30)?;
+            (own.len > 0 && stride.is_power_of_two())
+                .then(|| (GemmAxis::new(own.len, &[], stride.ilog2()), span - stride))
+        };
+        let ((down, of_rows), (across, of_columns)) = (axis(array.rows)?, axis(columns)?);
+        let fits = (array.place(), array.dtype(), array.start.addr() % size)
+            == (Place::Cuda(self.ordinal), DType::Complex64, 0);
+        let matrix = GemmMatrix { start: array.row_address(0), axes: [down, across], ..GemmMatrix::default() };
+        (fits && of_rows & of_columns == 0).then_some(matrix)
+    }
+
+    pub(super) fn launch_product(&self, product: &MatrixProduct, stream: Stream) -> Result<()> {
+        let MatrixProduct { factors, conjugates_left, scale, result, partials } = product;
+        let [Some(left), Some(right)] = factors.each_ref().map(|factor| self.matrix_of(factor)) else {
+            return require(false);
+        };
+        let [[down, terms], [across, its_terms]] =
+            [left, right].map(|factor| factor.axes.map(|axis| axis.len as usize));
+        let has_room = |partials: &Output| {
+            self.can_write(partials, DType::Complex64) && partials.num_rows * partials.width >= GEMM_PARTIAL_ENTRIES
+        };
+        require(
+            terms == its_terms
+                && self.can_write(result, DType::Complex64)
+                && (result.num_rows, result.width) == (down, across.next_power_of_two())
+                && down * result.width <= 1 << 30
+                && has_room(partials),
+        )?;
+        let axes = [GemmAxis::new(down, &[], result.width.ilog2()), GemmAxis::new(across, &[], 0)];
+        let args = Gemm {
+            left: GemmMatrix { conjugates: u32::from(*conjugates_left), ..left },
+            right,
+            result: GemmMatrix { start: result.row_address(0), axes, ..GemmMatrix::default() },
+            scale: *scale,
+            partials: partials.row_address(0),
+            ..Gemm::default()
+        };
+        let _entered = self.context.enter()?;
+        // SAFETY: the arrays were just checked.
+        unsafe { gemm::launch(&self.kernels, Precision::Float32, args, stream) }
     }
 
     fn check_tile(&self, tile: &FidelityTile) -> Result<()> {

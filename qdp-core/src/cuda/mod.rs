@@ -6,6 +6,7 @@ mod circuit;
 mod dense;
 mod driver;
 mod fidelities;
+mod gemm;
 mod job;
 mod kernels;
 mod layers;

@@ -23,6 +23,7 @@ impl Executable {
         let gradient = Gradient {
             of_output: Rows::from_slice(of_output, rows.len(), self.output_layout().1)?,
             of_rows: Rows::from_mut_slice(of_rows, rows.len(), rows.width())?,
+            needs_rows: true,
             of_weights: Some(Rows::from_mut_slice(of_weights, weights.len(), weights.width())?).filter(|_| has_weights),
             workspace: None,
         };
@@ -56,7 +57,7 @@ impl Executable {
             if let Some(memory) = &memory {
                 gradient.workspace = Some(Rows::from_raw(memory.as_ptr(), place, DType::UInt8, &[1, needed], None)?);
             }
-            self.way_for(inputs.rows.len()).loaded.backward(inputs, &gradient, stream)
+            self.way_for(inputs.rows.len())?.loaded.backward(inputs, &gradient, stream)
         }
     }
 
@@ -92,7 +93,7 @@ impl Executable {
         let results = targets.iter().map(|&target| copy_of(target)).collect::<Result<Vec<_>>>()?;
         let (of_rows, of_weights) = (results[0].rows(), results.get(1).map(|result| result.rows()));
         let weights = weights.as_ref().map_or(inputs.weights.clone(), |copy| copy.rows());
-        let gradient = Gradient { of_output: of_output.rows(), of_rows, of_weights, workspace: None };
+        let gradient = Gradient { of_output: of_output.rows(), of_rows, of_weights, workspace: None, ..*gradient };
         // SAFETY: the copies are this call's own.
         unsafe { self.backward(&Inputs { rows: rows.rows(), weights, ..*inputs }, &gradient, stream) }?;
         for (target, result) in targets.iter().zip(&results).filter(|(target, _)| target.width() > 0) {

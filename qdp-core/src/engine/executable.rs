@@ -1,10 +1,10 @@
 //! A plan that is ready to run on one device and in one precision. Every interface ends in this.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::device::Device;
 use super::state_vector::StateVector;
-use crate::array::{EncodeOptions, Output, Place, Rows, Stream};
+use crate::array::{EncodeOptions, MAX_QUBITS, Output, Place, Rows, Stream};
 use crate::backend::{Loaded, Staged};
 use crate::base::dtype::{DType, Element, Precision};
 use crate::base::error::{Result, invalid};
@@ -13,6 +13,8 @@ use crate::compiler::{self, Direction, Inputs, Observer, Plan, Program};
 
 /// A GPU holds this much of a read-out for the host at a time, unless one row is larger.
 const PIECE_BYTES: usize = 64 << 20;
+/// Fewer amplitudes than this, in all of a call's rows, take less time than looking for blocks.
+const FEWEST_FOR_BLOCKS: usize = 1 << 11;
 
 /// A [`Plan`], compiled for one device and precision by [`QdpEngine::compile`](super::QdpEngine::compile). A call
 /// only checks its arrays and launches kernels. It may be shared between threads.
@@ -21,9 +23,11 @@ pub struct Executable {
     pub(crate) plan: Plan,
     pub(crate) device: Device,
     pub(crate) precision: Precision,
-    for_many: Way,
+    pub(super) for_many: Way,
     /// One that is quicker for up to so many rows.
     for_few: Option<(usize, Way)>,
+    /// One that is quicker from so many rows on. It is looked for when a call first has many.
+    with_blocks: OnceLock<Option<(usize, Way)>>,
 }
 
 pub(super) struct Way {
@@ -32,21 +36,45 @@ pub(super) struct Way {
     pub loaded: Box<dyn Loaded>,
 }
 
+impl Way {
+    fn new(plan: &Plan, device: Device, precision: Precision, program: Option<Program>) -> Result<Self> {
+        let program = program.map(Arc::new);
+        device.0.load(plan, precision, program.clone()).map(|loaded| Self { program, loaded })
+    }
+}
+
 impl Executable {
     pub(super) fn new(plan: &Plan, device: Device, precision: Precision, observer: Observer) -> Result<Self> {
-        let way = |program: Option<Program>| {
-            let program = program.map(Arc::new);
-            device.0.load(plan, precision, program.clone()).map(|loaded| Way { program, loaded })
-        };
+        let way = |program| Way::new(plan, device, precision, program);
         let compile = || compiler::compile(plan, device.0.target(precision), observer);
         let (for_many, for_few) =
             plan.circuit.is_some().then(compile).transpose()?.map(|it| (it.for_many, it.for_few)).unzip();
         let for_few = for_few.flatten().map(|(rows, program)| way(Some(program)).map(|way| (rows, way))).transpose()?;
-        Ok(Self { plan: plan.clone(), device, precision, for_many: way(for_many)?, for_few })
+        Ok(Self {
+            plan: plan.clone(),
+            device,
+            precision,
+            for_many: way(for_many)?,
+            for_few,
+            with_blocks: OnceLock::new(),
+        })
     }
 
-    pub(super) fn way_for(&self, num_rows: usize) -> &Way {
-        self.for_few.as_ref().filter(|(most, _)| num_rows <= *most).map_or(&self.for_many, |(_, way)| way)
+    pub(super) fn way_for(&self, num_rows: usize) -> Result<&Way> {
+        if let Some((_, way)) = self.for_few.as_ref().filter(|(most, _)| num_rows <= *most) {
+            return Ok(way);
+        }
+        let is_many =
+            |it: &&Program| num_rows > 1 && num_rows > FEWEST_FOR_BLOCKS >> it.plan.num_qubits.min(MAX_QUBITS);
+        let Some(program) = self.for_many.program.as_deref().filter(is_many) else { return Ok(&self.for_many) };
+        if self.with_blocks.get().is_none() {
+            let way = |program| Way::new(&self.plan, self.device, self.precision, Some(program));
+            let found = compiler::compile_with_blocks(program, &mut |_, _| ())?;
+            // Another thread may have been quicker, with an equal one.
+            _ = self.with_blocks.set(found.map(|(rows, program)| way(program).map(|way| (rows, way))).transpose()?);
+        }
+        let with_blocks = self.with_blocks.get().and_then(Option::as_ref).filter(|(fewest, _)| num_rows >= *fewest);
+        Ok(with_blocks.map_or(&self.for_many, |(_, way)| way))
     }
 
     /// What it computes.
@@ -97,7 +125,7 @@ impl Executable {
         if self.device.place() == Place::Host {
             Ok(0)
         } else {
-            self.way_for(num_rows).loaded.workspace_bytes(num_rows, direction)
+            self.way_for(num_rows)?.loaded.workspace_bytes(num_rows, direction)
         }
     }
 
@@ -131,7 +159,7 @@ impl Executable {
         let is_copied = self.plan.has_weights_by_row && inputs.weights.place() != self.device.place();
         let copy = is_copied.then(|| self.device.copy_of(&inputs.weights)).transpose()?;
         let moved = copy.as_ref().map(|copy| inputs.clone().with_weights(copy.rows()));
-        let loaded = &self.way_for(inputs.rows.len()).loaded;
+        let loaded = &self.way_for(inputs.rows.len())?.loaded;
         profile::range("encode", || loaded.forward(moved.as_ref().unwrap_or(inputs), staged, output, options))
     }
 

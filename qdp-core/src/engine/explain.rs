@@ -12,8 +12,11 @@ use crate::compiler::{Direction, Plan, Program};
 impl Executable {
     /// Says how a call on so many rows will run: its qubits, the method, the passes over memory and the memory needed.
     pub fn explain(&self, num_rows: usize) -> Result<String> {
-        let program = self.way_for(num_rows).program.as_deref();
-        let lines = [self.qubits(), self.method(program)?].into_iter().chain(program.and_then(sizes_of_cones));
+        let program = self.way_for(num_rows)?.program.as_deref();
+        let lines = [self.qubits(), self.method(program)?]
+            .into_iter()
+            .chain(program.and_then(sizes_of_cones))
+            .chain(program.and_then(sizes_of_blocks));
         Ok(lines.chain([passes(program), self.memory(num_rows)?]).collect::<Vec<_>>().join("\n"))
     }
 
@@ -43,7 +46,7 @@ impl Executable {
     }
 
     fn method_of(&self, program: &Program) -> String {
-        let with_gates: Vec<_> = program.parts().filter(|part| passes_of(part) > 0).collect();
+        let with_gates: Vec<_> = program.parts().filter(|part| !part.tables.is_block && passes_of(part) > 0).collect();
         let size = |part: &Program| part.tables.mixed.as_ref().map_or(part.plan.num_qubits, |it| it.address_bits);
         let largest = with_gates.iter().max_by_key(|part| size(part)).map(|part| &***part);
         if let Some(cones) = &program.tables.cones {
@@ -92,7 +95,7 @@ impl Executable {
     fn memory(&self, num_rows: usize) -> Result<String> {
         let (dtype, width) = self.output_layout();
         let [forward, backward] = [Direction::Forward, Direction::Backward].map(|direction| {
-            self.way_for(num_rows)
+            self.way_for(num_rows)?
                 .loaded
                 .workspace_bytes(num_rows, direction)
                 .map(|bytes| in_binary_units(bytes as f64))
@@ -123,6 +126,11 @@ fn sizes_of_cones(program: &Program) -> Option<String> {
     (!counts.is_empty()).then(|| format!("Cones: {}", sizes.collect::<Vec<_>>().join(", ")))
 }
 
+fn sizes_of_blocks(program: &Program) -> Option<String> {
+    let blocks = program.tables.blocks.iter().map(|block| counted(block.plan.num_qubits / 2, ["qubit", "qubits"]));
+    (blocks.len() > 0).then(|| format!("Blocks, each as one matrix: {}", blocks.collect::<Vec<_>>().join(", ")))
+}
+
 fn passes(program: Option<&Program>) -> String {
     let Some(program) = program else {
         return "Passes over memory: those of the encoding's own kernels".into();
@@ -148,8 +156,9 @@ fn passes(program: Option<&Program>) -> String {
 
 /// With those of its parts.
 fn passes_of(program: &Program) -> usize {
-    let (tables, of_parts) = (&program.tables, program.parts().map(|part| passes_of(part)).sum::<usize>());
-    of_parts + tables.mixed.as_ref().map_or(tables.passes.len() + tables.steps.len(), |mixed| mixed.steps.len())
+    let (tables, parts) = (&program.tables, program.parts().filter(|part| !part.tables.is_block));
+    let own = tables.passes.len() + tables.steps.len() - usize::from(program.skips_first_pass());
+    parts.map(|part| passes_of(part)).sum::<usize>() + tables.mixed.as_ref().map_or(own, |mixed| mixed.steps.len())
 }
 
 fn amplitudes(plan: &Plan, precision: Precision) -> String {

@@ -16,11 +16,11 @@ pub use device::Device;
 pub use executable::Executable;
 pub use state_vector::StateVector;
 
-use crate::array::{EncodeOptions, FidelityTile, Output, Rows, StatesMut, Stream, state_bytes};
+use crate::array::{EncodeOptions, FidelityTile, MatrixProduct, Output, Rows, StatesMut, Stream, state_bytes};
 use crate::backend::Completion;
 use crate::base::dtype::Precision;
 use crate::base::error::{MahoutError, Result};
-use crate::compiler::{Encoding, Inputs, Plan};
+use crate::compiler::{Encoding, Inputs, Observer, Plan, compile_with_blocks};
 
 /// Runs encodings and circuits on one device in one precision. It may be shared between threads.
 ///
@@ -77,9 +77,10 @@ impl QdpEngine {
     /// Compiles a plan, and gives what each of the compiler's passes made of it, for people to read.
     pub fn listing(&self, plan: &Plan) -> Result<String> {
         let mut listing = String::new();
-        Executable::new(plan, self.device, self.precision, &mut |pass, form| {
-            _ = writeln!(listing, "After {pass}:\n{form}")
-        })?;
+        let observer: Observer = &mut |pass, form| _ = writeln!(listing, "After {pass}:\n{form}");
+        if let Some(program) = Executable::new(plan, self.device, self.precision, observer)?.for_many.program {
+            compile_with_blocks(&program, observer)?;
+        }
         Ok(listing.trim_end().into())
     }
 
@@ -103,6 +104,12 @@ impl QdpEngine {
     #[doc(hidden)]
     pub fn write_fidelities(&self, tile: FidelityTile, stream: Stream) -> Result<()> {
         self.device.0.fidelities(&tile, stream)
+    }
+
+    /// Queues a product of two matrices, on a GPU.
+    #[doc(hidden)]
+    pub fn multiply(&self, product: MatrixProduct, stream: Stream) -> Result<()> {
+        self.device.0.multiply(&product, stream)
     }
 
     /// The point that `stream` has now come to, until which GPU input and `out` must be kept.

@@ -5,6 +5,8 @@ mod matrix;
 pub(crate) use matrix::{IDENTITY, Matrix, adjoint, rotation_entries, rotation_matrix};
 use num_complex::Complex64;
 
+use crate::base::dtype::DType;
+
 /// How far from 1 a norm may be where a unit vector is required. This is PennyLane's tolerance.
 pub(crate) const UNIT_NORM_TOLERANCE: f64 = 1e-5 + 1e-10;
 
@@ -28,6 +30,18 @@ impl Start {
             Self::Zero | Self::Product(_) => true,
             Self::Layers(Layers { phases: Phases::Parities(parities), .. }) => parities.pairs.is_empty(),
             Self::Dense(_) | Self::Layers(_) => false,
+        }
+    }
+
+    /// Whether the states of rows of this type are real, and stay so if the rows change.
+    pub fn is_real(&self, dtype: DType) -> bool {
+        match self {
+            Self::Zero | Self::Product(Product::Bits | Product::Index) => true,
+            Self::Dense(dense) => dense.pad.im == 0.0 && dtype.parts() == 1,
+            Self::Product(Product::Rotations(gate)) => {
+                [gate.constant, gate.cosine, gate.sine].as_flattened().as_flattened().iter().all(|it| it.im == 0.0)
+            }
+            Self::Layers(_) => false,
         }
     }
 
@@ -92,7 +106,7 @@ pub(crate) enum Phases {
 /// `θ = Σ a_k b_k + Σ count_jk w_jk (b_j xor b_k)`, less half the sum of all those coefficients if
 /// `centred`. The angles `a_k = scale * x_k` and `w_jk = scale * ((x_j - shift) * (x_k - shift))`
 /// are each rounded to float64, as a circuit's gate angles are, and from then on are exact.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Parities {
     pub scale: f64,
     pub shift: f64,

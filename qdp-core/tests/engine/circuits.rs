@@ -269,6 +269,7 @@ fn backward(device: Device) {
             let needed = executable.workspace_bytes(ROWS, true).unwrap().max(16);
             let workspace = Memory::unwritten(place, needed);
             let gradient = Gradient {
+                needs_rows: true,
                 of_output: upstream.rows(real, 0, [ROWS, width]),
                 of_rows: of_rows.rows(real, 0, [ROWS, n]),
                 of_weights: Some(of_weights.rows(real, 0, [1, 3])),

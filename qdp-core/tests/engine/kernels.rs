@@ -119,6 +119,7 @@ impl Case {
             let needed = executable.workspace_bytes(rows, true).unwrap();
             let workspace = (needed > 0).then(|| Memory::unwritten(place, needed));
             let gradient = Gradient {
+                needs_rows: true,
                 of_weights: None,
                 of_output: of_states.rows(complex, 0, [rows, size]),
                 of_rows: of_rows.rows(dtype, 0, self.shape),

@@ -19,6 +19,7 @@ macro_rules! on_each_device {
     )*};
 }
 
+mod blocks;
 mod chains;
 mod channels;
 mod circuits;

@@ -396,6 +396,7 @@ impl Call {
         let needed = self.executable.workspace_bytes(ROWS, true).unwrap().max(16);
         let workspace = Memory::unwritten(place, needed);
         let gradient = Gradient {
+            needs_rows: true,
             of_output: upstream.rows(dtype, 0, [ROWS, width]),
             of_rows: gradients[0].rows(real, 0, shapes[0]),
             of_weights: Some(gradients[1].rows(real, 0, shapes[1])),

@@ -1,14 +1,16 @@
-// From features and weights to each row's coefficients, and from sensitivities back to gradients, all in float64.
+// From features and weights to each row's coefficients, and from sensitivities back to gradients. Values are in
+// float64, and matrices in the precision that a kernel works in.
 // A block takes a few rows through the layers of nodes, and its threads share each layer.
 #pragma once
-#include "../rows.cuh"
-#include "../turns.cuh"
+#include "../heads.cuh"
 #include "angles.cuh"
+#include "phasors.cuh"
 
 constexpr u32 COEFFICIENT_THREADS = 256;
 
-struct Matrix {
-  Complex<double> a, b, c, d;
+template <typename Work>
+struct alignas(16) Matrix {
+  Complex<Work> a, b, c, d;
 
   INLINE Matrix operator*(const Matrix& right) const {
     return {multiply_add(a, right.a, b * right.c), multiply_add(a, right.b, b * right.d),
@@ -16,6 +18,11 @@ struct Matrix {
   }
 
   INLINE Matrix adjoint() const { return {conjugate(a), conjugate(c), conjugate(b), conjugate(d)}; }
+
+  template <typename Real>
+  INLINE Matrix<Real> rounded() const {
+    return {::rounded<Real>(a), ::rounded<Real>(b), ::rounded<Real>(c), ::rounded<Real>(d)};
+  }
 };
 
 // One block's rows of one level.
@@ -24,6 +31,7 @@ struct Level {
   const Coefficients& args;
   const LevelTables& tables;
   const double* matrices;
+  const u32 num_shared_entries;
   u64 first_row;
   u32 rows;
 
@@ -32,6 +40,7 @@ struct Level {
         args(call.args),
         tables(all.tables.levels[args.level]),
         matrices(args.matrices ? args.matrices : all.tables.constants),
+        num_shared_entries(all.tables.levels[0].num_entries),
         first_row(u64(blockIdx.x) * call.rows_per_block),
         rows(u32(min(args.count - first_row, u64(call.rows_per_block)))) {}
 
@@ -50,13 +59,14 @@ struct Level {
 
   INLINE double* values(u64 row) const { return args.values + row * tables.num_nodes; }
 
-  INLINE Matrix matrix(const Factor& factor, u64 row) const {
+  // Only the row level works in float32, so it finds the shared level's matrices rounded.
+  template <typename Work>
+  INLINE Matrix<Work> matrix(const Factor& factor, u64 row) const {
     if (factor.kind == FactorKind::Matrix) {
-      const auto* entries = reinterpret_cast<const Complex<double>*>(matrices + factor.source);
-      return {load(entries), load(entries + 1), load(entries + 2), load(entries + 3)};
+      const auto* entries = reinterpret_cast<const Work*>(matrices + (sizeof(Work) == 4 ? num_shared_entries : 0));
+      return *reinterpret_cast<const Matrix<Work>*>(entries + factor.source);
     }
-    double s, c;
-    sincos(factor.scale * values(row)[factor.source], &s, &c);
+    const auto [c, s] = phasor_of_angle<Work>(factor.scale * values(row)[factor.source]);
     switch (factor.kind) {
       case FactorKind::X: return {{c, 0}, {0, -s}, {0, -s}, {c, 0}};
       case FactorKind::Y: return {{c, 0}, {-s, 0}, {s, 0}, {c, 0}};
@@ -67,13 +77,13 @@ struct Level {
   }
 };
 
-template <typename Real>
+template <typename Real, typename Work>
 INLINE void circuit_coefficients(const WithTables<CoefficientsOnGpu>& all) {
   const Level level(all);
   const Coefficients& args = level.args;
   const auto table = [&](u64 row) { return static_cast<Real*>(args.table) + row * args.num_entries; };
   const auto require_finite = [&](u64 row, double value) {
-    if (isfinite(value)) return;
+    if (exponent_of(value) < 1024) return;
     *table(row) = Real(not_a_number());
     report_bad_row(level.call.status, row);
   };
@@ -104,7 +114,7 @@ INLINE void circuit_coefficients(const WithTables<CoefficientsOnGpu>& all) {
   level.for_each(0, level.tables.num_fused, [&](u64 row, u32 index) {
     const Fused fused = level.tables.fused[index];
     Turns<Real> turns = sizeof(Real) == 4 ? (fused.turns + (1ull << 31)) >> 32 : fused.turns;
-    Matrix product;
+    Matrix<Work> product;
     double angle = 0;
 #pragma unroll 1
     for (u32 at = fused.factors[0]; at < fused.factors[1]; at++) {
@@ -115,7 +125,7 @@ INLINE void circuit_coefficients(const WithTables<CoefficientsOnGpu>& all) {
       } else if (fused.is_term) {
         turns += to_turns<Real>(factor.scale * level.values(row)[factor.source]);
       } else {
-        const Matrix next = level.matrix(factor, row);
+        const auto next = level.matrix<Work>(factor, row);
         product = at == fused.factors[0] ? next : next * product;
       }
     }
@@ -124,10 +134,11 @@ INLINE void circuit_coefficients(const WithTables<CoefficientsOnGpu>& all) {
       else *reinterpret_cast<Turns<Real>*>(table(row) + fused.entry) = turns;
       return;
     }
-    using Half = Pack<Complex<Real>, 2>;
-    Half* entries = reinterpret_cast<Half*>(table(row) + fused.entry);
-    entries[0] = {{rounded<Real>(product.a), rounded<Real>(product.b)}};
-    entries[1] = {{rounded<Real>(product.c), rounded<Real>(product.d)}};
+    *reinterpret_cast<Matrix<Real>*>(table(row) + fused.entry) = product.template rounded<Real>();
+    if (sizeof(Real) == 8 && args.level == 0) {
+      float* singles = reinterpret_cast<float*>(table(1));
+      *reinterpret_cast<Matrix<float>*>(singles + fused.entry) = product.template rounded<float>();
+    }
   });
 }
 
@@ -145,32 +156,30 @@ INLINE void circuit_coefficients_backward(const WithTables<CoefficientsOnGpu>& a
     if (fused.sensitivity == NONE) return;
     const Real* partials = static_cast<const Real*>(args.sensitivities) +
                            row * args.num_partials * args.num_sensitivities + fused.sensitivity;
-    double sensitivities[4] = {};
+    Real sensitivities[4] = {};
 #pragma unroll 1
     for (u32 partial = 0; partial < args.num_partials; partial++, partials += args.num_sensitivities) {
 #pragma unroll
       for (u32 i = 0; i < 4; i++) sensitivities[i] += i == 0 || !fused.is_term ? partials[i] : 0;
     }
-    Matrix h{{sensitivities[0], 0},
-             {sensitivities[2] / 2, -sensitivities[3] / 2},
-             {sensitivities[2] / 2, sensitivities[3] / 2},
-             {sensitivities[1], 0}};
+    const Complex<Real> below{sensitivities[2] / 2, sensitivities[3] / 2};
+    Matrix<Real> h{{sensitivities[0], 0}, conjugate(below), below, {sensitivities[1], 0}};
 #pragma unroll 1
     for (u32 at = fused.factors[1]; at-- > fused.factors[0];) {
       const Factor factor = level.tables.factors[at];
-      const double zero = h.a.re, one = h.d.re, x = 2 * h.c.re, y = 2 * h.c.im;
+      const Real zero = h.a.re, one = h.d.re, x = 2 * h.c.re, y = 2 * h.c.im;
       if (factor.derivative != NONE && factor.kind == FactorKind::Matrix) {
         double* target = exports(row) + factor.derivative;
         target[0] = zero, target[1] = one, target[2] = x, target[3] = y;
       } else if (factor.derivative != NONE) {
-        const double trace = factor.kind == FactorKind::X   ? x
-                             : factor.kind == FactorKind::Y ? y
-                             : factor.kind == FactorKind::Z ? zero - one
-                             : factor.kind == FactorKind::One ? one : zero + one;
+        const Real trace = factor.kind == FactorKind::X   ? x
+                           : factor.kind == FactorKind::Y ? y
+                           : factor.kind == FactorKind::Z ? zero - one
+                           : factor.kind == FactorKind::One ? one : zero + one;
         uses(row)[factor.derivative] = factor.scale * trace;
       }
       if (fused.is_term || at == fused.factors[0]) continue;
-      const Matrix matrix = level.matrix(factor, row);
+      const auto matrix = level.matrix<Real>(factor, row);
       h = matrix.adjoint() * h * matrix;
     }
   });
@@ -186,8 +195,8 @@ INLINE void circuit_coefficients_backward(const WithTables<CoefficientsOnGpu>& a
         gradient = Real(args.adds_to_rows ? gradient + sum : sum);
       } else if (node.kind == NodeKind::Weight && args.of_weights) {
         const u64 at = row * level.call.weights.width + node.operands[0];
-        if (args.single_weights) static_cast<float*>(args.of_weights)[at] = float(sum);
-        else static_cast<double*>(args.of_weights)[at] = sum;
+        if (args.adds_to_weights) sum += read_either(args.of_weights, at, args.single_weights);
+        write_either(args.of_weights, at, args.single_weights, sum);
       } else if (node.kind == NodeKind::Import && node.operands[1] != NONE) {
         exports(row)[node.operands[1]] = sum;
       } else if (node.kind > NodeKind::Import) {

@@ -4,13 +4,6 @@
 
 constexpr u32 MOST_VECTORS_PER_THREAD = 4, MATRIX_GRADIENT_THREADS = 256;
 
-INLINE u32 combined(const u32* steps, u32 choice) {
-  u32 sum = 0;
-#pragma unroll 1
-  for (; choice; choice &= choice - 1) sum ^= steps[__ffs(choice) - 1];
-  return sum;
-}
-
 // The index in the buffer of a vector's first value, but for `source` or `target`. Vectors count on from row to row,
 // and the index of two vectors' xor is the xor of their indices.
 INLINE u64 start_of(const Vectors& vectors, u64 vector) {

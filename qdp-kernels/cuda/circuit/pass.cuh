@@ -14,23 +14,20 @@ struct StageRange {
     measures = count && first[count - 1].measures, end_of_gates = first + count - measures;
   }
 
-  template <bool UNCONTROLLED, bool HAS_SHEARS>
+  template <typename Are>
   INLINE void run(const Tile<Real>& tile) const {
 #pragma unroll 1
     for (const Stage* stage = first; stage < end_of_gates; stage++) {
       if (!tile.is_idle(*stage)) {
-        if (HAS_SHEARS && stage->shears) run_shears<false>(tile, *stage);
-        else run_gates<UNCONTROLLED>(tile, *stage);
+        if (Are::SHEARS && stage->shears) run_shears<false>(tile, *stage);
+        else run_gates<Are>(tile, *stage);
       }
       tile.meet();
     }
   }
 };
 
-// UNCONTROLLED promises that each stage measures, shears, or has only gates without controls. That kernel is shorter,
-// and runs the gates without reading their ops. Shears have kernels of their own, so that they cost others no
-// registers.
-template <typename Real, bool UNCONTROLLED, bool HAS_SHEARS>
+template <typename Real, typename Are>
 INLINE void circuit_pass(const WithTables<CircuitPass>& all) {
   const Tile<Real> tile(all, false);
   if (tile.is_empty()) {
@@ -40,13 +37,13 @@ INLINE void circuit_pass(const WithTables<CircuitPass>& all) {
   const StageRange<Real> stages(tile);
   tile.template read<false>(all.args.states[0], all.args.read_basis);
   tile.meet();
-  stages.template run<UNCONTROLLED, HAS_SHEARS>(tile);
+  stages.template run<Are>(tile);
   tile.template write<false>(all.args.states[1], all.args.basis);
   if (stages.measures && all.args.sums) measure(tile, *stages.end_of_gates);
 }
 
 // The adjoint method: the state and its gradient go back through the stages side by side.
-template <typename Real, bool UNCONTROLLED, bool HAS_SHEARS>
+template <typename Real, typename Are>
 INLINE void circuit_pass_backward(const WithTables<CircuitPass>& all) {
   const Tile<Real> tile(all, true);
   const CircuitPass& args = all.args;
@@ -58,7 +55,7 @@ INLINE void circuit_pass_backward(const WithTables<CircuitPass>& all) {
   tile.template read<false>(args.states[0], args.read_basis);
   tile.template read<true>(args.adjoints[0], args.basis);
   tile.meet();
-  if (args.runs_forward) stages.template run<UNCONTROLLED, HAS_SHEARS>(tile);
+  if (args.runs_forward) stages.template run<Are>(tile);
   if (stages.measures) {
     measure_backward(tile, *stages.end_of_gates);
     tile.meet();
@@ -66,8 +63,8 @@ INLINE void circuit_pass_backward(const WithTables<CircuitPass>& all) {
 #pragma unroll 1
   for (const Stage* stage = stages.end_of_gates; stage-- > stages.first;) {
     if (!tile.is_idle(*stage)) {
-      if (HAS_SHEARS && stage->shears) run_shears<true>(tile, *stage);
-      else undo_gates<UNCONTROLLED>(tile, *stage);
+      if (Are::SHEARS && stage->shears) run_shears<true>(tile, *stage);
+      else undo_gates<Are>(tile, *stage);
     }
     tile.meet();
   }

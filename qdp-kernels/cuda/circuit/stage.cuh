@@ -17,7 +17,7 @@ INLINE void for_each_op(const TableAddresses& tables, const Stage& stage, Visit 
 }
 
 // Calls visit(bit, gate) for each of a stage's uncontrolled gates, with the bit known at compile time.
-template <bool REVERSED, typename Real, typename Visit>
+template <bool REVERSED, bool IS_REAL, typename Real, typename Visit>
 INLINE void for_each_uncontrolled_gate(const Tile<Real>& tile, const Stage& stage, Visit visit) {
   constexpr int STAGE_ENTRIES = 8 * WINDOW_BITS;
   const Real* entries = tile.table + stage.entry;
@@ -28,24 +28,25 @@ INLINE void for_each_uncontrolled_gate(const Tile<Real>& tile, const Stage& stag
 #pragma unroll
   for (u32 step = 0; step < WINDOW_BITS; step++) {
     const u32 bit = REVERSED ? WINDOW_BITS - 1 - step : step;
-    if (bit == 0 || bit < count) visit(bit, GateMatrix<Real>::at(entries + 8 * bit));
+    if (bit == 0 || bit < count) visit(bit, GateMatrix<Real, IS_REAL>::at(entries + 8 * bit));
   }
 }
 
-template <bool UNCONTROLLED, typename Real>
+template <typename Are, typename Real>
 INLINE void run_gates(const Tile<Real>& tile, const Stage& stage) {
+  constexpr bool UNCONTROLLED = Are::UNCONTROLLED, IS_REAL = Are::IS_REAL;
   const Staged<Real> staged(tile, stage);
   Window<Real> state;
-  EACH_IN_WINDOW(i) state[i] = load(staged.template slot<false>(i));
+  EACH_IN_WINDOW(i) state[i] = take<IS_REAL>(staged.template slot<false>(i));
   if constexpr (UNCONTROLLED) {
     // If the qubits start as |0>, the upper amplitude of each pair is still zero, so half the matrix is enough.
     const bool is_from_zero = stage.is_from_zero;
-    for_each_uncontrolled_gate<false>(tile, stage, [&](u32 bit, const GateMatrix<Real>& gate) {
+    for_each_uncontrolled_gate<false, IS_REAL>(tile, stage, [&](u32 bit, const auto& gate) {
       if (!is_from_zero) {
         return for_each_pair<false>(bit, 0, [&](u32 lower, u32 upper) { gate.apply(state[lower], state[upper]); });
       }
       EACH_IN_WINDOW(i) {
-        if (i >> bit == 0) state[i | 1 << bit] = gate.c * state[i], state[i] = gate.a * state[i];
+        if (i >> bit == 0) gate.apply_to_lower(state[i], state[i | 1 << bit]);
       }
     });
   } else {
@@ -53,26 +54,29 @@ INLINE void run_gates(const Tile<Real>& tile, const Stage& stage) {
       if (op.kind == WindowOp::DIAGONAL) {
         Turns<Real> turns[WINDOW];
         Terms<Real>{staged.recomputed(), op}.spread(turns);
-        EACH_IN_WINDOW(i) state[i] = state[i] * phasor(-turns[i]);
+        EACH_IN_WINDOW(i) turn<IS_REAL>(-turns[i], state[i]);
       } else {
-        const auto gate = GateMatrix<Real>::at(tile.table + op.operand);
+        const auto gate = GateMatrix<Real, IS_REAL>::at(tile.table + op.operand);
         staged.for_each_pair_of(op, [&](u32 lower, u32 upper) { gate.apply(state[lower], state[upper]); });
       }
     });
   }
   const Staged<Real> same = UNCONTROLLED ? staged : staged.recomputed();
-  EACH_IN_WINDOW(i) store(same.template slot<false>(i), state[i]);
+  EACH_IN_WINDOW(i) put<IS_REAL>(same.template slot<false>(i), state[i]);
 }
 
-template <bool UNCONTROLLED, typename Real>
+template <typename Are, typename Real>
 INLINE void undo_gates(const Tile<Real>& tile, const Stage& stage) {
+  constexpr bool UNCONTROLLED = Are::UNCONTROLLED, IS_REAL = Are::IS_REAL;
   const Staged<Real> staged(tile, stage);
   Window<Real> state, adjoint;
-  EACH_IN_WINDOW(i) state[i] = load(staged.template slot<false>(i)), adjoint[i] = load(staged.template slot<true>(i));
+  EACH_IN_WINDOW(i) {
+    state[i] = take<IS_REAL>(staged.template slot<false>(i)), adjoint[i] = take<IS_REAL>(staged.template slot<true>(i));
+  }
   Real of_uncontrolled_gates[4 * WINDOW_BITS] = {};
   if constexpr (UNCONTROLLED) {
     const bool is_from_zero = stage.is_from_zero;
-    for_each_uncontrolled_gate<true>(tile, stage, [&](u32 bit, const GateMatrix<Real>& gate) {
+    for_each_uncontrolled_gate<true, IS_REAL>(tile, stage, [&](u32 bit, const auto& gate) {
       // If the qubits started as |0>, pairs with a higher bit set are zero in the state and can be skipped.
       const auto undo = [&](bool reached) {
         for_each_pair<false>(bit, 0, [&](u32 lower, u32 upper) {
@@ -85,26 +89,27 @@ INLINE void undo_gates(const Tile<Real>& tile, const Stage& stage) {
   } else {
     for_each_op<true>(tile.tables, stage, [&](const WindowOp& op) {
       if (op.kind == WindowOp::DIAGONAL) {
-        Real products[WINDOW];
-        EACH_IN_WINDOW(i) products[i] = fma(adjoint[i].re, state[i].im, -adjoint[i].im * state[i].re);
         const Terms<Real> terms{staged.recomputed(), op};
-        terms.collect(products);
+        if constexpr (!IS_REAL) {
+          Real products[WINDOW];
+          EACH_IN_WINDOW(i) products[i] = fma(adjoint[i].re, state[i].im, -adjoint[i].im * state[i].re);
+          terms.collect(products);
+        }
         Turns<Real> turns[WINDOW];
         terms.spread(turns);
-        EACH_IN_WINDOW(i) {
-          const Complex<Real> undo = phasor(turns[i]);
-          state[i] = state[i] * undo, adjoint[i] = adjoint[i] * undo;
-        }
+        EACH_IN_WINDOW(i) turn<IS_REAL>(turns[i], state[i], adjoint[i]);
         return;
       }
-      const auto gate = GateMatrix<Real>::at(tile.table + op.operand);
+      const auto gate = GateMatrix<Real, IS_REAL>::at(tile.table + op.operand);
       Real sensitivities[4] = {};
       staged.for_each_pair_of(op, [&](u32 lower, u32 upper) { gate.undo(state, adjoint, lower, upper, sensitivities); });
       if (op.sensitivity != NONE) put_sums(tile, sensitivities, [&](u32 number) { return op.sensitivity + number; });
     });
   }
   const Staged<Real> same = UNCONTROLLED ? staged : staged.recomputed();
-  EACH_IN_WINDOW(i) store(same.template slot<false>(i), state[i]), store(same.template slot<true>(i), adjoint[i]);
+  EACH_IN_WINDOW(i) {
+    put<IS_REAL>(same.template slot<false>(i), state[i]), put<IS_REAL>(same.template slot<true>(i), adjoint[i]);
+  }
   if constexpr (UNCONTROLLED) {
     const u32 first = stage.sensitivity, trained = stage.trained;
     put_sums(tile, of_uncontrolled_gates, [&](u32 number) {

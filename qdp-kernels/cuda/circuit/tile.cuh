@@ -54,11 +54,7 @@ struct Tile {
   INLINE void for_each_index(const u32 (&basis)[MAX_QUBITS], Visit visit) const {
     const u32 from = args.tile_bits - WINDOW_BITS;
     const u32 steps[] = {basis[from], basis[from + 1], basis[from + 2], basis[from + 3]};
-    u32 first = 0;
-#pragma unroll
-    for (u32 bit = 0; bit < MOST_THREAD_BITS; bit++) first ^= thread >> bit & 1 ? basis[bit] : 0;
-#pragma unroll 1
-    for (u32 bits = first_position; bits; bits &= bits - 1) first ^= basis[__ffs(bits) - 1];
+    const u32 first = combined_of_low<MOST_THREAD_BITS>(basis, thread) ^ combined(basis, first_position);
     const u32 bytes[] = {step_of(1 << from), step_of(2 << from), step_of(4 << from), step_of(8 << from)};
     const u32 first_byte = byte_of(thread);
     EACH_IN_WINDOW(i) visit(i, spanned(i, first_byte, bytes), spanned(i, first, steps));

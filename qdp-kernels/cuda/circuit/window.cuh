@@ -1,7 +1,7 @@
 // Arithmetic on the 16 amplitudes that a thread holds in registers. Every index is known at compile time.
 #pragma once
 #include "../args.cuh"
-#include "../turns.cuh"
+#include "phasors.cuh"
 
 #define EACH_IN_WINDOW(i) _Pragma("unroll") for (u32 i = 0; i < WINDOW; i++)
 
@@ -20,7 +20,37 @@ INLINE u32 spanned(u32 i, u32 first, const u32 (&steps)[WINDOW_BITS]) {
 template <typename Real>
 using Window = Complex<Real>[WINDOW];
 
-template <typename Real>
+// What a pass's kernel is promised. Each promise makes it shorter.
+template <bool ARE_UNCONTROLLED, bool HAVE_SHEARS, bool ARE_REAL>
+struct Stages {
+  // Each stage measures, shears, or has only gates without controls, which then run without their ops being read.
+  static constexpr bool UNCONTROLLED = ARE_UNCONTROLLED;
+  static constexpr bool SHEARS = HAVE_SHEARS;
+  // As `CircuitPass::is_real`. Gates and terms then leave the imaginary parts where they lie.
+  static constexpr bool IS_REAL = ARE_REAL;
+};
+
+template <bool IS_REAL, typename Real>
+INLINE Complex<Real> take(const Complex<Real>* slot) { return IS_REAL ? Complex<Real>{slot->re, 0} : load(slot); }
+
+template <bool IS_REAL, typename Real>
+INLINE void put(Complex<Real>* slot, Complex<Real> value) {
+  if constexpr (IS_REAL) slot->re = value.re;
+  else store(slot, value);
+}
+
+// Multiplies each amplitude by exp(2πi turns).
+template <bool IS_REAL, typename Turn, typename... Amplitudes>
+INLINE void turn(Turn turns, Amplitudes&... amplitudes) {
+  if constexpr (IS_REAL) {
+    ((amplitudes.re = is_half(turns) ? -amplitudes.re : amplitudes.re), ...);
+  } else {
+    const auto factor = phasor(turns);
+    ((amplitudes = amplitudes * factor), ...);
+  }
+}
+
+template <typename Real, bool IS_REAL>
 struct GateMatrix {
   Complex<Real> a, b, c, d;
 
@@ -34,6 +64,11 @@ struct GateMatrix {
 
   // Each part's old value enters in the last instruction, so that it is updated in place and no register is copied.
   INLINE void apply(Complex<Real>& p, Complex<Real>& q) const {
+    if constexpr (IS_REAL) {
+      const Real to_p = b.re * q.re, to_q = c.re * p.re;
+      p.re = fma(a.re, p.re, to_p), q.re = fma(d.re, q.re, to_q);
+      return;
+    }
     const Real p_re = fma(-a.im, p.im, fma(b.re, q.re, -b.im * q.im));
     const Real p_im = fma(a.im, p.re, fma(b.re, q.im, b.im * q.re));
     const Real q_re = fma(-d.im, q.im, fma(c.re, p.re, -c.im * p.im));
@@ -42,13 +77,22 @@ struct GateMatrix {
     q = {fma(d.re, q.re, q_re), fma(d.re, q.im, q_im)};
   }
 
+  // The same where q is 0.
+  INLINE void apply_to_lower(Complex<Real>& p, Complex<Real>& q) const {
+    if constexpr (IS_REAL) q.re = c.re * p.re, p.re *= a.re;
+    else q = c * p, p = a * p;
+  }
+
   // Adds a pair's share to this gate's four sensitivities, and undoes the gate on the state and on its gradient.
   INLINE void undo(Window<Real>& state, Window<Real>& adjoint, u32 lower, u32 upper, Real* sensitivities) const {
     const Complex<Real> p = state[lower], q = state[upper], l = adjoint[lower], m = adjoint[upper];
-    sensitivities[0] = fma(l.re, p.im, fma(-l.im, p.re, sensitivities[0]));
-    sensitivities[1] = fma(m.re, q.im, fma(-m.im, q.re, sensitivities[1]));
-    sensitivities[2] = fma(l.re, q.im, fma(-l.im, q.re, fma(m.re, p.im, fma(-m.im, p.re, sensitivities[2]))));
-    sensitivities[3] = fma(m.re, p.re, fma(m.im, p.im, fma(-l.re, q.re, fma(-l.im, q.im, sensitivities[3]))));
+    if constexpr (!IS_REAL) {
+      sensitivities[0] = fma(l.re, p.im, fma(-l.im, p.re, sensitivities[0]));
+      sensitivities[1] = fma(m.re, q.im, fma(-m.im, q.re, sensitivities[1]));
+      sensitivities[2] = fma(l.re, q.im, fma(-l.im, q.re, fma(m.re, p.im, fma(-m.im, p.re, sensitivities[2]))));
+      sensitivities[3] = fma(m.im, p.im, fma(-l.im, q.im, sensitivities[3]));
+    }
+    sensitivities[3] = fma(m.re, p.re, fma(-l.re, q.re, sensitivities[3]));
     inverse().apply(state[lower], state[upper]), inverse().apply(adjoint[lower], adjoint[upper]);
   }
 };
@@ -82,17 +126,3 @@ INLINE void walsh_transform(T (&values)[WINDOW]) {
     }
   }
 }
-
-// exp(2πi turns). Whole quarter turns are removed before the angle is rounded to a float, which gains two bits.
-INLINE Complex<float> phasor(u32 turns) {
-  const float x = float(int(turns << 2)) * 0x1.921fb6p-32f, square = x * x;
-  const float sine =
-      fma(x * square, fma(square, fma(square, fma(square, 1.f / 362880, -1.f / 5040), 1.f / 120), -1.f / 6), x);
-  const float tail = fma(square, fma(square, fma(square, -1.f / 3628800, 1.f / 40320), -1.f / 720), 1.f / 24);
-  const float cosine = fma(square, fma(square, tail, -.5f), 1.f);
-  const u32 quarters = (turns + (1 << 29)) >> 30;
-  const Complex<float> value = quarters & 1 ? Complex<float>{-sine, cosine} : Complex<float>{cosine, sine};
-  return quarters & 2 ? value * -1.f : value;
-}
-
-__device__ __noinline__ Complex<double> phasor(u64 turns) { return unit<Sines::Precise>(turns); }

@@ -36,13 +36,6 @@ struct MixedTile {
     if (address < reinterpret_cast<const char*>(table + range[1])) prefetch_near(address);
   }
 
-  INLINE static u32 combined(const u32* steps, u32 choice) {
-    u32 sum = 0;
-#pragma unroll 1
-    for (; choice; choice &= choice - 1) sum ^= steps[__ffs(choice) - 1];
-    return sum;
-  }
-
   // Waits for the tile's other threads.
   INLINE void meet() const {
     if (window_bits > 5) __syncthreads();

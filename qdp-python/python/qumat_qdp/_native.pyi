@@ -143,6 +143,7 @@ class Executable:
         workspace: object | None = None,
         seed: object = 0,
         first_row: int = 0,
+        needs_rows: bool = True,
     ) -> None: ...
 
 @final
@@ -211,6 +212,15 @@ class Engine:
         corner: tuple[int, int],
         is_symmetric: bool,
         partials: object | None,
+        stream: int,
+    ) -> None: ...
+    def multiply(
+        self,
+        factors: tuple[object, object],
+        conjugates_left: bool,
+        scale: float,
+        result: object,
+        partials: object,
         stream: int,
     ) -> None: ...
     def completion(self, stream: int) -> Completion | None: ...

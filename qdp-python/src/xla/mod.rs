@@ -75,7 +75,11 @@ fn run(frame: &Frame, device: Device, stream: Stream) -> Result<()> {
         let of_weights = of_weights.first().filter(|array| array.width() > 0).cloned();
         // SAFETY: as above.
         unsafe {
-            executable.backward(&inputs, &Gradient { of_output, of_rows: first.clone(), of_weights, workspace }, stream)
+            executable.backward(
+                &inputs,
+                &Gradient { of_output, of_rows: first.clone(), needs_rows: true, of_weights, workspace },
+                stream,
+            )
         }
     })
 }

@@ -37,6 +37,12 @@ pub(crate) enum Numbers {
     Features(Range<usize>),
     Weights(Range<usize>),
     Values(Vec<Angle>),
+    /// What the program of the block with this number makes. A call is bad if one of the `checks` is not finite.
+    Block {
+        number: usize,
+        len: usize,
+        checks: Vec<Angle>,
+    },
 }
 
 /// Finite numbers.
@@ -58,13 +64,14 @@ impl Entries {
             Numbers::Constants(numbers) => numbers.0.len(),
             Numbers::Features(run) | Numbers::Weights(run) => run.len(),
             Numbers::Values(values) => values.len(),
+            Numbers::Block { len, .. } => return *len,
         };
         count / self.parts
     }
 
     /// The values of the tape that it needs.
     pub fn values(&self) -> &[Angle] {
-        if let Numbers::Values(values) = &self.numbers { values } else { &[] }
+        if let Numbers::Values(values) | Numbers::Block { checks: values, .. } = &self.numbers { values } else { &[] }
     }
 
     /// Each number, given the features, the weights and the tape's values.
@@ -74,6 +81,7 @@ impl Entries {
             Numbers::Features(run) => features[run.clone()].into(),
             Numbers::Weights(run) => weights[run.clone()].into(),
             Numbers::Values(own) => own.iter().map(|value| values[value.index()]).collect(),
+            Numbers::Block { .. } => unreachable!("no gate is a block"),
         }
     }
 
@@ -107,6 +115,7 @@ impl Display for Entries {
             Numbers::Weights(run) => write!(f, "weights {run:?}"),
             Numbers::Values(values) if values.len() > 8 => write!(f, "{} …", Listed(&values[..8], " ")),
             Numbers::Values(values) => Listed(values, " ").fmt(f),
+            Numbers::Block { number, .. } => write!(f, "block {number}"),
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::base::numbers::with_commas;
 use crate::starts::{Dense, Layers, Matrix, Parities, Phases, Product, ProductGate, Start, all_pairs};
 
 /// The most repetitions that a feature map may have.
-const MAX_REPEATS: usize = 1000;
+pub(crate) const MAX_REPEATS: usize = 1000;
 
 /// The axis of a one-qubit rotation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

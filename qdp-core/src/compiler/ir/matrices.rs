@@ -29,7 +29,7 @@ pub(super) const fn phase(re: f64, im: f64) -> Matrix {
 }
 
 pub(crate) const NOT: Matrix = matrix(1.0, [(0, 0), (1, 0), (1, 0), (0, 0)]);
-pub(super) const HADAMARD: Matrix = matrix(FRAC_1_SQRT_2, [(1, 0), (1, 0), (1, 0), (-1, 0)]);
+pub(crate) const HADAMARD: Matrix = matrix(FRAC_1_SQRT_2, [(1, 0), (1, 0), (1, 0), (-1, 0)]);
 
 /// Returns the number of qubits that a row-major matrix acts on, or says why it cannot be a gate.
 #[doc(hidden)]

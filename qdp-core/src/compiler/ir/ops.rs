@@ -81,6 +81,20 @@ impl Op {
         let controls = self.controls.iter().map(|control| control.0);
         letters.iter().map(|letter| letter.0).chain(targets.iter().chain(tangents).copied()).chain(controls)
     }
+
+    /// The same on other qubits.
+    pub fn renumbered(mut self, new: impl Fn(usize) -> usize) -> Self {
+        let (letters, targets, tangents): (&mut [_], &mut [_], &mut [_]) = match &mut self.action {
+            Action::Rotation { generator, .. } => (generator, &mut [], &mut []),
+            Action::Shear { generator, tangents, .. } => (generator, &mut [], tangents),
+            Action::Matrix { qubits, .. } => (&mut [], qubits, &mut []),
+            Action::Dense(dense) => (&mut [], &mut dense.qubits, &mut dense.tangents),
+        };
+        let controls = self.controls.iter_mut().map(|control| &mut control.0);
+        let qubits = letters.iter_mut().map(|letter| &mut letter.0).chain(targets).chain(tangents).chain(controls);
+        qubits.for_each(|qubit| *qubit = new(*qubit));
+        self
+    }
 }
 
 impl Ops {

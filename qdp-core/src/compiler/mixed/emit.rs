@@ -136,10 +136,8 @@ impl Emitting<'_> {
         };
         let (transposes, conjugates) = (dense.is_adjoint, dense.is_adjoint != conjugates);
         self.tables.steps.push(MixedStep::Product(self.products.len()));
-        self.products.push((
-            dense.entries.clone(),
-            MatrixStep { matrix: 0, vectors, transposes, conjugates, is_last_use: false },
-        ));
+        self.products
+            .push((dense.entries.clone(), MatrixStep { vectors, transposes, conjugates, ..MatrixStep::default() }));
     }
 
     fn add_normalizing(&mut self, summed: u32) {

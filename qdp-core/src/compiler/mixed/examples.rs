@@ -30,6 +30,8 @@ pub fn emitted(num_qubits: usize, gates: &str) -> MixedTables {
         .with_readout(each_z(num_qubits))
         .unwrap();
     let target = Target {
+        term_cost: 0.0,
+        memory_cost: 0.0,
         place: crate::array::Place::Host,
         precision: Precision::Float32,
         tile_bits: 12,

@@ -275,6 +275,7 @@ impl<'a> Unravelling<'a> {
             Numbers::Features(run) => run.clone().map(|column| self.outer.0.add(Value::Feature(column))).collect(),
             Numbers::Weights(run) => run.clone().map(|number| self.outer.0.add(Value::Weight(number))).collect(),
             Numbers::Values(values) => values.clone(),
+            Numbers::Block { .. } => unreachable!("no gate is a block"),
         };
         values.into_iter().map(|value| self.value(value)).collect()
     }

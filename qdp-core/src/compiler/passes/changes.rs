@@ -64,6 +64,7 @@ impl Changes {
             |run: &Range<usize>, kind: usize| self.offsets[kind].map(|offset| run.start + offset..run.end + offset);
         let values = match &entries.numbers {
             Numbers::Constants(_) => return None,
+            Numbers::Block { .. } => unreachable!("a derivative has no blocks"),
             _ if entries.is_column && !entries.is_change => self.unit_columns.get(entries)?,
             Numbers::Features(run) => return later(run, 0).map(Numbers::Features),
             Numbers::Weights(run) => return later(run, 1).map(Numbers::Weights),

@@ -33,6 +33,13 @@ pub(crate) enum Factor {
 }
 
 impl Factor {
+    pub fn is_real(&self) -> bool {
+        match self {
+            Self::Fixed(matrix) => matrix.as_flattened().iter().all(|entry| entry.im == 0.0),
+            Self::Rotation(kind, _) => *kind == Y,
+        }
+    }
+
     pub fn is_diagonal(&self) -> bool {
         match self {
             Self::Fixed([[_, b], [c, _]]) => b.l1_norm() + c.l1_norm() == 0.0,
@@ -83,30 +90,18 @@ pub(crate) struct Elementary {
 
 pub(crate) fn run(Ops { num_qubits, num_tangents, big_endian, ops, .. }: Ops) -> Result<Elementary> {
     let mut form = Elementary { num_qubits, pieces: Vec::with_capacity(ops.len()) };
-    let to_bit = |qubit: &mut usize| *qubit = if big_endian { num_qubits - num_tangents - 1 - *qubit } else { *qubit };
-    for (index, Op { action, mut controls }) in ops.into_iter().enumerate() {
+    let num_own = num_qubits - num_tangents;
+    let to_bit = |qubit: usize| if big_endian && qubit < num_own { num_own - 1 - qubit } else { qubit };
+    for (index, Op { action, controls }) in ops.into_iter().map(|op| op.renumbered(to_bit)).enumerate() {
         if index % 4096 == 0 {
             interrupt::check()?;
             check_room(form.pieces.len() * BYTES_PER_PIECE)?;
         }
-        controls.iter_mut().filter(|control| control.0 < num_qubits - num_tangents).for_each(|it| to_bit(&mut it.0));
         match action {
-            Action::Rotation { mut generator, angle } => {
-                generator.iter_mut().for_each(|letter| to_bit(&mut letter.0));
-                form.add_rotation(&generator, angle, &controls);
-            }
-            Action::Shear { mut generator, angle, tangents } => {
-                generator.iter_mut().for_each(|letter| to_bit(&mut letter.0));
-                form.add_shear(&generator, angle, &tangents, controls);
-            }
-            Action::Matrix { mut qubits, entries } => {
-                qubits.iter_mut().for_each(to_bit);
-                form.add_matrix(&qubits, &entries, &controls);
-            }
-            Action::Dense(mut dense) => {
-                dense.qubits.iter_mut().for_each(to_bit);
-                form.pieces.push(Piece::Dense(dense.into(), controls));
-            }
+            Action::Rotation { generator, angle } => form.add_rotation(&generator, angle, &controls),
+            Action::Shear { generator, angle, tangents } => form.add_shear(&generator, angle, &tangents, controls),
+            Action::Matrix { qubits, entries } => form.add_matrix(&qubits, &entries, &controls),
+            Action::Dense(dense) => form.pieces.push(Piece::Dense(dense.into(), controls)),
         }
     }
     Ok(form)

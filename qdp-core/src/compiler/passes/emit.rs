@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use qdp_kernels::args::MAX_QUBITS;
 use qdp_kernels::circuit::{NONE, Parity, Stage, WARP_BITS, WINDOW_BITS, Weighted, WindowOp};
 
+use super::decompose::Factor;
 use super::group::Groups;
 use super::lay_out::{Layout, PassLayout, Positions, StageLayout};
 use super::levels::Levels;
@@ -23,6 +24,7 @@ use super::matrices::MatrixTables;
 use super::words::{Word, Words};
 use crate::base::error::Result;
 use crate::base::interrupt;
+use crate::compiler::ir::ScaledAngle;
 use crate::compiler::program::{MemoryPass, SparseMatrix, Tables};
 use crate::compiler::span::{combine, is_odd, parities};
 
@@ -60,6 +62,7 @@ impl Emitting {
             [this.tables.stages.len() as u32, this.levels.num_sensitivities, this.tables.word_keys.len() as u32]
         };
         let (first, changes_state) = (ends(self), !stages.is_empty());
+        let is_real = stages.iter().flat_map(|stage| &stage.ops).all(AddressedOp::is_real);
         for stage in stages {
             interrupt::check()?;
             self.add_stage(stage, &positions);
@@ -72,7 +75,17 @@ impl Emitting {
         let [stages, sensitivities, words] = std::array::from_fn(|kind| first[kind]..ends(self)[kind]);
         let (basis, live_bits) = (padded(&positions.basis()), positions.live_bits);
         let steps = self.matrices.add_steps(dense, &mut self.levels)?;
-        let pass = MemoryPass { stages, basis, live_bits, sensitivities, words, steps, changes_state, is_uncontrolled };
+        let pass = MemoryPass {
+            stages,
+            basis,
+            live_bits,
+            sensitivities,
+            words,
+            steps,
+            changes_state,
+            is_uncontrolled,
+            is_real,
+        };
         self.tables.passes.push(pass);
         Ok(())
     }
@@ -149,7 +162,7 @@ impl Emitting {
 
     fn add_terms(&mut self, terms: &[AddressedOp], stage: &Stage, positions: &Positions) {
         let mut by_mask = BTreeMap::<u32, Vec<_>>::new();
-        terms.iter().for_each(|term| by_mask.entry(term.mask).or_default().extend(&term.factors));
+        terms.iter().flat_map(multiplied_out).for_each(|(mask, factor)| by_mask.entry(mask).or_default().push(factor));
         let add = |(mask, factors)| {
             let (entry, sensitivity) = self.levels.add_term(factors);
             (positions.of_mask(mask), entry, sensitivity)
@@ -181,6 +194,19 @@ impl Emitting {
             self.tables.parities.extend(some);
         }
     }
+}
+
+/// A control is the projector (1 ± Z) / 2, so a term becomes one for each subset of its controls.
+fn multiplied_out(term: &AddressedOp) -> impl Iterator<Item = (u32, Factor)> {
+    let [Factor::Rotation(kind, angle)] = term.factors[..] else { unreachable!("a term has one rotation") };
+    (0..1 << term.controls.len()).map(move |subset| {
+        let with_control = |(mask, angle): (u32, ScaledAngle), (place, &(control, value))| match subset >> place & 1 {
+            0 => (mask, angle.times(0.5)),
+            _ => (mask ^ control, angle.times(if value { -0.5 } else { 0.5 })),
+        };
+        let (mask, angle) = (0u32..).zip(&term.controls).fold((term.mask, angle), with_control);
+        (mask, Factor::Rotation(kind, angle))
+    })
 }
 
 pub(crate) fn padded(basis: &[u32]) -> [u32; MAX_QUBITS] {

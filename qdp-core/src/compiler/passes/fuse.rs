@@ -7,8 +7,8 @@
 //! ```text
 //! Y(0.5*v0) on 0                  Y(0.5*v0), Z(0.5*v1) on 0
 //! Z(0.5*v1) on 0                  cnot 0 1
-//! cnot 0 1                        term Z1 by 0.25*v2
-//! Z(0.5*v2) on 1 if 0 is 1        term Z0 Z1 by -0.25*v2
+//! cnot 0 1                        term Z1 by 0.5*v2 if 0 is 1
+//! Z(0.5*v2) on 1 if 0 is 1
 //! ```
 
 use std::fmt::{self, Display, Formatter};
@@ -21,7 +21,7 @@ use crate::base::error::Result;
 use crate::base::interrupt;
 use crate::compiler::ir::{Control, DenseOp, Form, Listed, ScaledAngle, WithControls, require};
 
-/// A diagonal factor becomes twice as many terms with each control, so with more than this it stays a gate.
+/// A term is multiplied out into twice as many with each control, so with more than this a factor stays a gate.
 const MOST_CONTROLS_FOR_TERMS: usize = 2;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -40,6 +40,7 @@ pub(crate) enum FusedOp {
     Term {
         mask: u32,
         angle: ScaledAngle,
+        controls: Vec<Control>,
     },
     Shear(ShearWord),
     Dense(Box<DenseOp>, Vec<Control>),
@@ -148,25 +149,17 @@ impl Fusing {
         let where_set = || [controls, &[(target, true)]].concat();
         match factor {
             Factor::Fixed([[zero, _], [_, one]]) => {
-                self.add_terms(0, ScaledAngle::constant(-zero.arg()), controls);
-                self.add_terms(0, ScaledAngle::constant(zero.arg() - one.arg()), &where_set());
+                self.add_term(0, ScaledAngle::constant(-zero.arg()), controls);
+                self.add_term(0, ScaledAngle::constant(zero.arg() - one.arg()), &where_set());
             }
-            Factor::Rotation(Identity, angle) => self.add_terms(0, angle, controls),
-            Factor::Rotation(One, angle) => self.add_terms(0, angle, &where_set()),
-            Factor::Rotation(_, angle) => self.add_terms(1 << target, angle, controls),
+            Factor::Rotation(Identity, angle) => self.add_term(0, angle, controls),
+            Factor::Rotation(One, angle) => self.add_term(0, angle, &where_set()),
+            Factor::Rotation(_, angle) => self.add_term(1 << target, angle, controls),
         }
     }
 
-    /// A control is the projector (1 ± Z) / 2, so multiplying out gives a term for each subset of the controls.
-    fn add_terms(&mut self, mask: u32, angle: ScaledAngle, controls: &[Control]) {
-        match controls.split_first() {
-            _ if angle.scale == 0.0 => {}
-            Some((&(control, value), others)) => {
-                self.add_terms(mask, angle.times(0.5), others);
-                self.add_terms(mask ^ 1 << control, angle.times(if value { -0.5 } else { 0.5 }), others);
-            }
-            None => self.ops.push(FusedOp::Term { mask, angle }),
-        }
+    fn add_term(&mut self, mask: u32, angle: ScaledAngle, controls: &[Control]) {
+        self.ops.extend((angle.scale != 0.0).then(|| FusedOp::Term { mask, angle, controls: controls.into() }));
     }
 }
 
@@ -177,7 +170,9 @@ impl Form for FusedOps {
             FusedOp::Gate { factors, target, controls } => {
                 !factors.is_empty() && are_distinct(*target, controls, self.num_qubits)
             }
-            FusedOp::Term { mask, .. } => mask >> self.num_qubits == 0,
+            FusedOp::Term { mask, controls, .. } => {
+                mask >> self.num_qubits == 0 && are_distinct_bits(controls.iter().map(|it| it.0), self.num_qubits)
+            }
             FusedOp::Shear(word) => are_distinct_bits(word.bits(), self.num_qubits),
             FusedOp::Dense(dense, controls) => are_distinct_bits(bits_of(dense, controls), self.num_qubits),
         };
@@ -194,8 +189,9 @@ impl Display for FusedOps {
             FusedOp::Gate { factors, target, controls } => {
                 writeln!(f, "{}", WithControls(format_args!("{} on {target}", Listed(factors, ", ")), controls))
             }
-            FusedOp::Term { mask, angle } => {
-                writeln!(f, "term {} by {angle}", Word { flips: 0, has_odd_ys: false, signs: *mask })
+            FusedOp::Term { mask, angle, controls } => {
+                let word = Word { flips: 0, has_odd_ys: false, signs: *mask };
+                writeln!(f, "{}", WithControls(format_args!("term {word} by {angle}"), controls))
             }
         })
     }
@@ -215,7 +211,7 @@ mod tests {
     fn the_example() {
         assert_listing(
             &fused("ry x0 0; rz x1 0; cx 0 1; crz w0 0 1"),
-            "Y(0.5*v0), Z(0.5*v1) on 0; cnot 0 1; term Z1 by 0.25*v2; term Z0 Z1 by -0.25*v2",
+            "Y(0.5*v0), Z(0.5*v1) on 0; cnot 0 1; term Z1 by 0.5*v2 if 0 is 1",
         );
     }
 

@@ -71,7 +71,7 @@ pub(crate) fn of_needed<'a, 'b>(
         match &entries.numbers {
             Numbers::Features(run) => runs[0].push(run.clone()),
             Numbers::Weights(run) => runs[1].push(run.clone()),
-            Numbers::Constants(_) | Numbers::Values(_) => {}
+            Numbers::Constants(_) | Numbers::Values(_) | Numbers::Block { .. } => {}
         }
     }
     for (value, _) in values.iter().zip(&of_values).filter(|(_, varies)| varies.is_some()) {

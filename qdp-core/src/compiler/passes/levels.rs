@@ -73,6 +73,7 @@ impl Draft {
         };
         self.level.num_entries = entry + if turns.is_some() { 1 } else { 8 };
         let first = self.level.factors.len() as u32;
+        self.level.num_gate_factors += if turns.is_some() { 0 } else { factors.len() };
         self.level.factors.extend(factors);
         let (factors, is_term) = ([first, self.level.factors.len() as u32], turns.is_some().into());
         self.level.fused.push(Fused { turns: turns.unwrap_or(0), factors, entry, sensitivity, is_term, is_shear: 0 });
@@ -278,6 +279,15 @@ impl Levels {
         self.add_for_rows(own, None)
     }
 
+    /// Makes a call bad if one of these shared values is not finite.
+    pub fn add_checks(&mut self, values: &[Angle]) {
+        for &value in values {
+            let source = self.slot_in(SHARED, value);
+            let factor = tables::Factor { kind: FactorKind::Z, source, derivative: NONE, scale: 0.0 };
+            self.levels[SHARED].add_fused(vec![factor], Some(0), NONE);
+        }
+    }
+
     /// As [`Self::add_term`], for factors whose angles follow from a direction.
     pub fn add_shear(&mut self, factors: &[Factor]) -> (u32, u32) {
         let places = self.add_term(factors);
@@ -323,6 +333,7 @@ impl Levels {
                 let level = values.iter().map(|value| self.homes[value.index()].0).max().unwrap_or(SHARED);
                 ((level, values.iter().map(|&value| Some(self.slot_in(level, value))).collect()), Default::default())
             }
+            Numbers::Block { .. } => unreachable!("a block's entries are no level's"),
         };
         let Some(slots) = slots else { return (level, private.0, private.1 as u32) };
         let first = self.entry_slots.len() as u32;

@@ -11,6 +11,7 @@
 //! X(0.5*v1) on 1
 //! ```
 
+use std::f64::consts::PI;
 use std::fmt::{self, Display, Formatter};
 
 use qdp_kernels::circuit::FactorKind;
@@ -41,6 +42,14 @@ impl AddressedOp {
 
     pub fn is_gate(&self) -> bool {
         self.direction != 0 && self.shear.is_none()
+    }
+
+    /// Whether it keeps a real state real. The only terms that do are signs.
+    pub fn is_real(&self) -> bool {
+        match self.factors[..] {
+            [Factor::Rotation(_, angle)] if self.is_term() => angle.value.is_none() && angle.scale % PI == 0.0,
+            _ => self.is_gate() && self.factors.iter().all(Factor::is_real),
+        }
     }
 
     /// The step in address between the amplitudes that it mixes.
@@ -116,9 +125,10 @@ pub(crate) fn run(fused: FusedOps) -> Addressed {
                     shear: None,
                 });
             }
-            FusedOp::Term { mask, angle } => {
+            FusedOp::Term { mask, angle, controls } => {
+                let controls = controls.into_iter().map(|(bit, value)| (masks[bit], value)).collect();
                 let (mask, factors) = (combine(&masks, mask), vec![Factor::Rotation(FactorKind::Z, angle)]);
-                ops.push(AddressedOp { direction: 0, mask, controls: Vec::new(), factors, shear: None });
+                ops.push(AddressedOp { direction: 0, mask, controls, factors, shear: None });
             }
             FusedOp::Shear(ShearWord { shear, flips, signs, angle, controls }) => ops.push(AddressedOp {
                 direction: combine(&directions, flips),
@@ -176,10 +186,10 @@ impl Display for AddressedDense {
 impl Display for AddressedOp {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (Self { direction, mask, .. }, factors) = (self, Listed(&self.factors, ", "));
-        if self.is_term() {
-            return write!(f, "term {factors} by mask {mask:#b}");
-        }
         let controls: Vec<_> = self.controls.iter().map(|(mask, value)| (format!("mask {mask:#b}"), *value)).collect();
+        if self.is_term() {
+            return WithControls(format_args!("term {factors} by mask {mask:#b}"), &controls).fmt(f);
+        }
         let shear = self.shear.map(|shear| format!("{shear}, ")).unwrap_or_default();
         WithControls(format_args!("{shear}{factors} along {direction:#b} by mask {mask:#b}"), &controls).fmt(f)
     }

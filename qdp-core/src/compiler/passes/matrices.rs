@@ -11,7 +11,7 @@ use super::map_addresses::AddressedDense;
 use crate::base::error::{Result, invalid};
 use crate::base::interrupt;
 use crate::base::numbers::with_commas;
-use crate::compiler::ir::Entries;
+use crate::compiler::ir::{Entries, Numbers};
 use crate::compiler::program::{Matrices, Matrix, MatrixStep};
 
 /// The kernels count a level's real numbers in 32 bits.
@@ -30,11 +30,13 @@ impl MatrixTables {
         let first = self.steps.len();
         for AddressedDense { op, vectors } in ops {
             let (transposes, conjugates) = (op.is_adjoint, op.is_adjoint);
-            self.add_step(
-                op.entries,
-                MatrixStep { matrix: 0, vectors, transposes, conjugates, is_last_use: false },
-                levels,
-            )?;
+            let step = MatrixStep { vectors, transposes, conjugates, ..MatrixStep::default() };
+            if let Numbers::Block { number, checks, .. } = &op.entries.numbers {
+                levels.add_checks(checks);
+                self.steps.push(MatrixStep { matrix: *number, is_block: true, ..step });
+            } else {
+                self.add_step(op.entries, step, levels)?;
+            }
         }
         Ok(first..self.steps.len())
     }
@@ -76,7 +78,7 @@ impl MatrixTables {
 
     pub fn finish(mut self) -> (Matrices, Vec<MatrixStep>) {
         let mut seen = HashSet::new();
-        self.steps.iter_mut().rev().for_each(|step| step.is_last_use = seen.insert(step.matrix));
+        self.steps.iter_mut().rev().for_each(|step| step.is_last_use = seen.insert((step.is_block, step.matrix)));
         (self.matrices, self.steps)
     }
 }

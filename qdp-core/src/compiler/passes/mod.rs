@@ -1,6 +1,7 @@
 //! The compiler's passes, which [`compile`](super::compile) puts in order. Each file opens with an example, which is
 //! also its first test.
 
+pub(super) mod blocks;
 pub(super) mod chain;
 pub(super) mod changes;
 pub(super) mod decompose;
@@ -9,6 +10,7 @@ pub(super) mod emit;
 #[cfg(test)]
 pub(super) mod examples;
 pub(super) mod expand;
+pub(super) mod feature_maps;
 pub(super) mod formulas;
 pub(super) mod fuse;
 pub(super) mod group;

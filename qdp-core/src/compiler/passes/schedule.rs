@@ -169,7 +169,14 @@ impl Tile {
         take_commuting(queue, LOOKAHEAD, |next, _| {
             // A shear's step alone would do, but would leave no room for the gate that it belongs to.
             next.shear.is_none_or(|shear| self.admits(shear.tangents, 0))
-                && self.admits(next.direction, if next.is_gate() { 4 } else { 1 })
+                && self.admits(
+                    next.direction,
+                    match next.shear {
+                        None if next.is_term() => 1 << next.controls.len(),
+                        None => 4,
+                        Some(_) => 1,
+                    },
+                )
         })
     }
 

@@ -159,8 +159,8 @@ impl State {
                     &[AddressedOp { direction, mask: direction, controls, factors, shear: None }],
                 )
             }
-            FusedOp::Term { mask, angle } => {
-                state.after_factor(circuit, Factor::Rotation(FactorKind::Z, angle), 0, mask, &[])
+            FusedOp::Term { mask, angle, controls } => {
+                state.after_factor(circuit, Factor::Rotation(FactorKind::Z, angle), 0, mask, &masks_of(&controls))
             }
             FusedOp::Shear(ShearWord { shear, flips, signs, angle, controls }) => {
                 let factor = number(circuit, angle) * if shear.is_imaginary { Complex64::I } else { Complex64::ONE };

@@ -160,6 +160,7 @@ impl WithCones<'_> {
             let gradient = Gradient {
                 of_output: chunk.rows_at(self.block(self.buffers.of_results[0], shape.start), dtype, [len, width])?,
                 of_rows: Rows::without_values(len),
+                needs_rows: false,
                 of_weights: Some(chunk.rows_at(
                     self.buffers.of_weights,
                     precision.real_dtype(),

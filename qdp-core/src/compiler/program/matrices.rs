@@ -42,9 +42,14 @@ pub(crate) struct Matrices {
 }
 
 /// One use of a matrix. It is a shear if its source is not its target.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct MatrixStep {
+    /// Its index among the matrices, or else among the blocks.
     pub matrix: usize,
+    pub is_block: bool,
+    /// For a block, whether its matrix is real, and whether a real start leaves the states real before it.
+    pub is_real: bool,
+    pub follows_real: bool,
     /// All but the count.
     pub vectors: Vectors,
     pub transposes: bool,

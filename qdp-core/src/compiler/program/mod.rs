@@ -1,5 +1,6 @@
 //! What the compiler makes: tables for the kernels, and the steps that run those on either backend.
 
+mod blocks;
 mod cones;
 mod matrices;
 mod mixed_steps;
@@ -14,9 +15,11 @@ mod workspace;
 use std::sync::Arc;
 
 use qdp_kernels::args::SumPartials;
-use qdp_kernels::circuit::{CircuitPass, Coefficients, Export};
+use qdp_kernels::circuit::{CircuitPass, Coefficients, Export, WINDOW_BITS};
+use qdp_kernels::gemm::Gemm;
 use qdp_kernels::readout::Marginal;
 
+use self::blocks::BlockBuffers;
 pub(crate) use self::cones::{Cones, ConesOfShape, Joint};
 use self::matrices::MatrixBuffers;
 pub(crate) use self::matrices::{Matrices, Matrix, MatrixKernel, MatrixStep};
@@ -52,11 +55,21 @@ pub(crate) struct Target {
     pub is_part: bool,
     /// The launches of one more program take as long as a gate on this many amplitudes.
     pub launch_cost: f64,
+    /// For each amplitude, one term of a product of matrices takes as long as this many gates.
+    pub term_cost: f64,
+    /// And the further passes over memory that a product brings take as long as this many.
+    pub memory_cost: f64,
 }
 
 impl Target {
     pub fn in_double(self) -> Self {
         Self { precision: Precision::Float64, tile_bits: self.double_tile_bits, ..self }
+    }
+
+    /// For a single state of so many qubits. The CPU needs a tile for each lane of a vector.
+    pub fn for_one_row(self, num_qubits: usize) -> Self {
+        let tile_bits = num_qubits.saturating_sub(4).clamp(WINDOW_BITS, self.tile_bits);
+        if self.place == Place::Host { Self { tile_bits, partial_bits: tile_bits, ..self } } else { self }
     }
 }
 
@@ -77,6 +90,7 @@ pub(crate) enum Kernel<'a> {
     Coefficients(Direction, Coefficients, &'a Rows<'a>, &'a Rows<'a>),
     Pass(Direction, CircuitPass, &'a MemoryPass),
     Matrix(MatrixKernel<'a>),
+    Gemm(Gemm),
     /// With the number of its first row.
     Mixed(Direction, MixedKernel<'a>, usize),
     /// With the number of its first row.
@@ -140,6 +154,8 @@ struct Chunk<'a> {
     inputs: Inputs<'a>,
     /// Whether no chunk of the run came before it.
     is_first: bool,
+    /// Whether anyone will read the gradient by the rows, and that by the weights.
+    needs: [bool; 2],
 }
 
 /// Addresses, of which those that a run does not need are 0. A pair is for the shared level and the row level.
@@ -156,6 +172,7 @@ struct Buffers {
     partials: u64,
     sums: u64,
     matrices: MatrixBuffers,
+    blocks: BlockBuffers,
     mixed: MixedBuffers,
     parts: PartBuffers,
     readout: ReadoutBuffers,
@@ -164,7 +181,8 @@ struct Buffers {
 }
 
 impl Program {
-    pub(super) fn new(plan: &Plan, target: Target, tables: Tables) -> Self {
+    pub(super) fn new(plan: &Plan, target: Target, mut tables: Tables) -> Self {
+        tables.follow_real_states();
         let marginal = if tables.passes.is_empty() { Marginal::default() } else { readout::marginal(plan) };
         let program = Self { plan: plan.clone(), target, tables, marginal, row_bytes: [0; 2] };
         let row_bytes = |direction| Run { program: &program, direction, threads: None }.bytes_of_a_row();
@@ -177,7 +195,13 @@ impl Program {
 
     pub fn parts(&self) -> impl Iterator<Item = &Arc<Program>> {
         let of_cones = self.tables.cones.iter().flat_map(|cones| &cones.shapes).map(|shape| &shape.program);
-        self.tables.parts.iter().flat_map(|parts| &parts.all).map(|part| &part.program).chain(of_cones)
+        self.tables
+            .parts
+            .iter()
+            .flat_map(|parts| &parts.all)
+            .map(|part| &part.program)
+            .chain(of_cones)
+            .chain(&self.tables.blocks)
     }
 
     /// The bytes of one row's read-out.
@@ -196,6 +220,14 @@ impl Program {
         self.tables.parts.is_some()
             || self.tables.cones.as_ref().is_some_and(|cones| !cones.faults.is_empty())
             || self.tables.mixed.as_ref().is_some_and(|mixed| mixed.normalizes())
+    }
+
+    /// Whether each factor of a row's gates may be rounded to float32 before they are multiplied. The error bound allows
+    /// one such rounding for each of the circuit's gates, and a few beyond.
+    pub fn may_round_factors(&self) -> bool {
+        const SPARE_ROUNDINGS: usize = 20;
+        let num_gates = self.plan.circuit.as_ref().map_or(0, |circuit| circuit.gates().len());
+        5 * self.tables.levels[1].num_gate_factors <= 4 * (num_gates + SPARE_ROUNDINGS)
     }
 
     /// Whether a state is more than one tile.

@@ -218,7 +218,14 @@ impl Batch<'_> {
             (chunk.launch)(Kernel::OfPart { index, first_row: Some(first_row), copies, kernel: kernel.into() })
         };
         let run = &chunk.run.of_part(part);
-        let own = Chunk { run, launch, buffers: &run.lay_out(workspace, buffers.capacity), inputs, is_first: true };
+        let own = Chunk {
+            run,
+            launch,
+            buffers: &run.lay_out(workspace, buffers.capacity),
+            inputs,
+            is_first: true,
+            needs: [true; 2],
+        };
         own.prepare()?;
         work(&own)
     }

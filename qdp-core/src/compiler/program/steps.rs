@@ -2,6 +2,7 @@
 //!
 //! Rows are taken a chunk at a time, so that the workspace grows with neither the batch nor the circuit's depth.
 
+use std::mem::{swap, take};
 use std::ops::Range;
 
 use qdp_kernels::args::SumPartials;
@@ -18,7 +19,7 @@ impl Run<'_> {
     /// Writes each row's read-out. The workspace must have [`Self::workspace_bytes`].
     pub fn forward(&self, launch: Launch, inputs: &Inputs, output: u64, workspace: u64) -> Result<()> {
         let (dtype, width) = self.program.plan.output_layout(self.program.target.precision);
-        self.for_each_chunk(launch, inputs, workspace, |chunk, first| {
+        self.for_each_chunk(launch, inputs, [false; 2], workspace, |chunk, first| {
             chunk.read_out(output + (first * width * dtype.size()) as u64)
         })
     }
@@ -26,27 +27,42 @@ impl Run<'_> {
     /// Writes the gradients by the rows and, if there is an array for it, by the weights.
     pub fn backward(&self, launch: Launch, inputs: &Inputs, gradient: &Gradient, workspace: u64) -> Result<()> {
         let by_row = self.program.plan.has_weights_by_row;
-        self.for_each_chunk(launch, inputs, workspace, |chunk, first| {
-            let of_own_weights = gradient.of_weights.as_ref().filter(|_| by_row).map(|array| array.row_address(first));
-            let [of_output, of_rows] = [&gradient.of_output, &gradient.of_rows].map(|array| array.row_address(first));
-            chunk.backward(of_output, of_rows, of_own_weights.unwrap_or(0))?;
-            let Some(of_weights) = gradient.of_weights.as_ref().filter(|_| !by_row) else { return Ok(()) };
+        self.for_each_chunk(
+            launch,
+            inputs,
+            [gradient.needs_rows, gradient.of_weights.is_some()],
+            workspace,
+            |chunk, first| {
+                let of_own_weights =
+                    gradient.of_weights.as_ref().filter(|_| by_row).map(|array| array.row_address(first));
+                let [of_output, of_rows] =
+                    [&gradient.of_output, &gradient.of_rows].map(|array| array.row_address(first));
+                chunk.backward(of_output, of_rows, of_own_weights.unwrap_or(0))?;
+                let Some(of_weights) = gradient.of_weights.as_ref().filter(|_| !by_row) else { return Ok(()) };
 
-            let (Inputs { rows, weights, .. }, buffers) = (&chunk.inputs, chunk.buffers);
-            let num_exports = self.program.tables.export_targets.len() as u32;
-            if num_exports > 0 {
-                let (count, exports, adds) = (rows.len() as u64, buffers.exports, u32::from(first > 0));
-                let (uses, run) = (buffers.uses[0], count as u32);
-                launch(Kernel::Export(Export { count, exports, uses, num_exports, adds, row_step: 1, run }))?;
-            }
-            if first + rows.len() < inputs.rows.len() {
-                return Ok(());
-            }
-            let (sensitivities, of_weights) = (buffers.uses[0], of_weights.row_address(0));
-            chunk.matrices_backward(0, [0, of_weights], false)?;
-            let shared = Coefficients { sensitivities, num_partials: 1, of_weights, ..chunk.level(0) };
-            launch(Kernel::Coefficients(Direction::Backward, shared, rows, weights))
-        })
+                let (Inputs { rows, weights, .. }, buffers) = (&chunk.inputs, chunk.buffers);
+                let num_exports = self.program.tables.export_targets.len() as u32;
+                if num_exports > 0 {
+                    let (count, exports, adds) = (rows.len() as u64, buffers.exports, u32::from(first > 0));
+                    let (uses, run) = (buffers.uses[0], count as u32);
+                    launch(Kernel::Export(Export { count, exports, uses, num_exports, adds, row_step: 1, run }))?;
+                }
+                if first + rows.len() < inputs.rows.len() {
+                    return Ok(());
+                }
+                let (sensitivities, address) = (buffers.uses[0], of_weights.row_address(0));
+                chunk.matrices_backward(0, [0, address], false)?;
+                let shared = Coefficients { sensitivities, num_partials: 1, of_weights: address, ..chunk.level(0) };
+                let adds_to_weights = self.program.tables.is_block.into();
+                launch(Kernel::Coefficients(
+                    Direction::Backward,
+                    Coefficients { adds_to_weights, ..shared },
+                    rows,
+                    weights,
+                ))?;
+                chunk.blocks_backward(of_weights)
+            },
+        )
     }
 
     /// Calls `work` with each chunk, once its coefficients and its start are made, and with its first row's index.
@@ -54,6 +70,7 @@ impl Run<'_> {
         &self,
         launch: Launch,
         inputs: &Inputs,
+        needs: [bool; 2],
         workspace: u64,
         work: impl Fn(&Chunk, usize) -> Result<()>,
     ) -> Result<()> {
@@ -70,6 +87,7 @@ impl Run<'_> {
                 buffers,
                 inputs: self.program.plan.part_of(inputs, first..num_rows - later),
                 is_first: first == 0,
+                needs,
             };
             chunk.prepare()?;
             if later == 0 && !checks_to_the_end {
@@ -89,6 +107,9 @@ impl Chunk<'_> {
             (self.launch)(Kernel::Coefficients(Direction::Forward, self.level(level), rows, weights))?;
             self.make_matrices(level)?;
         }
+        if self.is_first {
+            self.make_blocks()?;
+        }
         if let Some(whole) = self.with_parts() {
             return whole.check();
         }
@@ -99,6 +120,10 @@ impl Chunk<'_> {
             (self.launch)(Kernel::Start(rows, self.buffers.start))?;
         }
         self.mixed().map_or(Ok(()), |mixed| mixed.follow_recipes(Direction::Forward))
+    }
+
+    pub(super) fn starts_real(&self) -> bool {
+        self.run.program.plan.start.is_real(self.inputs.rows.dtype())
     }
 
     pub(super) fn heads(&self) -> RowHeads {
@@ -131,14 +156,28 @@ impl Chunk<'_> {
     /// Runs the first `count` passes, each with the matrices after it. The states are left at `states`, unless those of
     /// the last pass are not needed.
     pub(super) fn run_passes(&self, count: usize, states: u64, keeps_states: bool) -> Result<()> {
-        for (index, pass) in self.run.program.tables.passes[..count].iter().enumerate() {
-            let writes = (pass.changes_state || index == 0) && (keeps_states || index + 1 < count);
+        let (program, tables) = (self.run.program, &self.run.program.tables);
+        // Each block moves the states to the other place.
+        let (mut here, mut other) = (states, self.buffers.blocks.spare);
+        if tables.blocks.len() % 2 == 1 {
+            swap(&mut here, &mut other);
+        }
+        for (index, pass) in tables.passes[..count].iter().enumerate() {
+            let mut is_at_start = index == 0 && program.skips_first_pass();
+            let writes = (pass.changes_state || index == 0) && (keeps_states || index + 1 < count) && !is_at_start;
             let words = if self.run.direction == Direction::Forward { pass.words.clone() } else { 0..0 };
             if writes || !words.is_empty() {
-                let target = if writes { states } else { 0 };
-                self.launch_pass(Direction::Forward, index, self.pass(index, true, [states, target]), words)?;
+                let target = if writes { here } else { 0 };
+                self.launch_pass(Direction::Forward, index, self.pass(index, true, [here, target]), words)?;
             }
-            self.run.program.tables.steps_after(pass).iter().try_for_each(|step| self.apply_matrix(step, states))?;
+            for step in tables.steps_after(pass) {
+                if !step.is_block {
+                    self.apply_matrix(step, here)?;
+                    continue;
+                }
+                self.apply_block(step, [if take(&mut is_at_start) { self.buffers.start } else { here }, other])?;
+                swap(&mut here, &mut other);
+            }
         }
         Ok(())
     }
@@ -162,6 +201,7 @@ impl Chunk<'_> {
             live_bits: pass.live_bits as u32,
             stages: [pass.stages.start, pass.stages.end],
             read_basis: if reads_earlier { earlier_basis } else { basis },
+            is_real: (pass.is_real && self.starts_real()).into(),
             adjoint_basis: earlier_basis,
             basis,
             ..CircuitPass::default()
@@ -195,20 +235,47 @@ impl Chunk<'_> {
         // The last pass goes forward and back in one launch, unless a kernel of its own must see the states.
         let is_fused = !run.program.plan.readout.reads_stored_states();
         self.run_passes(passes.len() - usize::from(is_fused), buffers.states, true)?;
-        let mut adjoints = self.read_out_backward(of_output)?;
+        let (mut adjoints, of_start) = (
+            self.read_out_backward(of_output)?,
+            if self.needs[0] && run.program.plan.start.has_gradient() { buffers.start } else { 0 },
+        );
+        // The spare place still holds the states from before the last block.
+        let (mut states, mut spare, mut is_last_block) = (buffers.states, buffers.blocks.spare, true);
         for (index, pass) in passes.iter().enumerate().rev() {
-            let mut steps = run.program.tables.steps_after(pass).iter().rev();
-            steps.try_for_each(|step| self.undo_matrix(step, [buffers.states, adjoints]))?;
-            let runs_forward = is_fused && index + 1 == passes.len();
-            let undone = if index > 0 && pass.changes_state && !runs_forward { buffers.states } else { 0 };
+            for (place, step) in run.program.tables.steps_after(pass).iter().enumerate().rev() {
+                if !step.is_block {
+                    self.undo_matrix(step, [states, adjoints])?;
+                    continue;
+                }
+                if (index, place) == (0, 0) && run.program.skips_first_pass() {
+                    self.add_block_gradient(step, [buffers.start, adjoints])?;
+                    return if of_start == 0 {
+                        Ok(0)
+                    } else {
+                        self.undo_block(step, [of_start, adjoints]).map(|()| of_start)
+                    };
+                }
+                if !take(&mut is_last_block) {
+                    self.undo_block(step, [spare, states])?;
+                }
+                self.add_block_gradient(step, [spare, adjoints])?;
+                self.undo_block(step, [states, adjoints])?;
+                (states, spare, adjoints) = (spare, adjoints, states);
+            }
+            let is_last = index + 1 == passes.len();
+            let runs_forward = is_fused && is_last;
+            let undone = if index > 0 && pass.changes_state && !runs_forward { states } else { 0 };
             let target = match index {
-                0 if run.program.plan.start.has_gradient() => buffers.start,
-                0 => 0,
-                _ => buffers.adjoints,
+                0 => of_start,
+                _ if is_last => buffers.adjoints,
+                _ => adjoints,
             };
-            let undo = self.pass(index, runs_forward, [buffers.states, undone]);
+            let undo = self.pass(index, runs_forward, [states, undone]);
             let undo = CircuitPass { adjoints: [adjoints, target], runs_forward: runs_forward.into(), ..undo };
-            self.launch_pass(Direction::Backward, index, undo, pass.sensitivities.clone())?;
+            // The gradient may already lie where a pass without stages would copy it.
+            if index == 0 || !pass.stages.is_empty() || adjoints != target {
+                self.launch_pass(Direction::Backward, index, undo, pass.sensitivities.clone())?;
+            }
             adjoints = target;
         }
         Ok(adjoints)

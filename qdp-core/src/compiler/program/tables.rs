@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
+use std::sync::Arc;
 
 use qdp_kernels::args::MAX_QUBITS;
 use qdp_kernels::circuit::{Factor, FactorKind, Fused, NONE, Node, NodeKind, Parity, Stage, Weighted, WindowOp};
@@ -10,7 +11,7 @@ use qdp_kernels::parts::Feed;
 
 use super::matrices::{Matrices, Matrix, MatrixStep};
 use super::mixed_tables::MixedTables;
-use super::{Cones, Parts};
+use super::{Cones, Parts, Program};
 use crate::base::numbers::counted;
 use crate::compiler::ir::{Form, Listed, require};
 
@@ -36,6 +37,10 @@ pub(crate) struct Tables {
     /// A pure state has at least one.
     pub passes: Vec<MemoryPass>,
     pub matrices: Matrices,
+    /// The programs that make the blocks' matrices.
+    pub blocks: Vec<Arc<Program>>,
+    /// Whether this is one of those, and so adds its gradient to what the weights already have.
+    pub is_block: bool,
     pub entry_slots: Vec<EntrySlot>,
     pub steps: Vec<MatrixStep>,
     pub stages: Vec<Stage>,
@@ -59,6 +64,8 @@ pub(crate) struct Level {
     pub layers: Vec<u32>,
     pub fused: Vec<Fused>,
     pub factors: Vec<Factor>,
+    /// How many of those belong to gates, and not to terms.
+    pub num_gate_factors: usize,
     pub num_uses: u32,
     pub num_entries: u32,
 }
@@ -77,6 +84,8 @@ pub(crate) struct MemoryPass {
     pub changes_state: bool,
     /// Whether its stages have only uncontrolled gates, or shear, or measure. A GPU has shorter kernels for that.
     pub is_uncontrolled: bool,
+    /// Whether its ops keep a real state real. In a program, whether all that comes before them does too.
+    pub is_real: bool,
 }
 
 impl Tables {
@@ -86,6 +95,20 @@ impl Tables {
 
     pub(super) fn steps_after(&self, pass: &MemoryPass) -> &[MatrixStep] {
         &self.steps[pass.steps.clone()]
+    }
+
+    /// Carries on from pass to pass whether a real start is still real.
+    pub(super) fn follow_real_states(&mut self) {
+        let mut is_real = true;
+        for pass in &mut self.passes {
+            is_real &= pass.is_real;
+            pass.is_real = is_real;
+            for step in &mut self.steps[pass.steps.clone()] {
+                step.is_real = step.is_block && self.blocks[step.matrix].tables.passes.iter().all(|it| it.is_real);
+                step.follows_real = is_real;
+                is_real &= step.is_real;
+            }
+        }
     }
 
     fn verify_matrices(&self) -> Result<(), &'static str> {
@@ -103,11 +126,14 @@ impl Tables {
                     EntrySource::Features | EntrySource::Weights => true,
                 }
         };
-        let step_fits = |MatrixStep { matrix, vectors, .. }: &MatrixStep| {
+        let step_fits = |MatrixStep { matrix, vectors, is_block, .. }: &MatrixStep| {
             let Vectors { num_bits, source, target, steps, .. } = *vectors;
             let len = vectors.shape().iter().product::<usize>();
             steps.iter().chain([&source, &target]).all(|step| step >> num_bits == 0)
-                && self.matrices.all.get(*matrix).is_some_and(|matrix| matrix.args.len as usize == len)
+                && match is_block {
+                    true => self.blocks.get(*matrix).is_some_and(|block| 1 << block.plan.num_qubits == len),
+                    false => self.matrices.all.get(*matrix).is_some_and(|matrix| matrix.args.len as usize == len),
+                }
         };
         require(self.matrices.all.iter().all(matrix_fits), "a dense matrix lies outside its level")?;
         require(self.steps.iter().all(step_fits), "a dense matrix reaches outside its entries or its states")?;
@@ -181,10 +207,11 @@ impl Display for Tables {
                 let ops = self.ops_of(&self.stages[stage as usize]).iter().map(described);
                 writeln!(f, "  stage {stage}: {}", Listed(ops, ", "))?;
             }
-            for MatrixStep { matrix, vectors, .. } in self.steps_after(pass) {
+            for MatrixStep { matrix, vectors, is_block, .. } in self.steps_after(pass) {
                 let ([rows, columns], count) =
                     (vectors.shape(), counted(1 << vectors.vector_bits, ["vector", "vectors"]));
-                writeln!(f, "dense matrix {matrix}: {rows} by {columns}, on {count}")?;
+                let kind = if *is_block { "block" } else { "dense matrix" };
+                writeln!(f, "{kind} {matrix}: {rows} by {columns}, on {count}")?;
             }
         }
         Ok(())

@@ -10,6 +10,10 @@ const CONES_BYTES: usize = 32 << 20;
 const LEAST_BACKWARD_BYTES: usize = 32 << 20;
 /// A thread's rows of a chunk stay in its second-level cache if they take no more than this.
 const THREAD_BYTES: usize = 1 << 20;
+/// With blocks, a GPU's chunk has states of this size, which give each multiprocessor a few squares of a product. The
+/// CPU's stay in its last cache, and have enough vectors to repay packing a matrix.
+const PRODUCT_BYTES: [usize; 2] = [32 << 20, 4 << 20];
+const FEWEST_VECTORS: usize = 1024;
 const ALIGNMENT: usize = 256;
 /// The CPU takes up to this many rows at a time.
 const ROW_GROUP: usize = 16;
@@ -52,6 +56,9 @@ impl Run<'_> {
 
     pub(super) fn chunk_rows(&self, num_rows: usize) -> usize {
         let row_bytes = self.program.row_bytes[self.direction as usize];
+        if !self.program.tables.blocks.is_empty() {
+            return num_rows.min(self.rows_of_products()).min(2 * CHUNK_BYTES / row_bytes).max(1);
+        }
         // A mixed state of many tiles fills a vector's lanes by itself.
         let group = self
             .program
@@ -66,6 +73,14 @@ impl Run<'_> {
         num_rows.min(if most > ROW_GROUP { most - most % ROW_GROUP } else { most }).max(1)
     }
 
+    /// It does not depend on the threads, since a matrix's gradient is rounded after each chunk.
+    fn rows_of_products(&self) -> usize {
+        let Program { plan, target, tables, .. } = self.program;
+        let most_bits = tables.steps.iter().map(|step| step.vectors.matrix_bits).max().unwrap_or(0);
+        let amplitudes = PRODUCT_BYTES[usize::from(self.threads.is_some())] / target.precision.amplitude_bytes();
+        amplitudes.max(FEWEST_VECTORS << most_bits) >> plan.num_qubits
+    }
+
     pub(super) fn lay_out(&self, workspace: u64, rows: usize) -> Buffers {
         let (tables, real, readout) = (&self.program.tables, self.program.real_bytes(), &*self.program.plan.readout);
         let mut end = workspace.next_multiple_of(ALIGNMENT as u64);
@@ -76,7 +91,8 @@ impl Run<'_> {
         };
         let backward = self.direction == Direction::Backward;
         let (has_passes, mut buffers) = (tables.passes.len() > 1, Buffers::default());
-        for (index, (level, (rows, entry_bytes))) in tables.levels.iter().zip([(1, 8), (rows, real)]).enumerate() {
+        // The shared level's entries are in both precisions.
+        for (index, (level, (rows, entry_bytes))) in tables.levels.iter().zip([(1, 8 + 4), (rows, real)]).enumerate() {
             buffers.values[index] = take(true, rows * level.nodes.len() * size_of::<f64>());
             buffers.entries[index] = take(true, rows * level.num_entries as usize * entry_bytes);
             buffers.uses[index] = take(backward, rows * level.num_uses as usize * size_of::<f64>());
@@ -105,6 +121,7 @@ impl Run<'_> {
             readout.reads_stored_states() || (has_passes && (backward || *readout != Readout::States)),
             states_bytes,
         );
+        buffers.blocks = self.lay_out_blocks(states_bytes, &mut take);
         buffers.adjoints = take(backward && (has_passes || readout.reads_stored_states()), states_bytes);
 
         let most_sums =

@@ -18,7 +18,7 @@ pub(super) mod shapes;
 mod whole;
 pub(super) mod wiring;
 
-use self::cost::Costs;
+use self::cost::{Costs, MARGIN};
 use self::planner::{CompileState, Planner, most_steps};
 use self::reach::{Walker, Wanted};
 use self::whole::Whole;
@@ -65,7 +65,9 @@ pub(super) fn compile(
     let written = opened.circuit.as_deref().unwrap_or(circuit);
     let plain = written.with_gates(written.num_qubits, written.tape.clone(), gadgets::run(written, usize::MAX));
     let mut planner = Planner::new(&opened, &plain, target, cost)?;
-    let narrower = planner.whole(written).filter(|own| whole.as_ref().is_none_or(|it| own.num_qubits < it.num_qubits));
+    // If the rewritten gates seem much quicker, one cone of all the qubits would win for that reason alone.
+    let is_better = |own: &Whole, it: &Whole| own.num_qubits < it.num_qubits || MARGIN * own.cost < it.cost;
+    let narrower = planner.whole(written).filter(|own| whole.as_ref().is_none_or(|it| is_better(own, it)));
     let (mut cones, mut for_few) = (None, None);
     if let Some(whole) = narrower.or(whole) {
         cones = planner.cones(Some(whole.cost))?;

@@ -47,7 +47,7 @@ pub(super) unsafe fn run<T: Wide>(
         let live = &group[..ROWS.min(count - group[0].index)];
         if direction == Direction::Backward {
             vectorised!(workers, |simd| Fuser { simd, level, matrices }.backward(live));
-            live.iter().for_each(|row| row.differentiate(args.adds_to_rows != 0));
+            live.iter().for_each(|row| row.differentiate(args));
             return;
         }
         for row in live {

@@ -6,6 +6,7 @@ mod coefficients;
 mod entries;
 mod fused;
 mod gates;
+mod gemm;
 mod group;
 mod heads;
 mod joints;
@@ -43,6 +44,8 @@ use crate::compiler::{Direction, Inputs, Kernel, MatrixKernel, Program, Run};
 /// A tile for each lane of a vector fits the second-level cache. Each tile leaves one partial sum.
 pub(super) const TILE_BITS: usize = 12;
 pub(super) const LAUNCH_COST: f64 = 3e5;
+pub(super) const TERM_COST: f64 = 0.35;
+pub(super) const MEMORY_COST: f64 = 10.0;
 
 pub(super) struct CircuitOnCpu {
     program: Arc<Program>,
@@ -92,12 +95,13 @@ impl CircuitOnCpu {
         })
     }
 
-    /// What all of a call's kernels cost, as a number of amplitudes written. Starts, draws and density matrices are
+    /// What all of a call's kernels cost, as a number of amplitudes written. Starts, blocks, draws and density matrices are
     /// not counted but taken to be long.
     fn cost(&self, direction: Direction, num_rows: usize) -> usize {
         let Program { plan, tables, .. } = &*self.program;
         if plan.readout.is_drawn()
             || tables.parts.is_some()
+            || !tables.blocks.is_empty()
             || matches!(*plan.readout, Readout::DensityMatrix { .. })
             || self.program.has_start()
         {
@@ -163,6 +167,7 @@ impl CircuitOnCpu {
                 }
                 Kernel::Matrix(MatrixKernel::Product(args)) => products::product::<T>(&args),
                 Kernel::Matrix(MatrixKernel::Gradient(args)) => products::gradient::<T>(&args),
+                Kernel::Gemm(args) => gemm::run::<T>(&args),
                 Kernel::Mixed(direction, kernel, first_row) => {
                     return Ok(mixed::launch(tables, direction, &kernel)?.map(|row| first_row + row));
                 }

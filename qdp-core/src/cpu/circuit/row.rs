@@ -85,7 +85,8 @@ impl<'a, T: Wide> Row<'a, T> {
 
     /// Carries the derivatives by the factors' angles back through the nodes.
     #[inline]
-    pub fn differentiate(&self, adds_to_rows: bool) {
+    pub fn differentiate(&self, args: &Coefficients) {
+        let adds_to_rows = args.adds_to_rows != 0;
         for &Node { kind, slot, operands: [a, b], operand_uses, uses: [first, end] } in self.level.nodes.iter().rev() {
             let sum = self.uses[first as usize..end as usize].iter().fold(0.0, |sum, share| sum + share.get());
             match kind {
@@ -93,8 +94,9 @@ impl<'a, T: Wide> Row<'a, T> {
                     self.of_rows[a as usize].update(|old| T::of(if adds_to_rows { old.into() + sum } else { sum }))
                 }
                 NodeKind::Weight => {
-                    self.of_weights.0.get(a as usize).inspect(|single| single.set(sum as f32));
-                    self.of_weights.1.get(a as usize).inspect(|double| double.set(sum));
+                    let total = |old: f64| if args.adds_to_weights == 0 { sum } else { old + sum };
+                    self.of_weights.0.get(a as usize).inspect(|single| single.update(|old| total(old.into()) as f32));
+                    self.of_weights.1.get(a as usize).inspect(|double| double.update(total));
                 }
                 NodeKind::Import if b != NONE => self.exports[b as usize].set(sum),
                 NodeKind::Import | NodeKind::Constant => {}

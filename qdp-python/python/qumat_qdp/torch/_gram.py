@@ -30,7 +30,7 @@ from qumat_qdp._gram.structure import (
     structure_of,
 )
 from qumat_qdp._gram.tiles import refuse_low_limit
-from qumat_qdp.torch import _factors, _ops
+from qumat_qdp.torch import _factors, _fidelities, _ops
 from qumat_qdp.torch._bad_rows import WithPlainTensors
 from qumat_qdp.torch._inputs import constant, operands
 
@@ -148,7 +148,7 @@ def _takes_column(spec: str) -> bool:
 
 
 def _structure(spec: str, num_qubits: int, width: int, lengths: Any, on_gpu: bool, by_row: bool) -> Structure:
-    # No products here use the tensor cores, as in float64.
+    # Only whole states use the tensor cores here, so the parts are weighed as in float64.
     with naming("x"):
         return structure_of(spec, num_qubits, width, Job(lengths, on_gpu, "float64", by_row, *_RELATIVE_COSTS[on_gpu]))
 
@@ -256,15 +256,23 @@ class _Plan:
 
     def tile(self, x: Tensor, y: Tensor | None, weights: Tensor | None) -> Tensor:
         """Return the fidelities of two blocks of rows, or of one with itself."""
-        a = self.states(x, weights).to(self.dtype)
-        b = a if y is None else self.states(y, weights).to(self.dtype)
+        a, b = self.states(x, weights), None if y is None else self.states(y, weights)
+        if self.structure.kind != "factors" and not self.is_mixed and _fidelities.are_plain(a, b):
+            return _fidelities.of_states(a, b, self)
+        return self.tile_of_states(a, b)
+
+    def tile_of_states(self, left: Tensor, right: Tensor | None) -> Tensor:
+        a = left.to(self.dtype)
+        b = a if right is None else right.to(self.dtype)
         if self.structure.kind == "factors":
-            tile = self._product(a, b, y is None)
-        else:
-            tile = a @ b.T if self.is_mixed else _factors.squares(a @ b.mH)
-        if y is None:
+            return self.finished(self._product(a, b, right is None), right is None)
+        return self.finished(a @ b.T if self.is_mixed else _factors.squares(a @ b.mH), right is None)
+
+    def finished(self, tile: Tensor, is_symmetric: bool) -> Tensor:
+        """Return the tile without the rounding errors that would break its symmetry, its diagonal or its range."""
+        if is_symmetric:
             tile = 0.5 * (tile + tile.T)
-        if y is None and not self.is_mixed:
+        if is_symmetric and not self.is_mixed:
             diagonal = torch.eye(tile.shape[0], dtype=torch.bool, device=tile.device)
             # A bad row that was not checked stays NaN.
             tile = tile.masked_fill(diagonal if self.check else diagonal & (tile == tile), 1)
@@ -399,6 +407,12 @@ def _pull_back(plan: _Plan, inputs: dict[str, Any], wanted: list[str], grad: Ten
     """Return the gradients of some of a tile's inputs. Autograd can follow this too, for second derivatives."""
     # A narrow type would round the sum over the tiles at each step.
     moving = {name: inputs[name].to(torch.promote_types(inputs[name].dtype, grad.dtype)) for name in wanted}
+    if _fidelities.is_last_derivative(grad):
+        with torch.enable_grad():
+            leaves = {name: tensor.detach().requires_grad_() for name, tensor in moving.items()}
+            tile = plan.tile(**{name: one if one is None else one.detach() for name, one in inputs.items()} | leaves)
+        found = torch.autograd.grad(tile, list(leaves.values()), grad, materialize_grads=True)
+        return dict(zip(leaves, found, strict=True))
     gradients: dict[str, Tensor] = torch.func.vjp(lambda some: plan.tile(**inputs | some), moving)[1](grad)[0]
     return gradients
 

@@ -75,7 +75,7 @@ def run_backward(
             grad = grad.contiguous()
         flat = None if wanted is None else to_dlpack(_flat(grad_weights, by_row))
         inputs, gradients = (_capsule(x), _weights(weights, by_row)), (_capsule(grad), to_dlpack(grad_x), flat)
-        call.executable.backward(*inputs, *gradients, call.stream(), call.workspace(x, True), _seeds(seeds))
+        call.executable.backward(*inputs, *gradients, call.stream(), call.workspace(x, True), _seeds(seeds), 0, of_x)
     else:
         grad_weights.zero_()
     return _like(grad_x, x) if of_x else x.new_empty(0), grad_weights if wanted is None else _like(grad_weights, wanted)

@@ -1,6 +1,6 @@
 // A large square's overlaps on Hopper, whose groups of four warps multiply straight from shared memory.
 #pragma once
-#include "factor.cuh"
+#include "planes.cuh"
 
 #define FOUR_SUMS(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define SIXTEEN_SUMS(i) FOUR_SUMS(i), FOUR_SUMS(i + 4), FOUR_SUMS(i + 8), FOUR_SUMS(i + 12)
@@ -24,26 +24,27 @@ struct ByWarpgroups {
 
   INLINE static void publish() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-  INLINE void multiply(u32 first_row) {
+  template <u32 REALS = NONE_REAL, bool SCALED = false>
+  INLINE void multiply(u32 first_row, const float* scales = nullptr) {
     const u64 left = describe(first_row + threadIdx.x / 128 * (SIDE / 2)), right = describe(first_row + SIDE);
 #pragma unroll
-    for (u32 part = 0; part < PARTS; part++) {
+    for (u32 part = 0; part < (REALS & RESULT_REAL ? 1 : PARTS); part++) {
       float sums[HELD];
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-      for_each_product(part, [&](bool is_first, u32 of_left, u32 of_right) {
+      for_each_product<REALS>(part, [&](bool is_first, u32 of_left, u32 of_right) {
         // A descriptor counts in units of 16 bytes, and a plane takes two of those.
         if (part && of_left >= IMAGINARY) start_product<-1>(sums, left + 2 * of_left, right + 2 * of_right, !is_first);
         else start_product<1>(sums, left + 2 * of_left, right + 2 * of_right, !is_first);
       });
       asm volatile("wgmma.commit_group.sync.aligned;\n\twgmma.wait_group.sync.aligned 0;" : ALL_SUMS :: "memory");
 #pragma unroll
-      for (u32 i = 0; i < HELD; i++) totals[part][i] += sums[i];
+      for (u32 i = 0; i < HELD; i++) totals[part][i] += SCALED ? sums[i] * scales[own_row() + i / 2 % 2 * 8] : sums[i];
     }
   }
 
   // Of each eight columns, a thread holds two neighbours in each of two rows.
   INLINE void store(u32 part, float* square, u32 pitch) const {
-    float* corner = square + (threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4) * pitch + threadIdx.x % 4 * 2;
+    float* corner = square + own_row() * pitch + threadIdx.x % 4 * 2;
 #pragma unroll
     for (u32 i = 0; i < HELD; i += 2) {
       *reinterpret_cast<float2*>(corner + i / 2 % 2 * 8 * pitch + i / 4 * 8) = {totals[part][i], totals[part][i + 1]};
@@ -51,6 +52,8 @@ struct ByWarpgroups {
   }
 
  private:
+  INLINE static u32 own_row() { return threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4; }
+
   // PTX's matrix descriptor: the address, the step to the next eight rows, and the swizzle of 128 bytes.
   INLINE static u64 describe(u32 row) {
     return u32(__cvta_generic_to_shared(place(row, 0))) % (1 << 18) / 16 | u64(EIGHT_ROWS / 16) << 32 | 1ull << 62;
