@@ -58,10 +58,17 @@ def table(run: dict[str, Any]) -> str:
 
 
 def _remarks(entry: Entry) -> list[str]:
-    results = entry["results"].items()
-    return [
-        f"{way} {words} {result[key]}" for way, result in results for key, words in _REMARKS.items() if key in result
+    faults = [
+        f"{way} {words} {result[key]}"
+        for way, result in entry["results"].items()
+        for key, words in _REMARKS.items()
+        if key in result
     ]
+    shares = [
+        ", ".join(f"{name} {share:.0%}" for name, share in named.items() if share >= 0.03)
+        for named in entry.get("profile", {}).values()
+    ]
+    return [*faults, "; within QDP: ".join(filter(None, shares))] if shares else faults
 
 
 def _digits(value: float) -> str:

@@ -3,11 +3,13 @@
 Exits with 1 if a program fails, or if any results differ. A small speed-up does not change the exit status.
 """
 
+import argparse
 import dataclasses
 import functools
 import gc
 import importlib
 import json
+import math
 import sys
 import time
 import warnings
@@ -19,6 +21,7 @@ import numpy as np
 import torch
 
 import measure
+import profiles
 import program_report
 from cases import Case
 from circuits import parser_of, set_up, why_not
@@ -137,26 +140,29 @@ def measured(program: Program, case: Case, ways: dict[str, Ready | Result], seco
     return {QDP: {"us": microseconds(ways[QDP].call, first_us, case.backend, seconds)}, **peers}
 
 
-def run(programs: dict[str, tuple[str, Program]], saved: dict[str, Any], is_tiny: bool, output: Path | None) -> None:
+def run(programs: dict[str, tuple[str, Program]], saved: dict[str, Any], options: argparse.Namespace) -> None:
     """Add each program's results to `saved`, and print and write them as they come."""
     backend, start = saved["machine"]["backend"], time.perf_counter()
-    cases = {name: program.case(backend, is_tiny) for name, (_, program) in programs.items()}
+    seconds = 0 if options.tiny else SECONDS[backend]
+    cases = {name: program.case(backend, options.tiny) for name, (_, program) in programs.items()}
     prepared = {name: prepare(program, cases[name]) for name, (_, program) in programs.items()}
     finish_compiling()
     print(f"Setting up and compiling took {time.perf_counter() - start:.0f} s", flush=True)
     # A collection would otherwise take as long as the other programs' objects make it.
     gc.freeze()
     for name, (interface, program) in programs.items():
-        case, start = cases[name], time.perf_counter()
-        try:
-            results = measured(program, case, prepared.pop(name), 0 if is_tiny else SECONDS[backend])
-        except Exception as error:
-            results = {QDP: why_not(error)}
+        case, ways, start = cases[name], prepared.pop(name), time.perf_counter()
         entry = {"interface": interface, "title": program.title, "qubits": case.qubits, "rows": case.rows}
-        saved["programs"][name] = entry | {"results": results, "seconds": time.perf_counter() - start}
+        try:
+            entry["results"] = measured(program, case, ways, seconds)
+            if options.profile and (program_report.speed_up(entry) or math.inf) < program_report.TARGET:
+                entry["profile"] = profiles.profile(ways[QDP].call, 3 * seconds)
+        except Exception as error:
+            entry["results"] = {QDP: why_not(error)}
+        saved["programs"][name] = entry | {"seconds": time.perf_counter() - start}
         print(program_report.progress(name, saved["programs"][name]), flush=True)
-        if output:
-            output.write_text(json.dumps(saved, indent=1))
+        if options.output:
+            options.output.write_text(json.dumps(saved, indent=1))
 
 
 def main() -> int:
@@ -165,6 +171,7 @@ def main() -> int:
     add = parser.add_argument
     add("names", nargs="*", metavar="PROGRAM", help="programs or interfaces; by default all")
     add("--tiny", action="store_true", help="only compare the results, at a tiny size")
+    add("--profile", action="store_true", help="find where the time goes in each program that is under 2x")
     add("--output", type=Path, metavar="FILE.json", help="is written again after each program")
     add("--show", nargs="+", type=Path, metavar="FILE.json", help="print saved runs as tables, and run nothing")
     add("--plot", type=Path, metavar="FILE.png", help="draw the runs of --show")
@@ -189,7 +196,7 @@ def main() -> int:
         options.output.parent.mkdir(parents=True, exist_ok=True)
     settings = {"calling_thread": options.calling_thread, "tiny": options.tiny}
     saved = {"machine": measure.machine(backend), **settings, "missing": missing, "programs": {}}
-    run(programs, saved, options.tiny, options.output)
+    run(programs, saved, options)
     print(f"\n{program_report.table(saved)}")
     return int(
         any(

@@ -76,13 +76,14 @@ def test_every_program_agrees_with_its_peers_and_is_shown_and_drawn(backend, tmp
 
 
 def test_a_fault_costs_only_its_own_time(tmp_path):
-    printed = run("-c", FAULTS, "--backend", "cpu", "--output", tmp_path / "run.json", status=1)
+    printed = run("-c", FAULTS, "--backend", "cpu", "--profile", "--output", tmp_path / "run.json", status=1)
     lines = printed.splitlines()
     assert "| `right` | faults | 2 × 12 | 0.5 | slow: ~18 | 36x | torch: 1.0 | 2.0x |" in lines  # noqa: RUF001
     assert lines[lines.index("1 of 9 programs are at least 2x as fast as their best peer.") + 1 :] == [
         "- absent did not run: workloads.no_such is not installed",
         "- `broken-peers`: raises failed: ZeroDivisionError: division by zero",
         "- `broken-peers`: absent did not run: no_such is not installed",
+        "- `broken-peers`: the program 100%",
         "- `wrong`: QDP failed: a peer's results differ",
         "- `wrong`: JAX differs from QDP by 7.1e-04",
         "- `nan`: QDP failed: a peer's results differ",
@@ -97,3 +98,15 @@ def test_a_fault_costs_only_its_own_time(tmp_path):
     ]
     programs = json.loads((tmp_path / "run.json").read_text())["programs"]
     assert [name for name, entry in programs.items() if "us" in entry["results"]["QDP"]] == ["right", "broken-peers"]
+
+
+def test_a_profile_tells_the_core_from_python():
+    program = """
+import json, numpy, profiles, qumat_qdp
+engine, x = qumat_qdp.QdpEngine(backend="cpu"), numpy.ones((64, 14))
+print(json.dumps(profiles.profile(lambda: engine.encode(x, 14, qumat_qdp.feature_maps.ZZFeatureMap()), 0.2)))
+"""
+    found = json.loads(run("-c", program))
+    assert "QDP's core" in found["parts"]
+    assert sum(found["parts"].values()) == pytest.approx(1)
+    assert any(name.startswith("_engine.") for name in found["functions"])
