@@ -7,7 +7,7 @@ pytest.importorskip("qiskit_machine_learning")
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import Gate, ParameterVector
-from qiskit.circuit.library import pauli_feature_map, z_feature_map, zz_feature_map
+from qiskit.circuit.library import RYGate, pauli_feature_map, z_feature_map, zz_feature_map
 from qiskit.quantum_info import DensityMatrix, Statevector
 from qiskit_machine_learning import QiskitMachineLearningError
 from qiskit_machine_learning.algorithms import QSVC, QSVR, PegasosQSVC
@@ -55,6 +55,16 @@ def test_the_matrix_is_qiskit_s(backend, feature_map):
         assert_close(ours.evaluate(*rows), theirs.evaluate(*rows), 1e-10)
     single = QuantumKernel(feature_map=feature_map, backend=backend, dtype="float32")
     assert_close(single.evaluate(x, y), theirs.evaluate(x, y), 5e-5)
+
+
+def test_a_map_of_standard_gates_is_not_read_again_to_see_that_it_is_the_same(monkeypatch):
+    monkeypatch.setattr("qumat_qdp._circuits.from_qiskit.outline", None)
+    x, qc = ParameterVector("x", 3), QuantumCircuit(2)
+    qc.ry(x[0] * x[1], 0), qc.ry(x[2], 1), qc.cx(0, 1), qc.rx(x[1], 1)
+    ours, theirs = QuantumKernel(feature_map=qc), FidelityStatevectorKernel(feature_map=qc)
+    for angle in x[0] * x[1], x[0] + x[1], x[0] + 2 * x[1]:
+        qc.data[0] = qc.data[0].replace(operation=RYGate(angle))
+        assert_close(ours.evaluate(X), theirs.evaluate(X), 1e-10)
 
 
 def test_a_feature_map_is_converted_again_only_when_it_changes(calls):

@@ -247,6 +247,19 @@ def test_interpret_can_change_and_needs_to_know_only_outcomes_that_occur():
         network.forward(None, 0.8)
 
 
+def test_a_backward_pass_checks_only_sets_that_have_not_just_run(calls):
+    angle, qc = Parameter("t"), QuantumCircuit(2)
+    qc.ry(angle, 0), qc.cx(0, 1)
+    network, w = SamplerQNN(circuit=qc, weight_params=[angle], interpret=int, output_shape=2), np.zeros(1)
+    network.forward(None, w)[:] = 1
+    assert_close(network.backward(None, w)[1], [[[0.0], [0.0]]])
+    assert calls["rows"] == [1]
+    w += 0.8
+    for _ in range(2):
+        with pytest.raises(InvalidInputError, match=r"0\.152 have no place"):
+            network.backward(None, w)
+
+
 def test_observables_that_are_changed_in_place_are_followed():
     arguments = model() | {"observables": [SparsePauliOp("ZX"), Pauli("XI")]}
     ours, other = EstimatorQNN(**arguments), theirs.EstimatorQNN(**arguments)

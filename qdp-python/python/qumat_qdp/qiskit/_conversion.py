@@ -23,7 +23,7 @@ from qumat_qdp._circuits.readouts import expectation_spec
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp.qiskit._batches import run_sets
-from qumat_qdp.qiskit._flat import flat, unbound
+from qumat_qdp.qiskit._flat import comparable, flat, unbound
 
 # The letters, the qubits and the coefficient of each term of a `SparseObservable`.
 Terms: TypeAlias = tuple[tuple[str, tuple[int, ...], complex], ...]
@@ -91,7 +91,10 @@ def converted(
     """Return a circuit as it is now, whose other parameters are features. Equal ones share the result and its plans."""
     taken = dict.fromkeys(weights)
     features = tuple([parameter for parameter in qc.parameters if parameter not in taken])
-    outline = from_qiskit.outline(qc, features, noise, purpose)
+    if qc.num_parameters and (found := flat(qc)):
+        outline: tuple[Hashable, ...] | None = (*found.marks, comparable(qc.global_phase))
+    else:
+        outline = from_qiskit.outline(qc, features, noise, purpose)
     return _served(_Request(outline, features, tuple(taken), purpose, noise, qc))
 
 

@@ -26,13 +26,15 @@ def flat(qc: Any) -> Flat | None:
         marks.append((item.name, item.label, item.qubits, item.clbits))
         angles += item.params
     if not is_bound:
-        plain = (
-            one if isinstance(one, Parameter) or not isinstance(one, ParameterExpression) else AsWritten(one)
-            for one in angles
-        )
-        return Flat((*marks, tuple(plain)), [])
+        return Flat((*marks, tuple(map(comparable, angles))), [])
     is_finite = all(isinstance(one, float | int) for one in angles) and math.isfinite(sum(angles))
     return Flat(tuple(marks), angles) if is_finite else None
+
+
+def comparable(angle: Any) -> Hashable:
+    """Return an angle in a form that is quick to hash and to compare."""
+    is_formula = isinstance(angle, ParameterExpression) and not isinstance(angle, Parameter)
+    return AsWritten(angle) if is_formula else angle
 
 
 def unbound(qc: Any) -> Any:

@@ -41,6 +41,7 @@ class Outputs:
         self._order = np.argsort(cells, kind="stable")
         self._reached, self._starts = np.unique(cells[self._order], return_index=True)
         self._is_direct = np.array_equal(cells, np.arange(size))
+        self._last: tuple[NDArray[Any], int, NDArray[np.float64]] | None = None
 
     def values(self, sets: NDArray[Any], seed: int, readout: str | None = None) -> NDArray[np.float64]:
         """Return each set's outputs, and in a last column the sum of the values that belong to none.
@@ -52,7 +53,16 @@ class Outputs:
         for span in spans(len(sets), len(self._cells)):
             sums = self._pooled(self._model.run(self._engine, readout or self._readout, sets[span], span.start, seed))
             result[span, : sums.shape[1]] = sums
+        if readout is None:
+            self._last = sets, seed, result[:, -1:].copy()
         return result
+
+    def unplaced(self, sets: NDArray[Any], seed: int) -> NDArray[np.float64]:
+        """Return the last column of `values`. A backward pass mostly follows a forward pass on the same sets."""
+        last = self._last
+        if last and last[1] == seed and np.array_equal(last[0], sets):
+            return last[2]
+        return self.values(sets, seed)[:, -1:]
 
     def _pooled(self, values: NDArray[Any]) -> NDArray[Any]:
         """Return the outputs, and perhaps a last column as in `values`."""

@@ -120,7 +120,7 @@ class _Network(Versioned, neural_networks.NeuralNetwork):
         settings = self._follow_changes()
         seed = next_seed(np.random.default_rng(settings.seed)) if settings.trajectories else 0
         # A backward pass checks no values.
-        self._all_placed(self._outputs.values(sets, seed), self._outputs.rounding)
+        self._all_placed(self._outputs.unplaced(sets, seed), self._outputs.rounding)
         if not self._runs_own_gradient(settings):
             return super()._backward(input_data, weights)  # type: ignore[safe-super]
         jacobians = self._outputs.jacobians(sets, with_inputs, seed)
