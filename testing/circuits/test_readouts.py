@@ -328,3 +328,13 @@ def test_a_pandas_series_of_weights_is_an_array_and_not_a_mapping(engine):
     series = pytest.importorskip("pandas").Series([0.5, 0.6])
     expected = oracle.expectation(WEIGHTED, ROWS, weights=[0.5, 0.6])
     np.testing.assert_allclose(engine.expectation(ROWS, WEIGHTED, weights=series), expected, atol=1e-5)
+
+
+def test_the_same_words_are_read_for_each_circuit_s_own_qubits_and_bits(engine):
+    for n in 2, 3:
+        circuit = Circuit(n).x(0)
+        circuit.measure(0)
+        assert engine.expectation(None, circuit, ["M0", "Z1"]).tolist() == [[-1, 1]]
+    for circuit in Circuit(3), Circuit(1):
+        with pytest.raises(InvalidInputError, match="observable 0"):
+            engine.expectation(None, circuit, ["M0", "Z1"])

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 import torch
 
-from qumat_qdp import InvalidInputError
+from qumat_qdp import Circuit, InvalidInputError
 
 qml = pytest.importorskip("pennylane")
 
@@ -15,6 +15,7 @@ from pennylane_plugin.support import (  # noqa: E402
     U2,
     U5,
     assert_agree,
+    assert_gradients_agree,
     assert_same,
     mixed_qnodes,
     qnodes,
@@ -22,7 +23,6 @@ from pennylane_plugin.support import (  # noqa: E402
     value_and_gradients,
     value_and_slopes,
 )
-from qumat_qdp._circuits.from_pennylane import Reader  # noqa: E402
 from qumat_qdp.pennylane import TorchLayer  # noqa: E402
 from qumat_qdp.pennylane._plans import circuit_of  # noqa: E402
 
@@ -296,6 +296,23 @@ def test_a_new_circuit_of_known_operations_decomposes_none(backend, monkeypatch)
         monkeypatch.setattr("qumat_qdp._circuits.from_pennylane.Reader.parts_of", None)
 
 
+@pytest.mark.parametrize("name", ["RY", "CRot", "U2", "SISWAP", "IsingXY", "OrbitalRotation", "FermionicSWAP"])
+def test_a_known_operation_that_is_inverted_controlled_and_conditional(name, backend):
+    kind = getattr(qml, name)
+
+    def function(x):
+        def gate():
+            kind(*[x[k] for k in range(kind.num_params)], wires=[3, 1, 4, 2][: kind.num_wires])
+
+        scramble(range(6))
+        outcome = qml.measure(5)
+        qml.cond(outcome, qml.ctrl(qml.adjoint(gate), 0, control_values=[0]), gate)()
+        qml.RX(x[0], 3), qml.H(0)
+        return qml.probs(range(5))
+
+    assert_gradients_agree("torch", function, X, backend=backend)
+
+
 @pytest.mark.parametrize("gate", [qml.SingleExcitation, qml.DoubleExcitation, qml.IsingXY])
 @pytest.mark.parametrize("is_noisy", [False, True])
 def test_an_exchange_is_one_rotation_on_a_state_vector(gate, is_noisy, backend, monkeypatch):
@@ -305,12 +322,12 @@ def test_an_exchange_is_one_rotation_on_a_state_vector(gate, is_noisy, backend, 
             qml.BitFlip(0.0, 0)
         return [qml.expval(qml.X(3) @ qml.Y(0)), qml.expval(qml.Z(0) + qml.X(1) @ qml.Y(4))]
 
-    def counted(*arguments):
-        counts.append(len((builder := build(*arguments)).core))
-        return builder
+    def counted(builder):
+        counts.append(len(builder.core))
+        return hold(builder)
 
-    build, counts = Reader.builder, []
-    monkeypatch.setattr(Reader, "builder", counted)
+    hold, counts = Circuit._holding, []
+    monkeypatch.setattr(Circuit, "_holding", counted)
     circuit_of.cache_clear()
     (ours, _), (_, theirs) = qnodes(function, 5, backend), mixed_qnodes(function, 5)
     expected = value_and_gradients("torch", lambda x: torch.stack(theirs(x), 1), BATCH)

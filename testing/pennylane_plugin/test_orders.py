@@ -132,6 +132,18 @@ def test_the_gradient_of_a_penalty_on_the_slopes(framework, backend):
     assert_same(framework.call(framework.grad(penalty), 0.7), -np.sin(1.4) * np.sum(np.sin(x) ** 2))
 
 
+@pytest.mark.parametrize("modes", ["f", "r", "ff", "rr", "fr", "rf"])
+def test_autograd_s_angles_beside_constant_ones(modes, backend):
+    def function(v):
+        qml.RY(np.array([0.4, 1.3, 2.0]), 0), qml.RX(v[:3], 1), qml.CRY(v[3], [0, 1]), qml.RZ(v[4:7], 1)
+        qml.RX(np.array([1, 2, 3]), 1), qml.RY(0.2, 0), qml.CRX(v[3] * v[7], [1, 0])
+        return qml.probs()
+
+    framework, qnode = Framework("autograd", backend), qnodes(function, 2, backend)[0]
+    value = framework.call(framework.derivative(lambda v: loss_of(qnode(v)), modes), POINT)
+    assert_same(value, expected(function, len(modes)), 1e-9)
+
+
 def test_single_precision_under_autograd(backend):
     framework, qnode = Framework("autograd", backend), qnodes(amplitudes, 2, backend, "float32")[0]
     value = framework.call(framework.derivative(lambda v: loss_of(qnode(v)), "rr"), POINT)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from qumat_qdp._arguments import MAX_QUBITS, draw_count
 from qumat_qdp._circuits.builder import Builder, Observable, builder_of, listed, qubit_number, run_while_tracing
 from qumat_qdp._circuits.circuit import Circuit
-from qumat_qdp._circuits.observables import observables_of, qubit_of_bit
+from qumat_qdp._circuits.observables import observables_of, parse_observables, qubit_of_bit
 from qumat_qdp._encodings import FeatureMap
 from qumat_qdp._errors import InvalidInputError
 
@@ -157,7 +157,17 @@ def _frozen(observable: Any) -> tuple[tuple[str, float], ...] | None:
 
 @functools.lru_cache(maxsize=256)
 def _cached_expectation(key: str, frozen: tuple[Any, ...] | None, shots: int | None) -> str:
-    return _expectation_json(key, frozen and [one if isinstance(one, str) else dict(one) for one in frozen], shots)
+    if frozen is None:
+        return _expectation_json(key, None, shots)
+    builder = builder_of(key)
+    return _words_json(frozen, builder.num_qubits, builder.num_bits, shots)
+
+
+# A program that makes a new circuit at each call mostly keeps its observables.
+@functools.lru_cache(maxsize=16)
+def _words_json(frozen: tuple[Any, ...], num_qubits: int, num_bits: int, shots: int | None) -> str:
+    observables = [one if isinstance(one, str) else dict(one) for one in frozen]
+    return _sums_json(parse_observables(observables, num_qubits, None, num_bits), shots)
 
 
 def _expectation_json(key: str, observables: Any, shots: int | None) -> str:

@@ -87,11 +87,28 @@ def _vjp_of_pull_back(places: Sequence[int], result: Any, arguments: Sequence[An
     return vjp
 
 
+@primitive  # type: ignore[untyped-decorator]
+def stacked(*values: Any) -> Any:
+    """Return numbers, or batches of them, side by side. autograd's own `stack` records several steps for each."""
+    return np.ascontiguousarray(np.array(values).T)
+
+
+def _vjp_of_stacked(places: Sequence[int], result: Any, values: Sequence[Any], _: Any) -> Callable[[Any], Any]:
+    return lambda grad: [grad[..., place] for place in places]
+
+
+def _jvp_of_stacked(places: Sequence[int], tangents: Sequence[Any], result: Any, values: Sequence[Any], _: Any) -> Any:
+    moves, still = dict(zip(places, tangents, strict=True)), np.zeros(result.shape[:-1])
+    return stacked(*(moves.get(place, still) for place in range(len(values))))
+
+
 def _items(values: Any) -> list[Any]:
     """Return the items of a tuple, which may be in a box."""
     return [values[number] for number in range(len(values))]
 
 
+defjvp_argnums(stacked, _jvp_of_stacked)
+defvjp_argnums(stacked, _vjp_of_stacked)
 defjvp_argnums(run_on_host, _jvp_of_run)
 defvjp_argnums(run_on_host, _vjp_of_run)
 defjvp_argnums(_pull_back, _jvp_of_pull_back)

@@ -18,7 +18,7 @@ from qumat_qdp._circuits.readouts import density_spec, expectation_spec, outcome
 from qumat_qdp._circuits.torch_calls import values_of
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
-from qumat_qdp.pennylane._autograd import run_on_host
+from qumat_qdp.pennylane._autograd import run_on_host, stacked
 
 HOST_VALUES = (float, int, complex, np.ndarray, np.generic)
 _SPECS: dict[str, Callable[..., str]] = {
@@ -128,10 +128,13 @@ class Library:
     def joined(self, values: Sequence[Any], rows: tuple[int, ...]) -> Any:
         """Return arrays that all begin with the axes `rows` as one, with their other axes flattened side by side."""
         if all(getattr(value, "ndim", 0) == len(rows) for value in values):
-            return self.xp.stack(values, len(rows))
+            return self._stacked(values, len(rows))
         sizes = [math.prod(getattr(value, "shape", ())[len(rows) :]) for value in values]
         flat = [self.xp.reshape(value, (*rows, size)) for value, size in zip(values, sizes, strict=True)]
         return self.xp.concatenate(flat, len(rows))
+
+    def _stacked(self, values: Sequence[Any], last_axis: int) -> Any:
+        return self.xp.stack(values, last_axis)
 
 
 def _spec(circuit: Circuit, readout: Readout, options: dict[str, Any]) -> str:
@@ -178,6 +181,9 @@ class Host(Library):
 
     def columns(self, results: Any) -> Sequence[Any]:
         return list(results.T)
+
+    def _stacked(self, values: Sequence[Any], last_axis: int) -> Any:
+        return stacked(*values)
 
     def sparse_product(self, matrix: Any, vectors: Any) -> Any:
         return _sparse_product(matrix, vectors)

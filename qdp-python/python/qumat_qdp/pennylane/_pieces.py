@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pennylane as qml
 
-from qumat_qdp._circuits.builder import Gate
-from qumat_qdp._circuits.expressions import Angle, rebuilt, symbols
+from qumat_qdp import _native
+from qumat_qdp._circuits.builder import Controls, Gate
+from qumat_qdp._circuits.expressions import symbols
 from qumat_qdp._circuits.from_pennylane import FEW_WIRES, Reader
-from qumat_qdp._circuits.tape import Node
+from qumat_qdp._circuits.tape import Node, Symbol
 
 # These are one gate on any number of wires, and their hyperparameters name no wire.
 _ROTATIONS = (qml.MultiRZ, qml.PauliRot)
@@ -25,19 +26,36 @@ class Piece(NamedTuple):
     nodes: list[Node]
     gates: list[Gate]
 
-    def on(self, qubits: Sequence[int], angles: Sequence[Angle]) -> list[Gate]:
-        """Return the gates for these qubits and angles."""
-        values = rebuilt(self.nodes, lambda which: angles[which.offset])
-        return [
-            Gate(
+    def add_to(
+        self,
+        core: _native.Circuit,
+        qubits: Sequence[int],
+        angles: Sequence[Symbol],
+        controls: Controls,
+        inverted: bool,
+        when: Controls,
+    ) -> None:
+        """Add the gates on these qubits. Expressions for their angles would take longer to make than to compile."""
+        positions: list[int] = []
+        for kind, *operands in self.nodes:
+            if kind == "symbol":
+                operands = [angles[operands[0][2]]]
+            elif kind != "constant":
+                operands = [positions[operand] for operand in operands]
+            positions.append(core.add((kind, *operands)))
+        for gate in reversed(self.gates) if inverted else self.gates:
+            core.push(
                 gate.name,
-                tuple([values[position] for position in gate.angles]),
-                tuple([qubits[place] for place in gate.qubits]),
-                tuple([(qubits[place], value) for place, value in gate.controls]) if gate.controls else (),
-                *gate[4:],
+                [positions[position] for position in gate.angles],
+                [qubits[place] for place in gate.qubits],
+                [*((qubits[place], value) for place, value in gate.controls), *controls] if gate.controls else controls,
+                gate.inverted != inverted,
+                gate.word,
+                gate.matrix,
+                when,
+                None,
+                gate.shape,
             )
-            for gate in self.gates
-        ]
 
 
 def piece_of(kind: Any, num_angles: int, metadata: Any, stays_pure: bool) -> Piece | None:

@@ -6,7 +6,7 @@ A circuit is built from the structure alone, never from a tape, so a cached one 
 import enum
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,7 +17,7 @@ from qumat_qdp._circuits.channels import kraus_gate
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.expressions import symbol
 from qumat_qdp._circuits.from_pennylane import GATE_NAMES, Reader, start_on
-from qumat_qdp._circuits.importing import Part, Step
+from qumat_qdp._circuits.importing import Flattened, Step
 from qumat_qdp._circuits.pennylane_channels import CHANNELS, channel_gate
 from qumat_qdp._circuits.tape import Symbol
 from qumat_qdp.pennylane._pieces import Piece, piece_of
@@ -60,7 +60,7 @@ class Leaf(NamedTuple):
     shape: tuple[int, ...] = ()
 
 
-_ANGLES = (*map(Leaf, Group),)
+_ANGLES = frozenset(map(Leaf, Group))
 _MIXING = frozenset({*CHANNELS, "kraus", "measure"})
 
 
@@ -71,9 +71,8 @@ def circuit_of(entries: tuple[Entry, ...], labels: Labels, start_wires: Labels, 
     With `start_wires` the row holds their amplitudes instead, and the batched parameters are weights too.
     """
     sizes = [0] * len(Group)
-    for recipe, _ in entries:
-        for leaf in _leaves(recipe):
-            sizes[leaf.group] += math.prod(leaf.shape)
+    for leaf in _leaves([recipe for recipe, _ in entries]):
+        sizes[leaf.group] += math.prod(leaf.shape)
     width = 0 if start_wires else sizes[Group.BATCHED]
     count = sum(sizes) - width
     places = [sum(sizes[:group]) for group in Group]
@@ -83,18 +82,30 @@ def circuit_of(entries: tuple[Entry, ...], labels: Labels, start_wires: Labels, 
         places[leaf.group] += math.prod(leaf.shape)
         return Symbol(None, (width,), place) if place < width else Symbol("weights", (count,), place - width)
 
-    reader = _Reader(labels, np.broadcast_to(0, width), _MIXING.isdisjoint([recipe[0] for recipe, _ in entries]))
-    steps: list[Part] = [start_on(reader.qubits(start_wires), len(labels))] if start_wires else []
-    matrices = iter(constants)
+    reader = Reader(labels, np.broadcast_to(0, width), _MIXING.isdisjoint([recipe[0] for recipe, _ in entries]))
+    start = [start_on(reader.qubits(start_wires), len(labels))] if start_wires else []
+    builder, matrices = reader.builder(start, {"weights": (count,)} if count else {}), iter(constants)
+    core, qubit_of = builder.core, {label: qubit for qubit, label in enumerate(labels)}.__getitem__
     for recipe, (controls, inverted, when) in entries:
-        part = _part(recipe, reader, first_of)
-        if recipe[0] == "unitary" and (matrix := next(matrices, None)):
-            part = unitary_gate(np.frombuffer(matrix, np.complex128).reshape(2 ** len(part.qubits), -1), part.qubits)
-        if controls or inverted or when:
-            added = tuple((reader.qubits([wire])[0], value) for wire, value in controls)
-            part = part._replace(controls=added, inverted=inverted, when=when)
-        steps.append(part)
-    return Circuit._holding(reader.builder(steps, {"weights": (count,)} if count else {}))
+        kind, leaves, rest = recipe
+        added = tuple([(qubit_of(wire), value) for wire, value in controls]) if controls else ()
+        # PennyLane takes longer to make an operation than the core to compile it.
+        if name := GATE_NAMES.get(kind):
+            angles = [core.add(("symbol", first_of(leaf))) for leaf in leaves]
+            core.push(name, angles, [*map(qubit_of, rest)], added, inverted, "", (), when, None, ())
+        elif piece := _piece(recipe, reader.stays_pure):
+            piece.add_to(core, [*map(qubit_of, rest[0])], [*map(first_of, leaves)], added, inverted, when)
+        else:
+            part, flat = _part(recipe, reader, first_of), Flattened()
+            if kind == "unitary" and (matrix := next(matrices, None)):
+                part = unitary_gate(
+                    np.frombuffer(matrix, np.complex128).reshape(2 ** len(part.qubits), -1), part.qubits
+                )
+            if added or inverted or when:
+                part = part._replace(controls=added, inverted=inverted, when=when)
+            flat.add([part], lambda step: reader.parts_of(step.operation, step.qubits))
+            builder.extend(flat.gates)
+    return Circuit._holding(builder.holding(core))
 
 
 def takes_symbols(recipe: Recipe, labels: Labels) -> bool:
@@ -112,38 +123,20 @@ def _builds(recipe: Recipe, labels: Labels) -> bool:
     return True
 
 
-class _Placed(NamedTuple):
-    """A piece and its angles, as an operation."""
-
-    name: str
-    piece: Piece
-    angles: list[Any]
-
-
-class _Reader(Reader):
-    def parts_of(self, op: Any, qubits: tuple[int, ...]) -> Sequence[Part]:
-        return op.piece.on(qubits, op.angles) if type(op) is _Placed else super().parts_of(op, qubits)
-
-
 def _piece(recipe: Recipe, stays_pure: bool) -> Piece | None:
     kind, children, rest = recipe
-    return piece_of(kind, len(children), rest, stays_pure) if all(child in _ANGLES for child in children) else None
+    return piece_of(kind, len(children), rest, stays_pure) if _ANGLES.issuperset(children) else None
 
 
-def _leaves(recipe: Recipe) -> Iterator[Leaf]:
-    for child in recipe[1]:
-        yield from [child] if isinstance(child, Leaf) else _leaves(child)
+def _leaves(recipes: Sequence[Recipe]) -> list[Leaf]:
+    children = [child for recipe in recipes for child in recipe[1]]
+    nested = [child for child in children if type(child) is not Leaf]
+    return [child for child in children if type(child) is Leaf] + _leaves(nested) if nested else children
 
 
 def _part(recipe: Recipe, reader: Reader, first_of: Callable[[Leaf], Symbol]) -> Gate | Step:
     kind, leaves, rest = recipe
-    if name := GATE_NAMES.get(kind):
-        # PennyLane takes longer to make an operation than the core to compile it.
-        return Gate(name, tuple([symbol(first_of(leaf)) for leaf in leaves]), reader.qubits(rest))
     if kind not in CHANNELS and not isinstance(kind, str):
-        if piece := _piece(recipe, reader.stays_pure):
-            angles = [symbol(first_of(leaf)) for leaf in leaves]
-            return Step(_Placed(kind.__name__, piece, angles), reader.qubits(rest[0]))
         op = _built(recipe, first_of)
         return Step(op, reader.qubits(op.wires))
     qubits, settings = reader.qubits(rest[0]), rest[1:]

@@ -38,6 +38,10 @@ _TEMPLATES = frozenset(
 )
 # These take a batch of weights, but do not declare how many axes one set has.
 _AXES = {qml.BasicEntanglerLayers: (2,), qml.StronglyEntanglingLayers: (3,)}
+# The common gates that are none of the core's. They need none of the tests for other kinds of operation.
+ROTATIONS = frozenset(
+    {qml.DoubleExcitation, qml.IsingXY, qml.MultiRZ, qml.OrbitalRotation, qml.PauliRot, qml.SingleExcitation}
+)
 # These never have a recipe, not even as another's operand.
 _WITH_VALUES = (*MATRICES, qml.StatePrep, qml.MottonenStatePreparation)
 _BATCHED, _TENSOR, _NUMBER = map(Leaf, Group)
@@ -88,6 +92,9 @@ def _leaf(op: Any, value: Any, values: Sequence[list[Any]]) -> Leaf | None:
     if type(op) in _TEMPLATES:
         pairs = zip(op.data, _AXES.get(type(op)) or op.ndim_params, strict=True)
         axes = next((axes for own, axes in pairs if own is value), -2)
+    elif isinstance(value, float):
+        values[Group.NUMBERS].append(value)
+        return _NUMBER
     value = unpacked(value)
     dtype, shape = str(getattr(value, "dtype", "")).removeprefix("torch."), tuple(getattr(value, "shape", ()))
     if not (dtype.startswith(("float", "bfloat", "int", "uint")) or isinstance(getval(value), int | float)):

@@ -48,7 +48,7 @@ from qumat_qdp.pennylane._matrices import (
 )
 from qumat_qdp.pennylane._mixtures import Spare, dilation, purifications
 from qumat_qdp.pennylane._plans import PLAIN, Entry, Group, Labels, Leaf, Recipe, Scope, takes_symbols
-from qumat_qdp.pennylane._recipes import gate_recipe, recipe_of
+from qumat_qdp.pennylane._recipes import ROTATIONS, gate_recipe, recipe_of
 from qumat_qdp.pennylane._singular import guarded
 
 _MOST_KRAUS_WIRES = 3
@@ -153,6 +153,8 @@ class Operations:
         if type(op) in GATE_NAMES:
             gate = gate_recipe(op, self.gates[-1].values)
             return self._keep(gate, gate[2], scope)
+        if type(op) in ROTATIONS and self._keeps_whole(op, scope):
+            return None
         labels = op.wires.labels
         if type(op) in CHANNELS:
             self.has_noise = self.has_noise or type(op) is not ReadoutError
@@ -195,11 +197,8 @@ class Operations:
             return self._add_matrix(op, scope)
         if is_noise(op) or isinstance(op, qml.StatePrep):
             return self._add_parts(op, scope)
-        values: tuple[list[Any], ...] = [], [], []
-        if (recipe := recipe_of(op, values)) and takes_symbols(recipe, labels):
-            for group, more_values in zip(self.gates[-1].values, values, strict=True):
-                group += more_values
-            return self._keep(recipe, labels, scope)
+        if self._keeps_whole(op, scope):
+            return None
         if type(op) is qml.ops.Exp and isinstance(op.base, qml.ops.SProd):
             # The i of exp(-i t H) may be in either factor.
             return self._add(qml.ops.Exp(op.base.base, op.coeff * op.base.scalar), scope)
@@ -213,6 +212,16 @@ class Operations:
         if has_matrix(op, FEW_WIRES) and not is_traced(parameters_of(op)) and not is_traced(dense_matrix(op)):
             return self._add_matrix(op, scope)
         return self._add_parts(op, scope)
+
+    def _keeps_whole(self, op: Any, scope: Scope) -> bool:
+        """Add an operation by its recipe, or return False if it needs its values."""
+        values: tuple[list[Any], ...] = [], [], []
+        if not ((recipe := recipe_of(op, values)) and takes_symbols(recipe, labels := op.wires.labels)):
+            return False
+        for group, more_values in zip(self.gates[-1].values, values, strict=True):
+            group += more_values
+        self._keep(recipe, labels, scope)
+        return True
 
     def _add_parts(self, op: Any, scope: Scope) -> None:
         parts, before = parts_of(op), (len(self.matrices), [*map(len, self.gates[-1].values)])
