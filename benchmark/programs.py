@@ -163,6 +163,7 @@ def run(programs: dict[str, tuple[str, Program]], saved: dict[str, Any], options
         print(program_report.progress(name, saved["programs"][name]), flush=True)
         if options.output:
             options.output.write_text(json.dumps(saved, indent=1))
+    gc.unfreeze()
 
 
 def main() -> int:
