@@ -4,8 +4,10 @@
 #include "circuit/pass.cuh"
 #include "kernel.cuh"
 
-#define PASS_KERNELS(stem, name, Real, threads, ...)                                                  \
-  KERNEL(stem##_##name, WithTables<CircuitPass>, threads, 3, circuit_pass<Real, Stages<__VA_ARGS__>>) \
+// A real window takes half the registers, so one more block fits.
+#define PASS_KERNELS(stem, name, Real, threads, ...)                                                \
+  KERNEL(stem##_##name, WithTables<CircuitPass>, threads, (3 + Stages<__VA_ARGS__>::IS_REAL),       \
+         circuit_pass<Real, Stages<__VA_ARGS__>>)                                                   \
   KERNEL(stem##_backward_##name, WithTables<CircuitPass>, threads, 2, circuit_pass_backward<Real, Stages<__VA_ARGS__>>)
 
 #define COEFFICIENT_KERNEL(name, blocks, ...) \

@@ -1,10 +1,13 @@
 // The kernels of the read-outs, by the names that qdp-core/src/cuda looks them up with.
+#include "circuit/diagonal.cuh"
 #include "circuit/readout.cuh"
 #include "kernel.cuh"
 
 #define READOUT_KERNEL(family, Args, name, Real) KERNEL(family##_##name, WithTables<Args>, 256, 1, family<Real>)
 
 #define READOUT_KERNELS(name, Real)                                        \
+  READOUT_KERNEL(circuit_diagonal_pass, CircuitPass, name, Real)           \
+  READOUT_KERNEL(circuit_diagonal_pass_backward, CircuitPass, name, Real)  \
   READOUT_KERNEL(circuit_combine, Combine, name, Real)                     \
   READOUT_KERNEL(circuit_estimate, Estimate, name, Real)                   \
   READOUT_KERNEL(circuit_marginal, Marginal, name, Real)                   \

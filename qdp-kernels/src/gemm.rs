@@ -85,9 +85,17 @@ impl GemmMatrix {
 #[repr(C)]
 pub struct GemmOnGpu {
     pub args: Gemm,
-    /// For each factor, whether two neighbouring terms can be read at once.
-    pub has_pairs: [u32; 2],
+    /// For each factor and for the result, whether two neighbours in a line can be moved at once.
+    pub has_pairs: [u32; 3],
+}
+
+/// Writes the complex identity matrix of 2^`bits` lines.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Identity {
+    pub matrix: Ptr<c_void>,
+    pub bits: u32,
 }
 
 /// cbindgen:ignore
-pub const STRUCTS: &[Layout] = layouts![GemmOnGpu];
+pub const STRUCTS: &[Layout] = layouts![GemmOnGpu, Identity];

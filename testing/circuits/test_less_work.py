@@ -134,7 +134,7 @@ WITH_BLOCKS = {
 
 def many_rows(backend, circuit):
     """Enough for blocks, and for more than one chunk."""
-    return ((9 << 19 if backend == "cuda" else 9 << 16) >> max(4, circuit.num_qubits)) + 3
+    return ((9 << 20 if backend == "cuda" else 9 << 16) >> max(4, circuit.num_qubits)) + 3
 
 
 def num_blocks(backend, precision, circuit, rows):

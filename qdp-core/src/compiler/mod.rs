@@ -24,8 +24,8 @@ use self::passes::{
     schedule, words,
 };
 pub(crate) use self::program::{
-    Cones, Direction, Kernel, Level, MatrixKernel, MixedKernel, MixedTables, PartsKernel, Program, Programs,
-    ReadoutKernel, Run, Tables, Target, plane_of,
+    Cones, Direction, Kernel, Level, MatrixKernel, MemoryPass, MixedKernel, MixedTables, PartsKernel, Program,
+    Programs, ReadoutKernel, Run, Tables, Target, plane_of,
 };
 pub(crate) use self::span::{combine, is_odd};
 use crate::base::error::{Result, invalid};
@@ -74,9 +74,9 @@ fn compile_ops(
     let elementary = passes.made("decompose", decompose::run(ops)?)?;
     let fused = passes.made("fuse", fuse::run(elementary)?)?;
     let addressed = passes.made("map_addresses", map_addresses::run(fused))?;
-    let schedule = passes.made("schedule", schedule::run(addressed, &words, target.tile_bits)?)?;
-    let layout = passes.made("lay_out", lay_out::run(schedule, !matches!(plan.start, Start::Zero))?)?;
+    let schedule = passes.made("schedule", schedule::run(addressed, &words, target.tile_bits_for(plan.num_qubits))?)?;
     let Tables { blocks, is_block, .. } = given;
+    let layout = passes.made("lay_out", lay_out::run(schedule, is_block || !matches!(plan.start, Start::Zero))?)?;
     let tables = passes.made("emit", Tables { blocks, is_block, ..emit::run(num_inputs, &groups, &words, layout)? })?;
     Ok(Program::new(plan, target, tables))
 }
@@ -99,7 +99,7 @@ pub(crate) fn compile_with_blocks(program: &Program, observer: Observer) -> Resu
     let (tape, num_weights) = (&circuit.tape, circuit.num_weights());
     let of_block = |ops: Ops| {
         let own = ir::Circuit::new(ops.num_qubits, 0, num_weights)?;
-        let (target, given) = (target.for_one_row(ops.num_qubits), Tables { is_block: true, ..Tables::default() });
+        let (target, given) = (target.for_block(ops.num_qubits / 2), Tables { is_block: true, ..Tables::default() });
         let plan = Encoding::from(own).plan(ops.num_qubits, 0)?;
         compile_ops(&plan, target, ops, (tape, [0, num_weights]), given, passes).map(Arc::new)
     };

@@ -45,6 +45,7 @@ impl Backend for Cpu {
             tile_bits: TILE_BITS,
             double_tile_bits: TILE_BITS,
             partial_bits: TILE_BITS,
+            halves_tiles: false,
             is_part: false,
             launch_cost: LAUNCH_COST,
             term_cost: TERM_COST,

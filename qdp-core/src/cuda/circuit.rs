@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use qdp_kernels::args;
 use qdp_kernels::circuit::{
-    CoefficientsOnGpu, Combination, Export, LevelTables, TableAddresses, WARP_BITS, WINDOW_BITS,
+    CircuitPass, CoefficientsOnGpu, Combination, Export, LevelTables, TableAddresses, WARP_BITS, WINDOW_BITS,
 };
 
 use super::job::{Backward, Job, rows_argument};
@@ -20,12 +20,12 @@ use crate::array::Stream;
 use crate::backend::Backend;
 use crate::base::dtype::Precision;
 use crate::base::error::Result;
-use crate::compiler::{Direction, Kernel, Program, Run, Tables, Target};
+use crate::compiler::{Direction, Kernel, MemoryPass, Program, Run, Tables, Target};
 
 const THREADS: usize = 256;
 const LAUNCH_COST: f64 = 1e8;
-/// On Hopper's tensor cores, on any others, and in float64.
-const TERM_COSTS: [f64; 3] = [0.1, 0.3, 0.5];
+/// On other cards and on Hopper, each in float32 and in float64.
+const TERM_COSTS: [[f64; 2]; 2] = [[0.35, 0.5], [0.12, 0.25]];
 const MEMORY_COST: f64 = 24.0;
 /// Each warp leaves a partial sum.
 const PARTIAL_BITS: usize = WINDOW_BITS + WARP_BITS;
@@ -49,11 +49,8 @@ pub(super) fn target(gpu: &Gpu, precision: Precision) -> Target {
         partial_bits: PARTIAL_BITS,
         is_part: false,
         launch_cost: LAUNCH_COST,
-        term_cost: match precision {
-            Precision::Float32 if gpu.kernels.is_for_hopper => TERM_COSTS[0],
-            Precision::Float32 => TERM_COSTS[1],
-            Precision::Float64 => TERM_COSTS[2],
-        },
+        halves_tiles: (2 * TILE_BYTES + 1..=4 * TILE_BYTES).contains(&gpu.kernels.shared_bytes),
+        term_cost: TERM_COSTS[usize::from(gpu.kernels.has_warpgroups)][usize::from(precision == Precision::Float64)],
         memory_cost: MEMORY_COST,
         mixed_tile_bytes: mixed::tile_bytes(gpu),
     }
@@ -80,6 +77,8 @@ struct Functions {
     /// For any pass, for one with shears, and for a real one.
     pass: [[Function; 2]; 3],
     uncontrolled_pass: [[Function; 2]; 3],
+    diagonal_pass: [Function; 2],
+    identity: Function,
     export: Function,
     matrices: Matrices,
     readouts: Readouts,
@@ -102,6 +101,8 @@ impl Functions {
             },
             pass: passes("circuit")?,
             uncontrolled_pass: passes("circuit_uncontrolled")?,
+            diagonal_pass: both("circuit_diagonal_pass", precision)?,
+            identity: one("identity", precision)?,
             export: one("circuit_export", Precision::Float64)?,
             matrices: Matrices::find(gpu, precision)?,
             readouts: Readouts::find(gpu, precision)?,
@@ -175,6 +176,11 @@ impl CircuitOnGpu {
                 let args = CoefficientsOnGpu { args, rows, weights, status, rows_per_block: rows_per_block as u32 };
                 self.queue(function, grid, args, stream)
             }
+            Kernel::Pass(direction, args, pass) if only_weighs_amplitudes(tables, direction, &args, pass) => {
+                let args = CircuitPass { first_sum: pass.words.start, num_sums: pass.words.len() as u32, ..args };
+                let windows = args.count << (tables.position_bits - WINDOW_BITS);
+                self.queue_on(stream).add_for_each(functions.diagonal_pass[direction as usize], windows, args)
+            }
             Kernel::Pass(direction, args, pass) => {
                 let threads = FEWEST_PASS_THREADS.max(1 << (tables.tile_bits - WINDOW_BITS));
                 let tiles = if direction == Direction::Forward { 1 } else { 2 };
@@ -187,6 +193,11 @@ impl CircuitOnGpu {
             Kernel::Matrix(kernel) => functions.matrices.launch(self.queue_on(stream), kernel, status),
             // SAFETY: `Run` gives buffers of the right sizes, which are not reused before queued work has run.
             Kernel::Gemm(args) => unsafe { gemm::launch(&self.gpu.kernels, target.precision, args, stream) },
+            Kernel::Identity(args) => {
+                let grid = Grid::covering(1 << (2 * args.bits), THREADS);
+                // SAFETY: each entry gets a thread, and the buffer is as above.
+                unsafe { self.gpu.kernels.launch(functions.identity, grid, &args, stream) }
+            }
             Kernel::Mixed(direction, kernel, first_row) => {
                 let mixed = self.mixed.as_ref().expect("only a mixed state has such kernels");
                 mixed.launch(direction, kernel, status(first_row), stream)
@@ -224,6 +235,17 @@ impl CircuitOnGpu {
     fn queue_on(&self, stream: Stream) -> Queue<'_> {
         Queue { gpu: self.gpu, addresses: &self.addresses, stream }
     }
+}
+
+/// Whether a pass does nothing but measure words of Z on stored states, in their own order, or go back from those.
+fn only_weighs_amplitudes(tables: &Tables, direction: Direction, args: &CircuitPass, pass: &MemoryPass) -> bool {
+    let (keys, [source, target]) = (&tables.word_keys[pass.words.start as usize..pass.words.end as usize], args.states);
+    let starts_gradient = args.adjoints[0] == 0 && args.adjoints[1] != 0 && args.adjoint_basis == args.basis;
+    !pass.changes_state
+        && !keys.is_empty()
+        && keys.iter().all(|key| key >> 32 == 0)
+        && (source != 0 && target == 0 && args.read_basis == args.basis && args.num_qubits == args.position_bits)
+        && (direction == Direction::Forward || starts_gradient)
 }
 
 /// Appends the tables to `bytes`, and gives their addresses if those lie at `start`.

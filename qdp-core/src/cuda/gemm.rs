@@ -9,41 +9,51 @@ use crate::array::Stream;
 use crate::base::dtype::Precision;
 use crate::base::error::Result;
 
-/// Each float32 kernel's name, and the side of a block's square. A smaller square reads more for each entry.
-const LARGER: [(&str, usize); 2] = [("_large", 128), ("_medium", 64)];
-const SMALL: (&str, usize) = ("_small", 32);
+/// A kernel's name, and the lines and columns of the result that each warp, or each block, makes.
+#[derive(Clone, Copy, PartialEq)]
+struct Variant(&'static str, [usize; 2]);
+
+const NARROW: Variant = Variant("_narrow", [32, 16]);
+const WIDE: Variant = Variant("_wide", [32, 32]);
+const LARGE: Variant = Variant("_large", [128, 128]);
+/// The large kernel has two buffers of a step for each factor, its scales, and room to align them.
+const LARGE_SHARED_BYTES: usize = 66 << 10;
 /// The terms of a step.
 const STEP: usize = 16;
-/// About this many threads keep a large card busy.
-const THREADS: usize = 1 << 15;
+/// So many warps, or large blocks, keep a large card busy.
+const ENOUGH_WARPS: usize = 2048;
+const ENOUGH_BLOCKS: usize = 128;
 const FEWEST_SLAB_STEPS: usize = 4;
 
 /// # Safety
 /// The matrices and any partials must be as large as `args` says, and stay valid until the work has run.
 pub(super) unsafe fn launch(kernels: &Kernels, precision: Precision, args: Gemm, stream: Stream) -> Result<()> {
-    let ([down, across], amplitude) = (args.result.axes.map(|axis| axis.len as usize), precision.amplitude_bytes());
-    let steps = (args.left.axes[1].len as usize).div_ceil(STEP);
+    let [down, across] = args.result.axes.map(|axis| axis.len as usize);
     // A slab's partial sums lie as the result does, with any padding of its lines.
     let entries = down * across.next_power_of_two();
     let room = if args.partials == 0 { 1 } else { GEMM_PARTIAL_ENTRIES / entries };
-    let most_slabs = room.min(steps / FEWEST_SLAB_STEPS).max(1);
-    let squares = |side: usize| down.div_ceil(side) * across.div_ceil(side);
-    // Two buffers of a padded step for each factor, or else the square, and a few small tables.
-    let shared_bytes = |side: usize| side * amplitude * (4 * (STEP + 2)).max(side + 4);
-    let suits = |&(_, side): &(&str, usize)| {
-        precision == Precision::Float32
-            && down.min(across) > side / 2
-            && squares(side) * most_slabs * 2 * side >= THREADS / 2
-            && shared_bytes(side) + 16 * side <= kernels.shared_bytes
+    let most_slabs = room.min((args.left.axes[1].len as usize).div_ceil(STEP) / FEWEST_SLAB_STEPS).max(1);
+    let shares = |Variant(_, sides)| down.div_ceil(sides[0]) * across.div_ceil(sides[1]);
+    let variant = match (precision, down.min(across) >= LARGE.1[0]) {
+        (Precision::Float32, true) if kernels.has_warpgroups && shares(LARGE) * most_slabs >= ENOUGH_BLOCKS / 2 => {
+            LARGE
+        }
+        (Precision::Float32, true) => WIDE,
+        _ => NARROW,
     };
-    let (variant, side) = LARGER.into_iter().find(suits).unwrap_or(SMALL);
-    let slabs = (THREADS / (2 * side) / squares(side)).clamp(1, most_slabs);
-    let has_pairs = [args.left, args.right].map(|it| u32::from(it.has_runs(1, 1) && it.start.is_multiple_of(16)));
-    let grid =
-        Grid { blocks: squares(side) * slabs, threads: 2 * side, shared_bytes: shared_bytes(side), cluster_bits: 0 };
+    let enough = if variant == LARGE { ENOUGH_BLOCKS } else { ENOUGH_WARPS };
+    let slabs = (enough / shares(variant)).clamp(1, most_slabs);
+    let grid = match variant {
+        LARGE => {
+            Grid { blocks: shares(LARGE) * slabs, threads: 256, shared_bytes: LARGE_SHARED_BYTES, cluster_bits: 0 }
+        }
+        _ => Grid::covering(32 * shares(variant) * slabs, 128),
+    };
+    let has_pairs =
+        [args.left, args.right, args.result].map(|it| u32::from(it.has_runs(1, 1) && it.start.is_multiple_of(16)));
     let call = GemmOnGpu { args: Gemm { slabs: slabs as u32, ..args }, has_pairs };
-    // SAFETY: each square of each slab gets a block, and the caller vouches for the arrays.
-    unsafe { kernels.launch(kernels.find("gemm", Some(precision), variant)?, grid, &call, stream) }?;
+    // SAFETY: each share of each slab gets a warp or a block, and the caller vouches for the arrays.
+    unsafe { kernels.launch(kernels.find("gemm", Some(precision), variant.0)?, grid, &call, stream) }?;
     if slabs == 1 {
         return Ok(());
     }

@@ -42,8 +42,8 @@ pub(super) struct Kernels {
     pub cluster_blocks: usize,
     /// The most shared memory that a block may have.
     pub shared_bytes: usize,
-    /// Whether the code has the instructions of Hopper or a later card.
-    pub is_for_hopper: bool,
+    /// Whether the code is Hopper's own, whose groups of warps multiply matrices together.
+    pub has_warpgroups: bool,
     /// Whether a kernel may start before the one ahead of it has ended, as kernel.cuh describes.
     starts_early: bool,
 }
@@ -94,7 +94,7 @@ impl Kernels {
             ),
         };
         let (mut functions, mut cluster_blocks) = (HashMap::new(), if has_clusters { MOST_CLUSTER_BLOCKS } else { 1 });
-        let (mut named, mut is_for_hopper) = (Vec::new(), true);
+        let (mut named, mut version) = (Vec::new(), i32::MAX);
         for &(fatbin, names) in qdp_kernels::MODULES {
             // SAFETY: the bytes are a fatbin from nvcc. The module is never unloaded.
             let module = unsafe { result::module::load_data(fatbin.as_ptr().cast()) }.map_err(|error| {
@@ -110,8 +110,8 @@ impl Kernels {
                 let dynamic = shared_bytes as i32 - attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
                 sys::cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic).result()?;
                 // Code that the driver compiled from older PTX has none of Hopper's instructions, whatever the card has.
-                is_for_hopper &= attribute(CU_FUNC_ATTRIBUTE_PTX_VERSION)? >= 90;
-                let mut blocks = i32::from(is_for_hopper) * cluster_blocks as i32;
+                version = version.min(attribute(CU_FUNC_ATTRIBUTE_PTX_VERSION)?);
+                let mut blocks = i32::from(version >= 90) * cluster_blocks as i32;
                 if blocks > 1 && name.starts_with("dense_") {
                     let config =
                         config(Grid { blocks: blocks as usize, threads: MOST_CLUSTER_THREADS, ..Grid::default() });
@@ -122,8 +122,9 @@ impl Kernels {
             }
         }
         // Older drivers cannot capture an early start in a graph.
-        let starts_early = is_for_hopper && context.has_recent_driver;
-        Ok(Self { functions, cluster_blocks, shared_bytes, is_for_hopper, starts_early })
+        let (starts_early, has_warpgroups) =
+            (version >= 90 && context.has_recent_driver, version == 90 && has_clusters);
+        Ok(Self { functions, cluster_blocks, shared_bytes, has_warpgroups, starts_early })
     }
 
     /// The kernel whose name is `family`, then the precision if it has one, then `variant`.

@@ -24,6 +24,7 @@ struct ByWarpgroups {
 
   INLINE static void publish() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+  // If it is SCALED, each of the left factor's rows is multiplied by its scale.
   template <u32 REALS = NONE_REAL, bool SCALED = false>
   INLINE void multiply(u32 first_row, const float* scales = nullptr) {
     const u64 left = describe(first_row + threadIdx.x / 128 * (SIDE / 2)), right = describe(first_row + SIDE);
@@ -51,9 +52,9 @@ struct ByWarpgroups {
     }
   }
 
- private:
   INLINE static u32 own_row() { return threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4; }
 
+ private:
   // PTX's matrix descriptor: the address, the step to the next eight rows, and the swizzle of 128 bytes.
   INLINE static u64 describe(u32 row) {
     return u32(__cvta_generic_to_shared(place(row, 0))) % (1 << 18) / 16 | u64(EIGHT_ROWS / 16) << 32 | 1ull << 62;

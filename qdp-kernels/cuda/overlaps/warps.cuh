@@ -26,10 +26,8 @@ struct ByWarps {
   // Call this between this thread's copies and the block's barrier.
   INLINE static void publish() {}
 
-  // Adds the step whose two factors lie in the rows from `first_row` on. If it is SCALED, each of the left factor's
-  // rows is multiplied by its scale.
-  template <u32 REALS = NONE_REAL, bool SCALED = false>
-  INLINE void multiply(u32 first_row, const float* scales = nullptr) {
+  // Adds the step whose two factors lie in the rows from `first_row` on.
+  INLINE void multiply(u32 first_row) {
     Right rights[ACROSS][PLANES];
 #pragma unroll
     for (u32 i = 0; i < ACROSS * PLANES; i++) {
@@ -43,23 +41,18 @@ struct ByWarps {
       for (u32 i = 0; i < PLANES; i++) {
         wmma::load_matrix_sync(left[i], place(first_row + first(0) + down * STEP, 2 * i), PITCH);
       }
-      // With no step from one column to the next, each value of a fragment is its row's scale.
-      Sums scale;
-      if (SCALED) wmma::load_matrix_sync(scale, scales + first(0) + down * STEP, 0, wmma::mem_col_major);
 #pragma unroll
-      for (u32 part = 0; part < (REALS & RESULT_REAL ? 1 : PARTS); part++) {
+      for (u32 part = 0; part < PARTS; part++) {
         if (part) negate(left[IMAGINARY + ROUNDED]), negate(left[IMAGINARY + CORRECTION]);
 #pragma unroll
         for (u32 across = 0; across < ACROSS; across++) {
           Sums step;
-          for_each_product<REALS>(part, [&](bool is_first, u32 of_left, u32 of_right) {
+          for_each_product<NONE_REAL>(part, [&](bool is_first, u32 of_left, u32 of_right) {
             if (is_first) wmma::fill_fragment(step, 0.f);
             wmma::mma_sync(step, left[of_left], rights[across][of_right], step);
           });
 #pragma unroll
-          for (u32 i = 0; i < Sums::num_elements; i++) {
-            totals[part][down * ACROSS + across].x[i] += SCALED ? step.x[i] * scale.x[i] : step.x[i];
-          }
+          for (u32 i = 0; i < Sums::num_elements; i++) totals[part][down * ACROSS + across].x[i] += step.x[i];
         }
       }
     }

@@ -30,6 +30,7 @@ pub fn emitted(num_qubits: usize, gates: &str) -> MixedTables {
         .with_readout(each_z(num_qubits))
         .unwrap();
     let target = Target {
+        halves_tiles: false,
         term_cost: 0.0,
         memory_cost: 0.0,
         place: crate::array::Place::Host,

@@ -7,8 +7,10 @@
 //! ```text
 //! rotate Y0 by 0.5*v0         rotate Y0 by 0.5*v0
 //! rotate X0 by 0.5*v1         matrix of block 0 on 0 1
-//! not on 1 if 0 is 1          block 0 has 3 ops
+//! not on 1 if 0 is 1          block 0 has 5 ops
 //! rotate Y1 by 0.5*v1
+//! not on 0 if 1 is 1
+//! H on 0
 //! ```
 
 use std::collections::BTreeMap;
@@ -22,7 +24,7 @@ use super::fuse::{self, FusedOp};
 use super::group::{self, Varies};
 use crate::base::error::Result;
 use crate::base::numbers::counted;
-use crate::compiler::ir::{Action, DenseOp, Entries, Form, HADAMARD, NOT, Numbers, Op, Ops, Tape};
+use crate::compiler::ir::{Action, DenseOp, Entries, Form, Numbers, Op, Ops, Tape};
 
 /// Each block's program reads all the weights, and its matrix stays in memory for the whole call.
 const MOST_BLOCKS: usize = 64;
@@ -176,18 +178,11 @@ impl Block {
         Op { action: Action::Dense(dense), controls: Vec::new() }
     }
 
-    /// The ops whose state is the transpose of its matrix, over the square root of that's size.
+    /// Its ops on the lower half of a state's bits. They make the identity the transpose of its matrix.
     fn on_basis_states(&self, all: &Ops) -> Ops {
-        let count = self.qubits.len();
-        let gate = |matrix: [[_; 2]; 2], qubit, controls| Op {
-            action: Action::Matrix { qubits: vec![qubit], entries: matrix.as_flattened().into() },
-            controls,
-        };
-        let pairs = (0..count)
-            .flat_map(|bit| [gate(HADAMARD, count + bit, Vec::new()), gate(NOT, bit, vec![(count + bit, true)])]);
         let bit_of = |qubit| self.qubits.iter().take_while(|&&own| own != qubit).count();
-        let own = self.members.iter().map(|&index| all.ops[index].clone().renumbered(bit_of));
-        Ops { num_qubits: 2 * count, big_endian: false, ops: pairs.chain(own).collect(), ..*all }
+        let ops = self.members.iter().map(|&index| all.ops[index].clone().renumbered(bit_of)).collect();
+        Ops { num_qubits: 2 * self.qubits.len(), big_endian: false, ops, ..*all }
     }
 }
 
@@ -212,7 +207,7 @@ impl Display for WithBlocks {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.ops.fmt(f)?;
         self.blocks.iter().enumerate().try_for_each(|(number, block)| {
-            writeln!(f, "block {number} has {}", counted(block.ops.len() - block.num_qubits, ["op", "ops"]))
+            writeln!(f, "block {number} has {}", counted(block.ops.len(), ["op", "ops"]))
         })
     }
 }

@@ -1,10 +1,10 @@
 //! The steps for blocks. Each has a program of its own that makes its matrix once a call, and a product takes the
 //! states from one buffer to another.
 
-use qdp_kernels::gemm::{GEMM_PARTIAL_ENTRIES, Gemm, GemmAxis, GemmMatrix};
+use qdp_kernels::gemm::{GEMM_PARTIAL_ENTRIES, Gemm, GemmAxis, GemmMatrix, Identity};
 
-use super::{Chunk, Direction, Kernel, Launch, MatrixStep, Program, Run};
-use crate::array::{Gradient, Rows};
+use super::{Buffers, Chunk, Direction, Kernel, MatrixStep, Program, Run};
+use crate::array::Rows;
 use crate::base::error::Result;
 use crate::compiler::ir::Inputs;
 
@@ -63,52 +63,58 @@ impl<'a> Run<'a> {
 
 impl Chunk<'_> {
     pub(super) fn make_blocks(&self) -> Result<()> {
-        let BlockBuffers { matrices, workspace, .. } = &self.buffers.blocks;
-        matrices.iter().enumerate().try_for_each(|(number, &[matrix, _])| {
-            let run = self.run.of_block(number, Direction::Forward);
-            self.with_block(number, |launch, inputs| run.forward(launch, inputs, matrix, *workspace))
+        (0..self.buffers.blocks.matrices.len()).try_for_each(|number| {
+            self.with_block(number, Direction::Forward, |own| {
+                let bits = own.run.program.plan.num_qubits as u32 / 2;
+                (own.launch)(Kernel::Identity(Identity { matrix: own.buffers.start, bits }))?;
+                own.read_out(own.buffers.states)
+            })
         })
     }
 
-    /// Adds what comes through the blocks' matrices to the gradient by the weights.
-    pub(super) fn blocks_backward(&self, of_weights: &Rows) -> Result<()> {
-        let BlockBuffers { matrices, workspace, .. } = &self.buffers.blocks;
-        for (number, &[_, of_matrix]) in matrices.iter().enumerate().filter(|(number, _)| self.is_trained(*number)) {
-            let run = self.run.of_block(number, Direction::Backward);
-            let (dtype, width) = run.program.plan.output_layout(run.program.target.precision);
-            let gradient = Gradient {
-                of_output: self.rows_at(of_matrix, dtype, [1, width])?,
-                of_rows: Rows::without_values(1),
-                needs_rows: false,
-                of_weights: Some(of_weights.clone()),
-                workspace: None,
-            };
-            self.with_block(number, |launch, inputs| run.backward(launch, inputs, &gradient, *workspace))?;
-        }
-        Ok(())
+    /// Adds what comes through the blocks' matrices to the gradient by the weights. That overwrites the matrices.
+    pub(super) fn blocks_backward(&self, of_weights: u64) -> Result<()> {
+        let mut trained = self.buffers.blocks.matrices.iter().enumerate().filter(|it| self.is_trained(it.0));
+        trained.try_for_each(|(number, &[_, of_matrix])| {
+            self.with_block(number, Direction::Backward, |own| {
+                own.backward(of_matrix, 0, 0)?;
+                own.export()?;
+                own.shared_backward(of_weights)
+            })
+        })
     }
 
     fn is_trained(&self, number: usize) -> bool {
         self.needs[1] && self.run.program.tables.blocks[number].tables.num_sensitivities > 0
     }
 
-    /// A block reports no bad row, since this program checks its angles.
-    fn with_block(&self, index: usize, work: impl FnOnce(Launch, &Inputs) -> Result<()>) -> Result<()> {
-        work(
-            &|kernel| (self.launch)(Kernel::OfPart { index, first_row: None, copies: 1, kernel: kernel.into() }),
-            &Inputs::new(Rows::without_values(1)).with_weights(self.inputs.weights.clone()),
-        )
+    /// Calls `work` with a block's one row, once its values are known. It reports no bad row, since this program checks
+    /// its angles.
+    fn with_block(&self, index: usize, direction: Direction, work: impl FnOnce(&Chunk) -> Result<()>) -> Result<()> {
+        let (run, BlockBuffers { matrices, workspace, .. }) =
+            (&self.run.of_block(index, direction), &self.buffers.blocks);
+        let own = Chunk {
+            run,
+            launch: &|kernel| {
+                (self.launch)(Kernel::OfPart { index, first_row: None, copies: 1, kernel: kernel.into() })
+            },
+            buffers: &Buffers { states: matrices[index][0], ..run.lay_out(*workspace, 1) },
+            inputs: Inputs::new(Rows::without_values(1)).with_weights(self.inputs.weights.clone()),
+            is_first: true,
+            needs: [false, true],
+        };
+        own.prepare().and_then(|()| work(&own))
     }
 
     pub(super) fn apply_block(&self, step: &MatrixStep, [before, after]: [u64; 2]) -> Result<()> {
         let (matrix, states) = (self.matrix_of(step, 0), self.vectors_at(step, [before, after]));
-        (self.launch)(Kernel::Gemm(product(step, [states[0], matrix.transposed(), states[1]])))
+        (self.launch)(Kernel::Gemm(product([states[0], matrix.transposed(), states[1]])))
     }
 
     /// Multiplies by the adjoint, which takes either the states or the gradient by them back past the block.
     pub(super) fn undo_block(&self, step: &MatrixStep, [before, after]: [u64; 2]) -> Result<()> {
         let (matrix, states) = (self.matrix_of(step, 0), self.vectors_at(step, [before, after]));
-        (self.launch)(Kernel::Gemm(product(step, [states[1], matrix.conjugated(), states[0]])))
+        (self.launch)(Kernel::Gemm(product([states[1], matrix.conjugated(), states[0]])))
     }
 
     /// The states are those before the block, and the adjoints are the gradient by those after it.
@@ -117,7 +123,7 @@ impl Chunk<'_> {
             return Ok(());
         }
         let [states, adjoints] = self.vectors_at(step, states_and_adjoints).map(GemmMatrix::transposed);
-        let sum = product(step, [adjoints, states.conjugated(), self.matrix_of(step, 1).transposed()]);
+        let sum = product([adjoints, states.conjugated(), self.matrix_of(step, 1).transposed()]);
         (self.launch)(Kernel::Gemm(Gemm {
             partials: self.buffers.blocks.partials,
             adds: (!self.is_first).into(),
@@ -150,7 +156,6 @@ impl Chunk<'_> {
     }
 }
 
-/// The scale makes a block's state its matrix.
-fn product(step: &MatrixStep, [left, right, result]: [GemmMatrix; 3]) -> Gemm {
-    Gemm { left, right, result, scale: f64::from(1u32 << step.vectors.matrix_bits).sqrt(), ..Gemm::default() }
+fn product([left, right, result]: [GemmMatrix; 3]) -> Gemm {
+    Gemm { left, right, result, scale: 1.0, ..Gemm::default() }
 }

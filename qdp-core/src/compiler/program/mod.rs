@@ -12,11 +12,12 @@ mod steps;
 mod tables;
 mod workspace;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use qdp_kernels::args::SumPartials;
 use qdp_kernels::circuit::{CircuitPass, Coefficients, Export, WINDOW_BITS};
-use qdp_kernels::gemm::Gemm;
+use qdp_kernels::gemm::{Gemm, Identity};
 use qdp_kernels::readout::Marginal;
 
 use self::blocks::BlockBuffers;
@@ -47,6 +48,8 @@ pub(crate) struct Target {
     pub tile_bits: usize,
     /// The same, in double precision.
     pub double_tile_bits: usize,
+    /// Whether a state of several tiles takes ones of half that size, so that two backward blocks fit a multiprocessor.
+    pub halves_tiles: bool,
     /// A pass over memory leaves a partial sum for every 2^this amplitudes.
     pub partial_bits: usize,
     /// A mixed state of up to this size is one tile.
@@ -66,10 +69,19 @@ impl Target {
         Self { precision: Precision::Float64, tile_bits: self.double_tile_bits, ..self }
     }
 
-    /// For a single state of so many qubits. The CPU needs a tile for each lane of a vector.
-    pub fn for_one_row(self, num_qubits: usize) -> Self {
-        let tile_bits = num_qubits.saturating_sub(4).clamp(WINDOW_BITS, self.tile_bits);
-        if self.place == Place::Host { Self { tile_bits, partial_bits: tile_bits, ..self } } else { self }
+    /// For the one state that is a matrix on so many qubits. Small tiles give each of the CPU's lanes, or of a GPU's
+    /// multiprocessors, a share of it.
+    pub fn for_block(self, num_qubits: usize) -> Self {
+        let tile_bits = match self.place {
+            Place::Host => (2 * num_qubits).saturating_sub(4).max(WINDOW_BITS),
+            Place::Cuda(_) => (2 * num_qubits).saturating_sub(8).max(self.partial_bits),
+        };
+        let tile_bits = tile_bits.min(self.tile_bits);
+        Self { tile_bits, partial_bits: self.partial_bits.min(tile_bits), halves_tiles: false, ..self }
+    }
+
+    pub fn tile_bits_for(self, num_qubits: usize) -> usize {
+        self.tile_bits - usize::from(self.halves_tiles && num_qubits > self.tile_bits)
     }
 }
 
@@ -91,6 +103,7 @@ pub(crate) enum Kernel<'a> {
     Pass(Direction, CircuitPass, &'a MemoryPass),
     Matrix(MatrixKernel<'a>),
     Gemm(Gemm),
+    Identity(Identity),
     /// With the number of its first row.
     Mixed(Direction, MixedKernel<'a>, usize),
     /// With the number of its first row.
@@ -189,8 +202,9 @@ impl Program {
         Self { row_bytes: [Direction::Forward, Direction::Backward].map(row_bytes), ..program }
     }
 
+    /// A block's start is the identity matrix.
     pub fn has_start(&self) -> bool {
-        !matches!(self.plan.start, Start::Zero)
+        self.tables.is_block || !matches!(self.plan.start, Start::Zero)
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &Arc<Program>> {
@@ -235,11 +249,6 @@ impl Program {
         self.tables.position_bits > self.tables.tile_bits
     }
 
-    /// Whether each pass leaves partial sums that are totalled at once. Otherwise the only pass leaves them for later.
-    fn totals_each_pass(&self) -> bool {
-        self.is_tiled() || self.tables.passes.len() > 1
-    }
-
     fn real_bytes(&self) -> usize {
         self.target.precision.real_dtype().size()
     }
@@ -250,12 +259,23 @@ impl Program {
 }
 
 impl Run<'_> {
+    /// Whether each pass leaves partial sums that are totalled at once. Otherwise only one has any, and leaves them for
+    /// later.
+    fn totals_each_pass(&self) -> bool {
+        let sums = self.program.tables.passes.iter().map(|pass| self.sums_of(pass));
+        self.program.is_tiled() || sums.filter(|own| !own.is_empty()).nth(1).is_some()
+    }
+
+    fn sums_of<'a>(&self, pass: &'a MemoryPass) -> &'a Range<u32> {
+        if self.direction == Direction::Forward { &pass.words } else { &pass.sensitivities }
+    }
+
     /// The partial sums that are left for a row after its passes, and how many sums each has.
     fn sums_shape(&self) -> (usize, usize) {
         let count = match self.direction {
             Direction::Forward => self.program.tables.word_keys.len(),
             Direction::Backward => self.program.tables.num_sensitivities as usize,
         };
-        (if self.program.totals_each_pass() { 1 } else { self.program.partials_per_row() }, count)
+        (if self.totals_each_pass() { 1 } else { self.program.partials_per_row() }, count)
     }
 }

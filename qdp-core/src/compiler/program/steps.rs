@@ -27,42 +27,16 @@ impl Run<'_> {
     /// Writes the gradients by the rows and, if there is an array for it, by the weights.
     pub fn backward(&self, launch: Launch, inputs: &Inputs, gradient: &Gradient, workspace: u64) -> Result<()> {
         let by_row = self.program.plan.has_weights_by_row;
-        self.for_each_chunk(
-            launch,
-            inputs,
-            [gradient.needs_rows, gradient.of_weights.is_some()],
-            workspace,
-            |chunk, first| {
-                let of_own_weights =
-                    gradient.of_weights.as_ref().filter(|_| by_row).map(|array| array.row_address(first));
-                let [of_output, of_rows] =
-                    [&gradient.of_output, &gradient.of_rows].map(|array| array.row_address(first));
-                chunk.backward(of_output, of_rows, of_own_weights.unwrap_or(0))?;
-                let Some(of_weights) = gradient.of_weights.as_ref().filter(|_| !by_row) else { return Ok(()) };
-
-                let (Inputs { rows, weights, .. }, buffers) = (&chunk.inputs, chunk.buffers);
-                let num_exports = self.program.tables.export_targets.len() as u32;
-                if num_exports > 0 {
-                    let (count, exports, adds) = (rows.len() as u64, buffers.exports, u32::from(first > 0));
-                    let (uses, run) = (buffers.uses[0], count as u32);
-                    launch(Kernel::Export(Export { count, exports, uses, num_exports, adds, row_step: 1, run }))?;
-                }
-                if first + rows.len() < inputs.rows.len() {
-                    return Ok(());
-                }
-                let (sensitivities, address) = (buffers.uses[0], of_weights.row_address(0));
-                chunk.matrices_backward(0, [0, address], false)?;
-                let shared = Coefficients { sensitivities, num_partials: 1, of_weights: address, ..chunk.level(0) };
-                let adds_to_weights = self.program.tables.is_block.into();
-                launch(Kernel::Coefficients(
-                    Direction::Backward,
-                    Coefficients { adds_to_weights, ..shared },
-                    rows,
-                    weights,
-                ))?;
-                chunk.blocks_backward(of_weights)
-            },
-        )
+        let needs = [gradient.needs_rows, gradient.of_weights.is_some()];
+        self.for_each_chunk(launch, inputs, needs, workspace, |chunk, first| {
+            let of_own_weights = gradient.of_weights.as_ref().filter(|_| by_row).map(|array| array.row_address(first));
+            let [of_output, of_rows] = [&gradient.of_output, &gradient.of_rows].map(|array| array.row_address(first));
+            chunk.backward(of_output, of_rows, of_own_weights.unwrap_or(0))?;
+            let Some(of_weights) = gradient.of_weights.as_ref().filter(|_| !by_row) else { return Ok(()) };
+            chunk.export()?;
+            let is_last = first + chunk.inputs.rows.len() == inputs.rows.len();
+            if is_last { chunk.shared_backward(of_weights.row_address(0)) } else { Ok(()) }
+        })
     }
 
     /// Calls `work` with each chunk, once its coefficients and its start are made, and with its first row's index.
@@ -116,7 +90,7 @@ impl Chunk<'_> {
         if let Some(cones) = self.with_cones() {
             return cones.check();
         }
-        if self.run.program.has_start() {
+        if self.run.program.has_start() && !self.run.program.tables.is_block {
             (self.launch)(Kernel::Start(rows, self.buffers.start))?;
         }
         self.mixed().map_or(Ok(()), |mixed| mixed.follow_recipes(Direction::Forward))
@@ -211,11 +185,11 @@ impl Chunk<'_> {
     /// Launches a pass that makes these of the sums and, where there are several tiles or passes, totals them.
     fn launch_pass(&self, direction: Direction, index: usize, pass: CircuitPass, sums: Range<u32>) -> Result<()> {
         let (run, buffers, terms) = (self.run, self.buffers, sums.len() as u32);
-        let target = if run.program.totals_each_pass() { buffers.partials } else { buffers.sums };
+        let target = if run.totals_each_pass() { buffers.partials } else { buffers.sums };
         let pass =
             CircuitPass { sums: if terms > 0 { target } else { 0 }, first_sum: sums.start, num_sums: terms, ..pass };
         (self.launch)(Kernel::Pass(direction, pass, &run.program.tables.passes[index]))?;
-        if terms == 0 || !run.program.totals_each_pass() {
+        if terms == 0 || !run.totals_each_pass() {
             return Ok(());
         }
         (self.launch)(Kernel::Sum(SumPartials {
@@ -233,8 +207,12 @@ impl Chunk<'_> {
     fn undo_passes(&self, of_output: u64) -> Result<u64> {
         let (run, buffers, passes) = (self.run, self.buffers, &self.run.program.tables.passes);
         // The last pass goes forward and back in one launch, unless a kernel of its own must see the states.
-        let is_fused = !run.program.plan.readout.reads_stored_states();
-        self.run_passes(passes.len() - usize::from(is_fused), buffers.states, true)?;
+        // A block's state is still there from when its matrix was made.
+        let is_block = run.program.tables.is_block;
+        let is_fused = !is_block && !run.program.plan.readout.reads_stored_states();
+        if !is_block {
+            self.run_passes(passes.len() - usize::from(is_fused), buffers.states, true)?;
+        }
         let (mut adjoints, of_start) = (
             self.read_out_backward(of_output)?,
             if self.needs[0] && run.program.plan.start.has_gradient() { buffers.start } else { 0 },
@@ -298,6 +276,23 @@ impl Chunk<'_> {
             (self.launch)(Kernel::StartBackward(&self.inputs.rows, [adjoints, of_rows, self.buffers.end]))?;
         }
         self.values_backward(adjoints != 0, of_rows, of_weights)
+    }
+
+    /// Adds the rows' derivatives by the shared values to those of earlier chunks.
+    pub(super) fn export(&self) -> Result<()> {
+        let (count, num_exports) = (self.inputs.rows.len() as u64, self.run.program.tables.export_targets.len() as u32);
+        let (exports, uses, adds) = (self.buffers.exports, self.buffers.uses[0], u32::from(!self.is_first));
+        let export = Export { count, exports, uses, num_exports, adds, row_step: 1, run: count as u32 };
+        if num_exports == 0 { Ok(()) } else { (self.launch)(Kernel::Export(export)) }
+    }
+
+    /// Takes the derivatives by all that the rows share back to the weights.
+    pub(super) fn shared_backward(&self, of_weights: u64) -> Result<()> {
+        self.matrices_backward(0, [0, of_weights], false)?;
+        let (sensitivities, adds_to_weights) = (self.buffers.uses[0], self.run.program.tables.is_block.into());
+        let shared = Coefficients { sensitivities, num_partials: 1, of_weights, adds_to_weights, ..self.level(0) };
+        (self.launch)(Kernel::Coefficients(Direction::Backward, shared, &self.inputs.rows, &self.inputs.weights))?;
+        self.blocks_backward(of_weights)
     }
 
     /// Takes the derivatives by the row level's values and entries back to the rows, the weights and the exports.

@@ -12,7 +12,7 @@ const LEAST_BACKWARD_BYTES: usize = 32 << 20;
 const THREAD_BYTES: usize = 1 << 20;
 /// With blocks, a GPU's chunk has states of this size, which give each multiprocessor a few squares of a product. The
 /// CPU's stay in its last cache, and have enough vectors to repay packing a matrix.
-const PRODUCT_BYTES: [usize; 2] = [32 << 20, 4 << 20];
+const PRODUCT_BYTES: [usize; 2] = [64 << 20, 4 << 20];
 const FEWEST_VECTORS: usize = 1024;
 const ALIGNMENT: usize = 256;
 /// The CPU takes up to this many rows at a time.
@@ -57,7 +57,7 @@ impl Run<'_> {
     pub(super) fn chunk_rows(&self, num_rows: usize) -> usize {
         let row_bytes = self.program.row_bytes[self.direction as usize];
         if !self.program.tables.blocks.is_empty() {
-            return num_rows.min(self.rows_of_products()).min(2 * CHUNK_BYTES / row_bytes).max(1);
+            return num_rows.min(self.rows_of_products()).min(4 * CHUNK_BYTES / row_bytes).max(1);
         }
         // A mixed state of many tiles fills a vector's lanes by itself.
         let group = self
@@ -110,7 +110,7 @@ impl Run<'_> {
             return Buffers { end, ..buffers };
         }
         let states_bytes = (2 * real * rows) << self.program.plan.num_qubits;
-        buffers.start = take(self.program.has_start(), states_bytes);
+        buffers.start = take(self.program.has_start() && !(tables.is_block && backward), states_bytes);
         if let Some(mixed) = &tables.mixed {
             buffers.mixed = self.lay_out_mixed(mixed, rows, &mut take);
             return Buffers { end, ..buffers };
@@ -118,18 +118,16 @@ impl Run<'_> {
 
         // States that are read out are made in the output itself.
         buffers.states = take(
-            readout.reads_stored_states() || (has_passes && (backward || *readout != Readout::States)),
+            readout.reads_stored_states()
+                || (has_passes && !tables.is_block && (backward || *readout != Readout::States)),
             states_bytes,
         );
         buffers.blocks = self.lay_out_blocks(states_bytes, &mut take);
         buffers.adjoints = take(backward && (has_passes || readout.reads_stored_states()), states_bytes);
 
-        let most_sums =
-            tables.passes.iter().map(|pass| if backward { pass.sensitivities.len() } else { pass.words.len() }).max();
-        buffers.partials = take(
-            self.program.totals_each_pass(),
-            rows * self.program.partials_per_row() * most_sums.unwrap_or(0) * real,
-        );
+        let most_sums = tables.passes.iter().map(|pass| self.sums_of(pass).len()).max();
+        buffers.partials =
+            take(self.totals_each_pass(), rows * self.program.partials_per_row() * most_sums.unwrap_or(0) * real);
         Buffers { end, ..buffers }
     }
 }

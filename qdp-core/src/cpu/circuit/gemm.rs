@@ -9,7 +9,7 @@ use std::ops::Range;
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 use num_complex::Complex;
 use pulp::Simd;
-use qdp_kernels::gemm::{Gemm, GemmAxis, GemmMatrix};
+use qdp_kernels::gemm::{Gemm, GemmAxis, GemmMatrix, Identity};
 
 use super::addresses::row_at;
 use super::lanes::{Lanes, Wide};
@@ -49,6 +49,17 @@ pub(super) unsafe fn run<T: Wide>(args: &Gemm) -> Result<()> {
         let own = own.map(|(index, len, all)| index * len..all.min((index + 1) * len));
         // SAFETY: the caller vouches for the addresses. The factors are only read, and each task has entries of its own.
         unsafe { Task::<T>::new(args, own) }.run(workers)
+    })
+}
+
+/// # Safety
+/// As for [`run`].
+pub(super) unsafe fn identity<T: Wide>(args: &Identity) -> Result<()> {
+    for_each(1 << args.bits, 1 << args.bits, |_, line| {
+        // SAFETY: the caller vouches for the matrix, and each line is written once.
+        let entries = unsafe { row_at::<Complex<T>>(args.matrix, line, 1 << args.bits) };
+        entries.iter().for_each(|entry| entry.set(Complex::zeroed()));
+        entries[line].set(Complex::from(T::one()));
     })
 }
 

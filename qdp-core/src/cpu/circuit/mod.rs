@@ -168,6 +168,7 @@ impl CircuitOnCpu {
                 Kernel::Matrix(MatrixKernel::Product(args)) => products::product::<T>(&args),
                 Kernel::Matrix(MatrixKernel::Gradient(args)) => products::gradient::<T>(&args),
                 Kernel::Gemm(args) => gemm::run::<T>(&args),
+                Kernel::Identity(args) => gemm::identity::<T>(&args),
                 Kernel::Mixed(direction, kernel, first_row) => {
                     return Ok(mixed::launch(tables, direction, &kernel)?.map(|row| first_row + row));
                 }

@@ -20,6 +20,10 @@ from qumat_qdp._gram.host import shared_engine
 from qumat_qdp.torch import _factors, _ops
 
 _PARTIAL_SUMS = 1 << 21
+PARTIAL_BYTES = 80 << 20
+"""The most that the tensor cores' partial sums take, forward and back."""
+# The kernels count an array's entries in 30 bits, padding included.
+_MOST_ENTRIES = 1 << 28
 
 
 class Plan(Protocol):
@@ -27,6 +31,9 @@ class Plan(Protocol):
 
     @property
     def dtype(self) -> torch.dtype: ...
+
+    @property
+    def takes_tensor_cores(self) -> bool: ...
 
     def tile_of_states(self, left: Tensor, right: Tensor | None) -> Tensor: ...
 
@@ -45,6 +52,12 @@ def is_last_derivative(grad: Tensor) -> bool:
     return not torch.is_grad_enabled() and are_plain(grad)
 
 
+def fits_tensor_cores(lengths: tuple[int, int], amplitudes: int, budget: int) -> bool:
+    """Return whether a whole matrix, its states, their split forms and all their gradients fit in so many bytes."""
+    states, entries = sum(lengths) * amplitudes, lengths[0] * lengths[1]
+    return 32 * (states + entries) + PARTIAL_BYTES <= min(budget, 32 * _MOST_ENTRIES)
+
+
 def of_states(a: Tensor, b: Tensor | None, plan: Plan) -> Tensor:
     """Return the finished tile. `b` is None for `a` with itself."""
     if torch.is_grad_enabled() and (a.requires_grad or (b is not None and b.requires_grad)):
@@ -55,10 +68,10 @@ def of_states(a: Tensor, b: Tensor | None, plan: Plan) -> Tensor:
 
 def _tile_and_overlaps(a: Tensor, b: Tensor | None, plan: Plan) -> tuple[Tensor, Tensor | None]:
     """Return the overlaps too, unless they were never in memory."""
-    if _takes_tensor_cores(a):
+    if plan.takes_tensor_cores and max(a.numel(), 0 if b is None else b.numel()) <= _MOST_ENTRIES:
         cores, width = _tensor_cores(a.get_device()), a.shape[1]
-        left = cores.factor(a.detach(), 2, width)
-        return cores.fidelities(left, left if b is None else cores.factor(b.detach(), 2, width), 2, width), None
+        left = cores.factor(a, 2, width)
+        return cores.fidelities(left, left if b is None else cores.factor(b, 2, width), 2, width), None
     left = a.to(plan.dtype)
     overlaps = left.conj() @ (left if b is None else b.to(plan.dtype)).T
     return plan.finished(_factors.squares(overlaps), b is None), overlaps
@@ -82,26 +95,24 @@ class _Fidelities(torch.autograd.Function):
             return of_a, of_b, None
         of_tile = grad if b is not None else (grad + grad.T).fill_diagonal_(0)
         right = a if b is None else b
-        weighted = _product(a, True, right, 1).mul_(of_tile) if overlaps is None else overlaps * of_tile
-        of_a = _product(weighted, True, right.T, 2) if ctx.needs_input_grad[0] else None
-        return of_a, _product(weighted.T, False, a.T, 2) if ctx.needs_input_grad[1] else None, None
+        multiply = _product_on_tensor_cores if overlaps is None else _product
+        weighted = multiply(a, True, right, 1).mul_(of_tile) if overlaps is None else overlaps * of_tile
+        of_a = multiply(weighted, True, right.T, 2) if ctx.needs_input_grad[0] else None
+        return of_a, multiply(weighted.T, False, a.T, 2) if ctx.needs_input_grad[1] else None, None
 
 
 def _product(left: Tensor, conjugates: bool, right: Tensor, scale: float) -> Tensor:
     """Return `scale * left @ right.T` in the dtype of `right`, which holds states."""
-    if not _takes_tensor_cores(right):
-        product = (left.conj() if conjugates else left) @ right.T.to(left.dtype)
-        return product.to(right.dtype).mul_(scale)
-    device_id, columns = right.get_device(), len(right)
-    padded, partials = right.new_empty((len(left), 1 << (columns - 1).bit_length())), right.new_empty(_PARTIAL_SUMS)
-    factors, stream = (to_dlpack(left.detach()), to_dlpack(right.detach())), torch_stream(device_id) or 0
+    return ((left.conj() if conjugates else left) @ right.T.to(left.dtype)).to(right.dtype).mul_(scale)
+
+
+def _product_on_tensor_cores(left: Tensor, conjugates: bool, right: Tensor, scale: float) -> Tensor:
+    device_id, columns = right.get_device(), right.shape[0]
+    padded = right.new_empty((left.shape[0], 1 << (columns - 1).bit_length()))
+    factors, partials = (to_dlpack(left), to_dlpack(right)), to_dlpack(right.new_empty(_PARTIAL_SUMS))
     native = _tensor_cores(device_id).engine._native
-    native.multiply(factors, conjugates, scale, to_dlpack(padded), to_dlpack(partials), stream)
+    native.multiply(factors, conjugates, scale, to_dlpack(padded), partials, torch_stream(device_id) or 0)
     return padded if padded.shape[1] == columns else padded[:, :columns]
-
-
-def _takes_tensor_cores(states: Tensor) -> bool:
-    return states.is_cuda and states.dtype is torch.complex64 and states.numel() <= 1 << 28
 
 
 @functools.cache

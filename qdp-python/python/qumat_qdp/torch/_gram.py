@@ -99,7 +99,9 @@ def gram(
             refuse_discrete_rows(spec)
         matrix: Tensor = _gram.gram(left, right, backend=left.device.type, max_memory=max_memory, **options)
         return matrix
-    plan = _Plan(spec, structure, num_qubits, width, precision, bool(check), left.is_cuda)
+    is_single = left.is_cuda and precision == "float32" and structure.kind in ("dense", "entangled")
+    on_cores = is_single and _fidelities.are_plain(left, right, flat)
+    plan = _Plan(spec, structure, num_qubits, width, precision, bool(check), left.is_cuda, takes_tensor_cores=on_cores)
     if by_row and right is not None:
         raise InvalidInputError(_gram.WEIGHTS_BY_ROW_WITH_Y)
     try:
@@ -189,6 +191,12 @@ class _Plan:
     is_discrete: bool = False
     workspace: int = 0
     """The bytes that a GPU's kernels for chains may work in."""
+    takes_tensor_cores: bool = False
+
+    @property
+    def has_whole_states(self) -> bool:
+        """Whether a row stands for one pure state."""
+        return self.structure.kind not in ("factors", "mixed")
 
     @property
     def is_mixed(self) -> bool:
@@ -257,7 +265,7 @@ class _Plan:
     def tile(self, x: Tensor, y: Tensor | None, weights: Tensor | None) -> Tensor:
         """Return the fidelities of two blocks of rows, or of one with itself."""
         a, b = self.states(x, weights), None if y is None else self.states(y, weights)
-        if self.structure.kind != "factors" and not self.is_mixed and _fidelities.are_plain(a, b):
+        if self.has_whole_states and _fidelities.are_plain(a, b):
             return _fidelities.of_states(a, b, self)
         return self.tile_of_states(a, b)
 
@@ -294,12 +302,14 @@ class _Plan:
 
 
 def _matrix(plan: _Plan, x: Tensor, y: Tensor | None, weights: Tensor | None, max_memory: int | None) -> Tensor:
+    lengths = x.shape[0], (x if y is None else y).shape[0]
+    if plan.takes_tensor_cores and _fidelities.fits_tensor_cores(lengths, plan.sizes[0], max_memory or _DEFAULT_MEMORY):
+        return plan.tile(x, y, weights)
     factors, real_bytes = plan.structure.factors, 8 if plan.in_float64 else 4
     groups = max(1, sum([1 if factor.chain else factor.shapes[0].members for factor in factors]))
     # Shapes are run in float64, on rows of their own.
     inputs = sum([len(shape.columns) for factor in factors for shape in factor.shapes])
     state_bytes = 2 * (8 if factors else real_bytes) * sum(plan.sizes) + 8 * inputs
-    lengths = x.shape[0], (x if y is None else y).shape[0]
 
     def needed(rows: int, columns: int) -> int:
         # A state has a gradient, and torch copies each to conjugate or widen it. An entry has such terms too.
@@ -307,6 +317,10 @@ def _matrix(plan: _Plan, x: Tensor, y: Tensor | None, weights: Tensor | None, ma
 
     budget = max(_DEFAULT_MEMORY, needed(1, 1)) if max_memory is None else max_memory
     refuse_low_limit(budget, needed(1, 1))
+    if plan.takes_tensor_cores and budget >= needed(1, 1) + 2 * _fidelities.PARTIAL_BYTES:
+        budget -= _fidelities.PARTIAL_BYTES
+    elif plan.takes_tensor_cores:
+        plan = dataclasses.replace(plan, takes_tensor_cores=False)
     if plan.on_gpu and "chain" in [factor.kind for factor in factors]:
         plan = dataclasses.replace(plan, workspace=(budget - needed(1, 1)) // 2)
         budget -= plan.workspace
@@ -410,7 +424,8 @@ def _pull_back(plan: _Plan, inputs: dict[str, Any], wanted: list[str], grad: Ten
     if _fidelities.is_last_derivative(grad):
         with torch.enable_grad():
             leaves = {name: tensor.detach().requires_grad_() for name, tensor in moving.items()}
-            tile = plan.tile(**{name: one if one is None else one.detach() for name, one in inputs.items()} | leaves)
+            fixed: dict[str, Any] = {name: None if one is None else one.detach() for name, one in inputs.items()}
+            tile = plan.tile(**fixed | leaves)
         found = torch.autograd.grad(tile, list(leaves.values()), grad, materialize_grads=True)
         return dict(zip(leaves, found, strict=True))
     gradients: dict[str, Tensor] = torch.func.vjp(lambda some: plan.tile(**inputs | some), moving)[1](grad)[0]
