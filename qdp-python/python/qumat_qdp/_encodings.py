@@ -64,10 +64,9 @@ def state_qubits_and_method(num_qubits: Any, encoding_method: EncodingMethod) ->
     """As `qubits_and_method`, for a call that gives states."""
     num_qubits, encoding_method = qubits_and_method(num_qubits, encoding_method)
     if num_qubits > MAX_QUBITS:
-        raise InvalidInputError(
-            f"a state has at most {MAX_QUBITS} qubits, and the circuit has {num_qubits}: ask for expectation values, "
-            "or for the probabilities, samples or density matrices of some qubits"
-        )
+        # The core words the refusal.
+        encoding = native_encoding(encoding_method)
+        encoding.output_width(num_qubits, encoding.full_width(num_qubits), None)
     return num_qubits, encoding_method
 
 

@@ -163,9 +163,7 @@ impl Draft {
         };
         let columns =
             self.members.iter().flat_map(|member| features.iter().map(|&slot| member[slot])).map(column_of).collect();
-        let mut circuit =
-            Circuit::new(self.num_qubits, features.len(), 0)?.with_gates(self.num_qubits, tape, self.gates);
-        circuit.num_bits = circuit.gates.iter().filter(|gate| gate.is_measurement()).count();
+        let circuit = Circuit::new(self.num_qubits, features.len(), 0)?.with_gates(self.num_qubits, tape, self.gates);
         let (num_qubits, count, num_gates) = (self.num_qubits, self.members.len(), circuit.gates.len());
         Ok(Shape { encoding: circuit.into(), num_qubits, count, columns, scales: Vec::new(), num_gates })
     }
