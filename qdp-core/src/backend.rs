@@ -5,7 +5,7 @@
 //! - Work may be left queued on the stream that is given. The CPU has no streams, and ends its work before it returns.
 //! - Long work polls [`interrupt::check`](crate::base::interrupt::check), and the backend works after any error.
 
-use std::ops::Range;
+use std::ops::{AddAssign, Range};
 use std::sync::Arc;
 
 use qdp_kernels::chains::ChainOverlaps;
@@ -75,12 +75,41 @@ pub(crate) trait Loaded: Send + Sync {
     /// The memory that a call works in, for rows of any type and layout. A GPU's backward pass must be given it.
     fn workspace_bytes(&self, num_rows: usize, direction: Direction) -> Result<usize>;
 
+    /// What a call has to do. Only the CPU counts that.
+    fn work(&self, _num_rows: usize, _: Direction) -> Option<Work> {
+        None
+    }
+
     /// Writes the gradients, which are NaN for a bad row.
     ///
     /// # Safety
     /// Those by the rows and the weights, and the workspace, must be writable, and not otherwise in use until the work
     /// has run.
     unsafe fn backward(&self, inputs: &Inputs, gradient: &Gradient, stream: Stream) -> Result<()>;
+}
+
+/// What a call has to do, roughly. A cost is the number of amplitudes that one core would write in that time.
+#[derive(Debug, Default)]
+pub(crate) struct Work {
+    /// The cost of the states and their read-outs, in float32 and in float64.
+    pub states: [f64; 2],
+    /// That of the gates' entries, which are made in float64.
+    pub angles: f64,
+    /// The most tiles that can be worked on at once.
+    pub tiles: f64,
+    /// Those that a tile goes through one after another.
+    pub stages: f64,
+    pub launches: f64,
+}
+
+impl AddAssign for Work {
+    fn add_assign(&mut self, next: Self) {
+        self.states = [self.states[0] + next.states[0], self.states[1] + next.states[1]];
+        self.angles += next.angles;
+        self.tiles = self.tiles.max(next.tiles);
+        self.stages += next.stages;
+        self.launches += next.launches;
+    }
 }
 
 /// A chain of tensors whose overlaps its backend is ready to find.

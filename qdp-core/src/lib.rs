@@ -38,7 +38,7 @@ pub use pipeline::{Batch, PipelineConfig, PipelineIterator, Source, compute_opti
 #[doc(hidden)]
 pub use {
     array::FidelityTile, array::Gradient, array::MatrixProduct, array::Output, array::check_room, backend::Completion,
-    base::interrupt::run_while, compiler::chains, engine::Contraction,
+    base::estimate::Card, base::estimate::Estimate, base::interrupt::run_while, compiler::chains, engine::Contraction,
 };
 
 /// Users' own circuits, and what is read out of them.

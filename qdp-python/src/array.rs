@@ -111,9 +111,14 @@ pub fn stream_from(handle: usize) -> Result<Stream> {
     Ok(unsafe { Stream::from_raw(std::ptr::with_exposed_provenance_mut(handle)) }?)
 }
 
-pub fn numbers_object<'py>(py: Python<'py>, rows: &[usize]) -> PyResult<Bound<'py, PyByteArray>> {
-    PyByteArray::new_with(py, size_of_val(rows), |bytes| {
-        bytes.as_chunks_mut().0.iter_mut().zip(rows).for_each(|(target, row)| *target = row.to_ne_bytes());
+/// Numbers of eight bytes, for `numpy.frombuffer`.
+pub fn as_bytes<'py, T: Copy>(
+    py: Python<'py>,
+    values: &[T],
+    bytes_of: fn(T) -> [u8; 8],
+) -> PyResult<Bound<'py, PyByteArray>> {
+    PyByteArray::new_with(py, 8 * values.len(), |bytes| {
+        bytes.as_chunks_mut().0.iter_mut().zip(values).for_each(|(bytes, &value)| *bytes = bytes_of(value));
         Ok(())
     })
 }

@@ -1,17 +1,19 @@
 //! What a matrix of fidelities is made of, and the overlaps of chains of tensors.
 
 use pyo3::prelude::*;
+use pyo3::types::PyByteArray;
 use qdp_core::chains::{Chain, Factor, Job, Shape, Structure};
 use qdp_core::{Output, Place};
 
-use crate::array::{Array, stream_from};
+use crate::array::{Array, as_bytes, stream_from};
 use crate::encoding::Encoding;
-use crate::engine::Engine;
+use crate::engine::{Engine, Estimate};
 use crate::errors::Result;
 use crate::signals::detached;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Contraction>()?;
+    module.add_function(wrap_pyfunction!(doubled_chain, module)?)?;
     module.add_function(wrap_pyfunction!(structure_of, module)?)?;
     module.add_function(wrap_pyfunction!(structure_listing, module)?)
 }
@@ -47,7 +49,7 @@ fn factor_fields(factor: Factor) -> FactorFields {
     (kind, text, bond, shapes.into_iter().map(shape_fields).collect())
 }
 
-/// The kind of the structure, the two parts of what pads a dense one, and any factors.
+/// The kind of the structure, the two parts of what pads a dense one, any factors, and its time.
 #[pyfunction]
 fn structure_of(
     py: Python<'_>,
@@ -55,10 +57,11 @@ fn structure_of(
     num_qubits: usize,
     width: usize,
     job: JobFields,
-) -> Result<(&'static str, [f64; 2], Option<FactorsFields>)> {
+) -> Result<(&'static str, [f64; 2], Option<FactorsFields>, Estimate)> {
     let (source, job) = (&encoding.source, job.job()?);
     detached(py, || {
-        Ok(match Structure::of(source, num_qubits, width, &job, &mut |_, _| ())? {
+        let (structure, estimate) = Structure::of(source, num_qubits, width, &job, &mut |_, _| ())?;
+        let (kind, pad, factors) = match structure {
             Structure::Dense(pad) => ("dense", [pad.re, pad.im], None),
             Structure::Basis => ("basis", [0.0; 2], None),
             Structure::Whole => ("whole", [0.0; 2], None),
@@ -67,8 +70,17 @@ fn structure_of(
                 let all = factors.all.into_iter().map(factor_fields).collect();
                 ("factors", [0.0; 2], Some((all, factors.constants, circuit, factors.checks_rows)))
             }
-        })
+        };
+        Ok((kind, pad, factors, Estimate(estimate)))
     })
+}
+
+/// As [`Chain::doubled`], with each list of columns as bytes.
+#[pyfunction]
+fn doubled_chain<'py>(py: Python<'py>, text: &str) -> Result<(String, [Bound<'py, PyByteArray>; 2])> {
+    let (chain, columns) = detached(py, || Chain::from_text(text)?.doubled())?;
+    let [of_state, of_change] = columns.map(|columns| as_bytes(py, &columns, i64::to_ne_bytes));
+    Ok((chain.to_text(), [of_state?, of_change?]))
 }
 
 /// What `gram` keeps of each of so many rows, in a line, and what each of the passes that chose that made.
@@ -86,7 +98,7 @@ fn structure_listing(
     detached(py, || {
         let mut forms = Vec::new();
         let mut observer = |pass: &str, form: &dyn std::fmt::Display| forms.push(format!("After {pass}:\n{form}"));
-        let structure = Structure::of(&encoding.source, num_qubits, width, &job, &mut observer)?;
+        let (structure, _) = Structure::of(&encoding.source, num_qubits, width, &job, &mut observer)?;
         Ok((structure.to_string(), forms.join("\n").trim_end().into()))
     })
 }

@@ -3,15 +3,17 @@
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 use qdp_core::metrics::{Metric, row_wise};
-use qdp_core::{Device, FidelityTile, MatrixProduct, NoGpu, QdpEngine};
+use qdp_core::{Card, Device, FidelityTile, MatrixProduct, NoGpu, QdpEngine};
 
-use crate::array::{Array, stream_from};
+use crate::array::{Array, as_bytes, stream_from};
 use crate::errors::Result;
 use crate::signals::detached;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Engine>()?;
     module.add_class::<Completion>()?;
+    module.add_class::<Estimate>()?;
+    module.add_function(wrap_pyfunction!(card, module)?)?;
     module.add_function(wrap_pyfunction!(why_no_gpu, module)?)?;
     module.add_function(wrap_pyfunction!(check_room, module)?)?;
     module.add_function(wrap_pyfunction!(driver_version, module)?)?;
@@ -103,6 +105,26 @@ impl Completion {
     }
 }
 
+#[pyclass(frozen)]
+pub struct Estimate(pub qdp_core::Estimate);
+
+#[pymethods]
+impl Estimate {
+    fn on_cpu(&self) -> Result<f64> {
+        Ok(self.0.on_cpu()?)
+    }
+
+    fn on_card(&self, multiprocessors: usize, double_ratio: usize) -> f64 {
+        self.0.on(Card { multiprocessors, double_ratio })
+    }
+}
+
+/// The arguments of `on_card` for a GPU, if it can be used.
+#[pyfunction]
+fn card(py: Python<'_>, device_id: usize) -> Option<(usize, usize)> {
+    py.detach(|| Device::cuda_card(device_id)).map(|card| (card.multiprocessors, card.double_ratio))
+}
+
 /// None if a GPU can be used; else the reason, and whether a GPU is there all the same.
 #[pyfunction]
 fn why_no_gpu(py: Python<'_>) -> Option<(String, bool)> {
@@ -130,8 +152,5 @@ fn compare_states(py: Python<'_>, a: Array, b: Array, as_distance: bool) -> Resu
     // The values are held twice.
     check_room(a.len().max(b.len()).saturating_mul(2 * size_of::<f64>()))?;
     let values = detached(py, || row_wise(metric, &a, &b))?;
-    Ok(PyByteArray::new_with(py, size_of_val(&values[..]), |bytes| {
-        bytes.as_chunks_mut().0.iter_mut().zip(&values).for_each(|(bytes, value)| *bytes = value.to_ne_bytes());
-        Ok(())
-    })?)
+    Ok(as_bytes(py, &values, f64::to_ne_bytes)?)
 }

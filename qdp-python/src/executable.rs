@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use qdp_core::{EncodeOptions, Gradient, Inputs, Rows, StatesMut};
 
 use crate::array::{Array, stream_from};
+use crate::engine::Estimate;
 use crate::errors::{Result, invalid};
 use crate::files::FileSource;
 use crate::signals::{detached, interruptible};
@@ -81,6 +82,10 @@ impl Executable {
 
     fn workspace_bytes(&self, num_rows: usize, backward: bool) -> Result<usize> {
         Ok(self.0.workspace_bytes(num_rows, backward)?)
+    }
+
+    fn estimate(&self, py: Python<'_>, num_rows: usize, backward: bool, on_gpu: bool) -> Result<Estimate> {
+        detached(py, || self.0.estimate(num_rows, backward, on_gpu)).map(Estimate)
     }
 
     fn explain(&self, num_rows: usize) -> Result<String> {

@@ -10,7 +10,7 @@ use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
 use qdp_core::{PipelineConfig, PipelineIterator, Source};
 
-use crate::array::{Array, numbers_object, stream_from};
+use crate::array::{Array, as_bytes, stream_from};
 use crate::encoding::{Encoding, Request};
 use crate::engine::Engine;
 use crate::errors::Result;
@@ -138,7 +138,7 @@ impl Pipeline {
         };
         let states = QuantumTensor(batch.states);
         Ok(Some(match batch.labels {
-            _ if self.numbered => (states, numbers_object(py, &batch.rows)?).into_bound_py_any(py)?,
+            _ if self.numbered => (states, as_bytes(py, &batch.rows, usize::to_ne_bytes)?).into_bound_py_any(py)?,
             Some(labels) => (states, labels_object(py, labels)?).into_bound_py_any(py)?,
             None => states.into_bound_py_any(py)?,
         }))
@@ -152,7 +152,10 @@ impl Pipeline {
         });
         let Some((dtype, (rows, labels))) = next? else { return Ok(None) };
         let labels = labels.map(|labels| labels_object(py, labels)).transpose()?;
-        Ok(Some((byte_array(py, &packed)?, dtype, numbers_object(py, &rows)?, labels).into_bound_py_any(py)?))
+        Ok(Some(
+            (byte_array(py, &packed)?, dtype, as_bytes(py, &rows, usize::to_ne_bytes)?, labels)
+                .into_bound_py_any(py)?,
+        ))
     }
 
     /// Ends the threads.

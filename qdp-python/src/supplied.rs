@@ -12,7 +12,7 @@ use pyo3::types::PyList;
 use qdp_core::readers::{LabelType, Labels, Supplied};
 use qdp_core::{DType, MahoutError};
 
-use crate::array::numbers_object;
+use crate::array::as_bytes;
 use crate::errors::{InvalidInputError, Result, invalid};
 use crate::files::FileSource;
 
@@ -81,7 +81,7 @@ fn dtype_named(name: &str) -> Result<DType> {
 fn call(supply: &Bound<'_, PyAny>, rows: &[usize], features: &mut [u8]) -> PyResult<Option<Labels>> {
     let py = supply.py();
     let (values, labels): (PyBuffer<u8>, Option<Bound<'_, PyAny>>) =
-        supply.call1((numbers_object(py, rows)?,))?.extract()?;
+        supply.call1((as_bytes(py, rows, usize::to_ne_bytes)?,))?.extract()?;
     values.copy_to_slice(py, features)?;
     Ok(match labels {
         Some(text) if text.is_instance_of::<PyList>() => Some(Labels::Text(text.extract()?)),

@@ -118,6 +118,7 @@ def test_bad_arguments_are_refused(gram, sides, options, message):
 
 def test_a_gpu_without_torch(monkeypatch):
     monkeypatch.setattr(_gram, "is_cuda_available", lambda: True)
+    monkeypatch.setattr(_gram, "prefers_gpu", lambda estimate: True)
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.warns(RuntimeWarning, match="using the CPU.*torch is not installed"):
         assert_matrix(qumat_qdp.gram(X, num_qubits=2), expected(X, None, 2, "amplitude"))

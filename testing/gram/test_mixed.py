@@ -1,6 +1,7 @@
 """Kernels of circuits with channels, against Tr(rho sigma) of the oracle's density matrices."""
 
 import tracemalloc
+import types
 
 import numpy as np
 import pytest
@@ -8,7 +9,8 @@ import torch
 
 import qumat_qdp.torch
 from noise import oracle
-from qumat_qdp import Circuit, FidelityKernel, InvalidInputError, features, gram, weights
+from qumat_qdp import Circuit, FidelityKernel, InvalidInputError, _gram, features, gram, weights
+from qumat_qdp._gram import gpu
 
 X, Y = (np.random.default_rng(rows).uniform(0.1, 0.9, (rows, 3)) for rows in (11, 4))
 W = np.array([0.7, 0.2])
@@ -133,3 +135,45 @@ def test_what_is_refused(backend):
         InvalidInputError, match="density matrices, so each independent part may have 15 qubits, got 16"
     ):
         gram(X, encoding_method=noisy(16), weights=W, backend=backend)
+
+
+class Kernels:
+    """Does on the CPU what a GPU's kernels for real rows do."""
+
+    def split_states(self, states, is_real, factor, stream):
+        reals = torch.from_dlpack(states).real
+        assert is_real
+        torch.from_dlpack(factor).view(torch.float32).zero_()[:, : reals.shape[1]] = reals
+
+    def write_fidelities(self, factors, is_real, matrix, corner, is_symmetric, partials, stream):
+        assert (is_real, corner, is_symmetric) == (True, (0, 0), False)
+        a, b = (factor.view(torch.float32) for factor in factors)
+        torch.from_dlpack(matrix)[:] = (a @ b.T).square().clamp(max=1)
+
+
+@pytest.mark.parametrize("max_memory", [None, 10_000])
+def test_a_gpu_multiplies_float32_densities_in_float32(monkeypatch, max_memory):
+    def open_device(engine, *sizes):
+        device = gpu.open_gpu(engine, *sizes)
+        assert (type(device), device.precision) == (gpu.TensorCores, "float32")
+        device.engine = types.SimpleNamespace(**{name: getattr(engine, name) for name in dir(engine)} | kernels)
+        return device
+
+    kernels = {"_native": Kernels()}
+    monkeypatch.setattr(_gram, "_open_device", open_device)
+    monkeypatch.setattr(gpu, "card_of", lambda _: gpu.Card(torch.device("cpu"), 8 << 30))
+    # A tensor stands for its capsule, since it can be read more than once.
+    monkeypatch.setattr(gpu, "to_dlpack", lambda tensor: tensor)
+    for y in None, Y:
+        matrix = gram(torch.tensor(X), y, encoding_method=noisy(), weights=W, backend="cpu", max_memory=max_memory)
+        np.testing.assert_allclose(matrix, traces(noisy(), X, y, W), atol=TOLERANCE["float32"])
+
+
+@pytest.mark.parametrize("damping", [0, 0.5, 1])
+def test_long_sums_of_densities_keep_the_bound(backend, damping):
+    circuit = Circuit(9, start="amplitude")
+    for qubit in range(9):
+        circuit.depolarize(0.75 * damping, [qubit])
+    x = 1 + 0.01 * np.random.default_rng(0).standard_normal((5, 512))
+    single, double = (gram(x, encoding_method=circuit, backend=backend, precision=name) for name in TOLERANCE)
+    np.testing.assert_allclose(single, double, rtol=TOLERANCE["float32"])

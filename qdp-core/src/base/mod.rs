@@ -2,6 +2,7 @@
 
 pub mod dtype;
 pub mod error;
+pub mod estimate;
 pub mod interrupt;
 pub mod numbers;
 pub mod profile;

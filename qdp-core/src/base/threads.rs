@@ -1,10 +1,27 @@
 //! The worker threads. rayon's global pool hangs in a forked child, so each process makes its own.
 
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::base::error::Result;
+
+/// As [`std::process::id`], without a system call each time. A small call on a GPU asks several times.
+pub(crate) fn process_id() -> u32 {
+    static KNOWN: AtomicU32 = AtomicU32::new(0);
+    extern "C" fn forget() {
+        KNOWN.store(0, Ordering::Relaxed);
+    }
+    if let known @ 1.. = KNOWN.load(Ordering::Acquire) {
+        return known;
+    }
+    let process = std::process::id();
+    // SAFETY: the handler only stores to an atomic, which a forked child may do. It does no harm to have it twice.
+    if unsafe { libc::pthread_atfork(None, None, Some(forget)) } == 0 {
+        KNOWN.store(process, Ordering::Release);
+    }
+    process
+}
 
 /// A lazily made value that a forked child makes again, leaving its parent's untouched: the child
 /// has none of the parent's threads, and may have inherited a lock that one of them held.
@@ -19,7 +36,7 @@ impl<T: Send + Sync> PerProcess<T> {
         &'static self,
         make: impl FnOnce() -> std::result::Result<T, E>,
     ) -> std::result::Result<&'static T, E> {
-        let process = std::process::id();
+        let process = process_id();
         let seen = self.0.load(Ordering::Acquire);
         // SAFETY: a published pointer comes from a box that is never freed.
         if let Some((owner, value)) = unsafe { seen.as_ref() }

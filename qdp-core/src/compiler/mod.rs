@@ -24,8 +24,8 @@ use self::passes::{
     schedule, words,
 };
 pub(crate) use self::program::{
-    Cones, Direction, Kernel, Level, MatrixKernel, MemoryPass, MixedKernel, MixedTables, PartsKernel, Program,
-    Programs, ReadoutKernel, Run, Tables, Target, plane_of,
+    Cones, Direction, Kernel, Level, MatrixKernel, MatrixStep, MemoryPass, MixedKernel, MixedTables, PartsKernel,
+    Program, Programs, ReadoutKernel, Run, Tables, Target, plane_of,
 };
 pub(crate) use self::span::{combine, is_odd};
 use crate::base::error::{Result, invalid};

@@ -9,7 +9,7 @@ use super::circuit::{CircuitOnCpu, LAUNCH_COST, MEMORY_COST, TERM_COST, TILE_BIT
 use super::simd::{Real, narrow};
 use super::workers::Workers;
 use crate::array::{EncodeOptions, Gradient, HostBuffer, Output, Place, Rows, Stream, empty_host_cache};
-use crate::backend::{Backend, Completion, Loaded, LoadedChain, Memory, Staged, Staging};
+use crate::backend::{Backend, Completion, Loaded, LoadedChain, Memory, Staged, Staging, Work};
 use crate::base::dtype::{DType, Precision};
 use crate::base::error::{Result, invalid};
 use crate::compiler::chains::Chain;
@@ -106,6 +106,17 @@ impl Loaded for OnCpu {
 
     fn workspace_bytes(&self, num_rows: usize, direction: Direction) -> Result<usize> {
         self.circuit.as_ref().map_or(Ok(0), |circuit| Ok(circuit.run(direction)?.workspace_bytes(num_rows, |_| 0)))
+    }
+
+    fn work(&self, num_rows: usize, direction: Direction) -> Option<Work> {
+        let mut work = Work { launches: 1.0, ..Work::default() };
+        match &self.circuit {
+            Some(circuit) => work = circuit.work(direction, num_rows as f64),
+            None => {
+                work.states[self.precision as usize] = num_rows as f64 * super::row_cost(&self.plan, direction) as f64
+            }
+        }
+        Some(work)
     }
 
     unsafe fn backward(&self, inputs: &Inputs, gradient: &Gradient, _: Stream) -> Result<()> {

@@ -22,7 +22,7 @@ use self::batch::{Batch, joined};
 use self::workers::Workers;
 use crate::array::Rows;
 use crate::base::error::{Result, invalid};
-use crate::compiler::Plan;
+use crate::compiler::{Direction, Plan};
 use crate::starts::{Product, Start};
 
 pub(crate) use self::backend::Cpu;
@@ -35,14 +35,15 @@ const LEAST_STREAMED_BYTES: usize = 16 << 20;
 fn encode<T: Real>(plan: &Plan, rows: &Rows, states: &mut [Complex<T>]) -> Result<Option<usize>> {
     assert_eq!(states.len(), rows.len() << plan.num_qubits);
     let (values, streaming) = (&joined(rows)?, size_of_val(states) >= LEAST_STREAMED_BYTES);
-    Workers::run(cost(plan, rows), streaming, |workers| encode_batch(Batch { plan, workers, values }, states))
+    let cost = rows.len().saturating_mul(row_cost(plan, Direction::Forward));
+    Workers::run(cost, streaming, |workers| encode_batch(Batch { plan, workers, values }, states))
 }
 
 /// Writes `Re Σ conj(G) ∂ψ/∂x` for each real number `x` of each host row, or NaN for a bad row.
 fn backward<T: Real>(plan: &Plan, rows: &Rows, grad_states: &[Complex<T>], grad_rows: &mut [T]) -> Result<()> {
     assert_eq!(grad_states.len(), rows.len() << plan.num_qubits);
     assert_eq!(grad_rows.len(), rows.len() * plan.width * rows.dtype().parts());
-    let (values, cost) = (&joined(rows)?, cost(plan, rows).saturating_mul(3));
+    let (values, cost) = (&joined(rows)?, rows.len().saturating_mul(row_cost(plan, Direction::Backward)));
     Workers::run(cost, false, |workers| backward_batch(Batch { plan, workers, values }, grad_states, grad_rows))?
 }
 
@@ -81,12 +82,12 @@ fn backward_batch<T: Real>(batch: Batch, grad_states: &[Complex<T>], grad_rows: 
     Ok(())
 }
 
-/// A rough time to encode the rows, in units of writing one amplitude.
-fn cost(plan: &Plan, rows: &Rows) -> usize {
+/// A rough time to encode a row, in units of writing one amplitude.
+fn row_cost(plan: &Plan, direction: Direction) -> usize {
     let per_amplitude = match &plan.start {
         Start::Dense(_) => 2,
         Start::Zero | Start::Product(_) => 1,
         Start::Layers(layers) => 8 * layers.repeats,
     };
-    rows.len().saturating_mul(per_amplitude * ((1 << plan.num_qubits) + 128))
+    per_amplitude * ((1 << plan.num_qubits) + 128) * if direction == Direction::Forward { 1 } else { 3 }
 }

@@ -14,7 +14,9 @@ use sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 
 use crate::array::Stream;
 use crate::base::error::{MahoutError, Result};
+use crate::base::estimate::Card;
 use crate::base::interrupt;
+use crate::base::threads::process_id;
 
 /// The CUDA whose calls are used here. Those of 12.5 are used only where the driver has them.
 const OLDEST_DRIVER_API: i32 = 12000;
@@ -56,8 +58,8 @@ pub(super) struct Driver {
 impl Driver {
     pub fn get() -> std::result::Result<Self, NoGpu> {
         static STARTED: OnceLock<(u32, std::result::Result<Driver, NoGpu>)> = OnceLock::new();
-        match STARTED.get_or_init(|| (std::process::id(), Self::start())) {
-            (process, Ok(_)) if *process != std::process::id() => Err(NoGpu::Unusable(FORKED.into())),
+        match STARTED.get_or_init(|| (process_id(), Self::start())) {
+            (process, Ok(_)) if *process != process_id() => Err(NoGpu::Unusable(FORKED.into())),
             (_, started) => started.clone(),
         }
     }
@@ -91,6 +93,18 @@ impl Driver {
     }
 }
 
+/// Describes a GPU of the started driver. This makes no context.
+pub(super) fn card(ordinal: usize) -> Result<Card> {
+    use sys::CUdevice_attribute::*;
+    let device = result::device::get(ordinal as i32)?;
+    // SAFETY: the driver just gave out `device`.
+    let count = |attribute| unsafe { result::device::get_attribute(device, attribute) }.map(|it| it.max(1) as usize);
+    Ok(Card {
+        multiprocessors: count(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        double_ratio: count(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO)?,
+    })
+}
+
 /// Whether the switch is set that lets a new card and driver test what the oldest ones run.
 pub(super) fn acts_as_oldest() -> bool {
     std::env::var_os("QDP_PORTABLE_KERNELS").is_some_and(|value| value == "1")
@@ -120,12 +134,12 @@ impl Context {
         // SAFETY: the driver just gave out `device`.
         let raw = unsafe { result::primary_ctx::retain(device) }?;
         let has_recent_driver = Driver::get()?.version >= RECENT_DRIVER_API && !acts_as_oldest();
-        Ok(Self { raw, device, has_recent_driver, process: std::process::id() })
+        Ok(Self { raw, device, has_recent_driver, process: process_id() })
     }
 
     /// Whether this process is a forked child, in which every inherited handle must be left alone.
     pub fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
+        self.process != process_id()
     }
 
     /// Makes the context current until the guard drops. Every other call here needs that.
@@ -242,10 +256,7 @@ unsafe impl Sync for Event {}
 
 impl Event {
     pub(super) fn new() -> Result<Self> {
-        Ok(Self {
-            raw: result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)?,
-            process: std::process::id(),
-        })
+        Ok(Self { raw: result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)?, process: process_id() })
     }
 
     pub(super) fn record(&self, stream: Stream) -> Result<()> {
@@ -275,7 +286,7 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        if self.process == std::process::id() {
+        if self.process == process_id() {
             // SAFETY: we own the handle, and the driver defers this while the event is pending.
             unsafe { sys::cuEventDestroy_v2(self.raw) };
         }

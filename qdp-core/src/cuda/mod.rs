@@ -32,6 +32,7 @@ use driver::{Context, Driver};
 
 use crate::array::HostBuffer;
 use crate::base::error::{Result, invalid};
+use crate::base::estimate::Card;
 use crate::base::interrupt;
 
 /// One GPU and all that engines share on it. It is kept until the process ends, so that a deleter
@@ -58,6 +59,11 @@ pub(crate) fn device_count() -> std::result::Result<usize, NoGpu> {
     Ok(driver.device_count)
 }
 
+/// What decides a GPU's speed, if it can be used. This makes no context.
+pub(crate) fn card(ordinal: usize) -> Option<Card> {
+    device_count().ok().filter(|&count| ordinal < count).and_then(|_| driver::card(ordinal).ok())
+}
+
 /// The newest CUDA that the driver runs, if there is one.
 pub(crate) fn driver_version() -> Option<String> {
     Driver::get().ok().map(|driver| driver::version_name(driver.version))
@@ -66,13 +72,15 @@ pub(crate) fn driver_version() -> Option<String> {
 impl Gpu {
     pub fn open(ordinal: usize) -> Result<&'static Self> {
         static OPENED: Mutex<Vec<&Gpu>> = Mutex::new(Vec::new());
-        let count = device_count()?;
-        if ordinal >= count {
-            return Err(invalid!("there is no CUDA device {ordinal}: device_id must be below {count}"));
-        }
+        // A forked child is refused here, before it can wait for a lock that its parent held.
+        Driver::get()?;
         let mut opened = OPENED.lock();
         if let Some(gpu) = opened.iter().find(|gpu| gpu.ordinal == ordinal) {
             return Ok(gpu);
+        }
+        let count = device_count()?;
+        if ordinal >= count {
+            return Err(invalid!("there is no CUDA device {ordinal}: device_id must be below {count}"));
         }
         kernels::check_card(ordinal)?;
         let context = Context::retain(ordinal)?;

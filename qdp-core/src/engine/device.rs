@@ -3,6 +3,7 @@
 use crate::array::Place;
 use crate::backend::Backend;
 use crate::base::error::Result;
+use crate::base::estimate::Card;
 use crate::cpu::Cpu;
 use crate::cuda::{self, Gpu, NoGpu};
 
@@ -24,6 +25,12 @@ impl Device {
     /// How many GPUs can be used, or why none can.
     pub fn cuda_count() -> std::result::Result<usize, NoGpu> {
         cuda::device_count()
+    }
+
+    /// What decides the speed of the GPU with this ordinal, if it can be used. The GPU is not opened.
+    #[doc(hidden)]
+    pub fn cuda_card(device_id: usize) -> Option<Card> {
+        cuda::card(device_id)
     }
 
     /// The newest CUDA that the NVIDIA driver runs, such as "13.0", if one is working.

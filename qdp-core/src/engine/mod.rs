@@ -8,6 +8,7 @@ mod executable;
 mod explain;
 pub mod metrics;
 mod state_vector;
+mod timing;
 
 use std::fmt::Write;
 

@@ -64,6 +64,9 @@ class QdpEngine:
             "cuda" raises instead, and "cpu" never uses a GPU.
     """
 
+    # Whether `_host_calls` may give a call to a GPU's engine instead. `_placement.py` makes such engines.
+    _chooses = False
+
     def __init__(self, device_id: int = 0, precision: str = "float32", backend: str = "auto") -> None:
         self._device_id = whole_number("device_id", device_id, 0)
         self._requested_backend, precision = backend_name(backend), precision_name(precision)
@@ -445,7 +448,9 @@ class QdpEngine:
         sys.modules["torch"].cuda.empty_cache()
         return work(*arguments)
 
-    def __reduce__(self) -> tuple[type["QdpEngine"], tuple[int, str, str]]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._chooses:
+            return type(self), (0, self.precision, "cpu"), {"_chooses": True, "_requested_backend": "auto"}
         return type(self), (self._device_id, self.precision, self._requested_backend)
 
     def __repr__(self) -> str:

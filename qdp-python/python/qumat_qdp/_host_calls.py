@@ -5,6 +5,7 @@
 trajectories need the `seed` and the `first_row` that the result had.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import is_complex, is_drawn
 from qumat_qdp._encodings import parse_spec
 from qumat_qdp._engine import QdpEngine
+from qumat_qdp._placement import gpu_engine, prefers_gpu
 from qumat_qdp._tangents import NUMPY, Arrays, along
 
 
@@ -41,7 +43,7 @@ def run(
 
     A read-out numbers the rows from `first_row`, and fills `out` if that is given.
     """
-    executable, checks = executable_for(engine, rows, circuit, readout, weights), not isinstance(circuit, Derived)
+    (engine, executable), checks = placed(engine, rows, circuit, readout, weights), not isinstance(circuit, Derived)
     if not readout:
         return executable.encode(rows, weights, engine._stream_handle(), checks).to_numpy()
     dtype, count = executable.output_layout()
@@ -66,7 +68,7 @@ def pull_back(
     grad = np.ascontiguousarray(grad, complex_ if is_complex(readout) else real)
     grad_rows = np.zeros(rows.shape, complex_ if np.iscomplexobj(rows) else real)
     grad_weights = None if weights is None else np.zeros(weights.shape, real)
-    executable = executable_for(engine, rows, circuit, readout, weights)
+    engine, executable = placed(engine, rows, circuit, readout, weights, True)
     executable.backward(rows, weights, grad, grad_rows, grad_weights, engine._stream_handle(), None, seed, first_row)
     return grad_rows, grad_weights
 
@@ -108,9 +110,19 @@ def _spec_of(circuit: Circuit | Derived) -> str:
     return circuit.spec if isinstance(circuit, Derived) else circuit._spec
 
 
-def executable_for(
-    engine: QdpEngine, rows: NDArray[Any], circuit: Circuit | Derived, readout: str, weights: NDArray[Any] | None
-) -> _native.Executable:
-    """Return what runs arrays of these shapes, or refuse the circuit."""
+def placed(
+    engine: QdpEngine,
+    rows: NDArray[Any],
+    circuit: Circuit | Derived,
+    readout: str,
+    weights: NDArray[Any] | None,
+    backward: bool = False,
+) -> tuple[QdpEngine, _native.Executable]:
+    """Return the engine and the executable that run arrays of these shapes, or refuse the circuit."""
     by_row = weights is not None and weights.ndim == 2
-    return engine._compile(parse_spec(_spec_of(circuit)), circuit.num_qubits, rows.shape[1], readout, by_row)
+    request = parse_spec(_spec_of(circuit)), circuit.num_qubits, rows.shape[1], readout, by_row
+    executable = engine._compile(*request)
+    if engine._chooses and prefers_gpu(functools.partial(executable.estimate, len(rows), backward)):
+        engine = gpu_engine(engine.precision)
+        executable = engine._compile(*request)
+    return engine, executable

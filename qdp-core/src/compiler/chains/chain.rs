@@ -4,6 +4,7 @@ use qdp_kernels::chains::Slice;
 use serde::{Deserialize, Serialize};
 
 use super::shapes::Shape;
+use crate::array::check_room;
 use crate::base::error::{Result, invalid};
 
 /// That of a chain's text, which a program that torch has exported holds.
@@ -72,6 +73,36 @@ impl Chain {
     /// The complex numbers in a row.
     pub fn length(&self) -> usize {
         self.sites.iter().map(|site| site.size()).sum()
+    }
+
+    /// The chain with twice the bonds, and the columns that make a state in it, and those for the state's derivative.
+    ///
+    /// They are those of a row, then its tangent, then a zero. A slice A becomes [[A, dA], [0, A]]. The first site keeps
+    /// the upper half of that, and the last the left half for the state, or the right half for its derivative.
+    pub fn doubled(&self) -> Result<(Self, [Vec<i64>; 2])> {
+        self.check()?;
+        let (length, mut sites, mut columns) = (self.length(), Vec::new(), [Vec::new(), Vec::new()]);
+        // Both lists are four times as long, and the caller copies them.
+        check_room(256 * length)?;
+        for (number, &Site(start, [qubits, left, right])) in self.sites.iter().enumerate() {
+            let (is_first, is_last) = (number == 0, number + 1 == self.sites.len());
+            let bits = [qubits, left + u8::from(!is_first), right + u8::from(!is_last)];
+            let site = Site(columns[0].len(), bits);
+            for (kind, columns) in columns.iter_mut().enumerate() {
+                columns.extend((0..site.size()).map(|index| {
+                    let (value, line) = (index >> (bits[1] + bits[2]), (index >> bits[2]) % (1 << bits[1]));
+                    let place = index % (1 << bits[2]);
+                    let own = start + (((value << left) + line % (1 << left)) << right) + place % (1 << right);
+                    (match (line >> left, if is_last { kind } else { place >> right }) {
+                        (0, 1) => own + length,
+                        (1, 0) => 2 * length,
+                        _ => own,
+                    }) as i64
+                }));
+            }
+            sites.push(site);
+        }
+        Ok((Self::new(sites), columns))
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -4,6 +4,7 @@ use qdp_kernels::chains::NARROW_BOND_BITS;
 
 use super::chain::Site;
 use crate::base::dtype::Precision;
+use crate::base::estimate::{Estimate, NS_PER_COPIED_BYTE};
 use crate::compiler::ir::Plan;
 use crate::starts::Start;
 
@@ -88,6 +89,19 @@ impl Job {
 
     pub(super) fn of_calls(&self, count: usize) -> f64 {
         self.calls * count as f64 * self.rates().call
+    }
+
+    /// Says how much of a `time` on host rows of `width` values, which has so many calls, depends on the machine.
+    pub(super) fn estimate(&self, time: f64, calls: usize, width: usize) -> Estimate {
+        let (precision, mut shared) = (self.precision as usize, [0.0; 2]);
+        // NumPy passes over the entries on one thread.
+        let of_entries = if self.is_on_gpu { 0.0 } else { self.pairs * self.passes * CPU.entry[precision] };
+        let fixed = time.min(self.of_calls(calls) + of_entries);
+        shared[precision] = time - fixed;
+        let bytes =
+            self.rows * (width * size_of::<f64>()) as f64 + self.pairs * self.precision.real_dtype().size() as f64;
+        let of_copies = if self.is_on_gpu { self.of_calls(1) + bytes * NS_PER_COPIED_BYTE } else { 0.0 };
+        Estimate { fixed: fixed + of_copies, shared, pieces: f64::INFINITY }
     }
 
     /// Gathering so many numbers for each row.

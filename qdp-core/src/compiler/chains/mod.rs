@@ -28,6 +28,7 @@ use super::wide::gadgets;
 use super::wide::wiring::Wiring;
 use crate::array::MAX_QUBITS;
 use crate::base::error::{MahoutError, Result, invalid, option};
+use crate::base::estimate::Estimate;
 use crate::base::interrupt;
 use crate::base::numbers::{counted, with_commas};
 use crate::starts::{Product, Start};
@@ -71,29 +72,38 @@ pub enum Factor {
 }
 
 impl Structure {
-    /// Chooses the quickest way to the fidelities of rows of `width` values. `observer` is shown each pass's form.
+    /// Chooses the quickest way to the fidelities of rows of `width` values, and says how long it takes for rows and
+    /// a matrix on the host. `observer` is shown each pass's form.
     pub fn of(
         encoding: &Encoding,
         num_qubits: usize,
         width: usize,
         job: &Job,
         observer: &mut dyn FnMut(&str, &dyn Display),
-    ) -> Result<Self> {
+    ) -> Result<(Self, Estimate)> {
         let plan = plan_of(encoding, num_qubits, width)?;
+        let timed = |structure, time| (structure, job.estimate(time, 1, width));
         let is_mixed = plan.circuit.as_ref().is_some_and(|circuit| circuit.first_channel().is_some());
-        let whole = (num_qubits <= if is_mixed { MAX_MATRIX_QUBITS } else { MAX_QUBITS })
-            .then(|| job.of_whole(&plan, is_mixed));
+        let fits = num_qubits <= if is_mixed { MAX_MATRIX_QUBITS } else { MAX_QUBITS };
+        let whole = if fits { job.of_whole(&plan, is_mixed) } else { f64::INFINITY };
         let circuit = match (&plan.start, &plan.circuit) {
-            (Start::Dense(dense), None) => return Ok(Self::Dense(dense.pad)),
-            (Start::Product(Product::Bits | Product::Index), None) => return Ok(Self::Basis),
-            (Start::Dense(_), _) => return whole.map(|_| Self::Whole).ok_or_else(|| cuts::too_mixed(num_qubits)),
-            _ if whole.is_some_and(|time| time <= job.of_calls(2)) => return Ok(Self::Whole),
+            (Start::Dense(dense), None) => {
+                // A real number is half an amplitude.
+                let bits = width.div_ceil(2).next_power_of_two().ilog2() as usize;
+                return Ok(timed(Self::Dense(dense.pad), job.of_states(bits, 0.0, false)));
+            }
+            (Start::Product(Product::Bits | Product::Index), None) => {
+                return Ok(timed(Self::Basis, job.of_states(0, 0.0, false)));
+            }
+            (Start::Dense(_), _) if fits => return Ok(timed(Self::Whole, whole)),
+            (Start::Dense(_), _) => return Err(cuts::too_mixed(num_qubits)),
+            _ if whole <= job.of_calls(2) => return Ok(timed(Self::Whole, whole)),
             (_, Some(_)) => encoding.clone(),
             (_, None) => Circuit::new(num_qubits, 0, 0)?.with_start(stand_in(encoding, &plan))?.into(),
         };
         let as_gates = match circuit.plan(num_qubits, width)?.with_start_as_gates() {
             // A start may have more gates than a circuit holds.
-            Err(_) if whole.is_some() => return Ok(Self::Whole),
+            Err(_) if fits => return Ok(timed(Self::Whole, whole)),
             other => other?,
         };
         let (written, passes) = (super::circuit_of(&as_gates)?, &mut Passes(observer));
@@ -127,7 +137,11 @@ impl Structure {
         // Only the whole circuit refuses a derivative by a basis state.
         factors.checks_rows &= encoding.discrete_part().is_none();
         let time = time + job.of_calls(usize::from(!factors.checks_rows));
-        Ok(if whole.is_some_and(|whole| whole <= time) { Self::Whole } else { Self::Factors(factors) })
+        if fits && whole <= time {
+            return Ok(timed(Self::Whole, whole));
+        }
+        let estimate = job.estimate(time, factors.calls() + usize::from(!factors.checks_rows), width);
+        Ok((Self::Factors(factors), estimate))
     }
 }
 
@@ -201,11 +215,16 @@ fn factors_of(
         && kept.filter(is_worked_out).count() == written.gates.iter().filter(is_worked_out).count();
     let (num_inputs, constants) = (written.num_features + written.num_weights(), inputs.constants);
     let factors = passes.made("factor", Factors { all, constants, circuit, checks_rows, num_inputs })?;
-    let calls =
-        factors.all.iter().map(|factor| factor.shapes().len() + usize::from(matches!(factor, Factor::Chain(..))));
     let columns = factors.all.iter().flat_map(Factor::shapes).map(|shape| shape.columns.len());
-    let time = time + job.of_calls(calls.sum()) + job.of_inputs(columns.sum());
+    let time = time + job.of_calls(factors.calls()) + job.of_inputs(columns.sum());
     Ok((factors, time))
+}
+
+impl Factors {
+    /// Those that make the shapes, and multiply the chains.
+    fn calls(&self) -> usize {
+        self.all.iter().map(|factor| factor.shapes().len() + usize::from(matches!(factor, Factor::Chain(..)))).sum()
+    }
 }
 
 impl Factor {
@@ -279,7 +298,8 @@ mod tests {
 
     fn listing(encoding: &Encoding, num_qubits: usize, width: usize, rows: f64) -> (String, String) {
         let (job, mut forms) = (Job { rows, pairs: rows * rows / 2.0, ..Job::default() }, String::new());
-        let structure = Structure::of(encoding, num_qubits, width, &job, &mut |_, form| forms += &form.to_string());
+        let structure =
+            Structure::of(encoding, num_qubits, width, &job, &mut |_, form| forms += &form.to_string()).map(|it| it.0);
         (structure.map_or_else(|error| error.to_string(), |structure| structure.to_string()), forms)
     }
 

@@ -3,6 +3,7 @@
 mod addresses;
 pub(super) mod chains;
 mod coefficients;
+mod cost;
 mod entries;
 mod fused;
 mod gates;
@@ -28,8 +29,6 @@ mod transpose;
 use std::cell::Cell;
 use std::sync::Arc;
 
-use qdp_kernels::circuit::WINDOW_BITS;
-
 use self::lanes::Wide;
 use self::reached::Reached;
 use super::workers::Workers;
@@ -38,7 +37,6 @@ use crate::base::dtype::Precision;
 use crate::base::error::Result;
 use crate::base::interrupt;
 use crate::base::threads::pool;
-use crate::compiler::ir::Readout;
 use crate::compiler::{Direction, Inputs, Kernel, MatrixKernel, Program, Run};
 
 /// A tile for each lane of a vector fits the second-level cache. Each tile leaves one partial sum.
@@ -93,40 +91,6 @@ impl CircuitOnCpu {
         Workers::run_many(self.cost(run.direction, num_rows), || {
             run.backward(&launch, inputs, gradient, workspace.as_ptr() as u64)
         })
-    }
-
-    /// What all of a call's kernels cost, as a number of amplitudes written. Starts, blocks, draws and density matrices are
-    /// not counted but taken to be long.
-    fn cost(&self, direction: Direction, num_rows: usize) -> usize {
-        let Program { plan, tables, .. } = &*self.program;
-        if plan.readout.is_drawn()
-            || tables.parts.is_some()
-            || !tables.blocks.is_empty()
-            || matches!(*plan.readout, Readout::DensityMatrix { .. })
-            || self.program.has_start()
-        {
-            return usize::MAX;
-        }
-        let [shared, own] = tables.levels.each_ref().map(coefficients::row_cost);
-        let of_passes = match (&tables.cones, &tables.mixed) {
-            (Some(cones), _) => {
-                let of_shapes =
-                    self.parts.iter().zip(&cones.shapes).map(|(own, shape)| own.cost(direction, shape.count));
-                of_shapes.fold(plan.output_layout(Precision::Float32).1, usize::saturating_add).min(usize::MAX / 2)
-            }
-            (_, Some(tables)) => mixed::row_cost(tables, direction),
-            _ => {
-                let of_sums = tables.parities.len() << (tables.position_bits - WINDOW_BITS);
-                (pass::amplitude_cost(tables.ops.len(), direction) << tables.position_bits) + of_sums
-            }
-        };
-        let of_row = of_passes + own + tables.combinations[0].1.len();
-        let of_steps: usize = tables.steps.iter().map(|step| products::row_cost(&step.vectors)).sum();
-        let mut of_levels = [shared, of_row + of_steps * if direction == Direction::Forward { 1 } else { 4 }];
-        for matrix in &tables.matrices.all {
-            of_levels[matrix.args.level as usize] += entries::row_cost(&matrix.args);
-        }
-        of_levels[1].saturating_mul(num_rows).saturating_add(of_levels[0])
     }
 
     /// Gives the number of the first bad row that the kernel met.

@@ -14,6 +14,7 @@ use super::lanes::Wide;
 use super::summing::{subsets, total};
 use super::tasks::for_each;
 use crate::base::error::Result;
+use crate::compiler::ir::{Plan, Readout};
 use crate::compiler::{Direction, ReadoutKernel, Tables, combine as combine_bits};
 
 /// The steps of this many low bits of an index are looked up in a table.
@@ -119,4 +120,20 @@ unsafe fn marginal_backward<T: Wide>(args: &Marginal) -> Result<()> {
             adjoint[index].set(state[index ^ flips].get() * (gradient[target & (outcomes - 1)].get() * T::of(2.0)));
         }
     })
+}
+
+/// The time that a row's read-out takes after its passes, counted in amplitudes written.
+pub(super) fn row_cost(plan: &Plan, tables: &Tables) -> f64 {
+    let (size, binomial) = (|bits: usize| (bits as f64).exp2(), draws::BINOMIAL_COST as f64);
+    let of_outcomes = 2.0 * size(plan.num_qubits);
+    match &*plan.readout {
+        Readout::Expectation { shots: Some(_), .. } => binomial * tables.word_keys.len() as f64,
+        Readout::Probabilities { .. } => of_outcomes,
+        Readout::Frequencies { qubits, shots } => {
+            of_outcomes + binomial * size(qubits.len()).min((shots * qubits.len()) as f64)
+        }
+        Readout::Samples { qubits, shots } => of_outcomes + draws::way_to_sample(qubits.len() as u32, *shots).1 as f64,
+        Readout::DensityMatrix { qubits } => 4.0 * size(plan.num_qubits + qubits.len()),
+        _ => 0.0,
+    }
 }

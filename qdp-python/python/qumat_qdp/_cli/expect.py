@@ -15,11 +15,11 @@ from qumat_qdp._circuits.readouts import expectation_spec
 from qumat_qdp._cli.jobs import circuit_without_inputs, left_out, open_input, progress, streaming, summary
 from qumat_qdp._cli.options import DeviceOptions, NoiseOptions, parse_observable
 from qumat_qdp._encodings import EncodingMethod, native_encoding
-from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError, naming
 from qumat_qdp._files.output import check_not_an_input, replacing, start_npy
-from qumat_qdp._host_calls import run
+from qumat_qdp._host_calls import placed, run
 from qumat_qdp._loader import native
+from qumat_qdp._placement import engine_for_host
 
 # The fewest significant digits that tell all values of a type apart.
 _DIGITS = {"float32": 9, "float64": 17}
@@ -53,7 +53,7 @@ def expect_file(
     shots, trajectories, seed = draws
     if shots is None and trajectories is None and seed is not None:
         raise InvalidInputError("--seed decides the draws of --shots or --trajectories, and neither is given")
-    engine, seed = QdpEngine(0, device.precision, device.backend), chosen_seed(seed)
+    engine, seed = engine_for_host(device.precision, device.backend), chosen_seed(seed)
     if path is None:
         source, rows, width, skipped = None, 1, 0, list[str]()
         qubits = circuit_without_inputs(qubits, method, options).num_qubits
@@ -75,7 +75,10 @@ def expect_file(
         batches = _one_empty_row() if source is None else native.rows(settings, source)
         with contextlib.closing(batches), progress("expect", rows) as bar:
             for values, numbers, _ in batches:
-                block = run(engine, values.reshape(len(numbers), width), circuit, readout, None, seed, int(numbers[0]))
+                call = values.reshape(len(numbers), width), circuit, readout, None
+                # The first batch decides for all.
+                engine = engine if numbers[0] else placed(engine, *call)[0]
+                block = run(engine, *call, seed, int(numbers[0]))
                 _write(file, block, suffix)
                 bar.update(len(block))
     held = summary((rows, len(names)), dtype, native_encoding(method).name, width, qubits)

@@ -166,7 +166,9 @@ class DeviceOptions:
     """Where, and how exactly, to compute."""
 
     precision: Annotated[Precision, _device("Of the real numbers in the output.")] = Precision.float32
-    backend: Annotated[Backend, _device("auto is CUDA where a GPU works, and else the CPU.")] = Backend.auto
+    backend: Annotated[
+        Backend, _device("auto is CUDA where a GPU works, unless expect or gram is quicker on the CPU.")
+    ] = Backend.auto
 
 
 def parse_observable(text: str) -> dict[str, float]:

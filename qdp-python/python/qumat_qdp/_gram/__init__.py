@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from qumat_qdp import _native
 from qumat_qdp._arguments import MAX_QUBITS, backend_name, chosen_seed, precision_name, whole_number
 from qumat_qdp._arrays.sequences import check_flattened_width
 from qumat_qdp._arrays.tensors import import_torch
@@ -27,9 +28,10 @@ from qumat_qdp._gram.host import Host, shared_engine
 from qumat_qdp._gram.ranks import Ranks
 from qumat_qdp._gram.rows import Rows, scale_factors
 from qumat_qdp._gram.shots import draw_shots
-from qumat_qdp._gram.structure import Job, kernel_qubits_and_method, structure_of
+from qumat_qdp._gram.structure import Job, Structure, kernel_qubits_and_method, timed_structure
 from qumat_qdp._gram.tiles import Put, Tiles, fitting_tiles, only_tile
 from qumat_qdp._pickles import public
+from qumat_qdp._placement import prefers_gpu
 
 WEIGHTS_BY_ROW_WITH_Y = "weights for each row of x leave y without any: make one matrix of both sides' rows and weights"
 
@@ -71,8 +73,9 @@ def gram(
         weights: The values of a circuit's weights, as `QdpEngine.encode` takes them. Weights for each row of `x`
             cannot go with `y`.
         precision: The matrix's dtype, "float32" or "float64".
-        backend: "cuda", "cpu" or "auto". A GPU needs torch 2.8 or later with CUDA: without that, "auto" warns and uses
-            the CPU, and "cuda" raises. The GPU is the input's or else torch's current one, on torch's current stream.
+        backend: "cuda", "cpu" or "auto", which is the CPU if one process has rows on the host and that should be
+            quicker. A GPU needs torch 2.8 or later with CUDA: without that, "auto" warns and uses the CPU, and "cuda"
+            raises. The GPU is the input's or else torch's current one, on torch's current stream.
         max_memory: The bytes to work in, beyond the input and the returned matrix. The default is 2 GiB on the
             CPU and a quarter of a GPU's memory. With less, tiles are smaller and some rows are encoded more than once,
             which may change the rounding. If it is too little for one pair of rows, the error gives the bytes needed.
@@ -104,9 +107,11 @@ def gram(
             if not isinstance(out, str | os.PathLike):
                 raise InvalidInputError(f"out must be the path of a .npy file to write, got a {type(out).__name__}")
             check_npy_path(out, (x, y))
-        precision = precision_name(precision)
+        precision, backend, device_id = precision_name(precision), backend_name(backend), libraries.gpu_of(x)
+        device_id = libraries.gpu_of(y) if device_id is None else device_id
+        chooses = backend == "auto" and device_id is None and ranks.size == 1
         # The rounding of float32 depends on the tiles, and would change some draws.
-        engine = _open_engine("float64" if shots else precision, backend, x, y)
+        engine = _open_engine("float64" if shots else precision, "cpu" if chooses else backend, device_id)
         common = encoding.takes_column, factors, engine.backend == "cuda"
         left = Rows("x", _rows_without_values(method, blocks) if x is None else x, *common)
         right = left if y is None or y is x else Rows("y", y, *common)
@@ -115,7 +120,10 @@ def gram(
         if factors is not None and len(factors) > 1:
             refuse_unlike_columns(left.columns or right.columns, column_names(scale), "scale")
         home = _common_device(left, right)
-        form = _choose_form(left, right, num_qubits, method, values, engine)
+        plan = functools.partial(_plan, left, right, num_qubits, method, values, engine.precision)
+        if chooses and prefers_gpu(lambda on_gpu: plan(on_gpu)[1]):
+            engine = _open_engine(engine.precision, backend, None)
+        form = _form_of(plan(engine.backend == "cuda")[0], left, right, num_qubits, encoding, values, engine)
         block_rows, kept_blocks = fitting_tiles(form, shape, max_memory)
     is_one_tile = block_rows >= max(shape) and ranks.size == 1 and out is None and not progress
     if is_one_tile and form.device.writes_tiles and home == form.device.place:
@@ -178,12 +186,9 @@ def _common_device(x: Rows, y: Rows) -> Any:
     return x.tensor_device or y.tensor_device
 
 
-def _open_engine(precision: str, backend: str, x: Any, y: Any) -> QdpEngine:
-    backend = backend_name(backend)
+def _open_engine(precision: str, backend: str, device_id: int | None) -> QdpEngine:
     if backend == "cpu":
         return shared_engine(0, precision, backend)
-    if (device_id := libraries.gpu_of(x)) is None:
-        device_id = libraries.gpu_of(y)
     if device_id is None and not is_cuda_available():
         return QdpEngine(0, precision, backend)
     try:
@@ -213,32 +218,43 @@ def _open_device(engine: QdpEngine, amplitudes: int, parts: int) -> Host:
     return open_gpu(engine, amplitudes, parts)
 
 
-def _choose_form(
+def _plan(
     x: Rows,
     y: Rows,
     num_qubits: int,
     method: EncodingMethod,
+    weights: NDArray[np.float64] | None,
+    precision: str,
+    on_gpu: bool,
+) -> tuple[Structure, _native.Estimate]:
+    refuse_unlike_columns(x.columns, y.columns)
+    job = Job((len(x), 0 if y is x else len(y)), on_gpu, precision, weights is not None and len(weights) > 1)
+    with naming("x"):
+        if num_qubits <= MAX_QUBITS or isinstance(method, Circuit):
+            check_flattened_width(x.shape, native_encoding(method), num_qubits)
+        found = timed_structure(spec_of(method), num_qubits, x.width, job)
+    if y.width != x.width:
+        raise InvalidInputError(f"x has {x.width} values per row but y has {y.width}: they must match")
+    return found
+
+
+def _form_of(
+    structure: Structure,
+    x: Rows,
+    y: Rows,
+    num_qubits: int,
+    encoding: _native.Encoding,
     weights: NDArray[np.float64] | None,
     engine: QdpEngine,
 ) -> forms.Form:
     def open_device(precision: str, amplitudes: int, parts: int) -> Host:
         return _open_device(shared_engine(engine.device_id, precision, engine.backend), amplitudes, parts)
 
-    refuse_unlike_columns(x.columns, y.columns)
-    encoding, by_row = native_encoding(method), weights is not None and len(weights) > 1
-    job = Job((len(x), 0 if y is x else len(y)), engine.backend == "cuda", engine.precision, by_row)
-    with naming("x"):
-        if num_qubits <= MAX_QUBITS or isinstance(method, Circuit):
-            check_flattened_width(x.shape, encoding, num_qubits)
-        structure = structure_of(spec_of(method), num_qubits, x.width, job)
-    if y.width != x.width:
-        raise InvalidInputError(f"x has {x.width} values per row but y has {y.width}: they must match")
     kind, common = structure.kind, (encoding, num_qubits, x.width)
-    # Only the devices for whole states square the products.
     if kind == "factors":
         return Factored(open_device("float64", 0, 1), *common, structure, weights, engine.precision, open_device)
     if kind == "mixed":
-        return forms.Mixed(_open_device(engine, 0, 1), *common, structure, 1, weights)
+        return forms.Mixed(_open_device(engine, structure.amplitudes, 1), *common, structure, 1, weights)
     if kind == "basis":
         return forms.Basis(_open_device(engine, 0, 1), *common)
     parts = 1 if kind == "dense" and not (structure.pad.imag or x.is_complex or y.is_complex) else 2

@@ -14,7 +14,7 @@ from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram.forms import Cost, Form, Mixed, States, weights_of
 from qumat_qdp._gram.host import COMPLEX, Host, shared_engine
 from qumat_qdp._gram.rows import Rows
-from qumat_qdp._gram.structure import CHECK, Factor, Shape, Structure, rows_of, whole_structure
+from qumat_qdp._gram.structure import CHECK, Factor, Shape, Structure, inputs_of, rows_of, whole_structure
 
 OpenDevice = Callable[[str, int, int], Host]
 """Takes a precision, and the amplitudes and the parts of what is multiplied."""
@@ -32,13 +32,6 @@ def contraction(chain: str, device_id: int | None) -> _native.Contraction:
     return _native.Contraction(engine._native, chain)
 
 
-def inputs_of(xp: Any, rows: Any, others: list[Any]) -> Any:
-    """Return what the shapes read: the rows, and then arrays that have a row for each or one for all."""
-    if not others:
-        return rows
-    return xp.concatenate([rows, *(xp.broadcast_to(one, (len(rows), one.shape[-1])) for one in others)], 1)
-
-
 class _Parts:
     """Parts of one shape. They are made by one call, and multiplied one after another."""
 
@@ -46,7 +39,7 @@ class _Parts:
         self.shape = shape = factor.shapes[0]
         is_mixed = factor.kind == "densities"
         structure, parts = whole_structure(shape.num_qubits, is_mixed), 1 if is_mixed else 2
-        device = open_device(precision, 0 if is_mixed else structure.amplitudes, parts)
+        device = open_device(precision, structure.amplitudes, parts)
         common = parse_spec(shape.spec), shape.num_qubits, len(shape.columns) // shape.members
         self.form = (Mixed if is_mixed else States)(device, *common, structure, parts, None)
 

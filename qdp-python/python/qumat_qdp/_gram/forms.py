@@ -13,7 +13,7 @@ from qumat_qdp._encodings import native_encoding
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram.host import Host
 from qumat_qdp._gram.rows import Rows
-from qumat_qdp._gram.structure import Structure, as_real
+from qumat_qdp._gram.structure import Structure
 
 _WORD_BITS = 64
 
@@ -135,20 +135,26 @@ class States(Form):
 class Mixed(States):
     """Tr(rho sigma) is the dot product of two density matrices. On the diagonal it is a state's purity."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # A finished tile would be squared, and have a unit diagonal.
+        self.device.writes_tiles = False
+
     def cost(self) -> Cost:
+        device, entries = self.device, self.structure.amplitudes
         # The core works in about as much as the complex matrices take.
-        kept = self.device.itemsize * self.structure.amplitudes
-        return Cost(kept, 4 * kept + 32 * self.width, self.device.overlap_bytes(1, self.structure.amplitudes) + 32)
+        new = 4 * device.itemsize * entries + 32 * self.width
+        return Cost(device.factor_bytes(1, entries), new, device.overlap_bytes(1, entries) + 32)
 
     def prepare(self, rows: Rows, span: slice, check: bool) -> Any:
         # Only running the circuit finds a postselection that cannot succeed.
         return super().prepare(rows, span, True)
 
     def factor(self, states: Any) -> Any:
-        return as_real(states)[None]
+        return self.device.density_factor(states)
 
     def fidelities(self, a: Any, b: Any) -> Any:
-        return self.device.long_overlaps(a, b, 1, self.structure.amplitudes)[0]
+        return self.device.traces(a, b)
 
 
 class Dense(States):

@@ -40,7 +40,7 @@ def card_of(device_id: int) -> Card:
 def open_gpu(engine: QdpEngine, amplitudes: int, parts: int) -> "Gpu":
     """Return the fastest way to multiply on the engine's GPU that keeps to its precision's error bound.
 
-    `amplitudes` is 0 if no whole states are multiplied. `parts` is 1 if they are real, else 2.
+    `amplitudes` is 0 if no states or density matrices are multiplied. `parts` is 1 if they are real, else 2.
     """
     card, is_short = card_of(engine.device_id), 0 < amplitudes <= _SHORT_STATE
     if amplitudes and engine.precision == "float32":
@@ -125,6 +125,16 @@ class TensorCores(Gpu):
         tile = self.empty((a.rows, b.rows), self.precision)
         self.write_tile(a, b, tile, (0, 0), a is b)
         return tile
+
+    def density_factor(self, densities: Any) -> Any:
+        # The kernel reads the real parts, which this makes those of `as_real`.
+        return self.factor(densities.mul_(1 - 1j), 1, densities.shape[1])
+
+    def traces(self, a: Any, b: Any) -> Any:
+        tile = self.empty((a.rows, b.rows), self.precision)
+        self.write_tile(a, b, tile, (0, 0), False)
+        # The kernel squares each product, and none is negative.
+        return tile.sqrt_()
 
     def write_tile(self, a: Any, b: Any, matrix: Any, corner: tuple[int, int], is_symmetric: bool) -> None:
         entries, stream = a.rows * b.rows, self.engine._stream_handle()

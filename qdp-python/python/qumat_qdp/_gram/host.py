@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from qumat_qdp import _native
 from qumat_qdp._arrays.exchange import borrow
 from qumat_qdp._engine import QdpEngine
+from qumat_qdp._gram.structure import as_real
 
 COMPLEX = {"float32": "complex64", "float64": "complex128"}
 
@@ -87,6 +88,14 @@ class Host:
     def fidelities(self, a: Any, b: Any, parts: int, columns: int) -> Any:
         """Return a new tile for two factors."""
         return self.squares(self.long_overlaps(a, b, parts, columns))
+
+    def density_factor(self, densities: Any) -> Any:
+        """Return density matrices, which it may overwrite, in the form that is multiplied."""
+        return as_real(densities)[None]
+
+    def traces(self, a: Any, b: Any) -> Any:
+        """Return a new tile of Tr(rho sigma) for two such factors."""
+        return self.long_overlaps(a, b, 1, a.shape[-1])[0]
 
     def long_overlaps(self, a: Any, b: Any, parts: int, columns: int) -> Any:
         """As `overlaps`, for any number of columns."""

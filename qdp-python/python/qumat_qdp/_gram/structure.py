@@ -94,16 +94,21 @@ def kernel_qubits_and_method(num_qubits: Any, method: EncodingMethod) -> tuple[i
 
 def structure_of(spec: str, num_qubits: int, width: int, job: Job) -> Structure:
     """Return the quickest structure of an encoding's states, or say why rows of this width have none."""
+    return timed_structure(spec, num_qubits, width, job)[0]
+
+
+def timed_structure(spec: str, num_qubits: int, width: int, job: Job) -> tuple[Structure, _native.Estimate]:
+    """As `structure_of`, with the time that the matrix takes if it and the rows are on the host."""
     x, y = map(_rounded_down, job.lengths)
     held, key = held_spec(spec), (num_qubits, width, x, y, job[1:])
     if (kept := held.calls.get(key)) is None:
-        structure = _chosen(spec, num_qubits, width, (x + y, x * (y or x / 2), *job[1:]))
+        structure, estimate = _chosen(spec, num_qubits, width, (x + y, x * (y or x / 2), *job[1:]))
         # Each keeps its executables for as long as it is held.
         specs = [shared_spec(shape.spec) for factor in structure.factors for shape in factor.shapes]
         if len(held.calls) >= _MOST_KEPT:
             held.calls.clear()
-        kept = held.calls[key] = structure, specs
-    found: Structure = kept[0]
+        kept = held.calls[key] = (structure, estimate), specs
+    found: tuple[Structure, _native.Estimate] = kept[0]
     return found
 
 
@@ -120,14 +125,14 @@ def _rounded_down(length: int) -> int:
     return length >> dropped << dropped
 
 
-def _chosen(spec: str, num_qubits: int, width: int, job: tuple[Any, ...]) -> Structure:
+def _chosen(spec: str, num_qubits: int, width: int, job: tuple[Any, ...]) -> tuple[Structure, _native.Estimate]:
     encoding = held_spec(spec).encoding
-    kind, (real, imag), fields = _native.structure_of(encoding, num_qubits, width, job)
+    kind, (real, imag), fields, estimate = _native.structure_of(encoding, num_qubits, width, job)
     if kind == "dense":
         pads = (1 << num_qubits) - width if real or imag else 0
-        return Structure(kind, width + bool(pads), complex(real, imag), pads)
+        return Structure(kind, width + bool(pads), complex(real, imag), pads), estimate
     if fields is None:
-        return Structure(kind) if kind == "basis" else whole_structure(num_qubits, encoding.is_mixed)
+        return Structure(kind) if kind == "basis" else whole_structure(num_qubits, encoding.is_mixed), estimate
     given, constants, circuit, checks_rows = fields
     parts, factors = sum(shapes[0][2] for _, chain, _, shapes in given if not chain), []
     for own_kind, chain, bond, own_shapes in given:
@@ -136,13 +141,20 @@ def _chosen(spec: str, num_qubits: int, width: int, job: tuple[Any, ...]) -> Str
         sites = sum(shape.members for shape in shapes) if bond == 1 else 0
         is_long = sites > _MOST_FLOAT32_SITES if chain else parts > _MOST_FLOAT32_PARTS
         factors.append(Factor(own_kind, shapes, chain, is_long))
-    return Structure(kind, 0, 0, 0, "", tuple(constants), circuit or spec, checks_rows, tuple(factors))
+    return Structure(kind, 0, 0, 0, "", tuple(constants), circuit or spec, checks_rows, tuple(factors)), estimate
 
 
 def _shape(spec: str, num_qubits: int, members: int, columns: list[int], scales: list[float]) -> Shape:
     first = columns[0] if columns else 0
     is_run = columns == list(range(first, first + len(columns)))
     return Shape(spec, num_qubits, members, tuple(columns), first if is_run else None, tuple(scales))
+
+
+def inputs_of(xp: Any, rows: Any, others: list[Any]) -> Any:
+    """Return what the shapes read: the rows, and then arrays that have a row for each or one for all."""
+    if not others:
+        return rows
+    return xp.concatenate([rows, *[xp.broadcast_to(one, (rows.shape[0], one.shape[-1])) for one in others]], 1)
 
 
 def rows_of(shape: Shape, inputs: Any, take: Any) -> Any:

@@ -19,6 +19,7 @@ from qumat_qdp._circuits.pennylane_tracing import unrecorded
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._pickles import FORMAT_VERSION, check_version
+from qumat_qdp._placement import engine_for_host
 from qumat_qdp.pennylane._derivatives import Jacobians
 from qumat_qdp.pennylane._execution import Execution
 from qumat_qdp.pennylane._refusals import check, no_rule_for_postselection, postselects
@@ -40,9 +41,9 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
         wires: The number of wires, or their labels. None takes each circuit's own.
         precision: "float64" for complex128 states, or "float32" for complex64, which JAX without `jax_enable_x64`
             always has.
-        backend: "cpu", "cuda", or "auto", which runs torch tensors where they are and NumPy arrays on a GPU if one
-            works. If any tensor is on a GPU, all run there. Results come back to where the arguments were. JAX arrays
-            always run where JAX puts them.
+        backend: "cpu", "cuda", or "auto", which runs torch tensors where they are and NumPy arrays wherever each
+            call should be quicker. If any tensor is on a GPU, all run there. Results come back to where the arguments
+            were. JAX arrays always run where JAX puts them.
         seed: For shots and trajectories: "global" to follow `numpy.random.seed`, anything that
             `numpy.random.default_rng` takes, or a JAX key, which gives the same draws at each call.
         readout_prob: The probability that a wire is misread, in any measurement. If it is given, even as 0,
@@ -104,7 +105,7 @@ class QdpDevice(DefaultQubit):  # type: ignore[misc]
 
     @functools.cached_property
     def _engine(self) -> QdpEngine:
-        return QdpEngine(precision=self._precision, backend=self._backend)
+        return engine_for_host(self._precision, self._backend)
 
     def supports_derivatives(self, execution_config: Any = None, circuit: Any = None) -> bool:
         """Return whether the device finds the gradients itself, which it does without shots."""

@@ -18,6 +18,7 @@ from qumat_qdp._circuits.readouts import density_spec, expectation_spec, outcome
 from qumat_qdp._circuits.torch_calls import values_of
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._placement import engine_for_host, stays_on_cpu
 from qumat_qdp.pennylane._autograd import run_on_host, stacked
 
 HOST_VALUES = (float, int, complex, np.ndarray, np.generic)
@@ -160,7 +161,7 @@ class Host(Library):
         self._engine, self.requires_grad, self.precision = engine, requires_grad, engine.precision
 
     def is_on_cpu(self) -> bool:
-        return self._engine.backend == "cpu"
+        return stays_on_cpu(self._engine)
 
     def array(self, value: Any) -> Any:
         return value if isinstance(value, Box) else np.asarray(value)
@@ -310,9 +311,9 @@ class Jax(_WithFunctions):
 
         options = self._options(readout)
         key, backend = options.pop("seed"), "cpu" if self.is_on_cpu() else "auto"
-        engine, spec = QdpEngine(precision=self.precision, backend=backend), _spec(circuit, readout, options)
+        engine, spec = engine_for_host(self.precision, backend), _spec(circuit, readout, options)
         # A refusal from within a callback could not be caught.
-        _host_calls.executable_for(engine, rows, circuit, spec, weights)
+        _host_calls.placed(engine, rows, circuit, spec, weights)
 
         def draw(rows: Any, weights: Any, halves: Any) -> Any:
             weights, seed = (

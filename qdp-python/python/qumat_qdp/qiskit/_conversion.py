@@ -22,6 +22,7 @@ from qumat_qdp._circuits.qiskit_noise import Noise
 from qumat_qdp._circuits.readouts import expectation_spec
 from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
+from qumat_qdp._placement import engine_for_host
 from qumat_qdp.qiskit._batches import run_sets
 from qumat_qdp.qiskit._flat import comparable, flat, unbound
 
@@ -34,7 +35,7 @@ BY_QUBITS, BY_CLBITS = Purpose(may_widen=True), Purpose(only_clbits=True, may_wi
 
 def open_engine(backend: str, dtype: str) -> QdpEngine:
     """Return an adapter's engine. In Qiskit, "precision" is the noise of an estimate, so here it is called dtype."""
-    return QdpEngine(precision=precision_name(dtype, "dtype"), backend=backend)
+    return engine_for_host(precision_name(dtype, "dtype"), backend)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -43,7 +43,7 @@ class Estimator(Primitive, StatevectorEstimator):  # type: ignore[misc]
         noise: An Aer `NoiseModel`, or a backend or `Target` with its calibration. Its readout errors count too.
         trajectories: The number of runs that a noisy value is estimated from. None is exact.
         options: Those of Aer's `EstimatorV2`.
-        backend: "cuda", "cpu", or "auto" for CUDA where a GPU works.
+        backend: "cuda", "cpu", or "auto" for whichever should be quicker at each call.
         dtype: The precision of the simulation, "float64" or "float32".
     """
 

@@ -38,7 +38,7 @@ class Sampler(Primitive, StatevectorSampler):  # type: ignore[misc]
         noise: An Aer `NoiseModel`, or a backend or `Target` with its calibration.
         trajectories: The number of noisy runs that the outcomes come from.
         options: Those of Aer's `SamplerV2`.
-        backend: "cuda", "cpu", or "auto" for CUDA where a GPU works.
+        backend: "cuda", "cpu", or "auto" for whichever should be quicker at each call.
         dtype: The precision of the simulation, "float64" or "float32".
     """
 

@@ -16,12 +16,12 @@ from qumat_qdp._circuits.observables import as_words
 from qumat_qdp._circuits.readouts import bloch_spec, expectation_spec
 from qumat_qdp._circuits.starts import check_start_width, fewest_start_qubits
 from qumat_qdp._encodings import EncodingMethod, native_encoding, qubits_and_method
-from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram.columns import column_names, refuse_unlike_columns
 from qumat_qdp._gram.kernel import Tunable
 from qumat_qdp._gram.rows import Rows, scale_factors
 from qumat_qdp._host_calls import run
+from qumat_qdp._placement import engine_for_host
 
 _BLOCK_VALUES = 1 << 22
 
@@ -38,7 +38,7 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
             and so on.
         scale: The factor of every value, or a factor for each feature.
         precision: The dtype of the result, "float64" or "float32".
-        backend: "cuda", "cpu" or "auto".
+        backend: "cuda", "cpu", or "auto" for whichever should be quicker at each call.
         trajectories: As for `QdpEngine.expectation`, and so is `seed`.
 
     Attributes:
@@ -82,7 +82,7 @@ class PauliFeatures(Tunable, TransformerMixin, BaseEstimator):  # type: ignore[m
     def transform(self, X: Any) -> NDArray[np.floating]:
         """Return the expectation values, with the shape (rows, observables)."""
         check_is_fitted(self)
-        rows, engine = self._rows(X, reset=False), QdpEngine(0, self.precision, self.backend)
+        rows, engine = self._rows(X, reset=False), engine_for_host(self.precision, self.backend)
         circuit, seed = self._circuit(self.num_qubits_), chosen_seed(self.seed)
         if self.observables is None:
             readout, count = bloch_spec(circuit, self.trajectories), 3 * circuit.num_qubits

@@ -11,13 +11,13 @@ from qumat_qdp._arrays.sizes import check_room
 from qumat_qdp._circuits.circuit import Circuit
 from qumat_qdp._circuits.readouts import whole_density_spec
 from qumat_qdp._encodings import EncodingMethod, native_encoding
-from qumat_qdp._engine import QdpEngine
 from qumat_qdp._errors import InvalidInputError
 from qumat_qdp._gram import gram
 from qumat_qdp._gram.kernel import Tunable
 from qumat_qdp._gram.rows import Rows, scale_factors
 from qumat_qdp._gram.structure import CHECK, Job, kernel_qubits_and_method, structure_of
 from qumat_qdp._host_calls import run
+from qumat_qdp._placement import engine_for_host
 from qumat_qdp.sklearn._derivatives import fill_derivatives
 from qumat_qdp.sklearn._factors import shape_values, with_constants
 
@@ -66,7 +66,7 @@ class FidelityGPKernel(Tunable, Kernel):  # type: ignore[misc]
             return np.ones(np.shape(X)[0])
         rows, engine = (
             Rows("x", X, encoding.takes_column, scale_factors(self.scale)),
-            QdpEngine(0, "float64", self.backend),
+            engine_for_host("float64", self.backend),
         )
         job = Job((len(rows), 1), engine.backend == "cuda", "float64")
         structure, purities = structure_of(method._spec, num_qubits, rows.width, job), np.ones(len(rows))
@@ -98,6 +98,6 @@ class FidelityGPKernel(Tunable, Kernel):  # type: ignore[misc]
         gradient = np.empty((count, *matrix.shape))
         if count:
             rows = Rows("x", X, native_encoding(method).takes_column, scale_factors(self.scale))
-            engine = QdpEngine(0, "float64", self.backend)
+            engine = engine_for_host("float64", self.backend)
             fill_derivatives(gradient, rows, num_qubits, method, engine, self.max_memory)
         return matrix, np.moveaxis(gradient, 0, 2)

@@ -7,7 +7,6 @@ with twice the bonds, so these two give every order in either mode.
 # mypy: allow-untyped-calls
 
 import functools
-import json
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +17,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from qumat_qdp._arrays.sizes import check_room
+from qumat_qdp import _native
 from qumat_qdp._arrays.streams import torch_stream
 from qumat_qdp._arrays.tensors import readable
 from qumat_qdp._gram.factors import contraction
@@ -94,25 +93,9 @@ def _one_by_one(call: Callable[..., Tensor], info: Any, axes: Any, *inputs: Any)
 
 @functools.lru_cache(8)
 def _doubled(chain: str) -> tuple[str, NDArray[np.int64], NDArray[np.int64]]:
-    """Return the chain with twice the bonds, and the columns that make a state in it, and the state's derivative.
-
-    They are those of a row, then its tangent, then a zero. A slice A becomes [[A, dA], [0, A]]. The first site keeps
-    the upper half of that, and the last the left half for the state, or the right half for its derivative.
-    """
-    fields = json.loads(chain)
-    sites, length = fields["sites"], sum(1 << sum(bits) for _, bits in fields["sites"])
-    check_room(256 * length)
-    columns: tuple[list[Any], list[Any]] = [], []
-    fields["sites"], end = [], 0
-    for number, (start, bits) in enumerate(sites):
-        own = np.arange(start, start + (1 << sum(bits))).reshape([1 << count for count in bits])
-        block = np.block([[own, own + length], [np.full_like(own, 2 * length), own]][: 2 if number else 1])
-        halves = np.split(block, 2, 2) if number == len(sites) - 1 else [block, block]
-        fields["sites"].append([end, [size.bit_length() - 1 for size in halves[0].shape]])
-        end += halves[0].size
-        for kind, half in zip(columns, halves, strict=True):
-            kind.append(half.ravel())
-    return json.dumps(fields), np.concatenate(columns[0]), np.concatenate(columns[1])
+    """Return the chain with twice the bonds, and the columns that make a state in it, and the state's derivative."""
+    doubled, (of_state, of_change) = _native.doubled_chain(chain)
+    return doubled, np.frombuffer(of_state, np.int64), np.frombuffer(of_change, np.int64)
 
 
 def _along(a: Tensor, b: Tensor, db: Tensor, chain: str, budget: int) -> Any:

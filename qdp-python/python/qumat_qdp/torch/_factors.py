@@ -10,7 +10,7 @@ from torch import Tensor
 
 from qumat_qdp._circuits.builder import run_while_tracing
 from qumat_qdp._circuits.readouts import whole_density_spec
-from qumat_qdp._gram.structure import Factor, Shape, as_real, rows_of
+from qumat_qdp._gram.structure import Factor, Shape, as_real, inputs_of, rows_of
 from qumat_qdp.torch import _ops
 from qumat_qdp.torch._chains import overlaps
 
@@ -24,12 +24,12 @@ def size_of(factor: Factor) -> int:
     return sum([shape.members << bits * shape.num_qubits for shape in factor.shapes])
 
 
-def inputs_of(rows: Tensor, weights: Tensor | None, constants: tuple[float, ...]) -> Tensor:
-    """Return what the shapes read, from rows that may end in weights of their own."""
+def inputs_beside(rows: Tensor, weights: Tensor | None, constants: tuple[float, ...]) -> Tensor:
+    """Return `inputs_of` rows that may end in weights of their own, on their device and in float64."""
     shared = [] if weights is None else [weights.flatten().double()]
     shared += [_constant(constants, torch.float64, rows)] if constants else []
-    inputs = [rows if rows.is_complex() else rows.double(), *[one.expand(rows.shape[0], -1) for one in shared]]
-    return torch.cat(inputs, 1) if shared else inputs[0]
+    inputs: Tensor = inputs_of(torch, rows if rows.is_complex() else rows.double(), shared)
+    return inputs
 
 
 def states_of(factor: Factor, shape: Shape, inputs: Tensor, precision: str, check: bool) -> Tensor:

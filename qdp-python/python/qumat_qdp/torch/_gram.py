@@ -251,7 +251,7 @@ class _Plan:
         if len(self.sizes) > len(structure.factors):
             call = self.num_qubits, structure.circuit, CHECK, "float64", self.check
             checked = [_ops.run(rows, weights, self.ends_in_weights, *call)]
-        inputs = _factors.inputs_of(joined, None if self.ends_in_weights else weights, structure.constants)
+        inputs = _factors.inputs_beside(joined, None if self.ends_in_weights else weights, structure.constants)
         states = [
             _factors.states_of(
                 factor, shape, inputs, "float64" if factor.is_long else self.precision, self.check and not checked

@@ -13,7 +13,7 @@ use crate::cpu::circuit::summing::total;
 use crate::cpu::circuit::tasks::for_each;
 
 /// A binomial draw takes about as long as writing this many amplitudes.
-const BINOMIAL_COST: usize = 128;
+pub(super) const BINOMIAL_COST: usize = 128;
 /// A row gets a [`Guide`] if it has at most 2^this outcomes, and a shot for every few of them.
 const MOST_GUIDED_BITS: u32 = 20;
 const MOST_OUTCOMES_PER_GUIDED_SHOT: usize = 16;
@@ -45,10 +45,15 @@ unsafe fn level_of<'a, T>(args: &Sample, row: usize, level: u32) -> &'a [Cell<T>
     unsafe { row_at(args.tree[level as usize], row, 1 << (args.outcome_bits - level * TREE_BITS)) }
 }
 
+/// Whether a row gets a [`Guide`], and what drawing its samples costs.
+pub(super) fn way_to_sample(outcome_bits: u32, shots: usize) -> (bool, usize) {
+    let is_guided = outcome_bits <= MOST_GUIDED_BITS && 1 << outcome_bits <= MOST_OUTCOMES_PER_GUIDED_SHOT * shots;
+    (is_guided, if is_guided { 8 * ((1 << outcome_bits) + shots) } else { 32 * outcome_bits as usize * shots })
+}
+
 pub(super) unsafe fn sample<T: Wide>(args: &Sample) -> Result<()> {
-    let (shots, size) = (args.draws.shots as usize, 1 << args.outcome_bits);
-    let is_guided = args.outcome_bits <= MOST_GUIDED_BITS && size <= MOST_OUTCOMES_PER_GUIDED_SHOT * shots;
-    let cost = if is_guided { 8 * (size + shots) } else { 32 * args.outcome_bits as usize * shots };
+    let shots = args.draws.shots as usize;
+    let (is_guided, cost) = way_to_sample(args.outcome_bits, shots);
     for_each(args.draws.count as usize, cost, |workers, row| {
         // SAFETY: each row has its own outcomes, which nothing else uses.
         let (key, guide, outcomes) = unsafe {
