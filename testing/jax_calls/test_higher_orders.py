@@ -239,4 +239,4 @@ def test_only_derivatives_past_the_gradient_need_another_qubit():
 
 def test_a_gradient_is_one_pass_each_way():
     step = jax.value_and_grad(lambda w: qdp.expectation(ROWS, WAVE, weights=w, check=False).sum())
-    assert jax.jit(step).lower(WEIGHTS).compile().as_text().count('custom_call_target="qumat_qdp_run"') == 2
+    assert jax.jit(step).lower(WEIGHTS).compile().as_text().count('custom_call_target="qumat_qdp_') == 2

@@ -11,6 +11,7 @@ use qdp_core::{DType, MESSAGE_MARK, MahoutError, Place, Result, Rows, Stream};
 const VERSION: (i32, i32) = (0, 3);
 const METADATA_EXTENSION: i32 = 1;
 const STRING_ATTRIBUTE: i32 = 4;
+const COMMAND_BUFFER_COMPATIBLE: u32 = 1;
 
 /// XLA's own error object, or null for success.
 pub type Status = *mut c_void;
@@ -117,13 +118,14 @@ pub struct Frame {
     attributes: Headed<Attributes>,
 }
 
-/// Answers XLA's question about the version, or else runs `work`.
-pub fn handle(frame: &Headed<Frame>, work: impl FnOnce(&Frame) -> Result<()>) -> Status {
+/// Answers XLA's question about the version and whether a CUDA graph may capture the call, or else runs `work`.
+pub fn handle(frame: &Headed<Frame>, is_for_graphs: bool, work: impl FnOnce(&Frame) -> Result<()>) -> Status {
     // SAFETY: every extension begins with its size and kind, and that of this kind goes on as ours does.
     unsafe {
         if !frame.extension.is_null() && (*frame.extension).kind == METADATA_EXTENSION {
             let metadata = &mut *(*frame.extension).metadata;
-            (metadata.version, metadata.traits) = (Headed::new(Version(VERSION.0, VERSION.1)), 0);
+            metadata.version = Headed::new(Version(VERSION.0, VERSION.1));
+            metadata.traits = if is_for_graphs { COMMAND_BUFFER_COMPATIBLE } else { 0 };
             return null_mut();
         }
     }

@@ -23,7 +23,7 @@ from qumat_qdp._circuits.readouts import is_complex
 from qumat_qdp._encodings import discrete_name, refuse_discrete_rows
 from qumat_qdp._errors import InvalidInputError, OutOfMemoryError
 from qumat_qdp._tangents import Arrays, along
-from qumat_qdp.jax._handlers import Call, backward, forward, varying, varying_axes
+from qumat_qdp.jax._handlers import Call, backward, forward, local_gpu, varying, varying_axes
 
 _ERRORS = {"INVALID_ARGUMENT": InvalidInputError, "RESOURCE_EXHAUSTED": OutOfMemoryError}
 ARRAYS = Arrays(jnp, jax.lax.stop_gradient)
@@ -231,11 +231,21 @@ def _batched(leaves: Sequence[Array], axes: Sequence[int | None], *, form: _Form
     return results, [0] * len(results)
 
 
+_lower = mlir.lower_fun(lambda *leaves, form: _evaluate(form, *leaves))
+
+
+def _lower_for_gpu(context: Any, *leaves: Any, form: _Form) -> Any:
+    # An exported program may have symbolic shapes, and may run on any card.
+    gpu = None if context.module_context.lowering_parameters.for_export else local_gpu()
+    return _lower(context, *leaves, form=form._replace(call=form.call._replace(gpu=gpu)))
+
+
 _primitive = Primitive("qumat_qdp")
 _primitive.multiple_results = True
 _primitive.def_impl(_eagerly)
 _primitive.def_abstract_eval(_result_types)
-mlir.register_lowering(_primitive, mlir.lower_fun(lambda *leaves, form: _evaluate(form, *leaves)))
+mlir.register_lowering(_primitive, _lower)
+mlir.register_lowering(_primitive, _lower_for_gpu, platform="cuda")
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose
 batching.primitive_batchers[_primitive] = _batched

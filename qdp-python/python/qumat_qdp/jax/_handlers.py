@@ -21,9 +21,16 @@ from qumat_qdp._circuits.readouts import MAX_MATRIX_QUBITS, is_complex, parse_re
 from qumat_qdp._encodings import discrete_name, parse_spec
 
 _TARGET = "qumat_qdp_run"
+# XLA may capture this one in a CUDA graph. It checks no rows, and its last result is its workspace.
+_TARGET_FOR_GRAPHS = "qumat_qdp_launch"
 
-jax.ffi.register_ffi_target(_TARGET, _native.xla_handler(False), platform="cpu")
-jax.ffi.register_ffi_target(_TARGET, _native.xla_handler(True), platform="CUDA")
+jax.ffi.register_ffi_target(_TARGET, _native.xla_handler(False, False), platform="cpu")
+jax.ffi.register_ffi_target(_TARGET, _native.xla_handler(True, False), platform="CUDA")
+jax.ffi.register_ffi_target(
+    _TARGET_FOR_GRAPHS,
+    {"initialize": _native.xla_loader(), "execute": _native.xla_handler(True, True)},
+    platform="CUDA",
+)
 
 
 class Call(NamedTuple):
@@ -36,6 +43,8 @@ class Call(NamedTuple):
     check: bool
     # Whether the encoding is the derivative of another, whose call answers for bad rows.
     is_derivative: bool = False
+    # The GPU of this process for which workspaces are sized, if the program is for one.
+    gpu: int | None = None
 
     def dtype(self, is_complex: bool) -> np.dtype[Any]:
         return np.result_type(self.precision, np.complex64 if is_complex else np.float32)
@@ -50,7 +59,7 @@ class Call(NamedTuple):
 
 
 def forward(call: Call, x: Array, weights: Array, seeds: Array | None) -> Any:
-    return _handler(call, call.result(x), x, weights, seeds)
+    return _handler(call, (call.result(x),), x, weights, seeds)[0]
 
 
 def backward(call: Call, x: Array, weights: Array, seeds: Array | None, grad: Array, entry: Array | None) -> Any:
@@ -83,10 +92,26 @@ def _with_check(call: Call, handler: Callable[..., Any], *arrays: Array | None) 
     return jax.lax.platform_dependent(*arrays, cpu=check_if_nan, default=handler)
 
 
-def _handler(call: Call, results: Any, x: Array, *others: Array | None) -> Any:
+def _handler(call: Call, results: tuple[Any, ...], x: Array, weights: Array, *others: Array | None) -> Any:
     attributes = {name: str(getattr(call, name)) for name in ("num_qubits", "encoding", "readout", "check")}
-    like_rows = functools.partial(varying, axes=varying_axes(x))
-    return jax.tree.map(like_rows, jax.ffi.ffi_call(_TARGET, results)(x, *jax.tree.leaves(others), **attributes))
+    target, types, is_backward = _TARGET, results, len(results) == 2
+    # A check waits for the GPU, which a graph cannot do.
+    if call.gpu is not None and (is_backward or not call.check):
+        engine, texts = _native.Engine(call.gpu, call.precision), (call.encoding, call.readout)
+        size = _native.xla_workspace_bytes(engine, call.num_qubits, texts, x.shape, len(weights), is_backward)
+        target, types = _TARGET_FOR_GRAPHS, (*results, jax.ShapeDtypeStruct((1, size), np.uint8))
+    arrays = jax.ffi.ffi_call(target, types)(x, weights, *jax.tree.leaves(others), **attributes)
+    return tuple(varying(array, varying_axes(x)) for array in arrays[: len(results)])
+
+
+def local_gpu() -> int | None:
+    """Return the ordinal of a GPU that both JAX and QDP can use in this process, if there is one."""
+    if _native.why_no_gpu():
+        return None
+    try:
+        return int(jax.local_devices(backend="cuda")[0].local_hardware_id)
+    except RuntimeError:
+        return None
 
 
 def varying_axes(array: Array) -> frozenset[Any]:
