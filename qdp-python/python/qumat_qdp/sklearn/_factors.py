@@ -10,8 +10,8 @@ import scipy.sparse
 
 from qumat_qdp._circuits.readouts import whole_density_spec
 from qumat_qdp._engine import QdpEngine
-from qumat_qdp._gram.factors import contraction, inputs_of
-from qumat_qdp._gram.structure import Factor, Shape, Structure, as_real, rows_of
+from qumat_qdp._gram.factors import contraction
+from qumat_qdp._gram.structure import Factor, Shape, Structure, as_real, inputs_of, rows_of
 from qumat_qdp._gram.tiles import refuse_low_limit
 from qumat_qdp._host_calls import Derived, push_forward, run
 from qumat_qdp.sklearn._tangents import Values
