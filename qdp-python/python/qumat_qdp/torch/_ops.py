@@ -60,18 +60,35 @@ def run(
     return after_check(result, result) if check and graph_takes_gradients() else result
 
 
-def _forward(x: Tensor, weights: Tensor | None, by_row: bool, *options: Any) -> Tensor:
-    inputs: tuple[object, ...] = x, weights, by_row, *options
+def _forward(
+    x: Tensor,
+    weights: Tensor | None,
+    by_row: bool,
+    num_qubits: int,
+    spec: str,
+    readout: str,
+    precision: str,
+    check: bool,
+    seeds: Tensor | None,
+) -> Tensor:
+    is_compiling, in_func = torch.compiler.is_compiling(), _in_torch_func()
+    is_direct = not (is_compiling or in_func or _needs_dispatcher(x, weights, seeds))
+    if is_direct and forward_ad._current_level < 0:
+        own = _kernels.call_for(x, weights, by_row, num_qubits, spec, readout, precision)
+        if (x.requires_grad or (weights is not None and weights.requires_grad)) and torch.is_grad_enabled():
+            return _record(x, weights, seeds, own, check)
+        return own.forward(x, weights, check, seeds)
+    inputs: tuple[object, ...] = x, weights, by_row, num_qubits, spec, readout, precision, check, seeds
     call: Callable[..., Any]
-    if _in_torch_func() and not torch.compiler.is_compiling():
+    if in_func and not is_compiling:
         call = _run_in_func
-    elif _in_torch_func():
+    elif in_func:
         # The compiler cannot trace a backward pass under `vmap` alone, where the operator's own rules are enough.
         call = _CompiledRun.apply if graph_takes_gradients() else _run_op
-    elif not (torch.compiler.is_compiling() or _needs_dispatcher(x, weights, options[-1])):
+    elif is_direct:
         call = _run_directly
-    elif weights is None and not options[2]:
-        call, inputs = _encode_op, (x, *options[:2], *options[3:5])
+    elif weights is None and not readout:
+        call, inputs = _encode_op, (x, num_qubits, spec, precision, check)
     else:
         call = _run_op
     result: Tensor = call(*inputs)
@@ -99,6 +116,37 @@ def _needs_dispatcher(*tensors: Tensor | None) -> bool:
         if tensor is not None and (torch._C._dispatch_isTensorSubclassLike(tensor) or tensor._is_zerotensor()):
             return True
     return torch._C._is_tracing()
+
+
+class _PlainRun(torch.autograd.Function):
+    """A call on plain tensors, outside any transform and forward mode. Each step here adds to a small batch's time."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weights: Tensor | None, seeds: Tensor | None, call: _kernels.Call, check: bool
+    ) -> Tensor:
+        if x.requires_grad:
+            call.refuse_discrete_rows()
+        ctx.save_for_backward(x, weights, seeds)
+        ctx.set_materialize_grads(False)
+        ctx.call = call
+        return call.forward(x, weights, check, seeds)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        if grad is None:
+            return (None,) * 5
+        (of_x, of_weights), (x, weights, seeds) = ctx.needs_input_grad[:2], ctx.saved_tensors
+        is_followed = torch.is_grad_enabled() or forward_ad._current_level >= 0 or _in_torch_func()
+        if is_followed or torch.compiler.is_compiling() or _needs_dispatcher(grad, x, weights, seeds):
+            grad_x, grad_weights = _backward(grad, x, weights, *ctx.call.options, of_x, of_weights, seeds)
+        else:
+            grad_x, grad_weights = ctx.call.backward(grad, x, weights, of_x, of_weights, seeds)
+        return grad_x if of_x else None, grad_weights if of_weights else None, None, None, None
+
+
+# `Function.apply` would first look for transforms and their tensors, which `_forward` has ruled out.
+_record: Callable[..., Tensor] = super(torch.autograd.Function, _PlainRun).apply
 
 
 class _CompiledRun(torch.autograd.Function):
