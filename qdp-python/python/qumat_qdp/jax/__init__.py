@@ -166,7 +166,8 @@ def _run(
     if kept := kept_axes(x.shape, row_width) if readout else ():
         x = x.reshape(math.prod(kept), row_width)
     check_flattened_width(x.shape, encoding, num_qubits)
-    x = x.reshape(rows_shape(x.shape, encoding.takes_column))
+    if x.ndim != 2:
+        x = x.reshape(rows_shape(x.shape, encoding.takes_column))
     if axes and has_rows:
         check_weight_axes(shapes, blocks, len(x), kept)
     call = Call(num_qubits, spec, readout, precision, bool(check))
@@ -203,6 +204,9 @@ def _on_host(name: str, values: Any) -> Any:
 
 
 def _array(name: str, values: Any, is_discrete: bool = False) -> jax.Array:
+    # Outside `jit`, JAX takes longer to find that nothing is to be done than a small batch takes.
+    if isinstance(values, jax.Array) and values.dtype == np.float32:
+        return values
     values = _on_host(name, values)
     if isinstance(values, np.ndarray) and values.dtype.kind in ("iuf" if is_discrete else "iu"):
         narrow = jax.dtypes.canonicalize_dtype(values.dtype)
