@@ -1,5 +1,6 @@
 """Where "auto" runs work on host arrays. A second CPU engine stands for the GPU, whose sizes each test makes up."""
 
+import functools
 import os
 import pickle
 
@@ -123,7 +124,7 @@ def test_an_unusable_gpu_warns_once_that_it_would_have_been_used(monkeypatch, re
     # As in a forked child, nothing that was cached holds.
     monkeypatch.setattr(os, "getpid", lambda: -1)
     engine = _placement.engine_for_host("float64", "auto")
-    for rows, warnings in (1, 0), (4096, 1), (4096, 1):
+    for rows, warnings in (1, 0), (1 << 17, 1), (1 << 17, 1):
         assert _host_calls.run(engine, *call_of(reference_model(6, 2), rows)).shape == (rows, 6)
         assert sum("the driver is too old" in str(warning.message) for warning in recwarn) == warnings
 
@@ -134,43 +135,44 @@ def test_a_named_backend_is_kept(machine):
     assert not machine.uses_gpu(lambda: qumat_qdp.gram(np.ones((2000, 256)), num_qubits=8, backend="cpu"))
 
 
-def by_pennylane(rows):
+def by_pennylane(n, rows):
     qml = pytest.importorskip("pennylane")
 
-    @qml.qnode(qml.device("qdp", wires=8))
+    @qml.qnode(qml.device("qdp", wires=n))
     def model(x):
-        qml.AngleEmbedding(x, range(8))
-        qml.StronglyEntanglingLayers(np.ones((4, 8, 3)), range(8))
+        qml.AngleEmbedding(x, range(n))
+        qml.StronglyEntanglingLayers(np.ones((4, n, 3)), range(n))
         return qml.expval(qml.Z(0))
 
-    return model(np.ones((rows, 8)))
+    return model(np.ones((rows, n)))
 
 
-def by_estimator(rows):
+def by_estimator(n, rows):
     library, adapters = pytest.importorskip("qiskit.circuit.library"), pytest.importorskip("qumat_qdp.qiskit")
-    circuit, estimator = library.efficient_su2(8), pickle.loads(pickle.dumps(adapters.Estimator()))
-    return estimator.run([(circuit, "Z" * 8, np.ones((rows, circuit.num_parameters)))]).result()
+    circuit, estimator = library.efficient_su2(n), pickle.loads(pickle.dumps(adapters.Estimator()))
+    return estimator.run([(circuit, "Z" * n, np.ones((rows, circuit.num_parameters)))]).result()
 
 
-def by_features(rows):
+def by_features(n, rows):
     adapters = pytest.importorskip("qumat_qdp.sklearn")
-    return adapters.PauliFeatures(ZZFeatureMap(), 8).fit_transform(np.ones((rows, 8)))
+    return adapters.PauliFeatures(ZZFeatureMap(), n).fit_transform(np.ones((rows, n)))
 
 
-def by_gram(rows):
-    return qumat_qdp.gram(torch.ones(min(rows, 2000), 8), num_qubits=8, encoding_method=ZZFeatureMap())
+def by_gram(n, rows):
+    return qumat_qdp.gram(torch.ones(rows, n), num_qubits=n, encoding_method=ZZFeatureMap())
 
 
 @pytest.mark.parametrize("work", [by_pennylane, by_estimator, by_features, by_gram])
 def test_each_interface_chooses_for_each_call(machine, work):
-    assert [machine.uses_gpu(lambda rows=rows: work(rows)) for rows in (2, 20_000, 2)] == [False, True, False]
+    for sizes, expected in ((4, 2), False), ((14, 500), True), ((4, 2), False):
+        assert machine.uses_gpu(functools.partial(work, *sizes)) == expected
 
 
 def test_the_command_chooses(machine, tmp_path):
     for rows, expected in (2, False), (20_000, True):
         np.save(tmp_path / "x.npy", np.ones((rows, 10)))
         line = ["expect", str(tmp_path / "x.npy"), "-e", "ZZFeatureMap", "-o", str(tmp_path / f"{rows}.npy")]
-        assert machine.uses_gpu(lambda line=line: main(line)) == expected
+        assert machine.uses_gpu(functools.partial(main, line)) == expected
 
 
 @pytest.mark.gpu
