@@ -309,6 +309,94 @@ def test_rounding_that_repeats_stays_within_the_bound(engine, gate):
     Call(engine, circuit).assert_forward(inputs(np.random.default_rng(0), 200, 2)[0], np.zeros(0))
 
 
+def layers_of(gates, n, layers, entanglers):
+    """Applies `gates(circuit, layer, qubit)` in each layer, and then CNOTs between neighbours."""
+    circuit = Circuit(n)
+    for layer in range(layers):
+        for k in range(n):
+            gates(circuit, layer, k)
+        for k in entanglers:
+            circuit.cx(k, (k + 1) % n)
+    return circuit
+
+
+# A rotation by π and one of these has a diagonal of half that. The CPU divides by those from 2^-10 on.
+NEAR_HALF_TURNS = np.pi + np.array([0, 1e-12, -1e-7, 1e-4, 1.95e-3, -1.96e-3, 1.96e-3, 0.1])
+
+
+@pytest.mark.parametrize("is_real", [False, True])
+@pytest.mark.parametrize("n", [7, 9, 13])
+def test_gates_with_small_diagonals_beside_others(engine, n, is_real):
+    rng, x, w = np.random.default_rng(n), features(5), weights(6)
+
+    def gates(circuit, layer, k):
+        if (layer, k % 4) == (2, 1):
+            return circuit.x(k) if is_real else circuit.y(k)
+        circuit.ry(x[(layer + k) % 5], k)
+        return circuit.ry(w[k % 6], k) if is_real else circuit.rz(w[k % 6], k)
+
+    circuit, rows = layers_of(gates, n, 4, range(n)), rng.uniform(-3, 3, (19 if n < 13 else 10, 5))
+    rows[:8] = NEAR_HALF_TURNS[:, None]
+    rows[8:-1, ::2] = rng.choice(NEAR_HALF_TURNS, rows[8:-1, ::2].shape)
+    w = np.zeros(6) if is_real else rng.uniform(-3, 3, 6)
+    for call in calls(engine, rng, circuit)[:2]:
+        call.assert_forward(rows, w)
+        call.assert_backward(rng, rows, w)
+        together = call.forward(rows, w)
+        upstream = rng.standard_normal(together.shape)
+        of_rows = call.backward(rows, w, upstream)[0]
+        # A large gradient must not overflow on its way through a large ratio.
+        np.testing.assert_allclose(call.backward(rows, w, upstream * 2.0**70)[0] / 2.0**70, of_rows, atol=1e-6)
+        for row in 0, 5, 8, -1:
+            assert call.forward(rows[[row]], w).tobytes() == together[row].tobytes()
+            assert call.backward(rows[[row]], w, upstream[[row]])[0].tobytes() == of_rows[row].tobytes()
+
+
+@pytest.mark.parametrize("gate", ["ry", "rx"])
+@pytest.mark.parametrize("n", [8, 14])
+def test_a_bad_row_leaves_the_bits_of_its_neighbours(engine, n, gate):
+    x, rows, w = features(2), np.random.default_rng(n).uniform(-1, 1, (5, 2)), np.zeros(0)
+    # The last qubits stay 0, so that some tiles hold only zeros.
+    circuit = layers_of(lambda it, _, k: k < 12 and getattr(it, gate)(3 * np.arccos(x[k % 2]), k), n, 3, range(7))
+    call = Call(engine, circuit)
+    expected = call.forward(rows, w)
+    assert call.forward(rows[::-1].copy(), w)[::-1].tobytes() == expected.tobytes()
+    rows[1, 0], rows[3, 1] = 1.5, np.nan
+    found = call.forward(rows, w, check=False)
+    assert np.isnan(found[1::2].real).all() and np.isnan(found[1::2].imag).all()
+    assert found[::2].tobytes() == expected[::2].tobytes()
+
+
+@pytest.mark.parametrize("gate", ["rx", "ry", "u"])
+def test_rounding_that_repeats_on_every_qubit_stays_within_the_bound(engine, gate):
+    (x,), angles = features(1), 3 if gate == "u" else 1
+    circuit = layers_of(lambda it, _, k: getattr(it, gate)(*[x] * angles, k), 8, 100, range(0, 8, 2))
+    Call(engine, circuit).assert_forward(np.linspace(0, 2 * np.pi, 201)[:, None], np.zeros(0))
+
+
+@pytest.mark.parametrize("n", [7, 8])
+def test_rounding_that_only_turns_the_phase_stays_within_the_bound(engine, n):
+    """Every gate has |+…+⟩ as an eigenstate, so that all the errors in their angles add up."""
+    (x,), circuit, angles = features(1), Circuit(n), np.linspace(0, 6.3, 6000)[:, None]
+    for k in range(n):
+        circuit.h(k)
+    for _ in range(200):
+        for k in range(n):
+            circuit.rx(x, k)
+        circuit.pauli_rotation(0.3, " ".join(f"X{k}" for k in range(n)))
+    call, expected = Call(engine, circuit), np.exp(-100j * (n * angles.astype(np.longdouble) + 0.3)) / 2 ** (n / 2)
+    assert np.linalg.norm(call.forward(angles, np.zeros(0)) - expected, axis=1).max() <= call.bound()
+
+
+def test_huge_angles_beside_small_ones(engine):
+    x, w = features(2), np.zeros(0)
+    call = Call(engine, Circuit(2).ry(x[0], 0).rx(x[1], 0).p(x[0], 0).h(0).cx(0, 1).rx(x[0], 1))
+    sizes = [0.3, 1e6, 1e9, np.nextafter(1e9, 2e9), -2e9, 2.1e9, 1e15, 0.7, -1e22, 1e300, 5.0]
+    rows = np.array([sizes, sizes[::-1]]).T.copy()
+    call.assert_forward(rows, w)
+    assert call.forward(rows, w).tobytes() == np.concatenate([call.forward(row[None], w) for row in rows]).tobytes()
+
+
 @pytest.mark.gpu
 @pytest.mark.alone
 @pytest.mark.parametrize("n", [24, 30])

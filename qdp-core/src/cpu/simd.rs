@@ -30,8 +30,17 @@ macro_rules! vectorised {
     (@with $simd:expr, $body:expr) => {
         pulp::Simd::vectorize($simd, $crate::cpu::simd::once(#[inline(always)] move || $body))
     };
+    (@apart $simd:expr, $body:expr) => {
+        $crate::cpu::simd::apart($simd, #[inline(always)] || $body)
+    };
 }
 pub(super) use vectorised;
+
+/// Makes `work` a function of its own, with its own registers. Several short ones also compile faster than a long one.
+#[inline(never)]
+pub(super) fn apart<S: Simd, R>(simd: S, work: impl FnOnce() -> R) -> R {
+    simd.vectorize(work)
+}
 
 /// Makes a closure `FnOnce`. Any other kind is called through a shim, which may not be inlined.
 #[inline(always)]
@@ -130,6 +139,35 @@ pub(super) fn lanes<Register: Pod, V: Pod>(value: impl Fn(usize) -> V) -> Regist
     register[0]
 }
 
+/// A register of float64 from as many values.
+#[inline(always)]
+pub(super) fn widened<Register: Pod, T: Real>(values: &[T]) -> Register {
+    // Here and below, the compiler does not find the wide conversions by itself.
+    match (size_of::<T>(), size_of::<Register>()) {
+        // SAFETY: only AVX-512 has registers of this size.
+        #[cfg(target_arch = "x86_64")]
+        (4, 64) => cast(unsafe { x86::_mm512_cvtps_pd(bytemuck::pod_read_unaligned(bytemuck::cast_slice(values))) }),
+        // SAFETY: as above, for AVX2.
+        #[cfg(target_arch = "x86_64")]
+        (4, 32) => cast(unsafe { x86::_mm256_cvtps_pd(bytemuck::pod_read_unaligned(bytemuck::cast_slice(values))) }),
+        _ => lanes::<_, f64>(|lane| values[lane].into()),
+    }
+}
+
+/// Rounds a register of float64 into as many values.
+#[inline(always)]
+pub(super) fn narrow_into<Register: Pod, T: Real>(exact: Register, values: &mut [T]) {
+    match (size_of::<T>(), size_of::<Register>()) {
+        // SAFETY: only AVX-512 has registers of this size.
+        #[cfg(target_arch = "x86_64")]
+        (4, 64) => values.copy_from_slice(bytemuck::cast_slice(&[unsafe { x86::_mm512_cvtpd_ps(cast(exact)) }])),
+        // SAFETY: as above, for AVX2.
+        #[cfg(target_arch = "x86_64")]
+        (4, 32) => values.copy_from_slice(bytemuck::cast_slice(&[unsafe { x86::_mm256_cvtpd_ps(cast(exact)) }])),
+        _ => values.iter_mut().zip(bytemuck::cast_slice(&[exact])).for_each(|(value, &exact)| *value = T::of(exact)),
+    }
+}
+
 /// A register of values from a pair of them: lane k is the pair's value at `index(k)`.
 #[inline(always)]
 pub(super) fn pick<Register: Pod, V: Pod>(pair: [Register; 2], index: impl Fn(usize) -> usize) -> Register {
@@ -150,6 +188,43 @@ pub(super) fn pick<Register: Pod, V: Pod>(pair: [Register; 2], index: impl Fn(us
         }
     }
     lanes(|lane| bytemuck::cast_slice::<_, V>(&pair)[index(lane)])
+}
+
+/// A register whose lane k is that of `set` if the mask has the bit k, and otherwise that of `clear`.
+#[inline(always)]
+pub(super) fn blend<Register: Pod, V: Pod>(mask: u32, set: Register, clear: Register) -> Register {
+    #[cfg(target_arch = "x86_64")]
+    match (size_of::<Register>(), size_of::<V>()) {
+        // SAFETY: only AVX-512 has registers of this size.
+        (64, 4) => return cast(unsafe { x86::_mm512_mask_blend_ps(mask as u16, cast(clear), cast(set)) }),
+        // SAFETY: as above.
+        (64, 8) => return cast(unsafe { x86::_mm512_mask_blend_pd(mask as u8, cast(clear), cast(set)) }),
+        // SAFETY: as above, for AVX2.
+        (32, bytes) => unsafe {
+            let to_signs = lanes(|word| 31 - (4 * word / bytes) as u32);
+            let signs = x86::_mm256_sllv_epi32(x86::_mm256_set1_epi32(mask as i32), to_signs);
+            return cast(x86::_mm256_blendv_ps(cast(clear), cast(set), cast(signs)));
+        },
+        _ => {}
+    }
+    lanes(|lane| bytemuck::cast_slice::<_, V>(&[if mask >> lane & 1 == 1 { set } else { clear }])[lane])
+}
+
+/// The mask of the lanes whose sign bit is set.
+#[inline(always)]
+pub(super) fn signs<Register: Pod, T: Real>(register: Register) -> u32 {
+    match (size_of::<Register>(), size_of::<T>()) {
+        // SAFETY: only AVX-512 has registers of this size.
+        #[cfg(target_arch = "x86_64")]
+        (64, 4) => unsafe { x86::_mm512_movepi32_mask(cast(register)).into() },
+        // SAFETY: as above.
+        #[cfg(target_arch = "x86_64")]
+        (64, 8) => unsafe { x86::_mm512_movepi64_mask(cast(register)).into() },
+        _ => {
+            let sign = |(lane, value): (usize, &T)| u32::from(value.is_sign_negative()) << lane;
+            bytemuck::cast_slice(&[register]).iter().enumerate().map(sign).sum()
+        }
+    }
 }
 
 /// Scratch space that starts on a cache line, so that no vector straddles two.
@@ -194,7 +269,6 @@ impl<T: Real, S: Simd> Pack<T, S> {
     /// Rounds real and imaginary parts, which come in turn.
     #[inline(always)]
     pub fn from_parts(simd: S, part: impl Fn(usize) -> f64 + Copy) -> Self {
-        // Here and below, the compiler does not find the wide conversions by itself.
         let lanes = match (size_of::<T>(), size_of::<T::Lanes<S>>()) {
             // SAFETY: only AVX-512 has lanes of this size.
             #[cfg(target_arch = "x86_64")]
@@ -310,7 +384,17 @@ pub(super) fn finish_streaming() {
     }
 }
 
-/// Starts to bring an address, which need not be valid, into the cache.
+/// Starts to bring an address, which need not be valid, into the first-level cache.
+#[inline(always)]
+pub(super) fn prefetch_near(_address: *const u8) {
+    // SAFETY: every x86-64 processor has this instruction, and it never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        x86::_mm_prefetch::<{ x86::_MM_HINT_T0 }>(_address.cast())
+    }
+}
+
+/// The same, into the second-level cache.
 #[inline(always)]
 pub(super) fn prefetch(_address: *const u8) {
     // SAFETY: every x86-64 processor has this instruction, and it never faults.

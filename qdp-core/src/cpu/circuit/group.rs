@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use pulp::Simd;
-use qdp_kernels::circuit::{CircuitPass, NONE, Parity, WindowOp};
+use qdp_kernels::circuit::{CircuitPass, NONE, Parity, Stage, WindowOp};
 
 use super::addresses::row_at;
 use super::lanes::{Lanes, MOST_LANES, Wide};
@@ -24,7 +24,8 @@ pub(super) struct Lane<'a, T> {
 /// An op's controls, each with the mask of lanes that [`Group::odd_lanes`] gives for it.
 pub(super) struct Controls<'a> {
     pub all: Vec<(&'a Parity, u32)>,
-    lanes: u32,
+    /// The mask of the lanes in which the op acts at all.
+    pub lanes: u32,
 }
 
 impl Controls<'_> {
@@ -44,13 +45,15 @@ pub(super) struct Group<'a, T, S> {
     pub tables: &'a Tables,
     pub args: &'a CircuitPass,
     pub reached: &'a Reached,
-    /// Only the first `live` lanes have tiles. The others are spare: they repeat the last row, and are not written.
+    /// Only the first `live` lanes have tiles. The others are spare: they repeat the last tile, and have no sums.
     pub lanes: [Lane<'a, T>; MOST_LANES],
     pub live: usize,
     workers: Workers<'a>,
 }
 
 impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
+    /// The tiles that may hold anything but zeros are numbered first, over all the rows, so that they share vectors.
+    ///
     /// # Safety
     /// The addresses must be valid, as `addresses.rs` describes, and no other group may have any of these tiles.
     #[inline]
@@ -62,16 +65,21 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
         reached: &'a Reached,
         tiles: std::ops::Range<usize>,
     ) -> Self {
-        let bits = args.position_bits - args.tile_bits;
+        let (count, bits) = (args.count as usize, args.position_bits - args.tile_bits);
+        let live_bits = args.live_bits - args.tile_bits;
         let lanes = std::array::from_fn(|lane| {
-            let tile = tiles.start + lane;
-            let (row, sums) =
-                ((tile >> bits).min(args.count as usize - 1), if tile < tiles.end { args.sums } else { 0 });
+            let number = (tiles.start + lane).min(tiles.end - 1);
+            let (row, tile) = match number.checked_sub(count << live_bits) {
+                None => (number >> live_bits, number % (1 << live_bits)),
+                Some(rest) => (rest % count, rest / count + (1 << live_bits)),
+            };
+            let sums = if lane < tiles.len() { args.sums } else { 0 };
             // SAFETY: the row's table is only read, and the sums are this tile's own.
             let (table, sums) = unsafe {
-                (row_at(args.table, row, args.num_entries as usize), row_at(sums, tile, args.num_sums as usize))
+                let sums = row_at(sums, row << bits | tile, args.num_sums as usize);
+                (row_at(args.table, row, args.num_entries as usize), sums)
             };
-            Lane { row, first_position: (tile as u32 & ((1 << bits) - 1)) << args.tile_bits, table, sums }
+            Lane { row, first_position: (tile as u32) << args.tile_bits, table, sums }
         });
         Self { simd, tables, args, reached, lanes, live: tiles.len(), workers }
     }
@@ -101,6 +109,21 @@ impl<'a, T: Wide, S: Simd> Group<'a, T, S> {
         }
         let lanes = self.lanes[..Lanes::<T, S>::LEN].iter().enumerate();
         lanes.map(|(number, lane)| u32::from(is_odd(mask, lane.first_position)) << number).sum()
+    }
+
+    /// The lanes in which a gate's qubit is 1 at the lower place of a pair, so that the two amplitudes trade roles.
+    #[inline(always)]
+    pub fn swapped_lanes(&self, stage: &Stage, gate: &WindowOp) -> u32 {
+        self.odd_lanes(stage.selectors[gate.bit()])
+    }
+
+    /// Writes some neighbouring sums of each lane.
+    #[inline(always)]
+    pub fn put_sums<const LEN: usize>(&self, first: u32, of_lanes: &[[T; LEN]]) {
+        for (lane, values) in self.lanes[..self.live].iter().zip(of_lanes) {
+            let sums = &lane.sums[(first - self.args.first_sum) as usize..][..LEN];
+            sums.iter().zip(*values).for_each(|(sum, value)| sum.set(value));
+        }
     }
 
     #[inline(always)]

@@ -1,11 +1,11 @@
 //! Vectors whose lanes belong to different tiles, so that no lane ever needs another's value.
 
-use std::ops::{Add, Mul, Neg, Sub};
+use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use bytemuck::{Pod, cast};
 use pulp::Simd;
 
-use crate::cpu::simd::{Real, lanes};
+use crate::cpu::simd::{Real, blend, lanes, narrow_into, widened};
 
 pub(super) const MOST_LANES: usize = 16;
 
@@ -104,6 +104,26 @@ impl<T: Wide, S: Simd> Lanes<T, S> {
         Self::from_fn(simd, |lane| if mask >> lane & 1 == 1 { T::one() } else { T::zero() })
     }
 
+    /// As many lanes as a register holds in float64: all of them, or one half.
+    #[inline(always)]
+    pub fn widened(&self, half: usize) -> Lanes<f64, S> {
+        let (all, len) = (bytemuck::cast_slice::<_, T>(std::slice::from_ref(&self.1)), Lanes::<f64, S>::LEN);
+        Lanes(self.0, widened(&all[half * len..][..len]))
+    }
+
+    /// Sets the lanes that [`Self::widened`] gives.
+    #[inline(always)]
+    pub fn set_narrowed(&mut self, half: usize, exact: Lanes<f64, S>) {
+        let (all, len) = (bytemuck::cast_slice_mut::<_, T>(std::slice::from_mut(&mut self.1)), Lanes::<f64, S>::LEN);
+        narrow_into(exact.1, &mut all[half * len..][..len]);
+    }
+
+    /// `self` in the lanes of a mask, and `other` in the rest, bit for bit.
+    #[inline(always)]
+    pub fn in_lanes_or(self, mask: u32, other: Self) -> Self {
+        Self(self.0, blend::<_, T>(mask, self.1, other.1))
+    }
+
     /// `self b + c`
     #[inline(always)]
     pub fn mul_add(self, b: Self, c: Self) -> Self {
@@ -138,6 +158,15 @@ impl<T: Wide, S: Simd> Mul for Lanes<T, S> {
     }
 }
 
+impl<S: Simd> Div for Lanes<f64, S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn div(self, other: Self) -> Self {
+        Self(self.0, self.0.div_f64s(self.1, other.1))
+    }
+}
+
 impl<T: Wide, S: Simd> Neg for Lanes<T, S> {
     type Output = Self;
 
@@ -148,35 +177,52 @@ impl<T: Wide, S: Simd> Neg for Lanes<T, S> {
     }
 }
 
-/// The real and the imaginary parts of an amplitude in each lane, as a tile holds them.
-pub(super) type Stored<T, S> = [<T as Wide>::Vector<S>; 2];
-pub(super) type Tiles<T, S> = [Stored<T, S>];
+/// The real and the imaginary parts of an amplitude in each lane, as a tile holds them. A real state has one part.
+pub(super) type Stored<T, S, const PARTS: usize = 2> = [<T as Wide>::Vector<S>; PARTS];
+pub(super) type Tiles<T, S, const PARTS: usize = 2> = [Stored<T, S, PARTS>];
 
+/// With one part, `im` is neither stored nor multiplied, so the compiler drops all work on it.
 #[derive(Clone, Copy)]
-pub(super) struct Amplitudes<T: Wide, S: Simd> {
+pub(super) struct Amplitudes<T: Wide, S: Simd, const PARTS: usize = 2> {
     pub re: Lanes<T, S>,
     pub im: Lanes<T, S>,
 }
 
-impl<T: Wide, S: Simd> Amplitudes<T, S> {
+impl<T: Wide, S: Simd, const PARTS: usize> Amplitudes<T, S, PARTS> {
+    pub const IS_REAL: bool = PARTS == 1;
+
     #[inline(always)]
-    pub fn load(simd: S, [re, im]: Stored<T, S>) -> Self {
-        Self { re: Lanes(simd, re), im: Lanes(simd, im) }
+    pub fn real(re: Lanes<T, S>) -> Self {
+        Self { re, im: Lanes::zero(re.0) }
     }
 
     #[inline(always)]
-    pub fn stored(self) -> Stored<T, S> {
-        [self.re.1, self.im.1]
+    pub fn load(simd: S, parts: Stored<T, S, PARTS>) -> Self {
+        let re = Lanes(simd, parts[0]);
+        if Self::IS_REAL { Self::real(re) } else { Self { re, im: Lanes(simd, parts[PARTS - 1]) } }
+    }
+
+    #[inline(always)]
+    pub fn stored(self) -> Stored<T, S, PARTS> {
+        let mut parts = [self.im.1; PARTS];
+        parts[0] = self.re.1;
+        parts
     }
 
     #[inline(always)]
     pub fn times(self, b: Self) -> Self {
+        if Self::IS_REAL {
+            return Self::real(self.re * b.re);
+        }
         Self { re: (-self.im).mul_add(b.im, self.re * b.re), im: self.im.mul_add(b.re, self.re * b.im) }
     }
 
     /// `self b + c`
     #[inline(always)]
     pub fn mul_add(self, b: Self, c: Self) -> Self {
+        if Self::IS_REAL {
+            return Self::real(self.re.mul_add(b.re, c.re));
+        }
         Self {
             re: (-self.im).mul_add(b.im, self.re.mul_add(b.re, c.re)),
             im: self.im.mul_add(b.re, self.re.mul_add(b.im, c.im)),
@@ -186,7 +232,13 @@ impl<T: Wide, S: Simd> Amplitudes<T, S> {
     /// `Re(conj(self) b) + sum`
     #[inline(always)]
     pub fn real_product(self, b: Self, sum: Lanes<T, S>) -> Lanes<T, S> {
-        self.re.mul_add(b.re, self.im.mul_add(b.im, sum))
+        self.re.mul_add(b.re, if Self::IS_REAL { sum } else { self.im.mul_add(b.im, sum) })
+    }
+
+    /// `Im(conj(self) b) + sum`
+    #[inline(always)]
+    pub fn imaginary_product(self, b: Self, sum: Lanes<T, S>) -> Lanes<T, S> {
+        if Self::IS_REAL { sum } else { self.times_i().real_product(b, sum) }
     }
 
     #[inline(always)]
@@ -208,6 +260,12 @@ impl<T: Wide, S: Simd> Amplitudes<T, S> {
     #[inline(always)]
     pub fn scaled_onto(self, factor: Lanes<T, S>, c: Self) -> Self {
         Self { re: self.re.mul_add(factor, c.re), im: self.im.mul_add(factor, c.im) }
+    }
+
+    /// `self` in the lanes of a mask, and `other` in the rest, bit for bit.
+    #[inline(always)]
+    pub fn in_lanes_or(self, mask: u32, other: Self) -> Self {
+        Self { re: self.re.in_lanes_or(mask, other.re), im: self.im.in_lanes_or(mask, other.im) }
     }
 }
 

@@ -24,13 +24,14 @@ struct Shear<'a, T: Wide, S: Simd> {
 /// With one set of tiles, applies an op's shears to some windows. With two, undoes them on the state and its gradient,
 /// and sums their sensitivities.
 #[inline(always)]
-pub(super) fn run<T: Wide, S: Simd, const COUNT: usize>(
+pub(super) fn run<T: Wide, S: Simd, const PARTS: usize, const COUNT: usize>(
     group: &Group<T, S>,
     op: &WindowOp,
     mut bases: impl Iterator<Item = u32>,
     offsets: &[usize; WINDOW],
-    tiles: &mut [&mut Tiles<T, S>; COUNT],
+    tiles: &mut [&mut Tiles<T, S, PARTS>; COUNT],
 ) {
+    assert!(PARTS == 2, "a real pass has no shears");
     let mut shears = Vec::with_capacity(op.count.into());
     for word in group.parities(op) {
         let shear = Shear::new(group, word);
@@ -59,10 +60,10 @@ pub(super) fn run<T: Wide, S: Simd, const COUNT: usize>(
         }
         for shear in &mut shears {
             match (op.kind == WindowOp::SHEAR_IMAGINARY, !controls.all.is_empty()) {
-                (false, false) => shear.apply::<false, false, COUNT>(&block[..len], tiles),
-                (false, true) => shear.apply::<false, true, COUNT>(&block[..len], tiles),
-                (true, false) => shear.apply::<true, false, COUNT>(&block[..len], tiles),
-                (true, true) => shear.apply::<true, true, COUNT>(&block[..len], tiles),
+                (false, false) => shear.apply::<false, false, PARTS, COUNT>(&block[..len], tiles),
+                (false, true) => shear.apply::<false, true, PARTS, COUNT>(&block[..len], tiles),
+                (true, false) => shear.apply::<true, false, PARTS, COUNT>(&block[..len], tiles),
+                (true, true) => shear.apply::<true, true, PARTS, COUNT>(&block[..len], tiles),
             }
         }
     }
@@ -83,10 +84,10 @@ impl<'a, T: Wide, S: Simd> Shear<'a, T, S> {
 
     /// Each target comes with the lanes in which it is one. Unless `IS_PARTIAL`, those are all.
     #[inline(always)]
-    fn apply<const IS_IMAGINARY: bool, const IS_PARTIAL: bool, const COUNT: usize>(
+    fn apply<const IS_IMAGINARY: bool, const IS_PARTIAL: bool, const PARTS: usize, const COUNT: usize>(
         &mut self,
         targets: &[(u32, u32)],
-        tiles: &mut [&mut Tiles<T, S>; COUNT],
+        tiles: &mut [&mut Tiles<T, S, PARTS>; COUNT],
     ) {
         let (simd, step, mask) = (self.angle.0, usize::from(self.word.place()), self.word.mask);
         let (angle, is_still, none) = (self.angle, self.is_still, Lanes::zero(simd));
