@@ -12,7 +12,7 @@ use rand_chacha::ChaCha8Rng;
 
 use self::oracle::Gate;
 use super::diagonal::{Diagonal, Factors, Form, SIDE};
-use super::simd::{finish_streaming, narrow, widen};
+use super::simd::{finish_streaming, narrow, vectorised, widen};
 use super::*;
 use crate::array::{HostBuffer, Place};
 use crate::base::dtype::DType;
@@ -392,5 +392,35 @@ fn a_buffer_that_cannot_fit_is_refused() {
             panic!("{bytes} bytes were granted")
         };
         assert!(message.contains(&format!("{bytes} bytes are needed")) && message.contains("bytes are free"));
+    }
+}
+
+#[test]
+fn lanes_are_blended_and_their_signs_read_on_each_instruction_set() {
+    #[inline(always)]
+    fn check<T: Real, Register: bytemuck::Pod>() {
+        let (len, mask) = (size_of::<Register>() / size_of::<T>(), 0b1001_0110_0010_1101);
+        let value = |sign: f64, lane: usize| T::of(sign * lane as f64);
+        let [set, clear] = [-1.0, 1.0].map(|sign| simd::lanes::<Register, T>(|lane| value(sign, lane)));
+        let blended = simd::blend::<_, T>(mask, set, clear);
+        assert_eq!(simd::signs::<_, T>(blended), mask % (1 << len));
+        assert!(cast_slice::<_, T>(&[blended]).iter().enumerate().all(|(lane, found)| found.abs() == value(1.0, lane)));
+    }
+    #[inline(always)]
+    fn check_both<S: pulp::Simd>(_: S) {
+        check::<f32, S::f32s>();
+        check::<f64, S::f64s>();
+    }
+    for workers in each_instruction_set() {
+        vectorised!(workers, |simd| check_both(simd));
+    }
+}
+
+#[test]
+fn phasors_of_radians_are_exact_up_to_their_limit() {
+    let near_quarters = (1..30).map(|bits| f64::from((1 << bits) + 1) * PI / 4.0);
+    let spread = random(1000, 0).into_iter().zip((-3..9).cycle()).map(|(x, power)| x * 10f64.powi(power));
+    for angle in near_quarters.chain(spread).chain([0.0, phasors::MOST_RADIANS, -phasors::MOST_RADIANS]) {
+        assert!((phasors::phasor_of_radians(angle) - Complex64::cis(angle)).norm() < 3e-16, "{angle}");
     }
 }

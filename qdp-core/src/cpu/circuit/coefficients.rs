@@ -7,6 +7,7 @@ use qdp_kernels::circuit::{Coefficients, Export};
 use super::addresses::row_at;
 use super::fused::{Fuser, ROWS};
 use super::lanes::Wide;
+use super::pass::lanes_of;
 use super::row::Row;
 use super::tasks::for_each;
 use crate::array::Rows;
@@ -37,29 +38,34 @@ pub(super) unsafe fn run<T: Wide>(
         // SAFETY: that is the shared level's table, which nothing writes now.
         table => unsafe { std::slice::from_raw_parts(table as *const f64, shared.num_entries as usize) },
     };
-    let (count, first_bad) = (args.count as usize, AtomicUsize::new(usize::MAX));
+    let (count, first_bad) = (args.count as usize, &AtomicUsize::new(usize::MAX));
     for_each(count.div_ceil(ROWS), ROWS * row_cost(level), |workers, group| {
-        // SAFETY: the caller vouches for the addresses, and each group writes only its own rows of each array.
-        let (imports, group) = unsafe {
-            let row = |lane: usize| Row::<T>::new(level, args, (group * ROWS + lane).min(count - 1), rows, weights);
-            (row_at(args.imports, 0, shared.nodes.len()), &std::array::from_fn::<_, ROWS, _>(row))
-        };
-        let live = &group[..ROWS.min(count - group[0].index)];
-        if direction == Direction::Backward {
-            vectorised!(workers, |simd| Fuser { simd, level, matrices }.backward(live));
-            live.iter().for_each(|row| row.differentiate(args));
-            return;
-        }
-        for row in live {
-            let is_good = row.evaluate(imports) && matrices[0] == 1.0;
-            row.table[0].set(if is_good { T::one() } else { T::nan() });
-            if !is_good {
-                first_bad.fetch_min(row.index, Ordering::Relaxed);
+        let (first, end) = (group * ROWS, count.min((group + 1) * ROWS));
+        vectorised!(workers, |simd| for first in (first..end).step_by(lanes_of::<f64, _>(simd)) {
+            // SAFETY: the caller vouches for the addresses, and each group writes only its own rows of each array.
+            let (imports, group) = unsafe {
+                let row = |lane: usize| Row::<T>::new(level, args, (first + lane).min(end - 1), rows, weights);
+                (row_at(args.imports, 0, shared.nodes.len()), &std::array::from_fn(row))
+            };
+            let live = &group[..lanes_of::<f64, _>(simd).min(end - first)];
+            let mut fuser = Fuser::new(simd, level, matrices, group, live.len());
+            if direction == Direction::Backward {
+                fuser.backward();
+                live.iter().for_each(|row| row.differentiate(args));
+                continue;
             }
-        }
-        vectorised!(workers, |simd| Fuser { simd, level, matrices }.forward(live));
+            let bad: u32 = live.iter().enumerate().map(|(lane, row)| u32::from(!row.evaluate(imports)) << lane).sum();
+            let bad = bad | fuser.forward();
+            for (lane, row) in live.iter().enumerate() {
+                let is_good = bad >> lane & 1 == 0 && matrices[0] == 1.0;
+                row.table[0].set(if is_good { T::one() } else { T::nan() });
+                if !is_good {
+                    first_bad.fetch_min(row.index, Ordering::Relaxed);
+                }
+            }
+        })
     })?;
-    Ok(Some(first_bad.into_inner()).filter(|&index| index < count))
+    Ok(Some(first_bad.load(Ordering::Relaxed)).filter(|&index| index < count))
 }
 
 /// # Safety

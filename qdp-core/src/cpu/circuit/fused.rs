@@ -1,96 +1,99 @@
 //! Multiplies out the factors of fused gates, and carries sensitivities back through them. Each lane of a vector holds
 //! a different row.
 
+use num_complex::Complex;
 use pulp::Simd;
 use qdp_kernels::circuit::{Factor, FactorKind, Fused, NONE};
 
+use super::gates::Matrix;
 use super::lanes::{Amplitudes, Lanes, Wide};
 use super::row::Row;
+use super::transpose::transposed;
 use crate::base::turns::to_turns;
 use crate::compiler::Level;
-use crate::cpu::phasors::phasor;
+use crate::cpu::phasors::{MOST_RADIANS, phasor, phasor_of_radians};
 use crate::starts::rotation_entries;
 
 /// The most float64 values that a register holds.
 pub(super) const ROWS: usize = 8;
+const RECENT: usize = 32;
 
-/// A 2 x 2 matrix, row by row.
-type Matrix<S> = [Amplitudes<f64, S>; 4];
-
-/// A cache of cosines and sines, keyed by an angle's slot and scale. Many circuits rotate by the same feature again and
-/// again.
-type Recent<S> = [Option<((u32, f32), [Lanes<f64, S>; 2])>; 32];
-
-pub(super) struct Fuser<'a, S> {
-    pub simd: S,
-    pub level: &'a Level,
-    pub matrices: &'a [f64],
+/// Works on one register's rows. The first `live` are distinct, and the others repeat the last of those.
+pub(super) struct Fuser<'a, T, S: Simd> {
+    simd: S,
+    level: &'a Level,
+    matrices: &'a [f64],
+    rows: &'a [Row<'a, T>; ROWS],
+    live: usize,
+    /// A cache of phasors, keyed by an angle's slot and scale. Many circuits rotate by the same feature again and again.
+    recent_angles: [(u32, f32); RECENT],
+    recent_phasors: [Amplitudes<f64, S>; RECENT],
+    /// The mask of the lanes that have met an angle that is not finite.
+    bad: u32,
 }
 
-impl<S: Simd> Fuser<'_, S> {
+impl<'a, T: Wide, S: Simd> Fuser<'a, T, S> {
     const LANES: usize = Lanes::<f64, S>::LEN;
 
-    /// Fills each row's table from its values.
     #[inline(always)]
-    pub fn forward<T: Wide>(&self, rows: &[Row<T>]) {
-        for rows in rows.chunks(Self::LANES) {
-            let recent = &mut [None; _];
-            for fused in &self.level.fused {
-                let (factors, entry) = (self.factors(fused), fused.entry as usize);
-                if fused.is_shear != 0 {
-                    for row in rows {
-                        row.table[entry].set(T::of(factors.iter().map(|factor| row.angle(factor)).sum()));
-                    }
-                    continue;
+    pub fn new(simd: S, level: &'a Level, matrices: &'a [f64], rows: &'a [Row<'a, T>; ROWS], live: usize) -> Self {
+        let (recent_angles, recent_phasors) = ([(NONE, 0.0); _], [Amplitudes::real(Lanes::zero(simd)); _]);
+        Self { simd, level, matrices, rows, live, recent_angles, recent_phasors, bad: 0 }
+    }
+
+    /// Fills each row's table from its values, and gives the mask of the rows with an angle that is not finite.
+    #[inline(always)]
+    pub fn forward(&mut self) -> u32 {
+        for fused in &self.level.fused {
+            let (factors, entry) = (self.factors(fused), fused.entry as usize);
+            if fused.is_term != 0 {
+                for (lane, row) in self.rows[..self.live].iter().enumerate() {
+                    let angles = factors.iter().map(|factor| row.angle(factor));
+                    self.bad |= u32::from(!angles.clone().all(f64::is_finite)) << lane;
+                    row.table[entry].set(match fused.is_shear {
+                        0 => T::from_turns(angles.map(to_turns).fold(fused.turns, u64::wrapping_add)),
+                        _ => T::of(angles.sum()),
+                    });
                 }
-                if fused.is_term != 0 {
-                    for row in rows {
-                        let add = |sum: u64, factor| sum.wrapping_add(to_turns(row.angle(factor)));
-                        row.table[entry].set(T::from_turns(factors.iter().fold(fused.turns, add)));
-                    }
-                    continue;
-                }
-                let matrix = self.gate(factors, rows, recent);
-                for (lane, row) in rows.iter().enumerate() {
-                    for ([re, im], value) in row.table[entry..][..8].as_chunks().0.iter().zip(&matrix) {
-                        re.set(T::of(value.re.lane(lane)));
-                        im.set(T::of(value.im.lane(lane)));
-                    }
-                }
+                continue;
+            }
+            let [a, b, c, d] = self.gate(factors);
+            let parts = transposed::<f64, S, true, 8>([a.re.1, a.im.1, b.re.1, b.im.1, c.re.1, c.im.1, d.re.1, d.im.1]);
+            for (row, parts) in self.rows.iter().zip(bytemuck::cast_slice::<_, [f64; 8]>(&parts)) {
+                row.table[entry..][..8].iter().zip(parts).for_each(|(entry, &part)| entry.set(T::of(part)));
             }
         }
+        self.bad
     }
 
     /// Turns each row's sensitivities into the derivatives by its factors.
     #[inline(always)]
-    pub fn backward<T: Wide>(&self, rows: &[Row<T>]) {
-        for rows in rows.chunks(Self::LANES) {
-            let recent = &mut [None; _];
-            for fused in self.level.fused.iter().filter(|fused| fused.sensitivity != NONE) {
-                let mut sensitivities = [[0.0; ROWS]; 4];
-                for (lane, row) in rows.iter().enumerate() {
-                    let count = if fused.is_term == 0 { 4 } else { 1 };
-                    let own = &row.sensitivities[fused.sensitivity as usize..][..count];
-                    sensitivities.iter_mut().zip(own).for_each(|(all, own)| all[lane] = own.get().into());
+    pub fn backward(&mut self) {
+        for fused in self.level.fused.iter().filter(|fused| fused.sensitivity != NONE) {
+            let first = fused.sensitivity as usize;
+            if fused.is_term != 0 {
+                // A term's factors are all rotations about Z.
+                for factor in self.factors(fused).iter().filter(|factor| factor.derivative != NONE) {
+                    for row in &self.rows[..self.live] {
+                        let sensitivity: f64 = row.sensitivities[first].get().into();
+                        row.uses[factor.derivative as usize].set(f64::from(factor.scale) * sensitivity);
+                    }
                 }
-                let [zero, one, x, y] = &sensitivities;
-                let sensitivities = [self.gather(zero), self.gather(one), self.gather(x), self.gather(y)];
-                self.carry_back(fused, sensitivities, rows, recent);
+                continue;
             }
+            let mut parts = [self.splat(0.0).1; 4];
+            for (row, parts) in self.rows.iter().zip(bytemuck::cast_slice_mut::<_, [f64; 4]>(&mut parts)) {
+                parts.iter_mut().zip(&row.sensitivities[first..][..4]).for_each(|(part, own)| *part = own.get().into());
+            }
+            let ([zero, one, x, y], simd) = (transposed::<f64, S, false, 4>(parts), self.simd);
+            self.carry_back(fused, [Lanes(simd, zero), Lanes(simd, one), Lanes(simd, x), Lanes(simd, y)]);
         }
     }
 
     /// A gate's sensitivities form a Hermitian matrix H. If its last factor is a rotation with the generator G, the
-    /// derivative by that angle is `scale * tr(G H)`. Going back past a factor M turns H into `M† H M`.
+    /// derivative by that angle is `scale * tr(G H)`.
     #[inline(always)]
-    fn carry_back<T: Wide>(
-        &self,
-        fused: &Fused,
-        mut sensitivities: [Lanes<f64, S>; 4],
-        rows: &[Row<T>],
-        recent: &mut Recent<S>,
-    ) {
-        let (none, half) = (self.splat(0.0), self.splat(0.5));
+    fn carry_back(&mut self, fused: &Fused, mut sensitivities: [Lanes<f64, S>; 4]) {
         for (index, factor) in self.factors(fused).iter().enumerate().rev() {
             let ([zero, one, x, y], derivative) = (sensitivities, factor.derivative as usize);
             let trace = match factor.kind {
@@ -100,41 +103,79 @@ impl<S: Simd> Fuser<'_, S> {
                 FactorKind::Identity => zero + one,
                 FactorKind::One | FactorKind::Matrix => one,
             };
-            for (lane, row) in rows.iter().enumerate().take_while(|_| factor.derivative != NONE) {
-                if factor.kind == FactorKind::Matrix {
-                    let exports = row.exports[derivative..][..4].iter();
-                    exports.zip(&sensitivities).for_each(|(export, sensitivity)| export.set(sensitivity.lane(lane)));
-                } else {
-                    row.uses[derivative].set(f64::from(factor.scale) * trace.lane(lane));
+            match (factor.derivative, factor.kind) {
+                (NONE, _) => {}
+                (_, FactorKind::Matrix) => {
+                    let parts = transposed::<f64, S, true, 4>([zero.1, one.1, x.1, y.1]);
+                    for (row, parts) in self.rows.iter().zip(bytemuck::cast_slice::<_, [f64; 4]>(&parts)) {
+                        row.exports[derivative..][..4].iter().zip(parts).for_each(|(export, &part)| export.set(part));
+                    }
+                }
+                _ => {
+                    let by_angle = trace * self.splat(factor.scale.into());
+                    for (lane, row) in self.rows[..Self::LANES].iter().enumerate() {
+                        row.uses[derivative].set(by_angle.lane(lane));
+                    }
                 }
             }
-            if index > 0 && fused.is_term == 0 {
-                let (matrix @ [a, b, c, d], below) =
-                    (self.matrix(factor, rows, recent), Amplitudes { re: x, im: y }.scaled(half));
-                let h = [Amplitudes { re: zero, im: none }, below.conj(), below, Amplitudes { re: one, im: none }];
-                let [zero, _, below, one] = product([a.conj(), c.conj(), b.conj(), d.conj()], product(h, matrix));
-                sensitivities = [zero.re, one.re, below.re + below.re, below.im + below.im];
+            if index > 0 {
+                sensitivities = self.before(factor, sensitivities);
             }
         }
     }
 
-    fn factors(&self, fused: &Fused) -> &[Factor] {
+    /// Going back past a factor M turns H into `M† H M`. A rotation turns two of its Pauli parts into each other.
+    #[inline(always)]
+    fn before(&mut self, factor: &Factor, [zero, one, x, y]: [Lanes<f64, S>; 4]) -> [Lanes<f64, S>; 4] {
+        let half = self.splat(0.5);
+        if factor.kind == FactorKind::Matrix {
+            let (matrix @ [a, b, c, d], below) = (self.matrix(factor), Amplitudes { re: x, im: y }.scaled(half));
+            let h = [Amplitudes::real(zero), below.conj(), below, Amplitudes::real(one)];
+            let [zero, _, below, one] = product([a.conj(), c.conj(), b.conj(), d.conj()], product(h, matrix));
+            return [zero.re, one.re, below.re + below.re, below.im + below.im];
+        }
+        let (phasor, [mean, z]) = (self.phasor(factor), [(zero + one) * half, zero - one]);
+        let back = phasor.times(phasor).conj();
+        let (x, y, z) = match factor.kind {
+            FactorKind::X => {
+                let turned = back.times(Amplitudes { re: y, im: z });
+                (x, turned.re, turned.im)
+            }
+            FactorKind::Y => {
+                let turned = back.times(Amplitudes { re: z, im: x });
+                (turned.im, y, turned.re)
+            }
+            FactorKind::Z | FactorKind::One => {
+                let turned =
+                    if factor.kind == FactorKind::Z { back } else { phasor }.times(Amplitudes { re: x, im: y });
+                return [zero, one, turned.re, turned.im];
+            }
+            FactorKind::Identity | FactorKind::Matrix => return [zero, one, x, y],
+        };
+        [z.mul_add(half, mean), z.mul_add(-half, mean), x, y]
+    }
+
+    #[inline(always)]
+    fn factors(&self, fused: &Fused) -> &'a [Factor] {
         &self.level.factors[fused.factors[0] as usize..fused.factors[1] as usize]
     }
 
     #[inline(always)]
-    fn gate<T: Wide>(&self, factors: &[Factor], rows: &[Row<T>], recent: &mut Recent<S>) -> Matrix<S> {
+    fn gate(&mut self, factors: &[Factor]) -> Matrix<f64, S> {
         // A gate has at least one factor.
-        let mut matrix = self.matrix(&factors[0], rows, recent);
+        let mut matrix = self.matrix(&factors[0]);
         for factor in &factors[1..] {
-            matrix = product(self.matrix(factor, rows, recent), matrix);
+            matrix = match factor.kind {
+                FactorKind::Matrix => product(self.matrix(factor), matrix),
+                kind => rotated(kind, self.phasor(factor), matrix),
+            };
         }
         matrix
     }
 
     #[inline(always)]
-    fn matrix<T: Wide>(&self, factor: &Factor, rows: &[Row<T>], recent: &mut Recent<S>) -> Matrix<S> {
-        let mut matrix = [Amplitudes { re: self.splat(0.0), im: self.splat(0.0) }; 4];
+    fn matrix(&mut self, factor: &Factor) -> Matrix<f64, S> {
+        let mut matrix = [Amplitudes::real(self.splat(0.0)); 4];
         if factor.kind == FactorKind::Matrix {
             for (entry, &[re, im]) in matrix.iter_mut().zip(self.matrices[factor.source as usize..][..8].as_chunks().0)
             {
@@ -142,33 +183,38 @@ impl<S: Simd> Fuser<'_, S> {
             }
             return matrix;
         }
-        let [cosines, sines] = self.cosines_and_sines(factor, rows, recent);
-        let parts = [self.splat(0.0), self.splat(1.0), cosines, sines];
+        let phasor = self.phasor(factor);
+        let parts = [self.splat(0.0), self.splat(1.0), phasor.re, phasor.im];
         for (entry, &[re, im]) in matrix.iter_mut().zip(rotation_entries(factor.kind, parts).as_flattened()) {
             *entry = Amplitudes { re, im };
         }
         matrix
     }
 
+    /// `exp(i angle)` for a rotation's angle.
     #[inline(always)]
-    fn cosines_and_sines<T: Wide>(
-        &self,
-        factor: &Factor,
-        rows: &[Row<T>],
-        recent: &mut Recent<S>,
-    ) -> [Lanes<f64, S>; 2] {
-        let (angle, place) = ((factor.source, factor.scale), factor.source as usize % recent.len());
-        if let Some((known, parts)) = recent[place]
-            && known == angle
-        {
-            return parts;
+    fn phasor(&mut self, factor: &Factor) -> Amplitudes<f64, S> {
+        let (key, place) = ((factor.source, factor.scale), factor.source as usize % RECENT);
+        if self.recent_angles[place] == key {
+            return self.recent_phasors[place];
         }
-        let (mut turns, [mut cosines, mut sines]) = ([0; ROWS], [[0.0; ROWS]; 2]);
-        turns.iter_mut().zip(rows).for_each(|(turns, row)| *turns = to_turns(row.angle(factor)));
+        let values = Lanes::<f64, S>::from_fn(self.simd, |lane| self.rows[lane].value(factor.source));
+        let (angles, [mut cosines, mut sines]) = (values * self.splat(factor.scale.into()), [[0.0; ROWS]; 2]);
+        let mut are_small = true;
         for lane in 0..Self::LANES {
-            num_complex::Complex { re: cosines[lane], im: sines[lane] } = phasor::<f64>(turns[lane]);
+            Complex { re: cosines[lane], im: sines[lane] } = phasor_of_radians(angles.lane(lane));
+            are_small &= angles.lane(lane).abs() <= MOST_RADIANS;
         }
-        recent[place].insert((angle, [self.gather(&cosines), self.gather(&sines)])).1
+        let mut phasors = Amplitudes { re: self.gather(&cosines), im: self.gather(&sines) };
+        for lane in 0..if are_small { 0 } else { Self::LANES } {
+            let angle = angles.lane(lane);
+            let Complex { re, im } = phasor(to_turns(angle));
+            let large = u32::from(angle.abs() > MOST_RADIANS) << lane;
+            phasors = Amplitudes { re: self.splat(re), im: self.splat(im) }.in_lanes_or(large, phasors);
+            self.bad |= u32::from(!angle.is_finite()) << lane;
+        }
+        (self.recent_angles[place], self.recent_phasors[place]) = (key, phasors);
+        phasors
     }
 
     #[inline(always)]
@@ -183,6 +229,30 @@ impl<S: Simd> Fuser<'_, S> {
 }
 
 #[inline(always)]
-fn product<S: Simd>([a, b, c, d]: Matrix<S>, [e, f, g, h]: Matrix<S>) -> Matrix<S> {
+fn product<S: Simd>([a, b, c, d]: Matrix<f64, S>, [e, f, g, h]: Matrix<f64, S>) -> Matrix<f64, S> {
     [a.mul_add(e, b.times(g)), a.mul_add(f, b.times(h)), c.mul_add(e, d.times(g)), c.mul_add(f, d.times(h))]
+}
+
+/// A rotation times a matrix. Half of a rotation's numbers are zero, so this takes half the work of a [`product`].
+#[inline(always)]
+fn rotated<S: Simd>(kind: FactorKind, phasor: Amplitudes<f64, S>, matrix: Matrix<f64, S>) -> Matrix<f64, S> {
+    let ([a, b, c, d], Amplitudes { re: cos, im: sin }, back) = (matrix, phasor, phasor.conj());
+    match kind {
+        FactorKind::X => [
+            c.times_i().scaled_onto(-sin, a.scaled(cos)),
+            d.times_i().scaled_onto(-sin, b.scaled(cos)),
+            a.times_i().scaled_onto(-sin, c.scaled(cos)),
+            b.times_i().scaled_onto(-sin, d.scaled(cos)),
+        ],
+        FactorKind::Y => [
+            c.scaled_onto(-sin, a.scaled(cos)),
+            d.scaled_onto(-sin, b.scaled(cos)),
+            a.scaled_onto(sin, c.scaled(cos)),
+            b.scaled_onto(sin, d.scaled(cos)),
+        ],
+        FactorKind::Z => [back.times(a), back.times(b), phasor.times(c), phasor.times(d)],
+        FactorKind::Identity => [back.times(a), back.times(b), back.times(c), back.times(d)],
+        FactorKind::One => [a, b, back.times(c), back.times(d)],
+        FactorKind::Matrix => unreachable!("a matrix has no angle"),
+    }
 }

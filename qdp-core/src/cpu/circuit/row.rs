@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use qdp_kernels::circuit::{Coefficients, Factor, FactorKind, NONE, Node, NodeKind};
+use qdp_kernels::circuit::{Coefficients, Factor, NONE, Node, NodeKind};
 
 use super::addresses::row_at;
 use super::lanes::Wide;
@@ -51,7 +51,7 @@ impl<'a, T: Wide> Row<'a, T> {
     }
 
     #[inline(always)]
-    fn value(&self, slot: u32) -> f64 {
+    pub fn value(&self, slot: u32) -> f64 {
         self.values[slot as usize].get()
     }
 
@@ -60,7 +60,7 @@ impl<'a, T: Wide> Row<'a, T> {
         f64::from(factor.scale) * self.value(factor.source)
     }
 
-    /// Works out the nodes' values, and returns whether the row is good.
+    /// Works out the nodes' values, and returns whether the features and the weights are finite.
     #[inline]
     pub fn evaluate(&self, imports: &[Cell<f64>]) -> bool {
         let mut first = 0;
@@ -79,8 +79,7 @@ impl<'a, T: Wide> Row<'a, T> {
                 _ => kind.value(self.value(a), self.value(b)),
             });
         }
-        let is_finite = |factor: &Factor| factor.kind == FactorKind::Matrix || self.angle(factor).is_finite();
-        is_good && self.level.factors.iter().all(is_finite)
+        is_good
     }
 
     /// Carries the derivatives by the factors' angles back through the nodes.
