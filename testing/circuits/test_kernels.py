@@ -363,7 +363,7 @@ def test_a_bad_row_leaves_the_bits_of_its_neighbours(engine, n, gate):
     assert call.forward(rows[::-1].copy(), w)[::-1].tobytes() == expected.tobytes()
     rows[1, 0], rows[3, 1] = 1.5, np.nan
     found = call.forward(rows, w, check=False)
-    assert np.isnan(found[1::2].real).all() and np.isnan(found[1::2].imag).all()
+    assert np.isnan([found[1::2].real, found[1::2].imag]).all()
     assert found[::2].tobytes() == expected[::2].tobytes()
 
 

@@ -12,6 +12,7 @@ use super::transpose::transposed;
 use crate::base::turns::to_turns;
 use crate::compiler::Level;
 use crate::cpu::phasors::{MOST_RADIANS, phasor, phasor_of_radians};
+use crate::cpu::simd::narrow_into;
 use crate::starts::rotation_entries;
 
 /// The most float64 values that a register holds.
@@ -59,8 +60,12 @@ impl<'a, T: Wide, S: Simd> Fuser<'a, T, S> {
             }
             let [a, b, c, d] = self.gate(factors);
             let parts = transposed::<f64, S, true, 8>([a.re.1, a.im.1, b.re.1, b.im.1, c.re.1, c.im.1, d.re.1, d.im.1]);
-            for (row, parts) in self.rows.iter().zip(bytemuck::cast_slice::<_, [f64; 8]>(&parts)) {
-                row.table[entry..][..8].iter().zip(parts).for_each(|(entry, &part)| entry.set(T::of(part)));
+            let mut rounded = [[T::zero(); 8]; ROWS];
+            for (part, target) in parts.into_iter().zip(rounded.as_flattened_mut().chunks_exact_mut(Self::LANES)) {
+                narrow_into(part, target);
+            }
+            for (row, rounded) in self.rows[..Self::LANES].iter().zip(&rounded) {
+                row.table[entry..][..8].iter().zip(rounded).for_each(|(entry, &part)| entry.set(part));
             }
         }
         self.bad

@@ -21,8 +21,11 @@ pub(super) fn lane_matrix<T: Wide, S: Simd, const PARTS: usize>(
 ) -> Matrix<T, S, PARTS> {
     let (simd, mut parts) = (group.simd, [bytemuck::Zeroable::zeroed(); 8]);
     let matrices = bytemuck::cast_slice_mut::<T::Vector<S>, [T; 8]>(&mut parts);
+    let entries = op.operand as usize..op.operand as usize + 8;
+    assert!(entries.end <= group.lanes[0].table.len());
     for (matrix, lane) in matrices.iter_mut().zip(&group.lanes) {
-        let entries = &lane.table[op.operand as usize..][..8];
+        // SAFETY: the lanes' tables have one length. Without a check for each, this loop is unrolled.
+        let entries = unsafe { lane.table.get_unchecked(entries.clone()) };
         matrix.iter_mut().zip(entries).for_each(|(part, entry)| *part = entry.get());
     }
     let mut read = [Amplitudes::real(Lanes::zero(simd)); 4];
