@@ -228,6 +228,7 @@ pub(super) fn signs<Register: Pod, T: Real>(register: Register) -> u32 {
 }
 
 /// Scratch space that starts on a cache line, so that no vector straddles two.
+#[derive(Clone, Copy)]
 #[repr(align(64))]
 pub(super) struct Aligned<T, const LEN: usize>(pub [T; LEN]);
 

@@ -12,7 +12,7 @@ use super::group::Group;
 use super::lanes::{Amplitudes, Lanes, Stored, Wide};
 use super::windows::{Bases, Block, index_in_window};
 use crate::base::random::uniform;
-use crate::cpu::simd::{signs, vectorised};
+use crate::cpu::simd::{Aligned, signs, vectorised};
 
 /// A large ratio loses no digits, but amplitudes grow by it until the table scales them. This keeps them within 2^40.
 const LEAST_DIAGONAL: f64 = 1.0 / 1024.0;
@@ -54,6 +54,8 @@ fn factor_gate<T: Wide, S: Simd, const PARTS: usize>(
     [b.mul_add(ratio.conj(), a).scaled(upper), c.mul_add(opposite, d).scaled(lower)]
 }
 
+/// Vectors have only their lanes' alignment, and would otherwise straddle cache lines.
+#[repr(C, align(64))]
 pub(super) struct Factored<T: Wide, S: Simd, const PARTS: usize> {
     ratios: [Amplitudes<T, S, PARTS>; WINDOW_BITS],
     /// The product of the diagonals at each index of a window.
@@ -77,7 +79,7 @@ impl<T: Wide, S: Simd, const PARTS: usize> Factored<T, S, PARTS> {
     ) -> [u32; WINDOW_BITS] {
         vectorised!(@apart group.simd, {
             let (halves, one) = (Lanes::<T, S>::LEN / Lanes::<f64, S>::LEN, Lanes::from_fn(group.simd, |_| 1.0));
-            let mut diagonals = [[[Amplitudes::<f64, S, PARTS>::real(one); 2]; WINDOW_BITS]; 2];
+            let diagonals = &mut Aligned([[[Amplitudes::<f64, S, PARTS>::real(one); 2]; WINDOW_BITS]; 2]).0;
             let mut left_out = [0; WINDOW_BITS];
             for (gate, op) in ops.iter().enumerate() {
                 let mut matrix = lane_matrix(group, stage, op, is_adjoint);

@@ -20,15 +20,16 @@ pub(super) const ROWS: usize = 8;
 const RECENT: usize = 32;
 
 /// Works on one register's rows. The first `live` are distinct, and the others repeat the last of those.
+#[repr(C, align(64))]
 pub(super) struct Fuser<'a, T, S: Simd> {
+    /// A cache of phasors, keyed by an angle's slot and scale. Many circuits rotate by the same feature again and again.
+    recent_phasors: [Amplitudes<f64, S>; RECENT],
+    recent_angles: [(u32, f32); RECENT],
     simd: S,
     level: &'a Level,
     matrices: &'a [f64],
     rows: &'a [Row<'a, T>; ROWS],
     live: usize,
-    /// A cache of phasors, keyed by an angle's slot and scale. Many circuits rotate by the same feature again and again.
-    recent_angles: [(u32, f32); RECENT],
-    recent_phasors: [Amplitudes<f64, S>; RECENT],
     /// The mask of the lanes that have met an angle that is not finite.
     bad: u32,
 }

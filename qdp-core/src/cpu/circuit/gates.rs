@@ -42,6 +42,7 @@ pub(super) fn lane_matrix<T: Wide, S: Simd, const PARTS: usize>(
 
 /// A one-qubit gate, with a matrix for each lane. With a `COUNT` of 1 it is applied to the state; with 2 it is undone
 /// on the state and on its gradient.
+#[repr(C, align(64))]
 pub(super) struct LaneMatrices<'a, T: Wide, S: Simd, const PARTS: usize, const COUNT: usize> {
     matrix: Matrix<T, S, PARTS>,
     sensitivities: Sensitivities<T, S>,

@@ -10,6 +10,7 @@ use super::stage::Staged;
 use super::windows::{Window, Windows, as_cells};
 use crate::compiler::is_odd;
 use crate::cpu::phasors::phasor;
+use crate::cpu::simd::Aligned;
 
 /// A sum runs over this many windows before it joins the total, so that rounding does not pile up.
 const WINDOWS_PER_SUM: usize = 16;
@@ -37,7 +38,7 @@ impl<T: Wide, S: Simd, const PARTS: usize> Staged<'_, T, S, PARTS> {
             let (base, weights) = (self.base(window), self.spread(op, &entries, window));
             let (state, adjoint) =
                 (windows.at(as_cells(state), base ^ op.operand as usize), windows.at(as_cells(adjoint), base));
-            for (index, &weight) in weights.iter().enumerate() {
+            for (index, &weight) in weights.0.iter().enumerate() {
                 let (flipped, sum) = (Amplitudes::load(simd, state.place(index).get()), adjoint.place(index));
                 let flipped = if op.kind == WindowOp::MEASURE_EVEN { flipped } else { flipped.times_i() };
                 sum.set(flipped.scaled_onto(weight + weight, Amplitudes::load(simd, sum.get())).stored());
@@ -52,7 +53,7 @@ impl<T: Wide, S: Simd, const PARTS: usize> Staged<'_, T, S, PARTS> {
 
     /// Each of an op's entries, with the sign that the lane's tile gives it, and then with the opposite one.
     #[inline(always)]
-    fn entries<const TURNS: bool>(&self, op: &WindowOp) -> Vec<[Lanes<T, S, TURNS>; 2]> {
+    fn entries<const TURNS: bool>(&self, op: &WindowOp) -> Vec<Aligned<Lanes<T, S, TURNS>, 2>> {
         let signed = |parity: &Parity| {
             let odd = self.group.odd_lanes(parity.mask);
             Lanes::from_fn(self.group.simd, |lane| match self.group.lanes[lane].table[parity.entry as usize].get() {
@@ -64,7 +65,7 @@ impl<T: Wide, S: Simd, const PARTS: usize> Staged<'_, T, S, PARTS> {
         let (parities, zero) = (self.group.parities(op), Lanes::zero(self.group.simd));
         let mut entries = Vec::with_capacity(parities.len());
         for entry in parities.iter().map(signed) {
-            entries.push([entry, zero - entry]);
+            entries.push(Aligned([entry, zero - entry]));
         }
         entries
     }
@@ -74,15 +75,15 @@ impl<T: Wide, S: Simd, const PARTS: usize> Staged<'_, T, S, PARTS> {
     fn spread<const TURNS: bool>(
         &self,
         op: &WindowOp,
-        entries: &[[Lanes<T, S, TURNS>; 2]],
+        entries: &[Aligned<Lanes<T, S, TURNS>, 2>],
         window: usize,
-    ) -> [Lanes<T, S, TURNS>; WINDOW] {
-        let (base, mut values) = (self.base(window) as u32, [Lanes::zero(self.group.simd); WINDOW]);
-        for (parity, signed) in self.group.parities(op).iter().zip(entries) {
-            let sum = &mut values[parity.pattern() as usize % WINDOW];
+    ) -> Aligned<Lanes<T, S, TURNS>, WINDOW> {
+        let (base, mut values) = (self.base(window) as u32, Aligned([Lanes::zero(self.group.simd); WINDOW]));
+        for (parity, Aligned(signed)) in self.group.parities(op).iter().zip(entries) {
+            let sum = &mut values.0[parity.pattern() as usize % WINDOW];
             *sum = *sum + signed[usize::from(is_odd(parity.mask, base))];
         }
-        walsh_transform(&mut values);
+        walsh_transform(&mut values.0);
         values
     }
 
@@ -90,15 +91,14 @@ impl<T: Wide, S: Simd, const PARTS: usize> Staged<'_, T, S, PARTS> {
     #[inline(always)]
     fn turn<const COUNT: usize>(&self, op: &WindowOp, mut tiles: [&mut Tiles<T, S, PARTS>; COUNT], is_forward: bool) {
         let (simd, entries) = (self.group.simd, self.entries::<true>(op));
-        let [mut angles, mut cosines, mut sines] = [[Lanes::<T, S>::zero(simd).1; WINDOW]; 3];
+        let Aligned([angles, cosines, sines]) = &mut Aligned([[Lanes::<T, S>::zero(simd).1; WINDOW]; 3]);
         for window in 0..self.num_windows {
-            for (angles, sum) in angles.iter_mut().zip(self.spread(op, &entries, window)) {
+            for (angles, sum) in angles.iter_mut().zip(&self.spread(op, &entries, window).0) {
                 *angles = sum.1;
             }
-            let parts = bytemuck::cast_slice_mut::<_, T>(&mut cosines)
-                .iter_mut()
-                .zip(bytemuck::cast_slice_mut::<_, T>(&mut sines));
-            for ((cosine, sine), angle) in parts.zip(bytemuck::cast_slice::<_, T>(&angles)) {
+            let parts =
+                bytemuck::cast_slice_mut::<_, T>(cosines).iter_mut().zip(bytemuck::cast_slice_mut::<_, T>(sines));
+            for ((cosine, sine), angle) in parts.zip(bytemuck::cast_slice::<_, T>(angles)) {
                 num_complex::Complex { re: *cosine, im: *sine } = phasor(angle.turns());
             }
             for (index, offset) in self.offsets.iter().enumerate() {
@@ -120,10 +120,10 @@ impl<T: Wide, S: Simd, const PARTS: usize> Staged<'_, T, S, PARTS> {
             return;
         }
         let one = Lanes::from_fn(self.group.simd, |_| T::one());
-        let (mut sums, signs) = (vec![[zero; 2]; parities.len()], [one, -one]);
+        let (mut sums, signs) = (vec![Aligned([zero; 2]); parities.len()], &Aligned([one, -one]).0);
         let (simd, windows) = (self.group.simd, Windows::new(self.stage, &[]));
         for window in 0..self.num_windows {
-            let (base, next, mut products) = (self.base(window), self.base(window + 1), [zero; WINDOW]);
+            let (base, next, products) = (self.base(window), self.base(window + 1), &mut Aligned([zero; WINDOW]).0);
             let (left, right) = (windows.at(left, base ^ op.operand as usize), windows.at(right, base));
             let at = |window: &Window<_>, index| Amplitudes::load(simd, window.place(index).get());
             if op.kind == WindowOp::MEASURE_EVEN {
@@ -136,18 +136,18 @@ impl<T: Wide, S: Simd, const PARTS: usize> Staged<'_, T, S, PARTS> {
                     *product = at(&left, index).times_i().real_product(at(&right, index), -zero);
                 }
             }
-            walsh_transform(&mut products);
-            for (parity, [recent, _]) in parities.iter().zip(&mut sums) {
+            walsh_transform(products);
+            for (parity, Aligned([recent, _])) in parities.iter().zip(&mut sums) {
                 let product = products[parity.pattern() as usize % WINDOW];
                 *recent = product.mul_add(signs[usize::from(is_odd(parity.mask, base as u32))], *recent);
             }
             if (window + 1) % WINDOWS_PER_SUM == 0 {
-                for [recent, total] in &mut sums {
+                for Aligned([recent, total]) in &mut sums {
                     (*recent, *total) = (zero, *total + *recent);
                 }
             }
         }
-        for (parity, [recent, total]) in parities.iter().zip(sums) {
+        for (parity, Aligned([recent, total])) in parities.iter().zip(sums) {
             let (odd, sum) = (self.group.odd_lanes(parity.mask), recent + total);
             let sum = (-sum).in_lanes_or(odd, sum);
             self.group.put_sum(parity.sum, |lane| sum.lane(lane));

@@ -68,6 +68,7 @@ fn add_flips<T: Wide, S: Simd, const PARTS: usize, const LEN: usize>(
 }
 
 /// The sensitivities of a run of gates on different qubits. Those commute, so all are summed before any is undone.
+#[repr(C, align(64))]
 pub(super) struct WindowSums<T: Wide, S: Simd> {
     /// `Im(conj(λ) ψ)` at each index of a window, which all the gates share.
     phases: [Lanes<T, S>; WINDOW],
