@@ -84,8 +84,6 @@ constexpr u32 PREFETCH_BYTES = 64;
 
 INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-INLINE void prefetch_near(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
-
 INLINE bool is_aligned(const void* address, u32 bytes) { return reinterpret_cast<u64>(address) % bytes == 0; }
 
 INLINE u32 low_mask(u32 bits) { return (1u << bits) - 1; }

@@ -14,6 +14,8 @@ use crate::fields::{ConstPtr, Layout, Ptr, layouts};
 pub const NARROW_BOND_BITS: usize = 2;
 /// A block of the narrow kernels takes this many rows of each side.
 pub const CHAIN_SIDE: usize = 16;
+/// It stages this many complex numbers of each row at a time, and pads them by up to 2.
+pub const CHAIN_STAGED: usize = 64;
 
 #[repr(C, align(8))]
 #[derive(Debug, Clone, Copy, NoUninit)]

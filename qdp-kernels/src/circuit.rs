@@ -350,6 +350,8 @@ pub struct CircuitPass {
     /// The state is zero, before and after this pass, at any position of more bits than this.
     pub live_bits: u32,
     pub stages: [u32; 2],
+    /// The ranges of the entries, of the ops and of the parities that the stages read, which a GPU fetches ahead.
+    pub reads: [[u32; 2]; 3],
     /// Whether a backward pass is given the states from before its stages, and so runs them first.
     pub runs_forward: u32,
     /// Whether the state is real before and after each op. There are then no shears, the gates' matrices are real, and

@@ -303,3 +303,30 @@ def test_a_gate_that_is_repeated_keeps_to_the_bound(backend, angle, has_weight):
     rows, given = angle * np.linspace(1, 1.001, 512)[:, None], {"weights": [0.9]} if has_weight else {}
     states = QdpEngine(backend=backend).encode(rows, 2, circuit, **given)
     assert_states(states, oracle.states(circuit, rows, **given), circuit, "float32")
+
+
+@pytest.mark.parametrize("read_out", READ_OUTS)
+@pytest.mark.parametrize("start", [None, "angle"])
+@pytest.mark.parametrize(("n", "rows"), [(11, 1), (11, 4), (12, 3), (13, 2), (14, 1)])
+def test_a_few_rows_take_smaller_tiles_on_the_cpu(precision, n, rows, start, read_out):
+    rng = np.random.default_rng(n)
+    circuit = ansatz(random_circuit(rng, n, 60, num_features=n, start=start, weight_shapes={}), weights(3, n, 3))
+    assert f"in tiles of {2 ** (n - 4):,} amplitudes" in QdpEngine(backend="cpu").explain(circuit, rows=rows)
+    assert_right("cpu", precision, read_out, circuit, rng.uniform(-2, 2, (rows, n)), rows)
+
+
+@pytest.mark.parametrize("num_words", [1, 6, 40])
+@pytest.mark.parametrize("order", ["little", "big"])
+@pytest.mark.parametrize(("n", "rows"), [(4, 37), (5, 300), (8, 7), (9, 5), (13, 3), (15, 2)])
+def test_words_of_z_on_a_start(backend, precision, n, rows, order, num_words):
+    rng, circuit = np.random.default_rng(n), Circuit(n, start="amplitude", order=order)
+    words = [" ".join(f"Z{k}" for k in range(n) if mask >> k & 1) or "I" for mask in rng.integers(2**n, size=num_words)]
+    x, grad = rng.normal(size=(rows, 2**n, 2)) @ [1, 1j], rng.normal(size=(rows, num_words))
+    leaf = torch.tensor(x, device=backend, requires_grad=True)
+    values = expectation(leaf, circuit, words, precision=precision)
+    assert_values(values.detach(), oracle.expectation(circuit, x, words), circuit, precision)
+    values.backward(torch.tensor(grad).to(values))
+    step = rng.normal(size=(rows, 2**n, 2)) @ [1e-5, 1e-5j]
+    change = oracle.expectation(circuit, x + step, words) - oracle.expectation(circuit, x - step, words)
+    found = (to_numpy(leaf.grad).conj() * step).real.sum(1)
+    np.testing.assert_allclose(found, (change * grad).sum(1) / 2, rtol=1e-4, atol=1e-11)

@@ -109,4 +109,4 @@ def test_a_first_call_may_be_inside_a_command_buffer(tmp_path):
     # XLA lists what it will run, and indents what a command buffer holds.
     listings = "".join(path.read_text() for path in tmp_path.glob("*thunk_sequence*.txt"))
     buffers = re.findall(r"kCommandBuffer.*(?:\n[ \t].*)+", listings)
-    assert any(buffer.count("kCustomCall") == 2 for buffer in buffers), listings
+    assert any(buffer.count(": kCustomCall") == 2 for buffer in buffers), listings

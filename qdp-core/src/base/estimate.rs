@@ -14,9 +14,9 @@ pub struct Card {
 
 /// The card on which a GPU's rates were measured.
 const H100: Card = Card { multiprocessors: 132, double_ratio: 2 };
-/// Threads share caches, memory and often cores, so each further one adds less than the first.
-const GAIN_OF_A_THREAD: f64 = 0.6;
-const NS_TO_WAKE_THREADS: f64 = 3e4;
+/// Threads share caches, memory and often cores, so their gain is only this power of their number.
+const POWER_OF_THREADS: f64 = 0.55;
+const NS_TO_WAKE_THREADS: f64 = 8e4;
 /// Copying a byte to or from a GPU, through the host's buffers.
 pub(crate) const NS_PER_COPIED_BYTE: f64 = 0.2;
 
@@ -43,7 +43,7 @@ impl Estimate {
 
     fn on_threads(&self, threads: usize) -> f64 {
         let alone = self.shared[0] + self.shared[1];
-        let gain = 1.0 + GAIN_OF_A_THREAD * (self.pieces.min(threads as f64).max(1.0) - 1.0);
+        let gain = self.pieces.min(threads as f64).max(1.0).powf(POWER_OF_THREADS);
         self.fixed + alone.min(NS_TO_WAKE_THREADS + alone / gain)
     }
 
@@ -72,6 +72,6 @@ mod tests {
         let whole = Estimate { pieces: 1.0, ..WORK };
         assert_eq!(whole.on(H100), 1e5 + 132.0 * 3e6);
         assert_eq!(whole.on_threads(16), WORK.on_threads(1));
-        assert!(WORK.on_threads(16) < WORK.on_threads(1) / 5.0);
+        assert!(WORK.on_threads(16) < WORK.on_threads(1) / 3.0);
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! [`compile_state`] lists the passes for a pure state. Each is a file in `passes`, and gives a [`Form`] that is verified and can be printed.
 
+mod batches;
 pub mod chains;
 pub mod ir;
 mod mixed;
@@ -12,22 +13,21 @@ mod span;
 mod wide;
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
+pub(crate) use self::batches::Batch;
 pub use self::ir::{Encoding, Entanglement, Inputs, Plan, Rotation};
 use self::ir::{Ops, Tape};
 use self::mixed::Route;
 use self::parts::{postselection, trajectories};
 pub(crate) use self::passes::Observer;
 use self::passes::{
-    Passes, blocks, decompose, differentiate, emit, expand, feature_maps, fuse, group, lay_out, map_addresses,
-    schedule, words,
+    Passes, decompose, differentiate, emit, expand, feature_maps, fuse, group, lay_out, map_addresses, schedule, words,
 };
 pub(crate) use self::program::{
-    Cones, Direction, Kernel, Level, MatrixKernel, MatrixStep, MemoryPass, MixedKernel, MixedTables, PartsKernel,
-    Program, Programs, ReadoutKernel, Run, Tables, Target, plane_of,
+    Cones, Direction, Kernel, Level, MatrixKernel, MatrixStep, MixedKernel, MixedTables, PartsKernel, Program,
+    Programs, ReadoutKernel, Run, Tables, Target, plane_of,
 };
-pub(crate) use self::span::{combine, is_odd};
+pub(crate) use self::span::{combine, is_odd, subsets};
 use crate::base::error::{Result, invalid};
 use crate::starts::Start;
 
@@ -79,33 +79,6 @@ fn compile_ops(
     let layout = passes.made("lay_out", lay_out::run(schedule, is_block || !matches!(plan.start, Start::Zero))?)?;
     let tables = passes.made("emit", Tables { blocks, is_block, ..emit::run(num_inputs, &groups, &words, layout)? })?;
     Ok(Program::new(plan, target, tables))
-}
-
-/// Compiles a program of one pure state again, with its [`blocks`] as matrices. If that saves time, gives the new
-/// program and the fewest rows for which it does. What is drawn must not depend on the batch, even in its last bits.
-pub(crate) fn compile_with_blocks(program: &Program, observer: Observer) -> Result<Option<(usize, Program)>> {
-    let (&Program { ref plan, target, .. }, passes) = (program, &mut Passes(observer));
-    if program.tables.passes.is_empty()
-        || !plan.tangents.is_empty()
-        || plan.has_weights_by_row
-        || plan.readout.is_drawn()
-    {
-        return Ok(None);
-    }
-    let circuit = circuit_of(plan)?;
-    let costs = blocks::BlockCosts { term: target.term_cost, memory: target.memory_cost, launches: target.launch_cost };
-    let Some(form) = blocks::run(expand::run(circuit)?, &circuit.tape, costs)? else { return Ok(None) };
-    let blocks::WithBlocks { ops, blocks, fewest_rows } = passes.made("blocks", form)?;
-    let (tape, num_weights) = (&circuit.tape, circuit.num_weights());
-    let of_block = |ops: Ops| {
-        let own = ir::Circuit::new(ops.num_qubits, 0, num_weights)?;
-        let (target, given) = (target.for_block(ops.num_qubits / 2), Tables { is_block: true, ..Tables::default() });
-        let plan = Encoding::from(own).plan(ops.num_qubits, 0)?;
-        compile_ops(&plan, target, ops, (tape, [0, num_weights]), given, passes).map(Arc::new)
-    };
-    let given = Tables { blocks: blocks.into_iter().map(of_block).collect::<Result<_>>()?, ..Tables::default() };
-    let program = compile_ops(plan, target, ops, (tape, [circuit.num_features, num_weights]), given, passes)?;
-    Ok(Some((fewest_rows, program)))
 }
 
 fn compile_channels(plan: &Plan, target: Target, passes: &mut Passes) -> Result<Program> {

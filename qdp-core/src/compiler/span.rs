@@ -15,6 +15,12 @@ pub(crate) fn parities(vectors: &[u32], mask: u32) -> u32 {
     vectors.iter().enumerate().map(|(bit, &vector)| u32::from(is_odd(vector, mask)) << bit).sum()
 }
 
+/// Every number that has no bits but those of `mask`, in order.
+pub(crate) fn subsets(mask: usize) -> impl Iterator<Item = usize> + Clone {
+    std::iter::successors(Some(0), move |subset: &usize| Some(subset.wrapping_sub(mask) & mask))
+        .take(1 << mask.count_ones())
+}
+
 /// A subspace, as a basis in which each vector's highest bit is set in no other.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Span(Vec<u32>);

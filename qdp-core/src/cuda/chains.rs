@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use qdp_kernels::args::SumPartials;
-use qdp_kernels::chains::{CHAIN_SIDE, ChainOverlaps, NARROW_BOND_BITS};
+use qdp_kernels::chains::{CHAIN_SIDE, CHAIN_STAGED, ChainOverlaps, NARROW_BOND_BITS};
 
 use super::Gpu;
 use super::job::Job;
@@ -17,8 +17,7 @@ use crate::base::error::Result;
 use crate::compiler::Direction;
 use crate::compiler::chains::Chain;
 
-/// A narrow kernel stages 64 complex numbers of each row, and pads them by up to 2.
-const STAGED: usize = 2 * CHAIN_SIDE * 66;
+const STAGED: usize = 2 * CHAIN_SIDE * (CHAIN_STAGED + 2);
 const MOST_TEAM_BITS: usize = 8;
 const FEWEST_THREADS: usize = 64;
 /// So many keep a large GPU busy.

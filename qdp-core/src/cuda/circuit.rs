@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use qdp_kernels::args;
 use qdp_kernels::circuit::{
-    CircuitPass, CoefficientsOnGpu, Combination, Export, LevelTables, TableAddresses, WARP_BITS, WINDOW_BITS,
+    CoefficientsOnGpu, Combination, Export, LevelTables, TableAddresses, WARP_BITS, WINDOW_BITS,
 };
 
 use super::job::{Backward, Job, rows_argument};
@@ -20,7 +20,7 @@ use crate::array::Stream;
 use crate::backend::Backend;
 use crate::base::dtype::Precision;
 use crate::base::error::Result;
-use crate::compiler::{Direction, Kernel, MemoryPass, Program, Run, Tables, Target};
+use crate::compiler::{Direction, Kernel, Program, Run, Tables, Target};
 
 const THREADS: usize = 256;
 const LAUNCH_COST: f64 = 1e8;
@@ -176,12 +176,15 @@ impl CircuitOnGpu {
                 let args = CoefficientsOnGpu { args, rows, weights, status, rows_per_block: rows_per_block as u32 };
                 self.queue(function, grid, args, stream)
             }
-            Kernel::Pass(direction, args, pass) if only_weighs_amplitudes(tables, direction, &args, pass) => {
-                let args = CircuitPass { first_sum: pass.words.start, num_sums: pass.words.len() as u32, ..args };
-                let windows = args.count << (tables.position_bits - WINDOW_BITS);
-                self.queue_on(stream).add_for_each(functions.diagonal_pass[direction as usize], windows, args)
-            }
             Kernel::Pass(direction, args, pass) => {
+                if let Some(args) = tables.as_diagonal(direction, args, pass) {
+                    let windows = args.count << (tables.position_bits - WINDOW_BITS);
+                    return self.queue_on(stream).add_for_each(
+                        functions.diagonal_pass[direction as usize],
+                        windows,
+                        args,
+                    );
+                }
                 let threads = FEWEST_PASS_THREADS.max(1 << (tables.tile_bits - WINDOW_BITS));
                 let tiles = if direction == Direction::Forward { 1 } else { 2 };
                 let shared_bytes = (tiles * threads * target.precision.amplitude_bytes()) << WINDOW_BITS;
@@ -235,17 +238,6 @@ impl CircuitOnGpu {
     fn queue_on(&self, stream: Stream) -> Queue<'_> {
         Queue { gpu: self.gpu, addresses: &self.addresses, stream }
     }
-}
-
-/// Whether a pass does nothing but measure words of Z on stored states, in their own order, or go back from those.
-fn only_weighs_amplitudes(tables: &Tables, direction: Direction, args: &CircuitPass, pass: &MemoryPass) -> bool {
-    let (keys, [source, target]) = (&tables.word_keys[pass.words.start as usize..pass.words.end as usize], args.states);
-    let starts_gradient = args.adjoints[0] == 0 && args.adjoints[1] != 0 && args.adjoint_basis == args.basis;
-    !pass.changes_state
-        && !keys.is_empty()
-        && keys.iter().all(|key| key >> 32 == 0)
-        && (source != 0 && target == 0 && args.read_basis == args.basis && args.num_qubits == args.position_bits)
-        && (direction == Direction::Forward || starts_gradient)
 }
 
 /// Appends the tables to `bytes`, and gives their addresses if those lie at `start`.

@@ -1,20 +1,19 @@
 //! A plan that is ready to run on one device and in one precision. Every interface ends in this.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::device::Device;
 use super::state_vector::StateVector;
-use crate::array::{EncodeOptions, MAX_QUBITS, Output, Place, Rows, Stream};
+use crate::array::{EncodeOptions, Output, Place, Rows, Stream};
 use crate::backend::{Loaded, Staged};
 use crate::base::dtype::{DType, Element, Precision};
 use crate::base::error::{Result, invalid};
 use crate::base::profile;
-use crate::compiler::{self, Direction, Inputs, Observer, Plan, Program};
+use crate::compiler::{self, Batch, Direction, Inputs, Observer, Plan, Program};
 
 /// A GPU holds this much of a read-out for the host at a time, unless one row is larger.
 const PIECE_BYTES: usize = 64 << 20;
-/// Fewer amplitudes than this, in all of a call's rows, take less time than looking for blocks.
-const FEWEST_FOR_BLOCKS: usize = 1 << 11;
 
 /// A [`Plan`], compiled for one device and precision by [`QdpEngine::compile`](super::QdpEngine::compile). A call
 /// only checks its arrays and launches kernels. It may be shared between threads.
@@ -26,20 +25,24 @@ pub struct Executable {
     pub(super) for_many: Way,
     /// One that is quicker for up to so many rows.
     for_few: Option<(usize, Way)>,
-    /// One that is quicker from so many rows on. It is looked for when a call first has many.
-    with_blocks: OnceLock<Option<(usize, Way)>>,
 }
 
 pub(super) struct Way {
     /// An encoding alone has none, as one kernel of its family does all the work.
     pub program: Option<Arc<Program>>,
     pub loaded: Box<dyn Loaded>,
+    /// For each [`Batch`], any way that is quicker for some numbers of rows. It is looked for when first needed.
+    special: [OnceLock<Option<(Range<usize>, Box<Way>)>>; 2],
 }
 
 impl Way {
     fn new(plan: &Plan, device: Device, precision: Precision, program: Option<Program>) -> Result<Self> {
         let program = program.map(Arc::new);
-        device.0.load(plan, precision, program.clone()).map(|loaded| Self { program, loaded })
+        device.0.load(plan, precision, program.clone()).map(|loaded| Self {
+            program,
+            loaded,
+            special: Default::default(),
+        })
     }
 }
 
@@ -50,31 +53,24 @@ impl Executable {
         let (for_many, for_few) =
             plan.circuit.is_some().then(compile).transpose()?.map(|it| (it.for_many, it.for_few)).unzip();
         let for_few = for_few.flatten().map(|(rows, program)| way(Some(program)).map(|way| (rows, way))).transpose()?;
-        Ok(Self {
-            plan: plan.clone(),
-            device,
-            precision,
-            for_many: way(for_many)?,
-            for_few,
-            with_blocks: OnceLock::new(),
-        })
+        Ok(Self { plan: plan.clone(), device, precision, for_many: way(for_many)?, for_few })
     }
 
     pub(super) fn way_for(&self, num_rows: usize) -> Result<&Way> {
-        if let Some((_, way)) = self.for_few.as_ref().filter(|(most, _)| num_rows <= *most) {
-            return Ok(way);
-        }
-        let is_many =
-            |it: &&Program| num_rows > 1 && num_rows > FEWEST_FOR_BLOCKS >> it.plan.num_qubits.min(MAX_QUBITS);
-        let Some(program) = self.for_many.program.as_deref().filter(is_many) else { return Ok(&self.for_many) };
-        if self.with_blocks.get().is_none() {
-            let way = |program| Way::new(&self.plan, self.device, self.precision, Some(program));
-            let found = compiler::compile_with_blocks(program, &mut |_, _| ())?;
+        let usual = self.for_few.as_ref().filter(|(most, _)| num_rows <= *most).map_or(&self.for_many, |(_, way)| way);
+        let Some((program, batch)) = usual.program.as_deref().and_then(|it| Some((it, Batch::of(it, num_rows)?)))
+        else {
+            return Ok(usual);
+        };
+        let special = &usual.special[batch as usize];
+        if special.get().is_none() {
+            let way = |program| Way::new(&self.plan, self.device, self.precision, Some(program)).map(Box::new);
+            let found = batch.compile(program, &mut |_, _| ())?;
             // Another thread may have been quicker, with an equal one.
-            _ = self.with_blocks.set(found.map(|(rows, program)| way(program).map(|way| (rows, way))).transpose()?);
+            _ = special.set(found.map(|(rows, program)| way(program).map(|way| (rows, way))).transpose()?);
         }
-        let with_blocks = self.with_blocks.get().and_then(Option::as_ref).filter(|(fewest, _)| num_rows >= *fewest);
-        Ok(with_blocks.map_or(&self.for_many, |(_, way)| way))
+        let fitting = special.get().and_then(Option::as_ref).filter(|(rows, _)| rows.contains(&num_rows));
+        Ok(fitting.map_or(usual, |(_, way)| way))
     }
 
     /// What it computes.

@@ -21,7 +21,7 @@ use crate::array::{EncodeOptions, FidelityTile, MatrixProduct, Output, Rows, Sta
 use crate::backend::Completion;
 use crate::base::dtype::Precision;
 use crate::base::error::{MahoutError, Result};
-use crate::compiler::{Encoding, Inputs, Observer, Plan, compile_with_blocks};
+use crate::compiler::{Batch, Encoding, Inputs, Observer, Plan};
 
 /// Runs encodings and circuits on one device in one precision. It may be shared between threads.
 ///
@@ -80,7 +80,7 @@ impl QdpEngine {
         let mut listing = String::new();
         let observer: Observer = &mut |pass, form| _ = writeln!(listing, "After {pass}:\n{form}");
         if let Some(program) = Executable::new(plan, self.device, self.precision, observer)?.for_many.program {
-            compile_with_blocks(&program, observer)?;
+            Batch::of(&program, usize::MAX).map(|batch| batch.compile(&program, observer)).transpose()?;
         }
         Ok(listing.trim_end().into())
     }

@@ -11,6 +11,7 @@ struct Rates {
     /// For each direction. A GPU's backward pass waits for each array that it copies.
     call: [f64; 2],
     launch: f64,
+    row: f64,
     /// For each direction.
     stage: [f64; 2],
     /// For each precision.
@@ -23,17 +24,19 @@ struct Rates {
 }
 
 const CPU: Rates = Rates {
-    call: [2e3, 2e3],
+    call: [1e4, 1e4],
     launch: 5e2,
+    row: 50.0,
     stage: [0.0; 2],
-    state: [0.25, 0.5],
+    state: [0.3, 0.55],
     angle: [0.25, 0.75],
     byte: 0.0,
     tiles: 8.0,
 };
 const GPU: Rates = Rates {
-    call: [6e4, 1.5e5],
-    launch: 4e3,
+    call: [4e4, 1e5],
+    launch: 3e3,
+    row: 0.0,
     stage: [1e3, 3e3],
     state: [2e-3, 4e-3],
     angle: [4e-4, 1.2e-3],
@@ -61,6 +64,7 @@ impl Executable {
         Ok(Estimate {
             fixed: rates.call[direction as usize]
                 + launches * rates.launch
+                + num_rows as f64 * rates.row
                 + stages * rates.stage[direction as usize]
                 + bytes * rates.byte,
             shared: [states[0] * rates.state[0], states[1] * rates.state[1] + angles * rates.angle[direction as usize]],

@@ -6,7 +6,7 @@
 #define EACH(index) _Pragma("unroll") for (int index = 0; index < N; index++)
 
 // A block brings this many complex numbers of each of its rows into shared memory at a time.
-constexpr u32 STAGED = 64;
+constexpr u32 STAGED = CHAIN_STAGED;
 
 template <typename Real, int N>
 struct alignas(N > 1 ? 16 : 2 * sizeof(Real)) Square {

@@ -1,7 +1,23 @@
 // One pass of a circuit over memory: a block reads a tile, runs the pass's stages on it, and writes it.
 #pragma once
+#include "../warming.cuh"
 #include "shears.cuh"
 #include "stage.cuh"
+
+template <typename Are, typename Real>
+INLINE void warm(const Tile<Real>& tile, bool is_reversed) {
+  const CircuitPass& args = tile.args;
+  const u32 threads = 1 << args.tile_bits - WINDOW_BITS;
+  Warming warming;
+  // Many short rows would push each other's entries out of the cache.
+  if (threads >= 8) warming.add<4>(tile.table, args.reads[0], tile.thread, threads, is_reversed);
+  warming.add<2>(tile.tables.stages, args.stages, threadIdx.x, blockDim.x, is_reversed);
+  if constexpr (!Are::UNCONTROLLED) {
+    warming.add<1>(tile.tables.ops, args.reads[1], threadIdx.x, blockDim.x, is_reversed);
+    warming.add<2>(tile.tables.parities, args.reads[2], threadIdx.x, blockDim.x, is_reversed);
+  }
+  warming.finish(args.tile_bits);
+}
 
 // The stages that a tile has work in. Only the last of a pass may measure.
 template <typename Real>
@@ -34,12 +50,14 @@ INLINE void circuit_pass(const WithTables<CircuitPass>& all) {
     tile.clear_sums();
     if (!tile.is_copied()) return;
   }
+  warm<Are>(tile, false);
   const StageRange<Real> stages(tile);
   tile.template read<false>(all.args.states[0], all.args.read_basis);
   tile.meet();
   stages.template run<Are>(tile);
-  tile.template write<false>(all.args.states[1], all.args.basis);
-  if (stages.measures && all.args.sums) measure(tile, *stages.end_of_gates);
+  const Tile<Real> same(all, false);
+  same.template write<false>(all.args.states[1], all.args.basis);
+  if (stages.measures && all.args.sums) measure(same, *stages.end_of_gates);
 }
 
 // The adjoint method: the state and its gradient go back through the stages side by side.
@@ -51,6 +69,7 @@ INLINE void circuit_pass_backward(const WithTables<CircuitPass>& all) {
   // work, and so clear their sums here. Only the first pass has idle warps.
   if (tile.is_empty() || (args.stages[0] == 0 && tile.thread >= 32)) tile.clear_sums();
   if (tile.is_empty() && !tile.is_copied()) return;
+  warm<Are>(tile, !args.runs_forward);
   const StageRange<Real> stages(tile);
   tile.template read<false>(args.states[0], args.read_basis);
   tile.template read<true>(args.adjoints[0], args.basis);

@@ -19,12 +19,8 @@ INLINE void for_each_op(const TableAddresses& tables, const Stage& stage, Visit 
 // Calls visit(bit, gate) for each of a stage's uncontrolled gates, with the bit known at compile time.
 template <bool REVERSED, bool IS_REAL, typename Real, typename Visit>
 INLINE void for_each_uncontrolled_gate(const Tile<Real>& tile, const Stage& stage, Visit visit) {
-  constexpr int STAGE_ENTRIES = 8 * WINDOW_BITS;
   const Real* entries = tile.table + stage.entry;
   const u32 count = stage.uncontrolled_gates;
-  // Prefetches the next stage and its matrices, which usually lie beside this stage's.
-  prefetch_near(entries + (REVERSED ? -STAGE_ENTRIES : 2 * STAGE_ENTRIES - 1));
-  prefetch_near((REVERSED ? &stage - 1 : &stage + 1)->bases);
 #pragma unroll
   for (u32 step = 0; step < WINDOW_BITS; step++) {
     const u32 bit = REVERSED ? WINDOW_BITS - 1 - step : step;

@@ -20,7 +20,10 @@ struct Tile {
   INLINE Tile(const WithTables<CircuitPass>& all, bool has_adjoint)
       : tables(all.tables), args(all.args), has_adjoint(has_adjoint) {
     const u32 thread_bits = args.tile_bits - WINDOW_BITS, row_bits = args.position_bits - WINDOW_BITS;
-    const u64 number = u64(blockIdx.x) * blockDim.x + threadIdx.x;
+    // The compiler cannot tell that this is the block's number, so a second tile keeps nothing of the first in registers.
+    u32 block = blockIdx.x;
+    asm volatile("" : "+r"(block));
+    const u64 number = u64(block) * blockDim.x + threadIdx.x;
     thread = threadIdx.x & low_mask(thread_bits), lane_bits = min(thread_bits, 5u);
     is_spare = number >> row_bits >= args.count, row = is_spare ? args.count - 1 : number >> row_bits;
     first_position = (u32(number) & low_mask(row_bits)) >> thread_bits << args.tile_bits;

@@ -1,5 +1,6 @@
 // The Pauli values that a block keeps in shared memory: a tile of one row, or the whole states of a few.
 #pragma once
+#include "../warming.cuh"
 #include "window.cuh"
 
 template <typename Real>
@@ -24,16 +25,13 @@ struct MixedTile {
     is_spare = row >= args.rows.count, row = is_spare ? args.rows.count - 1 : row;
     first_address = combined(args.basis + args.tile_bits, tile);
     entries = entries_of<Real>(args.rows, row);
-    fetch(tables.stages, args.stages, threadIdx.x), fetch(tables.ops, args.reads[0], threadIdx.x);
-    fetch(static_cast<const Real*>(tables.constants), args.reads[2], threadIdx.x);
-    fetch(entries, args.reads[1], threadIdx.x & low_mask(window_bits));
-  }
-
-  // Each read of a stage depends on the one before, so it would otherwise wait for memory three times.
-  template <typename T>
-  INLINE static void fetch(const T* table, const u32 (&range)[2], u32 line) {
-    const char* address = reinterpret_cast<const char*>(table + range[0]) + line * PREFETCH_BYTES;
-    if (address < reinterpret_cast<const char*>(table + range[1])) prefetch_near(address);
+    const u32 row_threads = min(blockDim.x, 1u << window_bits);
+    Warming warming;
+    warming.add<1>(tables.stages, args.stages, threadIdx.x, blockDim.x);
+    warming.add<2>(tables.ops, args.reads[0], threadIdx.x, blockDim.x);
+    warming.add<4>(entries, args.reads[1], threadIdx.x & row_threads - 1, row_threads);
+    warming.add<2>(static_cast<const Real*>(tables.constants), args.reads[2], threadIdx.x, blockDim.x);
+    warming.finish(args.tile_bits);
   }
 
   // Waits for the tile's other threads.

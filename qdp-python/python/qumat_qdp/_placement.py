@@ -12,7 +12,7 @@ from qumat_qdp._arguments import backend_name
 from qumat_qdp._engine import QdpEngine
 
 # No call on a GPU is quicker, so shorter work need not even start the driver.
-_LEAST_GPU_NS = 7e4
+_LEAST_GPU_NS = 5e4
 
 
 def prefers_gpu(estimate: Callable[[bool], _native.Estimate]) -> bool:

@@ -8,6 +8,9 @@ use crate::base::estimate::{Estimate, NS_PER_COPIED_BYTE};
 use crate::compiler::ir::Plan;
 use crate::starts::Start;
 
+/// The page faults of a matrix on the host take this many times as long as the passes over its entries.
+const FRESH_MEMORY: f64 = 4.0;
+
 /// A matrix of fidelities that is to be made.
 #[derive(Debug, Clone, Copy)]
 pub struct Job {
@@ -101,7 +104,8 @@ impl Job {
         let bytes =
             self.rows * (width * size_of::<f64>()) as f64 + self.pairs * self.precision.real_dtype().size() as f64;
         let of_copies = if self.is_on_gpu { self.of_calls(1) + bytes * NS_PER_COPIED_BYTE } else { 0.0 };
-        Estimate { fixed: fixed + of_copies, shared, pieces: f64::INFINITY }
+        // It also writes them to fresh memory, which a GPU's copy counts already.
+        Estimate { fixed: fixed + FRESH_MEMORY * of_entries + of_copies, shared, pieces: f64::INFINITY }
     }
 
     /// Gathering so many numbers for each row.

@@ -6,13 +6,14 @@ use std::ops::Range;
 use qdp_kernels::parts::FeedKind;
 
 use super::ends::End;
-use super::feeding::{Feeding, OF_WEIGHTS, plan_of_part, subsets, tables_of};
+use super::feeding::{Feeding, OF_WEIGHTS, plan_of_part, tables_of};
 use super::unravel::{Input, Segment};
 use crate::base::error::Result;
 use crate::compiler::ir::{Angle, Circuit, Encoding, Gate, Plan, Readout, Tape, Value, Word};
 use crate::compiler::passes::changes::Changes;
 use crate::compiler::passes::formulas::{Formulas, Number};
 use crate::compiler::program::{Part, Parts, Program, Tables, Target};
+use crate::compiler::span::subsets;
 
 pub(in crate::compiler) type Compile<'a> = &'a mut dyn FnMut(&Plan, Target) -> Result<Program>;
 

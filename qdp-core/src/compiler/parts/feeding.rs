@@ -84,11 +84,6 @@ impl<'a> Feeding<'a> {
     }
 }
 
-/// Each subset of a set of tangents, in the order in which a part takes its weights' derivatives along them.
-pub(in crate::compiler) fn subsets(set: usize) -> impl Iterator<Item = usize> + Clone {
-    (0..=set).filter(move |subset| subset & !set == 0)
-}
-
 /// The plan for the states of a circuit whose weights are fed to it, as their derivative along a set of the tangents.
 pub(in crate::compiler) fn plan_of_part(whole: &Plan, circuit: Circuit, set: usize) -> Plan {
     let (num_qubits, has_weights) = (circuit.num_qubits, circuit.num_weights() > 0);

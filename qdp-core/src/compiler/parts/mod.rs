@@ -11,4 +11,4 @@ mod unravel;
 
 pub(super) use self::cones::WordsOfCone;
 pub(super) use self::ends::words_of;
-pub(super) use self::feeding::{Feeding, plan_of_part, subsets};
+pub(super) use self::feeding::{Feeding, plan_of_part};

@@ -7,12 +7,12 @@ use std::collections::BTreeSet;
 
 use super::emit::{Compile, Emitting, Trajectory};
 use super::ends::{self, End};
-use super::feeding::subsets;
 use super::unravel::{Input, Unravelling};
 use crate::base::error::Result;
 use crate::compiler::ir::{Circuit, Function, LEAST_PROBABILITY, Observable, Pauli, Plan, Readout, Word};
 use crate::compiler::passes::formulas::Formulas;
 use crate::compiler::program::{Parts, Program, Target, Term};
+use crate::compiler::span::subsets;
 
 pub(in crate::compiler) fn compile(
     plan: &Plan,

@@ -6,7 +6,6 @@ use qdp_kernels::parts::{DRAWN_BIT, MEASURED_BIT, MISREAD_BIT};
 
 use super::emit::{Compile, Emitting, Trajectory};
 use super::ends::{self, End};
-use super::feeding::subsets;
 use super::unravel::{Input, Unravelling};
 use crate::base::error::{Result, invalid};
 use crate::base::interrupt;
@@ -14,6 +13,7 @@ use crate::compiler::ir::{Channel, Circuit, Gate, Plan, Readout, Word};
 use crate::compiler::passes::formulas::{Formulas, Number};
 use crate::compiler::passes::prune::{self, Cone};
 use crate::compiler::program::{Parts, Program, Target, Term};
+use crate::compiler::span::subsets;
 
 /// `compile` takes the plan of a circuit without channels.
 pub(in crate::compiler) fn compile(

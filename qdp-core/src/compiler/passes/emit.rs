@@ -58,8 +58,11 @@ pub(crate) fn run(num_inputs: [usize; 2], groups: &Groups, words: &Words, layout
 
 impl Emitting {
     fn add_pass(&mut self, PassLayout { positions, stages, measuring, dense }: PassLayout) -> Result<()> {
-        let ends = |this: &Self| {
-            [this.tables.stages.len() as u32, this.levels.num_sensitivities, this.tables.word_keys.len() as u32]
+        let ends = |Self { tables, levels, .. }: &Self| {
+            let [stages, words, ops, parities] =
+                [tables.stages.len(), tables.word_keys.len(), tables.ops.len(), tables.parities.len()]
+                    .map(|it| it as u32);
+            [stages, levels.num_sensitivities, words, levels.num_row_entries(), ops, parities]
         };
         let (first, changes_state) = (ends(self), !stages.is_empty());
         let is_real = stages.iter().flat_map(|stage| &stage.ops).all(AddressedOp::is_real);
@@ -72,11 +75,13 @@ impl Emitting {
         if let Some((stage, words)) = measuring {
             self.add_measuring(stage, &words, &positions);
         }
-        let [stages, sensitivities, words] = std::array::from_fn(|kind| first[kind]..ends(self)[kind]);
+        let [stages, sensitivities, words, entries, ops, parities] =
+            std::array::from_fn(|kind| first[kind]..ends(self)[kind]);
         let (basis, live_bits) = (padded(&positions.basis()), positions.live_bits);
         let steps = self.matrices.add_steps(dense, &mut self.levels)?;
         let pass = MemoryPass {
             stages,
+            reads: [entries, ops, parities].map(|range| [range.start, range.end]),
             basis,
             live_bits,
             sensitivities,

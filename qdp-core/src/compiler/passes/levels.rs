@@ -279,6 +279,10 @@ impl Levels {
         self.add_for_rows(own, None)
     }
 
+    pub fn num_row_entries(&self) -> u32 {
+        self.levels[ROW].level.num_entries
+    }
+
     /// Makes a call bad if one of these shared values is not finite.
     pub fn add_checks(&mut self, values: &[Angle]) {
         for &value in values {

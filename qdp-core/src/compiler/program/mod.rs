@@ -16,7 +16,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use qdp_kernels::args::SumPartials;
-use qdp_kernels::circuit::{CircuitPass, Coefficients, Export, WINDOW_BITS};
+use qdp_kernels::circuit::{CircuitPass, Coefficients, Export};
 use qdp_kernels::gemm::{Gemm, Identity};
 use qdp_kernels::readout::Marginal;
 
@@ -69,14 +69,9 @@ impl Target {
         Self { precision: Precision::Float64, tile_bits: self.double_tile_bits, ..self }
     }
 
-    /// For the one state that is a matrix on so many qubits. Small tiles give each of the CPU's lanes, or of a GPU's
-    /// multiprocessors, a share of it.
-    pub fn for_block(self, num_qubits: usize) -> Self {
-        let tile_bits = match self.place {
-            Place::Host => (2 * num_qubits).saturating_sub(4).max(WINDOW_BITS),
-            Place::Cuda(_) => (2 * num_qubits).saturating_sub(8).max(self.partial_bits),
-        };
-        let tile_bits = tile_bits.min(self.tile_bits);
+    /// With tiles of at most this size.
+    pub fn with_tile_bits(self, bits: usize) -> Self {
+        let tile_bits = bits.min(self.tile_bits);
         Self { tile_bits, partial_bits: self.partial_bits.min(tile_bits), halves_tiles: false, ..self }
     }
 

@@ -174,6 +174,7 @@ impl Chunk<'_> {
             tile_bits: tables.tile_bits as u32,
             live_bits: pass.live_bits as u32,
             stages: [pass.stages.start, pass.stages.end],
+            reads: pass.reads,
             read_basis: if reads_earlier { earlier_basis } else { basis },
             is_real: (pass.is_real && self.starts_real()).into(),
             adjoint_basis: earlier_basis,
@@ -299,6 +300,9 @@ impl Chunk<'_> {
     pub(super) fn values_backward(&self, adds_to_rows: bool, of_rows: u64, of_weights: u64) -> Result<()> {
         let (run, buffers) = (self.run, self.buffers);
         self.matrices_backward(1, [of_rows, of_weights], adds_to_rows)?;
+        if run.program.tables.levels[1].is_empty() {
+            return Ok(());
+        }
         let (num_partials, num_sensitivities) = run.sums_shape();
         let of_coefficients = Coefficients {
             sensitivities: buffers.sums,

@@ -5,13 +5,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use qdp_kernels::args::MAX_QUBITS;
-use qdp_kernels::circuit::{Factor, FactorKind, Fused, NONE, Node, NodeKind, Parity, Stage, Weighted, WindowOp};
+use qdp_kernels::circuit::{
+    CircuitPass, Factor, FactorKind, Fused, NONE, Node, NodeKind, Parity, Stage, Weighted, WindowOp,
+};
 use qdp_kernels::matrix::{EntrySlot, EntrySource, Vectors};
 use qdp_kernels::parts::Feed;
 
 use super::matrices::{Matrices, Matrix, MatrixStep};
 use super::mixed_tables::MixedTables;
-use super::{Cones, Parts, Program};
+use super::{Cones, Direction, Parts, Program};
 use crate::base::numbers::counted;
 use crate::compiler::ir::{Form, Listed, require};
 
@@ -70,10 +72,19 @@ pub(crate) struct Level {
     pub num_entries: u32,
 }
 
+impl Level {
+    /// Whether it has nothing to work out but that a row is good.
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty() && self.fused.is_empty()
+    }
+}
+
 /// One pass over the states' memory.
 #[derive(Debug)]
 pub(crate) struct MemoryPass {
     pub stages: Range<u32>,
+    /// As `CircuitPass::reads`.
+    pub reads: [[u32; 2]; 3],
     /// The step in address for each bit of a position.
     pub basis: [u32; MAX_QUBITS],
     pub live_bits: usize,
@@ -95,6 +106,20 @@ impl Tables {
 
     pub(super) fn steps_after(&self, pass: &MemoryPass) -> &[MatrixStep] {
         &self.steps[pass.steps.clone()]
+    }
+
+    /// If a pass does nothing but measure words of Z on stored states in their own order, or go back from those, gives
+    /// its arguments with those words as the sums. Both backends have kernels for that which need no tiles.
+    pub fn as_diagonal(&self, direction: Direction, args: CircuitPass, pass: &MemoryPass) -> Option<CircuitPass> {
+        let (keys, [source, target]) =
+            (&self.word_keys[pass.words.start as usize..pass.words.end as usize], args.states);
+        let starts_gradient = args.adjoints[0] == 0 && args.adjoints[1] != 0 && args.adjoint_basis == args.basis;
+        let is_diagonal = !pass.changes_state
+            && !keys.is_empty()
+            && keys.iter().all(|key| key >> 32 == 0)
+            && (source != 0 && target == 0 && args.read_basis == args.basis && args.num_qubits == args.position_bits)
+            && (direction == Direction::Forward || starts_gradient);
+        is_diagonal.then_some(CircuitPass { first_sum: pass.words.start, num_sums: keys.len() as u32, ..args })
     }
 
     /// Carries on from pass to pass whether a real start is still real.

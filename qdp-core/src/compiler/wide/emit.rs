@@ -10,9 +10,10 @@ use super::shapes::{Found, Shape, Shapes};
 use crate::base::error::Result;
 use crate::base::interrupt;
 use crate::compiler::ir::{Angle, Circuit, Gate, Plan, Readout, Tape, Value, Word};
-use crate::compiler::parts::{Feeding, plan_of_part, subsets};
+use crate::compiler::parts::{Feeding, plan_of_part};
 use crate::compiler::passes::formulas::Formulas;
 use crate::compiler::program::{Cones, ConesOfShape, Program, Tables, Target};
+use crate::compiler::span::subsets;
 
 /// The factors' rounding errors add up, so those of a longer product are worked out in float64.
 const MOST_SINGLE_FACTORS: usize = 8;

@@ -10,8 +10,8 @@ use qdp_kernels::parts::{ProductTerm, Spot, SpotArray, SumOfProducts};
 use super::shapes::{Found, Shapes};
 use crate::base::dtype::Precision;
 use crate::base::error::{MahoutError, Result};
-use crate::compiler::parts::subsets;
 use crate::compiler::program::{Cones, Direction, Joint};
+use crate::compiler::span::subsets;
 
 const ONE: Spot = Spot { array: SpotArray::One, start: 0, stride: 0, item: 0 };
 

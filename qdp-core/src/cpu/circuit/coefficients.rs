@@ -38,6 +38,12 @@ pub(super) unsafe fn run<T: Wide>(
         // SAFETY: that is the shared level's table, which nothing writes now.
         table => unsafe { std::slice::from_raw_parts(table as *const f64, shared.num_entries as usize) },
     };
+    if level.is_empty() && direction == Direction::Forward && matrices[0] == 1.0 {
+        // SAFETY: the caller vouches for the tables.
+        let tables = unsafe { row_at::<T>(args.table, 0, args.count as usize * args.num_entries as usize) };
+        tables.iter().step_by(args.num_entries as usize).for_each(|first| first.set(T::one()));
+        return Ok(None);
+    }
     let (count, first_bad) = (args.count as usize, &AtomicUsize::new(usize::MAX));
     for_each(count.div_ceil(ROWS), ROWS * row_cost(level), |workers, group| {
         let (first, end) = (group * ROWS, count.min((group + 1) * ROWS));

@@ -16,7 +16,7 @@ use super::lanes::{Lanes, Wide};
 use super::tasks::for_each;
 use crate::base::error::Result;
 use crate::compiler::combine;
-use crate::cpu::simd::vectorised;
+use crate::cpu::simd::{prefetch_near, vectorised};
 use crate::cpu::workers::Workers;
 
 /// The sums of so many lines are in registers at once.
@@ -165,9 +165,9 @@ impl<'a, T: Wide> Task<'a, T> {
             for (&term, packed) in of_right.iter().zip(panels.chunks_mut(parts * across)) {
                 self.pack(term, cast_slice_mut(packed.as_flattened_mut()));
             }
-            let groups =
-                self.lines.as_chunks::<HELD_LINES>().0.iter().zip(sums.chunks_mut(HELD_LINES * across * reals));
-            for (lines, sums) in groups {
+            let groups = self.lines.as_chunks::<HELD_LINES>().0;
+            for (group, sums) in sums.chunks_mut(HELD_LINES * across * reals).enumerate() {
+                let lines = [group, (group + 1) % groups.len()].map(|group| groups[group]);
                 for panel in 0..across {
                     let found = match parts {
                         1 => self.multiply::<S, WIDE, 1>(simd, lines, &of_left, &panels[panel..], across),
@@ -202,20 +202,23 @@ impl<'a, T: Wide> Task<'a, T> {
         }
     }
 
-    /// The panel's lines are `pitch` apart.
+    /// The panel's lines are `pitch` apart. The `next` lines are fetched meanwhile, as the processor cannot foresee them.
     #[inline(always)]
     fn multiply<S: Simd, const WIDE: usize, const PARTS: usize>(
         &self,
         simd: S,
-        lines: &[usize; HELD_LINES],
+        [lines, next]: [[usize; HELD_LINES]; 2],
         terms: &[usize],
         panel: &[[T::Vector<S>; WIDE]],
         pitch: usize,
     ) -> [[T::Vector<S>; WIDE]; HELD_LINES] {
         let mut sums = [[T::Vector::<S>::zeroed(); WIDE]; HELD_LINES];
+        assert!((PARTS * terms.len() - 1) * pitch < panel.len());
         for (index, &term) in terms.iter().enumerate() {
+            prefetch_near(self.factors[0].as_ptr().wrapping_add(next[(index % 8).min(HELD_LINES - 1)] ^ term).cast());
             for part in 0..PARTS {
-                let rights = panel[(index * PARTS + part) * pitch];
+                // SAFETY: the last of these indices was just checked. A check here would keep the sums in memory.
+                let rights = unsafe { *panel.get_unchecked((index * PARTS + part) * pitch) };
                 for line in 0..HELD_LINES {
                     // SAFETY: the offsets along a matrix's two axes make one of its entries.
                     let entry = unsafe { self.factors[0].get_unchecked(lines[line] ^ term) };

@@ -8,9 +8,9 @@ use qdp_kernels::parts::{Interleave, Kronecker, Multiply, OUTCOME_WORD_BITS, Spo
 use super::addresses::row_at;
 use super::heads::Either;
 use super::lanes::Wide;
-use super::summing::subsets;
 use super::tasks::for_each;
 use crate::base::error::Result;
+use crate::compiler::subsets;
 use crate::compiler::{Cones, Direction, combine};
 
 /// A thread takes this many sums, entries or shots at a time.

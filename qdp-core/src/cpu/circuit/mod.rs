@@ -4,6 +4,7 @@ mod addresses;
 pub(super) mod chains;
 mod coefficients;
 mod cost;
+mod diagonal;
 mod entries;
 mod factored;
 mod fused;
@@ -130,7 +131,12 @@ impl CircuitOnCpu {
                     let bad_row = coefficients::run::<T>(tables, direction, &args, rows, weights)?;
                     return Ok(bad_row.map(|row| rows.first_row + row));
                 }
-                Kernel::Pass(direction, args, _) => pass::run::<T>(tables, direction, &args, &self.reached),
+                Kernel::Pass(direction, args, own) => match tables.as_diagonal(direction, args, own) {
+                    Some(args) if own.words.len() <= diagonal::MOST_WORDS => {
+                        diagonal::run::<T>(tables, direction, &args)
+                    }
+                    _ => pass::run::<T>(tables, direction, &args, &self.reached),
+                },
                 Kernel::Matrix(MatrixKernel::Entries { direction, args, inputs, first_row }) => {
                     return Ok(entries::run::<T>(tables, direction, &args, inputs)?.map(|row| first_row + row));
                 }

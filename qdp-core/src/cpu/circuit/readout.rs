@@ -11,10 +11,11 @@ use qdp_kernels::readout::{Combine, Marginal};
 pub(super) use self::draws::key_of_row;
 use super::addresses::row_at;
 use super::lanes::Wide;
-use super::summing::{subsets, total};
+use super::summing::total;
 use super::tasks::for_each;
 use crate::base::error::Result;
 use crate::compiler::ir::{Plan, Readout};
+use crate::compiler::subsets;
 use crate::compiler::{Direction, ReadoutKernel, Tables, combine as combine_bits};
 
 /// The steps of this many low bits of an index are looked up in a table.

@@ -6,11 +6,11 @@ use qdp_kernels::mixed::{Normalize, Unfold};
 
 use super::rows::for_each_row;
 use crate::base::error::Result;
+use crate::compiler::subsets;
 use crate::compiler::{Direction, combine};
 use crate::cpu::circuit::addresses::row_at;
 use crate::cpu::circuit::heads::Either;
 use crate::cpu::circuit::lanes::Wide;
-use crate::cpu::circuit::summing::subsets;
 use crate::cpu::circuit::tasks::for_each;
 use crate::cpu::workers::TASK_BITS;
 

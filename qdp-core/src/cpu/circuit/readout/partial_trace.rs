@@ -8,9 +8,9 @@ use qdp_kernels::readout::PartialTrace;
 
 use crate::base::error::Result;
 use crate::compiler::combine;
+use crate::compiler::subsets;
 use crate::cpu::circuit::addresses::row_at;
 use crate::cpu::circuit::lanes::Wide;
-use crate::cpu::circuit::summing::subsets;
 use crate::cpu::circuit::tasks::for_each;
 use crate::cpu::simd::narrow;
 
