@@ -39,7 +39,11 @@ pub(super) use vectorised;
 /// Makes `work` a function of its own, with its own registers. Several short ones also compile faster than a long one.
 #[inline(never)]
 pub(super) fn apart<S: Simd, R>(simd: S, work: impl FnOnce() -> R) -> R {
-    simd.vectorize(work)
+    vectorised!(@with simd, {
+        // Only in a frame that holds an aligned value does the compiler align the registers that it spills.
+        std::hint::black_box(&mut Aligned([0u8; 1]));
+        work()
+    })
 }
 
 /// Makes a closure `FnOnce`. Any other kind is called through a shim, which may not be inlined.
