@@ -348,8 +348,9 @@ def test_gates_with_small_diagonals_beside_others(engine, n, is_real):
         # A large gradient must not overflow on its way through a large ratio.
         np.testing.assert_allclose(call.backward(rows, w, upstream * 2.0**70)[0] / 2.0**70, of_rows, atol=1e-6)
         for row in 0, 5, 8, -1:
-            assert call.forward(rows[[row]], w).tobytes() == together[row].tobytes()
-            assert call.backward(rows[[row]], w, upstream[[row]])[0].tobytes() == of_rows[row].tobytes()
+            copies = [row] * len(rows)
+            assert call.forward(rows[copies], w).tobytes() == together[copies].tobytes()
+            assert call.backward(rows[copies], w, upstream[copies])[0].tobytes() == of_rows[copies].tobytes()
 
 
 @pytest.mark.parametrize("gate", ["ry", "rx"])
