@@ -277,11 +277,13 @@ def test_a_row_s_bits_depend_on_neither_its_chunk_nor_the_run(engine, n, rows):
     rng = np.random.default_rng(n)
     call, (x, w) = Call(engine, spread_circuit(rng, n, 8), ["Z0", "X1 Y2"]), inputs(rng, 3)
     copies, upstream = np.arange(rows) % 3, rng.standard_normal((3, 2))
-    np.testing.assert_array_equal(call.forward(x[copies], w), call.forward(x, w)[copies])
+    values = call.forward(x[copies], w)
     (of_x, of_w), again = (call.backward(x[copies], w, upstream[copies]) for _ in range(2))
     np.testing.assert_array_equal(of_w, again[1])
-    of_three = call.backward(x, w, upstream)
-    np.testing.assert_array_equal(of_x, of_three[0][copies])
+    for by_row, of_three in (values, call.forward(x, w)), (of_x, call.backward(x, w, upstream)[0]):
+        np.testing.assert_array_equal(by_row, by_row[copies])
+        # Three rows may be planned another way, without blocks.
+        np.testing.assert_allclose(by_row[:3], of_three, atol=call.bound())
     weighted = call.backward(x, w, upstream * np.bincount(copies)[:, None])[1]
     np.testing.assert_allclose(of_w, weighted, atol=rows * call.bound())
 

@@ -32,8 +32,10 @@ pub(super) struct Way {
     pub program: Option<Arc<Program>>,
     pub loaded: Box<dyn Loaded>,
     /// For each [`Batch`], any way that is quicker for some numbers of rows. It is looked for when first needed.
-    special: [OnceLock<Option<(Range<usize>, Box<Way>)>>; 2],
+    special: [OnceLock<Option<WayForRows>>; 2],
 }
+
+type WayForRows = (Range<usize>, Box<Way>);
 
 impl Way {
     fn new(plan: &Plan, device: Device, precision: Precision, program: Option<Program>) -> Result<Self> {

@@ -87,7 +87,9 @@ fn check<T, X>(
     );
     let by_weight: f64 =
         (0..DISTINCT).map(|row| slope(row, [0.0, 1.0]) * (count - row).div_ceil(DISTINCT) as f64).sum();
-    assert!((of_weights[1].into() - by_weight).abs() < 10.0 * tolerance * count as f64);
+    // Hundreds of gates share the weight, so a row's gradient can be well over 1, and its error is relative.
+    let found: f64 = of_weights[1].into();
+    assert!((found - by_weight).abs() < 10.0 * tolerance * by_weight.abs().max(count as f64), "{found}, {by_weight}");
 }
 
 fn check_each_kind(device: Device, sizes: [usize; 3]) {

@@ -47,7 +47,10 @@ impl AddressedOp {
     /// Whether it keeps a real state real. The only terms that do are signs.
     pub fn is_real(&self) -> bool {
         match self.factors[..] {
-            [Factor::Rotation(_, angle)] if self.is_term() => angle.value.is_none() && angle.scale % PI == 0.0,
+            [Factor::Rotation(_, angle)] if self.is_term() => {
+                // `PI` is rounded, so its large multiples are far from those of π.
+                angle.value.is_none() && angle.scale % PI == 0.0 && angle.scale.abs() <= 8.0 * PI
+            }
             _ => self.is_gate() && self.factors.iter().all(Factor::is_real),
         }
     }
