@@ -110,7 +110,8 @@ def test_the_threads_count():
         print(QdpEngine(backend="cpu")._compile(_native.Encoding("angle"), 20, 20).estimate(999, False, False).on_cpu())
     """
     one, many = (float(run_python(program, RAYON_NUM_THREADS=count)) for count in ("1", "8"))
-    assert 4 < one / many < 8
+    # Threads gain less than their number, as they share caches and memory.
+    assert one / many == pytest.approx(8**0.55, rel=0.01)
 
 
 def test_without_a_gpu_nothing_is_opened(machine):
@@ -169,8 +170,8 @@ def test_each_interface_chooses_for_each_call(machine, work):
 
 
 def test_the_command_chooses(machine, tmp_path):
-    for rows, expected in (2, False), (20_000, True):
-        np.save(tmp_path / "x.npy", np.ones((rows, 10)))
+    for rows, qubits, expected in (2, 4, False), (20_000, 10, True):
+        np.save(tmp_path / "x.npy", np.ones((rows, qubits)))
         line = ["expect", str(tmp_path / "x.npy"), "-e", "ZZFeatureMap", "-o", str(tmp_path / f"{rows}.npy")]
         assert machine.uses_gpu(functools.partial(main, line)) == expected
 

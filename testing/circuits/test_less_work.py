@@ -330,3 +330,12 @@ def test_words_of_z_on_a_start(backend, precision, n, rows, order, num_words):
     change = oracle.expectation(circuit, x + step, words) - oracle.expectation(circuit, x - step, words)
     found = (to_numpy(leaf.grad).conj() * step).real.sum(1)
     np.testing.assert_allclose(found, (change * grad).sum(1) / 2, rtol=1e-4, atol=1e-11)
+
+
+@pytest.mark.parametrize("gate", ["rzz", "crz"])
+@pytest.mark.parametrize("power", [0, 1, 3, 20, 40, 50])
+def test_a_large_multiple_of_rounded_pi_is_no_sign(backend, gate, power):
+    circuit, rows = Circuit(2).ry(features(1)[0], 0).h(1), np.ones((1, 1))
+    getattr(circuit, gate)(np.pi * 2.0**power, 0, 1)
+    states = QdpEngine(0, "float64", backend).encode(rows, 2, circuit)
+    assert_states(states, oracle.states(circuit, rows), circuit, "float64")

@@ -7,11 +7,12 @@ import sys
 from pathlib import Path
 
 # Each call is checked but not repeated, and the sizes that have no option are cut. On a busy machine torch's threads
-# would mostly wait for each other.
+# would mostly wait for each other, and other tests would move the GPU's free memory.
 PROGRAM = """
 import functools, torch, circuits, measure, wide
 circuits.keep_to_two_cores = lambda: torch.set_num_threads(1)
 measure.wall_us = lambda *_: 1.0
+measure.peak_bytes = lambda call: (call(), 2**20)[1]
 wide.NARROW, wide.MANY = {"by turns": [(10, 2)]}, {"cpu": 2**10, "cuda": 2**10}
 wide.TABLES["ising"] = functools.partial(wide.print_ising, angles=3)
 raise SystemExit(wide.main())
