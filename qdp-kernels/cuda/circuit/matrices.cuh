@@ -31,6 +31,10 @@ struct Multiplication {
     return args.conjugates ? conjugate(value) : value;
   }
 
+  INLINE Complex<Real> entry(u32 row, u32 column, u32 bits) const {
+    return entry(args.transposes ? column << bits | row : row << bits | column);
+  }
+
   INLINE Complex<Real> read(u64 index) const { return load(states + (index ^ vectors.source)); }
 
   INLINE void write(u64 index, Complex<Real> value) const {
@@ -40,11 +44,38 @@ struct Multiplication {
   }
 };
 
+// A thread holds a whole vector of a gate on one or two qubits. Its neighbours' vectors then lie next to its own, so
+// that a warp writes whole sectors of memory.
+template <typename Real, u32 BITS>
+INLINE void product_in_registers(const MatrixProduct& args) {
+  constexpr u32 SIZE = 1 << BITS;
+  const u32* steps = args.vectors.steps;
+  const u64 num_vectors = args.vectors.count << args.vectors.vector_bits, num_threads = u64(gridDim.x) * blockDim.x;
+#pragma unroll 1
+  for (u64 vector = u64(blockIdx.x) * blockDim.x + threadIdx.x; vector < num_vectors; vector += num_threads) {
+    const Multiplication<Real> product(args, vector);
+    const u64 start = start_of(args.vectors, vector);
+    const auto place = [&](u32 index) { return start ^ (index & 1 ? steps[0] : 0) ^ (index & 2 ? steps[1] : 0); };
+    Complex<Real> values[SIZE];
+#pragma unroll
+    for (u32 index = 0; index < SIZE; index++) values[index] = product.read(place(index));
+#pragma unroll
+    for (u32 own = 0; own < SIZE; own++) {
+      Complex<Real> sum{};
+#pragma unroll
+      for (u32 other = 0; other < SIZE; other++) sum = multiply_add(product.entry(own, other, BITS), values[other], sum);
+      product.write(place(own), sum);
+    }
+  }
+}
+
 // A thread makes one value of each of a few vectors that share a matrix. A block holds its vectors in shared memory.
 template <typename Real>
 INLINE void matrix_product(const WithTables<MatrixProduct>& all) {
   const MatrixProduct& args = all.args;
   const u32 bits = args.vectors.matrix_bits, size = 1u << bits, own = threadIdx.x & (size - 1);
+  if (bits == 1) return product_in_registers<Real, 1>(args);
+  if (bits == 2) return product_in_registers<Real, 2>(args);
   const u64 first = (u64(blockIdx.x) * blockDim.x + threadIdx.x) >> bits << args.group_bits;
   const Multiplication<Real> product(args, first);
   const u32 offset = combined(args.vectors.steps, own);
@@ -59,7 +90,7 @@ INLINE void matrix_product(const WithTables<MatrixProduct>& all) {
   Complex<Real> sums[MOST_VECTORS_PER_THREAD] = {};
 #pragma unroll 2
   for (u32 other = 0; other < size; other++) {
-    const Complex<Real> entry = product.entry(args.transposes ? other << bits | own : own << bits | other);
+    const Complex<Real> entry = product.entry(own, other, bits);
 #pragma unroll
     for (u32 i = 0; i < MOST_VECTORS_PER_THREAD; i++) {
       if (i < count) sums[i] = multiply_add(entry, load(values + i * blockDim.x + other), sums[i]);
