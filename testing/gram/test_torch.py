@@ -6,10 +6,12 @@ import torch
 from torch.autograd import forward_ad
 
 import oracle
+from circuits import oracle as oracle_of_circuits
 from gram.support import assert_exactly_symmetric, assert_matrix, expected, near_rows, peak_gpu_bytes
 from qumat_qdp import Circuit, InvalidInputError, OutOfMemoryError, features, weights
 from qumat_qdp import feature_maps as maps
-from qumat_qdp.torch import _gram, gram
+from qumat_qdp._encodings import spec_of
+from qumat_qdp.torch import _gram, encode, gram
 
 METHODS = [
     "amplitude",
@@ -87,6 +89,33 @@ def test_gradients_of_weights_and_of_one_side(backend, tiling):
         assert_same_gradients(matrix, wanted, moving)
     whole = torch.arange(16, device=backend).reshape(8, 2)
     assert_same_gradients(trained(whole, None, first, second), closed_form(whole, whole, first, second), [first])
+
+
+def one_long_part():
+    """Returns a circuit of 12 qubits whose last layers cancel in a fidelity."""
+    x, circuit = features(12), Circuit(12)
+    for depth, layer in enumerate(weights(14, 12)):
+        for k in range(12):
+            circuit.rx(x[k] + layer[k] if depth < 4 else layer[k].sqrt(), k).cx(k, (k + 1) % 12)
+    return circuit
+
+
+def test_one_long_part(backend, precision, tiling):
+    circuit, x = one_long_part(), torch.tensor(near_rows(7, 12, spread=0.1), device=backend, requires_grad=True)
+    w = torch.linspace(0.1, 2, 168, dtype=x.dtype, device=backend).view(14, 12).requires_grad_()
+    (factor,) = _gram._structure(spec_of(circuit), 12, 12, (7, 0), False, False).factors
+    assert factor.kind == "states"
+    states = encode(x, circuit, weights=w)
+    wanted = torch.view_as_real(states @ states.mH).square().sum(2)
+    matrix = gram(x, encoding_method=circuit, weights=w, precision=precision)
+    exact = oracle_of_circuits.states(circuit, oracle.to_numpy(x), oracle.to_numpy(w))
+    assert_matrix(matrix, abs(exact @ exact.conj().T) ** 2, precision)
+    assert_same_gradients(matrix, wanted, (x, w), 2e-4 if precision == "float32" else 1e-10)
+    # Only a gate that cancels has a bad angle.
+    w = torch.cat([w[:-1], -w[-1:]])
+    assert gram(x, encoding_method=circuit, weights=w, precision=precision, check=False).isnan().all()
+    with pytest.raises(InvalidInputError, match="sqrt"):
+        gram(x, encoding_method=circuit, weights=w, precision=precision)
 
 
 def test_complex_rows_and_images(backend, tiling):

@@ -16,7 +16,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from qumat_qdp._arrays.streams import torch_stream
 from qumat_qdp._gram.gpu import TensorCores, card_of
-from qumat_qdp._gram.host import shared_engine
+from qumat_qdp._gram.host import Host, shared_engine
 from qumat_qdp.torch import _factors, _ops
 
 _PARTIAL_SUMS = 1 << 21
@@ -72,9 +72,12 @@ def _tile_and_overlaps(a: Tensor, b: Tensor | None, plan: Plan) -> tuple[Tensor,
         cores, width = _tensor_cores(a.get_device()), a.shape[1]
         left = cores.factor(a, 2, width)
         return cores.fidelities(left, left if b is None else cores.factor(b, 2, width), 2, width), None
-    left = a.to(plan.dtype)
-    overlaps = left.conj() @ (left if b is None else b.to(plan.dtype)).T
-    return plan.finished(_factors.squares(overlaps), b is None), overlaps
+    # The CPU has no TF32, so only the sum of a long state's slabs needs the wider type.
+    dtype = plan.dtype if a.is_cuda else a.dtype
+    left, slab = a.to(dtype), a.shape[1] if dtype == plan.dtype else Host.slab_columns
+    slabs = zip(left.split(slab, 1), (left if b is None else b.to(dtype)).split(slab, 1), strict=True)
+    overlaps = functools.reduce(Tensor.add_, ((own.conj() @ other.T).to(plan.dtype) for own, other in slabs))
+    return plan.finished(_factors.squares(overlaps), b is None), overlaps.to(dtype)
 
 
 class _Fidelities(torch.autograd.Function):

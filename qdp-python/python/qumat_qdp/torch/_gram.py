@@ -195,8 +195,15 @@ class _Plan:
 
     @property
     def has_whole_states(self) -> bool:
-        """Whether a row stands for one pure state."""
-        return self.structure.kind not in ("factors", "mixed")
+        """Whether a row stands for one pure state. That may be a circuit's only part, without gates that cancel."""
+        if self.structure.kind != "factors":
+            return self.structure.kind != "mixed"
+        return [(factor.kind, factor.shapes[0].members) for factor in self.structure.factors] == [("states", 1)]
+
+    @property
+    def needs_check(self) -> bool:
+        """Whether the factors would let a bad row through."""
+        return not (self.structure.checks_rows and self.structure.factors)
 
     @property
     def is_mixed(self) -> bool:
@@ -209,8 +216,8 @@ class _Plan:
         structure = self.structure
         if structure.kind != "factors":
             return [structure.amplitudes if self.is_mixed else 1 << structure.qubits]
-        is_checked = not (structure.checks_rows and structure.factors)
-        return [_factors.size_of(factor) for factor in structure.factors] + [1] * is_checked
+        ends_in_check = self.needs_check and not self.has_whole_states
+        return [_factors.size_of(factor) for factor in structure.factors] + [1] * ends_in_check
 
     @property
     def in_float64(self) -> bool:
@@ -248,7 +255,7 @@ class _Plan:
 
     def _factor_states(self, rows: Tensor, weights: Tensor | None, joined: Tensor) -> Tensor:
         structure, checked = self.structure, []
-        if len(self.sizes) > len(structure.factors):
+        if self.needs_check:
             call = self.num_qubits, structure.circuit, CHECK, "float64", self.check
             checked = [_ops.run(rows, weights, self.ends_in_weights, *call)]
         inputs = _factors.inputs_beside(joined, None if self.ends_in_weights else weights, structure.constants)
@@ -259,6 +266,8 @@ class _Plan:
             for factor in structure.factors
             for shape in factor.shapes
         ]
+        if self.has_whole_states:
+            return states[0] * checked[0].to(states[0].dtype) if checked else states[0]
         states = [one.to(self.dtype) for one in states + checked]
         return torch.cat(states, 1) if len(states) > 1 else states[0]
 
