@@ -99,9 +99,9 @@ def gram(
             refuse_discrete_rows(spec)
         matrix: Tensor = _gram.gram(left, right, backend=left.device.type, max_memory=max_memory, **options)
         return matrix
-    is_single = left.is_cuda and precision == "float32" and structure.kind in ("dense", "entangled")
-    on_cores = is_single and _fidelities.are_plain(left, right, flat)
-    plan = _Plan(spec, structure, num_qubits, width, precision, bool(check), left.is_cuda, takes_tensor_cores=on_cores)
+    plan = _Plan(spec, structure, num_qubits, width, precision, bool(check), left.is_cuda)
+    if left.is_cuda and precision == "float32" and plan.has_whole_states and _fidelities.are_plain(left, right, flat):
+        plan = dataclasses.replace(plan, takes_tensor_cores=not any(factor.is_long for factor in structure.factors))
     if by_row and right is not None:
         raise InvalidInputError(_gram.WEIGHTS_BY_ROW_WITH_Y)
     try:
