@@ -14,6 +14,7 @@ import measure
 from qumat_qdp import Circuit, features, weights
 from qumat_qdp.feature_maps import ZZFeatureMap
 from qumat_qdp.torch import encode, expectation, gram
+from workloads.models import entangling_layers, ring
 
 Model = Callable[[Tensor, Tensor], Tensor]
 
@@ -29,18 +30,8 @@ class Work:
     targets: tuple[int | None, int]
 
 
-def _ring(circuit: Circuit) -> None:
-    for k in range(circuit.num_qubits):
-        circuit.cx(k, (k + 1) % circuit.num_qubits)
-
-
 def _ansatz(n: int, layers: int, start: str) -> Circuit:
-    circuit = Circuit(n, start=start)
-    for layer in weights(layers, n, 3):
-        for k in range(n):
-            circuit.rot(*layer[k], k)
-        _ring(circuit)
-    return circuit
+    return entangling_layers(Circuit(n, start=start), weights(layers, n, 3))
 
 
 def _reference_model(n: int, axes: str = "zyz") -> Circuit:
@@ -50,7 +41,7 @@ def _reference_model(n: int, axes: str = "zyz") -> Circuit:
             circuit.ry(x[k], k)
             for axis, angle in zip(axes, layer[k], strict=False):
                 getattr(circuit, f"r{axis}")(angle, k)
-        _ring(circuit)
+        ring(circuit)
     return circuit
 
 

@@ -5,6 +5,22 @@ import torch
 
 from circuits import oracle
 from qumat_qdp import Circuit, features, weights
+from qumat_qdp.torch import encode, expectation, probabilities
+
+
+def read_outs(observables, qubits):
+    """Each read-out through torch, with the oracle's."""
+    return {
+        "states": (encode, oracle.states),
+        "expectation": (
+            lambda x, c, **options: expectation(x, c, observables, **options),
+            lambda c, x, weights: oracle.expectation(c, x, observables, weights),
+        ),
+        "probabilities": (
+            lambda x, c, **options: probabilities(x, c, qubits, **options),
+            lambda c, x, weights: oracle.probabilities(c, x, qubits, weights),
+        ),
+    }
 
 
 def reference_model(num_qubits, depth):

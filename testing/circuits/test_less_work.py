@@ -8,25 +8,16 @@ import torch
 
 from circuits import oracle
 from circuits.generate import random_circuit, random_unitary
+from circuits.models import read_outs
 from circuits.support import assert_states, assert_values
 from oracle import to_numpy
 from qumat_qdp import Circuit, InvalidInputError, QdpEngine, features, weights
 from qumat_qdp.feature_maps import AmplitudeEmbedding, AngleEmbedding, IQPEmbedding, ZZFeatureMap
-from qumat_qdp.torch import encode, expectation, probabilities
+from qumat_qdp.torch import expectation
 
 REAL_GATES = ("ry", "ry", "h", "x", "z", "cx", "cx", "cz", "cry", "ch", "swap", "ccx", "ccz", "cswap", "mcx")
 OBSERVABLES = ["Z0", {"I": 0.5, "X0 Z1": -0.25, "Y0 Y1": 0.25}, "Y1"]
-READ_OUTS = {
-    "states": (lambda x, c, **options: encode(x, c, **options), oracle.states),
-    "expectation": (
-        lambda x, c, **options: expectation(x, c, OBSERVABLES, **options),
-        lambda c, x, weights: oracle.expectation(c, x, OBSERVABLES, weights),
-    ),
-    "probabilities": (
-        lambda x, c, **options: probabilities(x, c, [1, 0], **options),
-        lambda c, x, weights: oracle.probabilities(c, x, [1, 0], weights),
-    ),
-}
+READ_OUTS = read_outs(OBSERVABLES, [1, 0])
 # A batch repeats so many rows, so that the oracle is quick.
 DISTINCT = 7
 

@@ -6,23 +6,13 @@ import torch
 
 from circuits import oracle
 from circuits.generate import NAMES, random_circuit
-from circuits.models import assert_close, leaf, reference_model, two_blocks
+from circuits.models import assert_close, leaf, read_outs, reference_model, two_blocks
 from qumat_qdp import Circuit, InvalidInputError, features, weights
 from qumat_qdp.feature_maps import AmplitudeEmbedding, AngleEmbedding, BasisEmbedding, IQPEmbedding, ZZFeatureMap
 from qumat_qdp.torch import StateEncoder, encode, expectation, probabilities
 
 OBSERVABLES = ["Z0", "X1 Y2", {"I": 0.5, "Y0 Z1": -2.0, "X0 X1 X2": 0.25}]
-READ_OUTS = {
-    "states": (lambda x, c, **options: encode(x, c, **options), oracle.states),
-    "expectation": (
-        lambda x, c, **options: expectation(x, c, OBSERVABLES, **options),
-        lambda c, x, weights: oracle.expectation(c, x, OBSERVABLES, weights),
-    ),
-    "probabilities": (
-        lambda x, c, **options: probabilities(x, c, [2, 0], **options),
-        lambda c, x, weights: oracle.probabilities(c, x, [2, 0], weights),
-    ),
-}
+READ_OUTS = read_outs(OBSERVABLES, [2, 0])
 # Each start, the width of its rows, and whether the gates read them too.
 STARTS = [
     (None, 3, True),
